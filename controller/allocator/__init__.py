@@ -1,0 +1,1 @@
+"""Decides which nodes sleep and wake, and leads each through its transitions. No I/O."""

@@ -1,0 +1,120 @@
+"""Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
+
+from collections.abc import Sequence
+
+from controller import names
+from controller.allocator.cluster import Claim, Cluster
+from controller.allocator.job_watch import JobWatch
+from controller.allocator.node import Node
+from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
+from controller.allocator.planning import Candidate, Need, Plan, Tier, make_plan, why_unplaced
+from controller.allocator.trial import Trial
+from controller.clock import format_duration
+from controller.model.actions import Power
+from controller.model.demand import Demand, Matcher
+from controller.model.jobs import Job, Work
+from controller.model.snapshot import Snapshot
+
+
+def wake_lead_s(cluster: Cluster, node: Node) -> float:
+    """How long before it is needed a node is woken."""
+    return 1.25 * node.expected_boot_s + 2 * cluster.settings.poll_s + 10
+
+
+def horizon_s(cluster: Cluster) -> float:
+    """Work that is due this soon keeps its nodes awake: there would be no time to save anything."""
+    return 2 * max(wake_lead_s(cluster, node) for node in cluster.nodes.values())
+
+
+class Allocation:
+    def __init__(self, watch: JobWatch) -> None:
+        self.watch = watch
+        self._snapshot: Snapshot | None = None
+        self._candidates: list[Candidate] = []
+        self._needs: dict[str, Need] = {}
+        self._plan = Plan(Trial({}))
+        self._tiers: dict[str, Tier] = {}
+        self._why_unplaced: dict[Demand, str] = {}
+
+    def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
+        candidates = _candidates(cluster, snapshot)
+        if snapshot is self._snapshot and set(candidates) == set(self._candidates):
+            return
+        self._snapshot, self._candidates, self._why_unplaced = snapshot, candidates, {}
+        self._tiers = {candidate.node: candidate.tier for candidate in candidates}
+        needs = self._replan(cluster, work, matcher)
+        if self.watch.revise(cluster, needs, self._plan, self._tiers):
+            needs = self._replan(cluster, work, matcher)
+        self.watch.follow(cluster, needs, self._plan, self._tiers)
+        self._needs = {need.work.job.id: need for need in needs}
+        cluster.claims = self._claims(cluster, snapshot)
+
+    def _replan(self, cluster: Cluster, work: Sequence[Work], matcher: Matcher) -> list[Need]:
+        eager = (item for item in work if not self.watch.backoff_left_s(item.job, cluster.now))
+        needs = [Need(item, matcher(item.job), self.watch.shunned_by(item.job)) for item in eager]
+        self._plan = make_plan(needs, self._candidates)
+        return needs
+
+    def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, Claim]:
+        claims: dict[str, Claim] = {}
+        for job_id, allotment in self._plan.allotments.items():
+            for node in allotment.nodes:
+                claims.setdefault(node, Claim(f"job {job_id}", self._needs[job_id].work.due_in_s))
+        for reservation in snapshot.reservations:
+            due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
+            if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= horizon_s(cluster):
+                for node in sorted(reservation.nodes & self._tiers.keys()):
+                    if node not in claims or due_in_s < claims[node].due_in_s:
+                        claims[node] = Claim(f"reservation {reservation.id}", due_in_s)
+        return claims
+
+    def verdict(self, cluster: Cluster, job: Job) -> str:
+        """What we do for the job, or why nothing. Empty if it is not runnable work."""
+        if left_s := self.watch.backoff_left_s(job, cluster.now):
+            return f"a wake did not start it, so it wakes nothing for another {format_duration(left_s)}"
+        need, allotment = self._needs.get(job.id), self._plan.allotments.get(job.id)
+        if need is None or self._snapshot is None:
+            return ""
+        if allotment is None:
+            if need.demand not in self._why_unplaced:
+                every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
+                self._why_unplaced[need.demand] = why_unplaced(need.demand, self._plan, self._candidates, every)
+            return self._why_unplaced[need.demand]
+        closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
+        if allotment.reserved:
+            return f"{names.fold(allotment.nodes)} is kept awake so that the engine can reserve it"
+        if not closed:
+            return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
+        held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
+        return f"it waits for {names.fold(closed)} to wake" + (held_back and f", but {held_back}")
+
+
+def _candidates(cluster: Cluster, snapshot: Snapshot) -> list[Candidate]:
+    ranked: list[tuple[tuple[int, int], Candidate]] = []
+    for name, seen in snapshot.nodes.items():
+        node = cluster.nodes.get(name)
+        if node is None or node.phase in OPEN_PHASES:
+            gates = node.usable_gates if node else seen.open_gates
+            if seen.heard and gates:
+                # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
+                ranked.append(((not seen.has_jobs, node.wake_number if node else 0), Candidate(name, Tier.OPEN, gates)))
+        elif node.usable_gates and (tier := _tier(cluster, node)):
+            wear = len(node.record.halts_at) if tier >= Tier.ASLEEP else 0
+            candidate = Candidate(name, tier, node.usable_gates, node.group.watts.idle + node.group.watts.busy)
+            ranked.append(((wear, node.wake_number), candidate))
+    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _tier(cluster: Cluster, node: Node) -> Tier | None:
+    phase = node.phase
+    if node.is_frozen:
+        return None
+    if phase in DRAINING_PHASES or phase is Phase.OPENING:
+        return Tier.DOUBTFUL if node.attempt.error else Tier.REOPENING
+    if phase in WAKING_PHASES:
+        return Tier.DOUBTFUL if node.is_late(cluster.now) else Tier.WAKING
+    if node.record.quarantine or not node.wake_methods:
+        return None
+    if phase is Phase.HALTING:
+        return Tier.HALTING
+    return Tier.DOUBTFUL if phase is Phase.LOST or node.attempt.power is Power.ON else Tier.ASLEEP

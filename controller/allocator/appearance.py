@@ -1,0 +1,89 @@
+"""How a node is shown and accounted: its public state, the reason, and its draw."""
+
+from controller.allocator import policy, starts
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
+from controller.model.actions import Power
+from controller.model.history import Draw, NodeState
+
+
+def state_of(node: Node, *, is_blind: bool) -> NodeState:
+    phase, record, seen = node.phase, node.record, node.seen
+    if node.is_frozen or node.off_limits or (seen and seen.protected):
+        return NodeState.HELD
+    if phase in WAKING_PHASES:
+        return NodeState.WAKING
+    if phase is Phase.OPENING:
+        return NodeState.WAKING if record.signalled or node.idle_since is None else NodeState.DRAINING
+    if record.quarantine:
+        return NodeState.QUARANTINED
+    if phase in DRAINING_PHASES:
+        return NodeState.DRAINING
+    if phase is Phase.HALTING:
+        return NodeState.HALTING
+    if phase is Phase.LOST or (phase is Phase.ASLEEP and node.attempt.power is Power.ON):
+        return NodeState.UNKNOWN
+    if phase is Phase.ASLEEP:
+        return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
+    if is_blind or seen is None:
+        return NodeState.UNKNOWN
+    if seen.has_jobs and seen.heard:
+        return NodeState.BUSY
+    if node.is_disabled:
+        return NodeState.HELD
+    return NodeState.IDLE if seen.heard and not seen.trouble else NodeState.UNKNOWN
+
+
+def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Target) -> str:
+    phase, record, seen, attempt = node.phase, node.record, node.seen, node.attempt
+    if node.is_frozen:
+        closed = ", ".join(sorted(record.closed))
+        still_closed = closed and f"; our disable of {closed} stays until `gridnap unhold` or `gridnap wake`"
+        return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
+    if state is NodeState.QUARANTINED:
+        return f"{record.quarantine}; once it is mended, `gridnap unhold {node.name}` takes it back"
+    if state is NodeState.BUSY and seen:
+        return f"{seen.slots_used} of {seen.slots} slots in use"
+    if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
+        lost_touch = (
+            "" if seen is None or seen.heard else "the engine does not hear from it; we did not put it to sleep"
+        )
+        return cluster.blindness or lost_touch or starts.forbids_sleep(cluster, node)
+    if phase is Phase.UP:
+        deferred = "" if record.order else starts.defers_sleep(cluster, node, target)
+        return starts.forbids_sleep(cluster, node) or deferred or node.held_back or "about to sleep"
+    if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:
+        return "someone else switched it on, and its engine daemon does not answer yet"
+    if phase is Phase.ASLEEP and state is NodeState.HELD:
+        return "asleep, and an admin has disabled it, so it stays off"
+    is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
+    notes = [
+        "no job needs it" if is_resting and not cluster.blindness else record.reason,
+        "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
+        node.held_back and f"wanted awake, but {node.held_back}",
+        attempt.sighting.unhealthy if attempt.sighting else "",
+        "it is late" if node.is_late(cluster.now) else "",
+        attempt.error,
+    ]
+    return "; ".join(filter(None, notes))
+
+
+def is_on(node: Node, state: NodeState) -> bool:
+    if state in (NodeState.HELD, NodeState.QUARANTINED, NodeState.UNKNOWN):
+        return bool(node.seen and node.seen.heard and node.phase is not Phase.ASLEEP)
+    return state is not NodeState.ASLEEP
+
+
+def draw_of(node: Node, state: NodeState) -> Draw:
+    """Only the halt, sleep and boot that we caused differ from an always-on cluster."""
+    watts, record, seen = node.group.watts, node.record, node.seen
+    is_default = "idle" not in watts.model_fields_set
+    ours = {NodeState.HALTING: watts.halt, NodeState.ASLEEP: watts.off, NodeState.WAKING: watts.boot}
+    if state in ours:
+        saved_watts = watts.idle - ours[state] if record.slept_by_us else 0.0
+        return Draw(state, ours[state], saved_watts, state is NodeState.ASLEEP and not record.confirmed_off, is_default)
+    if is_on(node, state):
+        return Draw(state, watts.busy if seen and seen.has_jobs else watts.idle, default_watts=is_default)
+    # Nothing is claimed for a silent node, unless we know it to be off.
+    return Draw(state, watts.off if node.phase is Phase.ASLEEP else 0.0, default_watts=is_default)

@@ -1,0 +1,141 @@
+"""One cluster's nodes and latest reading, and the means by which a step acts on them."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from controller.allocator.node import Attempt, Node
+from controller.allocator.phases import MOVES, Move, Phase
+from controller.allocator.records import ClusterRecord
+from controller.clock import format_duration
+from controller.model.actions import Action, Probe
+from controller.model.history import Event
+from controller.model.snapshot import EngineNode, Reading, Snapshot
+from controller.settings.schema import ClusterSettings
+
+COMMON_CAUSE_FAILURES = 3
+_UNLOGGED_MOVES = frozenset({Move.VET, Move.KEEP, Move.CHECK, Move.SIGNAL, Move.OPEN})
+
+
+class Claim(NamedTuple):
+    """Why a node is needed."""
+
+    by: str  # "job 12", "reservation 3"
+    due_in_s: float = 0.0
+
+
+class RateLimit:
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._times: deque[float] = deque()
+
+    def left(self, now: float) -> int:
+        while self._times and self._times[0] <= now - 60:
+            self._times.popleft()
+        return self._per_minute - len(self._times)
+
+    def count(self, now: float) -> None:
+        self._times.append(now)
+
+
+@dataclass(eq=False)
+class Cluster:
+    settings: ClusterSettings
+    record: ClusterRecord
+    nodes: dict[str, Node]
+    dry_run: bool = False
+    now: float = 0.0
+    calendar_offset_s: float = 0.0
+    outside_brake: str = ""
+    reading: Reading | None = None  # the latest, good or bad
+    good_reading: Reading | None = None
+    claims: dict[str, Claim] = field(default_factory=dict)
+    wakes_begun: int = 0
+    last_good_wake_began_at: float = 0.0
+    # What the present step has decided
+    actions: list[Action] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    wants_reading: bool = False
+
+    def __post_init__(self) -> None:
+        self.wake_rate = RateLimit(self.settings.wakes_per_minute)
+        self.sleep_rate = RateLimit(self.settings.sleeps_per_minute)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def epoch_s(self) -> float:
+        return self.now + self.calendar_offset_s
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        """The last good one, however old."""
+        return self.good_reading.snapshot if self.good_reading else None
+
+    @property
+    def blindness(self) -> str:
+        """Why there is no good data; empty if there is."""
+        reading = self.reading
+        if reading is None:
+            return "the engine has not been read yet"
+        if reading.snapshot is None:
+            return f"the engine cannot be read: {reading.error}"
+        age_s = self.now - reading.finished_at
+        if age_s > 2 * (self.settings.poll_s + reading.finished_at - reading.started_at) + 5:
+            return f"the engine has not answered for {format_duration(age_s)}"
+        return ""
+
+    @property
+    def has_common_wake_fault(self) -> bool:
+        return len(self.record.failed_wakes) >= COMMON_CAUSE_FAILURES
+
+    @property
+    def sleep_brake(self) -> str:
+        """What forbids every sleep, even one that an admin orders."""
+        if self.has_common_wake_fault:
+            return "several wakes failed in a row, so nothing sleeps until one works"
+        return self.outside_brake or self.blindness
+
+    @property
+    def pause_note(self) -> str:
+        return f"paused by {self.record.paused_by}" if self.record.pause else ""
+
+    def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
+        """The node in a good reading that began after our last change to it."""
+        if self.blindness or node.is_acting or self.reading is None:
+            return None
+        return node.seen if self.reading.started_at >= max(node.engine_changed_at, since) else None
+
+    def move(self, node: Node, move: Move, reason: str = "") -> None:
+        record = node.record
+        if (record.phase, move) not in MOVES:
+            raise RuntimeError(f"{node.name}: no move {move} from {record.phase}")
+        record.phase = MOVES[record.phase, move]
+        record.reason = reason or record.reason
+        if move not in (Move.VET, Move.KEEP):  # a sleep that is only considered is not worth a journal write
+            record.since = self.now
+        node.attempt, node.in_flight, node.held_back = Attempt(self.now), None, ""
+        if move not in _UNLOGGED_MOVES:
+            self.log(node.name, move, record.reason)
+        if record.phase is Phase.UP:
+            record.reason = ""
+
+    def log(self, node: str, action: str, reason: str) -> None:
+        self.events.append(Event(self.epoch_s, self.name, node, str(action), reason))
+
+    def do(self, node: Node, action: Action) -> None:
+        node.in_flight = action
+        self.actions.append(action)
+
+    def probe(
+        self, node: Node, every_s: float, *, power: bool = False, vetoes: bool = False, health: bool = False
+    ) -> None:
+        probed_at = node.attempt.probed_at
+        if node.in_flight is None and (probed_at is None or self.now - probed_at >= every_s):
+            node.attempt.probed_at = self.now
+            power = power and node.group.reads_power
+            self.do(
+                node, Probe(cluster=self.name, node=node.name, ask_power=power, ask_vetoes=vetoes, ask_health=health)
+            )

@@ -1,0 +1,176 @@
+"""Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.planning import Allotment, Need, Plan, Tier
+from controller.allocator.records import JobRecord
+from controller.clock import format_duration
+from controller.model.history import BootDelay
+from controller.model.jobs import Job, JobState
+
+FIRST_BACKOFF_S = 120.0
+LONGEST_BACKOFF_S = 3600.0
+SHUNNING_S = 300.0
+
+
+@dataclass(slots=True)
+class Watch:
+    record: JobRecord
+    unstarted: int = 0
+    has_started: bool = False
+    offered_at: float | None = None  # since when open nodes have seemed to suit it
+    woken: set[str] = field(default_factory=set)
+    shunned: frozenset[str] = frozenset()
+    shunned_at: float = 0.0
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        record = self.record
+        return bool(self.unstarted and (record.counted or record.needed_at or record.delay_s or record.fruitless_wakes))
+
+
+class JobWatch:
+    def __init__(self, records: Mapping[str, JobRecord]) -> None:
+        self.watches = {job: Watch(record, unstarted=1) for job, record in records.items()}
+        self._known_jobs: set[str] | None = None
+        self._new_jobs: set[str] = set()
+        self._previous_read_at = self._read_at = 0.0
+
+    def see_jobs(self, cluster: Cluster, jobs: Mapping[str, Job], read_at: float) -> list[BootDelay]:
+        """For each new reading. Returns the boot delays that are now final."""
+        is_first = self._known_jobs is None
+        self._new_jobs = set() if self._known_jobs is None else jobs.keys() - self._known_jobs
+        self._known_jobs, self._previous_read_at, self._read_at = set(jobs), self._read_at, read_at
+        for job in jobs.values():
+            if job.started_tasks and job.id not in self.watches:
+                # What ran before we looked may have been counted by an earlier run.
+                self.watches[job.id] = Watch(JobRecord(user=job.user, counted=is_first))
+        delays = []
+        for job_id, watch in list(self.watches.items()):
+            listed, record = jobs.get(job_id), watch.record
+            unstarted = sum(tasks.count for tasks in listed.tasks if not tasks.nodes) if listed else 0
+            has_progressed = unstarted < watch.unstarted
+            if has_progressed:
+                watch.offered_at, watch.woken, watch.shunned = None, set(), frozenset()
+                record.fruitless_wakes, record.retry_at = 0, 0.0
+            watch.unstarted = unstarted
+            watch.has_started |= bool(listed and listed.started_tasks)
+            if listed is None or not listed.count(JobState.WAITING):
+                _end_wait(cluster, record)
+            is_final = not unstarted or (has_progressed and record.delay_s and record.needed_at is None)
+            if is_final and not record.counted and (record.delay_s or watch.has_started):
+                record.counted = True
+                delays.append(BootDelay(cluster.epoch_s, cluster.name, job_id, record.user, record.delay_s))
+            if listed is None:
+                del self.watches[job_id]
+        return delays
+
+    def shunned_by(self, job: Job) -> frozenset[str]:
+        watch = self.watches.get(job.id)
+        return watch.shunned if watch else frozenset()
+
+    def backoff_left_s(self, job: Job, now: float) -> float:
+        watch = self.watches.get(job.id)
+        return max(watch.record.retry_at - now, 0.0) if watch else 0.0
+
+    def revise(self, cluster: Cluster, needs: Sequence[Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
+        """Learns from jobs that did not start where they should have. True if the plan must be made again."""
+        snapshot = cluster.snapshot
+        patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
+        claimed = {node for allotment in plan.allotments.values() for node in allotment.nodes}
+        open_nodes = frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
+        fruitless: dict[object, Watch] = {}
+        has_changed = False
+        for need in needs:
+            watch, allotment = self.watches.get(need.work.job.id), plan.allotments.get(need.work.job.id)
+            if watch is None:
+                continue
+            if allotment is None:
+                watch.offered_at = None
+                if watch.shunned and cluster.now - watch.shunned_at > SHUNNING_S:
+                    watch.shunned, has_changed = frozenset(), True
+                continue
+            # Judged by the reading's time: a reading from before the offer says nothing about it.
+            is_declined = watch.offered_at is not None and self._read_at - watch.offered_at > patience_s
+            unused = [name for name in watch.woken - claimed if name in cluster.nodes and cluster.nodes[name].is_free]
+            wants_another = any(tiers[node] >= Tier.ASLEEP and node not in watch.woken for node in allotment.nodes)
+            if is_declined or (unused and wants_another):
+                if watch.woken:
+                    self._back_off(cluster, need.work.job, watch)
+                    fruitless[need.demand] = watch
+                watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
+                watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
+        # Like jobs behind it would only repeat the experiment.
+        for need in needs:
+            if example := fruitless.get(need.demand):
+                watch = self._watch(need.work.job)
+                watch.record.fruitless_wakes = example.record.fruitless_wakes
+                watch.record.retry_at, watch.shunned = example.record.retry_at, example.shunned
+                watch.offered_at, watch.woken, watch.shunned_at = None, set(), cluster.now
+        return has_changed
+
+    def follow(self, cluster: Cluster, needs: Sequence[Need], plan: Plan, tiers: Mapping[str, Tier]) -> None:
+        planned = set()
+        for need in needs:
+            job = need.work.job
+            planned.add(job.id)
+            if allotment := plan.allotments.get(job.id):
+                self._follow_job(cluster, need, allotment, tiers)
+            elif job.id in self.watches and _have_reopened(cluster, self.watches[job.id].record.awaited):
+                _end_wait(cluster, self.watches[job.id].record)
+        for job_id in self.watches.keys() - planned:
+            self.watches[job_id].offered_at = None
+            _end_wait(cluster, self.watches[job_id].record)
+
+    def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
+        job, watch = need.work.job, self._watch(need.work.job)
+        record = watch.record
+        closed = frozenset(node for node in allotment.nodes if tiers[node] is not Tier.OPEN)
+        sleepers = {node for node in closed if tiers[node] >= Tier.WAKING}
+        if closed or allotment.reserved or need.work.due_in_s:
+            watch.offered_at = None
+        elif watch.offered_at is None:
+            watch.offered_at = cluster.now
+        if allotment.reserved:
+            return
+        watch.woken |= sleepers
+        if sleepers and record.needed_at is None and not record.counted:
+            record.needed_at = cluster.now + need.work.due_in_s
+            if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
+                # It has needed them since it was submitted, which our poll saw late.
+                submitted_at = job.submitted_epoch_s - cluster.calendar_offset_s
+                record.needed_at = min(max(submitted_at, self._previous_read_at), cluster.now)
+        if not closed:
+            _end_wait(cluster, record)
+        elif record.needed_at is not None:
+            record.awaited = closed
+
+    def _watch(self, job: Job) -> Watch:
+        if job.id not in self.watches:
+            unstarted = sum(tasks.count for tasks in job.tasks if not tasks.nodes)
+            self.watches[job.id] = Watch(JobRecord(user=job.user), unstarted)
+        return self.watches[job.id]
+
+    def _back_off(self, cluster: Cluster, job: Job, watch: Watch) -> None:
+        record = watch.record
+        wait_s = min(FIRST_BACKOFF_S * 2 ** min(record.fruitless_wakes, 10), LONGEST_BACKOFF_S)
+        record.fruitless_wakes, record.retry_at = record.fruitless_wakes + 1, cluster.now + wait_s
+        cluster.log(
+            "", "back-off", f"a wake did not start job {job.id}; it wakes nothing for {format_duration(wait_s)}"
+        )
+
+
+def _have_reopened(cluster: Cluster, awaited: frozenset[str]) -> bool:
+    return all(cluster.nodes[name].phase in OPEN_PHASES for name in awaited & cluster.nodes.keys())
+
+
+def _end_wait(cluster: Cluster, record: JobRecord) -> None:
+    if record.needed_at is None:
+        return
+    reopened_at = max((cluster.nodes[name].opened_at for name in record.awaited & cluster.nodes.keys()), default=0.0)
+    ended_at = reopened_at if reopened_at and _have_reopened(cluster, record.awaited) else cluster.now
+    record.delay_s += max(ended_at - record.needed_at, 0.0)
+    record.needed_at, record.awaited = None, frozenset()

@@ -1,0 +1,104 @@
+"""Feeds readings and outcomes to the nodes, and moves each as far as it can go."""
+
+from collections.abc import Callable
+
+from controller.allocator import sleeping, waking
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Attempt, Node
+from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.model.actions import Close, Open, Outcome, Probe
+from controller.model.snapshot import Reading
+
+MARK_RETRY_S = 300.0
+
+
+def resume(cluster: Cluster, node: Node) -> None:
+    """Picks a node up after a restart or a hold. Deadlines begin anew, so neither counts as a failure."""
+    if node.is_acting:
+        return
+    node.attempt, node.in_flight = Attempt(cluster.now), None
+    node.engine_changed_at, node.wake_began_at = max(node.engine_changed_at, cluster.now), None
+    if node.phase is Phase.HALTING:
+        sleeping.resume_halting(node)
+    elif node.phase is Phase.GUARDING:
+        cluster.move(node, Move.CANCEL_WAKE, "its wake was interrupted before the signal")
+    elif node.phase is Phase.CHECKING:
+        sleeping.roll_back(cluster, node, "its sleep was interrupted")
+
+
+def absorb(node: Node, outcome: Outcome) -> None:
+    action, attempt = outcome.action, node.attempt
+    if action is not node.in_flight:
+        return  # a probe that was abandoned
+    node.in_flight = None
+    if isinstance(action, Probe):
+        attempt.sighting, attempt.probe_error = outcome.sighting, outcome.error
+        attempt.sighted_at, attempt.asked_vetoes = outcome.finished_at, action.ask_vetoes
+        attempt.silent_probes = attempt.silent_probes + 1 if outcome.sighting and not attempt.answers else 0
+        return
+    attempt.result = outcome
+    if isinstance(action, Close | Open):
+        node.engine_changed_at = outcome.finished_at
+    if isinstance(action, Close):
+        node.record.closed -= outcome.not_ours
+        if not outcome.error:
+            node.usable_gates -= outcome.not_ours
+    elif isinstance(action, Open) and not outcome.error:
+        node.record.closed -= action.gates
+
+
+def observe(cluster: Cluster, reading: Reading | None) -> None:
+    is_new = reading is not None and reading is not cluster.reading
+    cluster.reading = reading or cluster.reading
+    if reading and is_new and reading.snapshot:
+        cluster.good_reading = reading
+        for node in cluster.nodes.values():
+            is_first_sight = node.seen is None
+            seen = node.seen = reading.snapshot.nodes.get(node.name)
+            # A reading from before our last change would show our own close as an admin's.
+            if seen and (is_first_sight or cluster.current_view(node)):
+                node.usable_gates = seen.open_gates | (seen.closed_gates & node.record.closed)
+    is_blind = bool(cluster.blindness)
+    for node in cluster.nodes.values():
+        if node.phase in OPEN_PHASES and (is_blind or not node.is_free):
+            node.idle_since = None
+        elif node.phase in OPEN_PHASES and node.idle_since is None:
+            node.idle_since = cluster.now
+
+
+def _up(cluster: Cluster, node: Node) -> None:
+    view = cluster.current_view(node)
+    if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
+        return
+    record = node.record
+    if not record.since:  # the journal has never known it: the mark outlived a lost state folder
+        record.closed, record.slept_by_us = view.mark & view.closed_gates, True
+        node.usable_gates |= record.closed
+        cluster.move(node, Move.ADOPT, "it carries our mark")
+    elif cluster.now - record.since > MARK_RETRY_S or node.opened_at == 0:
+        cluster.move(node, Move.OPEN, "our mark was left on it")
+
+
+_HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
+    Phase.UP: _up,
+    Phase.VETTING: sleeping.vetting,
+    Phase.CLOSING: sleeping.closing,
+    Phase.CHECKING: sleeping.checking,
+    Phase.HALTING: sleeping.halting,
+    Phase.ASLEEP: waking.asleep,
+    Phase.GUARDING: waking.guarding,
+    Phase.WAKING: waking.waking,
+    Phase.OPENING: waking.opening,
+    Phase.LOST: waking.asleep,
+}
+
+
+def advance(cluster: Cluster, node: Node) -> None:
+    # Nothing moves before the first reading, good or bad: only a reading tells the engine's name for a node.
+    for _ in Phase:
+        phase = node.phase
+        if node.is_acting or node.is_frozen or cluster.reading is None:
+            return
+        _HANDLERS[phase](cluster, node)
+        if node.phase is phase:
+            return

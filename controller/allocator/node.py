@@ -1,0 +1,120 @@
+"""One controlled node: its journal record, and what is known of it only while the daemon runs."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from controller.allocator.phases import OPEN_PHASES, Phase
+from controller.allocator.records import NodeRecord
+from controller.model.actions import Action, Outcome, Power, Probe, Sighting
+from controller.model.snapshot import EngineNode
+from controller.settings.schema import NodeGroup
+
+UNMEASURED_BOOT_S = 180.0
+LONGEST_BOOT_S = 600.0
+
+
+@dataclass
+class Attempt:
+    """Progress within one phase. Every move begins a new one, and so does a restart."""
+
+    began_at: float
+    result: Outcome | None = None  # of the last action but a probe, until it is handled
+    sighting: Sighting | None = None
+    sighted_at: float = 0.0
+    asked_vetoes: bool = False
+    probe_error: str = ""
+    probed_at: float | None = None
+    silent_probes: int = 0  # in a row
+    tries: int = 0
+    next_try_at: float = 0.0
+    give_up_at: float = 0.0
+    ready_at: float | None = None
+    error: str = ""
+
+    def take_result(self) -> Outcome | None:
+        result, self.result = self.result, None
+        return result
+
+    @property
+    def answers(self) -> bool:
+        return self.sighting is not None and self.sighting.answers
+
+    @property
+    def power(self) -> Power:
+        return self.sighting.power if self.sighting else Power.UNKNOWN
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    group: NodeGroup
+    record: NodeRecord
+    off_limits: str = ""  # why it must never be switched
+    unfit: str = ""  # a fault in its settings that forbids a sleep
+    attempt: Attempt = field(default_factory=lambda: Attempt(0.0))
+    in_flight: Action | None = None
+    seen: EngineNode | None = None
+    usable_gates: frozenset[str] = frozenset()  # open, or closed only by us
+    engine_changed_at: float = 0.0
+    idle_since: float | None = None
+    opened_at: float = 0.0
+    wake_began_at: float | None = None  # None if a restart cut the wake, or we did not start it
+    wake_number: int = 0
+    held_back: str = ""  # the cluster-wide limit that last kept it from its sleep or wake
+
+    @cached_property
+    def wake_methods(self) -> tuple[str, ...]:
+        return self.group.wake_methods_of(self.name)
+
+    @cached_property
+    def wiring(self) -> str:
+        """Changes with any setting that decides whether the node can be woken, and so calls for a new proof."""
+        group, name = self.group, self.name
+        means = group.sleep, group.sleep_command, group.commands.sleep, group.wake, group.commands.wake
+        devices = group.mac_of(name), group.broadcast, tuple(group.bmc_of(name) or ())
+        return hashlib.sha256(repr((means, devices)).encode()).hexdigest()[:16]
+
+    @property
+    def phase(self) -> Phase:
+        return self.record.phase
+
+    @property
+    def is_proven(self) -> bool:
+        return self.record.proven_for == self.wiring
+
+    @property
+    def is_frozen(self) -> bool:
+        """A hold stops a node where it is, unless the admin has ordered it on."""
+        return bool(self.record.hold) and not self.record.order
+
+    @property
+    def is_acting(self) -> bool:
+        """A probe does not count: it changes nothing, so it can be abandoned."""
+        return self.in_flight is not None and not isinstance(self.in_flight, Probe)
+
+    @property
+    def is_disabled(self) -> bool:
+        """Someone else has closed every gate."""
+        return self.seen is not None and not self.usable_gates
+
+    @property
+    def is_free(self) -> bool:
+        """Open, heard from and empty."""
+        seen = self.seen
+        return self.phase in OPEN_PHASES and bool(seen and seen.heard and not seen.has_jobs and self.usable_gates)
+
+    @property
+    def expected_boot_s(self) -> float:
+        return self.record.boot_s or UNMEASURED_BOOT_S
+
+    @property
+    def boot_timeout_s(self) -> float:
+        if self.group.boot_timeout_s or not self.record.boot_s:
+            return self.group.boot_timeout_s or LONGEST_BOOT_S
+        return max(3 * self.record.boot_s, 60.0)
+
+    def is_late(self, now: float) -> bool:
+        """Its wake takes so long that jobs should not count on it."""
+        allowed_s = min(1.5 * self.expected_boot_s + 20, self.boot_timeout_s)
+        return self.phase is Phase.WAKING and now - self.attempt.began_at > allowed_s

@@ -1,0 +1,67 @@
+"""The one table of a node's phases and the moves between them."""
+
+from enum import StrEnum
+
+
+class Phase(StrEnum):
+    UP = "up"  # not ours: it works, idles, or is someone else's business
+    VETTING = "vetting"  # asking whether anything on it objects to a sleep
+    CLOSING = "closing"
+    CHECKING = "checking"  # the second look, after the gates closed
+    HALTING = "halting"
+    ASLEEP = "asleep"
+    GUARDING = "guarding"  # closing the gates again, so that no job lands on a half-booted node
+    WAKING = "waking"
+    OPENING = "opening"
+    LOST = "lost"  # its wake failed
+
+
+class Move(StrEnum):
+    VET = "vet"
+    KEEP = "keep"
+    CLOSE = "close"
+    CHECK = "check"
+    ROLL_BACK = "roll-back"
+    HALT = "halt"
+    FALL_ASLEEP = "asleep"
+    FAIL_TO_HALT = "halt-failed"
+    ADOPT = "adopt"
+    WAKE = "wake"
+    CANCEL_WAKE = "wake-cancelled"
+    SIGNAL = "signal"
+    COME_BACK = "came-back"
+    OPEN = "open"
+    FAIL_TO_WAKE = "wake-failed"
+    FINISH = "opened"
+
+
+MOVES: dict[tuple[Phase, Move], Phase] = {
+    (Phase.UP, Move.VET): Phase.VETTING,
+    (Phase.UP, Move.ADOPT): Phase.ASLEEP,
+    (Phase.UP, Move.WAKE): Phase.GUARDING,
+    (Phase.UP, Move.OPEN): Phase.OPENING,
+    (Phase.VETTING, Move.KEEP): Phase.UP,
+    (Phase.VETTING, Move.CLOSE): Phase.CLOSING,
+    (Phase.CLOSING, Move.CHECK): Phase.CHECKING,
+    (Phase.CLOSING, Move.ROLL_BACK): Phase.OPENING,
+    (Phase.CHECKING, Move.HALT): Phase.HALTING,
+    (Phase.CHECKING, Move.ROLL_BACK): Phase.OPENING,
+    (Phase.HALTING, Move.FALL_ASLEEP): Phase.ASLEEP,
+    (Phase.HALTING, Move.FAIL_TO_HALT): Phase.WAKING,
+    (Phase.ASLEEP, Move.WAKE): Phase.GUARDING,
+    (Phase.ASLEEP, Move.COME_BACK): Phase.WAKING,
+    (Phase.ASLEEP, Move.OPEN): Phase.OPENING,
+    (Phase.GUARDING, Move.SIGNAL): Phase.WAKING,
+    (Phase.GUARDING, Move.CANCEL_WAKE): Phase.ASLEEP,
+    (Phase.WAKING, Move.OPEN): Phase.OPENING,
+    (Phase.WAKING, Move.FAIL_TO_WAKE): Phase.LOST,
+    (Phase.OPENING, Move.FINISH): Phase.UP,
+    (Phase.LOST, Move.WAKE): Phase.GUARDING,
+    (Phase.LOST, Move.COME_BACK): Phase.WAKING,
+    (Phase.LOST, Move.OPEN): Phase.OPENING,
+}
+
+OPEN_PHASES = frozenset({Phase.UP, Phase.VETTING})
+DRAINING_PHASES = frozenset({Phase.CLOSING, Phase.CHECKING})
+SLEEPING_PHASES = frozenset({Phase.HALTING, Phase.ASLEEP})
+WAKING_PHASES = frozenset({Phase.GUARDING, Phase.WAKING})

@@ -1,0 +1,214 @@
+"""Places the runnable work on nodes, and so finds which are needed and which sleepers to wake."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+from controller.allocator.choice import Offer, cheapest_first
+from controller.allocator.trial import Placement, Trial
+from controller.model.demand import Demand, Option
+from controller.model.jobs import Work
+
+MAX_NODES_TO_PRUNE = 12  # each try plans all the work again
+
+
+class Tier(IntEnum):
+    """How soon a node can take a job."""
+
+    OPEN = auto()
+    REOPENING = auto()
+    WAKING = auto()
+    ASLEEP = auto()
+    HALTING = auto()
+    DOUBTFUL = auto()
+
+
+_SLEEPER_TIERS = (Tier.ASLEEP, Tier.HALTING, Tier.DOUBTFUL)
+
+
+class Candidate(NamedTuple):
+    node: str
+    tier: Tier
+    gates: frozenset[str]
+    watts: float = 0.0
+
+
+class Need(NamedTuple):
+    work: Work
+    demand: Demand
+    shunned: frozenset[str] = frozenset()  # nodes on which the engine has declined to start it
+
+
+@dataclass(slots=True)
+class Allotment:
+    tasks: int = 0
+    nodes: dict[str, None] = field(default_factory=dict)  # an ordered set
+    reserved: bool = False  # the nodes are for an engine reservation; the job cannot start yet
+
+
+@dataclass
+class Plan:
+    trial: Trial
+    allotments: dict[str, Allotment] = field(default_factory=dict)  # by job id
+    chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
+
+    @property
+    def served(self) -> list[tuple[str, int]]:
+        return [(job, allotment.tasks) for job, allotment in self.allotments.items()]
+
+    @property
+    def cost(self) -> tuple[int, float, int]:
+        return (
+            sum(c.tier for c in self.chosen if c.tier > Tier.ASLEEP),
+            sum(c.watts for c in self.chosen),
+            len(self.chosen),
+        )
+
+
+def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
+    """Candidates of one tier come in order of preference."""
+    awake = sorted((c for c in candidates if c.tier not in _SLEEPER_TIERS), key=lambda candidate: candidate.tier)
+    sleepers = [c for c in candidates if c.tier in _SLEEPER_TIERS]
+    plan = _Planner(needs, awake, sleepers).run()
+    if len(plan.chosen) < 2 or len({need.demand for need in needs if need.work.job.id in plan.allotments}) < 2:
+        return plan
+    # Each shape of job chose for itself. Together they may fill larger nodes, or leave a chosen node needless.
+    pooled = _Planner(needs, awake, sleepers, pooled=True).run()
+    if pooled.served == plan.served and pooled.cost < plan.cost:
+        plan = pooled
+    if len(plan.chosen) <= MAX_NODES_TO_PRUNE:
+        for spared in sorted(plan.chosen, key=lambda candidate: -candidate.watts):
+            fewer = [candidate for candidate in plan.chosen if candidate is not spared]
+            pruned = _Planner(needs, [*awake, *fewer], []).run()
+            if pruned.served == plan.served:
+                pruned.chosen, plan = fewer, pruned
+    return plan
+
+
+class _Planner:
+    def __init__(
+        self, needs: Sequence[Need], awake: Sequence[Candidate], sleepers: Sequence[Candidate], *, pooled: bool = False
+    ) -> None:
+        self._needs = needs
+        self._awake = [candidate.node for candidate in awake]  # grows by each sleeper chosen
+        self._sleepers = {candidate.node: candidate for candidate in sleepers}
+        self._gates = {candidate.node: candidate.gates for candidate in (*awake, *sleepers)}
+        self._plan = Plan(Trial(self._gates))
+        self._pooled = pooled
+        self._wanted_slots = collections.Counter[Demand | None]()
+        for need in needs:
+            self._wanted_slots[self._pool_of(need)] += _slots(need) * need.work.count
+        # For each shape: how far the awake nodes are known to be full, the sleepers' order, and whether anything fits.
+        self._full_up_to = collections.Counter[tuple[Option, frozenset[str]]]()
+        self._sleeper_order: dict[tuple[Option, frozenset[str]], collections.deque[str]] = {}
+        self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
+
+    def run(self) -> Plan:
+        has_reserved = False
+        for need in self._needs:
+            allotment = Allotment()
+            while allotment.tasks < need.work.count and (need.demand, need.shunned) not in self._exhausted:
+                if placement := self._place(need):
+                    tasks = self._plan.trial.take(placement, need.work.count - allotment.tasks)
+                    allotment.tasks += tasks
+                    self._wanted_slots[self._pool_of(need)] -= _slots(need) * tasks
+                    self._allot(allotment, placement)
+                else:
+                    self._exhausted.add((need.demand, need.shunned))
+            self._wanted_slots[self._pool_of(need)] -= _slots(need) * (need.work.count - allotment.tasks)
+            if not allotment.tasks and need.demand.reserves and not has_reserved:
+                has_reserved = allotment.reserved = self._reserve(need, allotment)
+            if allotment.nodes:
+                self._plan.allotments[need.work.job.id] = allotment
+        return self._plan
+
+    def _pool_of(self, need: Need) -> Demand | None:
+        return None if self._pooled else need.demand
+
+    def _allot(self, allotment: Allotment, placement: Placement) -> None:
+        for node in placement.slots:
+            allotment.nodes[node] = None
+            if node in self._sleepers:
+                self._plan.chosen.append(self._sleepers.pop(node))
+                self._awake.append(node)
+
+    def _place(self, need: Need) -> Placement | None:
+        trial, options = self._plan.trial, need.demand.options
+        for option in options:
+            if placement := trial.place(option, self._awake_with_room(option, need.shunned)):
+                return placement
+        placements = (
+            trial.place(
+                option, itertools.chain(self._awake_with_room(option, need.shunned), self._in_order(option, need))
+            )
+            for option in options
+        )
+        return min(filter(None, placements), key=self._watts_to_wake, default=None)
+
+    def _watts_to_wake(self, placement: Placement) -> float:
+        return sum(self._sleepers[node].watts for node in placement.slots if node in self._sleepers)
+
+    def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
+        key = option, shunned
+        for index in range(self._full_up_to[key], len(self._awake)):
+            node = self._awake[index]
+            if node not in shunned and self._plan.trial.room(option, node):
+                yield node
+            elif index == self._full_up_to[key]:
+                self._full_up_to[key] += 1
+
+    def _in_order(self, option: Option, need: Need) -> Iterator[str]:
+        key, trial = (option, need.shunned), self._plan.trial
+        if key not in self._sleeper_order:
+            wanted = self._wanted_slots[self._pool_of(need)]
+            if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
+                wanted -= sum(trial.room(option, node) for node in self._awake_with_room(option, need.shunned))
+            offers = collections.defaultdict(list)
+            for node, candidate in self._sleepers.items():
+                if node not in need.shunned and (slots := trial.room(option, node)):
+                    offers[candidate.tier].append(Offer(node, candidate.watts, slots))
+            ordered = (node for tier in _SLEEPER_TIERS for node in cheapest_first(offers[tier], max(wanted, 1)))
+            self._sleeper_order[key] = collections.deque(ordered)
+        order = self._sleeper_order[key]
+        while order and order[0] not in self._sleepers:
+            order.popleft()
+        yield from (node for node in order if node in self._sleepers)
+
+    def _reserve(self, need: Need, allotment: Allotment) -> bool:
+        """The engine reserves only open nodes, so a wide job that also needs sleepers would wait for ever."""
+        emptied = Trial(self._gates, counts_use=lambda counter: counter.shared)
+        sleepers = sorted(self._sleepers, key=lambda node: (self._sleepers[node].tier, self._sleepers[node].watts))
+        for option in need.demand.options:
+            if placement := emptied.place(option, [*self._awake, *sleepers]):
+                self._allot(allotment, placement)
+                return True
+        return False
+
+
+def _slots(need: Need) -> int:
+    return min((option.slots for option in need.demand.options), default=0)
+
+
+def why_unplaced(demand: Demand, plan: Plan, usable: Sequence[Candidate], every: Mapping[str, frozenset[str]]) -> str:
+    """`every` has all gates of all nodes, also those that we may not use."""
+
+    def fits(trial: Trial, nodes: Sequence[str]) -> bool:
+        trial.short_of.clear()
+        return any(trial.place(option, nodes) for option in demand.options)
+
+    def shortage(trial: Trial) -> str:
+        labels = [c.label for c in trial.short_of if c.shared] or [counter.label for counter in trial.short_of]
+        return ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
+
+    emptied = Trial(every, counts_use=lambda _: False)
+    if not fits(emptied, list(every)):
+        return demand.refusal() or f"it asks for more than there is: {shortage(emptied) or 'suitable nodes'}"
+    gates = {candidate.node: candidate.gates for candidate in usable}
+    if not fits(Trial(gates, counts_use=lambda _: False), list(gates)):
+        return "it needs nodes that are disabled, held, quarantined or down"
+    if fits(plan.trial, list(gates)):
+        return "the engine did not start it on the nodes that seem to suit it"
+    return f"no wake would help: it waits for {shortage(plan.trial)}"

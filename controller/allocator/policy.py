@@ -1,0 +1,37 @@
+"""The timeout policy: how long a node idles before it sleeps, and how many stay ready, by the local hour."""
+
+import datetime
+from typing import NamedTuple
+
+from controller.settings.schema import ClusterSettings, Hours
+
+
+class Target(NamedTuple):
+    idle_s: float
+    spare: int
+    may_sleep: bool = True
+
+
+def target(settings: ClusterSettings, epoch_s: float, lead_s: float = 0.0) -> Target:
+    """Spares that a window will want within `lead_s` are wanted now, so that they are up when it begins."""
+    present = _target_at(settings, epoch_s)
+    return present._replace(spare=max(present.spare, _target_at(settings, epoch_s + lead_s).spare))
+
+
+def _target_at(settings: ClusterSettings, epoch_s: float) -> Target:
+    local = datetime.datetime.fromtimestamp(epoch_s, settings.timezone)
+    for hours in settings.hours:
+        if _covers(hours, local):
+            idle_s = settings.idle_s if hours.idle_s is None else hours.idle_s
+            return Target(idle_s, settings.spare if hours.spare is None else hours.spare, hours.sleep)
+    return Target(settings.idle_s, settings.spare)
+
+
+def _covers(hours: Hours, local: datetime.datetime) -> bool:
+    minute, day = local.hour * 60 + local.minute, local.weekday()
+    if hours.from_minute < hours.to_minute:
+        return day in hours.days and hours.from_minute <= minute < hours.to_minute
+    # A window over midnight belongs to the day on which it begins.
+    if minute >= hours.from_minute:
+        return day in hours.days
+    return minute < hours.to_minute and (day - 1) % 7 in hours.days

@@ -1,0 +1,59 @@
+"""What the journal keeps. These are a stored format: add fields with defaults, and rename none.
+
+Values are immutable, so that a shallow copy is enough to notice a change.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from controller.allocator.phases import Phase
+
+
+@dataclass(slots=True)
+class NodeRecord:
+    phase: Phase = Phase.UP
+    since: float = 0.0
+    reason: str = ""
+    closed: frozenset[str] = frozenset()  # gates that we closed, or are about to
+    order: Literal["", "wake", "sleep"] = ""
+    ordered_by: str = ""
+    hold: str = ""  # who holds it, and why
+    quarantine: str = ""
+    # This sleep
+    slept_by_us: bool = False
+    proving: bool = False
+    halt_step: int = 0  # how many of its sleep methods have been tried
+    halt_sent_at: float | None = None
+    confirmed_off: bool = False
+    signalled: bool = False
+    silent_when_lost: bool = False
+    memo: Mapping[str, str] = field(default_factory=dict)
+    # Learned
+    proven_for: str = ""  # the wiring with which a wake has worked
+    bmc_seen_for: str = ""  # the wiring with which its BMC was seen to follow its power
+    boot_s: float | None = None
+    woke_at: float = 0.0
+    halts_at: tuple[float, ...] = ()  # in the last day
+    failed_halts: int = 0
+    no_sleep_until: float = 0.0
+    no_sleep_reason: str = ""
+
+
+@dataclass(slots=True)
+class JobRecord:
+    needed_at: float | None = None  # since when it has been waiting for our sleepers
+    awaited: frozenset[str] = frozenset()
+    delay_s: float = 0.0
+    user: str = ""
+    counted: bool = False  # its boot delay is in the ledger
+    fruitless_wakes: int = 0
+    retry_at: float = 0.0
+
+
+@dataclass(slots=True)
+class ClusterRecord:
+    pause: Literal["", "sleeps", "all"] = ""
+    paused_by: str = ""
+    failed_wakes: tuple[str, ...] = ()  # nodes, since the last wake that worked
+    failed_halts: tuple[str, ...] = ()

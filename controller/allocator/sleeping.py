@@ -1,0 +1,205 @@
+"""The way down: vet, close, look again, and only then cut the power."""
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import Move
+from controller.clock import format_duration
+from controller.model.actions import HARD_OFF, Close, Power, SwitchOff
+from controller.model.snapshot import EngineNode
+
+DAY_S = 86400.0
+LONGEST_VETO_WAIT_S = 60.0
+SECOND_LOOK_TIMEOUT_S = 120.0  # the vetoes were asked before the close, and go stale
+REFUSED_HALT_GRACE_S = 15.0  # a command that failed may have begun a shutdown all the same
+FAILED_HALT_WAIT_S = 600.0
+LONGEST_FAILED_HALT_WAIT_S = 6 * 3600.0
+
+
+def change_of_mind(cluster: Cluster, node: Node) -> str:
+    """Why a sleep that has begun should go no further."""
+    record, seen = node.record, node.seen
+    if seen is None:
+        return "the engine does not list it"
+    if seen.has_jobs:
+        return "it has a job"
+    if claim := cluster.claims.get(node.name):
+        return f"{claim.by} needs it"
+    if record.order == "wake":
+        return f"{record.ordered_by} wants it awake"
+    if node.is_disabled:
+        return "an admin has disabled it"
+    return seen.trouble or cluster.sleep_brake or ("" if record.order else cluster.pause_note)
+
+
+def vetting(cluster: Cluster, node: Node) -> None:
+    attempt, record = node.attempt, node.record
+    if change_of_mind(cluster, node) or not node.is_free or node.seen is None:
+        cluster.move(node, Move.KEEP)
+    elif attempt.sighting is None and not attempt.probe_error:
+        cluster.probe(node, 0, power=True, vetoes=True)
+    elif veto := _veto(node):
+        _put_off(cluster, node, "veto", veto)
+    elif cluster.dry_run:
+        _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
+    else:
+        record.closed, record.memo, record.no_sleep_reason = node.usable_gates, node.seen.memo, ""
+        cluster.sleep_rate.count(cluster.now)
+        cluster.move(node, Move.CLOSE)
+        gates = record.closed
+        cluster.do(node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=gates, for_sleep=True))
+
+
+def _veto(node: Node) -> str:
+    sighting = node.attempt.sighting
+    if sighting is None:
+        return f"it cannot be probed: {node.attempt.probe_error}"
+    if not sighting.answers:
+        return "its engine daemon does not answer our probe, so we could not tell when it is back"
+    if sighting.power is Power.OFF:
+        return "its power reading says off while it runs, so that reading is another machine's"
+    return sighting.veto or (sighting.power_error and f"its power cannot be read: {sighting.power_error}")
+
+
+def _put_off(cluster: Cluster, node: Node, action: str, reason: str) -> None:
+    record, settings = node.record, cluster.settings
+    if reason != record.no_sleep_reason or record.order:
+        cluster.log(node.name, action, reason)
+    record.no_sleep_until = cluster.now + min(max(settings.idle_s, settings.poll_s, 2.0), LONGEST_VETO_WAIT_S)
+    record.no_sleep_reason, record.order, record.proving = reason, "", False
+    cluster.move(node, Move.KEEP)
+
+
+def closing(cluster: Cluster, node: Node) -> None:
+    result = node.attempt.take_result()
+    if result and result.error:
+        _back_off(cluster, node, f"it could not be closed: {result.error}")
+        roll_back(cluster, node, node.record.no_sleep_reason)
+    elif result:
+        cluster.move(node, Move.CHECK)
+    else:
+        roll_back(cluster, node, "its sleep was interrupted")
+
+
+def checking(cluster: Cluster, node: Node) -> None:
+    view = cluster.current_view(node)
+    if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
+        roll_back(cluster, node, objection)
+    elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
+        roll_back(cluster, node, "the second look took too long")
+    elif view is None:
+        cluster.wants_reading = True
+    else:
+        record = node.record
+        record.halts_at = (*(at for at in record.halts_at if at > cluster.now - DAY_S), cluster.now)
+        record.halt_step, record.halt_sent_at, record.confirmed_off = 0, None, False
+        record.slept_by_us, record.signalled = True, False
+        cluster.move(node, Move.HALT)
+        _send_halt(cluster, node, node.group.sleep[0])
+
+
+def _unsafe(view: EngineNode) -> str:
+    if view.open_gates:
+        return f"{', '.join(sorted(view.open_gates))} is open again"
+    return "" if view.heard else "the engine has lost touch with it"
+
+
+def roll_back(cluster: Cluster, node: Node, reason: str) -> None:
+    record = node.record
+    record.proving = False
+    if record.order == "sleep":
+        record.order = ""
+    cluster.move(node, Move.ROLL_BACK, reason)
+
+
+def resume_halting(node: Node) -> None:
+    """After a restart or a hold. A command that may never have left is sent again; an old halt is given up."""
+    record, attempt = node.record, node.attempt
+    attempt.give_up_at = (record.halt_sent_at or record.since) + node.group.halt_timeout_s
+    attempt.next_try_at = attempt.give_up_at if record.halt_sent_at else attempt.began_at
+    if attempt.began_at > attempt.give_up_at:
+        record.halt_step = len(node.group.sleep) + 1
+
+
+def halting(cluster: Cluster, node: Node) -> None:
+    attempt, record, now = node.attempt, node.record, cluster.now
+    if result := attempt.take_result():
+        record.halt_step += 1
+        attempt.error, attempt.sighting, attempt.probed_at = result.error, None, None
+        if result.error:
+            cluster.log(node.name, "halt-error", result.error)
+            attempt.next_try_at = now
+            attempt.give_up_at = max(attempt.give_up_at, now + min(REFUSED_HALT_GRACE_S, node.group.halt_timeout_s))
+        else:
+            record.halt_sent_at = now
+            attempt.next_try_at = attempt.give_up_at = now + node.group.halt_timeout_s
+    # One silent probe may be a slow answer; two, or one with the power off, are a sleep.
+    if attempt.power is not Power.ON and attempt.silent_probes >= (1 if attempt.power is Power.OFF else 2):
+        _fall_asleep(cluster, node)
+        return
+    method = _next_method(cluster, node) if now >= attempt.next_try_at else None
+    if method and _may_try_again(cluster, node):
+        _send_halt(cluster, node, method)
+    elif not method and attempt.sighted_at >= attempt.give_up_at and (attempt.answers or attempt.power is Power.ON):
+        _give_up(cluster, node)
+    elif now > attempt.give_up_at + node.group.halt_timeout_s and attempt.probed_at and not node.in_flight:
+        _give_up(cluster, node)  # the probes or the readings keep failing
+    else:
+        cluster.probe(node, 1.0 if now - attempt.began_at < 30 else 5.0, power=True, vetoes=bool(method))
+
+
+def _next_method(cluster: Cluster, node: Node) -> str | None:
+    record, methods, sighting = node.record, node.group.sleep, node.attempt.sighting
+    if (sighting and sighting.veto) or (not cluster.blindness and change_of_mind(cluster, node)):
+        return None
+    if record.halt_step < len(methods):
+        return methods[record.halt_step]
+    # Force follows only a shutdown that was accepted and then hung, and only through a BMC seen to be the node's.
+    may_force = node.group.hard_off and record.bmc_seen_for == node.wiring and record.halt_sent_at is not None
+    is_due = record.halt_step == len(methods) and cluster.now >= node.attempt.give_up_at
+    return HARD_OFF if may_force and is_due else None
+
+
+def _may_try_again(cluster: Cluster, node: Node) -> bool:
+    """Every further command needs the second look and the vetoes anew."""
+    attempt = node.attempt
+    view = cluster.current_view(node, since=attempt.next_try_at)
+    cluster.wants_reading |= view is None
+    is_vetted = attempt.asked_vetoes and attempt.sighted_at >= attempt.next_try_at
+    return bool(view and not view.open_gates and is_vetted and (attempt.answers or attempt.power is Power.ON))
+
+
+def _send_halt(cluster: Cluster, node: Node, method: str) -> None:
+    node.attempt.silent_probes = 0
+    cluster.log(node.name, "switch-off", f"by {method}")
+    cluster.do(node, SwitchOff(cluster=cluster.name, node=node.name, method=method))
+
+
+def _fall_asleep(cluster: Cluster, node: Node) -> None:
+    record = node.record
+    record.confirmed_off = node.attempt.power is Power.OFF
+    if record.confirmed_off and not node.group.commands.status:
+        record.bmc_seen_for = node.wiring  # it read "on" at the vetting, and "off" once the node fell silent
+    if record.order == "sleep" and not record.proving:
+        record.order = ""
+    record.failed_halts, cluster.record.failed_halts = 0, ()
+    cluster.move(node, Move.FALL_ASLEEP)
+
+
+def _give_up(cluster: Cluster, node: Node) -> None:
+    record, attempt = node.record, node.attempt
+    waited = format_duration(cluster.now - record.since)
+    _back_off(cluster, node, f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}"))
+    record.proving, record.slept_by_us = False, False
+    if record.order == "sleep":
+        record.order = ""
+    node.wake_began_at = None
+    cluster.move(node, Move.FAIL_TO_HALT, record.no_sleep_reason)
+
+
+def _back_off(cluster: Cluster, node: Node, reason: str) -> None:
+    record = node.record
+    first_wait_s = FAILED_HALT_WAIT_S if record.slept_by_us else LONGEST_VETO_WAIT_S / 2
+    wait_s = min(first_wait_s * 2 ** min(record.failed_halts, 10), LONGEST_FAILED_HALT_WAIT_S)
+    record.no_sleep_until, record.no_sleep_reason = cluster.now + wait_s, reason
+    record.failed_halts += 1
+    cluster.record.failed_halts = tuple(sorted({*cluster.record.failed_halts, node.name}))

@@ -1,0 +1,209 @@
+"""The sleep itself and the way up: guard, signal, wait until ready, and only then reopen."""
+
+from controller import names
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import LONGEST_BOOT_S, Node
+from controller.allocator.phases import Move, Phase
+from controller.clock import format_duration
+from controller.model.actions import Close, Open, Power, SwitchOn
+
+SIGNALS_PER_METHOD = 2
+SIGNAL_INTERVAL_S = 15.0
+POWER_ON_TIMEOUT_S = 60.0  # for a node whose power reading stays off
+ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
+SLEEPER_PROBE_INTERVAL_S = 300.0
+LONGEST_OPEN_RETRY_S = 60.0
+
+
+def asleep(cluster: Cluster, node: Node) -> None:
+    """Also for a lost node. Our close stands only until the engine misses the node; any later one is an admin's."""
+    attempt, record = node.attempt, node.record
+    _note_open_result(cluster, node)
+    if attempt.answers and not record.closed:
+        _disown(node)
+        cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
+        cluster.move(node, Move.OPEN, "it was switched on by someone else")
+        return
+    if attempt.answers and (record.phase is Phase.ASLEEP or record.silent_when_lost):
+        _disown(node)
+        cluster.move(node, Move.COME_BACK, "it came up without our signal")
+        return
+    view = cluster.current_view(node)
+    if view and record.closed & view.open_gates:
+        record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
+    is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
+    if view and record.closed and not view.heard and not is_due_back and cluster.now >= attempt.next_try_at:
+        cluster.do(
+            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=True, job_waits=False)
+        )
+    elif (view and view.heard) or attempt.power is Power.ON:
+        cluster.probe(node, max(cluster.settings.poll_s, 10.0 if record.closed else 1.0), power=True)
+    elif node.group.reads_power and cluster.now - attempt.began_at > SLEEPER_PROBE_INTERVAL_S:
+        cluster.probe(node, SLEEPER_PROBE_INTERVAL_S, power=True)
+
+
+def _disown(node: Node) -> None:
+    node.wake_began_at = None
+    node.record.proving = node.record.signalled = node.record.slept_by_us = False
+
+
+def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
+    record = node.record
+    cluster.wakes_begun += 1
+    node.wake_number, node.wake_began_at = cluster.wakes_begun, cluster.now
+    cluster.wake_rate.count(cluster.now)
+    cluster.move(node, Move.WAKE, reason)
+    # With the master away the wake goes on unguarded: no job can be sent to the node then.
+    gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
+    if gates:
+        record.closed |= gates
+        cluster.do(
+            node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False)
+        )
+
+
+def guarding(cluster: Cluster, node: Node) -> None:
+    if (result := node.attempt.take_result()) and result.error:
+        cluster.log(node.name, "guard-error", result.error)
+    if result and not result.error and node.is_disabled and not node.record.order:
+        cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
+    else:
+        cluster.move(node, Move.SIGNAL)
+
+
+def waking(cluster: Cluster, node: Node) -> None:
+    attempt, now = node.attempt, cluster.now
+    attempt.give_up_at = attempt.give_up_at or now + node.boot_timeout_s
+    if (result := attempt.take_result()) and result.error:
+        cluster.log(node.name, "signal-error", result.error)
+        attempt.error, attempt.next_try_at = result.error, min(attempt.next_try_at, now + 2)
+    if attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
+        _await_engine(cluster, node)
+    elif failure := _failure(cluster, node):
+        _fail(cluster, node, failure)
+    elif method := _signal_due(cluster, node):
+        _signal(cluster, node, method)
+    else:
+        is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or bool(node.seen and node.seen.heard)
+        every_s = 0.5 if is_near and not attempt.answers else 3.0
+        cluster.probe(node, every_s, power=True, health=True)
+
+
+def _signal_due(cluster: Cluster, node: Node) -> str | None:
+    attempt, methods = node.attempt, node.wake_methods
+    # A wake that we did not just begin looks first: the node may be up already.
+    must_look = node.wake_began_at is None and attempt.sighting is None and not attempt.probe_error
+    if not methods or must_look or attempt.answers or cluster.now < attempt.next_try_at:
+        return None
+    if cluster.record.pause == "all" and not node.record.order and not attempt.tries:
+        return None
+    index = attempt.tries // SIGNALS_PER_METHOD
+    if index < len(methods) and attempt.power is not Power.ON:
+        return methods[index]
+    # Packets go on to the end: one is lost on a node that is still shutting down, and a suspended node reads "on".
+    return "wol" if "wol" in methods else None
+
+
+def _signal(cluster: Cluster, node: Node, method: str) -> None:
+    attempt = node.attempt
+    if attempt.power is not Power.ON and attempt.tries < SIGNALS_PER_METHOD * len(node.wake_methods):
+        if attempt.tries % SIGNALS_PER_METHOD == 0:
+            attempt.give_up_at = cluster.now + node.boot_timeout_s
+        attempt.tries += 1
+        cluster.log(node.name, "switch-on", f"by {method}")
+    attempt.next_try_at = cluster.now + min(SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)
+    node.record.signalled = True
+    cluster.do(node, SwitchOn(cluster=cluster.name, node=node.name, method=method))
+
+
+def _failure(cluster: Cluster, node: Node) -> str:
+    attempt = node.attempt
+    waited_s = cluster.now - attempt.began_at
+    waited, error = format_duration(waited_s), attempt.probe_error or attempt.error
+    if attempt.sighting and attempt.sighting.unhealthy:
+        is_over = waited_s > (node.group.boot_timeout_s or max(LONGEST_BOOT_S, node.boot_timeout_s))
+        return f"it was still unhealthy after {waited}: {attempt.sighting.unhealthy}" if is_over else ""
+    has_tried_all = attempt.tries >= SIGNALS_PER_METHOD * len(node.wake_methods)
+    tried = f"by {', '.join(node.wake_methods)}" + (error and f" ({error})")
+    if has_tried_all and attempt.power is Power.OFF and attempt.sighted_at - attempt.began_at > POWER_ON_TIMEOUT_S:
+        return f"its power was still off {waited} after its wake {tried}"
+    # The verdict needs a probe made after the deadline: the daemon itself may have been held up.
+    if attempt.sighted_at > attempt.give_up_at and (attempt.probed_at or 0) >= attempt.give_up_at:
+        return f"it did not answer within {waited} of its wake {tried}"
+    return ""
+
+
+def _await_engine(cluster: Cluster, node: Node) -> None:
+    attempt, record, now = node.attempt, node.record, cluster.now
+    attempt.ready_at = attempt.ready_at or now
+    is_heard = node.seen is not None and node.seen.heard
+    if cluster.blindness or not (is_heard or now - attempt.ready_at > ENGINE_CATCH_UP_S):
+        cluster.wants_reading |= now - attempt.ready_at < 30
+        cluster.probe(node, 10.0, health=True)
+        return
+    if record.signalled:
+        _note_success(cluster, node, ready_at=attempt.ready_at)
+    cluster.move(node, Move.OPEN)
+
+
+def _note_success(cluster: Cluster, node: Node, *, ready_at: float) -> None:
+    record = node.record
+    if record.slept_by_us:
+        record.proven_for = node.wiring
+        if node.wake_began_at is not None:
+            took_s = ready_at - node.wake_began_at
+            record.boot_s = (took_s + (record.boot_s or took_s)) / 2
+    record.proving = False
+    cluster.last_good_wake_began_at = max(cluster.last_good_wake_began_at, node.wake_began_at or 0.0)
+    if cluster.has_common_wake_fault:
+        cluster.log(node.name, "common-fault-over", "a wake has worked again")
+    cluster.record.failed_wakes = ()
+
+
+def _fail(cluster: Cluster, node: Node, failure: str) -> None:
+    record, had_common_fault = node.record, cluster.has_common_wake_fault
+    record.silent_when_lost, record.order = not node.attempt.answers, ""
+    # If a wake begun no earlier has worked, the fault is this node's own.
+    if node.wake_began_at is None or cluster.last_good_wake_began_at < node.wake_began_at:
+        cluster.record.failed_wakes = tuple(sorted({*cluster.record.failed_wakes, node.name}))
+    cluster.move(node, Move.FAIL_TO_WAKE, failure)
+    if not cluster.has_common_wake_fault:
+        record.quarantine = failure
+        cluster.log(node.name, "quarantine", failure)
+    elif not had_common_fault:
+        for name in cluster.nodes.keys() & cluster.record.failed_wakes:
+            cluster.nodes[name].record.quarantine = ""
+        failed = names.fold(cluster.record.failed_wakes)
+        cluster.log("", "common-fault", f"{failed} all failed to wake: none is quarantined, and nothing sleeps")
+
+
+def opening(cluster: Cluster, node: Node) -> None:
+    record = node.record
+    if _note_open_result(cluster, node):
+        if record.slept_by_us or record.signalled or node.idle_since is None:
+            record.woke_at = cluster.now
+        # Whatever brought it back, a node starts a fresh idle period.
+        node.opened_at, node.idle_since = cluster.now, None
+        record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
+        if record.order == "wake":
+            record.order = ""
+        cluster.move(node, Move.FINISH)
+    elif cluster.now >= node.attempt.next_try_at and not cluster.blindness:
+        if node.attempt.error and (view := cluster.current_view(node)):
+            record.closed -= view.open_gates  # without the right to open them, we never closed them either
+        job_waits = node.name in cluster.claims
+        cluster.do(
+            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=False, job_waits=job_waits)
+        )
+
+
+def _note_open_result(cluster: Cluster, node: Node) -> bool:
+    """True if the gates are open. Giving up would strand the node, so a failure is tried again, ever more slowly."""
+    attempt = node.attempt
+    result = attempt.take_result()
+    if result and result.error:
+        if result.error != attempt.error:
+            cluster.log(node.name, "open-error", result.error)
+        attempt.error, attempt.tries = result.error, attempt.tries + 1
+        attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
+    return result is not None and not result.error

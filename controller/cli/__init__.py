@@ -1,0 +1,1 @@
+"""The `gridnap` command: arguments, terminal output, and the wiring of the parts."""

@@ -1,0 +1,94 @@
+"""Gathers everything that `check` tests, and reports all faults together."""
+
+import dataclasses
+import grp
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from controller.errors import GridnapError
+from controller.gridengine.protocol import Engine
+from controller.gridengine.registry import open_engine
+from controller.ledger.database import Ledger
+from controller.model.findings import Finding
+from controller.model.snapshot import EngineNode
+from controller.power.checks import check_node, check_site_commands
+from controller.power.hardware import RealHardware
+from controller.settings.schema import ClusterSettings, Settings
+from controller.settings.wiring import missing_devices, shared_devices
+
+NODES_AT_ONCE = 32
+
+
+def run_checks(settings: Settings) -> list[Finding]:
+    findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
+    for cluster in settings.clusters:
+        findings += _check_cluster(settings, cluster)
+    return sorted(_merged(findings), key=lambda finding: not finding.is_fault)
+
+
+def _check_host(settings: Settings) -> Iterator[Finding]:
+    folder = next(path for path in (settings.state_dir, *settings.state_dir.parents) if os.access(path, os.F_OK))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        yield Finding(f"state_dir: {folder} is not a folder that this user can write", "run as the daemon's user")
+    try:
+        if settings.admin_group:
+            grp.getgrnam(settings.admin_group)
+    except KeyError:
+        yield Finding(
+            f"admin_group: there is no group {settings.admin_group}", f"groupadd {settings.admin_group}", is_fault=False
+        )
+    try:
+        Ledger(settings).check_login()
+    except GridnapError as error:
+        yield Finding(str(error), "check database and database_password_file")
+
+
+def _check_cluster(settings: Settings, cluster: ClusterSettings) -> Iterator[Finding]:
+    engine, hardware = open_engine(cluster, settings.ssh), RealHardware(cluster, settings.ssh)
+    seen: Mapping[str, EngineNode] | None = None
+    try:
+        snapshot = engine.read()
+        seen = snapshot.nodes
+        yield from engine.check(snapshot)
+    except GridnapError as error:
+        yield Finding(f"{cluster.name}: the engine cannot be read: {error}", "check its master, and `environment`")
+    for group in cluster.nodes:
+        yield from check_site_commands(group)
+
+    def check_one(node: str) -> list[Finding]:
+        view = seen.get(node) if seen else None
+        # Until the engine misses a sleeper, only the mark tells that it is one.
+        is_up = None if view is None else view.heard and view.mark is None
+        in_engine = [] if seen is None else _check_in_engine(engine, node, view, is_up=bool(is_up))
+        return [*in_engine, *check_node(hardware, node, cluster.groups[node], uses_ssh=bool(settings.ssh), is_up=is_up)]
+
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        for findings in pool.map(check_one, cluster.groups):
+            yield from findings
+
+
+def _check_in_engine(engine: Engine, node: str, view: EngineNode | None, *, is_up: bool) -> Iterator[Finding]:
+    if view is None:
+        yield Finding(
+            "not listed by the engine", "correct `names`; write the full name if the short one is ambiguous", (node,)
+        )
+    elif view.protected:
+        yield Finding(f"never switched, since {view.protected}", "leave it out of `names`", (node,), is_fault=False)
+    elif not is_up:
+        yield Finding("not up, so what needs a login was not tested", "", (node,), is_fault=False)
+    else:
+        try:
+            problem = "" if engine.answers(node) else "the engine's daemon on it does not answer this host"
+        except GridnapError as error:
+            problem = str(error)
+        if problem:
+            yield Finding(problem, "a node that cannot be probed never sleeps; check names and firewalls", (node,))
+
+
+def _merged(findings: Iterable[Finding]) -> list[Finding]:
+    nodes: dict[Finding, tuple[str, ...]] = {}
+    for finding in findings:
+        kind = dataclasses.replace(finding, nodes=())
+        nodes[kind] = nodes.get(kind, ()) + finding.nodes
+    return [dataclasses.replace(kind, nodes=listed) for kind, listed in nodes.items()]

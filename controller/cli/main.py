@@ -1,0 +1,235 @@
+"""The commands and their arguments. Each imports what it needs when it runs, so that `status` starts fast."""
+
+import dataclasses
+import datetime
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from controller import __version__
+from controller.cli import render
+from controller.daemon import client
+from controller.errors import GridnapError, UsageError
+from controller.settings.file import find_state_dir
+
+app = typer.Typer(
+    help="Puts a batch cluster's idle nodes to sleep, wakes them for jobs, and accounts for the energy.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[
+    Path | None, typer.Option("--config", help="The settings; else $GRIDNAP_CONFIG, else /etc/gridnap/gridnap.toml.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
+Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Names or ranges, such as node[01-04].")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is done, and fail if it is not.")]
+Time = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2026-03-01 or 2026-03-01T08:00; local time.")]
+
+WAIT_TIMEOUT_S = 1800.0
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+
+
+@app.callback(invoke_without_command=True)
+def _before_any_command(
+    context: typer.Context,
+    config: Config = None,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"gridnap {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        raise UsageError("name a command; `gridnap --help` lists them")
+    # `--config` may stand before the command too.
+    context.default_map = {context.invoked_subcommand: {"config": config}} if config else None
+
+
+@app.command()
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The status page's port.")] = 8740,
+    speed: Annotated[float, typer.Option(min=1, max=600, help="Simulated seconds in a real one.")] = 60,
+    seed: Annotated[int, typer.Option(help="Chooses the synthetic jobs.")] = 1,
+) -> None:
+    """Run the daemon on a simulated cluster."""
+    from controller.cli.demo import run_demo
+
+    run_demo(port, speed, seed)
+
+
+@app.command()
+def check(config: Config = None, as_json: Json = False) -> None:
+    """Test the settings, the rights in the engine, and the hardware. Switches nothing."""
+    from controller.cli.checking import run_checks
+    from controller.settings.loading import load_settings
+
+    findings = run_checks(load_settings(config))
+    render.show({"findings": [dataclasses.asdict(finding) for finding in findings]}, render.findings, as_json=as_json)
+    if any(finding.is_fault for finding in findings):
+        raise typer.Exit(1)
+
+
+@app.command()
+def run(
+    config: Config = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide and log, but change nothing.")] = False,
+) -> None:
+    """Run the daemon, in the foreground."""
+    from controller.cli.running import run_daemon
+    from controller.settings.loading import load_settings
+
+    settings = load_settings(config)
+    run_daemon(settings.model_copy(update={"dry_run": True}) if dry_run else settings)
+
+
+@app.command()
+def status(config: Config = None, as_json: Json = False) -> None:
+    """Show nodes, slots, watts and waiting work."""
+    render.show(client.call(find_state_dir(config), "status"), render.status, as_json=as_json)
+
+
+@app.command()
+def why(
+    subject: Annotated[str, typer.Argument(metavar="NODE|JOB")], config: Config = None, as_json: Json = False
+) -> None:
+    """Tell why a node is on or off, or why a job wakes something or nothing."""
+    render.show(client.call(find_state_dir(config), "why", subject=subject), render.why, as_json=as_json)
+
+
+@app.command()
+def wake(nodes: Nodes, wait: Wait = False, config: Config = None, as_json: Json = False) -> None:
+    """Wake nodes, even held or quarantined ones."""
+    _order_nodes("wake", nodes, config, as_json=as_json, wait=wait)
+
+
+@app.command()
+def sleep(nodes: Nodes, wait: Wait = False, config: Config = None, as_json: Json = False) -> None:
+    """Put idle nodes to sleep now. Jobs still wake them."""
+    _order_nodes("sleep", nodes, config, as_json=as_json, wait=wait)
+
+
+@app.command()
+def hold(
+    nodes: Nodes,
+    reason: Annotated[str, typer.Option(help="Shown beside the nodes.")] = "",
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Leave nodes just as they are, on or off, until `unhold`."""
+    _order_nodes("hold", nodes, config, as_json=as_json, note=reason)
+
+
+@app.command()
+def unhold(nodes: Nodes, config: Config = None, as_json: Json = False) -> None:
+    """End a hold or a quarantine."""
+    _order_nodes("unhold", nodes, config, as_json=as_json)
+
+
+@app.command()
+def pause(
+    everything: Annotated[bool, typer.Option("--all", help="Stop wakes too.")] = False,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Stop putting nodes to sleep, until `resume`. Wakes go on."""
+    reply = client.call(find_state_dir(config), "pause-all" if everything else "pause")
+    said = "Paused: no node sleeps or wakes." if everything else "Paused: no node sleeps; jobs still wake nodes."
+    render.show(reply, lambda _: [said], as_json=as_json)
+
+
+@app.command()
+def resume(config: Config = None, as_json: Json = False) -> None:
+    """End a pause."""
+    render.show(client.call(find_state_dir(config), "resume"), lambda _: ["Resumed."], as_json=as_json)
+
+
+@app.command()
+def release(
+    timeout: Annotated[str, typer.Option(help="How long to wait for the nodes.")] = "30m",
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Pause, wake all our sleepers and undo our marks. Works with no daemon too."""
+    from controller.cli.releasing import release_nodes
+    from controller.settings.values import parse_duration
+
+    try:
+        timeout_s = parse_duration(timeout)
+    except ValueError as error:
+        raise UsageError(f"--timeout: {error}") from None
+    _conclude(release_nodes(config, timeout_s), "release", as_json=as_json)
+
+
+@app.command()
+def inspect(files: Annotated[list[Path], typer.Argument(metavar="FILE...")], as_json: Json = False) -> None:
+    """Show how saved engine output is understood."""
+    from controller.gridengine.registry import inspect_saved_output
+
+    render.show(inspect_saved_output(files), render.inspection, as_json=as_json)
+
+
+@app.command()
+def report(
+    since: Time = None,
+    until: Time = None,
+    _format: Annotated[ReportFormat, typer.Option("--format")] = ReportFormat.TEXT,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Sum up energy and boot delay; by default from the first record to now."""
+    since_s, until_s = _epoch_s("--since", since), _epoch_s("--until", until)
+    if since_s is not None and until_s is not None and since_s > until_s:
+        raise UsageError("--since is after --until")
+    try:
+        summary = client.call(find_state_dir(config), "report", since_s=since_s, until_s=until_s)
+    except client.NoDaemonError:
+        from controller.ledger.database import Ledger
+        from controller.ledger.report import summarise
+        from controller.settings.loading import load_settings
+
+        summary = summarise(Ledger(load_settings(config)), since_s, until_s)
+    render.show(summary, render.report, as_json=as_json)
+
+
+def _epoch_s(flag: str, text: str | None) -> float | None:
+    try:
+        return datetime.datetime.fromisoformat(text.strip()).timestamp() if text else None
+    except (ValueError, OverflowError):
+        raise UsageError(f"{flag}: {text!r} is not a time; write it as 2026-03-01 or 2026-03-01T08:00") from None
+
+
+def _order_nodes(
+    verb: str, nodes: list[str], config: Path | None, *, as_json: bool, wait: bool = False, note: str = ""
+) -> None:
+    state_dir = find_state_dir(config)
+    reply = client.call(state_dir, verb, nodes=",".join(nodes), note=note)
+    if wait:
+        from controller.cli.releasing import await_orders
+
+        reply = await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
+    _conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
+
+
+def _conclude(reply: dict[str, Any], command: str, *, as_json: bool) -> None:
+    render.show(reply, lambda document: render.accepted(document, command), as_json=as_json)
+    for line in render.refused(reply):
+        print(f"gridnap: {line}", file=sys.stderr)
+    if reply["refused"]:
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="gridnap")
+    except GridnapError as error:
+        for line in str(error).splitlines():
+            print(f"gridnap: {render.printable(line)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

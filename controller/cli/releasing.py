@@ -1,0 +1,77 @@
+"""Orders that are waited for: `release`, and `wake` and `sleep` with `--wait`."""
+
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from controller.daemon import client
+from controller.errors import GridnapError
+from controller.settings.file import find_state_dir
+
+POLL_S = 0.3
+FIRST_READING_TIMEOUT_S = 120.0
+
+
+def await_orders(state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wants_asleep: bool) -> dict[str, Any]:
+    """Returns the reply, with the nodes that did not get there moved to `refused`."""
+    deadline_s, ordered = time.monotonic() + timeout_s, set(reply["accepted"])
+    while True:
+        nodes = [node for node in client.call(state_dir, "status")["nodes"] if node["name"] in ordered]
+        if not any(node["order"] for node in nodes) or time.monotonic() > deadline_s:
+            break
+        time.sleep(POLL_S)
+    failed = {
+        node["name"]: f"{node['state']}: {node['reason']}"
+        for node in nodes
+        if (node["state"] != "asleep" if wants_asleep else node["ours"])
+    }
+    return {
+        "accepted": [name for name in reply["accepted"] if name not in failed],
+        "refused": reply["refused"] | failed,
+    }
+
+
+def release_nodes(config: Path | None, timeout_s: float) -> dict[str, Any]:
+    state_dir = find_state_dir(config)
+    try:
+        reply = client.call(state_dir, "release")
+    except client.NoDaemonError:
+        return _release_without_daemon(config, timeout_s)
+    return await_orders(state_dir, reply, timeout_s, wants_asleep=False)
+
+
+def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, Any]:
+    """Runs the daemon, paused, for as long as the release takes."""
+    from controller.cli.running import real_outside, start_logging
+    from controller.clock import Clock
+    from controller.daemon.control import serving_control
+    from controller.daemon.loop import Daemon
+    from controller.model.orders import Order, Verb
+    from controller.settings.loading import load_settings
+    from controller.state.lock import own_state_dir
+
+    # Settings that say dry_run must not keep an earlier run's sleepers asleep.
+    settings = load_settings(config).model_copy(update={"dry_run": False})
+    start_logging(logging.INFO, "%(message)s")
+    with own_state_dir(settings.state_dir):
+        daemon = Daemon(settings, real_outside(settings), Clock())
+        daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
+        cycles = threading.Thread(target=daemon.run, name="cycles")
+        with serving_control(daemon):
+            cycles.start()
+            try:
+                daemon.has_read.wait(FIRST_READING_TIMEOUT_S)  # sleepers that only a mark tells of are ours too
+                reply = client.call(settings.state_dir, "release")
+                reply = await_orders(settings.state_dir, reply, timeout_s, wants_asleep=False)
+                unread = [
+                    cluster["name"] for cluster in daemon.status()["clusters"] if cluster["reading_age_s"] is None
+                ]
+            finally:
+                daemon.stop()
+                cycles.join()
+    if unread and not reply["refused"]:
+        raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
+    reply["refused"] |= dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
+    return reply

@@ -1,0 +1,158 @@
+"""Documents as plain text for a terminal."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from controller.clock import format_duration, format_time
+
+Document = dict[str, Any]
+
+MAX_SHOWN_JOBS = 20
+_DONE = {
+    "wake": "asked to wake",
+    "sleep": "asked to sleep; `gridnap why` tells how it goes",
+    "wake --wait": "awake",
+    "sleep --wait": "asleep",
+    "hold": "held",
+    "unhold": "no longer held",
+    "release": "awake and released",
+}
+
+
+def show(document: Document, as_lines: Callable[[Document], Iterable[str]], *, as_json: bool) -> None:
+    print(json.dumps(document, indent=1) if as_json else "\n".join(map(printable, as_lines(document))))
+
+
+def printable(text: str) -> str:
+    """Users choose job names and requests; their bytes must not steer the admin's terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _fold(nodes: Iterable[str]) -> str:
+    from controller.names import fold
+
+    return fold(nodes)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    # One long range must not push every other row's text off the screen.
+    widths = [min(max(map(len, column)), 32) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def _like_nodes(nodes: Iterable[Document]) -> Iterator[tuple[str, str, str]]:
+    alike = defaultdict(list)
+    for node in nodes:
+        alike[node["state"], node["reason"]].append(node["name"])
+    return ((_fold(listed), state, reason) for (state, reason), listed in sorted(alike.items()))
+
+
+def status(document: Document) -> Iterator[str]:
+    if document["simulated"]:
+        yield "This cluster is simulated."
+    if document["dry_run"]:
+        yield "This is a dry run: nothing is switched."
+    yield from (f"warning: {warning}" for warning in document["warnings"])
+    for cluster in document["clusters"]:
+        yield "{name}: {machines_on} on, {machines_asleep} asleep; {waiting_jobs} waiting jobs".format(**cluster)
+        yield "  slots: {slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
+        yield "  {watts:.0f} W against {always_on_watts:.0f} W always-on (estimated)".format(**cluster)
+        yield "  in this run: {used_kwh:.3f} kWh used, {saved_kwh:.3f} kWh saved".format(**cluster)
+    yield ""
+    yield from _table(("NODES", "STATE", "WHY"), _like_nodes(document["nodes"]))
+    if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
+        yield ""
+        yield from _table(
+            ("JOB", "USER", "STATE", "WHY"), ((j["id"], j["user"], j["state"], j["reason"]) for j in jobs)
+        )
+        if more := sum(cluster["waiting_jobs"] for cluster in document["clusters"]) - len(jobs):
+            yield f"and {more} more; `gridnap why JOB` tells of any"
+
+
+def why(document: Document) -> Iterator[str]:
+    yield from (f"{nodes} is {state}: {reason}" for nodes, state, reason in _like_nodes(document["nodes"]))
+    yield from ("job {id} of {user} ({state}): {reason}".format(**job) for job in document["jobs"])
+
+
+def accepted(reply: Document, command: str) -> Iterator[str]:
+    if reply["accepted"]:
+        yield f"{_fold(reply['accepted'])}: {_DONE[command]}"
+    if command == "release":
+        yield "gridnap is paused: no node sleeps until `gridnap resume`."
+
+
+def refused(reply: Document) -> Iterator[str]:
+    alike = defaultdict(list)
+    for node, reason in reply["refused"].items():
+        alike[reason].append(node)
+    return (printable(f"{_fold(nodes)}: {reason}") for reason, nodes in alike.items())
+
+
+def findings(document: Document) -> Iterator[str]:
+    for finding in document["findings"]:
+        nodes = f"{_fold(finding['nodes'])}: " if finding["nodes"] else ""
+        yield f"{'fault' if finding['is_fault'] else 'advice'}: {nodes}{finding['problem']}"
+        if finding["mend"]:
+            yield f"  mend: {finding['mend']}"
+    faults = sum(finding["is_fault"] for finding in document["findings"])
+    yield f"{faults} fault{'s' * (faults > 1)} found." if faults else "No fault found."
+
+
+def inspection(document: Document) -> Iterator[str]:
+    for node in document["nodes"]:
+        queues = (
+            f"{name} {queue['slots_used']}/{queue['slots']} {queue['state']}".rstrip()
+            for name, queue in node["queues"].items()
+        )
+        yield f"node {node['name']}: " + (", ".join(queues) or f"{len(node['values'])} values")
+    for job in document["jobs"]:
+        asked = [f"-l {name}={value}" for name, value in job.get("resources", {}).items()]
+        asked += [f"-q {queue}" for queue in job.get("queues", ())]
+        asked += [f"-pe {job['pe']} {job['min_slots']}"] if job.get("pe") else []
+        asked += [f"-a {format_time(job['not_before_epoch_s'])}"] if job.get("not_before_epoch_s") else []
+        tasks = ", ".join(f"{part['count']} {part['state']}" for part in job.get("tasks", ())) or job["state"]
+        yield f"job {job['id']} ({job['name']}, {job['user']}): {tasks}" + (f"; {' '.join(asked)}" if asked else "")
+    for reservation in document["reservations"]:
+        span = f"{format_time(reservation['start_epoch_s'])} to {format_time(reservation['end_epoch_s'])}"
+        yield f"reservation {reservation['id']}: {span} {_fold({host for _, host, _ in reservation['granted']})}"
+    for item in document["configuration"]:
+        yield f"{item['kind']} {item['name']}: " + "; ".join(f"{key} {value}" for key, value in item["values"].items())
+    if not any(document.values()):
+        yield "No nodes and no jobs."
+
+
+def report(document: Document) -> Iterator[str]:
+    start, end = format_time(document["start_epoch_s"]), format_time(document["end_epoch_s"])
+    yield f"From {start} to {end}, {document['nodes']} nodes"
+    if document["simulated"]:
+        yield "This cluster is simulated."
+    share = document["saved_kwh"] / document["always_on_kwh"] if document["always_on_kwh"] else 0
+    yield ""
+    yield "Used       {used_kwh:12.3f} kWh".format(**document)
+    yield "Always on  {always_on_kwh:12.3f} kWh".format(**document)
+    yield "Saved      {saved_kwh:12.3f} kWh ({:.1%}) in {sleeps} sleeps, net of boots and halts".format(
+        share, **document
+    )
+    yield ""
+    yield (
+        f"Boot delay: {document['delayed_jobs']} of {document['jobs']} jobs waited for a wake; the mean over all is "
+        f"{document['mean_boot_delay_s']:.1f} s, the longest {format_duration(document['longest_boot_delay_s'])}."
+    )
+    yield ""
+    rows = (
+        (row["state"], f"{row['node_s'] / 3600:10.2f}", f"{row['used_kwh']:10.3f}", f"{row['saved_kwh']:10.3f}")
+        for row in document["states"]
+    )
+    yield from _table(("STATE", "NODE-HOURS", "  USED KWH", " SAVED KWH"), rows)
+    yield ""
+    yield "Energy is estimated: the time in each state, times the watts in the settings."
+    if document["uses_default_watts"]:
+        yield "Some of those watts are mere defaults. Set `watts` for each group of nodes."
+    if unconfirmed_kwh := document["unconfirmed_saved_kwh"]:
+        yield f"{unconfirmed_kwh:.3f} kWh of the saving is unconfirmed: the nodes were silent, with no power reading."
+    if document["uncovered_node_s"] >= 18:
+        yield f"{document['uncovered_node_s'] / 3600:.2f} node-hours were not watched, and count for nothing."

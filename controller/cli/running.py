@@ -1,0 +1,86 @@
+"""Wires the daemon to a real cluster, and runs it."""
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Mapping
+
+from controller import __version__, names
+from controller.cli.checking import run_checks
+from controller.cli.render import printable
+from controller.clock import Clock
+from controller.daemon.control import serving_control
+from controller.daemon.executor import Outside
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError
+from controller.gridengine.registry import open_engine
+from controller.power.hardware import RealHardware
+from controller.settings.schema import Settings
+from controller.state.lock import own_state_dir
+from controller.webstatus.app import start_web
+
+log = logging.getLogger(__name__)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
+        return printable(super().formatMessage(record))
+
+
+def start_logging(level: int = logging.INFO, line_format: str = "%(asctime)s %(levelname)s %(message)s") -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_PrintableFormatter(line_format))
+    logging.basicConfig(handlers=[handler])
+    logging.getLogger("controller").setLevel(level)
+
+
+def real_outside(settings: Settings) -> dict[str, Outside]:
+    return {
+        cluster.name: Outside(open_engine(cluster, settings.ssh), RealHardware(cluster, settings.ssh))
+        for cluster in settings.clusters
+    }
+
+
+def run_until_signalled(daemon: Daemon) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: daemon.stop())
+    with serving_control(daemon):
+        daemon.run()
+
+
+def run_daemon(settings: Settings) -> None:
+    start_logging()
+    outside = real_outside(settings)
+    with own_state_dir(settings.state_dir):
+        daemon = Daemon(settings, outside, Clock())
+        if settings.dry_run and (sleepers := {*daemon.owned_nodes(), *_marked_nodes(settings, outside)}):
+            raise GridnapError(
+                f"a dry run wakes nothing, and we put {names.fold(sleepers)} to sleep; run `gridnap release` first"
+            )
+        log.info("gridnap %s starts%s", __version__, " a dry run: nothing is switched" if settings.dry_run else "")
+        try:
+            log.info("the status page is at %s", start_web(daemon, settings.web.listen))
+        except GridnapError as error:
+            log.warning("%s; running without it", error)
+        threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
+        run_until_signalled(daemon)
+        if sleepers := set(daemon.owned_nodes()):
+            log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
+
+
+def _marked_nodes(settings: Settings, outside: Mapping[str, Outside]) -> list[str]:
+    marked = []
+    for cluster in settings.clusters:
+        with contextlib.suppress(GridnapError):  # the daemon reports an engine that cannot be read
+            nodes = outside[cluster.name].engine.read().nodes
+            marked += [name for name in cluster.groups if name in nodes and nodes[name].mark is not None]
+    return marked
+
+
+def _warn_of_findings(settings: Settings) -> None:
+    with contextlib.suppress(RuntimeError):  # its thread pool cannot start once the daemon has stopped
+        for finding in run_checks(settings):
+            if finding.mend:
+                nodes = f"{names.fold(finding.nodes)}: " if finding.nodes else ""
+                log.warning("check: %s%s (mend: %s)", nodes, finding.problem, finding.mend)

@@ -1,0 +1,208 @@
+"""`step`: everything that gridnap decides, with no I/O and no clock of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from controller.allocator import appearance, machine, orders, starts
+from controller.allocator.allocation import Allocation, horizon_s
+from controller.allocator.cluster import Cluster
+from controller.allocator.job_watch import JobWatch
+from controller.allocator.node import Node
+from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord
+from controller.dispatch.tree import DispatchTree
+from controller.ledger.meter import Meter
+from controller.model.actions import Action, Outcome
+from controller.model.demand import Matcher
+from controller.model.history import JOULES_PER_KWH, Draw, NodeState, Row, Sample
+from controller.model.jobs import Work
+from controller.model.orders import Order, Reply
+from controller.model.snapshot import Reading, Snapshot
+from controller.names import same_host
+from controller.settings.schema import ClusterSettings, Settings
+from controller.settings.wiring import shared_devices
+
+SAMPLE_INTERVAL_S = 60.0
+
+MakeMatcher = Callable[[Snapshot, Mapping[str, Mapping[str, str]]], Matcher]
+
+
+@dataclass
+class Records:
+    """One cluster's part of the journal."""
+
+    cluster: ClusterRecord = field(default_factory=ClusterRecord)
+    nodes: dict[str, NodeRecord] = field(default_factory=dict)
+    jobs: dict[str, JobRecord] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class ClusterRun:
+    """All that is kept of one cluster from step to step."""
+
+    cluster: Cluster
+    allocation: Allocation
+    meter: Meter
+    make_matcher: MakeMatcher
+    tree: DispatchTree = field(default_factory=DispatchTree)
+    work: Sequence[Work] = ()
+    matcher: Matcher | None = None
+    sampled_at: float = 0.0
+    checkpointed_at: float = 0.0
+
+
+State = dict[str, ClusterRun]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    readings: Mapping[str, Reading] = field(default_factory=dict)  # the latest of each cluster
+    outcomes: Sequence[Outcome] = ()
+    orders: Sequence[Order] = ()
+    calendar_offset_s: float = 0.0
+    sleep_brake: str = ""  # why nothing may sleep, such as a journal that cannot be written
+
+
+@dataclass
+class Decisions:
+    """The caller journals the changed records first, and only then carries out the actions."""
+
+    actions: list[Action] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)  # one for each order
+    read_soon: list[str] = field(default_factory=list)  # clusters
+
+
+def start(
+    settings: Settings, records: Mapping[str, Records], matchers: Mapping[str, MakeMatcher], own_host: str, now: float
+) -> State:
+    unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
+    state = {}
+    for own in settings.clusters:
+        kept = records.get(own.name) or Records()
+        cluster = Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
+        for node in cluster.nodes.values():
+            if not node.is_frozen:
+                machine.resume(cluster, node)
+        meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
+        state[own.name] = ClusterRun(
+            cluster, Allocation(JobWatch(kept.jobs)), meter, matchers[own.name], sampled_at=now
+        )
+    return state
+
+
+def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], own_host: str) -> dict[str, Node]:
+    nodes = {name: Node(name, group, kept.nodes.get(name) or NodeRecord()) for name, group in settings.groups.items()}
+    for name, node in nodes.items():
+        node.unfit = unfit.get(name, "") if node.wake_methods else "it has no MAC or BMC address to be woken by"
+        if same_host(name, own_host) or name == "localhost":
+            node.off_limits = "it is the daemon's own host"
+        elif settings.master and same_host(name, settings.master):
+            node.off_limits = "it is a master of the engine"
+    return nodes
+
+
+def step(state: State, inputs: Inputs, now: float) -> Decisions:
+    """Updates `state` in place. The same state, inputs and time always give the same decisions."""
+    decisions = Decisions(replies=[Reply() for _ in inputs.orders])
+    for outcome in inputs.outcomes:
+        machine.absorb(state[outcome.action.cluster].cluster.nodes[outcome.action.node], outcome)
+    for name, run in state.items():
+        cluster = run.cluster
+        cluster.now, cluster.calendar_offset_s, cluster.outside_brake = (
+            now,
+            inputs.calendar_offset_s,
+            inputs.sleep_brake,
+        )
+        decisions.rows += _observe(run, inputs.readings.get(name))
+        for order, reply in zip(inputs.orders, decisions.replies, strict=True):
+            orders.apply_order(cluster, order, reply)
+        _decide(run)
+        decisions.rows += _account(run)
+    # Handed over last: if anything above raises, the next step still has them.
+    for name, run in state.items():
+        cluster = run.cluster
+        decisions.rows += cluster.events
+        decisions.actions += cluster.actions
+        if cluster.wants_reading:
+            decisions.read_soon.append(name)
+        cluster.actions, cluster.events, cluster.wants_reading = [], [], False
+    return decisions
+
+
+def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
+    cluster, before = run.cluster, run.cluster.snapshot
+    machine.observe(cluster, reading)
+    if reading is None or reading.snapshot is None or reading.snapshot is before:
+        return ()
+    run.tree = DispatchTree(reading.snapshot.jobs)
+    run.work = list(run.tree.runnable(cluster.epoch_s, horizon_s(cluster)))
+    run.matcher = run.make_matcher(reading.snapshot, {name: node.record.memo for name, node in cluster.nodes.items()})
+    return run.allocation.watch.see_jobs(cluster, run.tree.jobs, reading.started_at)
+
+
+def _decide(run: ClusterRun) -> None:
+    cluster = run.cluster
+
+    def allocate() -> None:
+        if cluster.snapshot and run.matcher and not cluster.blindness:
+            run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
+
+    def advance() -> None:
+        for node in cluster.nodes.values():
+            machine.advance(cluster, node)
+
+    allocate()
+    advance()
+    allocate()  # a node that has just failed or opened changes what is needed
+    target = starts.present_target(cluster)
+    starts.start_wakes(cluster, target)
+    starts.start_sleeps(cluster, target)
+    advance()
+
+
+def _account(run: ClusterRun) -> list[Row]:
+    cluster, meter = run.cluster, run.meter
+    is_blind = bool(cluster.blindness)
+    draws = (
+        (
+            name,
+            Draw(NodeState.UNKNOWN)
+            if is_blind
+            else appearance.draw_of(node, appearance.state_of(node, is_blind=False)),
+        )
+        for name, node in cluster.nodes.items()
+    )
+    rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
+    # A crash loses the time since the last checkpoint. Each costs a row for every node, so large clusters take fewer.
+    if cluster.now - run.checkpointed_at >= min(max(len(cluster.nodes) / 10, 5.0), SAMPLE_INTERVAL_S):
+        run.checkpointed_at = cluster.now
+        rows += meter.open_spans()
+    if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
+        run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
+        rows += [] if is_blind else [sample(run)]
+    return rows
+
+
+def sample(run: ClusterRun) -> Sample:
+    cluster = run.cluster
+    is_blind = bool(cluster.blindness)
+    on = asleep = slots_used = slots_wasted = slots_asleep = 0
+    for node in cluster.nodes.values():
+        state = appearance.state_of(node, is_blind=is_blind)
+        slots, used = (node.seen.slots, node.seen.slots_used) if node.seen else (0, 0)
+        if state is NodeState.ASLEEP:
+            asleep, slots_asleep = asleep + 1, slots_asleep + slots
+        elif appearance.is_on(node, state):
+            on, slots_used, slots_wasted = on + 1, slots_used + used, slots_wasted + max(slots - used, 0)
+    return Sample(
+        time_s=cluster.epoch_s,
+        cluster=cluster.name,
+        machines_on=on,
+        machines_asleep=asleep,
+        slots_used=slots_used,
+        slots_wasted=slots_wasted,
+        slots_asleep=slots_asleep,
+        watts=run.meter.watts,
+        used_kwh=run.meter.used_joules / JOULES_PER_KWH,
+        saved_kwh=run.meter.saved_joules / JOULES_PER_KWH,
+    )

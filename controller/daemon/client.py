@@ -1,0 +1,46 @@
+"""The command line's end of the control socket: one line of JSON each way. Imports nothing heavy."""
+
+import contextlib
+import json
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from controller.errors import GridnapError, UsageError
+
+SOCKET_NAME = "control.sock"
+TIMEOUT_S = 60.0
+
+
+class NoDaemonError(GridnapError):
+    pass
+
+
+@contextlib.contextmanager
+def socket_address(state_dir: Path) -> Iterator[str]:
+    """By way of the folder's descriptor, since a socket's path may have only 107 bytes."""
+    descriptor = os.open(state_dir, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
+    finally:
+        os.close(descriptor)
+
+
+def call(state_dir: Path, command: str, **arguments: Any) -> dict[str, Any]:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(TIMEOUT_S)
+            with socket_address(state_dir) as address:
+                connection.connect(address)
+            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            with connection.makefile("rb") as stream:
+                answer: dict[str, Any] = json.loads(stream.readline())
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise NoDaemonError(f"no daemon is running on {state_dir}; start it with `gridnap run`") from None
+    except (OSError, ValueError) as error:
+        raise GridnapError(f"no answer from the daemon at {state_dir / SOCKET_NAME}: {error}") from None
+    if "error" in answer:
+        raise (UsageError if answer.get("is_usage") else GridnapError)(answer["error"])
+    return answer

@@ -1,0 +1,140 @@
+"""The daemon's end of the control socket. Anyone may look; only admins may give orders."""
+
+import collections
+import contextlib
+import dataclasses
+import grp
+import json
+import logging
+import os
+import pwd
+import socket
+import socketserver
+import struct
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from controller import names, status
+from controller.daemon.client import SOCKET_NAME, socket_address
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError, UsageError
+from controller.ledger.report import summarise
+from controller.model.orders import Order, Verb
+
+MAX_REQUEST_BYTES = 1 << 20
+MAX_CONNECTIONS_PER_USER = 16
+CLIENT_TIMEOUT_S = 10.0
+_NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD)
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def serving_control(daemon: Daemon) -> Iterator[None]:
+    """The caller owns the state folder, so a socket found there is a dead daemon's."""
+    path = daemon.settings.state_dir / SOCKET_NAME
+    try:
+        path.unlink(missing_ok=True)
+        with socket_address(path.parent) as address:
+            server = _Server(address, daemon)
+        path.chmod(0o666)
+    except OSError as error:
+        raise GridnapError(f"cannot listen on {path}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, args=[0.1], name="control", daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+        path.unlink(missing_ok=True)
+
+
+class _Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, address: str, daemon: Daemon) -> None:
+        super().__init__(address, _Handler)
+        self.gridnap = daemon
+        self.places: dict[int, threading.Semaphore] = collections.defaultdict(
+            lambda: threading.Semaphore(MAX_CONNECTIONS_PER_USER)
+        )
+
+
+class _Handler(socketserver.StreamRequestHandler):
+    server: _Server
+    timeout = CLIENT_TIMEOUT_S
+
+    def handle(self) -> None:
+        credentials = self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
+        _, uid, gid = struct.unpack("iII", credentials)
+        place = self.server.places[uid]
+        if place.acquire(blocking=False):
+            with contextlib.suppress(OSError):  # the client has gone
+                try:
+                    self.wfile.write(json.dumps(self._answer(uid, gid)).encode() + b"\n")
+                finally:
+                    place.release()
+
+    def _answer(self, uid: int, gid: int) -> dict[str, Any]:
+        line = self.rfile.readline(MAX_REQUEST_BYTES)
+        try:
+            return _execute(self.server.gridnap, json.loads(line), uid, gid)
+        except GridnapError as error:
+            return {"error": str(error), "is_usage": isinstance(error, UsageError)}
+        except (ValueError, TypeError, KeyError, RecursionError):
+            log.debug("a bad request from uid %d", uid, exc_info=True)
+            return {"error": "the daemon does not understand this request; is it the same version?", "is_usage": True}
+
+
+def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dict[str, Any]:
+    match request["command"]:
+        case "status":
+            return daemon.status()
+        case "why":
+            return _why(daemon, str(request["subject"]))
+        case "report":
+            since_s, until_s = (None if request[key] is None else float(request[key]) for key in ("since_s", "until_s"))
+            return summarise(daemon.ledger, since_s, until_s)
+    verb, user = Verb(request["command"]), _admin_name(daemon.settings.admin_group, uid, gid)
+    nodes = _find_nodes(daemon, str(request["nodes"])) if verb in _NODE_VERBS else ()
+    note = " ".join(str(request.get("note") or "").encode(errors="replace").decode().split())[:200]
+    return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note)))
+
+
+def _admin_name(admin_group: str | None, uid: int, gid: int) -> str:
+    user, groups = f"uid {uid}", [gid]
+    with contextlib.suppress(KeyError):
+        account = pwd.getpwuid(uid)
+        user, groups = account.pw_name, [gid, *os.getgrouplist(account.pw_name, account.pw_gid)]
+    with contextlib.suppress(KeyError):
+        if uid in (0, os.geteuid()) or (admin_group and grp.getgrnam(admin_group).gr_gid in groups):
+            return user
+    members = f", and members of {admin_group}" if admin_group else ""
+    raise GridnapError(f"permission denied: {user} may only look; admins are root, the daemon's user{members}")
+
+
+def _find_nodes(daemon: Daemon, ranges: str) -> tuple[str, ...]:
+    index = names.HostIndex(name for cluster in daemon.settings.clusters for name in cluster.groups)
+    found = {name: index.find(name) for name in names.expand(ranges)}
+    if unknown := [name for name, node in found.items() if node is None]:
+        raise UsageError(f"{names.fold(unknown)}: not among the nodes in the settings")
+    return tuple(dict.fromkeys(filter(None, found.values())))
+
+
+def _why(daemon: Daemon, subject: str) -> dict[str, Any]:
+    job_id = subject.strip().partition(".")[0]  # a task's number may follow
+    with daemon.state() as state:
+        jobs = [status.describe_job(run, run.tree.jobs[job_id]) for run in state.values() if job_id in run.tree.jobs]
+    if jobs:
+        return {"nodes": [], "jobs": jobs}
+    try:
+        nodes = _find_nodes(daemon, subject)
+    except UsageError:
+        if job_id.isdecimal():
+            raise GridnapError(f"job {job_id} is not in the engine's latest listing: it has ended, or is new") from None
+        raise
+    with daemon.state() as state:
+        own = ((run, [name for name in nodes if name in run.cluster.nodes]) for run in state.values())
+        return {"nodes": [node for run, listed in own for node in status.describe_nodes(run, listed)], "jobs": []}

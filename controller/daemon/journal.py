@@ -1,0 +1,72 @@
+"""Keeps the state file in step with the records in memory."""
+
+import copy
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord
+from controller.cycle import Records, State
+from controller.errors import GridnapError
+from controller.ledger import outbox
+from controller.model.history import Row
+from controller.state.store import Key, StateStore
+
+MAX_UNWRITTEN_ROWS = 200_000
+_FORMATS: dict[str, TypeAdapter[Any]] = {
+    "cluster": TypeAdapter(ClusterRecord),
+    "node": TypeAdapter(NodeRecord),
+    "job": TypeAdapter(JobRecord),
+}
+
+
+class Journal:
+    def __init__(self, store: StateStore, run_key: str) -> None:
+        self._store = store
+        self._run_key = run_key
+        self._unwritten: deque[tuple[str | None, str]] = deque(maxlen=MAX_UNWRITTEN_ROWS)
+        self._written: dict[Key, Any] = {}
+        for key, text in store.records().items():
+            try:
+                self._written[key] = _FORMATS[key.kind].validate_json(text)
+            except (KeyError, ValidationError):
+                raise GridnapError(f"the journal's record of {key.kind} {key.name} is damaged, or too new") from None
+
+    def records(self) -> dict[str, Records]:
+        by_cluster: dict[str, Records] = defaultdict(Records)
+        for key, record in self._written.items():
+            records = by_cluster[key.cluster]
+            if key.kind == "cluster":
+                records.cluster = copy.copy(record)
+            else:
+                (records.nodes if key.kind == "node" else records.jobs)[key.name] = copy.copy(record)
+        return by_cluster
+
+    def owned_nodes(self) -> list[Key]:
+        return [key for key, record in self._written.items() if key.kind == "node" and record.phase not in OPEN_PHASES]
+
+    def write(self, state: State, rows: Iterable[Row]) -> None:
+        """What cannot be written is kept for the next call."""
+        self._unwritten.extend(outbox.encode(self._run_key, row) for row in rows)
+        present = dict(_records_of(state))
+        changed = {key: record for key, record in present.items() if self._written.get(key) != record}
+        gone = [key for key in self._written if key.kind == "job" and key not in present]
+        if not (changed or gone or self._unwritten):
+            return
+        texts = {key: _FORMATS[key.kind].dump_json(record).decode() for key, record in changed.items()}
+        self._store.write({**texts, **dict.fromkeys(gone)}, self._unwritten)
+        self._unwritten.clear()
+        self._written.update((key, copy.copy(record)) for key, record in changed.items())
+        for key in gone:
+            del self._written[key]
+
+
+def _records_of(state: State) -> Iterator[tuple[Key, object]]:
+    for name, run in state.items():
+        yield Key("cluster", name, name), run.cluster.record
+        yield from ((Key("node", name, node.name), node.record) for node in run.cluster.nodes.values())
+        watches = run.allocation.watch.watches
+        yield from ((Key("job", name, job), watch.record) for job, watch in watches.items() if watch.is_worth_keeping)

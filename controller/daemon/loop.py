@@ -1,0 +1,236 @@
+"""The daemon: gathers inputs, steps, journals, and only then acts."""
+
+import contextlib
+import logging
+import os
+import queue
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import TypeVar
+
+from controller import __version__, cycle, names, status
+from controller.allocator.phases import DRAINING_PHASES, Phase
+from controller.clock import Clock
+from controller.daemon.executor import Executor, Outside
+from controller.daemon.journal import Journal
+from controller.daemon.ledger_writer import LedgerWriter
+from controller.daemon.reader import EngineReader
+from controller.errors import GridnapError
+from controller.ledger.database import Ledger
+from controller.model.actions import Outcome, leads_to_sleep
+from controller.model.history import Event, Row, Sample, Session
+from controller.model.orders import Order, Reply
+from controller.settings.schema import Settings
+from controller.state.store import StateStore
+
+TICK_S = 0.5
+SESSION_UPDATE_S = 5.0
+STOP_TIMEOUT_S = 5.0
+ORDER_TIMEOUT_S = 30.0
+STALLED_AFTER_S = 30.0
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Daemon:
+    """`run` belongs to one thread; the other public methods may be called from any."""
+
+    def __init__(
+        self, settings: Settings, outside: Mapping[str, Outside], clock: Clock, *, simulated: bool = False
+    ) -> None:
+        self.settings = settings
+        self.simulated = simulated
+        self.ledger = Ledger(settings)
+        self._clock = clock
+        self._store = StateStore(settings.state_dir)
+        self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
+        matchers = {name: parts.engine.matcher for name, parts in outside.items()}
+        self._state = cycle.start(settings, self._journal.records(), matchers, socket.gethostname(), clock.now())
+        self._lock = threading.Lock()
+        self._poke = threading.Event()
+        self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[tuple[Order, Future[Reply]]] = queue.SimpleQueue()
+        self._executor = Executor(outside, clock, self._take_outcome)
+        self._writer = LedgerWriter(self._store, self.ledger)
+        self._readers = {
+            own.name: EngineReader(own.name, outside[own.name].engine, own.poll_s, clock, self._poke.set)
+            for own in settings.clusters
+        }
+        self._started_epoch_s = clock.now()
+        self._session_written_at = 0.0
+        self._stepped_monotonic_s = time.monotonic()
+        self._stop_by_monotonic_s: float | None = None
+        self._journal_error = self._bug = ""
+        self._status: status.Document | None = None
+        self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
+        self.has_read = threading.Event()  # every engine has been asked once, and the answers acted on
+
+    def _controls(self, cluster: str, node: str) -> bool:
+        return cluster in self._state and node in self._state[cluster].cluster.nodes
+
+    def owned_nodes(self) -> list[str]:
+        return [key.name for key in self._journal.owned_nodes()]
+
+    def run(self) -> None:
+        for warning in self._warnings():
+            log.warning("%s", warning)
+        for thread in (*self._readers.values(), self._writer):
+            thread.start()
+        try:
+            while not self._may_stop():
+                self._poke.clear()
+                began_s = time.monotonic()
+                with self._lock:
+                    self._cycle()
+                # On a large cluster, outcomes are gathered rather than each given a step.
+                time.sleep(max(time.monotonic() - began_s, 0.02))
+                self._clock.wait(self._poke, TICK_S)
+        finally:
+            self._shut_down()
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stop_by_monotonic_s = self._stop_by_monotonic_s or time.monotonic() + STOP_TIMEOUT_S
+
+    def _may_stop(self) -> bool:
+        if self._stop_by_monotonic_s is None:
+            return False
+        nodes = (node for run in self._state.values() for node in run.cluster.nodes.values() if not node.is_frozen)
+        is_midway = any(node.is_acting or node.phase in {*DRAINING_PHASES, Phase.OPENING} for node in nodes)
+        return not is_midway or time.monotonic() > self._stop_by_monotonic_s
+
+    def _shut_down(self) -> None:
+        for reader in self._readers.values():
+            reader.stop()
+        self._executor.stop()
+        self._write([*(span for run in self._state.values() for span in run.meter.open_spans()), self._session()])
+        self._writer.finish(STOP_TIMEOUT_S)
+
+    def _take_outcome(self, outcome: Outcome) -> None:
+        self._outcomes.put(outcome)
+        self._poke.set()
+
+    def _cycle(self) -> None:
+        orders = _drain(self._orders)
+        inputs = cycle.Inputs(
+            outcomes=_drain(self._outcomes),
+            readings={name: reading for name, reader in self._readers.items() if (reading := reader.latest)},
+            orders=[order for order, _ in orders],
+            calendar_offset_s=self._clock.calendar_offset_s(),
+            sleep_brake="the daemon is stopping" if self._stop_by_monotonic_s else self._journal_error,
+        )
+        self._status = None
+        try:
+            decisions = cycle.step(self._state, inputs, self._clock.now())
+        except Exception as error:
+            if not self._bug:
+                log.exception("a bug stopped this cycle")
+            self._bug = f"a bug stops the cycles; the log has its traceback: {error!r}"
+            for _, future in orders:
+                future.set_exception(GridnapError(self._bug))
+            return
+        self._bug, self._stepped_monotonic_s = "", time.monotonic()
+        is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
+        self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
+        self._act(decisions)
+        for (_, future), reply in zip(orders, decisions.replies, strict=True):
+            future.set_result(reply)
+        if len(inputs.readings) == len(self._readers):
+            self.has_read.set()
+
+    def _act(self, decisions: cycle.Decisions) -> None:
+        for action in decisions.actions:
+            if self._journal_error and leads_to_sleep(action):
+                self._executor.refuse(action, self._journal_error)
+            else:
+                self._executor.submit(action)
+        for name in decisions.read_soon:
+            self._readers[name].read_soon()
+
+    def _write(self, rows: list[Row]) -> None:
+        for row in rows:
+            _log_row(row)
+        try:
+            self._journal.write(self._state, rows)
+        except GridnapError as error:
+            if not self._journal_error:
+                log.error("nothing sleeps while the journal cannot be written: %s", error)
+            self._journal_error = f"the journal cannot be written: {error}"
+        else:
+            self._journal_error = ""
+
+    def _session(self) -> Session:
+        self._session_written_at = self._clock.now()
+        return Session(
+            start_s=self._started_epoch_s,
+            end_s=self._clock.now() + self._clock.calendar_offset_s(),
+            program_version=__version__,
+            machine_name=socket.gethostname(),
+            pid=os.getpid(),
+            num_controlled_machines=sum(len(own.groups) for own in self.settings.clusters),
+            dry_run=self.settings.dry_run,
+            simulated=self.simulated,
+        )
+
+    def queue_order(self, order: Order) -> Future[Reply]:
+        future: Future[Reply] = Future()
+        self._orders.put((order, future))
+        self._poke.set()
+        return future
+
+    def order(self, order: Order) -> Reply:
+        try:
+            return self.queue_order(order).result(ORDER_TIMEOUT_S)
+        except TimeoutError:
+            raise GridnapError("the daemon has not got to this order yet; see its log") from None
+
+    @contextlib.contextmanager
+    def state(self) -> Iterator[cycle.State]:
+        """Cycles wait while this is held."""
+        with self._lock:
+            yield self._state
+
+    def status(self) -> status.Document:
+        with self._lock:
+            if self._status is None:
+                self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
+            return self._status
+
+    @property
+    def is_healthy(self) -> bool:
+        return time.monotonic() - self._stepped_monotonic_s < STALLED_AFTER_S
+
+    def _warnings(self) -> list[str]:
+        strays = self.strays and (
+            f"{names.fold(self.strays)}: put to sleep by gridnap, but no longer in the settings; "
+            "name them again and run `gridnap wake`"
+        )
+        ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
+        return [warning for warning in (self._bug, strays, ledger) if warning]
+
+
+def _drain(source: queue.SimpleQueue[T]) -> list[T]:
+    return [source.get() for _ in range(source.qsize())]
+
+
+def _log_row(row: Row) -> None:
+    if isinstance(row, Event):
+        is_trouble = row.action.endswith(("-error", "-failed")) or row.action in ("quarantine", "common-fault")
+        log.log(
+            logging.WARNING if is_trouble else logging.INFO,
+            "%s: %s: %s",
+            row.node or row.cluster,
+            row.action,
+            row.reason,
+        )
+    elif isinstance(row, Sample):
+        logging.getLogger("controller.minute").info(
+            f"{row.cluster}: machines {row.machines_on} on, {row.machines_asleep} asleep; "
+            f"slots {row.slots_used} used, {row.slots_wasted} wasted, {row.slots_asleep} asleep; "
+            f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:.3f} kWh saved"
+        )

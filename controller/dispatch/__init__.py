@@ -1,0 +1,1 @@
+"""The tree of work: pools, users, jobs and their tasks."""

@@ -1,0 +1,1 @@
+"""Grid Engine: SGE 6, Son of Grid Engine and Univa."""

@@ -1,0 +1,59 @@
+"""The rights that gridnap needs in Grid Engine, and the engine settings that work against it."""
+
+from controller import names
+from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.qconf import assignments
+from controller.gridengine.sge.state import ClusterState
+from controller.model.findings import Finding
+
+
+def check_engine(commands: Commands, state: ClusterState) -> list[Finding]:
+    return [*_check_rights(commands, state), *_check_packing(state)]
+
+
+def _check_rights(commands: Commands, state: ClusterState) -> list[Finding]:
+    user, group, host = commands.shell("id -un; id -gn; uname -n").text.split()
+
+    def holds(list_flag: str) -> bool:
+        entries = commands.qconf(list_flag).split()
+        user_sets = (entry[1:] for entry in entries if entry.startswith("@"))
+        return user in entries or any(state.config.in_user_set(name, user, group) for name in user_sets)
+
+    findings = []
+    if not holds("-sm"):
+        if holds("-so"):
+            problem = (
+                f"{user} is only an operator: hosts get no ownership mark, and jobs wait for the next scheduler run"
+            )
+            findings.append(Finding(problem, f"qconf -am {user}", is_fault=False))
+        else:
+            problem = (
+                f"{user} is neither a manager nor an operator of Grid Engine, so it has no right to disable queues"
+            )
+            findings.append(Finding(problem, f"qconf -am {user}"))
+    if not any(names.same_host(host, admin) for admin in (*commands.qconf("-sh").split(), *state.config.masters)):
+        findings.append(Finding(f"{host} is not an administrative host, so qmod is refused", f"qconf -ah {host}"))
+    return findings
+
+
+def _check_packing(state: ClusterState) -> list[Finding]:
+    hosts = [state.host_of[node] for node in state.controlled if node in state.host_of]
+    scheduler = state.config.scheduler
+    method, formula = scheduler.get("queue_sort_method", ""), scheduler.get("load_formula", "")
+    shared = [instance for host in hosts for instance in state.instances[host] if instance.slots > 1]
+    numbers = {(i.queue, state.config.instance(i.queue, i.host).get("seq_no")) for i in shared}
+    packs_by_number = method == "seqno" and len(numbers) == len(shared)
+    packs_by_slots = formula.lstrip("$") == "slots" and all(
+        "slots" in assignments(state.host_table(host).get("complex_values", "")) for host in hosts
+    )
+    if len(hosts) < 2 or not shared or packs_by_number or packs_by_slots:
+        return []
+    problem = (
+        f"the scheduler spreads jobs over nodes instead of packing them (queue_sort_method {method}, "
+        f"load_formula {formula}), so fewer nodes fall idle"
+    )
+    mend = (
+        "in qconf -msconf write `queue_sort_method seqno`, and give each host a number of its own: "
+        "qconf -mattr queue seq_no NUMBER QUEUE@HOST"
+    )
+    return [Finding(problem, mend, is_fault=False)]

@@ -1,0 +1,69 @@
+"""Grid Engine's XML, which one user's job can make ill-formed for everyone."""
+
+import datetime
+import re
+from typing import TypeAlias
+
+from lxml import etree
+
+from controller.errors import GridnapError
+
+Element: TypeAlias = etree._Element
+
+_CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
+_NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
+
+
+def parse(output: bytes, *roots: str) -> Element:
+    """Never lenient about structure: a cut document would show busy nodes as idle."""
+    # SGE 6.2 writes this reply with a nameless tag.
+    if "unknown_jobs" in roots and re.match(rb"[^<]*(<\?xml[^>]*>)?\s*<unknown_jobs\b", output):
+        return etree.Element("unknown_jobs")
+    try:
+        root = _parse_strictly(output)
+    except etree.XMLSyntaxError:
+        try:
+            root = _parse_strictly(_cleaned(output))
+        except etree.XMLSyntaxError as error:
+            raise GridnapError(f"the XML is cut or garbled: {error.msg}") from None
+    if root.tag == "comunication_error":  # sic
+        raise GridnapError(f"qmaster did not answer: {text(root, 'AN_text')}")
+    if root.tag not in roots:
+        raise GridnapError(f"expected the XML element <{roots[0]}>, but found <{root.tag}>")
+    return root
+
+
+def _parse_strictly(output: bytes) -> Element:
+    return etree.fromstring(output, etree.XMLParser(resolve_entities=False, remove_blank_text=True, huge_tree=True))
+
+
+def _cleaned(output: bytes) -> bytes:
+    decoded = output.translate(None, _CONTROL_BYTES).decode("utf-8-sig", errors="replace")
+    return _NOT_XML_CHARACTERS.sub("\ufffd", decoded).strip().encode()
+
+
+def own_text(element: Element) -> str:
+    return (element.text or "").strip().replace("%lt;", "<")  # sic
+
+
+def text(parent: Element, path: str) -> str:
+    child = parent.find(path)
+    return "" if child is None else own_text(child)
+
+
+def whole_number(value: str, what: str) -> int:
+    try:
+        return int(value)
+    except ValueError:
+        raise GridnapError(f"{what} should be a whole number, but is {value[:40]!r}") from None
+
+
+def epoch_s(value: str) -> float | None:
+    """Local ISO time, or an epoch count: seconds, Univa's milliseconds, or microseconds. None if unset."""
+    try:
+        if not value.isdigit():
+            return datetime.datetime.fromisoformat(value).timestamp()
+        count = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return count / (1e6 if count > 1e14 else 1e3 if count > 1e11 else 1) or None

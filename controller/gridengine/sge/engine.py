@@ -1,0 +1,121 @@
+"""The Grid Engine adapter: closes and opens queue instances, marks hosts, and asks execds."""
+
+import logging
+import re
+import threading
+from collections.abc import Mapping
+from typing import cast
+
+from controller.errors import GridnapError, NoAnswerError
+from controller.gridengine.protocol import Closing
+from controller.gridengine.sge.checks import check_engine
+from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.matching import SgeMatcher
+from controller.gridengine.sge.qconf import parse_complexes
+from controller.gridengine.sge.reader import Reader
+from controller.gridengine.sge.state import MARK_COMPLEX, ClusterState, mark_value
+from controller.model.demand import Matcher
+from controller.model.findings import Finding
+from controller.model.snapshot import Snapshot
+from controller.runner.local import Result
+from controller.settings.schema import ClusterSettings, SshSettings
+
+QPING_TIMEOUT_S = 4.0  # a hung execd would take 60 s to say nothing
+# qconf takes complexes only from a regular file, and only all of them at once.
+_ADD_COMPLEX = """
+file=$(mktemp) || exit
+"$1" -sc >"$file" && echo "$2" >>"$file" && "$1" -Mc "$file"
+status=$?; rm -f "$file"; exit $status
+"""
+
+log = logging.getLogger(__name__)
+
+
+class GridEngine:
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+        self._cluster = cluster
+        self._commands = Commands(cluster, ssh)
+        self._reader = Reader(self._commands, list(cluster.groups))
+        self._host_of: Mapping[str, str] = {}
+        self._mark_lock = threading.Lock()
+        self._has_mark_complex = False
+        self._has_warned_of_marks = False
+
+    def read(self) -> Snapshot:
+        snapshot = self._reader.read()
+        self._host_of = cast(ClusterState, snapshot.detail).host_of
+        return snapshot
+
+    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+        return SgeMatcher(cast(ClusterState, snapshot.detail), memos)
+
+    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+        try:
+            self._mark(node, all_ours)
+        except GridnapError as error:
+            return Closing(gates, str(error))  # nothing was closed, so none of them is ours
+        result = self._qmod("-d", node, gates)
+        # The exit status is 0 either way; only the text tells who disabled a queue first.
+        changed, already = _queues_in(result, "changed state of"), _queues_in(result, "already in the specified state")
+        if gates <= changed | already:
+            return Closing(gates - changed)
+        denied = _queues_in(result, "no permission") | _queues_in(result, "invalid queue")
+        return Closing(gates & (already | denied), f"qmod -d failed with {result.complaint}")
+
+    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+        if gates:
+            result = self._qmod("-e", node, gates)
+            done = _queues_in(result, "changed state of|already in the specified state|invalid queue")
+            if not gates <= done:
+                raise GridnapError(f"qmod -e failed with {result.complaint}")
+        # The queues are open now. An error from here on would make us open them again, over an admin's disable.
+        try:
+            if job_waits and self._cluster.trigger_scheduler:
+                self._commands.run("qconf", "-tsm")
+            if keep_mark:
+                self._mark(node, frozenset())
+            else:
+                self._commands.run(
+                    "qconf", "-dattr", "exechost", "complex_values", f"{MARK_COMPLEX}=x", self._host(node)
+                )
+        except GridnapError as error:
+            log.warning("%s: its queues are open, but: %s", node, error)
+
+    def answers(self, node: str) -> bool:
+        arguments = "-info", self._host(node), self._commands.execd_port, "execd", "1"
+        try:
+            result = self._commands.run("qping", *arguments, timeout_s=QPING_TIMEOUT_S)
+        except NoAnswerError:
+            return False
+        if result.status not in (0, 1):
+            raise GridnapError(f"qping failed with {result.complaint}")
+        return result.status == 0
+
+    def check(self, snapshot: Snapshot) -> list[Finding]:
+        return check_engine(self._commands, cast(ClusterState, snapshot.detail))
+
+    def _host(self, node: str) -> str:
+        return self._host_of.get(node, node)
+
+    def _qmod(self, flag: str, node: str, queues: frozenset[str]) -> Result:
+        return self._commands.run("qmod", flag, *(f"{queue}@{self._host(node)}" for queue in sorted(queues)))
+
+    def _mark(self, node: str, closed_queues: frozenset[str]) -> None:
+        """Best effort: without a manager's rights, the journal alone tells what is ours."""
+        with self._mark_lock:
+            if not self._has_mark_complex:
+                if MARK_COMPLEX not in parse_complexes(self._commands.qconf("-sc")):
+                    definition = f"{MARK_COMPLEX} {MARK_COMPLEX} STRING == NO NO NONE 0"
+                    self._commands.shell(_ADD_COMPLEX, self._commands.locate("qconf"), definition)
+                self._has_mark_complex = True
+        mark = f"{MARK_COMPLEX}={mark_value(closed_queues)}"
+        result = self._commands.run("qconf", "-mattr", "exechost", "complex_values", mark, self._host(node))
+        self._has_mark_complex = result.status == 0
+        if result.status != 0 and not self._has_warned_of_marks:
+            self._has_warned_of_marks = True
+            log.warning("cannot mark hosts as ours, so only the journal knows them: qconf gave %s", result.complaint)
+
+
+def _queues_in(result: Result, phrase: str) -> frozenset[str]:
+    lines = (line for line in result.all_text.splitlines() if re.search(phrase, line))
+    return frozenset(queue for line in lines for queue in re.findall(r'"([^"@]+)@[^"]+"', line))

@@ -1,0 +1,132 @@
+"""Shows how saved Grid Engine output is understood, by the same parsers that the daemon uses."""
+
+import dataclasses
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from controller.errors import GridnapError, UsageError
+from controller.gridengine.sge import documents, qconf
+from controller.gridengine.sge.details import parse_details
+from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
+from controller.gridengine.sge.qrstat import parse_reservations
+from controller.gridengine.sge.qstat import JobEntry, parse_listing
+from controller.gridengine.sge.state import group_tasks
+from controller.model.jobs import JobState
+from controller.names import HostIndex
+
+_ROOTS = ("job_info", "qhost", "detailed_job_info", "unknown_jobs", "qrstat")
+_OBJECT_KINDS = {
+    "qname": "queue",
+    "hostname": "host",
+    "group_name": "host group",
+    "pe_name": "parallel environment",
+    "name": "user set",
+    "algorithm": "scheduler",
+    "execd_spool_dir": "cluster",
+}
+_Item = dict[str, Any]
+
+
+class _Findings:
+    def __init__(self) -> None:
+        self.nodes: dict[str, _Item] = {}
+        self.jobs: dict[str, _Item] = {}
+        self.reservations: dict[str, _Item] = {}
+        self.configuration: list[_Item] = []
+        self._earlier_hosts = HostIndex(())
+
+    def add(self, content: bytes) -> None:
+        self._earlier_hosts = HostIndex(self.nodes)
+        text = content.decode("utf-8-sig", errors="replace").strip()
+        if not text:
+            raise GridnapError("the file is empty; the command that wrote it probably failed")
+        if not text.startswith("<"):
+            self.configuration += _configuration(text)
+            return
+        match documents.parse(content, *_ROOTS).tag:
+            case "job_info":
+                self._add_listing(content)
+            case "qhost":
+                for host, report in parse_hosts(content).items():
+                    if host != GLOBAL:
+                        self._node(host)["values"] = report.loads | report.fixed | report.remaining
+            case "qrstat":
+                for reservation in parse_reservations(content):
+                    if reservation.granted or reservation.id not in self.reservations:
+                        self.reservations[reservation.id] = dataclasses.asdict(reservation)
+            case _:
+                self._add_details(content)
+
+    def _node(self, host: str) -> _Item:
+        name = self._earlier_hosts.find(host) or host
+        return self.nodes.setdefault(name, {"name": name, "queues": {}, "values": {}})
+
+    def _add_listing(self, content: bytes) -> None:
+        listing = parse_listing(content)
+        for queue in listing.queues:
+            described = {"slots": queue.slots, "slots_used": queue.slots_used, "state": queue.state}
+            self._node(queue.host)["queues"][queue.queue] = described
+        by_job: dict[str, list[JobEntry]] = defaultdict(list)
+        for entry in listing.jobs:
+            by_job[entry.id].append(entry)
+            if entry.host:
+                self._node(entry.host)
+        for job_id, entries in by_job.items():
+            tasks, request = group_tasks(entries, {}), entries[0].request
+            self.jobs.setdefault(job_id, {"id": job_id}).update(
+                name=entries[0].name,
+                user=request.owner,
+                state=min((part.state for part in tasks), key=list(JobState).index),
+                engine_states=sorted({entry.engine_state for entry in entries}),
+                tasks=[dataclasses.asdict(part) for part in tasks],
+                resources=dict(request.resources),
+                queues=request.queues,
+                pe=request.pe,
+                min_slots=min((span.start for span in request.pe_slots), default=1),
+                depends_on=entries[0].depends_on,
+            )
+
+    def _add_details(self, content: bytes) -> None:
+        for details in parse_details(content):
+            bare = {"id": details.id, "name": details.name, "user": details.owner, "state": details.state}
+            self.jobs.setdefault(details.id, bare).update(
+                not_before_epoch_s=details.not_before_epoch_s,
+                task_limit=details.task_limit,
+                reservation=details.reservation,
+            )
+
+
+def inspect_files(paths: Sequence[Path]) -> dict[str, list[_Item]]:
+    found = _Findings()
+    for path in paths:
+        try:
+            found.add(path.read_bytes())
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}") from None
+        except GridnapError as error:
+            raise GridnapError(f"{path}: {error}") from None
+    return {
+        "nodes": list(found.nodes.values()),
+        "jobs": list(found.jobs.values()),
+        "reservations": list(found.reservations.values()),
+        "configuration": found.configuration,
+    }
+
+
+def _configuration(text: str) -> list[_Item]:
+    if re.match(r"#name\s+shortcut", text):
+        complexes = qconf.parse_complexes(text)
+        return [{"kind": "complex", "name": name, "values": dataclasses.asdict(c)} for name, c in complexes.items()]
+    if re.match(r"\{\s*name\s", text):
+        rules = [rule for rules in qconf.parse_quota_sets(text) for rule in rules]
+        return [{"kind": "quota", "name": rule.label, "values": {**rule.filters, **rule.limits}} for rule in rules]
+    first_key = next(iter(qconf.parse_table(text)), "")
+    if first_key not in _OBJECT_KINDS:
+        raise GridnapError(
+            "not output that gridnap reads; give it qstat, qhost or qrstat with -xml, or an object that qconf shows"
+        )
+    tables = qconf.parse_tables(text, first_key)
+    return [{"kind": _OBJECT_KINDS[first_key], "name": name, "values": table} for name, table in tables.items()]

@@ -1,0 +1,212 @@
+"""Where Grid Engine would let a job run, if every node were awake and open. No I/O."""
+
+import collections
+import functools
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import cast
+
+from controller.gridengine.sge import quotas, values
+from controller.gridengine.sge.qconf import Complex, Table, words
+from controller.gridengine.sge.qstat import QueueInstance, Request
+from controller.gridengine.sge.state import ClusterState
+from controller.gridengine.sge.usage import Level, Usage
+from controller.model.demand import UNLIMITED_SLOTS, Demand, Option, Seat
+from controller.model.jobs import Job
+
+_RELATIONS: dict[str, Callable[[float, float], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+}
+_TEXT_TYPES = ("STRING", "CSTRING", "RESTRING", "HOST")
+# `d` and `u` are the allocator's to judge: it knows which of them are ours.
+_TAKES_JOBS = frozenset("duaA")
+
+
+class SgeMatcher:
+    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]]) -> None:
+        self._state = state
+        self._config = state.config
+        self._memos = memos
+        self._demands: dict[Request, Demand] = {}
+
+    @functools.cached_property
+    def _usage(self) -> Usage:
+        return Usage(self._state, self._memos)
+
+    @functools.cached_property
+    def _forced(self) -> frozenset[str]:
+        return frozenset(name for name, complex_ in self._config.complexes.items() if complex_.forced)
+
+    def __call__(self, job: Job) -> Demand:
+        request = cast(Request, job.request)
+        if request not in self._demands:
+            self._demands[request] = self._demand(request)
+        return self._demands[request]
+
+    def _demand(self, request: Request) -> Demand:
+        if request.reservation:
+            return _refused(f"it runs in advance reservation {request.reservation}, whose nodes are woken for that")
+        if request.immediate:
+            return _refused("it asks to start at once (-now y), sooner than any node wakes; spare nodes serve it")
+        if not request.pe:
+            return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]))
+        try:
+            pes = [name for name in self._config.pes if values.matches(request.pe, name)]
+        except ValueError as error:
+            return _refused(str(error))
+        pes = [name for name in pes if self._admits_user(self._config.pes[name], request)]
+        if not pes:
+            return _refused(f"no parallel environment {request.pe} is open to {request.owner}")
+        options = tuple(option for pe in pes for option in self._parallel_options(request, pe))
+        if not options:
+            return _refused(f"its slot count is no multiple of the allocation_rule of {', '.join(pes)}")
+        reserves = request.reserves and self._config.scheduler.get("max_reservation", "0") != "0"
+        return Demand(options, lambda: self._refusal(request, pes), reserves)
+
+    def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
+        """The smallest size that the rule allows: a larger one is never easier to place."""
+        rule = self._config.pes[pe].get("allocation_rule", "")
+        per_host = int(rule) if rule.isdecimal() else 0
+        sizes = [size for span in request.pe_slots for size in span[: per_host or 1] if size % (per_host or 1) == 0]
+        if size := min(sizes, default=0):
+            yield self._option(request, pe, size, size if rule == "$pe_slots" else per_host or None)
+
+    def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
+        @functools.cache
+        def seats_on(node: str) -> list[Seat]:
+            instances = self._state.instances.get(self._state.host_of.get(node, ""), ())
+            return [seat for instance in instances if isinstance(seat := self._seat(request, pe, instance), Seat)]
+
+        return Option(slots, slots_per_node, seats_on)
+
+    def _refusal(self, request: Request, pes: list[str]) -> str:
+        verdicts = [self._seat(request, pe, instance) for pe in pes for instance in self._state.listing.queues]
+        if any(isinstance(verdict, Seat) for verdict in verdicts):
+            return ""
+        reasons = collections.Counter(verdicts).most_common(4)
+        return "no queue instance suits it: " + "; ".join(f"{reason} ({count})" for reason, count in reasons)
+
+    def _seat(self, request: Request, pe: str, instance: QueueInstance) -> Seat | str:
+        """A seat, or the reason why there is none."""
+        try:
+            follows = not request.queues or self._is_named(instance, request.queues)
+            leads = self._is_named(instance, request.master_queues) if request.master_queues else follows
+            if not (leads or follows):
+                return "not among its -q queues"
+            levels = self._usage.levels(instance.queue, instance.host)
+            objection = (
+                _state_objection(instance)
+                or self._access_objection(request, pe, levels)
+                or self._resource_objection(request, levels)
+                or self._quota_objection(request, pe, instance)
+            )
+            if objection:
+                return objection
+            charges = self._usage.charges(request, pe, instance.queue, instance.host)
+            return Seat(instance.queue, charges, self._max_slots(request, levels), leads, follows)
+        except ValueError as error:  # one job's odd request costs only that job
+            return str(error)
+
+    def _is_named(self, instance: QueueInstance, patterns: tuple[str, ...]) -> bool:
+        for pattern in patterns:
+            queue, _, place = pattern.partition("@")
+            if queue and not values.matches(queue, instance.queue):
+                continue
+            if place.startswith("@"):
+                groups = (group for group in self._config.host_groups if values.matches(place, group))
+                if any(self._config.in_host_group(instance.host, group) for group in groups):
+                    return True
+            elif not place or values.matches_host(place, instance.host):
+                return True
+        return False
+
+    def _admits_user(self, table: Table, request: Request) -> bool:
+        def is_in(user_sets: list[str]) -> bool:
+            return any(self._config.in_user_set(name, request.owner, request.group) for name in user_sets)
+
+        allowed = words(table.get("user_lists", ""))
+        return not is_in(words(table.get("xuser_lists", ""))) and (not allowed or is_in(allowed))
+
+    def _access_objection(self, request: Request, pe: str, levels: tuple[Level, ...]) -> str:
+        for level in levels:
+            if not self._admits_user(level.table, request):
+                return f"an access list keeps {request.owner} out"
+            projects = words(level.table.get("projects", ""))
+            if request.project in words(level.table.get("xprojects", "")) or (
+                projects and request.project not in projects
+            ):
+                return "a project list keeps it out"
+        queue = levels[-1].table
+        if pe and pe not in words(queue.get("pe_list", "")):
+            return f"the parallel environment {pe} is not offered"
+        if request.checkpoint and request.checkpoint not in words(queue.get("ckpt_list", "")):
+            return f"the checkpointing environment {request.checkpoint} is not offered"
+        if not pe and not request.checkpoint and "BATCH" not in words(queue.get("qtype", "")):
+            return "not a batch queue"
+        return ""
+
+    def _resource_objection(self, request: Request, levels: tuple[Level, ...]) -> str:
+        for name in sorted(self._forced.difference(name for name, _ in request.resources)):
+            if any(name in level.configured or name in level.reported for level in levels):
+                return f"{name} must be requested"
+        for name, asked in request.resources:
+            complex_ = self._config.complexes.get(name)
+            offers = [offer for level in levels for offer in _offers(complex_, level)] if complex_ else []
+            if not complex_ or not offers:
+                return f"{name} is not offered"
+            if not all(_satisfies(complex_, asked, offer) for offer in offers):
+                return f"{name}={asked} is not met"
+        return ""
+
+    def _quota_objection(self, request: Request, pe: str, instance: QueueInstance) -> str:
+        for rule, share in quotas.binding_rules(self._config, request, pe, instance.queue, instance.host):
+            for name, asked in request.resources:
+                complex_, limit = self._config.complexes[name], rule.limits.get(name, "$")
+                if complex_.consumable == "NO" and "$" not in limit and not _satisfies(complex_, asked, limit):
+                    return f"{name}={asked} is over {share}"
+        return ""
+
+    def _max_slots(self, request: Request, levels: tuple[Level, ...]) -> int:
+        """A host's reported value, such as free memory, must cover all the job's slots there."""
+        most = float(UNLIMITED_SLOTS)
+        for name, asked in request.resources:
+            complex_ = self._config.complexes[name]
+            if complex_.consumable == "YES" and complex_.relop == "<=" and name in levels[1].reported:
+                most = min(most, values.number(levels[1].reported[name]) / (values.number(asked) or 1e-9))
+        return int(most)
+
+
+def _refused(reason: str) -> Demand:
+    return Demand((), lambda: reason)
+
+
+def _state_objection(instance: QueueInstance) -> str:
+    letters = set(instance.state)
+    if not letters <= _TAKES_JOBS:
+        return f"in the state {instance.state}"
+    # A host that is not heard from is always in alarm; that ends when it wakes.
+    return "over its load threshold" if letters & set("aA") and "u" not in letters else ""
+
+
+def _offers(complex_: Complex, level: Level) -> list[str]:
+    offers = [table[complex_.name] for table in (level.configured, level.reported) if complex_.name in table]
+    is_bound = complex_.type not in _TEXT_TYPES and complex_.relop not in ("==", "!=")
+    # Of two bounds the tighter counts; otherwise what the admin set beats what the host reports.
+    return offers if is_bound else offers[:1]
+
+
+def _satisfies(complex_: Complex, asked: str, offer: str) -> bool:
+    if complex_.type not in _TEXT_TYPES:
+        return _RELATIONS.get(complex_.relop, operator.le)(values.number(asked), values.number(offer))
+    if complex_.type == "HOST":
+        fits = values.matches_host(asked, offer)
+    elif complex_.type == "CSTRING":
+        fits = values.matches(asked.lower(), offer.lower())
+    else:
+        fits = values.matches(asked, offer)
+    return fits != (complex_.relop == "!=")

@@ -1,0 +1,151 @@
+"""Parses what `qconf` shows of the cluster's configuration."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from controller import names
+from controller.errors import GridnapError
+
+Table = Mapping[str, str]
+
+_OVERRIDE = re.compile(r",?\s*\[([^=\]]+)=([^\]]*)\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Complex:
+    name: str
+    type: str
+    relop: str
+    forced: bool
+    consumable: str  # NO, YES (per slot), JOB or HOST
+    default: str
+
+
+@dataclass(frozen=True, slots=True)
+class QuotaRule:
+    label: str
+    filters: Mapping[str, tuple[str, ...]]  # users, projects, pes, queues, hosts
+    for_each: frozenset[str]  # the filters written in braces
+    limits: Table
+
+
+@dataclass(eq=False)
+class Configuration:
+    complexes: Mapping[str, Complex]
+    queues: Mapping[str, Table]
+    hosts: Mapping[str, Table]
+    host_groups: Mapping[str, Table]
+    pes: Mapping[str, Table]
+    user_sets: Mapping[str, Table]
+    quota_sets: tuple[tuple[QuotaRule, ...], ...]
+    scheduler: Table
+    cluster: Table
+    masters: tuple[str, ...] = ()
+    _members: dict[str, names.HostIndex] = field(default_factory=dict)
+    _instances: dict[tuple[str, str], Table] = field(default_factory=dict)
+
+    def in_host_group(self, host: str, group: str) -> bool:
+        if group not in self._members:
+            self._members[group] = names.HostIndex(self._hosts_of(group, set()))
+        return self._members[group].find(host) is not None
+
+    def _hosts_of(self, group: str, visited: set[str]) -> set[str]:
+        visited.add(group)
+        hosts = set()
+        for member in words(self.host_groups.get(group, {}).get("hostlist", "")):
+            if not member.startswith("@"):
+                hosts.add(member)
+            elif member not in visited:
+                hosts |= self._hosts_of(member, visited)
+        return hosts
+
+    def in_user_set(self, pattern: str, user: str, group: str) -> bool:
+        return any(
+            not {user, f"@{group}"}.isdisjoint(words(self.user_sets[name].get("entries", "")))
+            for name in fnmatch.filter(self.user_sets, pattern)
+        )
+
+    def instance(self, queue: str, host: str) -> Table:
+        """The queue's settings on one host, with overrides such as `1,[@big=2]` resolved."""
+        if (queue, host) not in self._instances:
+            table = self.queues.get(queue, {})
+            self._instances[queue, host] = {key: self._value_on(host, value) for key, value in table.items()}
+        return self._instances[queue, host]
+
+    def _value_on(self, host: str, written: str) -> str:
+        if "[" not in written:
+            return written
+        overrides: list[tuple[str, str]] = _OVERRIDE.findall(written)
+        own = [value for name, value in overrides if names.same_host(name, host)]
+        of_groups = [value for name, value in overrides if name.startswith("@") and self.in_host_group(host, name)]
+        return (own or of_groups or [_OVERRIDE.sub("", written)])[0].strip()
+
+
+def words(written: str) -> list[str]:
+    return [] if written.upper() == "NONE" else written.replace(",", " ").split()
+
+
+def assignments(written: str) -> dict[str, str]:
+    pairs = (part.partition("=") for part in written.split(","))
+    return {name.strip(): value.strip() for name, sign, value in pairs if sign}
+
+
+def _lines(output: str) -> list[str]:
+    joined = re.sub(r"\\\r?\n\s*", " ", output)
+    return [line.strip() for line in joined.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+
+
+def parse_table(output: str) -> dict[str, str]:
+    return dict(_pairs(_lines(output)))
+
+
+def parse_tables(output: str, name_key: str) -> dict[str, Table]:
+    """Several objects printed one after another, each beginning with `name_key`."""
+    tables: dict[str, Table] = {}
+    current: dict[str, str] = {}
+    for key, value in _pairs(_lines(output)):
+        if key == name_key:
+            current = tables[value] = {}
+        current[key] = value
+    return tables
+
+
+def _pairs(lines: Iterable[str]) -> Iterable[tuple[str, str]]:
+    for line in lines:
+        key, *value = line.split(maxsplit=1)
+        yield key, "".join(value)
+
+
+def parse_complexes(output: str) -> dict[str, Complex]:
+    complexes = {}
+    for line in _lines(output):
+        columns = line.split()
+        if len(columns) < 8:
+            raise GridnapError(f"qconf -sc: {line[:60]!r} is not a complex")
+        name, _, kind, relop, requestable, consumable, default = columns[:7]
+        complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default)
+    return complexes
+
+
+def parse_quota_sets(output: str) -> tuple[tuple[QuotaRule, ...], ...]:
+    """The enabled sets, each with its rules in order."""
+    sets = []
+    for block in re.split(r"^\s*}\s*$", output, flags=re.MULTILINE):
+        pairs = list(_pairs(_lines(block)))
+        head = dict(pairs)
+        if head.get("enabled", "").upper() in ("TRUE", "1"):
+            written = [value for key, value in pairs if key == "limit"]
+            sets.append(tuple(_quota_rule(head.get("name", ""), n, rule) for n, rule in enumerate(written, start=1)))
+    return tuple(sets)
+
+
+def _quota_rule(set_name: str, number: int, written: str) -> QuotaRule:
+    tokens = re.sub(r"\s*,\s*", ",", written).split()
+    parts = dict(zip(tokens[::2], tokens[1::2], strict=False))
+    if "to" not in parts:
+        raise GridnapError(f"qconf -srqs: cannot read rule {number} of {set_name}: {written[:60]!r}")
+    label, limits = f"{set_name}/{parts.pop('name', number)}", assignments(parts.pop("to"))
+    filters = {kind: tuple(scope.strip("{}").split(",")) for kind, scope in parts.items()}
+    return QuotaRule(label, filters, frozenset(kind for kind in parts if parts[kind].startswith("{")), limits)

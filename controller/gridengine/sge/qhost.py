@@ -1,0 +1,34 @@
+"""Parses `qhost -xml -F`: what each host reports of itself."""
+
+from dataclasses import dataclass
+
+from controller.gridengine.sge import documents
+from controller.gridengine.sge.documents import own_text
+
+GLOBAL = "global"
+
+
+@dataclass(frozen=True, slots=True)
+class HostReport:
+    loads: dict[str, str]
+    fixed: dict[str, str]
+    remaining: dict[str, str]  # of consumables, rounded
+
+
+def parse_hosts(output: bytes) -> dict[str, HostReport]:
+    reports = {}
+    for host in documents.parse(output, "qhost").iterfind("host"):
+        name = host.get("name", "")
+        report = reports[name] = HostReport({}, {}, {})
+        # Each host repeats the global values; they are kept once, on the global host.
+        level = "g" if name == GLOBAL else "h"
+        by_dominance = {
+            f"{level}l": report.loads,
+            f"{level}L": report.loads,
+            f"{level}f": report.fixed,
+            f"{level}c": report.remaining,
+        }
+        for value in host.iterfind("resourcevalue"):
+            if (kept := by_dominance.get(value.get("dominance", ""))) is not None:
+                kept[value.get("name", "")] = own_text(value)
+    return reports

@@ -1,0 +1,174 @@
+"""Everything read from Grid Engine in one poll, and its translation into a neutral Snapshot."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from controller import names
+from controller.gridengine.sge import values
+from controller.gridengine.sge.details import JobDetails
+from controller.gridengine.sge.qconf import Configuration, assignments
+from controller.gridengine.sge.qhost import HostReport
+from controller.gridengine.sge.qrstat import AdvanceReservation
+from controller.gridengine.sge.qstat import KNOWN_QUEUE_STATES, JobEntry, Listing, QueueInstance, Request
+from controller.model.jobs import Job, JobState, Tasks
+from controller.model.snapshot import EngineNode, Reservation, Snapshot
+
+MARK_COMPLEX = "gridnap"
+_MARK_PREFIX = "ours"
+_TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
+
+
+def mark_value(closed_queues: Iterable[str]) -> str:
+    return "+".join([_MARK_PREFIX, *sorted(closed_queues)])
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterState:
+    epoch_s: float
+    listing: Listing
+    reports: Mapping[str, HostReport]
+    details: Mapping[str, JobDetails]
+    reservations: Sequence[AdvanceReservation]
+    config: Configuration
+    controlled: Sequence[str] = ()  # node names as the settings spell them
+
+    @cached_property
+    def instances(self) -> dict[str, list[QueueInstance]]:
+        by_host = defaultdict(list)
+        for instance in self.listing.queues:
+            by_host[instance.host].append(instance)
+        return dict(by_host)
+
+    @cached_property
+    def _index(self) -> names.HostIndex:
+        return names.HostIndex(self.instances)
+
+    @cached_property
+    def node_of(self) -> dict[str, str]:
+        """From the engine's name for a host to ours."""
+        ours = {self._index.find(name): name for name in self.controlled}
+        return {host: ours.get(host, host) for host in self.instances}
+
+    @cached_property
+    def host_of(self) -> dict[str, str]:
+        return {node: host for host, node in self.node_of.items()}
+
+    def listed_name(self, host: str) -> str:
+        """A host's name as qstat spells it; the other commands may spell it longer or shorter."""
+        return host if host in self.instances else self._index.find(host) or host
+
+    @cached_property
+    def _reports(self) -> dict[str, HostReport]:
+        return {self.listed_name(host): report for host, report in self.reports.items()}
+
+    def report(self, host: str) -> HostReport:
+        return self._reports.get(host) or HostReport({}, {}, {})
+
+    @cached_property
+    def _host_tables(self) -> dict[str, Mapping[str, str]]:
+        return {self.listed_name(host): table for host, table in self.config.hosts.items()}
+
+    def host_table(self, host: str) -> Mapping[str, str]:
+        return self._host_tables.get(host, {})
+
+    def request_of(self, entry: JobEntry) -> Request:
+        details = self.details.get(entry.id)
+        if details is None:
+            return entry.request
+        return entry.request._replace(
+            group=details.group,
+            reservation=details.reservation,
+            checkpoint=details.checkpoint,
+            immediate=details.immediate,
+            reserves=details.reserves,
+            pe_slots=details.pe_slots or entry.request.pe_slots,
+        )
+
+
+def to_snapshot(state: ClusterState, warnings: Sequence[str] = ()) -> Snapshot:
+    hosts_with_jobs = {entry.host for entry in state.listing.jobs}
+    entries_by_job = defaultdict(list)
+    # Waiting entries come first, so that a job keeps its place in the engine's order.
+    for entry in sorted(state.listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
+        entries_by_job[entry.id].append(entry)
+    return Snapshot(
+        nodes={node: _node(state, host, host in hosts_with_jobs) for host, node in state.node_of.items()},
+        jobs=tuple(_job(state, entries) for entries in entries_by_job.values()),
+        reservations=tuple(
+            Reservation(
+                reservation.id,
+                frozenset(state.node_of.get(state.listed_name(host), host) for _, host, _ in reservation.granted),
+                reservation.start_epoch_s,
+                reservation.end_epoch_s,
+            )
+            for reservation in state.reservations
+        ),
+        schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
+        warnings=tuple(warnings),
+        detail=state,
+    )
+
+
+def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
+    instances = state.instances[host]
+    report = state.report(host)
+    mark = report.fixed.get(MARK_COMPLEX, "").split("+")
+    slots = sum(instance.slots for instance in instances)
+    host_slots = assignments(state.host_table(host).get("complex_values", "")).get("slots")
+    used = sum(instance.slots_used for instance in instances)
+    is_master = any(names.same_host(host, master) for master in state.config.masters)
+    load = report.loads.get("np_load_short") or report.loads.get("np_load_avg")
+    return EngineNode(
+        name=state.node_of[host],
+        open_gates=frozenset(instance.queue for instance in instances if "d" not in instance.state),
+        closed_gates=frozenset(instance.queue for instance in instances if "d" in instance.state),
+        heard=not any("u" in instance.state for instance in instances),
+        has_jobs=lists_jobs or used > 0,
+        slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
+        slots_used=used,
+        trouble=next(filter(None, map(_trouble, instances)), ""),
+        protected="it is a master of the engine" if is_master else "",
+        mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
+        load_per_core=values.number(load) if load else None,
+        memo=report.loads,
+    )
+
+
+def _trouble(instance: QueueInstance) -> str:
+    if not set(instance.state) <= KNOWN_QUEUE_STATES:
+        return f"queue {instance.queue} has the state {instance.state!r}, which gridnap does not know"
+    return next(
+        (f"queue {instance.queue} {said}" for letter, said in _TROUBLES.items() if letter in instance.state), ""
+    )
+
+
+def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
+    first = entries[0]
+    details = state.details.get(first.id)
+    limits = [details.task_limit if details else None, int(state.config.cluster.get("max_aj_instances", "0"))]
+    asked_queues = {queue.partition("@")[0] for queue in first.request.queues}
+    return Job(
+        id=first.id,
+        name=first.name,
+        user=first.request.owner,
+        pool=next((entry.queue for entry in entries if entry.queue), "") or ",".join(sorted(asked_queues)) or "*",
+        tasks=group_tasks(entries, state.node_of),
+        request=state.request_of(first),
+        depends_on=first.depends_on,
+        task_limit=min(filter(None, limits), default=None) if first.tasks else None,
+        submitted_epoch_s=None if first.host else first.time_epoch_s,
+        not_before_epoch_s=details.not_before_epoch_s if details else None,
+    )
+
+
+def group_tasks(entries: Sequence[JobEntry], node_of: Mapping[str, str]) -> tuple[Tasks, ...]:
+    counts: dict[tuple[JobState, bool], dict[str, int]] = defaultdict(dict)
+    nodes: dict[tuple[JobState, bool], set[str]] = defaultdict(set)
+    for entry in entries:
+        kind = entry.state, bool(entry.host)
+        counts[kind][entry.tasks] = entry.task_count  # a parallel task is listed once for each queue instance
+        if entry.host:
+            nodes[kind].add(node_of.get(entry.host, entry.host))
+    return tuple(Tasks(kind[0], sum(count.values()), tuple(sorted(nodes[kind]))) for kind, count in counts.items())

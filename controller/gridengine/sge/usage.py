@@ -1,0 +1,177 @@
+"""Grid Engine's consumables, slots and quotas as counters, less what running jobs and reservations take."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from controller.gridengine.sge import quotas, values
+from controller.gridengine.sge.qconf import Table, assignments
+from controller.gridengine.sge.qhost import GLOBAL
+from controller.gridengine.sge.qrstat import AdvanceReservation
+from controller.gridengine.sge.qstat import Request
+from controller.gridengine.sge.state import ClusterState
+from controller.model.demand import UNLIMITED_SLOTS, Charge, Counter, Per
+
+_PER = {"YES": Per.SLOT, "JOB": Per.JOB, "HOST": Per.NODE}
+_DURATION_OFFSET_S = 60  # the scheduler adds this to every job's run time
+_MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
+
+
+class Level(NamedTuple):
+    """The cluster, a host or a queue instance. A request must pass at every level that defines its resource."""
+
+    place: str
+    table: Table
+    configured: Table
+    reported: Table
+
+
+class Usage:
+    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]]) -> None:
+        self._state = state
+        self._config = state.config
+        self._memos = memos
+        self._counters: dict[str, Counter] = {}
+        self._levels: dict[tuple[str, str], tuple[Level, Level, Level]] = {}
+        self._amounts: dict[Request, dict[str, float]] = {}
+        # For each reservation, the counters that it takes from, as they will stand when it starts.
+        self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
+        self._count_reservations()
+        self._count_running_jobs()
+
+    def levels(self, queue: str, host: str) -> tuple[Level, Level, Level]:
+        if (queue, host) not in self._levels:
+            table = self._config.instance(queue, host)
+            configured = {"slots": table.get("slots", "0")} | assignments(table.get("complex_values", ""))
+            limits = {name: value for name, value in table.items() if name in self._config.complexes}
+            limits |= {"qname": queue, "hostname": host}
+            limits.pop("slots", None)
+            own = Level(f"in {queue}@{host}", table, configured, limits)
+            self._levels[queue, host] = self._host_level(GLOBAL), self._host_level(host), own
+        return self._levels[queue, host]
+
+    def _host_level(self, host: str) -> Level:
+        table, loads = self._state.host_table(host), self._state.report(host).loads
+        if any("u" in instance.state for instance in self._state.instances.get(host, ())):
+            at_best = {free: loads[total] for free, total in _MEMORY_TOTALS.items() if total in loads}
+            loads = at_best | loads | dict(self._memos.get(self._state.node_of[host], {}))
+        place = "in the cluster" if host == GLOBAL else f"on {host}"
+        return Level(place, table, assignments(table.get("complex_values", "")), loads)
+
+    def amounts(self, request: Request) -> dict[str, float]:
+        """What the job takes of each consumable, defaults included."""
+        if request not in self._amounts:
+            asked = dict(request.resources) | {"slots": "1"}
+            self._amounts[request] = {
+                name: _number_or_zero(asked.get(name, complex_.default))
+                for name, complex_ in self._config.complexes.items()
+                if complex_.consumable in _PER
+            }
+        return self._amounts[request]
+
+    def charges(self, request: Request, pe: str, queue: str, host: str) -> tuple[Charge, ...]:
+        """For a job that would start now."""
+        charges = [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
+        return (*charges, *self._reserved(charges, self._state.epoch_s + self._duration_s(request)))
+
+    def _counter(self, label: str, capacity: float, *, shared: bool) -> Counter:
+        if label not in self._counters:
+            self._counters[label] = Counter(label, capacity, shared=shared)
+        return self._counters[label]
+
+    def _capacity_charges(self, request: Request, pe: str, queue: str, host: str) -> Iterator[Charge]:
+        amounts = self.amounts(request)
+        for depth, level in enumerate(self.levels(queue, host)):
+            for name in level.configured.keys() & amounts.keys():
+                label, complex_ = f"{name} {level.place}", self._config.complexes[name]
+                if complex_.relop == "EXCL":
+                    # An exclusive job takes all of a counter of which every other job takes a little.
+                    counter = self._counter(label, UNLIMITED_SLOTS, shared=depth == 0)
+                    yield Charge(counter, UNLIMITED_SLOTS, Per.NODE) if amounts[name] else Charge(counter, 1)
+                elif amounts[name]:
+                    counter = self._counter(label, values.number(level.configured[name]), shared=depth == 0)
+                    yield Charge(counter, amounts[name], _PER[complex_.consumable])
+        if pe in self._config.pes:
+            capacity = values.number(self._config.pes[pe].get("slots", "0"))
+            yield Charge(self._counter(f"slots of the parallel environment {pe}", capacity, shared=True), 1)
+
+    def _quota_charges(self, request: Request, pe: str, queue: str, host: str) -> Iterator[Charge]:
+        amounts = self.amounts(request)
+        host_level = self.levels(queue, host)[1]
+        for rule, share in quotas.binding_rules(self._config, request, pe, queue, host):
+            for name, written in rule.limits.items():
+                if amounts.get(name):
+                    capacity = quotas.limit_value(written, {**host_level.reported, **host_level.configured})
+                    counter = self._counter(f"{name} under {share}", capacity, shared="hosts" not in rule.for_each)
+                    yield Charge(counter, amounts[name], _PER[self._config.complexes[name].consumable])
+        if max_jobs := int(self._config.scheduler.get("maxujobs", "0")):
+            yield Charge(self._counter(f"jobs of {request.owner} under maxujobs", max_jobs, shared=True), 1, Per.JOB)
+
+    def _duration_s(self, request: Request) -> float:
+        asked = [_number_or_zero(value) for name, value in request.resources if name in ("h_rt", "s_rt")]
+        default_s = values.number(self._config.scheduler.get("default_duration", "INFINITY"))
+        return min(asked, default=default_s) + _DURATION_OFFSET_S
+
+    def _reserved(self, charges: list[Charge], end_epoch_s: float) -> Iterator[Charge]:
+        """The same charges again, at the start of each reservation that the job would run into."""
+        for reservation, counters in self._at_start.items():
+            if reservation.start_epoch_s < end_epoch_s:
+                yield from (c._replace(counter=counters[c.counter]) for c in charges if c.counter in counters)
+
+    def _count_reservations(self) -> None:
+        taken: dict[AdvanceReservation, list[tuple[Counter, float]]] = {}
+        for reservation in self._state.reservations:
+            request, paid = Request("", resources=reservation.resources), set[object]()
+            taken[reservation] = [
+                (charge.counter, _due(charge, slots, host, paid))
+                for queue, host, slots in reservation.granted
+                for charge in self._capacity_charges(request, reservation.pe, queue, self._state.listed_name(host))
+            ]
+        for reservation, own in taken.items():
+            counters = self._at_start[reservation] = {
+                counter: dataclasses.replace(counter, label=f"{counter.label} (reservation {reservation.id})")
+                for counter, _ in own
+            }
+            for other, others in taken.items():
+                if other.start_epoch_s <= reservation.start_epoch_s < other.end_epoch_s:
+                    for counter, amount in others:
+                        if counter in counters:
+                            counters[counter].used += amount
+
+    def _count_running_jobs(self) -> None:
+        paid_by_task: dict[tuple[str, str], set[object]] = {}
+        per_job_counters: dict[Counter, tuple[str, str]] = {}
+        for entry in self._state.listing.jobs:
+            request = self._state.request_of(entry) if entry.host else None
+            if request is None or request.reservation:  # a reservation pays for its jobs
+                continue
+            where = request, entry.granted_pe, entry.queue, entry.host
+            charges = [*self._capacity_charges(*where), *self._quota_charges(*where)]
+            end_epoch_s = (entry.time_epoch_s or self._state.epoch_s) + self._duration_s(request)
+            paid = paid_by_task.setdefault((entry.id, entry.tasks), set())
+            for charge in (*charges, *self._reserved(charges, end_epoch_s)):
+                charge.counter.used += _due(charge, entry.slots, entry.host, paid)
+                if charge.per is Per.JOB and entry.granted_pe:
+                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], entry.host
+        # Only a parallel job's master host pays a per-job consumable. The listing does not name it, but qhost knows.
+        for counter, (name, host) in per_job_counters.items():
+            remaining = self._state.report(host).remaining.get(name)
+            if remaining and counter.label == f"{name} on {host}":
+                counter.used = counter.capacity - values.number(remaining)
+
+
+def _due(charge: Charge, slots: int, host: str, paid: set[object]) -> float:
+    if charge.per is Per.SLOT:
+        return charge.amount * slots
+    receipt = charge.counter, host if charge.per is Per.NODE else ""
+    if receipt in paid:
+        return 0.0
+    paid.add(receipt)
+    return charge.amount
+
+
+def _number_or_zero(written: str) -> float:
+    try:
+        return values.number(written)
+    except ValueError:
+        return 0.0

@@ -1,0 +1,1 @@
+"""The energy history, in SQLite or MySQL."""

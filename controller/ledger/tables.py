@@ -1,0 +1,64 @@
+"""The ledger's tables as they are today. A change here needs a migration; docs/ledger.md describes them."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+_ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+
+def _table(name: str, *parts: sa.schema.SchemaItem) -> sa.Table:
+    return sa.Table(name, metadata, *parts, mysql_charset="utf8mb4", mysql_engine="InnoDB")
+
+
+def _required(kind: sa.types.TypeEngine[Any] | type[sa.types.TypeEngine[Any]], *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
+
+
+def _origin() -> list[sa.schema.SchemaItem]:
+    return [
+        sa.Column("id", _ID, primary_key=True),
+        sa.Column("session_id", sa.Integer, sa.ForeignKey("sessions.id"), nullable=False),
+        sa.Column("time_s", sa.Double, nullable=False, index=True),
+        sa.Column("cluster", sa.String(64), nullable=False),
+    ]
+
+
+sessions = _table(
+    "sessions",
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("run_key", sa.String(32), nullable=False, unique=True),
+    *_required(sa.BigInteger, "last_row"),
+    *_required(sa.DateTime, "start_time", "end_time"),
+    *_required(sa.String(255), "program_version", "machine_name"),
+    *_required(sa.Integer, "pid", "num_controlled_machines"),
+    *_required(sa.Boolean, "dry_run", "simulated"),
+)
+node_spans = _table(
+    "node_spans",
+    sa.Column("session_id", sa.Integer, sa.ForeignKey("sessions.id"), primary_key=True),
+    sa.Column("cluster", sa.String(64), primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    *_required(sa.String(255), "node"),
+    *_required(sa.String(16), "state"),
+    *_required(sa.Double, "start_s", "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"),
+    *_required(sa.Boolean, "unconfirmed", "default_watts"),
+    sa.Index("ix_node_spans_end_s", "end_s"),
+)
+actions = _table(
+    "actions",
+    *_origin(),
+    *_required(sa.String(255), "node"),
+    *_required(sa.String(32), "action"),
+    *_required(sa.Text, "reason"),
+)
+boot_delays = _table(
+    "boot_delays", *_origin(), *_required(sa.String(255), "job_id", "user_name"), *_required(sa.Double, "delay_s")
+)
+samples = _table(
+    "samples",
+    *_origin(),
+    *_required(sa.Integer, "machines_on", "machines_asleep", "slots_used", "slots_wasted", "slots_asleep"),
+    *_required(sa.Double, "watts", "used_kwh", "saved_kwh"),
+)

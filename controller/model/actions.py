@@ -1,0 +1,75 @@
+"""What `step` asks of the outside, and what comes back."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+HARD_OFF = "ipmi-hard"  # the sleep method of last resort
+
+
+class Power(StrEnum):
+    ON = "on"
+    OFF = "off"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Action:
+    cluster: str
+    node: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Close(Action):
+    """Mark the node as ours, then close these gates."""
+
+    gates: frozenset[str]
+    all_ours: frozenset[str]  # for the mark: these, and those that we closed earlier
+    for_sleep: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Open(Action):
+    gates: frozenset[str]
+    keep_mark: bool
+    job_waits: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SwitchOff(Action):
+    method: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SwitchOn(Action):
+    method: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Probe(Action):
+    """Does the engine's daemon on the node answer? The other questions are optional."""
+
+    ask_power: bool = False
+    ask_vetoes: bool = False
+    ask_health: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    answers: bool
+    power: Power = Power.UNKNOWN
+    power_error: str = ""
+    veto: str = ""
+    unhealthy: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    action: Action
+    finished_at: float
+    error: str = ""
+    not_ours: frozenset[str] = frozenset()  # of a Close: gates that someone else had closed first
+    sighting: Sighting | None = None  # of a Probe
+
+
+def leads_to_sleep(action: Action) -> bool:
+    return isinstance(action, SwitchOff) or (isinstance(action, Close) and action.for_sleep)

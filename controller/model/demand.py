@@ -1,0 +1,63 @@
+"""What a job needs, in terms that no longer depend on the engine."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from controller.model.jobs import Job
+
+UNLIMITED_SLOTS = 10**9
+
+
+@dataclass(eq=False, slots=True)
+class Counter:
+    """Anything that jobs use up: a queue's slots, a node's memory, licences, a quota."""
+
+    label: str
+    capacity: float
+    used: float = 0.0
+    shared: bool = False  # not tied to one node, so no wake adds to it
+
+
+class Per(Enum):
+    SLOT = auto()
+    NODE = auto()
+    JOB = auto()
+
+
+class Charge(NamedTuple):
+    counter: Counter
+    amount: float
+    per: Per = Per.SLOT
+
+
+class Seat(NamedTuple):
+    """A place on a node where the job is allowed, and what it would use there."""
+
+    gate: str
+    charges: tuple[Charge, ...]
+    max_slots: int = UNLIMITED_SLOTS
+    leads: bool = True  # may hold the job's first slot
+    follows: bool = True  # may hold its other slots
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """One way to run a task."""
+
+    slots: int
+    slots_per_node: int | None  # None: any share
+    seats_on: Callable[[str], Sequence[Seat]]
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """Like jobs share one Demand, so its identity stands for their shape."""
+
+    options: tuple[Option, ...]
+    refusal: Callable[[], str]  # why no node could ever do; empty if the seats do not tell
+    reserves: bool = False  # the engine would keep nodes free for it, if only they were open
+
+
+Matcher = Callable[[Job], Demand]

@@ -1,0 +1,56 @@
+"""Jobs, as any engine reports them."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class JobState(StrEnum):
+    """In the order in which they roll up: a job or a group shows the first that any of its parts has."""
+
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    WAITING = "waiting"
+    HELD = "held"
+    ERROR = "error"
+    ENDING = "ending"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Tasks:
+    """Those tasks of one job that are in one state. A plain job is a single task."""
+
+    state: JobState
+    count: int
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    name: str
+    user: str
+    pool: str
+    tasks: tuple[Tasks, ...]
+    request: Hashable  # in the engine's own terms; only its adapter reads it
+    depends_on: tuple[str, ...] = ()
+    task_limit: int | None = None  # how many tasks may run at once
+    submitted_epoch_s: float | None = None
+    not_before_epoch_s: float | None = None
+
+    def count(self, state: JobState) -> int:
+        return sum(tasks.count for tasks in self.tasks if tasks.state is state)
+
+    @property
+    def started_tasks(self) -> int:
+        return sum(tasks.count for tasks in self.tasks if tasks.nodes)
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """Tasks of a job that only lack room to run."""
+
+    job: Job
+    count: int
+    due_in_s: float = 0.0

@@ -1,0 +1,29 @@
+"""What an admin asks of the daemon."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Verb(StrEnum):
+    WAKE = "wake"
+    SLEEP = "sleep"
+    HOLD = "hold"
+    UNHOLD = "unhold"
+    PAUSE = "pause"
+    PAUSE_ALL = "pause-all"
+    RESUME = "resume"
+    RELEASE = "release"
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    verb: Verb
+    user: str
+    nodes: tuple[str, ...] = ()
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Reply:
+    accepted: list[str] = field(default_factory=list)
+    refused: dict[str, str] = field(default_factory=dict)  # node: why

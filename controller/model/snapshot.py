@@ -1,0 +1,52 @@
+"""One reading of an engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from controller.model.jobs import Job
+
+
+@dataclass(frozen=True, slots=True)
+class EngineNode:
+    """A node as its engine sees it. A gate is what can be closed to new jobs: in Grid Engine, a queue instance."""
+
+    name: str
+    open_gates: frozenset[str]
+    closed_gates: frozenset[str]
+    heard: bool  # False once the engine has lost touch with it
+    has_jobs: bool
+    slots: int
+    slots_used: int
+    trouble: str = ""  # a state that calls for a person, or that we do not know
+    protected: str = ""  # why it must never be switched
+    mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
+    load_per_core: float | None = None
+    memo: Mapping[str, str] = field(default_factory=dict)  # what the engine will forget when the node sleeps
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    id: str
+    nodes: frozenset[str]
+    start_epoch_s: float
+    end_epoch_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    nodes: Mapping[str, EngineNode]
+    jobs: tuple[Job, ...]  # waiting ones stand in the engine's order
+    reservations: tuple[Reservation, ...] = ()
+    schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
+    warnings: tuple[str, ...] = ()
+    detail: object = None  # what the adapter needs for matching
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a reader publishes. A snapshot shows only what happened before `started_at`."""
+
+    started_at: float
+    finished_at: float
+    snapshot: Snapshot | None
+    error: str = ""

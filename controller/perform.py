@@ -1,0 +1,50 @@
+"""Carries one action out, on a real or a simulated cluster."""
+
+from collections.abc import Callable
+
+from controller.errors import GridnapError
+from controller.gridengine.protocol import Engine
+from controller.model.actions import Action, Close, Open, Outcome, Power, Probe, Sighting, SwitchOff, SwitchOn
+from controller.power.protocol import Hardware
+
+
+def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[], float]) -> Outcome:
+    node = action.node
+    try:
+        match action:
+            case Probe():
+                sighting = _look(action, engine, hardware)
+                return Outcome(action, now(), sighting=sighting)
+            case Close():
+                closing = engine.close(node, action.gates, action.all_ours)
+                return Outcome(action, now(), closing.error, closing.not_ours)
+            case Open():
+                engine.open(node, action.gates, keep_mark=action.keep_mark, job_waits=action.job_waits)
+            case SwitchOff():
+                hardware.switch_off(node, action.method)
+            case SwitchOn():
+                hardware.switch_on(node, action.method)
+    except GridnapError as error:
+        return Outcome(action, now(), str(error))
+    return Outcome(action, now())
+
+
+def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
+    answers = engine.answers(probe.node)
+    power, power_error = Power.UNKNOWN, ""
+    if probe.ask_power and (probe.ask_vetoes or not answers):
+        try:
+            power = hardware.power(probe.node)
+        except GridnapError as error:
+            power_error = str(error)
+    veto = _objection(hardware.veto, probe.node) if answers and probe.ask_vetoes else ""
+    unhealthy = _objection(hardware.health, probe.node) if answers and probe.ask_health else ""
+    return Sighting(answers, power, power_error, veto, unhealthy)
+
+
+def _objection(ask: Callable[[str], str], node: str) -> str:
+    """A question that could not be put is an objection too."""
+    try:
+        return ask(node)
+    except GridnapError as error:
+        return str(error)

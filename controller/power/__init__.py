@@ -1,0 +1,1 @@
+"""Small drivers that switch a node and read its state. Policy stays outside."""

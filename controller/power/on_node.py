@@ -1,0 +1,67 @@
+"""Questions put to a node over SSH: is someone using it, and which machine is it?"""
+
+import shlex
+import uuid
+from dataclasses import dataclass
+
+from controller.errors import GridnapError
+from controller.runner.ssh import SshRunner
+
+TIMEOUT_S = 20.0
+# Each tool is optional; the last line proves that the whole script ran.
+_SURVEY = """
+who 2>/dev/null | sed 's/^/login /'
+ps -eo args= 2>/dev/null | sed -n 's/^sshd[-a-z]*: \\([^ ]*\\)@pts.*/login \\1/p'
+[ ! -e "$1" ] || echo inhibit-file
+systemd-inhibit --list --no-pager 2>/dev/null | sed 's/^/inhibitor /'
+sed 's/^/uuid /' /sys/class/dmi/id/product_uuid 2>/dev/null
+echo end
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    veto: str
+    system_uuid: bytes | None
+
+
+def survey(runner: SshRunner, inhibit_file: str) -> Survey:
+    result = runner.run_line(shlex.join(["sh", "-c", _SURVEY, "sh", inhibit_file]), TIMEOUT_S)
+    lines = [line.split() for line in result.text.splitlines()]
+    if ["end"] not in lines:
+        raise GridnapError(f"the check for logins did not finish: {result.complaint}")
+
+    def said(kind: str) -> list[list[str]]:
+        return [line[1:] for line in lines if line[:1] == [kind]]
+
+    vetoes = []
+    if users := sorted({words[0] for words in said("login") if words}):
+        vetoes.append(f"{', '.join(users)} is logged in")
+    if said("inhibit-file"):
+        vetoes.append(f"the inhibit file {inhibit_file} exists")
+    vetoes += _blocking_inhibitors(said("inhibitor"))
+    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")))
+
+
+def _blocking_inhibitors(lines: list[list[str]]) -> list[str]:
+    """systemd prints a table with one lock a line, or before version 240 four labelled lines for each."""
+    locks: list[list[str]] = []
+    for words in filter(None, lines):
+        if words[0] in ("What:", "Why:", "Mode:") and locks:
+            locks[-1] += words[1:]
+        else:
+            locks.append(words[1:] if words[0] == "Who:" else words)
+    return [
+        f"{lock[0]} holds a systemd inhibitor"
+        for lock in locks
+        if lock
+        and lock[-1].startswith("block")
+        and any({"sleep", "shutdown", "idle"} & set(w.split(":")) for w in lock)
+    ]
+
+
+def _uuid_bytes(lines: list[list[str]]) -> bytes | None:
+    try:
+        return uuid.UUID(lines[0][0]).bytes
+    except (IndexError, ValueError):
+        return None

@@ -1,0 +1,167 @@
+"""A simulated cluster: just another engine and power driver, so the real `step` runs on it."""
+
+import contextlib
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import cast
+
+from controller.gridengine.protocol import Closing
+from controller.model.actions import Power
+from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Seat
+from controller.model.findings import Finding
+from controller.model.jobs import Job, JobState, Tasks
+from controller.model.snapshot import EngineNode, Snapshot
+from controller.replay.workload import SimulatedJob
+
+QUEUE = "all.q"
+_GATES = frozenset({QUEUE})
+
+
+@dataclass
+class SimulatedNode:
+    slots: int
+    closed: bool = False
+    mark: frozenset[str] | None = None
+    up_at: float = -math.inf  # infinite while it is switched off
+    silent_at: float = -math.inf
+    off_at: float = -math.inf
+    jobs: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def free_slots(self) -> int:
+        return self.slots - sum(self.jobs.values())
+
+
+class SimulatedCluster:
+    """Starts jobs in order of submission wherever they fit, packing them onto the first nodes."""
+
+    def __init__(
+        self,
+        slots: Mapping[str, int],
+        jobs: Iterable[SimulatedJob],
+        now: Callable[[], float],
+        *,
+        boot_s: float = 150.0,
+        halt_s: float = 10.0,
+        unheard_s: float = 60.0,
+    ) -> None:
+        self.nodes = {name: SimulatedNode(count) for name, count in slots.items()}
+        self.waiting: list[SimulatedJob] = []
+        self.running: dict[SimulatedJob, float] = {}  # and when each ends
+        self._arrivals = iter(jobs)
+        self._next_job = next(self._arrivals, None)
+        self._now = now
+        self._boot_s, self._halt_s, self._unheard_s = boot_s, halt_s, unheard_s
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def _present(self) -> Iterator[float]:
+        """Brings the cluster up to the clock's time."""
+        with self._lock:
+            now = self._now()
+            while self._next_job and self._next_job.submitted_at <= now:
+                self.waiting.append(self._next_job)
+                self._next_job = next(self._arrivals, None)
+            for job in [job for job, ends_at in self.running.items() if ends_at <= now]:
+                del self.running[job]
+                for node in self.nodes.values():
+                    node.jobs.pop(job.id, None)
+            self.waiting = [job for job in self.waiting if not self._start(job, now)]
+            yield now
+
+    def _is_heard(self, node: SimulatedNode, now: float) -> bool:
+        return node.up_at <= now or now < node.silent_at + self._unheard_s
+
+    def _start(self, job: SimulatedJob, now: float) -> bool:
+        shares, missing = [], job.slots
+        for node in self.nodes.values():
+            if missing and not node.closed and self._is_heard(node, now) and node.free_slots:
+                shares.append((node, min(missing, node.free_slots)))
+                missing -= shares[-1][1]
+        if not missing:
+            self.running[job] = now + job.run_s
+            for node, share in shares:
+                node.jobs[job.id] = share
+        return not missing
+
+    # The engine
+
+    def read(self) -> Snapshot:
+        with self._present() as now:
+            nodes = {
+                name: EngineNode(
+                    name=name,
+                    open_gates=frozenset() if node.closed else _GATES,
+                    closed_gates=_GATES if node.closed else frozenset(),
+                    heard=self._is_heard(node, now),
+                    has_jobs=bool(node.jobs),
+                    slots=node.slots,
+                    slots_used=node.slots - node.free_slots,
+                    mark=node.mark,
+                )
+                for name, node in self.nodes.items()
+            }
+            return Snapshot(nodes, tuple(self._listed(job) for job in (*self.waiting, *self.running)))
+
+    def _listed(self, job: SimulatedJob) -> Job:
+        nodes = tuple(name for name, node in self.nodes.items() if job.id in node.jobs)
+        tasks = Tasks(JobState.RUNNING if nodes else JobState.WAITING, 1, nodes)
+        return Job(job.id, "simulated", job.user, QUEUE, (tasks,), job.slots, submitted_epoch_s=job.submitted_at)
+
+    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+        seats = {
+            name: [Seat(QUEUE, (Charge(Counter(f"slots on {name}", node.slots, node.slots_used), 1),))]
+            for name, node in snapshot.nodes.items()
+        }
+
+        @functools.cache
+        def demand(slots: int) -> Demand:
+            return Demand((Option(slots, None, seats.__getitem__),), lambda: "")
+
+        return lambda job: demand(cast(int, job.request))
+
+    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+        with self._present():
+            own = self.nodes[node]
+            was_closed, own.closed, own.mark = own.closed, True, all_ours
+            return Closing(gates if was_closed else frozenset())
+
+    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+        with self._present():
+            own = self.nodes[node]
+            own.closed, own.mark = own.closed and not gates, frozenset() if keep_mark else None
+
+    def answers(self, node: str) -> bool:
+        with self._present() as now:
+            return self.nodes[node].up_at <= now
+
+    def check(self, snapshot: Snapshot) -> list[Finding]:
+        return []
+
+    # The hardware
+
+    def switch_off(self, node: str, method: str) -> None:
+        with self._present() as now:
+            own = self.nodes[node]
+            if own.up_at <= now:
+                own.up_at, own.silent_at, own.off_at = math.inf, now, now + self._halt_s
+
+    def switch_on(self, node: str, method: str) -> None:
+        with self._present() as now:
+            own = self.nodes[node]
+            if own.up_at == math.inf and own.off_at <= now:
+                own.up_at = now + self._boot_s
+
+    def power(self, node: str) -> Power:
+        with self._present() as now:
+            own = self.nodes[node]
+            return Power.OFF if own.up_at == math.inf and own.off_at <= now else Power.ON
+
+    def veto(self, node: str) -> str:
+        return ""
+
+    def health(self, node: str) -> str:
+        return ""

@@ -1,0 +1,1 @@
+"""Runs a command, here or over SSH, and always with a deadline."""

@@ -1,0 +1,98 @@
+"""Loads the settings, and words what is wrong with them: file, key and a likely mend."""
+
+import difflib
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from controller.errors import UsageError
+from controller.settings.file import locate, read_toml
+from controller.settings.schema import Settings, Table
+
+_EXAMPLES = {
+    "cluster": 'a [[cluster]] table with engine = "sge"',
+    "engine": 'engine = "sge"',
+    "nodes": "a [[cluster.nodes]] table",
+    "names": 'names = "node[01-40]"',
+    "sleep": 'sleep = ["ssh"]',
+    "wake": 'wake = ["wol"]',
+    "address": 'address = "{name}-bmc"',
+}
+
+
+def load_settings(given: Path | None) -> Settings:
+    path = locate(given)
+    try:
+        return Settings.model_validate(read_toml(path), context={"path": path})
+    except ValidationError as error:
+        faults = error.errors()
+    lines = []
+    for fault in faults:
+        if not _follows_from_another(fault, faults):
+            key = _key(fault["loc"])
+            lines += [f"{path}: {key + ': ' if key else ''}{line}" for line in _explain(fault).splitlines()]
+    raise UsageError("\n".join(lines))
+
+
+def _follows_from_another(fault: ErrorDetails, faults: Sequence[ErrorDetails]) -> bool:
+    place = fault["loc"]
+    has_bad_item = any(other is not fault and other["loc"][: len(place)] == place for other in faults)
+    return fault["type"] == "default_factory_not_called" or (fault["type"] == "too_short" and has_bad_item)
+
+
+def _key(place: Sequence[int | str]) -> str:
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def _explain(fault: ErrorDetails) -> str:
+    name = str(fault["loc"][-1]) if fault["loc"] else ""
+    match fault["type"]:
+        case "extra_forbidden":
+            return _explain_unknown(name, ".".join(part for part in fault["loc"][:-1] if isinstance(part, str)))
+        case "missing":
+            return f"missing; add {_EXAMPLES.get(name, name + ' = ...')}"
+        case "too_short":
+            return "empty; give at least one"
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "literal_error":
+            return f"{fault['input']!r} is not known to this version; write {fault['ctx']['expected']}"
+        case "model_type":
+            return f"should be a table, written [{_key(fault['loc'])}] or {{ key = value }}"
+        case "string_pattern_mismatch":
+            return "use up to 64 letters, digits, dots and dashes"
+    # The value stays out of the message: it may be a secret in the wrong place.
+    return fault["msg"].replace("Input should", "should")
+
+
+def _explain_unknown(name: str, table: str) -> str:
+    keys = dict(_keys_by_table(Settings, ""))
+    if name == "password":
+        return "passwords do not belong in this file; use password_file or database_password_file"
+    homes = [other for other, known in keys.items() if name in known]
+    if homes:
+        home = f"the table {homes[0]}" if homes[0] else "the top of the file, above the first table"
+        return f"not a setting here; move it to {home}"
+    close = difflib.get_close_matches(name.lower(), keys.get(table, []), n=1)
+    if close:
+        return f"unknown setting; did you mean {close[0]}?"
+    return f"unknown to this version; the settings here are {', '.join(keys.get(table, []))}"
+
+
+def _keys_by_table(model: type[Table], path: str) -> Iterator[tuple[str, list[str]]]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    yield path, list(fields)
+    for key, field in fields.items():
+        for inner in _tables_in(field.annotation):
+            yield from _keys_by_table(inner, f"{path}.{key}".lstrip("."))
+
+
+def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _tables_in(argument)

@@ -1,0 +1,213 @@
+"""Every setting, with its default. docs/settings.md explains them."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator, model_validator
+
+from controller.names import HostIndex, fold, short
+from controller.settings import values
+from controller.settings.file import DEFAULT_STATE_DIR
+
+DEFAULT_WEB_PORT = 8740
+IPMI_PORT = 623
+
+_AnyCase = BeforeValidator(values.fold_case)
+_OneOrMore = BeforeValidator(values.as_list)
+SleepMethod = Annotated[Literal["ssh", "ipmi", "command"], _AnyCase]
+WakeMethod = Annotated[Literal["wol", "ipmi", "command"], _AnyCase]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class WebSettings(Table):
+    listen: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_WEB_PORT))] = (
+        values.Address("127.0.0.1", DEFAULT_WEB_PORT)
+    )
+
+
+class SshSettings(Table):
+    user: str = "root"
+    port: int = Field(22, ge=1, le=65535)
+    key_file: values.FilePath | None = None
+    known_hosts: values.FilePath = Field(default_factory=lambda: Path("~/.ssh/known_hosts").expanduser())
+
+
+class BmcSettings(Table):
+    address: str | dict[str, str]
+    user: str
+    password_file: values.FilePath
+    protocol: Annotated[Literal["2.0", "1.5"], BeforeValidator(str)] = "2.0"
+    cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
+    check_identity: bool = True
+
+    @field_validator("address")
+    @classmethod
+    def _is_address(cls, address: str | dict[str, str]) -> str | dict[str, str]:
+        for text in [address] if isinstance(address, str) else address.values():
+            values.parse_address(text.replace("{name}", "node"), IPMI_PORT)
+        return address
+
+    @cached_property
+    def _listed(self) -> HostIndex:
+        return HostIndex(() if isinstance(self.address, str) else self.address)
+
+    def address_of(self, node: str) -> values.Address | None:
+        text = self.address if isinstance(self.address, str) else self.address.get(self._listed.find(node) or "")
+        return values.parse_address(text.replace("{name}", node), IPMI_PORT) if text else None
+
+
+class SiteCommands(Table):
+    sleep: values.Argv | None = None
+    wake: values.Argv | None = None
+    status: values.Argv | None = None
+    veto: values.Argv | None = None
+    health: values.Argv | None = None
+    timeout_s: values.PositiveSeconds = Field(60.0, alias="timeout")
+
+
+class WattSettings(Table):
+    """What is not given is scaled from the Batsim node model: 95 W idle, 190 busy, 125 booting, 100 halting."""
+
+    idle: values.Watts = 95.0
+    busy: values.Watts = Field(default_factory=lambda given: 2 * given["idle"])
+    off: values.Watts = Field(default_factory=lambda given: min(10.0, given["idle"]))
+    boot: values.Watts = Field(default_factory=lambda given: given["idle"] + (given["busy"] - given["idle"]) * 30 / 95)
+    halt: values.Watts = Field(default_factory=lambda given: given["idle"] + (given["busy"] - given["idle"]) * 5 / 95)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if not self.off <= self.idle <= self.busy:
+            raise ValueError(f"expected off <= idle <= busy, but they are {self.off:g}, {self.idle:g}, {self.busy:g}")
+        return self
+
+
+class NodeGroup(Table):
+    names: values.NodeNames
+    sleep: Annotated[tuple[SleepMethod, ...], Field(min_length=1), _OneOrMore]
+    wake: Annotated[tuple[WakeMethod, ...], Field(min_length=1), _OneOrMore]
+    sleep_command: str = "systemctl poweroff"
+    health_command: str | None = None
+    broadcast: str | None = None
+    mac: dict[str, values.Mac] = {}
+    bmc: BmcSettings | None = None
+    hard_off: bool = False
+    commands: SiteCommands = SiteCommands.model_validate({})
+    inhibit_file: str = "/run/gridnap/inhibit"
+    max_load: float | None = Field(None, ge=0)
+    boot_timeout_s: values.PositiveSeconds | None = Field(None, alias="boot_timeout")
+    halt_timeout_s: values.PositiveSeconds = Field(300.0, alias="halt_timeout")
+    watts: WattSettings = WattSettings()
+
+    @model_validator(mode="after")
+    def _methods_have_their_means(self) -> Self:
+        missing = []
+        if ("ipmi" in self.sleep + self.wake or self.hard_off) and not self.bmc:
+            missing.append('IPMI needs bmc = { address = "{name}-bmc", user = "...", password_file = "..." }')
+        if "command" in self.sleep and not self.commands.sleep:
+            missing.append('sleep by "command" needs commands.sleep = ["site-power", "off", "{name}"]')
+        if "command" in self.wake and not self.commands.wake:
+            missing.append('wake by "command" needs commands.wake = ["site-power", "on", "{name}"]')
+        if self.hard_off and self.commands.status:
+            missing.append(
+                "hard_off needs the BMC's own power reading as proof that it is the node's; drop commands.status"
+            )
+        if missing:
+            raise ValueError("; ".join(missing))
+        return self
+
+    @cached_property
+    def _with_mac(self) -> HostIndex:
+        return HostIndex(self.mac)
+
+    def mac_of(self, node: str) -> str | None:
+        return self.mac.get(self._with_mac.find(node) or "")
+
+    def bmc_of(self, node: str) -> values.Address | None:
+        return self.bmc.address_of(node) if self.bmc else None
+
+    def wake_methods_of(self, node: str) -> tuple[str, ...]:
+        means = {"wol": self.mac_of(node), "ipmi": self.bmc_of(node), "command": self.commands.wake}
+        return tuple(method for method in self.wake if means[method])
+
+    @property
+    def reads_power(self) -> bool:
+        return bool(self.bmc or self.commands.status)
+
+
+class Hours(Table):
+    days: values.Weekdays = frozenset(range(7))
+    from_minute: values.MinuteOfDay = Field(0, alias="from")
+    to_minute: values.MinuteOfDay = Field(24 * 60, alias="to")
+    idle_s: values.Seconds | None = Field(None, alias="idle")
+    spare: int | None = Field(None, ge=0)
+    sleep: bool = True
+
+
+class ClusterSettings(Table):
+    name: str = Field("main", pattern=r"^[\w.-]{1,64}$")
+    engine: Annotated[Literal["sge"], _AnyCase]
+    master: str | None = None
+    environment: dict[str, str] = {}
+    engine_timeout_s: values.PositiveSeconds = Field(30.0, alias="engine_timeout")
+    trigger_scheduler: bool = True
+    poll_s: values.PositiveSeconds = Field(10.0, alias="poll")
+    policy: Annotated[Literal["timeout"], _AnyCase] = "timeout"
+    idle_s: values.Seconds = Field(600.0, alias="idle")
+    spare: int = Field(0, ge=0)
+    min_on_s: values.Seconds = Field(300.0, alias="min_on")
+    timezone: values.TimeZone | None = None
+    hours: Annotated[tuple[Hours, ...], _OneOrMore] = ()
+    wakes_per_minute: int = Field(120, ge=1)
+    sleeps_per_minute: int = Field(60, ge=1)
+    max_nodes_asleep: int | None = Field(None, ge=0)
+    max_cycles_per_day: int | None = Field(None, ge=1)
+    proofs_at_once: int = Field(2, ge=1)
+    nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), _OneOrMore]
+
+    @cached_property
+    def groups(self) -> dict[str, NodeGroup]:
+        """Each controlled node, with its settings."""
+        return {name: group for group in self.nodes for name in group.names}
+
+
+class Settings(Table):
+    state_dir: values.FilePath = DEFAULT_STATE_DIR
+    database: str | None = Field(None, repr=False)
+    database_password_file: values.FilePath | None = None
+    admin_group: str | None = None
+    dry_run: bool = False
+    web: WebSettings = WebSettings()
+    ssh: SshSettings | None = None
+    clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), _OneOrMore] = Field(alias="cluster")
+
+    @field_validator("database")
+    @classmethod
+    def _is_known_database(cls, url: str | None) -> str | None:
+        scheme, found, rest = (url or "").strip().partition("://")
+        if found and scheme in ("mysql", "mariadb", "mysql+pymysql", "mariadb+pymysql"):
+            return f"mysql+pymysql://{rest}"
+        if found and scheme == "sqlite" and rest.startswith("//"):
+            return f"sqlite://{rest}"
+        raise ValueError('write "mysql+pymysql://user@host/database" or "sqlite:////absolute/path"')
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        problems = []
+        if len({cluster.name for cluster in self.clusters}) < len(self.clusters):
+            problems.append("two [[cluster]] tables have the same name; give each its own")
+        groups = [group for cluster in self.clusters for group in cluster.nodes]
+        counts = Counter(name.lower() for group in groups for name in group.names)
+        twice = [name for name, n in counts.items() if n > 1 or (short(name) != name and short(name) in counts)]
+        if twice:
+            problems.append(f"{fold(twice)}: named twice under cluster.nodes; keep each node in one group")
+        uses_ssh = any("ssh" in group.sleep or group.health_command for group in groups)
+        if not self.ssh and (uses_ssh or any(cluster.master for cluster in self.clusters)):
+            problems.append('sleep = ["ssh"], health_command and master use SSH; add an [ssh] table')
+        if problems:
+            raise ValueError("\n".join(problems))
+        return self

@@ -1,0 +1,130 @@
+"""The kinds of value in the settings, in the spellings that people use."""
+
+import datetime
+import re
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from controller import names
+from controller.errors import UsageError
+from controller.settings.file import beside
+
+_UNITS = {
+    0.001: ("ms",),
+    1: ("s", "sec", "secs", "second", "seconds"),
+    60: ("m", "min", "mins", "minute", "minutes"),
+    3600: ("h", "hr", "hrs", "hour", "hours"),
+    86400: ("d", "day", "days"),
+}
+_SECONDS_PER_UNIT = {spelling: seconds for seconds, spellings in _UNITS.items() for spelling in spellings}
+_DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def parse_duration(value: object) -> float:
+    text = str(value).strip().lower()
+    if text == "0":
+        return 0.0
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        raise ValueError(f'{text} has no unit; write "{text}s" or "{text}m"')
+    parts = _DURATION_PART.findall(text)
+    if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
+        raise ValueError(f'{value!r} is not a duration; write one such as "2s", "10m" or "1h30m"')
+    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
+
+
+def parse_address(value: object, default_port: int) -> Address:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::(\d{1,5}))?", str(value).strip())
+    if not isinstance(value, str) or not found or int(found[3] or 0) > 65535:
+        raise ValueError(f'{value!r} is not an address; write "host" or "host:{default_port}"')
+    return Address(found[1] or found[2], int(found[3] or default_port))
+
+
+def _mac(value: object) -> str:
+    text = str(value).strip().lower()
+    if re.fullmatch(r"[0-9a-f]{1,2}(:[0-9a-f]{1,2}){5}", text):  # ethers files drop leading zeros
+        return ":".join(part.zfill(2) for part in text.split(":"))
+    digits = re.sub(r"[-. ]", "", text)
+    if not re.fullmatch(r"[0-9a-f]{12}", digits):
+        raise ValueError(f'{value!r} is not a MAC address; write six pairs, such as "02:00:00:00:00:01"')
+    return ":".join(re.findall("..", digits))
+
+
+def _node_names(value: object) -> tuple[str, ...]:
+    listed = as_list(value)
+    if not isinstance(listed, list) or not all(isinstance(item, str) for item in listed):
+        raise ValueError('write a range in quotes, such as "node[01-40]"')
+    try:
+        return tuple(names.expand(",".join(listed)))
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
+def _weekdays(value: object) -> frozenset[int]:
+    def number(word: str) -> int:
+        for index, day in enumerate(_DAYS):
+            if len(word) >= 2 and day.startswith(word):
+                return index
+        raise ValueError(f'{word!r} is not a day; write days such as "mon-fri" or "sat,sun"')
+
+    days: set[int] = set()
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    for part in text.lower().replace(" ", "").split(","):
+        first, _, last = part.partition("-")
+        start = number(first)
+        days.update((start + offset) % 7 for offset in range((number(last or first) - start) % 7 + 1))
+    return frozenset(days)
+
+
+def _minute_of_day(value: object) -> int:
+    if isinstance(value, datetime.time):
+        return value.hour * 60 + value.minute
+    found = re.fullmatch(r"(\d{1,2}):([0-5]\d)(:00)?", str(value).strip())
+    if not found or int(found[1]) * 60 + int(found[2]) > 24 * 60:
+        raise ValueError(f'{value!r} is not a time of day; write one such as "08:00" or "19:30"')
+    return int(found[1]) * 60 + int(found[2])
+
+
+def _time_zone(value: object) -> ZoneInfo:
+    try:
+        return ZoneInfo(str(value).strip())
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{value!r} is not a time zone; write one such as "Europe/Paris"') from None
+
+
+def _path(value: Path, info: ValidationInfo) -> Path:
+    return beside(info.context["path"], value) if info.context else value
+
+
+def _argv(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('no shell reads this; write a list of words, such as ["site-power", "on", "{name}"]')
+    return value
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def fold_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+PositiveSeconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
+Mac = Annotated[str, PlainValidator(_mac)]
+NodeNames = Annotated[tuple[str, ...], PlainValidator(_node_names)]
+Weekdays = Annotated[frozenset[int], PlainValidator(_weekdays)]
+MinuteOfDay = Annotated[int, PlainValidator(_minute_of_day)]
+TimeZone = Annotated[ZoneInfo, PlainValidator(_time_zone)]
+FilePath = Annotated[Path, AfterValidator(_path)]
+Argv = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_argv)]
+Watts = Annotated[float, Field(ge=0, le=100_000)]

@@ -1,0 +1,33 @@
+"""Faults in how nodes are tied to MACs and BMCs. They do not stop the daemon, only those nodes' sleep."""
+
+from collections import defaultdict
+
+from controller.model.findings import Finding
+from controller.settings.schema import Settings
+
+
+def shared_devices(settings: Settings) -> list[Finding]:
+    owners: dict[str, list[str]] = defaultdict(list)
+    for cluster in settings.clusters:
+        for node, group in cluster.groups.items():
+            if mac := group.mac_of(node):
+                owners[f"the MAC {mac}"].append(node)
+            if bmc := group.bmc_of(node):
+                owners[f"the BMC {bmc.host.lower()}:{bmc.port}"].append(node)
+    return [
+        Finding(f"{device} is given to more than one node", "give each node its own", tuple(nodes))
+        for device, nodes in owners.items()
+        if len(nodes) > 1
+    ]
+
+
+def missing_devices(settings: Settings) -> list[Finding]:
+    findings = []
+    for cluster in settings.clusters:
+        for group in cluster.nodes:
+            if "wol" in group.wake and (bare := tuple(n for n in group.names if not group.mac_of(n))):
+                mend = f'add mac."{bare[0]}" = "02:00:00:00:00:01" with the address of its network card'
+                findings.append(Finding("wake-on-LAN has no MAC address", mend, bare))
+            if group.bmc and (bare := tuple(n for n in group.names if not group.bmc_of(n))):
+                findings.append(Finding("no BMC address", "add it to bmc.address", bare))
+    return findings
