@@ -8,15 +8,17 @@ from controller.errors import GridnapError
 from controller.runner.ssh import SshRunner
 
 TIMEOUT_S = 20.0
-# Each tool is optional; the last line proves that the whole script ran.
-_SURVEY = """
-who 2>/dev/null | sed 's/^/login /'
-ps -eo args= 2>/dev/null | sed -n 's/^sshd[-a-z]*: \\([^ ]*\\)@pts.*/login \\1/p'
-[ ! -e "$1" ] || echo inhibit-file
-systemd-inhibit --list --no-pager 2>/dev/null | sed 's/^/inhibitor /'
-sed 's/^/uuid /' /sys/class/dmi/id/product_uuid 2>/dev/null
-echo end
-"""
+# Each tool is optional; "end" proves that the whole script ran. One line with no `!`, as the login shell may be csh.
+_SURVEY = "; ".join(
+    [
+        'who 2>/dev/null | sed "s/^/login /"',
+        r'ps -eo args= 2>/dev/null | sed -n "s/^sshd[-a-z]*: \([^ ]*\)@pts.*/login \1/p"',
+        'if [ -e "$1" ]; then echo inhibit-file; fi',
+        'systemd-inhibit --list --no-pager 2>/dev/null | sed "s/^/inhibitor /"',
+        'echo "uuid $(cat /sys/class/dmi/id/product_uuid 2>/dev/null)"',
+        "echo end",
+    ]
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,7 +70,7 @@ def _explain(fault: ErrorDetails) -> str:
 
 
 def _explain_unknown(name: str, table: str) -> str:
-    keys = dict(_keys_by_table(Settings, ""))
+    keys = keys_by_table()
     if name == "password":
         return "passwords do not belong in this file; use password_file or database_password_file"
     homes = [other for other, known in keys.items() if name in known]
@@ -83,12 +83,13 @@ def _explain_unknown(name: str, table: str) -> str:
     return f"unknown to this version; the settings here are {', '.join(keys.get(table, []))}"
 
 
-def _keys_by_table(model: type[Table], path: str) -> Iterator[tuple[str, list[str]]]:
+def keys_by_table(model: type[Table] = Settings, path: str = "") -> dict[str, list[str]]:
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
-    yield path, list(fields)
+    keys = {path: list(fields)}
     for key, field in fields.items():
         for inner in _tables_in(field.annotation):
-            yield from _keys_by_table(inner, f"{path}.{key}".lstrip("."))
+            keys |= keys_by_table(inner, f"{path}.{key}".lstrip("."))
+    return keys
 
 
 def _tables_in(annotation: Any) -> Iterator[type[Table]]:

@@ -27,13 +27,8 @@ class Commands:
             self._runner = SshRunner(ssh, cluster.master, forced)
         else:
             self._runner = LocalRunner(forced)
-
-    @property
-    def execd_port(self) -> str:
-        try:
-            return self._environment.get("SGE_EXECD_PORT") or str(socket.getservbyname("sge_execd", "tcp"))
-        except OSError:
-            return "6445"
+        # Looked up once: getservbyname gives wrong ports when threads call it together.
+        self.execd_port = self._environment.get("SGE_EXECD_PORT") or _registered_execd_port()
 
     def run(self, program: str, *arguments: str, timeout_s: float | None = None) -> Result:
         return self._runner.run([self.locate(program), *arguments], timeout_s or self._timeout_s)
@@ -69,3 +64,10 @@ class Commands:
         if root and len(builds := {path.resolve() for path in Path(root).glob(f"bin/*/{program}")}) == 1:
             return str(builds.pop())
         raise GridnapError(f"{program} is not on PATH; set PATH and SGE_ROOT in the cluster's `environment`")
+
+
+def _registered_execd_port() -> str:
+    try:
+        return str(socket.getservbyname("sge_execd", "tcp"))
+    except OSError:
+        return "6445"

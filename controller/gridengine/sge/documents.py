@@ -12,6 +12,7 @@ Element: TypeAlias = etree._Element
 
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
+_SCHEMA_LINK = re.compile(r'xmlns:xsd="[^"]*"')  # not always a valid URI
 
 
 def parse(output: bytes, *roots: str) -> Element:
@@ -39,6 +40,7 @@ def _parse_strictly(output: bytes) -> Element:
 
 def _cleaned(output: bytes) -> bytes:
     decoded = output.translate(None, _CONTROL_BYTES).decode("utf-8-sig", errors="replace")
+    decoded = _SCHEMA_LINK.sub("", decoded, count=1)
     return _NOT_XML_CHARACTERS.sub("\ufffd", decoded).strip().encode()
 
 

@@ -91,7 +91,8 @@ class _Findings:
 
     def _add_details(self, content: bytes) -> None:
         for details in parse_details(content):
-            bare = {"id": details.id, "name": details.name, "user": details.owner, "state": details.state}
+            state = JobState.RUNNING if details.has_started else JobState.UNKNOWN
+            bare = {"id": details.id, "name": details.name, "user": details.owner, "state": state}
             self.jobs.setdefault(details.id, bare).update(
                 not_before_epoch_s=details.not_before_epoch_s,
                 task_limit=details.task_limit,

@@ -1,4 +1,4 @@
-"""Parses `qhost -xml -F`: what each host reports of itself."""
+"""Parses `qhost -xml -q -F`: what each host reports of itself."""
 
 from dataclasses import dataclass
 
@@ -13,13 +13,14 @@ class HostReport:
     loads: dict[str, str]
     fixed: dict[str, str]
     remaining: dict[str, str]  # of consumables, rounded
+    queues: frozenset[str] = frozenset()
 
 
 def parse_hosts(output: bytes) -> dict[str, HostReport]:
     reports = {}
     for host in documents.parse(output, "qhost").iterfind("host"):
         name = host.get("name", "")
-        report = reports[name] = HostReport({}, {}, {})
+        report = reports[name] = HostReport({}, {}, {}, frozenset(q.get("name", "") for q in host.iterfind("queue")))
         # Each host repeats the global values; they are kept once, on the global host.
         level = "g" if name == GLOBAL else "h"
         by_dominance = {

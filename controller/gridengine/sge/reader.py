@@ -36,10 +36,11 @@ class Reader:
         self._details_read: dict[str, tuple[float, object]] = {}  # job: when, and how it was listed then
 
     def read(self) -> Snapshot:
-        # -ext adds the project and drops the times; -urg brings the times back. -s and -q override sge_qstat files.
-        output = self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-u", "*", "-s", "a", "-q", "*")
-        listing = parse_listing(output)
-        reports = parse_hosts(self._commands.output("qhost", "-xml", "-F"))
+        # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
+        listing = parse_listing(
+            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-u", "*", "-s", "a")
+        )
+        reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"))
         reservations = self._read_reservations()
         config = self._current_config(listing)
         warnings = self._renew_details(listing)

@@ -120,6 +120,9 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     used = sum(instance.slots_used for instance in instances)
     is_master = any(names.same_host(host, master) for master in state.config.masters)
     load = report.loads.get("np_load_short") or report.loads.get("np_load_avg")
+    # A queue that qstat was told to leave out could hold a job, and would not be closed.
+    hidden = ", ".join(sorted(report.queues.difference(instance.queue for instance in instances)))
+    unlisted = hidden and f"qstat does not list its queue {hidden}; does an sge_qstat file narrow the listing?"
     return EngineNode(
         name=state.node_of[host],
         open_gates=frozenset(instance.queue for instance in instances if "d" not in instance.state),
@@ -128,7 +131,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         has_jobs=lists_jobs or used > 0,
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=used,
-        trouble=next(filter(None, map(_trouble, instances)), ""),
+        trouble=next(filter(None, map(_trouble, instances)), unlisted),
         protected="it is a master of the engine" if is_master else "",
         mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
         load_per_core=values.number(load) if load else None,

@@ -23,6 +23,7 @@ _VIEWS = {
 
 
 def upgrade() -> None:
+    _refuse_foreign_tables()
     _create(
         "sessions",
         {"id": sa.Integer, "run_key": sa.String(32), "last_row": sa.BigInteger}
@@ -49,12 +50,13 @@ def upgrade() -> None:
     _create_log(
         "samples", {**dict.fromkeys(counts, sa.Integer), **dict.fromkeys(["watts", "used_kwh", "saved_kwh"], sa.Double)}
     )
-    inspector = sa.inspect(op.get_bind())
-    for name, query in _VIEWS.items():
-        if name in inspector.get_table_names():
-            raise RuntimeError(f"the database has cocluto's table {name}; rename it, or give gridnap its own database")
-        if name not in inspector.get_view_names():
-            op.execute(f"CREATE VIEW {name} AS {query}")
+    for name in _VIEWS.keys() - sa.inspect(op.get_bind()).get_view_names():
+        op.execute(f"CREATE VIEW {name} AS {_VIEWS[name]}")
+
+
+def _refuse_foreign_tables() -> None:
+    for name in sorted(_VIEWS.keys() & sa.inspect(op.get_bind()).get_table_names()):
+        raise RuntimeError(f"the database has cocluto's table {name}; rename it, or give gridnap its own database")
 
 
 def _create(name: str, columns: dict[str, Any], *constraints: sa.Constraint) -> None:

@@ -1,0 +1,24 @@
+#!/bin/bash
+# PID 1 of a lab host: host-init.sh LAB_FOLDER NAME HOSTNAME. It runs in new mount, UTS and PID namespaces.
+set -eu
+lab=$1 name=$2
+hostname "$3"
+mount -t overlay overlay -o "lowerdir=/etc,upperdir=$lab/$name/etc,workdir=$lab/$name/work" /etc
+mount -t tmpfs tmpfs /run
+mkdir /run/sshd
+mount -t tmpfs tmpfs /sys/class
+mkdir -p /sys/class/dmi/id
+cp "$lab/$name/uuid" /sys/class/dmi/id/product_uuid
+cp "$lab/hosts" /etc/hosts
+sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
+id=62001
+for user in alice bob carol; do
+    sed -i "/^$user:/d" /etc/passwd /etc/group
+    echo "$user:x:$id:$id::$lab/home:/bin/sh" >>/etc/passwd
+    echo "$user:x:$id:" >>/etc/group
+    id=$((id + 1))
+done
+/usr/sbin/sshd -f "$lab/sshd_config"
+[ "$name" = master ] || /usr/lib/gridengine/sge_execd
+touch "$lab/$name/ready"
+while :; do sleep 3600 & wait || :; done  # PID 1 must reap orphans

@@ -1,0 +1,55 @@
+"""A private MariaDB server."""
+
+import contextlib
+import getpass
+import subprocess
+
+import pymysql
+
+from tests.support import require_programs, wait_for
+
+PASSWORD = "p@ss/wörd"
+
+
+class MariaDb:
+    def __init__(self, folder, port, launch=subprocess.Popen):
+        require_programs("/usr/sbin/mariadbd", "/usr/bin/mariadb-install-db")
+        folder.mkdir()
+        self.url = f"mysql+pymysql://gridnap@127.0.0.1:{port}/gridnap"
+        self.password_file = folder / "password"
+        self.password_file.write_text(PASSWORD + "\n")
+        self._socket = str(folder / "socket")
+        self._launch = launch
+        options = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", f"--user={getpass.getuser()}"]
+        options += ["--innodb-log-file-size=8M", f"--log-error={folder}/log"]
+        install = [
+            "/usr/bin/mariadb-install-db",
+            *options,
+            "--auth-root-authentication-method=normal",
+            "--skip-test-db",
+        ]
+        subprocess.run(install, check=True, capture_output=True)
+        listen = [f"--socket={self._socket}", f"--port={port}", "--bind-address=127.0.0.1", "--skip-name-resolve"]
+        self._command = ["/usr/sbin/mariadbd", *options, *listen]
+        self.start()
+        self.query("CREATE DATABASE gridnap", database=None)
+        self.query(f"GRANT ALL ON gridnap.* TO gridnap@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+
+    def start(self):
+        def answers():
+            with contextlib.suppress(pymysql.OperationalError):
+                return self.query("SELECT 1", database=None)
+
+        self._process = self._launch(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait_for(answers)
+
+    def stop(self):
+        if self._process.poll() is None:
+            self.query("SHUTDOWN", database=None)
+            self._process.wait(60)
+
+    def query(self, statement, database="gridnap"):
+        connection = pymysql.connect(unix_socket=self._socket, user="root", database=database, autocommit=True)
+        with connection, connection.cursor(pymysql.cursors.DictCursor) as cursor:
+            cursor.execute(statement)
+            return list(cursor.fetchall())

@@ -1,0 +1,176 @@
+"""Drivers against real peers on loopback: ipmi_sim, sshd and a shell."""
+
+import contextlib
+import getpass
+import hashlib
+import hmac
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from pyipmi.interfaces import rmcpplus
+
+from controller.errors import GridnapError, NoAnswerError
+from controller.model.actions import HARD_OFF, Power
+from controller.power.hardware import RealHardware
+from controller.runner.local import LocalRunner
+from controller.runner.ssh import SshRunner
+from controller.settings.schema import ClusterSettings, SshSettings
+from tests.lab import bmc
+from tests.support import free_port, require_programs, wait_for
+
+NODE = "127.0.0.1"
+GUID = "00112233445566778899aabbccddeeff"
+
+
+def hardware(ssh=None, **group):
+    group = {"names": NODE, "sleep": "ssh", "sleep_command": "true", "wake": "wol", **group}
+    return RealHardware(ClusterSettings.model_validate({"engine": "sge", "nodes": [group]}), ssh)
+
+
+@contextlib.contextmanager
+def serving(command, port, table):
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: f"0100007F:{port:04X} " in Path("/proc/net", table).read_text())
+            yield
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bmc_settings(tmp_path):
+    require_programs(bmc.IPMI_SIM)
+    port = free_port(socket.SOCK_DGRAM)
+    (tmp_path / "power").write_text("1\n")
+    (tmp_path / "password").write_text(bmc.PASSWORD + "\r\n")
+    switch = f"echo $1 >>{tmp_path}/log; [ $1 = on ] && echo 1 >{tmp_path}/power || echo 0 >{tmp_path}/power"
+    with serving(bmc.prepare_bmc(tmp_path / "bmc", NODE, port, GUID, switch), port, "udp"):
+        yield {"address": f"{NODE}:{port}", "user": bmc.USER, "password_file": tmp_path / "password"}
+
+
+@pytest.mark.parametrize("protocol", ["1.5", "2.0"])
+def test_ipmi_switches_softly_unless_told_otherwise_and_leaks_no_session(bmc_settings, tmp_path, protocol):
+    driver = hardware(bmc={**bmc_settings, "protocol": protocol})
+    for _ in range(2):  # the second must not press the button of a node that is off
+        driver.switch_off(NODE, "ipmi")
+    assert {driver.power(NODE) for _ in range(70)} == {Power.OFF}
+    driver.switch_on(NODE, "ipmi")
+    assert driver.power(NODE) is Power.ON
+    driver.switch_off(NODE, HARD_OFF)
+    assert (tmp_path / "log").read_text().split() == ["soft", "on", "hard"]
+
+
+@pytest.mark.parametrize("protocol", ["1.5", "2.0"])
+def test_ipmi_names_a_wrong_password_without_showing_it(bmc_settings, protocol):
+    bmc_settings["password_file"].write_text("hunter2")
+    with pytest.raises(GridnapError, match=r"wrong.* password") as raised:
+        hardware(bmc={**bmc_settings, "protocol": protocol}).power(NODE)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_silent_bmc_is_an_error_and_gets_no_ping(bmc_settings):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind((NODE, 0))
+        with pytest.raises(GridnapError, match="no answer"):
+            hardware(bmc={**bmc_settings, "address": f"{NODE}:{silent.getsockname()[1]}"}).power(NODE)
+        assert silent.recv(100)[3] == 7, "the RMCP class of IPMI; a ping has 6"
+
+
+def test_cipher_suite_17_derives_its_keys_from_20_byte_constants():
+    keys = rmcpplus.SessionKeys(rmcpplus.CIPHER_SUITES[17], b"k" * 32)
+    assert keys.k2 == hmac.new(b"k" * 32, b"\x02" * 20, hashlib.sha256).digest()
+
+
+def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
+    driver, guid = hardware(bmc=bmc_settings), bytes.fromhex(GUID)
+    assert [bool(driver.bmc_mismatch(NODE, own)) for own in (guid[::-1], None, bytes(16), b"\x01" + guid[1:])] == [
+        False
+    ] * 3 + [True]
+
+
+@pytest.fixture
+def ssh(tmp_path):
+    require_programs("/usr/sbin/sshd")
+    with contextlib.suppress(PermissionError):
+        Path("/run/sshd").mkdir(exist_ok=True)  # needed only by an sshd that runs as root
+    for key in ("host", "id", "other"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
+    port = free_port()
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "config").write_text(
+        f"ListenAddress {NODE}:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/id.pub\nStrictModes no\n"
+        f'PidFile none\nForceCommand PATH={tmp_path}/bin:$PATH /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
+    )
+    (tmp_path / "known").write_text(f"[{NODE}]:{port} " + (tmp_path / "host.pub").read_text())
+    for program in ("who", "ps"):  # whoever runs the tests may be logged in
+        bmc.write_script(tmp_path / "bin" / program, "")
+    with serving(["/usr/sbin/sshd", "-D", "-f", tmp_path / "config"], port, "tcp"):
+        yield SshSettings(user=getpass.getuser(), port=port, key_file=tmp_path / "id", known_hosts=tmp_path / "known")
+
+
+def test_ssh_keeps_text_as_text_and_reads_large_output(ssh):
+    result = SshRunner(ssh, NODE).run(["sh", "-c", 'seq 200000; echo "$1" >&2; exit 3', "sh", "$(id) 'a'"], 60)
+    assert (result.status, len(result.stdout.split()), result.stderr) == (3, 200000, b"$(id) 'a'\n")
+
+
+def test_ssh_checks_host_keys(ssh, tmp_path):
+    key, other = ((tmp_path / f"{name}.pub").read_text() for name in ("host", "other"))
+    runner = SshRunner(ssh, NODE)
+    subprocess.run(["ssh-keygen", "-H", "-f", ssh.known_hosts], check=True, capture_output=True)
+    for accepted in (
+        ssh.known_hosts.read_text(),
+        f"\ufeff# ours\r\n@cert-authority * {other}junk\n[127.0.0.?]:* {key}",
+    ):
+        ssh.known_hosts.write_text(accepted)
+        assert runner.run(["true"], 60).status == 0
+    for refused, message in [
+        (f"* {other}", "differs"),
+        ("", "is not in"),
+        (f"* {key}@revoked * {key}", "is not in"),
+        (f"*,![{NODE}]:* {key}", "is not in"),
+    ]:
+        ssh.known_hosts.write_text(refused)
+        with pytest.raises(GridnapError, match=message):
+            runner.run(["touch", str(tmp_path / "ran")], 60)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_host_that_goes_silent_or_away_in_mid_command_is_a_normal_sleep(ssh, tmp_path):
+    with pytest.raises(NoAnswerError):
+        SshRunner(ssh, NODE).run_line("sleep 8", 0.5)
+    hardware(ssh, sleep_command=f"touch {tmp_path}/sent; sleep 8").switch_off(NODE, "ssh")
+    assert (tmp_path / "sent").exists()
+    with pytest.raises(GridnapError, match="sleep_command gave exit 1: denied"):
+        hardware(ssh, sleep_command="echo denied >&2; exit 1").switch_off(NODE, "ssh")
+
+
+TABLE = (
+    "WHO  UID USER PID COMM WHAT WHY MODE\n{who} 0 root 812 sh {what} Work in progress {mode}\n\n1 inhibitors listed."
+)
+BLOCKS = "     Who: {who} (UID 0/root, PID 812/sh)\n    What: {what}\n     Why: Work\n    Mode: {mode}\n\n1 inhibitors listed."
+
+
+@pytest.mark.parametrize("layout", [TABLE, BLOCKS])
+def test_only_a_blocking_systemd_inhibitor_of_sleep_or_shutdown_vetoes(ssh, tmp_path, layout):
+    def veto(what, mode):
+        bmc.write_script(
+            tmp_path / "bin/systemd-inhibit", f"echo '{layout.format(who='backup', what=what, mode=mode)}'"
+        )
+        return hardware(ssh).veto(NODE)
+
+    assert veto("shutdown:sleep:idle", "block") == "backup holds a systemd inhibitor"
+    assert (veto("sleep", "delay"), veto("handle-lid-switch", "block")) == ("", "")
+
+
+def test_site_commands_have_a_deadline_and_may_leave_children_behind(tmp_path):
+    with pytest.raises(NoAnswerError):
+        LocalRunner().run(["sleep", "60"], 0.1)
+    fifo = tmp_path / "fifo"
+    assert LocalRunner().run(["sh", "-c", f"mkfifo {fifo}; cat {fifo} & echo started"], 60).text == "started\n"
+    fifo.write_text("")
+    status = [hardware(commands={"status": ["sh", "-c", f"exit {code}"]}) for code in range(3)]
+    assert [driver.power(NODE) for driver in status[:2]] == [Power.ON, Power.OFF]
+    with pytest.raises(GridnapError, match="exit 2"):
+        status[2].power(NODE)

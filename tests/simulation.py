@@ -1,0 +1,185 @@
+"""Runs the real `step` on the simulated cluster, in one thread and on a clock that the test moves."""
+
+import copy
+import tomllib
+
+from controller import cycle, status
+from controller.errors import GridnapError
+from controller.model.actions import HARD_OFF, Power
+from controller.model.history import BootDelay, Event, Span
+from controller.model.orders import Order, Verb
+from controller.model.snapshot import Reading
+from controller.names import expand
+from controller.perform import perform
+from controller.replay.cluster import SimulatedCluster
+from controller.replay.workload import SimulatedJob
+from controller.settings.schema import Settings
+
+MONDAY_NOON_UTC = 1_799_064_000.0
+BOOT_S = 100
+COMMANDS = 'sleep = "command"\nwake = "command"\ncommands = { sleep = ["x"], wake = ["x"], status = ["x"] }'
+
+
+class FaultyCluster(SimulatedCluster):
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.switchings = []
+        self.ignores = set()  # (node, method), or (node, "on") and (node, "off") for every method
+        self.vetoes, self.illness = {}, {}
+        self.declines = set()  # jobs that the engine never starts, though they seem to fit
+        self.is_away = False
+        self.before_close = lambda node: None
+
+    def _start(self, job, now):
+        return job.id not in self.declines and super()._start(job, now)
+
+    def _require_master(self):
+        if self.is_away:
+            raise GridnapError("the master is away")
+
+    def read(self):
+        self._require_master()
+        return super().read()
+
+    def close(self, node, gates, all_ours):
+        self._require_master()
+        self.before_close(node)
+        return super().close(node, gates, all_ours)
+
+    def open(self, node, gates, **options):
+        self._require_master()
+        super().open(node, gates, **options)
+
+    def switch_off(self, node, method):
+        assert not self.nodes[node].jobs, f"{node} lost power under a job"
+        assert self.nodes[node].closed, f"{node} lost power while open"
+        self.switchings.append(("off", node, method))
+        if method == HARD_OFF or not self.ignores & {(node, "off"), (node, method)}:
+            super().switch_off(node, method)
+
+    def switch_on(self, node, method):
+        self.switchings.append(("on", node, method))
+        if not self.ignores & {(node, "on"), (node, method)}:
+            super().switch_on(node, method)
+
+    def veto(self, node):
+        return self.vetoes.get(node, "")
+
+    def health(self, node):
+        return self.illness.get(node, "")
+
+
+class Simulation:
+    def __init__(self, names="n[1-4]", group=COMMANDS, *, top="", proven=True, jobs=(), own_host="head", **cluster):
+        keys = {"poll": '"5s"', "idle": '"60s"', "min_on": '"0s"', "timezone": '"UTC"'} | cluster
+        text = "\n".join([top, '[[cluster]]\nengine = "sge"', *(f"{key} = {value}" for key, value in keys.items())])
+        self.settings = Settings.model_validate(tomllib.loads(f'{text}\n[[cluster.nodes]]\nnames = "{names}"\n{group}'))
+        self.now = MONDAY_NOON_UTC
+        self.own_host = own_host
+        self.sleep_brake = ""
+        self.world = FaultyCluster(
+            dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
+        )
+        self.rows = []
+        self._submitted = 0
+        self._start({})
+        for node in self.cluster.nodes.values() if proven else ():
+            node.record.proven_for, node.record.boot_s = node.wiring, BOOT_S
+
+    def _start(self, records):
+        self.state = cycle.start(self.settings, records, {"main": self.world.matcher}, self.own_host, self.now)
+        self.cluster = self.state["main"].cluster
+        self._pending, self._reading, self._read_at = [], None, self.now
+
+    def restart(self, *, actions_happened=True, down_s=0):
+        """As after `kill -9`: only the records survive."""
+        for action in self._pending if actions_happened else ():
+            perform(action, self.world, self.world, lambda: self.now)
+        watches = self.state["main"].allocation.watch.watches
+        records = cycle.Records(
+            self.cluster.record,
+            {name: node.record for name, node in self.cluster.nodes.items()},
+            {job: watch.record for job, watch in watches.items() if watch.is_worth_keeping},
+        )
+        self.now += down_s
+        self._start({"main": copy.deepcopy(records)})
+
+    def tick(self, orders=()):
+        self.now += 0.5
+        outcomes = [perform(action, self.world, self.world, lambda: self.now) for action in self._pending]
+        self.now += 0.5
+        if self.now >= self._read_at:
+            try:
+                self._reading = Reading(self.now, self.now, self.world.read())
+            except GridnapError as error:
+                self._reading = Reading(self.now, self.now, None, str(error))
+            self._read_at = self.now + self.cluster.settings.poll_s
+        inputs = cycle.Inputs({"main": self._reading}, outcomes, orders, sleep_brake=self.sleep_brake)
+        decisions = cycle.step(self.state, inputs, self.now)
+        self._pending = decisions.actions
+        self._read_at = self.now if decisions.read_soon else self._read_at
+        self.rows += decisions.rows
+        return decisions
+
+    def run(self, seconds):
+        for _ in range(seconds):
+            self.tick()
+        return self
+
+    def until(self, condition, seconds=3600):
+        """Returns the simulated seconds that it took."""
+        for elapsed in range(seconds):
+            if condition():
+                return elapsed
+            self.tick()
+        raise AssertionError(
+            f"not reached in {seconds} s: {[(n['state'], n['reason']) for n in self.status()['nodes']]}"
+        )
+
+    def all_asleep(self):
+        self.until(lambda: set(self.states().values()) == {"asleep"})
+        self.until(lambda: not any(node.closed for node in self.world.nodes.values()))
+        self.world.switchings.clear()
+        return self.run(2)
+
+    def order(self, verb, nodes=""):
+        return self.tick([Order(Verb(verb), "root", tuple(expand(nodes)) if nodes else ())]).replies[0]
+
+    def submit(self, slots=1, run_s=300):
+        self._submitted += 1
+        self.world.waiting.append(SimulatedJob(str(self._submitted), "alice", self.now, run_s, slots))
+        return str(self._submitted)
+
+    def status(self):
+        return status.describe(self.state, [])
+
+    def states(self):
+        return {node["name"]: node["state"] for node in self.status()["nodes"]}
+
+    def reason(self, name):
+        return status.describe_nodes(self.state["main"], [name])[0]["reason"]
+
+    def verdict(self, job):
+        return status.describe_job(self.state["main"], self.state["main"].tree.jobs[job])["reason"]
+
+    def phase(self, name):
+        return self.cluster.nodes[name].phase
+
+    def off(self):
+        return [name for name in self.world.nodes if self.world.power(name) is Power.OFF]
+
+    def signalled(self):
+        return sorted({node for verb, node, _ in self.world.switchings if verb == "on"})
+
+    def events(self, action):
+        return [row for row in self.rows if isinstance(row, Event) and row.action == action]
+
+    def delays(self):
+        return [(row.job_id, row.delay_s) for row in self.rows if isinstance(row, BootDelay)]
+
+    def spans(self):
+        rows = [*self.rows, *self.state["main"].meter.open_spans()]
+        return list({(row.node, row.start_s): row for row in rows if isinstance(row, Span)}.values())
+
+    def saved_joules(self):
+        return sum(span.saved_watts * (span.end_s - span.start_s) for span in self.spans())

@@ -1,0 +1,115 @@
+"""Settings as people write them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from controller.errors import UsageError
+from controller.names import expand
+from controller.settings.loading import keys_by_table, load_settings
+from controller.settings.values import parse_duration
+from controller.settings.wiring import missing_devices, shared_devices
+
+ROOT = Path(__file__).parent.parent
+EXAMPLE = (ROOT / "config/gridnap.toml").read_text()
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load_text(text):
+        (tmp_path / "gridnap.toml").write_bytes(text.encode())
+        return load_settings(tmp_path / "gridnap.toml")
+
+    return load_text
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("\n", "\r\n"),
+        ("# Example", "\ufeff# Example"),
+        ('"sge"', '" SGE"'),
+        ('"10m"', '"10 Minutes"'),
+        ('"10m"', '"9m60s"'),
+        ("02:00:00:00:00:01", "02-00-00-00-00-01"),
+        ("02:00:00:00:00:01", "0200.0000.0001"),
+        ("02:00:00:00:00:01", "2:0:0:0:0:1"),
+        ('"node[01-02]"', '["node01", "node02"]'),
+        ('"node[01-02]"', '"node01, node02"'),
+        ('"node[01-02]"', '"node[01 - 03]!node03"'),
+        ('"mon-fri"', '"Monday - Thursday, FRI"'),
+        ('"08:00"', "08:00:00"),
+        ("[[cluster.nodes]]", "[cluster.nodes]"),
+    ],
+)
+def test_another_spelling_gives_the_same_settings(load, old, new):
+    assert old in EXAMPLE
+    assert load(EXAMPLE.replace(old, new)) == load(EXAMPLE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('idle = "10m"', 'idel = "10m"', "cluster[1].idel: unknown setting; did you mean idle?"),
+        ('idle = "10m"', "idle = 10", 'cluster[1].idle: 10 has no unit; write "10s" or "10m"'),
+        ('idle = "10m"', "idle = 10m", "not valid TOML"),
+        ('idle = "10m"', 'poll = "0s"', "cluster[1].poll: should be greater than 0"),
+        ('idle = "10m"', "dry_run = false", "cluster[1].dry_run: not a setting here; move it to the top of the file"),
+        ('"sge"', '"pbs"', "cluster[1].engine: 'pbs' is not known to this version; write 'sge'"),
+        ('engine = "sge"', "", 'cluster[1].engine: missing; add engine = "sge"'),
+        ("[01-02]", "[01-02", "cluster[1].nodes[1].names: 'node[01-02' is not a node range"),
+        ("[01-02]", "[1-999999999]", "names more than 100000 nodes"),
+        ("00:00:01", "00:01", "cluster[1].nodes[1].mac.node01: '02:00:00:00:01' is not a MAC address"),
+        ("bmc = {", "# {", "cluster[1].nodes[1]: IPMI needs bmc = "),
+        ('password_file = "/etc/gridnap/bmc"', 'password = "hunter2"', "bmc.password: passwords do not belong"),
+        ("idle = 95", "idle = 500", "watts: expected off <= idle <= busy"),
+        ("idle = 95", 'idle = "lots"', "watts.idle: should be a valid number"),
+        ("watts =", 'commands.wake = "on {name}"\nwatts =', "commands.wake: no shell reads this; write a list"),
+        ("dry_run = true", 'database = "postgres://u:hunter2@h/d"', 'database: write "mysql+pymysql://'),
+        ("watts =", '[[cluster.nodes]]\nnames = "NODE02.x"\nsleep = "ssh"\nwake = "wol"\nwatts =', "named twice"),
+    ],
+)
+def test_a_bad_setting_gets_its_file_its_key_and_a_mend(load, old, new, message):
+    with pytest.raises(UsageError) as raised:
+        load(EXAMPLE.replace(old, new, 1))
+    assert message in str(raised.value)
+    assert all("gridnap.toml: " in line and "hunter2" not in line for line in str(raised.value).splitlines())
+
+
+def test_all_bad_settings_are_reported_together(load):
+    with pytest.raises(UsageError) as raised:
+        load(EXAMPLE.replace('"10m"', '"soon"').replace("spare", "spares").replace('"wol"', '"wal"'))
+    assert len(str(raised.value).splitlines()) == 3
+
+
+def test_ssh_is_not_used_without_its_table(load):
+    with pytest.raises(UsageError, match=r"add an \[ssh\] table"):
+        load(re.sub(r"\[ssh\].*?\n\n", "", EXAMPLE, flags=re.S))
+
+
+def test_shared_and_missing_devices(load):
+    settings = load(EXAMPLE.replace("00:02", "00:01").replace("{name}-bmc", "bmc").replace("[01-02]", "[01-03]"))
+    assert [finding.nodes for finding in shared_devices(settings)] == [
+        ("node01", "node02"),
+        ("node01", "node02", "node03"),
+    ]
+    assert [finding.nodes for finding in missing_devices(settings)] == [("node03",)]
+
+
+def test_relative_paths_start_at_the_settings_file(load, tmp_path):
+    assert load('state_dir = "state"\n' + EXAMPLE).state_dir == tmp_path / "state"
+
+
+def test_durations_and_ranges():
+    assert [parse_duration(text) for text in ("1h30m", "0.5s", "200ms", 0, "2d")] == [5400, 0.5, 0.2, 0, 172800]
+    assert expand("a[1-2] b07") == ["a1", "a2", "b07"]
+    with pytest.raises(UsageError):
+        expand("a;reboot")
+
+
+def test_the_manual_names_every_setting():
+    manual = (ROOT / "docs/settings.md").read_text()
+    assert [
+        key for keys in keys_by_table().values() for key in keys if not re.search(rf"[`.\[]{key}[`\].]", manual)
+    ] == []
