@@ -131,7 +131,8 @@ def test_inspect_prints_json_alone():
 
 
 def test_client_commands_import_no_heavy_library():
-    script = "import sys, controller.cli.main; print({'pydantic', 'sqlalchemy', 'paramiko', 'flask', 'lxml'} & set(sys.modules))"
+    heavy = {"pydantic", "sqlalchemy", "paramiko", "flask", "lxml"}
+    script = f"import sys, controller.cli.main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 

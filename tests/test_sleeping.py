@@ -70,7 +70,8 @@ def test_the_cycles_of_a_day_are_limited():
     ],
 )
 def test_windows_are_in_local_time_across_summer_time_and_midnight(local_time, spare):
-    hours = '[{days = "mon-fri", from = "8:00", to = "19:00", spare = 3}, {days = "Fri", from = "22:00", to = "02:00", spare = 1}]'
+    day = '{days = "mon-fri", from = "8:00", to = "19:00", spare = 3}'
+    hours = f'[{day}, {{days = "Fri", from = "22:00", to = "02:00", spare = 1}}]'
     settings = Simulation(hours=hours, timezone='"Europe/Paris"').cluster.settings
     moment = datetime.datetime.fromisoformat(local_time).replace(tzinfo=settings.timezone)
     assert policy.target(settings, moment.timestamp()).spare == spare

@@ -149,7 +149,7 @@ def test_a_host_that_goes_silent_or_away_in_mid_command_is_a_normal_sleep(ssh, t
 TABLE = (
     "WHO  UID USER PID COMM WHAT WHY MODE\n{who} 0 root 812 sh {what} Work in progress {mode}\n\n1 inhibitors listed."
 )
-BLOCKS = "     Who: {who} (UID 0/root, PID 812/sh)\n    What: {what}\n     Why: Work\n    Mode: {mode}\n\n1 inhibitors listed."
+BLOCKS = "     Who: {who} (UID 0/root, PID 812/sh)\n    What: {what}\n     Why: Work\n    Mode: {mode}\n"
 
 
 @pytest.mark.parametrize("layout", [TABLE, BLOCKS])
