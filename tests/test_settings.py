@@ -54,6 +54,7 @@ def test_another_spelling_gives_the_same_settings(load, old, new):
         ('idle = "10m"', 'idel = "10m"', "cluster[1].idel: unknown setting; did you mean idle?"),
         ('idle = "10m"', "idle = 10", 'cluster[1].idle: 10 has no unit; write "10s" or "10m"'),
         ('idle = "10m"', "idle = 10m", "not valid TOML"),
+        ('idle = "10m"', "idle = \u201c10m\u201d", "Type the left double quotation mark there again"),
         ('idle = "10m"', 'poll = "0s"', "cluster[1].poll: should be greater than 0"),
         ('idle = "10m"', "dry_run = false", "cluster[1].dry_run: not a setting here; move it to the top of the file"),
         ('"sge"', '"pbs"', "cluster[1].engine: 'pbs' is not known to this version; write 'sge'"),

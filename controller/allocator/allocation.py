@@ -92,15 +92,21 @@ class Allocation:
 def _candidates(cluster: Cluster, snapshot: Snapshot) -> list[Candidate]:
     ranked: list[tuple[tuple[int, int], Candidate]] = []
     for name, seen in snapshot.nodes.items():
-        node = cluster.nodes.get(name)
+        node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
         if node is None or node.phase in OPEN_PHASES:
             gates = node.usable_gates if node else seen.open_gates
             if seen.heard and gates:
                 # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
-                ranked.append(((not seen.has_jobs, node.wake_number if node else 0), Candidate(name, Tier.OPEN, gates)))
+                ranked.append(
+                    (
+                        (not seen.has_jobs, node.wake_number if node else 0),
+                        Candidate(name, Tier.OPEN, gates, free_slots=free_slots),
+                    )
+                )
         elif node.usable_gates and (tier := _tier(cluster, node)):
             wear = len(node.record.halts_at) if tier >= Tier.ASLEEP else 0
-            candidate = Candidate(name, tier, node.usable_gates, node.group.watts.idle + node.group.watts.busy)
+            watts = node.group.watts.idle + node.group.watts.busy
+            candidate = Candidate(name, tier, node.usable_gates, watts, free_slots)
             ranked.append(((wear, node.wake_number), candidate))
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from controller.allocator.choice import Offer, cheapest_first
 from controller.allocator.trial import Placement, Trial
-from controller.model.demand import Demand, Option
+from controller.model.demand import UNLIMITED_SLOTS, Demand, Option
 from controller.model.jobs import Work
 
 MAX_NODES_TO_PRUNE = 12  # each try plans all the work again
@@ -34,6 +34,7 @@ class Candidate(NamedTuple):
     tier: Tier
     gates: frozenset[str]
     watts: float = 0.0
+    free_slots: int = UNLIMITED_SLOTS  # at most; it spares each shape of job a look at full nodes
 
 
 class Need(NamedTuple):
@@ -76,9 +77,10 @@ def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
     if len(plan.chosen) < 2 or len({need.demand for need in needs if need.work.job.id in plan.allotments}) < 2:
         return plan
     # Each shape of job chose for itself. Together they may fill larger nodes, or leave a chosen node needless.
-    pooled = _Planner(needs, awake, sleepers, pooled=True).run()
-    if pooled.served == plan.served and pooled.cost < plan.cost:
-        plan = pooled
+    if len({(sleeper.watts, sleeper.free_slots) for sleeper in sleepers}) > 1:
+        pooled = _Planner(needs, awake, sleepers, pooled=True).run()
+        if pooled.served == plan.served and pooled.cost < plan.cost:
+            plan = pooled
     if len(plan.chosen) <= MAX_NODES_TO_PRUNE:
         for spared in sorted(plan.chosen, key=lambda candidate: -candidate.watts):
             fewer = [candidate for candidate in plan.chosen if candidate is not spared]
@@ -94,6 +96,7 @@ class _Planner:
     ) -> None:
         self._needs = needs
         self._awake = [candidate.node for candidate in awake]  # grows by each sleeper chosen
+        self._free_slots = {candidate.node: candidate.free_slots for candidate in (*awake, *sleepers)}
         self._sleepers = {candidate.node: candidate for candidate in sleepers}
         self._gates = {candidate.node: candidate.gates for candidate in (*awake, *sleepers)}
         self._plan = Plan(Trial(self._gates))
@@ -114,6 +117,8 @@ class _Planner:
                 if placement := self._place(need):
                     tasks = self._plan.trial.take(placement, need.work.count - allotment.tasks)
                     allotment.tasks += tasks
+                    for node, slots in placement.slots.items():
+                        self._free_slots[node] -= slots * tasks
                     self._wanted_slots[self._pool_of(need)] -= _slots(need) * tasks
                     self._allot(allotment, placement)
                 else:
@@ -155,7 +160,7 @@ class _Planner:
         key = option, shunned
         for index in range(self._full_up_to[key], len(self._awake)):
             node = self._awake[index]
-            if node not in shunned and self._plan.trial.room(option, node):
+            if self._free_slots[node] > 0 and node not in shunned and self._plan.trial.room(option, node):
                 yield node
             elif index == self._full_up_to[key]:
                 self._full_up_to[key] += 1

@@ -1,7 +1,9 @@
 """Finds and reads the TOML file. Client commands need no more than this, so it imports nothing heavy."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,8 @@ def locate(given: Path | None) -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise UsageError(
             f"{path}: cannot read the settings: {error.strerror}. Name the file with --config or GRIDNAP_CONFIG."
@@ -25,9 +28,16 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         raise UsageError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(
-            f'{path}: not valid TOML: {error}. Text and durations need straight quotes, as in idle = "10m".'
-        ) from None
+        raise UsageError(f"{path}: not valid TOML: {error}. {_likely_mend(text, str(error))}") from None
+
+
+def _likely_mend(text: str, error: str) -> str:
+    """Web pages and word processors swap in quotes and spaces that look right."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if not culprit.isascii():
+        return f"Type the {unicodedata.name(culprit, 'character').lower()} there again as plain text."
+    return 'Each line is a [table] or a key = value, with text and durations in quotes, as in idle = "10m".'
 
 
 def beside(settings_path: Path, path: Path | str) -> Path:

@@ -64,7 +64,7 @@ def _explain(fault: ErrorDetails) -> str:
         case "model_type":
             return f"should be a table, written [{_key(fault['loc'])}] or {{ key = value }}"
         case "string_pattern_mismatch":
-            return "use up to 64 letters, digits, dots and dashes"
+            return "use up to 64 letters, digits, dots and dashes, and no spaces"
     # The value stays out of the message: it may be a secret in the wrong place.
     return fault["msg"].replace("Input should", "should")
 

@@ -45,7 +45,7 @@ def test_held_and_impossible_jobs_wake_nothing(lab, daemon):
         lab.qsub(f"-hold_jid {held}"): f"waits for job {held}",
         lab.qsub("-a 203701011200"): "not start before 2037",
         lab.qsub("-pe smp 3"): "more than there is",
-        lab.qsub("-l lic=2"): "lic in the cluster",
+        lab.qsub("-l lic=2"): "lic=2 is not met",
         lab.qsub("-l arch=sol-sparc"): "arch=sol-sparc is not met",
         lab.qsub("-l mem_free=9000G"): "mem_free=9000G is not met",
         lab.qsub(user="bob"): "quota nobob/1",

@@ -132,7 +132,7 @@ def parse_complexes(output: str) -> dict[str, Complex]:
 def parse_quota_sets(output: str) -> tuple[tuple[QuotaRule, ...], ...]:
     """The enabled sets, each with its rules in order."""
     sets = []
-    for block in re.split(r"^\s*}\s*$", output, flags=re.MULTILINE):
+    for block in "\n".join(_lines(output)).split("\n}"):
         pairs = list(_pairs(_lines(block)))
         head = dict(pairs)
         if head.get("enabled", "").upper() in ("TRUE", "1"):

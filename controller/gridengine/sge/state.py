@@ -117,7 +117,6 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     mark = report.fixed.get(MARK_COMPLEX, "").split("+")
     slots = sum(instance.slots for instance in instances)
     host_slots = assignments(state.host_table(host).get("complex_values", "")).get("slots")
-    used = sum(instance.slots_used for instance in instances)
     is_master = any(names.same_host(host, master) for master in state.config.masters)
     load = report.loads.get("np_load_short") or report.loads.get("np_load_avg")
     # A queue that qstat was told to leave out could hold a job, and would not be closed.
@@ -128,9 +127,9 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         open_gates=frozenset(instance.queue for instance in instances if "d" not in instance.state),
         closed_gates=frozenset(instance.queue for instance in instances if "d" in instance.state),
         heard=not any("u" in instance.state for instance in instances),
-        has_jobs=lists_jobs or used > 0,
+        has_jobs=lists_jobs or any(instance.slots_used for instance in instances),
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
-        slots_used=used,
+        slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
         protected="it is a master of the engine" if is_master else "",
         mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
