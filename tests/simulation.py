@@ -1,5 +1,6 @@
 """Runs the real `step` on the simulated cluster, in one thread and on a clock that the test moves."""
 
+import collections
 import copy
 import tomllib
 
@@ -81,6 +82,7 @@ class Simulation:
             dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
         )
         self.rows = []
+        self.takes_s = collections.Counter()  # by kind of action; the others take one tick
         self._submitted = 0
         self._start({})
         for node in self.cluster.nodes.values() if proven else ():
@@ -93,7 +95,7 @@ class Simulation:
 
     def restart(self, *, actions_happened=True, down_s=0):
         """As after `kill -9`: only the records survive."""
-        for action in self._pending if actions_happened else ():
+        for _, action in self._pending if actions_happened else ():
             perform(action, self.world, self.world, lambda: self.now)
         watches = self.state["main"].allocation.watch.watches
         records = cycle.Records(
@@ -106,7 +108,10 @@ class Simulation:
 
     def tick(self, orders=()):
         self.now += 0.5
-        outcomes = [perform(action, self.world, self.world, lambda: self.now) for action in self._pending]
+        outcomes = [
+            perform(action, self.world, self.world, lambda: self.now) for at, action in self._pending if at <= self.now
+        ]
+        self._pending = [(at, action) for at, action in self._pending if at > self.now]
         self.now += 0.5
         if self.now >= self._read_at:
             try:
@@ -116,7 +121,7 @@ class Simulation:
             self._read_at = self.now + self.cluster.settings.poll_s
         inputs = cycle.Inputs({"main": self._reading}, outcomes, orders, sleep_brake=self.sleep_brake)
         decisions = cycle.step(self.state, inputs, self.now)
-        self._pending = decisions.actions
+        self._pending += [(self.now + self.takes_s[type(action).__name__], action) for action in decisions.actions]
         self._read_at = self.now if decisions.read_soon else self._read_at
         self.rows += decisions.rows
         return decisions

@@ -6,7 +6,7 @@ import pytest
 
 from controller.allocator import policy
 from controller.allocator.phases import MOVES, Move, Phase
-from controller.model.actions import HARD_OFF
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE
 from tests.simulation import BOOT_S, COMMANDS, Simulation
 
 BMC = 'bmc = { address = "{name}-bmc", user = "u", password_file = "p" }'
@@ -104,6 +104,23 @@ def test_a_job_that_wins_the_race_with_the_close_is_seen_by_the_second_look():
     sim.until(lambda: sim.events("opened"))
     assert [event.reason for event in sim.events("roll-back")] == ["it has a job"]
     assert (sim.world.switchings, sim.world.nodes["n1"].closed) == ([], False)
+
+
+def test_no_switch_off_waits_in_a_queue_while_its_second_look_goes_stale():
+    sim = Simulation("n[1-50]")
+    sim.takes_s["SwitchOff"] = 30
+    assert list(sim.run(80).states().values()).count("halting") == MAX_SWITCH_OFFS_AT_ONCE
+    sim.world.nodes["n50"].closed = False
+    sim.submit(run_s=1000)
+    assert len(sim.run(200).off()) == 49
+
+
+def test_a_node_that_is_still_booting_does_not_free_the_last_spare():
+    sim = Simulation("n[1-2]", proven=False, spare=1)
+    assert all(
+        any(not node.closed and node.up_at < sim.now for node in sim.run(1).world.nodes.values()) for _ in range(900)
+    )
+    assert len(sim.off()) == 1
 
 
 def test_an_admin_who_disables_a_node_just_before_we_do_wins():

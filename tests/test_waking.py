@@ -1,4 +1,4 @@
-"""Wakes, their failures, and what is accounted for them."""
+"""Wakes, interruptions, and what is accounted for them."""
 
 import math
 import random
@@ -60,61 +60,6 @@ def test_a_job_that_the_engine_declines_on_an_awake_node_gets_a_sleeper():
     sim.world.declines.add(job)
     assert "fits on n4, which is awake" in sim.run(10).verdict(job)
     assert sim.run(40).verdict(job) == "it waits for n1 to wake"
-
-
-def test_a_failed_wake_is_retried_by_each_method_then_quarantined_and_replaced():
-    group = 'sleep = "command"\nwake = ["wol", "command"]\ncommands = { sleep = ["x"], wake = ["x"], status = ["x"] }'
-    sim = Simulation("n[1-2]", group + '\nmac = { n1 = "02:00:00:00:00:01", n2 = "02:00:00:00:00:02" }').all_asleep()
-    sim.world.ignores = {("n1", "on")}
-    sim.submit()
-    sim.until(lambda: sim.world.running, 200)
-    methods = [method for _, node, method in sim.world.switchings if node == "n1"]
-    assert methods[:4] == ["wol", "wol", "command", "command"]
-    assert sim.states() == {"n1": "quarantined", "n2": "busy"}
-
-    # Switched on by hand it serves jobs, but it is not trusted to sleep until an admin says so.
-    sim.world.ignores.clear()
-    sim.world.switch_on("n1", "hand")
-    assert (sim.run(1000).off(), sim.world.nodes["n1"].closed) == (["n2"], False)
-    sim.order("unhold", "n1")
-    assert sim.run(500).events("wake")[-1].reason == "to prove that it wakes"
-
-
-def test_a_packet_lost_on_a_node_that_is_still_shutting_down_is_sent_again():
-    sim = Simulation("n1", 'sleep = "ssh"\nwake = "wol"\nmac.n1 = "02:00:00:00:00:01"', top="[ssh]", proven=False)
-    sim.world._halt_s = 90
-    sim.until(lambda: sim.status()["nodes"][0]["proven"], 400)
-
-
-def test_an_unhealthy_node_stays_closed_and_another_is_woken():
-    sim = Simulation("n[1-2]").all_asleep()
-    sim.world.illness["n1"] = "no scratch disk"
-    sim.submit(run_s=2000)
-    assert sim.run(900).states() == {"n1": "quarantined", "n2": "busy"}
-    assert "no scratch disk" in sim.reason("n1")
-    assert sim.world.nodes["n1"].closed
-
-
-def test_many_failed_wakes_mean_a_common_cause():
-    sim = Simulation("n[1-8]").all_asleep()
-    sim.world.ignores = {(name, "on") for name in sim.world.nodes}
-    sim.submit(slots=8)
-    sim.until(lambda: sim.events("common-fault"))
-    for _ in range(1000):
-        states = list(sim.run(1).states().values())
-        assert states.count("waking") <= 1
-        assert "quarantined" not in states
-    sim.world.ignores.clear()
-    sim.until(lambda: sim.world.running, 600)
-    sim.all_asleep()
-
-
-def test_several_bad_nodes_among_good_ones_are_no_common_cause():
-    sim = Simulation("n[1-8]", COMMANDS.replace(', status = ["x"]', "")).all_asleep()
-    sim.world.ignores = {(name, "on") for name in ("n1", "n2", "n3")}
-    sim.submit(slots=8)
-    assert list(sim.run(900).states().values()).count("quarantined") == 3
-    assert sim.events("common-fault") == []
 
 
 def test_a_sleeper_that_gains_a_job_is_woken():

@@ -42,7 +42,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Tar
         still_closed = closed and f"; our disable of {closed} stays until `gridnap unhold` or `gridnap wake`"
         return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
     if state is NodeState.QUARANTINED:
-        return f"{record.quarantine}; once it is mended, `gridnap unhold {node.name}` takes it back"
+        closed = "; its queues stay disabled" if node.stays_closed else ""
+        return f"{record.quarantine}{closed}; once it is mended, `gridnap unhold {node.name}` takes it back"
     if state is NodeState.BUSY and seen:
         return f"{seen.slots_used} of {seen.slots} slots in use"
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:

@@ -11,6 +11,7 @@ from controller.clock import format_duration
 from controller.model.actions import Action, Probe
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot
+from controller.names import fold
 from controller.settings.schema import ClusterSettings
 
 COMMON_CAUSE_FAILURES = 3
@@ -51,6 +52,7 @@ class Cluster:
     good_reading: Reading | None = None
     claims: dict[str, Claim] = field(default_factory=dict)
     wakes_begun: int = 0
+    failed_trials: int = 0  # of single nodes, during a common fault
     last_good_wake_began_at: float = 0.0
     # What the present step has decided
     actions: list[Action] = field(default_factory=list)
@@ -95,12 +97,16 @@ class Cluster:
     def sleep_brake(self) -> str:
         """What forbids every sleep, even one that an admin orders."""
         if self.has_common_wake_fault:
-            return "several wakes failed in a row, so nothing sleeps until one works"
+            failed = fold(self.record.failed_wakes)
+            return f"{failed} all failed to wake, so nothing sleeps until a wake works; if they are dead, hold them"
         return self.outside_brake or self.blindness
 
     @property
     def pause_note(self) -> str:
         return f"paused by {self.record.paused_by}" if self.record.pause else ""
+
+    def forget_failed_wake(self, node: Node) -> None:
+        self.record.failed_wakes = tuple(name for name in self.record.failed_wakes if name != node.name)
 
     def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
         """The node in a good reading that began after our last change to it."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.phases import OPEN_PHASES, WAKING_PHASES, Phase
 from controller.allocator.planning import Allotment, Need, Plan, Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
@@ -119,7 +119,7 @@ class JobWatch:
             planned.add(job.id)
             if allotment := plan.allotments.get(job.id):
                 self._follow_job(cluster, need, allotment, tiers)
-            elif job.id in self.watches and _have_reopened(cluster, self.watches[job.id].record.awaited):
+            elif job.id in self.watches and not _any_coming(cluster, self.watches[job.id].record.awaited):
                 _end_wait(cluster, self.watches[job.id].record)
         for job_id in self.watches.keys() - planned:
             self.watches[job_id].offered_at = None
@@ -161,6 +161,11 @@ class JobWatch:
         cluster.log(
             "", "back-off", f"a wake did not start job {job.id}; it wakes nothing for {format_duration(wait_s)}"
         )
+
+
+def _any_coming(cluster: Cluster, awaited: frozenset[str]) -> bool:
+    nodes = (cluster.nodes[name] for name in awaited & cluster.nodes.keys())
+    return any(node.phase in {*WAKING_PHASES, Phase.OPENING} and not node.is_frozen for node in nodes)
 
 
 def _have_reopened(cluster: Cluster, awaited: frozenset[str]) -> bool:

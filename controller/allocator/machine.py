@@ -7,7 +7,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
 from controller.model.actions import Close, Open, Outcome, Probe
-from controller.model.snapshot import Reading
+from controller.model.snapshot import EngineNode, Reading
 
 MARK_RETRY_S = 300.0
 
@@ -35,6 +35,7 @@ def absorb(node: Node, outcome: Outcome) -> None:
         attempt.sighting, attempt.probe_error = outcome.sighting, outcome.error
         attempt.sighted_at, attempt.asked_vetoes = outcome.finished_at, action.ask_vetoes
         attempt.silent_probes = attempt.silent_probes + 1 if outcome.sighting and not attempt.answers else 0
+        attempt.was_silent |= attempt.silent_probes > 0
         return
     attempt.result = outcome
     if isinstance(action, Close | Open):
@@ -53,17 +54,25 @@ def observe(cluster: Cluster, reading: Reading | None) -> None:
     if reading and is_new and reading.snapshot:
         cluster.good_reading = reading
         for node in cluster.nodes.values():
-            is_first_sight = node.seen is None
-            seen = node.seen = reading.snapshot.nodes.get(node.name)
-            # A reading from before our last change would show our own close as an admin's.
-            if seen and (is_first_sight or cluster.current_view(node)):
-                node.usable_gates = seen.open_gates | (seen.closed_gates & node.record.closed)
+            _see(cluster, node, reading.snapshot.nodes.get(node.name))
     is_blind = bool(cluster.blindness)
     for node in cluster.nodes.values():
         if node.phase in OPEN_PHASES and (is_blind or not node.is_free):
             node.idle_since = None
         elif node.phase in OPEN_PHASES and node.idle_since is None:
             node.idle_since = cluster.now
+
+
+def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
+    record, is_first_sight = node.record, node.seen is None
+    node.seen = seen
+    # A reading from before our last change would show our own close as an admin's.
+    if seen is None or not (is_first_sight or cluster.current_view(node)):
+        return
+    if is_first_sight and record.phase is Phase.OPENING and record.marked and seen.mark is None:
+        record.closed = frozenset()  # the mark goes last, so we had opened them before the crash
+    record.marked |= bool(record.closed) and seen.mark is not None
+    node.usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
 
 
 def _up(cluster: Cluster, node: Node) -> None:

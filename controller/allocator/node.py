@@ -26,7 +26,10 @@ class Attempt:
     probe_error: str = ""
     probed_at: float | None = None
     silent_probes: int = 0  # in a row
+    was_silent: bool = False  # to any probe
+    was_unheard: bool = False  # in any reading
     tries: int = 0
+    tried_at: float = 0.0
     next_try_at: float = 0.0
     give_up_at: float = 0.0
     ready_at: float | None = None
@@ -103,6 +106,13 @@ class Node:
         """Open, heard from and empty."""
         seen = self.seen
         return self.phase in OPEN_PHASES and bool(seen and seen.heard and not seen.has_jobs and self.usable_gates)
+
+    @property
+    def stays_closed(self) -> bool:
+        """It may be sick, so only an admin ends this quarantine's disable."""
+        has_health_check = bool(self.group.health_command or self.group.commands.health)
+        record = self.record
+        return bool(record.quarantine and record.closed) and (has_health_check or not record.silent_when_lost)
 
     @property
     def expected_boot_s(self) -> float:

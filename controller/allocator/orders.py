@@ -80,8 +80,8 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
 def _hold(cluster: Cluster, node: Node, order: Order) -> str:
     record = node.record
     record.hold = order.user + (order.note and f" ({order.note})")
-    if record.order == "sleep":
-        record.order = ""
+    record.order = ""
+    cluster.forget_failed_wake(node)
     if node.phase is Phase.VETTING:
         cluster.move(node, Move.KEEP)
     return ""

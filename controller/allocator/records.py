@@ -16,6 +16,7 @@ class NodeRecord:
     since: float = 0.0
     reason: str = ""
     closed: frozenset[str] = frozenset()  # gates that we closed, or are about to
+    marked: bool = False  # the engine has shown our mark on them
     order: Literal["", "wake", "sleep"] = ""
     ordered_by: str = ""
     hold: str = ""  # who holds it, and why

@@ -4,7 +4,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
 from controller.clock import format_duration
-from controller.model.actions import HARD_OFF, Close, Power, SwitchOff
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Close, Power, SwitchOff
 from controller.model.snapshot import EngineNode
 
 DAY_S = 86400.0
@@ -42,7 +42,8 @@ def vetting(cluster: Cluster, node: Node) -> None:
     elif cluster.dry_run:
         _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
     else:
-        record.closed, record.memo, record.no_sleep_reason = node.usable_gates, node.seen.memo, ""
+        record.closed, record.marked = node.usable_gates, False
+        record.memo, record.no_sleep_reason = node.seen.memo, ""
         cluster.sleep_rate.count(cluster.now)
         cluster.move(node, Move.CLOSE)
         gates = record.closed
@@ -81,11 +82,13 @@ def closing(cluster: Cluster, node: Node) -> None:
 
 
 def checking(cluster: Cluster, node: Node) -> None:
-    view = cluster.current_view(node)
+    view = cluster.current_view(node, since=node.attempt.next_try_at)
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
         roll_back(cluster, node, "the second look took too long")
+    elif _must_queue(cluster):
+        node.attempt.next_try_at = cluster.now  # its turn begins with a new look
     elif view is None:
         cluster.wants_reading = True
     else:
@@ -95,6 +98,10 @@ def checking(cluster: Cluster, node: Node) -> None:
         record.slept_by_us, record.signalled = True, False
         cluster.move(node, Move.HALT)
         _send_halt(cluster, node, node.group.sleep[0])
+
+
+def _must_queue(cluster: Cluster) -> bool:
+    return sum(isinstance(node.in_flight, SwitchOff) for node in cluster.nodes.values()) >= MAX_SWITCH_OFFS_AT_ONCE
 
 
 def _unsafe(view: EngineNode) -> str:
@@ -141,7 +148,7 @@ def halting(cluster: Cluster, node: Node) -> None:
         _send_halt(cluster, node, method)
     elif not method and attempt.sighted_at >= attempt.give_up_at and (attempt.answers or attempt.power is Power.ON):
         _give_up(cluster, node)
-    elif now > attempt.give_up_at + node.group.halt_timeout_s and attempt.probed_at and not node.in_flight:
+    elif now > max(attempt.give_up_at, attempt.began_at) + 2 * node.group.halt_timeout_s and not node.in_flight:
         _give_up(cluster, node)  # the probes or the readings keep failing
     else:
         cluster.probe(node, 1.0 if now - attempt.began_at < 30 else 5.0, power=True, vetoes=bool(method))
@@ -162,6 +169,9 @@ def _next_method(cluster: Cluster, node: Node) -> str | None:
 def _may_try_again(cluster: Cluster, node: Node) -> bool:
     """Every further command needs the second look and the vetoes anew."""
     attempt = node.attempt
+    if _must_queue(cluster):
+        attempt.next_try_at = cluster.now
+        return False
     view = cluster.current_view(node, since=attempt.next_try_at)
     cluster.wants_reading |= view is None
     is_vetted = attempt.asked_vetoes and attempt.sighted_at >= attempt.next_try_at

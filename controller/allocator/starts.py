@@ -12,6 +12,7 @@ from controller.clock import format_duration
 from controller.model.actions import Power
 
 TRIAL_WAKE_GAP_S = 30.0
+LONGEST_TRIAL_WAKE_GAP_S = 600.0
 _GOING_DOWN = DRAINING_PHASES | {Phase.VETTING, Phase.HALTING}
 
 
@@ -52,8 +53,8 @@ def _wanted_awake(cluster: Cluster, target: policy.Target) -> Iterator[tuple[Nod
     for node in sleepers.values():
         if node.phase is Phase.ASLEEP and node.record.proving:
             yield node, "to prove that it wakes"
-    resting = [node for node in sleepers.values() if node.phase is Phase.ASLEEP and node.attempt.power is not Power.ON]
-    if (missing := target.spare - _spares(cluster)) > 0:
+    resting = [node for node in sleepers.values() if _is_resting(node)]
+    if (missing := target.spare - _spares(cluster, also_coming=True)) > 0:
         unclaimed = (node for node in resting if node.name not in cluster.claims)
         for node in sorted(unclaimed, key=lambda n: (n.group.watts.idle, len(n.record.halts_at), n.record.since))[
             :missing
@@ -62,10 +63,20 @@ def _wanted_awake(cluster: Cluster, target: policy.Target) -> Iterator[tuple[Nod
     lost = sorted((node for node in sleepers.values() if node.phase is Phase.LOST), key=lambda node: node.record.since)
     if not cluster.has_common_wake_fault:
         yield from ((node, "to try again, now that other wakes work") for node in lost)
-    elif all(cluster.now - node.record.since > TRIAL_WAKE_GAP_S for node in lost):
+    elif _is_trial_due(cluster):
         # A node that has not failed yet tells more, but only a few are risked.
-        untried = resting if len(lost) < 2 * COMMON_CAUSE_FAILURES else []
+        untried = resting if len(cluster.record.failed_wakes) < 2 * COMMON_CAUSE_FAILURES else []
         yield from ((node, "to see whether wakes work again") for node in (untried or lost)[:1])
+
+
+def _is_resting(node: Node) -> bool:
+    has_trouble = bool(node.seen and node.seen.trouble)
+    return node.phase is Phase.ASLEEP and node.attempt.power is not Power.ON and not has_trouble
+
+
+def _is_trial_due(cluster: Cluster) -> bool:
+    gap_s = min(TRIAL_WAKE_GAP_S * max(cluster.failed_trials, 1), LONGEST_TRIAL_WAKE_GAP_S)
+    return all(cluster.now - node.record.since > gap_s for node in cluster.nodes.values() if node.phase is Phase.LOST)
 
 
 def _may_wake(cluster: Cluster, node: Node) -> bool:
@@ -75,12 +86,14 @@ def _may_wake(cluster: Cluster, node: Node) -> bool:
     return is_ours and not node.is_frozen and not node.record.quarantine
 
 
-def _spares(cluster: Cluster) -> int:
-    """Unclaimed nodes that are ready, or on their way."""
+def _spares(cluster: Cluster, *, also_coming: bool) -> int:
+    """Unclaimed nodes that could take a job."""
 
     def is_spare(node: Node) -> bool:
+        if node.seen and node.seen.trouble:
+            return False
         if node.phase in WAKING_PHASES or node.phase is Phase.OPENING:
-            return not (node.is_frozen or node.is_disabled or node.is_late(cluster.now))
+            return also_coming and not (node.is_frozen or node.is_disabled or node.is_late(cluster.now))
         return node.is_free and node.phase is Phase.UP
 
     return sum(is_spare(node) for name, node in cluster.nodes.items() if name not in cluster.claims)
@@ -162,7 +175,7 @@ class _SleepLimits:
     def __init__(self, cluster: Cluster, target: policy.Target) -> None:
         nodes, settings = cluster.nodes.values(), cluster.settings
         self._cluster = cluster
-        self._surplus = _spares(cluster) - target.spare
+        self._surplus = _spares(cluster, also_coming=False) - target.spare
         self._rate_left = cluster.sleep_rate.left(cluster.now) - sum(node.phase is Phase.VETTING for node in nodes)
         self._going_down = sum(node.phase in _GOING_DOWN for node in nodes)
         self._down = sum(node.phase in _GOING_DOWN | SLEEPING_PHASES for node in nodes)

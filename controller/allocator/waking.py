@@ -19,13 +19,15 @@ def asleep(cluster: Cluster, node: Node) -> None:
     """Also for a lost node. Our close stands only until the engine misses the node; any later one is an admin's."""
     attempt, record = node.attempt, node.record
     _note_open_result(cluster, node)
+    if node.stays_closed:
+        return
     if attempt.answers and not record.closed:
-        _disown(node)
+        _disown(cluster, node)
         cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
         cluster.move(node, Move.OPEN, "it was switched on by someone else")
         return
     if attempt.answers and (record.phase is Phase.ASLEEP or record.silent_when_lost):
-        _disown(node)
+        _disown(cluster, node)
         cluster.move(node, Move.COME_BACK, "it came up without our signal")
         return
     view = cluster.current_view(node)
@@ -42,7 +44,10 @@ def asleep(cluster: Cluster, node: Node) -> None:
         cluster.probe(node, SLEEPER_PROBE_INTERVAL_S, power=True)
 
 
-def _disown(node: Node) -> None:
+def _disown(cluster: Cluster, node: Node) -> None:
+    if node.phase is Phase.LOST:
+        node.record.proven_for = ""
+        cluster.forget_failed_wake(node)
     node.wake_began_at = None
     node.record.proving = node.record.signalled = node.record.slept_by_us = False
 
@@ -56,7 +61,7 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     # With the master away the wake goes on unguarded: no job can be sent to the node then.
     gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
     if gates:
-        record.closed |= gates
+        record.closed, record.marked = record.closed | gates, False
         cluster.do(
             node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False)
         )
@@ -67,6 +72,8 @@ def guarding(cluster: Cluster, node: Node) -> None:
         cluster.log(node.name, "guard-error", result.error)
     if result and not result.error and node.is_disabled and not node.record.order:
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
+    elif cluster.record.pause == "all" and node.record.order != "wake" and node.record.slept_by_us:
+        cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
     else:
         cluster.move(node, Move.SIGNAL)
 
@@ -84,24 +91,28 @@ def waking(cluster: Cluster, node: Node) -> None:
     elif method := _signal_due(cluster, node):
         _signal(cluster, node, method)
     else:
-        is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or bool(node.seen and node.seen.heard)
+        is_heard = bool(node.seen and node.seen.heard)
+        attempt.was_unheard |= not is_heard
+        is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)
         every_s = 0.5 if is_near and not attempt.answers else 3.0
         cluster.probe(node, every_s, power=True, health=True)
 
 
 def _signal_due(cluster: Cluster, node: Node) -> str | None:
     attempt, methods = node.attempt, node.wake_methods
-    # A wake that we did not just begin looks first: the node may be up already.
-    must_look = node.wake_began_at is None and attempt.sighting is None and not attempt.probe_error
-    if not methods or must_look or attempt.answers or cluster.now < attempt.next_try_at:
-        return None
-    if cluster.record.pause == "all" and not node.record.order and not attempt.tries:
+    # Every signal but the first of a new wake follows a finished probe: the node may be up already.
+    is_first = node.wake_began_at is not None and not attempt.tried_at
+    has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
+    if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
         return methods[index]
-    # Packets go on to the end: one is lost on a node that is still shutting down, and a suspended node reads "on".
-    return "wol" if "wol" in methods else None
+    # Signals go on to the end: they are lost on a node that is still shutting down, and a suspended one may read "on".
+    if "wol" in methods:
+        return "wol"
+    is_repeat_due = cluster.now - attempt.tried_at >= 2 * SIGNAL_INTERVAL_S
+    return methods[-1] if attempt.power is Power.UNKNOWN and is_repeat_due else None
 
 
 def _signal(cluster: Cluster, node: Node, method: str) -> None:
@@ -111,6 +122,7 @@ def _signal(cluster: Cluster, node: Node, method: str) -> None:
             attempt.give_up_at = cluster.now + node.boot_timeout_s
         attempt.tries += 1
         cluster.log(node.name, "switch-on", f"by {method}")
+    attempt.tried_at, attempt.probed_at = cluster.now, None
     attempt.next_try_at = cluster.now + min(SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)
     node.record.signalled = True
     cluster.do(node, SwitchOn(cluster=cluster.name, node=node.name, method=method))
@@ -148,16 +160,19 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
 
 def _note_success(cluster: Cluster, node: Node, *, ready_at: float) -> None:
     record = node.record
-    if record.slept_by_us:
+    # A node that answered at once may have been on already; a proof has only just seen it off.
+    if record.slept_by_us and (record.proving or node.attempt.was_silent):
         record.proven_for = node.wiring
         if node.wake_began_at is not None:
             took_s = ready_at - node.wake_began_at
-            record.boot_s = (took_s + (record.boot_s or took_s)) / 2
+            earlier_s = record.boot_s or took_s
+            # It falls slowly, since someone may have pressed the button before our signal.
+            record.boot_s = max((took_s + earlier_s) / 2, 0.9 * earlier_s)
     record.proving = False
     cluster.last_good_wake_began_at = max(cluster.last_good_wake_began_at, node.wake_began_at or 0.0)
     if cluster.has_common_wake_fault:
         cluster.log(node.name, "common-fault-over", "a wake has worked again")
-    cluster.record.failed_wakes = ()
+    cluster.record.failed_wakes, cluster.failed_trials = (), 0
 
 
 def _fail(cluster: Cluster, node: Node, failure: str) -> None:
@@ -170,7 +185,9 @@ def _fail(cluster: Cluster, node: Node, failure: str) -> None:
     if not cluster.has_common_wake_fault:
         record.quarantine = failure
         cluster.log(node.name, "quarantine", failure)
-    elif not had_common_fault:
+    elif had_common_fault:
+        cluster.failed_trials += 1
+    else:
         for name in cluster.nodes.keys() & cluster.record.failed_wakes:
             cluster.nodes[name].record.quarantine = ""
         failed = names.fold(cluster.record.failed_wakes)

@@ -215,6 +215,9 @@ def _order_nodes(
         from controller.cli.releasing import await_orders
 
         reply = await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
+    if verb == "hold":
+        for line in render.caught_midway(client.call(state_dir, "why", subject=",".join(nodes))):
+            print(f"gridnap: {line}", file=sys.stderr)
     _conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
 
 

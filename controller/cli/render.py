@@ -78,6 +78,11 @@ def why(document: Document) -> Iterator[str]:
     yield from ("job {id} of {user} ({state}): {reason}".format(**job) for job in document["jobs"])
 
 
+def caught_midway(document: Document) -> Iterator[str]:
+    ours = (node for node in document["nodes"] if node["ours"])
+    return (printable(f"{nodes} is {reason}") for nodes, _, reason in _like_nodes(ours))
+
+
 def accepted(reply: Document, command: str) -> Iterator[str]:
     if reply["accepted"]:
         yield f"{_fold(reply['accepted'])}: {_DONE[command]}"

@@ -7,12 +7,21 @@ from typing import NamedTuple
 
 from controller.clock import Clock
 from controller.gridengine.protocol import Engine
-from controller.model.actions import Action, Close, Outcome, Probe, SwitchOff, SwitchOn, leads_to_sleep
+from controller.model.actions import (
+    MAX_SWITCH_OFFS_AT_ONCE,
+    Action,
+    Close,
+    Outcome,
+    Probe,
+    SwitchOff,
+    SwitchOn,
+    leads_to_sleep,
+)
 from controller.perform import perform
 from controller.power.protocol import Hardware
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
-_WORKERS = {"probe": 64, "on": 32, "off": 16, "gates": 8, "drain": 4}
+_WORKERS = {"probe": 64, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 4}
 
 log = logging.getLogger(__name__)
 

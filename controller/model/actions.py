@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 HARD_OFF = "ipmi-hard"  # the sleep method of last resort
+MAX_SWITCH_OFFS_AT_ONCE = 32  # the executor has a worker for each, so none waits while its second look goes stale
 
 
 class Power(StrEnum):

@@ -1,5 +1,6 @@
 """The Grid Engine adapter: closes and opens queue instances, marks hosts, and asks execds."""
 
+import contextlib
 import logging
 import re
 import threading
@@ -57,6 +58,9 @@ class GridEngine:
         result = self._qmod("-d", node, gates)
         # The exit status is 0 either way; only the text tells who disabled a queue first.
         changed, already = _queues_in(result, "changed state of"), _queues_in(result, "already in the specified state")
+        if gates & already:
+            with contextlib.suppress(GridnapError):
+                self._mark(node, all_ours - already)
         if gates <= changed | already:
             return Closing(gates - changed)
         denied = _queues_in(result, "no permission") | _queues_in(result, "invalid queue")
