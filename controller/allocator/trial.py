@@ -80,7 +80,7 @@ class Trial:
             if first and not got:
                 continue
             for seat in sorted(seats, key=lambda seat: seat is not first):
-                if seat.follows and got < wanted:
+                if got < wanted and not (seat is first and seat.leads_alone):
                     got += self._sit(placement, share, seat, min(wanted, seat.max_slots) - got)
             if got == wanted or (got and not option.slots_per_node):
                 placement.slots[node] = got

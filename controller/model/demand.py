@@ -39,7 +39,7 @@ class Seat(NamedTuple):
     charges: tuple[Charge, ...]
     max_slots: int = UNLIMITED_SLOTS
     leads: bool = True  # may hold the job's first slot
-    follows: bool = True  # may hold its other slots
+    leads_alone: bool = False  # if it holds the first slot, it holds no other
 
 
 @dataclass(frozen=True, eq=False)

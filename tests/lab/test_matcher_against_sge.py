@@ -40,12 +40,14 @@ QUEUES = [
 ]
 PES = ["smp", "fill", "rr", "two", "f*", "*", "staffpe", "narrow"]
 SIZES = ["1", "2", "2", "3", "4", "4", "6", "2-4", "3-", "-2", "5-6", "3,5,7", "12", "30"]
+# Two faults of 8.1.9 are kept out, here and in random_request; docs/grid-engine.md names them. With either, a parallel
+# job never starts although nothing forbids it.
 QUOTAS = """{
 name people
 enabled TRUE
 limit users carol hosts @big to slots=0
 limit users {@staff} projects !p1 to slots=7
-limit users {*} queues long.q to slots=2,h_rt=3:0:0
+limit users {*} pes !* queues long.q to slots=2,h_rt=3:0:0
 }
 {
 name machines
@@ -124,7 +126,7 @@ def random_request(chance):
     options = [f"-l '{choice}'" for choice in resources.values()]
     options += [f"-q '{chance.choice(QUEUES)}'"] if chance.random() < 0.25 else []
     options += [f"-P {chance.choice(['p1', 'p2'])}"] if chance.random() < 0.3 else []
-    if chance.random() < 0.5:
+    if chance.random() < 0.5 and "q" not in resources:
         options.append(f"-pe '{chance.choice(PES)}' {chance.choice(SIZES)}")
         options += [f"-masterq '{chance.choice(QUEUES)}'"] if chance.random() < 0.15 else []
     return " ".join(options), chance.choice(["alice", "alice", "bob", "carol"])

@@ -94,21 +94,22 @@ class SgeMatcher:
     def _seat(self, request: Request, pe: str, instance: QueueInstance) -> Seat | str:
         """A seat, or the reason why there is none."""
         try:
-            follows = not request.queues or self._is_named(instance, request.queues)
-            leads = self._is_named(instance, request.master_queues) if request.master_queues else follows
-            if not (leads or follows):
+            is_listed = not request.queues or self._is_named(instance, request.queues)
+            leads = self._is_named(instance, request.master_queues) if request.master_queues else is_listed
+            if not (leads or is_listed):
                 return "not among its -q queues"
             levels = self._usage.levels(instance.queue, instance.host)
             objection = (
                 _state_objection(instance)
                 or self._access_objection(request, pe, levels)
-                or self._resource_objection(request, levels)
+                or self._resource_objection(request, levels, leads=not pe)
                 or self._quota_objection(request, pe, instance)
             )
             if objection:
                 return objection
             charges = self._usage.charges(request, pe, instance.queue, instance.host)
-            return Seat(instance.queue, charges, self._max_slots(request, levels), leads, follows)
+            leads = leads and not (pe and self._resource_objection(request, levels, leads=True))
+            return Seat(instance.queue, charges, self._max_slots(request, levels), leads, leads_alone=not is_listed)
         except ValueError as error:  # one job's odd request costs only that job
             return str(error)
 
@@ -150,12 +151,14 @@ class SgeMatcher:
             return "not a batch queue"
         return ""
 
-    def _resource_objection(self, request: Request, levels: tuple[Level, ...]) -> str:
+    def _resource_objection(self, request: Request, levels: tuple[Level, ...], *, leads: bool) -> str:
         for name in sorted(self._forced.difference(name for name, _ in request.resources)):
             if any(name in level.configured or name in level.reported for level in levels):
                 return f"{name} must be requested"
         for name, asked in request.resources:
             complex_ = self._config.complexes.get(name)
+            if complex_ and complex_.consumable == "JOB" and not leads:
+                continue  # only the master task's place needs it
             offers = [offer for level in levels for offer in _offers(complex_, level)] if complex_ else []
             if not complex_ or not offers:
                 return f"{name} is not offered"
