@@ -32,7 +32,7 @@ def woken(nodes, *wants):
 
     sleepers = [Candidate(name, Tier.ASLEEP, GATES, watts) for name, (_, watts) in nodes.items()]
     plan = make_plan([need(number, *want) for number, want in enumerate(wants)], sleepers)
-    assert [tasks for _, tasks in plan.served] == [count for count, _, _ in wants]
+    assert list(plan.served.values()) == [count for count, _, _ in wants]
     return "".join(sorted(candidate.node for candidate in plan.chosen))
 
 
@@ -53,6 +53,17 @@ def test_jobs_of_many_shapes_share_a_large_node():
 
 def test_a_node_that_one_job_must_have_serves_the_others_too():
     assert woken({"a": (2, 60), "g": (2, 200)}, (1, 1, "ag"), (1, 1, "g")) == "g"
+
+
+def test_a_job_that_can_run_anywhere_leaves_the_only_gpu_node_to_the_job_behind_it():
+    assert woken({"a": (4, 100), "b": (4, 100), "g": (4, 90)}, (1, 4, "abg"), (1, 4, "g")) == "ag"
+
+
+def test_jobs_with_a_range_of_slots_each_fill_a_node():
+    counters = {name: Counter(name, 4) for name in "abcd"}
+    demand = Demand((Option(1, 1, lambda node: [Seat("q", (Charge(counters[node], 1),))], most_slots=9999999),), str)
+    sleepers = [Candidate(name, Tier.ASLEEP, GATES, 100) for name in counters]
+    assert len(make_plan([Need(Work(job(), 3), demand)], sleepers).chosen) == 3
 
 
 def test_the_choice_is_near_the_best_by_brute_force():

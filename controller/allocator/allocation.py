@@ -7,8 +7,9 @@ from controller.allocator.cluster import Claim, Cluster
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
-from controller.allocator.planning import Candidate, Need, Plan, Tier, make_plan, why_unplaced
+from controller.allocator.planning import Candidate, Need, Plan, Tier, make_plan
 from controller.allocator.trial import Trial
+from controller.allocator.unplaced import why_unplaced
 from controller.clock import format_duration
 from controller.model.actions import Power
 from controller.model.demand import Demand, Matcher

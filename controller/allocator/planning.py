@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -41,6 +41,7 @@ class Need(NamedTuple):
     work: Work
     demand: Demand
     shunned: frozenset[str] = frozenset()  # nodes on which the engine has declined to start it
+    avoided: frozenset[str] = frozenset()  # nodes that it takes only if no others will do
 
 
 @dataclass(slots=True)
@@ -57,8 +58,8 @@ class Plan:
     chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
 
     @property
-    def served(self) -> list[tuple[str, int]]:
-        return [(job, allotment.tasks) for job, allotment in self.allotments.items()]
+    def served(self) -> dict[str, int]:
+        return {job: allotment.tasks for job, allotment in self.allotments.items()}
 
     @property
     def cost(self) -> tuple[int, float, int]:
@@ -74,6 +75,8 @@ def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
     awake = sorted((c for c in candidates if c.tier not in _SLEEPER_TIERS), key=lambda candidate: candidate.tier)
     sleepers = [c for c in candidates if c.tier in _SLEEPER_TIERS]
     plan = _Planner(needs, awake, sleepers).run()
+    if plan.chosen or any(candidate.tier is not Tier.OPEN for candidate in awake):
+        needs, plan = _leave_rare_nodes(needs, awake, sleepers, plan)
     if len(plan.chosen) < 2 or len({need.demand for need in needs if need.work.job.id in plan.allotments}) < 2:
         return plan
     # Each shape of job chose for itself. Together they may fill larger nodes, or leave a chosen node needless.
@@ -88,6 +91,27 @@ def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
             if pruned.served == plan.served:
                 pruned.chosen, plan = fewer, pruned
     return plan
+
+
+def _leave_rare_nodes(
+    needs: Sequence[Need], awake: Sequence[Candidate], sleepers: Sequence[Candidate], plan: Plan
+) -> tuple[Sequence[Need], Plan]:
+    """A job that could run anywhere may have been given the only nodes that suit a later one."""
+    served = plan.served
+    starved = [need for need in needs if served.get(need.work.job.id, 0) < need.work.count]
+    if not served or not starved or len(plan.chosen) == len(sleepers):
+        return needs, plan
+    alone = _Planner(starved, awake, sleepers).run()
+    rare = frozenset(node for allotment in alone.allotments.values() for node in allotment.nodes)
+    rare -= {candidate.node for candidate in awake if candidate.tier is Tier.OPEN}  # the engine gives those away
+    if not rare:
+        return needs, plan
+    choosy = {need.demand for need in starved}
+    polite = [need if need.demand in choosy else need._replace(avoided=rare) for need in needs]
+    second = _Planner(polite, awake, sleepers).run()
+    more = second.served
+    serves_more = more != served and all(more.get(job, 0) >= tasks for job, tasks in served.items())
+    return (polite, second) if serves_more else (needs, plan)
 
 
 class _Planner:
@@ -142,16 +166,17 @@ class _Planner:
 
     def _place(self, need: Need) -> Placement | None:
         trial, options = self._plan.trial, need.demand.options
+        if need.avoided and (placement := self._place(Need(need.work, need.demand, need.shunned | need.avoided))):
+            return placement
         for option in options:
             if placement := trial.place(option, self._awake_with_room(option, need.shunned)):
-                return placement
-        placements = (
-            trial.place(
-                option, itertools.chain(self._awake_with_room(option, need.shunned), self._in_order(option, need))
-            )
-            for option in options
-        )
-        return min(filter(None, placements), key=self._watts_to_wake, default=None)
+                return trial.grown(option, placement)
+        placements = []
+        for option in options:
+            nodes = itertools.chain(self._awake_with_room(option, need.shunned), self._in_order(option, need))
+            if placement := trial.place(option, nodes):
+                placements.append(trial.grown(option, placement))
+        return min(placements, key=self._watts_to_wake, default=None)
 
     def _watts_to_wake(self, placement: Placement) -> float:
         return sum(self._sleepers[node].watts for node in placement.slots if node in self._sleepers)
@@ -195,25 +220,3 @@ class _Planner:
 
 def _slots(need: Need) -> int:
     return min((option.slots for option in need.demand.options), default=0)
-
-
-def why_unplaced(demand: Demand, plan: Plan, usable: Sequence[Candidate], every: Mapping[str, frozenset[str]]) -> str:
-    """`every` has all gates of all nodes, also those that we may not use."""
-
-    def fits(trial: Trial, nodes: Sequence[str]) -> bool:
-        trial.short_of.clear()
-        return any(trial.place(option, nodes) for option in demand.options)
-
-    def shortage(trial: Trial) -> str:
-        labels = [c.label for c in trial.short_of if c.shared] or [counter.label for counter in trial.short_of]
-        return ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
-
-    emptied = Trial(every, counts_use=lambda _: False)
-    if not fits(emptied, list(every)):
-        return demand.refusal() or f"it asks for more than there is: {shortage(emptied) or 'suitable nodes'}"
-    gates = {candidate.node: candidate.gates for candidate in usable}
-    if not fits(Trial(gates, counts_use=lambda _: False), list(gates)):
-        return "it needs nodes that are disabled, held, quarantined or down"
-    if fits(plan.trial, list(gates)):
-        return "the engine did not start it on the nodes that seem to suit it"
-    return f"no wake would help: it waits for {shortage(plan.trial)}"

@@ -1,5 +1,7 @@
 """Tries tasks on a throwaway account of what is free."""
 
+import bisect
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -45,6 +47,17 @@ class Trial:
                 return placement
         return None
 
+    def grown(self, option: Option, placement: Placement) -> Placement:
+        """The most that the task would take of the same nodes."""
+
+        def with_slots(slots: int) -> Placement | None:
+            resized = dataclasses.replace(option, slots=slots, slots_per_node=option.slots_per_node and slots)
+            return self.place(resized, placement.slots)
+
+        sizes = range(option.slots + 1, option.most_slots + 1)
+        fitting = bisect.bisect_left(sizes, True, key=lambda slots: with_slots(slots) is None)
+        return (with_slots(sizes[fitting - 1]) if fitting else None) or placement
+
     def take(self, placement: Placement, at_most: int = 1) -> int:
         """Takes the placement as many times as it fits, and returns how many."""
         times = min([at_most, *(_fits(self._free(counter), amount) for counter, amount in placement.takes.items())])
@@ -81,7 +94,7 @@ class Trial:
                 continue
             for seat in sorted(seats, key=lambda seat: seat is not first):
                 if got < wanted and not (seat is first and seat.leads_alone):
-                    got += self._sit(placement, share, seat, min(wanted, seat.max_slots) - got)
+                    got += self._sit(placement, share, seat, wanted - got)
             if got == wanted or (got and not option.slots_per_node):
                 placement.slots[node] = got
                 for counter, amount in share.takes.items():
@@ -92,7 +105,7 @@ class Trial:
     def _sit(
         self, placement: Placement, share: Placement, seat: Seat, wanted: int, *, pays_for_job: bool = False
     ) -> int:
-        slots = min(wanted, seat.max_slots)
+        slots = wanted
         due = [
             charge
             for charge in seat.charges

@@ -13,6 +13,7 @@ from controller import __version__
 from controller.cli import render
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
+from controller.model.findings import Finding
 from controller.settings.file import find_state_dir
 
 app = typer.Typer(
@@ -57,7 +58,7 @@ def _before_any_command(
 def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The status page's port.")] = 8740,
     speed: Annotated[float, typer.Option(min=1, max=600, help="Simulated seconds in a real one.")] = 60,
-    seed: Annotated[int, typer.Option(help="Chooses the synthetic jobs.")] = 1,
+    seed: Annotated[int, typer.Option(help="Chooses the synthetic jobs.")] = 7,
 ) -> None:
     """Run the daemon on a simulated cluster."""
     from controller.cli.demo import run_demo
@@ -71,7 +72,14 @@ def check(config: Config = None, as_json: Json = False) -> None:
     from controller.cli.checking import run_checks
     from controller.settings.loading import load_settings
 
-    findings = run_checks(load_settings(config))
+    try:
+        settings = load_settings(config)
+    except UsageError as error:
+        if as_json:
+            faults = [dataclasses.asdict(Finding(line)) for line in str(error).splitlines()]
+            render.show({"findings": faults}, render.findings, as_json=True)
+        raise
+    findings = run_checks(settings)
     render.show({"findings": [dataclasses.asdict(finding) for finding in findings]}, render.findings, as_json=as_json)
     if any(finding.is_fault for finding in findings):
         raise typer.Exit(1)

@@ -16,13 +16,14 @@ _DONE = {
     "wake --wait": "awake",
     "sleep --wait": "asleep",
     "hold": "held",
-    "unhold": "no longer held",
+    "unhold": "not held, and not quarantined",
     "release": "awake and released",
 }
 
 
 def show(document: Document, as_lines: Callable[[Document], Iterable[str]], *, as_json: bool) -> None:
-    print(json.dumps(document, indent=1) if as_json else "\n".join(map(printable, as_lines(document))))
+    for line in [json.dumps(document, indent=1)] if as_json else map(printable, as_lines(document)):
+        print(line)
 
 
 def printable(text: str) -> str:
@@ -61,7 +62,7 @@ def status(document: Document) -> Iterator[str]:
         yield "{name}: {machines_on} on, {machines_asleep} asleep; {waiting_jobs} waiting jobs".format(**cluster)
         yield "  slots: {slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
         yield "  {watts:.0f} W against {always_on_watts:.0f} W always-on (estimated)".format(**cluster)
-        yield "  in this run: {used_kwh:.3f} kWh used, {saved_kwh:.3f} kWh saved".format(**cluster)
+        yield f"  in this run: {cluster['used_kwh']:.3f} kWh used, {cluster['saved_kwh']:z.3f} kWh saved"
     yield ""
     yield from _table(("NODES", "STATE", "WHY"), _like_nodes(document["nodes"]))
     if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
@@ -139,9 +140,8 @@ def report(document: Document) -> Iterator[str]:
     yield ""
     yield "Used       {used_kwh:12.3f} kWh".format(**document)
     yield "Always on  {always_on_kwh:12.3f} kWh".format(**document)
-    yield "Saved      {saved_kwh:12.3f} kWh ({:.1%}) in {sleeps} sleeps, net of boots and halts".format(
-        share, **document
-    )
+    yield f"Saved      {document['saved_kwh']:z12.3f} kWh ({share:z.1%}), net of boots and halts"
+    yield "Sleeps     {sleeps:12d}".format(**document)
     yield ""
     yield (
         f"Boot delay: {document['delayed_jobs']} of {document['jobs']} jobs waited for a wake; the mean over all is "
@@ -149,7 +149,7 @@ def report(document: Document) -> Iterator[str]:
     )
     yield ""
     rows = (
-        (row["state"], f"{row['node_s'] / 3600:10.2f}", f"{row['used_kwh']:10.3f}", f"{row['saved_kwh']:10.3f}")
+        (row["state"], f"{row['node_s'] / 3600:10.2f}", f"{row['used_kwh']:10.3f}", f"{row['saved_kwh']:z10.3f}")
         for row in document["states"]
     )
     yield from _table(("STATE", "NODE-HOURS", "  USED KWH", " SAVED KWH"), rows)

@@ -232,5 +232,5 @@ def _log_row(row: Row) -> None:
         logging.getLogger("controller.minute").info(
             f"{row.cluster}: machines {row.machines_on} on, {row.machines_asleep} asleep; "
             f"slots {row.slots_used} used, {row.slots_wasted} wasted, {row.slots_asleep} asleep; "
-            f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:.3f} kWh saved"
+            f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:z.3f} kWh saved"
         )

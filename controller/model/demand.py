@@ -37,7 +37,6 @@ class Seat(NamedTuple):
 
     gate: str
     charges: tuple[Charge, ...]
-    max_slots: int = UNLIMITED_SLOTS
     leads: bool = True  # may hold the job's first slot
     leads_alone: bool = False  # if it holds the first slot, it holds no other
 
@@ -49,6 +48,7 @@ class Option:
     slots: int
     slots_per_node: int | None  # None: any share
     seats_on: Callable[[str], Sequence[Seat]]
+    most_slots: int = 0  # if more than `slots`: it takes up to so many, where its nodes have them free
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,10 @@ def check_node(
     node_uuid = None
     if uses_ssh and is_up is not False:
         try:
-            node_uuid = hardware.survey(node).system_uuid
+            survey = hardware.survey(node)
+            node_uuid, mac = survey.system_uuid, group.mac_of(node)
+            if mac and survey.macs and mac not in survey.macs:
+                yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
         except GridnapError as error:
             yield _fault(node, str(error), "check [ssh] user, key_file and known_hosts")
     if group.bmc_of(node):

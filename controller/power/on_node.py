@@ -16,6 +16,7 @@ _SURVEY = "; ".join(
         'if [ -e "$1" ]; then echo inhibit-file; fi',
         'systemd-inhibit --list --no-pager 2>/dev/null | sed "s/^/inhibitor /"',
         'echo "uuid $(cat /sys/class/dmi/id/product_uuid 2>/dev/null)"',
+        'PATH=$PATH:/usr/sbin:/sbin ip -o link 2>/dev/null | sed "s/^/link /"',
         "echo end",
     ]
 )
@@ -25,6 +26,7 @@ _SURVEY = "; ".join(
 class Survey:
     veto: str
     system_uuid: bytes | None
+    macs: frozenset[str]
 
 
 def survey(runner: SshRunner, inhibit_file: str) -> Survey:
@@ -42,7 +44,8 @@ def survey(runner: SshRunner, inhibit_file: str) -> Survey:
     if said("inhibit-file"):
         vetoes.append(f"the inhibit file {inhibit_file} exists")
     vetoes += _blocking_inhibitors(said("inhibitor"))
-    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")))
+    macs = frozenset(word for words in said("link") for word in words if word.count(":") == 5)
+    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")), macs)
 
 
 def _blocking_inhibitors(lines: list[list[str]]) -> list[str]:

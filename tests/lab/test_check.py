@@ -13,7 +13,7 @@ def test_check_reports_all_faults_together(lab, daemon):
     mac = lab.nodes["node1"].mac
     daemon.configure(
         f'names = "node1"\nsleep = ["ipmi"]\nwake = ["wol"]\nmac.node1 = "{mac}"\n{daemon.bmc()}',
-        daemon.by_ipmi("node2").replace("bmc_password", "wrong_password"),
+        daemon.by_ipmi("node2", extra=f'mac.node2 = "{mac[:-2]}ff"').replace("bmc_password", "wrong_password"),
         f'names = "node[3,9],master"\nsleep = ["ssh"]\nsleep_command = "true"\nwake = ["wol"]\nmac.node3 = "{mac}"',
         top='database = "mysql://nobody:hunter2@127.0.0.1:3306/none"',
     )
@@ -23,6 +23,7 @@ def test_check_reports_all_faults_together(lab, daemon):
         f"node[1,3]: the MAC {mac} is given to more than one node",
         "master,node9: wake-on-LAN has no MAC address",
         "node1: the identity of its BMC differs",
+        f"node2: it has no network card with the MAC {mac[:-2]}ff",
         "node2: the BMC node2-bmc: the login of admin failed",
         "node3: SSH failed: its host key is not in",
         "master,node9: not listed by the engine",

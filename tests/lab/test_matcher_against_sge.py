@@ -22,7 +22,8 @@ RESOURCES = [
     *(f"rack={rack}" for rack in ("r1", "r*", "r1|r3", "!r1", "(r1|r2)&!r2", "R1", "r[23]")),
     *(f"h={host}" for host in ("node1", "node[12]", "!node4", "node2|node3", "NODE3", "*4")),
     *(f"mem_free={size}" for size in ("1M", "9000G")),
-    *(f"scratch={size}" for size in ("10G", "30G", "80G")),
+    *(f"scratch={size}" for size in ("10G", "30G", "45G", "80G")),
+    *("flex=1", "flex=3", "disk=4G", "disk=12G"),
     *("lic=1", "lic=2", "lic=4", "token=1", "token=2", "excl", "excl", "excl=false", "special", "special=false"),
     *("bigmem", "bigmem=false", "arch=lx-*", "arch=sol*", "os=DEBIAN", "os=!deb*", "level=2", "level=5", "q=long*"),
     *("speed=2", "speed=4", "num_proc=999", "s_stack=1G", "s_stack=8M"),
@@ -76,6 +77,8 @@ def configure(lab):
         "os os CSTRING == YES NO NONE 0",
         "level level INT <= YES NO 0 0",
         "speed speed DOUBLE <= YES NO 0 0",
+        "flex flex INT <= YES YES 0 0",
+        "disk disk MEMORY <= YES YES 0 0",
         "scratch scratch MEMORY <= YES NO 0 0",
     )
     lab.add_host_group("@small", "node1", "node2")
@@ -97,21 +100,21 @@ def configure(lab):
     lab.add_queue("vip.q", hostlist="node2", user_lists="staff", complex_values="special=true", pe_list="smp")
     lab.add_queue("mpi.q", hostlist="@small", qtype="NONE", pe_list="fill two", projects="p2")
     for host, values in {
-        "global": "lic=3",
+        "global": "lic=3,flex=20",
         "node1": "h_vmem=8G,rack=r1,exclusive=true,os=Debian,token=1,slots=3",
         "node2": "h_vmem=4G,rack=r2,gpu=2,bigmem=false,speed=3",
         "node3": "h_vmem=32G,rack=r3,bigmem=true,exclusive=true,level=4,token=2,slots=5",
-        "node4": "gpu=1,os=rocky,level=6",
+        "node4": "gpu=1,os=rocky,level=6,disk=100G",
     }.items():
         lab.run(f"qconf -rattr exechost complex_values {values} {host}")
     lab.run("qconf -rattr exechost xuser_lists banned node4")
     lab.run("qconf -rattr exechost xprojects p2 node3")
+    lab.run("qconf -rattr exechost load_scaling scratch=2 node4")
     lab.load("-Arqs", QUOTAS)
     for node, size in {"node3": "50G", "node4": "25G"}.items():
         sensor = lab.folder / f"sensor-{node}"
-        write_script(
-            sensor, f"while read -r line && [ -z $line ]; do printf 'begin\\n{node}:scratch:{size}\\nend\\n'; done"
-        )
+        report = f"begin {node}:scratch:{size} {node}:disk:10G global:flex:2 end"
+        write_script(sensor, f"while read -r line && [ -z $line ]; do printf '%s\\n' {report}; done")
         (lab.folder / "home" / node).write_text(f"load_sensor {sensor}\n")
         lab.run(f"qconf -Aconf {node}")
         lab.room.switch("off", node)  # an execd starts its sensor when it boots

@@ -69,3 +69,33 @@ def test_a_spare_serves_an_immediate_job_and_queues_wait_for_the_health_command(
     assert lab.job_states()[job] == "qw"
     (lab.folder / f"sick-{sleeper}").unlink()
     wait_for(lambda: lab.ran_on(job))
+
+
+def test_a_wide_job_with_a_reservation_is_not_starved_by_small_ones(lab, daemon):
+    lab.add_pe("mpi", "$fill_up")
+    lab.set_scheduler(max_reservation=4, default_duration="0:10:0", weight_priority=100)
+    daemon.configure().start().wait_until_asleep()
+    first = lab.qsub("-l h_rt=300", "sleep 600")
+    wait_for(lambda: lab.ran_on(first))
+    wide = lab.qsub("-R y -pe mpi 6")
+    wait_for(lambda: set(lab.queue_states().values()) == {""} and "reserve" in daemon.verdict(wide))
+    small = lab.qsub("-p -500", "sleep 600")
+    daemon.wait_for_readings(6)
+    assert (lab.job_states()[small], all(map(lab.room.is_on, lab.nodes))) == ("qw", True)
+    lab.run(f"qdel {first}")
+    wait_for(lambda: lab.ran_on(wide))
+
+
+def test_licences_and_rare_nodes_decide_what_a_mixed_queue_wakes(lab, daemon):
+    lab.add_complexes("gpu gpu INT <= YES YES 0 0", "lic lic INT <= YES YES 0 0")
+    lab.run("qconf -mattr exechost complex_values gpu=2 node1")
+    lab.run("qconf -mattr exechost complex_values lic=1 global")
+    daemon.configure().start().wait_until_asleep()
+    position = len(lab.room.log)
+    licensed = [lab.qsub("-h -l lic=1,h=!node1", "sleep 600") for _ in range(4)]
+    gpu_tasks = lab.qsub("-h -t 1-5 -l gpu=1", "sleep 600")
+    lab.run(["qrls", *licensed, gpu_tasks])
+    wait_for(lambda: len(lab.runs()) == 3)
+    wait_for(lambda: "lic in the cluster" in daemon.verdict(licensed[-1]))
+    daemon.wait_for_readings()
+    assert woken_since(lab, position) == ["node1", "node2"]

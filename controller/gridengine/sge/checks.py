@@ -8,7 +8,7 @@ from controller.model.findings import Finding
 
 
 def check_engine(commands: Commands, state: ClusterState) -> list[Finding]:
-    return [*_check_rights(commands, state), *_check_packing(state)]
+    return [*_check_rights(commands, state), *_check_packing(state), *_check_calendars(state)]
 
 
 def _check_rights(commands: Commands, state: ClusterState) -> list[Finding]:
@@ -57,3 +57,14 @@ def _check_packing(state: ClusterState) -> list[Finding]:
         "qconf -mattr queue seq_no NUMBER QUEUE@HOST"
     )
     return [Finding(problem, mend, is_fault=False)]
+
+
+def _check_calendars(state: ClusterState) -> list[Finding]:
+    queues = sorted(name for name, table in state.config.queues.items() if table.get("calendar", "NONE") != "NONE")
+    if not queues or state.config.scheduler.get("max_reservation", "0") == "0":
+        return []
+    problem = (
+        f"{', '.join(queues)} has a calendar, and with max_reservation above 0 the scheduler keeps out jobs that would "
+        "run into its off-time; gridnap does not foresee that, so such a job wakes nodes in vain before it backs off"
+    )
+    return [Finding(problem, "have such jobs request a short enough h_rt", is_fault=False)]

@@ -1,6 +1,7 @@
 """Where Grid Engine would let a job run, if every node were awake and open. No I/O."""
 
 import collections
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
 from controller.gridengine.sge.usage import Level, Usage
-from controller.model.demand import UNLIMITED_SLOTS, Demand, Option, Seat
+from controller.model.demand import Demand, Option, Seat
 from controller.model.jobs import Job
 
 _RELATIONS: dict[str, Callable[[float, float], bool]] = {
@@ -74,7 +75,9 @@ class SgeMatcher:
         per_host = int(rule) if rule.isdecimal() else 0
         sizes = [size for span in request.pe_slots for size in span[: per_host or 1] if size % (per_host or 1) == 0]
         if size := min(sizes, default=0):
-            yield self._option(request, pe, size, size if rule == "$pe_slots" else per_host or None)
+            option = self._option(request, pe, size, size if rule == "$pe_slots" else per_host or None)
+            largest = max(span[-1] for span in request.pe_slots if span)
+            yield option if per_host else dataclasses.replace(option, most_slots=largest)
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
         @functools.cache
@@ -109,7 +112,7 @@ class SgeMatcher:
                 return objection
             charges = self._usage.charges(request, pe, instance.queue, instance.host)
             leads = leads and not (pe and self._resource_objection(request, levels, leads=True))
-            return Seat(instance.queue, charges, self._max_slots(request, levels), leads, leads_alone=not is_listed)
+            return Seat(instance.queue, charges, leads, leads_alone=not is_listed)
         except ValueError as error:  # one job's odd request costs only that job
             return str(error)
 
@@ -173,15 +176,6 @@ class SgeMatcher:
                 if complex_.consumable == "NO" and "$" not in limit and not _satisfies(complex_, asked, limit):
                     return f"{name}={asked} is over {share}"
         return ""
-
-    def _max_slots(self, request: Request, levels: tuple[Level, ...]) -> int:
-        """A host's reported value, such as free memory, must cover all the job's slots there."""
-        most = float(UNLIMITED_SLOTS)
-        for name, asked in request.resources:
-            complex_ = self._config.complexes[name]
-            if complex_.consumable == "YES" and complex_.relop == "<=" and name in levels[1].reported:
-                most = min(most, values.number(levels[1].reported[name]) / (values.number(asked) or 1e-9))
-        return int(most)
 
 
 def _refused(reason: str) -> Demand:

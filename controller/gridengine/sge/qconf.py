@@ -65,6 +65,7 @@ class Configuration:
         return any(
             not {user, f"@{group}"}.isdisjoint(words(self.user_sets[name].get("entries", "")))
             for name in fnmatch.filter(self.user_sets, pattern)
+            if "ACL" in self.user_sets[name].get("type", "ACL")  # the scheduler ignores a mere department here
         )
 
     def instance(self, queue: str, host: str) -> Table:

@@ -82,7 +82,8 @@ class Reader:
         shadows = self._commands.shell(_SHOW_SHADOW_MASTERS).text
         return qconf.Configuration(
             complexes=qconf.parse_complexes(show("-sc")),
-            queues=tables("-sql", "-sq", "qname"),
+            # Not by name: qconf reads queue names as expressions.
+            queues=qconf.parse_tables(show("-sq", "*") if show("-sql") else "", "qname"),
             hosts=tables("-sel", "-se", "hostname", GLOBAL),
             host_groups=tables("-shgrpl", "-shgrp", "group_name"),
             pes=tables("-spl", "-sp", "pe_name"),

@@ -17,11 +17,12 @@ from controller.model.snapshot import EngineNode, Reservation, Snapshot
 
 MARK_COMPLEX = "gridnap"
 _MARK_PREFIX = "ours"
+_MARK_SEPARATOR = "%"  # no queue's name can have it
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
 
 def mark_value(closed_queues: Iterable[str]) -> str:
-    return "+".join([_MARK_PREFIX, *sorted(closed_queues)])
+    return _MARK_SEPARATOR.join([_MARK_PREFIX, *sorted(closed_queues)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,7 @@ def to_snapshot(state: ClusterState, warnings: Sequence[str] = ()) -> Snapshot:
 def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     instances = state.instances[host]
     report = state.report(host)
-    mark = report.fixed.get(MARK_COMPLEX, "").split("+")
+    mark = report.fixed.get(MARK_COMPLEX, "").split(_MARK_SEPARATOR)
     slots = sum(instance.slots for instance in instances)
     host_slots = assignments(state.host_table(host).get("complex_values", "")).get("slots")
     is_master = any(names.same_host(host, master) for master in state.config.masters)
@@ -139,6 +140,8 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
 
 
 def _trouble(instance: QueueInstance) -> str:
+    if set(instance.queue) & set("!&|()*?"):
+        return f"qmod would read the name of queue {instance.queue} as an expression"
     if not set(instance.state) <= KNOWN_QUEUE_STATES:
         return f"queue {instance.queue} has the state {instance.state!r}, which gridnap does not know"
     return next(

@@ -55,6 +55,9 @@ class Usage:
         if any("u" in instance.state for instance in self._state.instances.get(host, ())):
             at_best = {free: loads[total] for free, total in _MEMORY_TOTALS.items() if total in loads}
             loads = at_best | loads | dict(self._memos.get(self._state.node_of[host], {}))
+        for name, factor in assignments(table.get("load_scaling", "")).items():
+            if name in loads:
+                loads = loads | {name: repr(_number_or_zero(loads[name]) * _number_or_zero(factor))}
         place = "in the cluster" if host == GLOBAL else f"on {host}"
         return Level(place, table, assignments(table.get("complex_values", "")), loads)
 
@@ -72,7 +75,19 @@ class Usage:
     def charges(self, request: Request, pe: str, queue: str, host: str) -> tuple[Charge, ...]:
         """For a job that would start now."""
         charges = [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
-        return (*charges, *self._reserved(charges, self._state.epoch_s + self._duration_s(request)))
+        reserved = self._reserved(charges, self._state.epoch_s + self._duration_s(request))
+        return (*charges, *reserved, *self._reported_charges(request, queue, host))
+
+    def _reported_charges(self, request: Request, queue: str, host: str) -> Iterator[Charge]:
+        """A consumable that is also measured, such as free licences. Running jobs show in the measurement already."""
+        amounts = self.amounts(request)
+        for depth, level in enumerate(self.levels(queue, host)[:2]):
+            for name in level.configured.keys() & level.reported.keys() & amounts.keys():
+                complex_ = self._config.complexes[name]
+                if amounts[name] and complex_.relop == "<=":
+                    free = values.number(level.reported[name])
+                    counter = self._counter(f"{name} reported {level.place}", free, shared=depth == 0)
+                    yield Charge(counter, amounts[name], _PER[complex_.consumable])
 
     def _counter(self, label: str, capacity: float, *, shared: bool) -> Counter:
         if label not in self._counters:
@@ -87,7 +102,8 @@ class Usage:
                 if complex_.relop == "EXCL":
                     # An exclusive job takes all of a counter of which every other job takes a little.
                     counter = self._counter(label, UNLIMITED_SLOTS, shared=depth == 0)
-                    yield Charge(counter, UNLIMITED_SLOTS, Per.NODE) if amounts[name] else Charge(counter, 1)
+                    whole = Charge(counter, UNLIMITED_SLOTS, Per.NODE if depth else Per.JOB)
+                    yield whole if amounts[name] else Charge(counter, 1)
                 elif amounts[name]:
                     counter = self._counter(label, values.number(level.configured[name]), shared=depth == 0)
                     yield Charge(counter, amounts[name], _PER[complex_.consumable])
