@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
-WORKERS ?= 3
+WORKERS ?= 4
 
 .PHONY: demo test lint lab-deps benchmark lock
 

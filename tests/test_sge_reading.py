@@ -257,7 +257,7 @@ def test_quirks_of_other_versions(tmp_path):
         (
             "soge_qstat_jobs_mixed.xml",
             2,
-            {"95": "running", "96": "running", "73": "suspended", "94": "running", "97": "waiting"},
+            {"95": "running", "96": "running", "73": "suspended", "94": "running", "97": "waiting", "72": "held"},
         ),
         ("uge866_qstat_j.xml", 0, {"748172": "running"}),
     ],

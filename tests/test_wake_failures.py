@@ -152,3 +152,12 @@ def test_several_bad_nodes_among_good_ones_are_no_common_cause():
     sim.submit(slots=8)
     assert list(sim.run(900).states().values()).count("quarantined") == 3
     assert sim.events("common-fault") == []
+
+
+@pytest.mark.parametrize(("unheard_s", "woken"), [(30, ["n1"]), (300, ["n1", "n2"])])
+def test_a_node_that_the_engine_misses_just_after_its_wake_is_given_a_minute(unheard_s, woken):
+    sim = Simulation("n[1-2]").all_asleep()
+    sim.submit()
+    sim.until(lambda: sim.phase("n1") is Phase.OPENING)
+    sim.world.nodes["n1"].up_at = sim.now + unheard_s
+    assert sim.run(200).signalled() == woken

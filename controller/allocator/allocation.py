@@ -16,6 +16,8 @@ from controller.model.demand import Demand, Matcher
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
 
+SETTLING_S = 60.0
+
 
 def wake_lead_s(cluster: Cluster, node: Node) -> float:
     """How long before it is needed a node is woken."""
@@ -96,12 +98,14 @@ def _candidates(cluster: Cluster, snapshot: Snapshot) -> list[Candidate]:
         node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
         if node is None or node.phase in OPEN_PHASES:
             gates = node.usable_gates if node else seen.open_gates
-            if seen.heard and gates:
+            # The engine's timer for a silent host can run out just after that host has booted, until its next report.
+            is_settling = node is not None and node.opened_at > max(cluster.now - SETTLING_S, 0.0)
+            if gates and (seen.heard or is_settling):
                 # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
                 ranked.append(
                     (
                         (not seen.has_jobs, node.wake_number if node else 0),
-                        Candidate(name, Tier.OPEN, gates, free_slots=free_slots),
+                        Candidate(name, Tier.OPEN if seen.heard else Tier.REOPENING, gates, free_slots=free_slots),
                     )
                 )
         elif node.usable_gates and (tier := _tier(cluster, node)):

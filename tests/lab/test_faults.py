@@ -35,7 +35,7 @@ def test_a_failed_wake_falls_to_the_next_method_and_then_to_another_node(lab, da
 
     lab.room.broken.clear()
     daemon.cli("wake", "node1", "--wait")
-    assert lab.queue_states()["all.q@node1"] == ""
+    assert "d" not in lab.queue_states()["all.q@node1"]
 
 
 def arm_tripwires(lab, daemon):
@@ -66,7 +66,7 @@ def assert_is_usable(lab, daemon):
     wait_for(lambda: not lab.job_states())
     daemon.wait_for_readings(2)
     wait_for(lambda: daemon.states() == {"node1": "idle"}, what=daemon.nodes)
-    assert (lab.queue_states(), lab.marks()) == ({"all.q@node1": ""}, [])
+    assert ("d" in lab.queue_states()["all.q@node1"], lab.marks()) == (False, [])
     assert not {"wake-failed", "halt-failed"} & set(daemon.log.read_text().split(": "))
 
 

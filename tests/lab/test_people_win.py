@@ -26,7 +26,7 @@ def test_a_queue_disabled_before_or_during_a_sleep_stays_disabled(lab, daemon):
     lab.run("qmod -e all.q@node2")
     assert wait_for(lambda: lab.ran_on(job)) == ["node2"]
     daemon.cli("release")
-    disabled = {name for name, state in lab.queue_states().items() if state}
+    disabled = {name for name, state in lab.queue_states().items() if "d" in state}
     assert disabled == {"extra.q@node1", "extra.q@node2", "all.q@node3", "extra.q@node3"}
     assert lab.room.count("off", "node3") == 0
     assert lab.marks() == []
@@ -117,6 +117,6 @@ def test_manual_control_a_dry_run_and_release_with_no_daemon(lab, daemon):
     shutil.rmtree(daemon.state_dir)  # the marks alone must do
     assert "node2" in daemon.cli("run", "--dry-run", status=1)
     assert "node2: awake and released" in daemon.cli("release")
-    assert (set(lab.queue_states().values()), lab.marks()) == ({""}, [])
+    assert ("d" in "".join(lab.queue_states().values()), lab.marks()) == (False, [])
     daemon.start()
     assert json.loads(daemon.cli("status", "--json"))["clusters"][0]["pause"] == "sleeps"

@@ -75,6 +75,7 @@ def test_a_wide_job_with_a_reservation_is_not_starved_by_small_ones(lab, daemon)
     lab.add_pe("mpi", "$fill_up")
     lab.set_scheduler(max_reservation=4, default_duration="0:10:0", weight_priority=100)
     daemon.configure().start().wait_until_asleep()
+    wait_for(lambda: set(lab.queue_states().values()) == {"u"})  # or a node may show `u` for a moment after its boot
     first = lab.qsub("-l h_rt=300", "sleep 600")
     wait_for(lambda: lab.ran_on(first))
     wide = lab.qsub("-R y -pe mpi 6")
