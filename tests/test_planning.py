@@ -80,13 +80,15 @@ def test_the_choice_is_near_the_best_by_brute_force():
     assert sum(ratios) / len(ratios) < 1.01
 
 
-@pytest.mark.parametrize(("reserves", "expected"), [(True, ["b"]), (False, [])])
-def test_a_wide_job_with_an_engine_reservation_gets_its_sleepers(reserves, expected):
+@pytest.mark.parametrize(
+    ("reserves", "tier", "kept"), [(True, Tier.OPEN, ["a", "b"]), (False, Tier.OPEN, []), (True, Tier.ASLEEP, [])]
+)
+def test_idle_nodes_that_the_engine_reserves_are_kept_and_sleepers_are_left(reserves, tier, kept):
     counters = {"a": Counter("a", 2, used=1), "b": Counter("b", 2)}
     option = Option(4, None, lambda node: [Seat("q", (Charge(counters[node], 1),))])
-    candidates = [Candidate("a", Tier.OPEN, GATES), Candidate("b", Tier.ASLEEP, GATES, 100)]
+    candidates = [Candidate("a", Tier.OPEN, GATES), Candidate("b", tier, GATES)]
     plan = make_plan([Need(Work(job(), 1), Demand((option,), str, reserves))], candidates)
-    assert [candidate.node for candidate in plan.chosen] == expected
+    assert sorted(node for allotment in plan.allotments.values() for node in allotment.nodes) == kept
 
 
 def test_the_tree_rolls_status_up_and_yields_runnable_work_in_order():

@@ -54,6 +54,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Tar
     if phase is Phase.UP:
         deferred = "" if record.order else starts.defers_sleep(cluster, node, target)
         return starts.forbids_sleep(cluster, node) or deferred or node.held_back or "about to sleep"
+    if phase is Phase.VETTING:
+        return record.no_sleep_reason or "about to sleep"
     if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:
         return "someone else switched it on, and its engine daemon does not answer yet"
     if phase is Phase.ASLEEP and state is NodeState.HELD:

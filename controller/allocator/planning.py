@@ -134,7 +134,7 @@ class _Planner:
         self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
 
     def run(self) -> Plan:
-        has_reserved = False
+        reserving: set[Demand] = set()
         for need in self._needs:
             allotment = Allotment()
             while allotment.tasks < need.work.count and (need.demand, need.shunned) not in self._exhausted:
@@ -148,8 +148,9 @@ class _Planner:
                 else:
                     self._exhausted.add((need.demand, need.shunned))
             self._wanted_slots[self._pool_of(need)] -= _slots(need) * (need.work.count - allotment.tasks)
-            if not allotment.tasks and need.demand.reserves and not has_reserved:
-                has_reserved = allotment.reserved = self._reserve(need, allotment)
+            if not allotment.tasks and need.demand.reserves and need.demand not in reserving:
+                reserving.add(need.demand)
+                allotment.reserved = self._reserve(need, allotment)
             if allotment.nodes:
                 self._plan.allotments[need.work.job.id] = allotment
         return self._plan
@@ -208,11 +209,10 @@ class _Planner:
         yield from (node for node in order if node in self._sleepers)
 
     def _reserve(self, need: Need, allotment: Allotment) -> bool:
-        """The engine reserves only open nodes, so a wide job that also needs sleepers would wait for ever."""
+        """Keeps awake the idle nodes that the engine is gathering for a wide job. It reserves no sleepers."""
         emptied = Trial(self._gates, counts_use=lambda counter: counter.shared)
-        sleepers = sorted(self._sleepers, key=lambda node: (self._sleepers[node].tier, self._sleepers[node].watts))
         for option in need.demand.options:
-            if placement := emptied.place(option, [*self._awake, *sleepers]):
+            if placement := emptied.place(option, reversed(self._awake)):  # the idle ones stand last
                 self._allot(allotment, placement)
                 return True
         return False

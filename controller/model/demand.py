@@ -57,7 +57,7 @@ class Demand:
 
     options: tuple[Option, ...]
     refusal: Callable[[], str]  # why no node could ever do; empty if the seats do not tell
-    reserves: bool = False  # the engine would keep nodes free for it, if only they were open
+    reserves: bool = False  # the engine keeps nodes free for it while it waits
 
 
 Matcher = Callable[[Job], Demand]

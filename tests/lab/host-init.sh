@@ -11,6 +11,8 @@ mkdir -p /sys/class/dmi/id
 cp "$lab/$name/uuid" /sys/class/dmi/id/product_uuid
 cp "$lab/hosts" /etc/hosts
 sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
+# Logins must not run the real root's start-up files: a power cut would leave their work half done.
+sed -i "s#^root:.*#root:x:0:0::$lab/home:/bin/sh#" /etc/passwd
 id=62001
 for user in alice bob carol; do
     sed -i "/^$user:/d" /etc/passwd /etc/group

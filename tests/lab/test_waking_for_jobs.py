@@ -71,18 +71,15 @@ def test_a_spare_serves_an_immediate_job_and_queues_wait_for_the_health_command(
     wait_for(lambda: lab.ran_on(job))
 
 
-def test_a_wide_job_with_a_reservation_is_not_starved_by_small_ones(lab, daemon):
+def test_nodes_that_the_engine_reserves_for_a_wide_job_stay_awake(lab, daemon):
     lab.add_pe("mpi", "$fill_up")
     lab.set_scheduler(max_reservation=4, default_duration="0:10:0", weight_priority=100)
-    daemon.configure().start().wait_until_asleep()
-    wait_for(lambda: set(lab.queue_states().values()) == {"u"})  # or a node may show `u` for a moment after its boot
     first = lab.qsub("-l h_rt=300", "sleep 600")
     wait_for(lambda: lab.ran_on(first))
-    wide = lab.qsub("-R y -pe mpi 6")
-    wait_for(lambda: set(lab.queue_states().values()) == {""} and "reserve" in daemon.verdict(wide))
-    small = lab.qsub("-p -500", "sleep 600")
-    daemon.wait_for_readings(6)
-    assert (lab.job_states()[small], all(map(lab.room.is_on, lab.nodes))) == ("qw", True)
+    wide, small = lab.qsub("-R y -pe mpi 6"), lab.qsub("-p -500", "sleep 600")
+    daemon.configure().start().wait_for_readings(10)
+    assert "reserve" in daemon.verdict(wide)
+    assert (lab.job_states()[small], lab.room.log) == ("qw", [])
     lab.run(f"qdel {first}")
     wait_for(lambda: lab.ran_on(wide))
 

@@ -8,7 +8,7 @@ from controller.model.findings import Finding
 
 
 def check_engine(commands: Commands, state: ClusterState) -> list[Finding]:
-    return [*_check_rights(commands, state), *_check_packing(state), *_check_calendars(state)]
+    return [*_check_rights(commands, state), *_check_packing(state), *_check_reservations(state)]
 
 
 def _check_rights(commands: Commands, state: ClusterState) -> list[Finding]:
@@ -59,12 +59,17 @@ def _check_packing(state: ClusterState) -> list[Finding]:
     return [Finding(problem, mend, is_fault=False)]
 
 
-def _check_calendars(state: ClusterState) -> list[Finding]:
-    queues = sorted(name for name, table in state.config.queues.items() if table.get("calendar", "NONE") != "NONE")
-    if not queues or state.config.scheduler.get("max_reservation", "0") == "0":
+def _check_reservations(state: ClusterState) -> list[Finding]:
+    if state.config.scheduler.get("max_reservation", "0") == "0":
         return []
     problem = (
-        f"{', '.join(queues)} has a calendar, and with max_reservation above 0 the scheduler keeps out jobs that would "
-        "run into its off-time; gridnap does not foresee that, so such a job wakes nodes in vain before it backs off"
+        "a `-R y` job that needs both busy and sleeping nodes gets no reservation, so smaller jobs can overtake it"
     )
-    return [Finding(problem, "have such jobs request a short enough h_rt", is_fault=False)]
+    findings = [Finding(problem, "`gridnap wake` the sleepers, then `qalter -R y JOB`", is_fault=False)]
+    if queues := sorted(name for name, table in state.config.queues.items() if table.get("calendar", "NONE") != "NONE"):
+        problem = (
+            f"the scheduler keeps out jobs that would run into the calendar's off-time of {', '.join(queues)}; "
+            "gridnap does not foresee that, so such a job wakes nodes in vain before it backs off"
+        )
+        findings.append(Finding(problem, "have such jobs request a short enough h_rt", is_fault=False))
+    return findings
