@@ -101,7 +101,8 @@ def ssh(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "config").write_text(
         f"ListenAddress {NODE}:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/id.pub\nStrictModes no\n"
-        f'SetEnv HOME={tmp_path}\nPidFile none\nForceCommand PATH={tmp_path}/bin:$PATH /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
+        f"SetEnv HOME={tmp_path}\nPidFile none\n"
+        f'ForceCommand PATH={tmp_path}/bin:$PATH /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
     )
     (tmp_path / "known").write_text(f"[{NODE}]:{port} " + (tmp_path / "host.pub").read_text())
     for program in ("who", "ps"):  # whoever runs the tests may be logged in
