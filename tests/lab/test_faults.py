@@ -18,12 +18,8 @@ def test_a_failed_wake_falls_to_the_next_method_and_then_to_another_node(lab, da
     lab.room.deaf.add("node1")
     position, job = len(lab.room.signals), lab.qsub()
     assert wait_for(lambda: lab.ran_on(job))
-    wait_for(
-        lambda: (
-            [order.by for order in lab.room.signals[position:] if order.node == "node1"] == ["wol", "wol", "ipmi-on"]
-        )
-    )
     wait_for(lambda: lab.room.count("ready", "node1") == 2)
+    assert [order.by for order in lab.room.signals[position:] if order.node == "node1"][:3] == ["wol", "wol", "ipmi-on"]
     daemon.wait_until_asleep()
 
     lab.room.broken.add("node1")
