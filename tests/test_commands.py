@@ -130,10 +130,10 @@ def test_inspect_prints_json_alone():
     assert {job["id"]: job["state"] for job in found["jobs"]}.items() >= {"9": "running", "14": "waiting"}.items()
 
 
-def test_client_commands_import_no_heavy_library():
-    heavy = {"pydantic", "sqlalchemy", "paramiko", "flask", "lxml"}
-    script = f"import sys, controller.cli.main; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+def test_status_imports_no_heavy_library(demo):
+    command = [sys.executable, "-X", "importtime", *GRIDNAP[1:], "status", "--config", demo.state_dir / "gridnap.toml"]
+    imported = set(re.findall(r"\| +(\w+)", subprocess.run(command, capture_output=True, text=True, check=True).stderr))
+    assert imported & {"typer", "pydantic", "sqlalchemy", "paramiko", "flask", "lxml"} == {"typer"}
 
 
 def test_a_state_file_of_a_later_version_is_refused(tmp_path):

@@ -4,6 +4,8 @@ import contextlib
 import getpass
 import hashlib
 import hmac
+import os
+import pwd
 import socket
 import subprocess
 from pathlib import Path
@@ -18,7 +20,7 @@ from controller.runner.local import LocalRunner
 from controller.runner.ssh import SshRunner
 from controller.settings.schema import ClusterSettings, SshSettings
 from tests.lab import bmc
-from tests.support import free_port, require_programs, wait_for
+from tests.support import free_port, require_programs, skip_lab, wait_for
 
 NODE = "127.0.0.1"
 GUID = "00112233445566778899aabbccddeeff"
@@ -93,6 +95,8 @@ def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
 @pytest.fixture
 def ssh(tmp_path):
     require_programs("/usr/sbin/sshd")
+    if pwd.getpwuid(os.geteuid()).pw_shell.endswith(("nologin", "false")):
+        skip_lab("this account cannot log in")
     with contextlib.suppress(PermissionError):
         Path("/run/sshd").mkdir(exist_ok=True)  # needed only by an sshd that runs as root
     for key in ("host", "id", "other"):
@@ -153,7 +157,7 @@ TABLE = (
 BLOCKS = "     Who: {who} (UID 0/root, PID 812/sh)\n    What: {what}\n     Why: Work\n    Mode: {mode}\n"
 
 
-@pytest.mark.parametrize("layout", [TABLE, BLOCKS])
+@pytest.mark.parametrize("layout", [TABLE, BLOCKS], ids=["table", "blocks"])
 def test_only_a_blocking_systemd_inhibitor_of_sleep_or_shutdown_vetoes(ssh, tmp_path, layout):
     def veto(what, mode):
         bmc.write_script(
