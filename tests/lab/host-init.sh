@@ -13,6 +13,7 @@ cp "$lab/hosts" /etc/hosts
 sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
 # Logins must not run the real root's start-up files: a power cut would leave their work half done.
 sed -i "s#^root:.*#root:x:0:0::$lab/home:/bin/sh#" /etc/passwd
+sed -i 's/^root:[^:]*/root:*/' /etc/shadow  # sshd refuses a locked account
 id=62001
 for user in alice bob carol; do
     sed -i "/^$user:/d" /etc/passwd /etc/group

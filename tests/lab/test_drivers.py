@@ -4,8 +4,6 @@ import contextlib
 import getpass
 import hashlib
 import hmac
-import os
-import pwd
 import socket
 import subprocess
 from pathlib import Path
@@ -95,8 +93,6 @@ def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
 @pytest.fixture
 def ssh(tmp_path):
     require_programs("/usr/sbin/sshd")
-    if pwd.getpwuid(os.geteuid()).pw_shell.endswith(("nologin", "false")):
-        skip_lab("this account cannot log in")
     with contextlib.suppress(PermissionError):
         Path("/run/sshd").mkdir(exist_ok=True)  # needed only by an sshd that runs as root
     for key in ("host", "id", "other"):
@@ -112,6 +108,11 @@ def ssh(tmp_path):
     for program in ("who", "ps"):  # whoever runs the tests may be logged in
         bmc.write_script(tmp_path / "bin" / program, "")
     with serving(["/usr/sbin/sshd", "-D", "-f", tmp_path / "config"], port, "tcp"):
+        trust = ["-F", "none", "-o", "BatchMode=yes", "-o", f"UserKnownHostsFile={tmp_path}/known"]
+        if subprocess.run(
+            ["ssh", *trust, "-i", tmp_path / "id", "-p", str(port), NODE, "true"], check=False
+        ).returncode:
+            skip_lab("sshd does not let this account log in, even with OpenSSH's own client")
         yield SshSettings(user=getpass.getuser(), port=port, key_file=tmp_path / "id", known_hosts=tmp_path / "known")
 
 
