@@ -102,12 +102,9 @@ def _candidates(cluster: Cluster, snapshot: Snapshot) -> list[Candidate]:
             is_settling = node is not None and node.opened_at > max(cluster.now - SETTLING_S, 0.0)
             if gates and (seen.heard or is_settling):
                 # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
-                ranked.append(
-                    (
-                        (not seen.has_jobs, node.wake_number if node else 0),
-                        Candidate(name, Tier.OPEN if seen.heard else Tier.REOPENING, gates, free_slots=free_slots),
-                    )
-                )
+                rank = not seen.has_jobs, node.wake_number if node else 0
+                open_tier = Tier.OPEN if seen.heard else Tier.REOPENING
+                ranked.append((rank, Candidate(name, open_tier, gates, free_slots=free_slots)))
         elif node.usable_gates and (tier := _tier(cluster, node)):
             wear = len(node.record.halts_at) if tier >= Tier.ASLEEP else 0
             watts = node.group.watts.idle + node.group.watts.busy

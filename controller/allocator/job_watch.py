@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import OPEN_PHASES, WAKING_PHASES, Phase
+from controller.allocator.phases import COMING_PHASES, OPEN_PHASES
 from controller.allocator.planning import Allotment, Need, Plan, Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
@@ -165,7 +165,7 @@ class JobWatch:
 
 def _any_coming(cluster: Cluster, awaited: frozenset[str]) -> bool:
     nodes = (cluster.nodes[name] for name in awaited & cluster.nodes.keys())
-    return any(node.phase in {*WAKING_PHASES, Phase.OPENING} and not node.is_frozen for node in nodes)
+    return any(node.phase in COMING_PHASES and not node.is_frozen for node in nodes)
 
 
 def _have_reopened(cluster: Cluster, awaited: frozenset[str]) -> bool:

@@ -65,3 +65,4 @@ OPEN_PHASES = frozenset({Phase.UP, Phase.VETTING})
 DRAINING_PHASES = frozenset({Phase.CLOSING, Phase.CHECKING})
 SLEEPING_PHASES = frozenset({Phase.HALTING, Phase.ASLEEP})
 WAKING_PHASES = frozenset({Phase.GUARDING, Phase.WAKING})
+COMING_PHASES = WAKING_PHASES | {Phase.OPENING}

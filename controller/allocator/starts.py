@@ -6,7 +6,7 @@ from controller.allocator import policy, waking
 from controller.allocator.allocation import horizon_s, wake_lead_s
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import DRAINING_PHASES, SLEEPING_PHASES, WAKING_PHASES, Move, Phase
+from controller.allocator.phases import COMING_PHASES, DRAINING_PHASES, SLEEPING_PHASES, WAKING_PHASES, Move, Phase
 from controller.allocator.sleeping import DAY_S
 from controller.clock import format_duration
 from controller.model.actions import Power
@@ -92,7 +92,7 @@ def _spares(cluster: Cluster, *, also_coming: bool) -> int:
     def is_spare(node: Node) -> bool:
         if node.seen and node.seen.trouble:
             return False
-        if node.phase in WAKING_PHASES or node.phase is Phase.OPENING:
+        if node.phase in COMING_PHASES:
             return also_coming and not (node.is_frozen or node.is_disabled or node.is_late(cluster.now))
         return node.is_free and node.phase is Phase.UP
 

@@ -128,9 +128,6 @@ class Ledger:
         added = mysql.insert(tables.node_spans)
         return added.on_duplicate_key_update({name: added.inserted[name] for name in growing})
 
-    def close(self) -> None:
-        self._engine.dispose()
-
 
 def _find_or_add_session(connection: sa.Connection, run_key: str) -> tuple[int, int]:
     table = tables.sessions

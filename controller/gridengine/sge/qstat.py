@@ -17,7 +17,6 @@ class Request(NamedTuple):
 
     owner: str
     project: str = ""
-    department: str = ""
     resources: tuple[tuple[str, str], ...] = ()
     queues: tuple[str, ...] = ()
     master_queues: tuple[str, ...] = ()
@@ -126,7 +125,6 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
     request = Request(
         owner=fields.get("JB_owner", ""),
         project=fields.get("JB_project", ""),
-        department=fields.get("JB_department", ""),
         resources=tuple(sorted(resources)),
         queues=tuple(lists["hard_req_queue"]),
         master_queues=tuple(lists["master_hard_req_queue"]),
