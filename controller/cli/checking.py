@@ -45,7 +45,8 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
 
 
 def _check_cluster(settings: Settings, cluster: ClusterSettings) -> Iterator[Finding]:
-    engine, hardware = open_engine(cluster, settings.ssh), RealHardware(cluster, settings.ssh)
+    ssh = settings.ssh_of(cluster)
+    engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh)
     seen: Mapping[str, EngineNode] | None = None
     try:
         snapshot = engine.read()
@@ -61,7 +62,7 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings) -> Iterator[Fin
         # Until the engine misses a sleeper, only the mark tells that it is one.
         is_up = None if view is None else view.heard and view.mark is None
         in_engine = [] if seen is None else _check_in_engine(engine, node, view, is_up=bool(is_up))
-        return [*in_engine, *check_node(hardware, node, cluster.groups[node], uses_ssh=bool(settings.ssh), is_up=is_up)]
+        return [*in_engine, *check_node(hardware, node, cluster.groups[node], uses_ssh=bool(ssh), is_up=is_up)]
 
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
         for findings in pool.map(check_one, cluster.groups):

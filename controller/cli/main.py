@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from controller import __version__
-from controller.cli import render
+from controller.cli import initialising, render
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
@@ -64,6 +64,9 @@ def demo(
     from controller.cli.demo import run_demo
 
     run_demo(port, speed, seed)
+
+
+app.command()(initialising.init)
 
 
 @app.command()

@@ -37,8 +37,9 @@ def start_logging(level: int = logging.INFO, line_format: str = "%(asctime)s %(l
 
 def real_outside(settings: Settings) -> dict[str, Outside]:
     return {
-        cluster.name: Outside(open_engine(cluster, settings.ssh), RealHardware(cluster, settings.ssh))
+        cluster.name: Outside(open_engine(cluster, ssh), RealHardware(cluster, ssh))
         for cluster in settings.clusters
+        for ssh in [settings.ssh_of(cluster)]
     }
 
 

@@ -31,6 +31,8 @@ class WebSettings(Table):
 
 
 class SshSettings(Table):
+    client: Annotated[Literal["paramiko", "system"], _AnyCase] = "paramiko"
+    jump: values.JumpHosts = ()
     user: str = "root"
     port: int = Field(22, ge=1, le=65535)
     key_file: values.FilePath | None = None
@@ -93,6 +95,7 @@ class NodeGroup(Table):
     sleep_command: str = "systemctl poweroff"
     health_command: str | None = None
     broadcast: str | None = None
+    wol_from: values.HostName | None = None
     mac: dict[str, values.Mac] = {}
     bmc: BmcSettings | None = None
     hard_off: bool = False
@@ -150,11 +153,13 @@ class Hours(Table):
 
 class ClusterSettings(Table):
     name: str = Field("main", pattern=r"^[\w.-]{1,64}$")
-    engine: Annotated[Literal["sge"], _AnyCase]
-    master: str | None = None
+    engine: Annotated[Literal["sge", "oar", "slurm"], _AnyCase]
+    master: values.HostName | None = None
+    ssh: SshSettings | None = None
     environment: dict[str, str] = {}
     engine_timeout_s: values.PositiveSeconds = Field(30.0, alias="engine_timeout")
     trigger_scheduler: bool = True
+    wake_for_best_effort: bool = False
     poll_s: values.PositiveSeconds = Field(10.0, alias="poll")
     policy: Annotated[Literal["timeout"], _AnyCase] = "timeout"
     idle_s: values.Seconds = Field(600.0, alias="idle")
@@ -173,6 +178,10 @@ class ClusterSettings(Table):
     def groups(self) -> dict[str, NodeGroup]:
         """Each controlled node, with its settings."""
         return {name: group for group in self.nodes for name in group.names}
+
+    @property
+    def uses_ssh(self) -> bool:
+        return bool(self.master) or any("ssh" in g.sleep or g.health_command or g.wol_from for g in self.nodes)
 
 
 class Settings(Table):
@@ -195,6 +204,12 @@ class Settings(Table):
             return f"sqlite://{rest}"
         raise ValueError('write "mysql+pymysql://user@host/database" or "sqlite:////absolute/path"')
 
+    def ssh_of(self, cluster: ClusterSettings) -> SshSettings | None:
+        """The cluster's own keys over those of the [ssh] table."""
+        if self.ssh is None or cluster.ssh is None:
+            return cluster.ssh or self.ssh
+        return self.ssh.model_copy(update={key: getattr(cluster.ssh, key) for key in cluster.ssh.model_fields_set})
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         problems = []
@@ -205,9 +220,8 @@ class Settings(Table):
         twice = [name for name, n in counts.items() if n > 1 or (short(name) != name and short(name) in counts)]
         if twice:
             problems.append(f"{fold(twice)}: named twice under cluster.nodes; keep each node in one group")
-        uses_ssh = any("ssh" in group.sleep or group.health_command for group in groups)
-        if not self.ssh and (uses_ssh or any(cluster.master for cluster in self.clusters)):
-            problems.append('sleep = ["ssh"], health_command and master use SSH; add an [ssh] table')
+        if any(cluster.uses_ssh and not self.ssh_of(cluster) for cluster in self.clusters):
+            problems.append('sleep = ["ssh"], health_command, wol_from and master use SSH; add an [ssh] table')
         if problems:
             raise ValueError("\n".join(problems))
         return self

@@ -29,6 +29,12 @@ class Address(NamedTuple):
     port: int
 
 
+class JumpHost(NamedTuple):
+    host: str
+    user: str | None = None
+    port: int | None = None
+
+
 def parse_duration(value: object) -> float:
     text = str(value).strip().lower()
     if text == "0":
@@ -48,7 +54,26 @@ def parse_address(value: object, default_port: int) -> Address:
     return Address(found[1] or found[2], int(found[3] or default_port))
 
 
-def _mac(value: object) -> str:
+def _host_name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w:][\w.:-]*", value.strip()):
+        raise ValueError(f'{value!r} is not a host; write one such as "head.example.org", and its user under [ssh]')
+    return value.strip()
+
+
+def _jump_hosts(value: object) -> tuple[JumpHost, ...]:
+    """As for `ssh -J`, or as a list."""
+    hops = []
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    for hop in filter(None, map(str.strip, text.split(","))):
+        user, _, place = hop.rpartition("@")
+        if not re.fullmatch(r"(\w[\w.@-]*)?", user) or place.startswith("-"):
+            raise ValueError(f'{hop!r} is not a jump host; write "host" or "user@host:22"')
+        address = parse_address(place, 22)
+        hops.append(JumpHost(address.host, user or None, address.port if re.search(r":\d+$", place) else None))
+    return tuple(hops)
+
+
+def parse_mac(value: object) -> str:
     text = str(value).strip().lower()
     if re.fullmatch(r"[0-9a-f]{1,2}(:[0-9a-f]{1,2}){5}", text):  # ethers files drop leading zeros
         return ":".join(part.zfill(2) for part in text.split(":"))
@@ -120,7 +145,9 @@ def fold_case(value: Any) -> Any:
 
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 PositiveSeconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
-Mac = Annotated[str, PlainValidator(_mac)]
+Mac = Annotated[str, PlainValidator(parse_mac)]
+HostName = Annotated[str, PlainValidator(_host_name)]
+JumpHosts = Annotated[tuple[JumpHost, ...], PlainValidator(_jump_hosts)]
 NodeNames = Annotated[tuple[str, ...], PlainValidator(_node_names)]
 Weekdays = Annotated[frozenset[int], PlainValidator(_weekdays)]
 MinuteOfDay = Annotated[int, PlainValidator(_minute_of_day)]

@@ -3,7 +3,8 @@
 set -eu
 
 PACKAGES="gridengine-master gridengine-exec gridengine-client openssh-server openssh-client
-          iproute2 nftables util-linux procps openipmi mariadb-server"
+          iproute2 nftables util-linux procps openipmi mariadb-server ethtool
+          oar-server oar-server-mysql oar-user oar-user-mysql oar-node slurmctld slurmd slurm-client munge"
 
 missing=
 for package in $PACKAGES; do

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from controller.errors import GridnapError
 from controller.runner.local import LocalRunner, Result, Runner
+from controller.runner.remote import open_shell
 from controller.settings.schema import ClusterSettings, SshSettings
 
 _DEBIAN_WRAPPER = Path("/usr/share/gridengine/gridengine-wrapper")
@@ -22,9 +23,7 @@ class Commands:
         self._environment = {**os.environ, **forced} if self._is_local else forced
         self._runner: Runner
         if cluster.master and ssh:
-            from controller.runner.ssh import SshRunner
-
-            self._runner = SshRunner(ssh, cluster.master, forced)
+            self._runner = open_shell(ssh, cluster.master, forced, keep=True)
         else:
             self._runner = LocalRunner(forced)
         # Looked up once: getservbyname gives wrong ports when threads call it together.

@@ -1,0 +1,1 @@
+"""What `init` learns of the nodes, and the settings that it writes."""
