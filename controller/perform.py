@@ -1,10 +1,24 @@
 """Carries one action out, on a real or a simulated cluster."""
 
 from collections.abc import Callable
+from typing import cast
 
 from controller.errors import GridnapError
-from controller.gridengine.protocol import Engine
-from controller.model.actions import Action, Close, Open, Outcome, Power, Probe, Sighting, SwitchOff, SwitchOn
+from controller.gridengine.protocol import Engine, ParkingEngine
+from controller.model.actions import (
+    Action,
+    Announce,
+    Close,
+    Open,
+    Outcome,
+    Park,
+    Power,
+    Probe,
+    Shelve,
+    Sighting,
+    SwitchOff,
+    SwitchOn,
+)
 from controller.power.protocol import Hardware
 
 
@@ -20,6 +34,13 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 return Outcome(action, now(), closing.error, closing.not_ours)
             case Open():
                 engine.open(node, action.gates, keep_mark=action.keep_mark, job_waits=action.job_waits)
+            case Park():
+                cast(ParkingEngine, engine).park(node)
+            case Announce():
+                cast(ParkingEngine, engine).announce(node)
+            case Shelve():
+                if not cast(ParkingEngine, engine).shelve(node, is_final=action.is_final):
+                    return Outcome(action, now(), not_ours=action.gates)
             case SwitchOff():
                 hardware.switch_off(node, action.method)
             case SwitchOn():

@@ -39,7 +39,7 @@ def test_a_node_quarantined_as_sick_stays_disabled_through_its_repair():
     sim.world.switch_off("n1", "hand")
     sim.run(300).world.switch_on("n1", "hand")
     sim.world.illness.clear()
-    assert "its queues stay disabled" in sim.run(300).reason("n1")
+    assert "it stays closed to jobs" in sim.run(300).reason("n1")
     assert sim.world.waiting
     sim.order("unhold", "n1")
     sim.until(lambda: sim.world.running, 60)

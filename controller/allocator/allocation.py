@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from controller import names
+from controller.allocator.bookings import follow_bookings, why_not_followed
 from controller.allocator.cluster import Claim, Cluster
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
-from controller.allocator.planning import Candidate, Need, Plan, Tier, make_plan
+from controller.allocator.planning import Allotment, Candidate, Need, Plan, Tier, make_plan
 from controller.allocator.trial import Trial
 from controller.allocator.unplaced import why_unplaced
 from controller.clock import format_duration
@@ -53,39 +54,59 @@ class Allocation:
         cluster.claims = self._claims(cluster, snapshot)
 
     def _replan(self, cluster: Cluster, work: Sequence[Work], matcher: Matcher) -> list[Need]:
-        eager = (item for item in work if not self.watch.backoff_left_s(item.job, cluster.now))
-        needs = [Need(item, matcher(item.job), self.watch.shunned_by(item.job)) for item in eager]
-        self._plan = make_plan(needs, self._candidates)
+        watch = self.watch
+        eager = (item for item in work if item.job.booking or not watch.backoff_left_s(item.job, cluster.now))
+        needs = [Need(item, matcher(item.job), watch.shunned_by(item.job)) for item in eager]
+        self._plan = make_plan([need for need in needs if not need.work.job.booking], self._candidates)
+        if booked := [need for need in needs if need.work.job.booking]:
+            until_epoch_s = cluster.epoch_s + horizon_s(cluster)
+            self._plan.allotments |= follow_bookings(cluster, booked, self._candidates, watch, until_epoch_s)
         return needs
 
     def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, Claim]:
         claims: dict[str, Claim] = {}
+
+        def claim(node: str, by: str, due_in_s: float) -> None:
+            if node not in claims or due_in_s < claims[node].due_in_s:
+                claims[node] = Claim(by, due_in_s)
+
         for job_id, allotment in self._plan.allotments.items():
+            work = self._needs[job_id].work
+            booked = work.job.booking.starts_epoch_s if work.job.booking else {}
             for node in allotment.nodes:
-                claims.setdefault(node, Claim(f"job {job_id}", self._needs[job_id].work.due_in_s))
+                claim(node, f"job {job_id}", max(work.due_in_s, booked.get(node, 0.0) - cluster.epoch_s))
         for reservation in snapshot.reservations:
             due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= horizon_s(cluster):
                 for node in sorted(reservation.nodes & self._tiers.keys()):
-                    if node not in claims or due_in_s < claims[node].due_in_s:
-                        claims[node] = Claim(f"reservation {reservation.id}", due_in_s)
+                    claim(node, f"reservation {reservation.id}", due_in_s)
         return claims
 
     def verdict(self, cluster: Cluster, job: Job) -> str:
         """What we do for the job, or why nothing. Empty if it is not runnable work."""
-        if left_s := self.watch.backoff_left_s(job, cluster.now):
-            return f"a wake did not start it, so it wakes nothing for another {format_duration(left_s)}"
+        left_s = self.watch.backoff_left_s(job, cluster.now)
+        backoff = left_s and f"a wake did not start it, so it wakes nothing for another {format_duration(left_s)}"
+        if backoff and not job.booking:
+            return backoff
         need, allotment = self._needs.get(job.id), self._plan.allotments.get(job.id)
         if need is None or self._snapshot is None:
             return ""
+        if allotment is None and job.booking:
+            return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
         if allotment is None:
             if need.demand not in self._why_unplaced:
                 every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
                 self._why_unplaced[need.demand] = why_unplaced(need.demand, self._plan, self._candidates, every)
             return self._why_unplaced[need.demand]
+        unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
+        return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
+
+    def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
         if allotment.reserved:
             return f"{names.fold(allotment.nodes)} is kept awake so that the engine can reserve it"
+        if work.job.booking and work.due_in_s:
+            return f"the engine plans to start it in {format_duration(work.due_in_s)} on {names.fold(allotment.nodes)}"
         if not closed:
             return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
         held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
@@ -117,6 +138,8 @@ def _tier(cluster: Cluster, node: Node) -> Tier | None:
     phase = node.phase
     if node.is_frozen:
         return None
+    if phase is Phase.PARKING and cluster.awaits_boot(node):
+        return Tier.HALTING
     if phase in DRAINING_PHASES or phase is Phase.OPENING:
         return Tier.DOUBTFUL if node.attempt.error else Tier.REOPENING
     if phase in WAKING_PHASES:

@@ -38,18 +38,16 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
 def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Target) -> str:
     phase, record, seen, attempt = node.phase, node.record, node.seen, node.attempt
     if node.is_frozen:
-        closed = ", ".join(sorted(record.closed))
-        still_closed = closed and f"; our disable of {closed} stays until `gridnap unhold` or `gridnap wake`"
+        what = "drain" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
+        still_closed = f"; our {what} stays until `gridnap unhold` or `gridnap wake`" if record.closed else ""
         return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
     if state is NodeState.QUARANTINED:
-        closed = "; its queues stay disabled" if node.stays_closed else ""
+        closed = "; it stays closed to jobs" if node.stays_closed else ""
         return f"{record.quarantine}{closed}; once it is mended, `gridnap unhold {node.name}` takes it back"
     if state is NodeState.BUSY and seen:
         return f"{seen.slots_used} of {seen.slots} slots in use"
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
-        lost_touch = (
-            "" if seen is None or seen.heard else "the engine does not hear from it; we did not put it to sleep"
-        )
+        lost_touch = "" if seen is None or seen.heard else seen.trouble or starts.why_unheard(seen)
         return cluster.blindness or lost_touch or starts.forbids_sleep(cluster, node)
     if phase is Phase.UP:
         deferred = "" if record.order else starts.defers_sleep(cluster, node, target)
@@ -59,7 +57,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Tar
     if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:
         return "someone else switched it on, and its engine daemon does not answer yet"
     if phase is Phase.ASLEEP and state is NodeState.HELD:
-        return "asleep, and an admin has disabled it, so it stays off"
+        return f"asleep, and {(seen and seen.disabled) or 'an admin has disabled it'}, so it stays off"
     is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
     notes = [
         "no job needs it" if is_resting and not cluster.blindness else record.reason,

@@ -10,12 +10,12 @@ from controller.allocator.records import ClusterRecord
 from controller.clock import format_duration
 from controller.model.actions import Action, Probe
 from controller.model.history import Event
-from controller.model.snapshot import EngineNode, Reading, Snapshot
+from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
 from controller.names import fold
 from controller.settings.schema import ClusterSettings
 
 COMMON_CAUSE_FAILURES = 3
-_UNLOGGED_MOVES = frozenset({Move.VET, Move.KEEP, Move.CHECK, Move.SIGNAL, Move.OPEN})
+_UNLOGGED_MOVES = frozenset({Move.VET, Move.KEEP, Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN})
 
 
 class Claim(NamedTuple):
@@ -77,6 +77,14 @@ class Cluster:
         return self.good_reading.snapshot if self.good_reading else None
 
     @property
+    def parks(self) -> bool:
+        return bool(self.snapshot and self.snapshot.parks)
+
+    def awaits_boot(self, node: Node) -> bool:
+        """The engine will use the node again only after it has been off."""
+        return bool(self.snapshot and self.snapshot.needs_boot and node.seen and node.seen.standby is not Standby.NO)
+
+    @property
     def blindness(self) -> str:
         """Why there is no good data; empty if there is."""
         reading = self.reading
@@ -99,7 +107,7 @@ class Cluster:
         if self.has_common_wake_fault:
             failed = fold(self.record.failed_wakes)
             return f"{failed} all failed to wake, so nothing sleeps until a wake works; if they are dead, hold them"
-        return self.outside_brake or self.blindness
+        return self.outside_brake or self.blindness or (self.snapshot.brake if self.snapshot else "")
 
     @property
     def pause_note(self) -> str:
@@ -136,12 +144,17 @@ class Cluster:
         self.actions.append(action)
 
     def probe(
-        self, node: Node, every_s: float, *, power: bool = False, vetoes: bool = False, health: bool = False
+        self,
+        node: Node,
+        every_s: float,
+        *,
+        power: bool = False,
+        vetoes: bool = False,
+        health: bool = False,
+        is_routine: bool = False,
     ) -> None:
         probed_at = node.attempt.probed_at
         if node.in_flight is None and (probed_at is None or self.now - probed_at >= every_s):
             node.attempt.probed_at = self.now
-            power = power and node.group.reads_power
-            self.do(
-                node, Probe(cluster=self.name, node=node.name, ask_power=power, ask_vetoes=vetoes, ask_health=health)
-            )
+            asks = {"ask_power": power and node.group.reads_power, "ask_vetoes": vetoes, "ask_health": health}
+            self.do(node, Probe(cluster=self.name, node=node.name, is_routine=is_routine, **asks))

@@ -1,6 +1,7 @@
 """Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
 
 from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
@@ -72,6 +73,10 @@ class JobWatch:
         watch = self.watches.get(job.id)
         return watch.shunned if watch else frozenset()
 
+    def woken_for(self, job: Job) -> AbstractSet[str]:
+        watch = self.watches.get(job.id)
+        return watch.woken if watch else frozenset()
+
     def backoff_left_s(self, job: Job, now: float) -> float:
         watch = self.watches.get(job.id)
         return max(watch.record.retry_at - now, 0.0) if watch else 0.0
@@ -92,6 +97,9 @@ class JobWatch:
                 watch.offered_at = None
                 if watch.shunned and cluster.now - watch.shunned_at > SHUNNING_S:
                     watch.shunned, has_changed = frozenset(), True
+                continue
+            if need.work.job.booking and not allotment.stand_ins:
+                watch.offered_at = None  # the engine's own plan is no guess of ours
                 continue
             # Judged by the reading's time: a reading from before the offer says nothing about it.
             is_declined = watch.offered_at is not None and self._read_at - watch.offered_at > patience_s
@@ -143,7 +151,7 @@ class JobWatch:
                 # It has needed them since it was submitted, which our poll saw late.
                 submitted_at = job.submitted_epoch_s - cluster.calendar_offset_s
                 record.needed_at = min(max(submitted_at, self._previous_read_at), cluster.now)
-        if not closed:
+        if not closed and not (job.booking and job.booking.is_granted):
             _end_wait(cluster, record)
         elif record.needed_at is not None:
             record.awaited = closed

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from controller.allocator import sleeping, waking
+from controller.allocator import parking, sleeping, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
-from controller.model.actions import Close, Open, Outcome, Probe
+from controller.model.actions import Announce, Close, Open, Outcome, Park, Probe, Shelve
 from controller.model.snapshot import EngineNode, Reading
 
 MARK_RETRY_S = 300.0
@@ -36,11 +36,15 @@ def absorb(node: Node, outcome: Outcome) -> None:
         attempt.sighted_at, attempt.asked_vetoes = outcome.finished_at, action.ask_vetoes
         attempt.silent_probes = attempt.silent_probes + 1 if outcome.sighting and not attempt.answers else 0
         attempt.was_silent |= attempt.silent_probes > 0
+        attempt.answering_since = (attempt.answering_since or outcome.finished_at) if attempt.answers else None
         return
     attempt.result = outcome
-    if isinstance(action, Close | Open):
+    if isinstance(action, Close | Open | Park | Announce | Shelve):
         node.engine_changed_at = outcome.finished_at
-    if isinstance(action, Close):
+    if isinstance(action, Shelve):
+        node.record.closed -= outcome.not_ours
+        node.record.shelved = not (outcome.error or outcome.not_ours)
+    elif isinstance(action, Close):
         node.record.closed -= outcome.not_ours
         if not outcome.error:
             node.usable_gates -= outcome.not_ours
@@ -71,6 +75,8 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         return
     if is_first_sight and record.phase is Phase.OPENING and record.marked and seen.mark is None:
         record.closed = frozenset()  # the mark goes last, so we had opened them before the crash
+    if seen.dropped and record.phase not in OPEN_PHASES:
+        record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
     record.marked |= bool(record.closed) and seen.mark is not None
     node.usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
 
@@ -93,6 +99,7 @@ _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
     Phase.VETTING: sleeping.vetting,
     Phase.CLOSING: sleeping.closing,
     Phase.CHECKING: sleeping.checking,
+    Phase.PARKING: parking.parking,
     Phase.HALTING: sleeping.halting,
     Phase.ASLEEP: waking.asleep,
     Phase.GUARDING: waking.guarding,

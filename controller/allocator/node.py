@@ -7,7 +7,7 @@ from functools import cached_property
 from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.allocator.records import NodeRecord
 from controller.model.actions import Action, Outcome, Power, Probe, Sighting
-from controller.model.snapshot import EngineNode
+from controller.model.snapshot import EngineNode, Standby
 from controller.settings.schema import NodeGroup
 
 UNMEASURED_BOOT_S = 180.0
@@ -33,6 +33,8 @@ class Attempt:
     next_try_at: float = 0.0
     give_up_at: float = 0.0
     ready_at: float | None = None
+    answering_since: float | None = None
+    next_shelving_at: float = 0.0
     error: str = ""
 
     def take_result(self) -> Outcome | None:
@@ -100,6 +102,10 @@ class Node:
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
         return self.seen is not None and not self.usable_gates
+
+    @property
+    def is_called(self) -> bool:
+        return self.seen is not None and self.seen.standby is Standby.CALLED
 
     @property
     def is_free(self) -> bool:

@@ -8,9 +8,10 @@ class Phase(StrEnum):
     VETTING = "vetting"  # asking whether anything on it objects to a sleep
     CLOSING = "closing"
     CHECKING = "checking"  # the second look, after the gates closed
+    PARKING = "parking"  # going into the engine's standby, where it has one
     HALTING = "halting"
     ASLEEP = "asleep"
-    GUARDING = "guarding"  # closing the gates again, so that no job lands on a half-booted node
+    GUARDING = "guarding"  # closing the gates again, or announcing the boot to the engine
     WAKING = "waking"
     OPENING = "opening"
     LOST = "lost"  # its wake failed
@@ -22,6 +23,8 @@ class Move(StrEnum):
     CLOSE = "close"
     CHECK = "check"
     ROLL_BACK = "roll-back"
+    PARK = "park"
+    PARK_AGAIN = "still-on"
     HALT = "halt"
     FALL_ASLEEP = "asleep"
     FAIL_TO_HALT = "halt-failed"
@@ -46,15 +49,20 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.CLOSING, Move.ROLL_BACK): Phase.OPENING,
     (Phase.CHECKING, Move.HALT): Phase.HALTING,
     (Phase.CHECKING, Move.ROLL_BACK): Phase.OPENING,
+    (Phase.CHECKING, Move.PARK): Phase.PARKING,
+    (Phase.PARKING, Move.HALT): Phase.HALTING,
+    (Phase.PARKING, Move.ROLL_BACK): Phase.WAKING,
     (Phase.HALTING, Move.FALL_ASLEEP): Phase.ASLEEP,
     (Phase.HALTING, Move.FAIL_TO_HALT): Phase.WAKING,
     (Phase.ASLEEP, Move.WAKE): Phase.GUARDING,
     (Phase.ASLEEP, Move.COME_BACK): Phase.WAKING,
     (Phase.ASLEEP, Move.OPEN): Phase.OPENING,
+    (Phase.ASLEEP, Move.PARK_AGAIN): Phase.PARKING,
     (Phase.GUARDING, Move.SIGNAL): Phase.WAKING,
     (Phase.GUARDING, Move.CANCEL_WAKE): Phase.ASLEEP,
     (Phase.WAKING, Move.OPEN): Phase.OPENING,
     (Phase.WAKING, Move.FAIL_TO_WAKE): Phase.LOST,
+    (Phase.WAKING, Move.PARK_AGAIN): Phase.PARKING,
     (Phase.OPENING, Move.FINISH): Phase.UP,
     (Phase.LOST, Move.WAKE): Phase.GUARDING,
     (Phase.LOST, Move.COME_BACK): Phase.WAKING,
@@ -62,7 +70,7 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
 }
 
 OPEN_PHASES = frozenset({Phase.UP, Phase.VETTING})
-DRAINING_PHASES = frozenset({Phase.CLOSING, Phase.CHECKING})
+DRAINING_PHASES = frozenset({Phase.CLOSING, Phase.CHECKING, Phase.PARKING})
 SLEEPING_PHASES = frozenset({Phase.HALTING, Phase.ASLEEP})
 WAKING_PHASES = frozenset({Phase.GUARDING, Phase.WAKING})
 COMING_PHASES = WAKING_PHASES | {Phase.OPENING}

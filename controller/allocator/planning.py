@@ -49,6 +49,7 @@ class Allotment:
     tasks: int = 0
     nodes: dict[str, None] = field(default_factory=dict)  # an ordered set
     reserved: bool = False  # the nodes are for an engine reservation; the job cannot start yet
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for each booked node that we cannot use
 
 
 @dataclass

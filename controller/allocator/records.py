@@ -29,6 +29,8 @@ class NodeRecord:
     confirmed_off: bool = False
     signalled: bool = False
     silent_when_lost: bool = False
+    shelved: bool = False  # in this wake
+    extra_halts: int = 0  # since the engine still waited for a boot
     memo: Mapping[str, str] = field(default_factory=dict)
     # Learned
     proven_for: str = ""  # the wiring with which a wake has worked

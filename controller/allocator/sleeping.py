@@ -4,8 +4,8 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
 from controller.clock import format_duration
-from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Close, Power, SwitchOff
-from controller.model.snapshot import EngineNode
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Close, Park, Power, SwitchOff
+from controller.model.snapshot import EngineNode, Standby
 
 DAY_S = 86400.0
 LONGEST_VETO_WAIT_S = 60.0
@@ -22,12 +22,14 @@ def change_of_mind(cluster: Cluster, node: Node) -> str:
         return "the engine does not list it"
     if seen.has_jobs:
         return "it has a job"
+    if cluster.awaits_boot(node):  # whoever needs it, the quickest way back is now through a halt
+        return seen.disabled or seen.trouble
     if claim := cluster.claims.get(node.name):
         return f"{claim.by} needs it"
     if record.order == "wake":
         return f"{record.ordered_by} wants it awake"
     if node.is_disabled:
-        return "an admin has disabled it"
+        return seen.disabled or "an admin has disabled it"
     return seen.trouble or cluster.sleep_brake or ("" if record.order else cluster.pause_note)
 
 
@@ -37,7 +39,7 @@ def vetting(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.KEEP)
     elif attempt.sighting is None and not attempt.probe_error:
         cluster.probe(node, 0, power=True, vetoes=True)
-    elif veto := _veto(node):
+    elif veto := sighted_veto(node):
         _put_off(cluster, node, "veto", veto)
     elif cluster.dry_run:
         _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
@@ -50,7 +52,7 @@ def vetting(cluster: Cluster, node: Node) -> None:
         cluster.do(node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=gates, for_sleep=True))
 
 
-def _veto(node: Node) -> str:
+def sighted_veto(node: Node) -> str:
     sighting = node.attempt.sighting
     if sighting is None:
         return f"it cannot be probed: {node.attempt.probe_error}"
@@ -73,7 +75,7 @@ def _put_off(cluster: Cluster, node: Node, action: str, reason: str) -> None:
 def closing(cluster: Cluster, node: Node) -> None:
     result = node.attempt.take_result()
     if result and result.error:
-        _back_off(cluster, node, f"it could not be closed: {result.error}")
+        back_off(cluster, node, f"it could not be closed: {result.error}")
         roll_back(cluster, node, node.record.no_sleep_reason)
     elif result:
         cluster.move(node, Move.CHECK)
@@ -87,20 +89,27 @@ def checking(cluster: Cluster, node: Node) -> None:
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
         roll_back(cluster, node, "the second look took too long")
-    elif _must_queue(cluster):
+    elif view and cluster.parks:
+        cluster.move(node, Move.PARK)
+        cluster.do(node, Park(cluster=cluster.name, node=node.name))
+    elif not cluster.parks and must_queue(cluster):
         node.attempt.next_try_at = cluster.now  # its turn begins with a new look
     elif view is None:
         cluster.wants_reading = True
     else:
-        record = node.record
-        record.halts_at = (*(at for at in record.halts_at if at > cluster.now - DAY_S), cluster.now)
-        record.halt_step, record.halt_sent_at, record.confirmed_off = 0, None, False
-        record.slept_by_us, record.signalled = True, False
-        cluster.move(node, Move.HALT)
-        _send_halt(cluster, node, node.group.sleep[0])
+        begin_halt(cluster, node)
 
 
-def _must_queue(cluster: Cluster) -> bool:
+def begin_halt(cluster: Cluster, node: Node) -> None:
+    record = node.record
+    record.halts_at = (*(at for at in record.halts_at if at > cluster.now - DAY_S), cluster.now)
+    record.halt_step, record.halt_sent_at, record.confirmed_off = 0, None, False
+    record.slept_by_us, record.signalled = True, False
+    cluster.move(node, Move.HALT)
+    _send_halt(cluster, node, node.group.sleep[0])
+
+
+def must_queue(cluster: Cluster) -> bool:
     return sum(isinstance(node.in_flight, SwitchOff) for node in cluster.nodes.values()) >= MAX_SWITCH_OFFS_AT_ONCE
 
 
@@ -112,7 +121,7 @@ def _unsafe(view: EngineNode) -> str:
 
 def roll_back(cluster: Cluster, node: Node, reason: str) -> None:
     record = node.record
-    record.proving = False
+    record.proving, node.wake_began_at = False, None
     if record.order == "sleep":
         record.order = ""
     cluster.move(node, Move.ROLL_BACK, reason)
@@ -169,13 +178,14 @@ def _next_method(cluster: Cluster, node: Node) -> str | None:
 def _may_try_again(cluster: Cluster, node: Node) -> bool:
     """Every further command needs the second look and the vetoes anew."""
     attempt = node.attempt
-    if _must_queue(cluster):
+    if must_queue(cluster):
         attempt.next_try_at = cluster.now
         return False
     view = cluster.current_view(node, since=attempt.next_try_at)
     cluster.wants_reading |= view is None
     is_vetted = attempt.asked_vetoes and attempt.sighted_at >= attempt.next_try_at
-    return bool(view and not view.open_gates and is_vetted and (attempt.answers or attempt.power is Power.ON))
+    is_shut = view and (not view.open_gates or view.standby in (Standby.PARKED, Standby.CALLED))
+    return bool(is_shut and is_vetted and (attempt.answers or attempt.power is Power.ON))
 
 
 def _send_halt(cluster: Cluster, node: Node, method: str) -> None:
@@ -198,7 +208,7 @@ def _fall_asleep(cluster: Cluster, node: Node) -> None:
 def _give_up(cluster: Cluster, node: Node) -> None:
     record, attempt = node.record, node.attempt
     waited = format_duration(cluster.now - record.since)
-    _back_off(cluster, node, f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}"))
+    back_off(cluster, node, f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}"))
     record.proving, record.slept_by_us = False, False
     if record.order == "sleep":
         record.order = ""
@@ -206,7 +216,7 @@ def _give_up(cluster: Cluster, node: Node) -> None:
     cluster.move(node, Move.FAIL_TO_HALT, record.no_sleep_reason)
 
 
-def _back_off(cluster: Cluster, node: Node, reason: str) -> None:
+def back_off(cluster: Cluster, node: Node, reason: str) -> None:
     record = node.record
     first_wait_s = FAILED_HALT_WAIT_S if record.slept_by_us else LONGEST_VETO_WAIT_S / 2
     wait_s = min(first_wait_s * 2 ** min(record.failed_halts, 10), LONGEST_FAILED_HALT_WAIT_S)

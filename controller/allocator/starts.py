@@ -10,6 +10,7 @@ from controller.allocator.phases import COMING_PHASES, DRAINING_PHASES, SLEEPING
 from controller.allocator.sleeping import DAY_S
 from controller.clock import format_duration
 from controller.model.actions import Power
+from controller.model.snapshot import EngineNode, Standby
 
 TRIAL_WAKE_GAP_S = 30.0
 LONGEST_TRIAL_WAKE_GAP_S = 600.0
@@ -25,7 +26,7 @@ def start_wakes(cluster: Cluster, target: policy.Target) -> None:
     for node, reason in _wanted_awake(cluster, target):
         if node.is_acting or node.phase not in (Phase.ASLEEP, Phase.LOST, Phase.UP):
             continue
-        has_job = bool(node.seen and node.seen.has_jobs)
+        has_job = bool(node.seen and node.seen.has_jobs) or node.is_called
         if cluster.record.pause == "all" and node.record.order != "wake":
             node.held_back = f"wakes are {cluster.pause_note}"
         elif cluster.wake_rate.left(cluster.now) <= 0 and not has_job:
@@ -46,6 +47,8 @@ def _wanted_awake(cluster: Cluster, target: policy.Target) -> Iterator[tuple[Nod
         return
     sleepers = {name: node for name, node in cluster.nodes.items() if _may_wake(cluster, node)}
     yield from ((node, "a job was sent to it") for node in sleepers.values() if node.seen and node.seen.has_jobs)
+    if cluster.parks:
+        yield from _expected_by_engine(cluster)
     sleepers = {name: node for name, node in sleepers.items() if not node.is_disabled}
     for name, claim in cluster.claims.items():
         if name in sleepers and claim.due_in_s <= wake_lead_s(cluster, sleepers[name]):
@@ -67,6 +70,20 @@ def _wanted_awake(cluster: Cluster, target: policy.Target) -> Iterator[tuple[Nod
         # A node that has not failed yet tells more, but only a few are risked.
         untried = resting if len(cluster.record.failed_wakes) < 2 * COMMON_CAUSE_FAILURES else []
         yield from ((node, "to see whether wakes work again") for node in (untried or lost)[:1])
+
+
+def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
+    for node in cluster.nodes.values():
+        view = cluster.current_view(node)
+        if view is None or node.is_frozen or node.record.quarantine or node.phase not in (Phase.ASLEEP, Phase.UP):
+            continue
+        if node.is_called:
+            # Also one that we did not park: the engine's own wake program leaves the switching to us.
+            if node.wake_methods and not (cluster.dry_run or node.off_limits or view.protected):
+                claim = cluster.claims.get(node.name)
+                yield node, f"for {claim.by}" if claim else "the engine has called it up"
+        elif node.phase is Phase.ASLEEP and view.standby is Standby.NO and view.open_gates:
+            yield node, "the engine no longer counts it as asleep, and may send it jobs"
 
 
 def _is_resting(node: Node) -> bool:
@@ -113,12 +130,21 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
     if seen.has_jobs:
         return "it has jobs"
     if node.is_disabled:
-        return "an admin has disabled it"
+        return seen.disabled or "an admin has disabled it"
     if not seen.heard:
-        return "the engine does not hear from it, and we did not put it to sleep"
+        return why_unheard(seen)
+    if seen.boot_limit_s and (boot_s := node.record.boot_s) and boot_s + cluster.settings.poll_s > seen.boot_limit_s:
+        limit = format_duration(seen.boot_limit_s)
+        return f"it takes {format_duration(boot_s)} to boot, and the engine waits only {limit}; see `gridnap check`"
     if claim := cluster.claims.get(node.name):
         return f"kept for {claim.by}"
     return cluster.sleep_brake
+
+
+def why_unheard(seen: EngineNode) -> str:
+    if seen.standby is Standby.NO:
+        return "the engine does not hear from it; we did not put it to sleep"
+    return "the engine counts it as asleep; we did not put it to sleep"
 
 
 def defers_sleep(cluster: Cluster, node: Node, target: policy.Target) -> str:

@@ -1,11 +1,12 @@
 """The sleep itself and the way up: guard, signal, wait until ready, and only then reopen."""
 
 from controller import names
+from controller.allocator import parking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import LONGEST_BOOT_S, Node
 from controller.allocator.phases import Move, Phase
 from controller.clock import format_duration
-from controller.model.actions import Close, Open, Power, SwitchOn
+from controller.model.actions import Announce, Close, Open, Power, SwitchOn
 
 SIGNALS_PER_METHOD = 2
 SIGNAL_INTERVAL_S = 15.0
@@ -19,14 +20,23 @@ def asleep(cluster: Cluster, node: Node) -> None:
     """Also for a lost node. Our close stands only until the engine misses the node; any later one is an admin's."""
     attempt, record = node.attempt, node.record
     _note_open_result(cluster, node)
-    if node.stays_closed:
+    is_lost = record.phase is Phase.LOST
+    if (is_lost and parking.shelve(cluster, node, is_final=True)) or node.stays_closed:
         return
-    if attempt.answers and not record.closed:
+    if attempt.answers and cluster.awaits_boot(node):
+        if is_lost or not parking.has_missed_its_halt(cluster, node):
+            cluster.probe(node, max(cluster.settings.poll_s, 5.0), power=True)
+        elif parking.may_halt_again(node):
+            parking.halt_again(cluster, node)
+        else:
+            cluster.move(node, Move.COME_BACK, "it keeps running, though the engine counts it as off")
+        return
+    if attempt.answers and not record.closed and not cluster.parks:
         _disown(cluster, node)
         cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
         cluster.move(node, Move.OPEN, "it was switched on by someone else")
         return
-    if attempt.answers and (record.phase is Phase.ASLEEP or record.silent_when_lost):
+    if attempt.answers and (not is_lost or record.silent_when_lost or not record.closed):
         _disown(cluster, node)
         cluster.move(node, Move.COME_BACK, "it came up without our signal")
         return
@@ -34,14 +44,17 @@ def asleep(cluster: Cluster, node: Node) -> None:
     if view and record.closed & view.open_gates:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    if view and record.closed and not view.heard and not is_due_back and cluster.now >= attempt.next_try_at:
+    keeps_closed = is_due_back or (is_lost and cluster.parks)
+    if view and record.closed and not view.heard and not keeps_closed and cluster.now >= attempt.next_try_at:
         cluster.do(
             node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=True, job_waits=False)
         )
     elif (view and view.heard) or attempt.power is Power.ON:
         cluster.probe(node, max(cluster.settings.poll_s, 10.0 if record.closed else 1.0), power=True)
-    elif node.group.reads_power and cluster.now - attempt.began_at > SLEEPER_PROBE_INTERVAL_S:
-        cluster.probe(node, SLEEPER_PROBE_INTERVAL_S, power=True)
+    elif node.group.reads_power or cluster.parks:  # an engine does not notice that a parked node is up
+        every_s = min(SLEEPER_PROBE_INTERVAL_S, (3 if is_lost else 30) * cluster.settings.poll_s)
+        if cluster.now - attempt.began_at > every_s:
+            cluster.probe(node, every_s, power=True, is_routine=True)
 
 
 def _disown(cluster: Cluster, node: Node) -> None:
@@ -58,6 +71,11 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     node.wake_number, node.wake_began_at = cluster.wakes_begun, cluster.now
     cluster.wake_rate.count(cluster.now)
     cluster.move(node, Move.WAKE, reason)
+    record.shelved = False
+    if cluster.parks:  # closed, it would lose the very jobs that the engine has planned on it
+        if not cluster.blindness and cluster.awaits_boot(node) and not node.is_called:
+            cluster.do(node, Announce(cluster=cluster.name, node=node.name))
+        return
     # With the master away the wake goes on unguarded: no job can be sent to the node then.
     gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
     if gates:
@@ -70,7 +88,7 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
 def guarding(cluster: Cluster, node: Node) -> None:
     if (result := node.attempt.take_result()) and result.error:
         cluster.log(node.name, "guard-error", result.error)
-    if result and not result.error and node.is_disabled and not node.record.order:
+    if result and not result.error and node.is_disabled and not (node.record.order or cluster.parks):
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
     elif cluster.record.pause == "all" and node.record.order != "wake" and node.record.slept_by_us:
         cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
@@ -81,6 +99,7 @@ def guarding(cluster: Cluster, node: Node) -> None:
 def waking(cluster: Cluster, node: Node) -> None:
     attempt, now = node.attempt, cluster.now
     attempt.give_up_at = attempt.give_up_at or now + node.boot_timeout_s
+    parking.note_shelving(cluster, node)
     if (result := attempt.take_result()) and result.error:
         cluster.log(node.name, "signal-error", result.error)
         attempt.error, attempt.next_try_at = result.error, min(attempt.next_try_at, now + 2)
@@ -90,12 +109,17 @@ def waking(cluster: Cluster, node: Node) -> None:
         _fail(cluster, node, failure)
     elif method := _signal_due(cluster, node):
         _signal(cluster, node, method)
-    else:
+    elif not (_must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False)):
         is_heard = bool(node.seen and node.seen.heard)
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)
         every_s = 0.5 if is_near and not attempt.answers else 3.0
         cluster.probe(node, every_s, power=True, health=True)
+
+
+def _must_keep_jobs_off(node: Node, now: float) -> bool:
+    sighting = node.attempt.sighting
+    return node.is_late(now) or bool(sighting and sighting.unhealthy and node.seen and node.seen.heard)
 
 
 def _signal_due(cluster: Cluster, node: Node) -> str | None:
@@ -148,8 +172,18 @@ def _failure(cluster: Cluster, node: Node) -> str:
 def _await_engine(cluster: Cluster, node: Node) -> None:
     attempt, record, now = node.attempt, node.record, cluster.now
     attempt.ready_at = attempt.ready_at or now
-    is_heard = node.seen is not None and node.seen.heard
-    if cluster.blindness or not (is_heard or now - attempt.ready_at > ENGINE_CATCH_UP_S):
+    if parking.has_missed_its_halt(cluster, node):
+        if parking.may_halt_again(node):
+            parking.halt_again(cluster, node)
+        else:
+            mend = "reboot it (a suspend does not count), or restart its engine daemon"
+            _fail(cluster, node, f"it runs, but the engine still waits for it to boot; {mend}")
+        return
+    if cluster.parks:
+        is_known = not cluster.awaits_boot(node) and cluster.current_view(node) is not None
+    else:
+        is_known = bool(node.seen and node.seen.heard) or now - attempt.ready_at > ENGINE_CATCH_UP_S
+    if cluster.blindness or not is_known:
         cluster.wants_reading |= now - attempt.ready_at < 30
         cluster.probe(node, 10.0, health=True)
         return
@@ -202,6 +236,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         # Whatever brought it back, a node starts a fresh idle period.
         node.opened_at, node.idle_since = cluster.now, None
         record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
+        record.shelved, record.extra_halts = False, 0
         if record.order == "wake":
             record.order = ""
         cluster.move(node, Move.FINISH)
@@ -217,6 +252,7 @@ def opening(cluster: Cluster, node: Node) -> None:
 def _note_open_result(cluster: Cluster, node: Node) -> bool:
     """True if the gates are open. Giving up would strand the node, so a failure is tried again, ever more slowly."""
     attempt = node.attempt
+    parking.note_shelving(cluster, node)
     result = attempt.take_result()
     if result and result.error:
         if result.error != attempt.error:

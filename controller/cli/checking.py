@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.daemon.journal import Journal
 from controller.errors import GridnapError
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
@@ -16,15 +17,26 @@ from controller.power.checks import check_node, check_site_commands
 from controller.power.hardware import RealHardware
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
+from controller.state.store import StateStore
 
 NODES_AT_ONCE = 32
 
 
 def run_checks(settings: Settings) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
-    for cluster in settings.clusters:
-        findings += _check_cluster(settings, cluster)
+    boots_s = _measured_boots_s(settings)
+    with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
+        for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):
+            findings += own
     return sorted(_merged(findings), key=lambda finding: not finding.is_fault)
+
+
+def _measured_boots_s(settings: Settings) -> dict[str, float]:
+    try:
+        records = Journal(StateStore(settings.state_dir), "").records() if StateStore.exists(settings.state_dir) else {}
+    except GridnapError:
+        return {}  # the daemon reports a journal that it cannot read
+    return {name: node.boot_s for own in records.values() for name, node in own.nodes.items() if node.boot_s}
 
 
 def _check_host(settings: Settings) -> Iterator[Finding]:
@@ -44,14 +56,16 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
         yield Finding(str(error), "check database and database_password_file")
 
 
-def _check_cluster(settings: Settings, cluster: ClusterSettings) -> Iterator[Finding]:
+def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mapping[str, float]) -> Iterator[Finding]:
     ssh = settings.ssh_of(cluster)
     engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh)
     seen: Mapping[str, EngineNode] | None = None
     try:
         snapshot = engine.read()
         seen = snapshot.nodes
-        yield from engine.check(snapshot)
+        place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
+        for finding in engine.check(snapshot, boots_s):
+            yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
     except GridnapError as error:
         yield Finding(f"{cluster.name}: the engine cannot be read: {error}", "check its master, and `environment`")
     for group in cluster.nodes:
@@ -76,6 +90,8 @@ def _check_in_engine(engine: Engine, node: str, view: EngineNode | None, *, is_u
         )
     elif view.protected:
         yield Finding(f"never switched, since {view.protected}", "leave it out of `names`", (node,), is_fault=False)
+    elif view.trouble:
+        yield Finding(f"left alone, since {view.trouble}", "", (node,), is_fault=False)
     elif not is_up:
         yield Finding("not up, so what needs a login was not tested", "", (node,), is_fault=False)
     else:

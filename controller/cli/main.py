@@ -180,6 +180,19 @@ def release(
 
 
 @app.command()
+def nudge(
+    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODES]", help="Else from standard input.")] = None,
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Have the daemon read the engine now. Made to be the engine's wake program."""
+    from controller.cli.nudging import TIMEOUT_S, nodes_on_standard_input
+
+    named = " ".join(nodes) if nodes else nodes_on_standard_input()
+    render.show(client.call(find_state_dir(config), "nudge", TIMEOUT_S, nodes=named), lambda _: [], as_json=as_json)
+
+
+@app.command()
 def inspect(files: Annotated[list[Path], typer.Argument(metavar="FILE...")], as_json: Json = False) -> None:
     """Show how saved engine output is understood."""
     from controller.gridengine.registry import inspect_saved_output
@@ -247,3 +260,9 @@ def main() -> None:
         for line in str(error).splitlines():
             print(f"gridnap: {render.printable(line)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def nudge_alone() -> None:
+    """`gridnap-nudge`, for an engine that takes a program and no arguments."""
+    sys.argv.insert(1, "nudge")
+    main()

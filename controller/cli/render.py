@@ -67,16 +67,19 @@ def status(document: Document) -> Iterator[str]:
     yield from _table(("NODES", "STATE", "WHY"), _like_nodes(document["nodes"]))
     if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
         yield ""
-        yield from _table(
-            ("JOB", "USER", "STATE", "WHY"), ((j["id"], j["user"], j["state"], j["reason"]) for j in jobs)
+        has_several = len(document["clusters"]) > 1
+        rows = (
+            (f"{j['cluster']}:{j['id']}" if has_several else j["id"], j["user"], j["state"], j["reason"]) for j in jobs
         )
+        yield from _table(("JOB", "USER", "STATE", "WHY"), rows)
         if more := sum(cluster["waiting_jobs"] for cluster in document["clusters"]) - len(jobs):
             yield f"and {more} more; `gridnap why JOB` tells of any"
 
 
 def why(document: Document) -> Iterator[str]:
     yield from (f"{nodes} is {state}: {reason}" for nodes, state, reason in _like_nodes(document["nodes"]))
-    yield from ("job {id} of {user} ({state}): {reason}".format(**job) for job in document["jobs"])
+    job_name = "{cluster}:{id}" if len(document["jobs"]) > 1 else "{id}"
+    yield from (f"job {job_name} of {{user}} ({{state}}): {{reason}}".format(**job) for job in document["jobs"])
 
 
 def caught_midway(document: Document) -> Iterator[str]:
@@ -109,24 +112,7 @@ def findings(document: Document) -> Iterator[str]:
 
 
 def inspection(document: Document) -> Iterator[str]:
-    for node in document["nodes"]:
-        queues = (
-            f"{name} {queue['slots_used']}/{queue['slots']} {queue['state']}".rstrip()
-            for name, queue in node["queues"].items()
-        )
-        yield f"node {node['name']}: " + (", ".join(queues) or f"{len(node['values'])} values")
-    for job in document["jobs"]:
-        asked = [f"-l {name}={value}" for name, value in job.get("resources", {}).items()]
-        asked += [f"-q {queue}" for queue in job.get("queues", ())]
-        asked += [f"-pe {job['pe']} {job['min_slots']}"] if job.get("pe") else []
-        asked += [f"-a {format_time(job['not_before_epoch_s'])}"] if job.get("not_before_epoch_s") else []
-        tasks = ", ".join(f"{part['count']} {part['state']}" for part in job.get("tasks", ())) or job["state"]
-        yield f"job {job['id']} ({job['name']}, {job['user']}): {tasks}" + (f"; {' '.join(asked)}" if asked else "")
-    for reservation in document["reservations"]:
-        span = f"{format_time(reservation['start_epoch_s'])} to {format_time(reservation['end_epoch_s'])}"
-        yield f"reservation {reservation['id']}: {span} {_fold({host for _, host, _ in reservation['granted']})}"
-    for item in document["configuration"]:
-        yield f"{item['kind']} {item['name']}: " + "; ".join(f"{key} {value}" for key, value in item["values"].items())
+    yield from (item["summary"] for items in document.values() for item in items)
     if not any(document.values()):
         yield "No nodes and no jobs."
 

@@ -28,10 +28,10 @@ def socket_address(state_dir: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-def call(state_dir: Path, command: str, **arguments: Any) -> dict[str, Any]:
+def call(state_dir: Path, command: str, timeout_s: float = TIMEOUT_S, **arguments: Any) -> dict[str, Any]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(TIMEOUT_S)
+            connection.settimeout(timeout_s)
             with socket_address(state_dir) as address:
                 connection.connect(address)
             connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")

@@ -8,6 +8,7 @@ import json
 import logging
 import os
 import pwd
+import re
 import socket
 import socketserver
 import struct
@@ -94,6 +95,8 @@ def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dic
             return daemon.status()
         case "why":
             return _why(daemon, str(request["subject"]))
+        case "nudge":
+            return _nudge(daemon, str(request["nodes"]), uid, gid)
         case "report":
             since_s, until_s = (None if request[key] is None else float(request[key]) for key in ("since_s", "until_s"))
             return summarise(daemon.ledger, since_s, until_s)
@@ -103,16 +106,31 @@ def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dic
     return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note)))
 
 
-def _admin_name(admin_group: str | None, uid: int, gid: int) -> str:
+def _identify(admin_group: str | None, uid: int, gid: int) -> tuple[str, bool]:
+    """The caller's name, and whether that is an admin."""
     user, groups = f"uid {uid}", [gid]
     with contextlib.suppress(KeyError):
         account = pwd.getpwuid(uid)
         user, groups = account.pw_name, [gid, *os.getgrouplist(account.pw_name, account.pw_gid)]
     with contextlib.suppress(KeyError):
-        if uid in (0, os.geteuid()) or (admin_group and grp.getgrnam(admin_group).gr_gid in groups):
-            return user
+        return user, uid in (0, os.geteuid()) or bool(admin_group and grp.getgrnam(admin_group).gr_gid in groups)
+    return user, False
+
+
+def _admin_name(admin_group: str | None, uid: int, gid: int) -> str:
+    user, is_admin = _identify(admin_group, uid, gid)
+    if is_admin:
+        return user
     members = f", and members of {admin_group}" if admin_group else ""
     raise GridnapError(f"permission denied: {user} may only look; admins are root, the daemon's user{members}")
+
+
+def _nudge(daemon: Daemon, ranges: str, uid: int, gid: int) -> dict[str, Any]:
+    """An engine also names nodes that we do not control, so those are no error."""
+    index = names.HostIndex(name for cluster in daemon.settings.clusters for name in cluster.groups)
+    nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
+    user, is_admin = _identify(daemon.settings.admin_group, uid, gid)
+    return {"clusters": daemon.nudge(nodes, user, is_admin=is_admin)}
 
 
 def _find_nodes(daemon: Daemon, ranges: str) -> tuple[str, ...]:
@@ -124,9 +142,13 @@ def _find_nodes(daemon: Daemon, ranges: str) -> tuple[str, ...]:
 
 
 def _why(daemon: Daemon, subject: str) -> dict[str, Any]:
-    job_id = subject.strip().partition(".")[0]  # a task's number may follow
+    cluster, _, job = subject.strip().rpartition(":")
+    job_id = re.split(r"[._+]", job)[0]  # a task's number may follow
     with daemon.state() as state:
-        jobs = [status.describe_job(run, run.tree.jobs[job_id]) for run in state.values() if job_id in run.tree.jobs]
+        runs = [run for name, run in state.items() if cluster in ("", name) and job_id in run.tree.jobs]
+        jobs = [status.describe_job(run, run.tree.jobs[job_id]) for run in runs]
+        if cluster and cluster not in state:
+            raise UsageError(f"there is no cluster {cluster}; the settings have {', '.join(state)}")
     if jobs:
         return {"nodes": [], "jobs": jobs}
     try:

@@ -21,7 +21,7 @@ from controller.perform import perform
 from controller.power.protocol import Hardware
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
-_WORKERS = {"probe": 64, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 4}
+_WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 8}
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Executor:
 
 def _kind(action: Action) -> str:
     if isinstance(action, Probe):
-        return "probe"
+        return "routine" if action.is_routine else "probe"
     if isinstance(action, SwitchOn | SwitchOff):
         return "off" if leads_to_sleep(action) else "on"
     return "drain" if leads_to_sleep(action) else "gates"

@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.reader import EngineReader
 from controller.errors import GridnapError
+from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
 from controller.model.history import Event, Row, Sample, Session
@@ -47,6 +48,7 @@ class Daemon:
         self.simulated = simulated
         self.ledger = Ledger(settings)
         self._clock = clock
+        self._outside = outside
         self._store = StateStore(settings.state_dir)
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
@@ -182,6 +184,16 @@ class Daemon:
         self._orders.put((order, future))
         self._poke.set()
         return future
+
+    def nudge(self, nodes: Collection[str], user: str, *, is_admin: bool) -> list[str]:
+        """Reads the clusters of these nodes soon, or else all, and returns their names."""
+        by_cluster = {own.name: own.groups.keys() & nodes for own in self.settings.clusters}
+        nudged = [name for name, own in by_cluster.items() if own or not nodes]
+        for name in nudged:
+            if isinstance(engine := self._outside[name].engine, ParkingEngine):
+                engine.take_hint(by_cluster[name], user, is_admin=is_admin)
+            self._readers[name].read_soon()
+        return nudged
 
     def order(self, order: Order) -> Reply:
         try:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from controller import names
 from controller.clock import format_time
 from controller.model.jobs import Job, JobState, Work
 
@@ -45,7 +46,7 @@ class DispatchTree:
         later = []
         for job in self.jobs.values():
             if count := _startable_tasks(job):
-                due_in_s = (job.not_before_epoch_s or 0.0) - now_epoch_s
+                due_in_s = (job.booking.start_epoch_s if job.booking else job.not_before_epoch_s or 0.0) - now_epoch_s
                 if due_in_s <= 0:
                     yield Work(job, count)
                 elif due_in_s <= horizon_s:
@@ -54,6 +55,9 @@ class DispatchTree:
 
     def obstacle(self, job: Job) -> str:
         """Why `runnable` leaves the job out."""
+        if _startable_tasks(job) and job.booking:
+            start, nodes = format_time(job.booking.start_epoch_s), names.fold(job.booking.starts_epoch_s)
+            return f"the engine plans to start it at {start} on {nodes}; nodes are woken ahead of that"
         if _startable_tasks(job):
             return f"it may not start before {format_time(job.not_before_epoch_s or 0)}; nodes are woken ahead of that"
         if job.count(JobState.WAITING):

@@ -1,7 +1,7 @@
 """What the rest of the program may ask of an engine. Every call but `matcher` has a deadline and may raise."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
@@ -26,5 +26,20 @@ class Engine(Protocol):
     def answers(self, node: str) -> bool:
         """Whether the engine's daemon on the node is alive right now, whatever the master believes."""
 
-    def check(self, snapshot: Snapshot) -> list[Finding]:
-        """Missing rights and unhelpful engine settings. Changes nothing."""
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+        """Missing rights and unhelpful engine settings. Changes nothing. `boots_s` has the measured boot times."""
+
+
+@runtime_checkable
+class ParkingEngine(Engine, Protocol):
+    """An engine whose snapshots say `parks`. Its `open` also ends a standby, unless it is to keep the mark."""
+
+    def park(self, node: str) -> None: ...
+
+    def announce(self, node: str) -> None: ...
+
+    def shelve(self, node: str, *, is_final: bool) -> bool:
+        """False if it left the node as it was."""
+
+    def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
+        """No I/O. The nodes that the engine's own wake hook has named."""

@@ -1,33 +1,99 @@
 """The one place that chooses an adapter."""
 
-from collections.abc import Mapping, Sequence
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from controller.errors import GridnapError, UsageError
+from controller.gridengine.inspection import Findings, Inspector
+from controller.gridengine.oar.engine import Oar
+from controller.gridengine.oar.inspection import OarInspector
 from controller.gridengine.protocol import Engine
 from controller.gridengine.sge.engine import GridEngine
-from controller.gridengine.sge.inspection import inspect_files
+from controller.gridengine.sge.inspection import SgeInspector
+from controller.gridengine.slurm.engine import Slurm
+from controller.gridengine.slurm.inspection import SlurmInspector
 from controller.model.snapshot import EngineNode
 from controller.settings.schema import ClusterSettings, SshSettings
 
-
-def open_engine(cluster: ClusterSettings, ssh: SshSettings | None) -> Engine:
-    return GridEngine(cluster, ssh)
+_SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def inspect_saved_output(paths: Sequence[Path]) -> dict[str, list[dict[str, Any]]]:
-    return inspect_files(paths)
+class _Adapter(NamedTuple):
+    engine: Callable[[ClusterSettings, SshSettings | None], Engine]
+    inspector: Callable[[], Inspector]
+    program: str
+    variables: tuple[str, ...]  # by which its programs find their cluster
+
+
+_ADAPTERS = {
+    "oar": _Adapter(Oar, OarInspector, "oarstat", ("OARCONFFILE",)),
+    "slurm": _Adapter(Slurm, SlurmInspector, "scontrol", ("SLURM_CONF", "SLURM_CONF_SERVER")),
+    "sge": _Adapter(GridEngine, SgeInspector, "qstat", ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")),
+}
 
 
 class Discovery(NamedTuple):
     engine: str
     nodes: Mapping[str, EngineNode]
-    environment: dict[str, str]  # what the daemon will need of it to reach this engine again
+    environment: dict[str, str]  # what the daemon will need to reach this engine again
+
+
+def open_engine(cluster: ClusterSettings, ssh: SshSettings | None) -> Engine:
+    return _ADAPTERS[cluster.engine].engine(cluster, ssh)
 
 
 def discover(
     engine: str | None, master: str | None, environment: Mapping[str, str], ssh: SshSettings | None
 ) -> Discovery:
     """Asks the named engine for its nodes, or else the one that answers."""
-    cluster = ClusterSettings.model_construct(engine="sge", master=master, environment=dict(environment), nodes=())
-    return Discovery("sge", open_engine(cluster, ssh).read().nodes, dict(environment))
+    if engine is not None and engine not in _ADAPTERS:
+        raise UsageError(f"{engine!r} is not an engine that gridnap knows; write {', '.join(sorted(_ADAPTERS))}")
+
+    def ask(name: str) -> Discovery | str:
+        cluster = ClusterSettings.model_construct(engine=name, master=master, environment=dict(environment), nodes=())
+        try:
+            nodes = open_engine(cluster, ssh).read().nodes
+        except GridnapError as error:
+            return f"{name}: {error}"
+        return Discovery(name, nodes, {**({} if master else _inherited(_ADAPTERS[name])), **environment})
+
+    with ThreadPoolExecutor(len(_ADAPTERS)) as pool:
+        answers = list(pool.map(ask, [engine] if engine else sorted(_ADAPTERS)))
+    found = [answer for answer in answers if isinstance(answer, Discovery)]
+    if len(found) > 1:
+        raise UsageError(f"{' and '.join(one.engine for one in found)} each answer here; choose one with --engine")
+    if not found:
+        raise GridnapError("\n".join(["no engine answers", *map(str, answers)]))
+    return found[0]
+
+
+def _inherited(adapter: _Adapter) -> dict[str, str]:
+    """What the admin's shell has and a service would lack."""
+    variables = {name: os.environ[name] for name in adapter.variables if name in os.environ}
+    if (program := shutil.which(adapter.program)) and not shutil.which(adapter.program, path=_SERVICE_PATH):
+        variables["PATH"] = f"{Path(program).parent}:{_SERVICE_PATH}"
+    return variables
+
+
+def inspect_saved_output(paths: Sequence[Path]) -> Findings:
+    inspectors = [adapter.inspector() for adapter in _ADAPTERS.values()]
+    for path in paths:
+        try:
+            content = path.read_bytes()
+            if not any(inspector.add(content, path.name) for inspector in inspectors):
+                raise GridnapError(
+                    "not output that gridnap reads; the manual's page on each engine lists what it does"
+                    if content.strip()
+                    else "the file is empty; the command that wrote it probably failed"
+                )
+        except OSError as error:
+            raise UsageError(f"{path}: {error.strerror}") from None
+        except GridnapError as error:
+            raise GridnapError(f"{path}: {error}") from None
+    found = [inspector.findings() for inspector in inspectors]
+    kinds = ("nodes", "jobs", "reservations", "configuration")
+    return {kind: [item for findings in found for item in findings.get(kind, ())] for kind in kinds}

@@ -36,6 +36,24 @@ class Open(Action):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Park(Action):
+    """Put a closed, empty node into the engine's standby."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Announce(Action):
+    """Tell the engine that a parked node is about to boot."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Shelve(Action):
+    """Make the engine plan without a node that has not come up."""
+
+    gates: frozenset[str]
+    is_final: bool  # its wake has failed, and is not merely late
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SwitchOff(Action):
     method: str
 
@@ -52,6 +70,7 @@ class Probe(Action):
     ask_power: bool = False
     ask_vetoes: bool = False
     ask_health: bool = False
+    is_routine: bool = False  # nothing waits for the answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +87,9 @@ class Outcome:
     action: Action
     finished_at: float
     error: str = ""
-    not_ours: frozenset[str] = frozenset()  # of a Close: gates that someone else had closed first
+    not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
     sighting: Sighting | None = None  # of a Probe
 
 
 def leads_to_sleep(action: Action) -> bool:
-    return isinstance(action, SwitchOff) or (isinstance(action, Close) and action.for_sleep)
+    return isinstance(action, SwitchOff | Park) or (isinstance(action, Close) and action.for_sleep)

@@ -58,6 +58,8 @@ class Demand:
     options: tuple[Option, ...]
     refusal: Callable[[], str]  # why no node could ever do; empty if the seats do not tell
     reserves: bool = False  # the engine keeps nodes free for it while it waits
+    # Would the engine start a booked job on the second node in place of the first? None: its nodes are fixed.
+    can_stand_in: Callable[[str, str], bool] | None = None
 
 
 Matcher = Callable[[Job], Demand]

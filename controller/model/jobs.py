@@ -1,6 +1,6 @@
 """Jobs, as any engine reports them."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -27,6 +27,18 @@ class Tasks:
 
 
 @dataclass(frozen=True, slots=True)
+class Booking:
+    """Where and when the engine itself plans to start a job."""
+
+    starts_epoch_s: Mapping[str, float]  # by node
+    is_granted: bool = False  # the nodes are the job's already, and it starts once the engine finds them up
+
+    @property
+    def start_epoch_s(self) -> float:
+        return min(self.starts_epoch_s.values())
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     id: str
     name: str
@@ -38,6 +50,7 @@ class Job:
     task_limit: int | None = None  # how many tasks may run at once
     submitted_epoch_s: float | None = None
     not_before_epoch_s: float | None = None
+    booking: Booking | None = None
 
     def count(self, state: JobState) -> int:
         return sum(tasks.count for tasks in self.tasks if tasks.state is state)

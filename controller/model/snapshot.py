@@ -2,8 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from controller.model.jobs import Job
+
+
+class Standby(Enum):
+    """Some engines have a state of their own for a sleeper, in which they still plan jobs on it."""
+
+    NO = auto()
+    PENDING = auto()  # asked for, and not yet reached
+    PARKED = auto()
+    CALLED = auto()  # the engine waits for it to boot
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,10 @@ class EngineNode:
     mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
     load_per_core: float | None = None
     memo: Mapping[str, str] = field(default_factory=dict)  # what the engine will forget when the node sleeps
+    standby: Standby = Standby.NO
+    disabled: str = ""  # how someone else has taken it out of use, where the engine tells
+    dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
+    boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +52,9 @@ class Snapshot:
     jobs: tuple[Job, ...]  # waiting ones stand in the engine's order
     reservations: tuple[Reservation, ...] = ()
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
+    parks: bool = False  # a node goes into standby before its power is cut
+    needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
+    brake: str = ""  # an engine setting under which a sleep could lose or strand a job
     warnings: tuple[str, ...] = ()
     detail: object = None  # what the adapter needs for matching
 

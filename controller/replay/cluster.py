@@ -138,7 +138,7 @@ class SimulatedCluster:
         with self._present() as now:
             return self.nodes[node].up_at <= now
 
-    def check(self, snapshot: Snapshot) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
         return []
 
     # The hardware

@@ -1,6 +1,7 @@
 """The journal, and the rows that wait for the ledger. Both hold JSON that their owners write and read."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from controller.errors import GridnapError
 
+FILE_NAME = "state.sqlite"
 FORMAT_VERSION = 1
 MAX_WAITING_ROWS = 5_000_000
 _SCHEMA = (
@@ -26,7 +28,7 @@ class Key(NamedTuple):
 
 class StateStore:
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "state.sqlite"
+        self._path = state_dir / FILE_NAME
         self._lock = threading.Lock()
         try:
             self._path.touch(mode=0o600)
@@ -43,6 +45,10 @@ class StateStore:
                 for statement in _SCHEMA:
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    @staticmethod
+    def exists(state_dir: Path) -> bool:
+        return os.access(state_dir / FILE_NAME, os.F_OK)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

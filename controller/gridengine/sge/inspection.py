@@ -3,11 +3,9 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from controller.errors import GridnapError, UsageError
+from controller.clock import format_time
+from controller.gridengine.inspection import Findings, Item
 from controller.gridengine.sge import documents, qconf
 from controller.gridengine.sge.details import parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
@@ -15,7 +13,7 @@ from controller.gridengine.sge.qrstat import parse_reservations
 from controller.gridengine.sge.qstat import JobEntry, parse_listing
 from controller.gridengine.sge.state import group_tasks
 from controller.model.jobs import JobState
-from controller.names import HostIndex
+from controller.names import HostIndex, fold
 
 _ROOTS = ("job_info", "qhost", "detailed_job_info", "unknown_jobs", "qrstat")
 _OBJECT_KINDS = {
@@ -27,25 +25,23 @@ _OBJECT_KINDS = {
     "algorithm": "scheduler",
     "execd_spool_dir": "cluster",
 }
-_Item = dict[str, Any]
 
 
-class _Findings:
+class SgeInspector:
     def __init__(self) -> None:
-        self.nodes: dict[str, _Item] = {}
-        self.jobs: dict[str, _Item] = {}
-        self.reservations: dict[str, _Item] = {}
-        self.configuration: list[_Item] = []
+        self.nodes: dict[str, Item] = {}
+        self.jobs: dict[str, Item] = {}
+        self.reservations: dict[str, Item] = {}
+        self.configuration: list[Item] = []
         self._earlier_hosts = HostIndex(())
 
-    def add(self, content: bytes) -> None:
+    def add(self, content: bytes, file_name: str) -> bool:
         self._earlier_hosts = HostIndex(self.nodes)
         text = content.decode("utf-8-sig", errors="replace").strip()
-        if not text:
-            raise GridnapError("the file is empty; the command that wrote it probably failed")
         if not text.startswith("<"):
-            self.configuration += _configuration(text)
-            return
+            objects = _configuration(text)
+            self.configuration += objects
+            return bool(objects)
         match documents.parse(content, *_ROOTS).tag:
             case "job_info":
                 self._add_listing(content)
@@ -59,8 +55,17 @@ class _Findings:
                         self.reservations[reservation.id] = dataclasses.asdict(reservation)
             case _:
                 self._add_details(content)
+        return True
 
-    def _node(self, host: str) -> _Item:
+    def findings(self) -> Findings:
+        return {
+            "nodes": [{**node, "summary": _node_line(node)} for node in self.nodes.values()],
+            "jobs": [{**job, "summary": _job_line(job)} for job in self.jobs.values()],
+            "reservations": [{**item, "summary": _reservation_line(item)} for item in self.reservations.values()],
+            "configuration": [{**item, "summary": _object_line(item)} for item in self.configuration],
+        }
+
+    def _node(self, host: str) -> Item:
         name = self._earlier_hosts.find(host) or host
         return self.nodes.setdefault(name, {"name": name, "queues": {}, "values": {}})
 
@@ -100,24 +105,30 @@ class _Findings:
             )
 
 
-def inspect_files(paths: Sequence[Path]) -> dict[str, list[_Item]]:
-    found = _Findings()
-    for path in paths:
-        try:
-            found.add(path.read_bytes())
-        except OSError as error:
-            raise UsageError(f"{path}: {error.strerror}") from None
-        except GridnapError as error:
-            raise GridnapError(f"{path}: {error}") from None
-    return {
-        "nodes": list(found.nodes.values()),
-        "jobs": list(found.jobs.values()),
-        "reservations": list(found.reservations.values()),
-        "configuration": found.configuration,
-    }
+def _node_line(node: Item) -> str:
+    queues = (f"{name} {q['slots_used']}/{q['slots']} {q['state']}".rstrip() for name, q in node["queues"].items())
+    return f"node {node['name']}: " + (", ".join(queues) or f"{len(node['values'])} values")
 
 
-def _configuration(text: str) -> list[_Item]:
+def _job_line(job: Item) -> str:
+    asked = [f"-l {name}={value}" for name, value in job.get("resources", {}).items()]
+    asked += [f"-q {queue}" for queue in job.get("queues", ())]
+    asked += [f"-pe {job['pe']} {job['min_slots']}"] if job.get("pe") else []
+    asked += [f"-a {format_time(job['not_before_epoch_s'])}"] if job.get("not_before_epoch_s") else []
+    tasks = ", ".join(f"{part['count']} {part['state']}" for part in job.get("tasks", ())) or job["state"]
+    return f"job {job['id']} ({job['name']}, {job['user']}): {tasks}" + (f"; {' '.join(asked)}" if asked else "")
+
+
+def _reservation_line(reservation: Item) -> str:
+    span = f"{format_time(reservation['start_epoch_s'])} to {format_time(reservation['end_epoch_s'])}"
+    return f"reservation {reservation['id']}: {span} {fold({host for _, host, _ in reservation['granted']})}"
+
+
+def _object_line(item: Item) -> str:
+    return f"{item['kind']} {item['name']}: " + "; ".join(f"{key} {value}" for key, value in item["values"].items())
+
+
+def _configuration(text: str) -> list[Item]:
     if re.match(r"#name\s+shortcut", text):
         complexes = qconf.parse_complexes(text)
         return [{"kind": "complex", "name": name, "values": dataclasses.asdict(c)} for name, c in complexes.items()]
@@ -126,8 +137,6 @@ def _configuration(text: str) -> list[_Item]:
         return [{"kind": "quota", "name": rule.label, "values": {**rule.filters, **rule.limits}} for rule in rules]
     first_key = next(iter(qconf.parse_table(text)), "")
     if first_key not in _OBJECT_KINDS:
-        raise GridnapError(
-            "not output that gridnap reads; give it qstat, qhost or qrstat with -xml, or an object that qconf shows"
-        )
+        return []
     tables = qconf.parse_tables(text, first_key)
     return [{"kind": _OBJECT_KINDS[first_key], "name": name, "values": table} for name, table in tables.items()]

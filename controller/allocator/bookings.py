@@ -1,0 +1,63 @@
+"""Follows the engine's own plan, and finds stand-ins for the nodes in it that we cannot wake."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+
+from controller import names
+from controller.allocator.cluster import Cluster
+from controller.allocator.job_watch import JobWatch
+from controller.allocator.planning import Allotment, Candidate, Need, Tier
+from controller.model.jobs import Booking
+
+
+def follow_bookings(
+    cluster: Cluster, needs: Sequence[Need], candidates: Sequence[Candidate], watch: JobWatch, until_epoch_s: float
+) -> dict[str, Allotment]:
+    usable = {candidate.node for candidate in candidates}
+    due = {
+        job.id: [node for node, start_epoch_s in job.booking.starts_epoch_s.items() if start_epoch_s <= until_epoch_s]
+        for job in (need.work.job for need in needs)
+        if job.booking
+    }
+    booked = {node for nodes in due.values() for node in nodes}
+    unbooked = sorted((c for c in candidates if c.node not in booked), key=lambda c: (c.tier, c.watts))
+    replaces: dict[str, str] = {}  # jobs that share a booked node share its stand-in
+    allotments = {}
+    for need in needs:
+        job = need.work.job
+        missing = [node for node in due[job.id] if node not in usable]
+        stand_ins: dict[str, str] = {}
+        if missing and (can_stand_in := need.demand.can_stand_in):
+            if watch.backoff_left_s(job, cluster.now):
+                continue
+            # The engine prefers nodes that are up, so one that it has passed over will not do.
+            offered = [c.node for c in unbooked if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
+            for node in missing:
+                free = (n for n in offered if replaces.get(n, node) == node and n not in stand_ins.values())
+                if stand_in := next((n for n in free if n not in need.shunned and can_stand_in(node, n)), None):
+                    stand_ins[node] = stand_in
+            if len(stand_ins) < len(missing):
+                continue
+            replaces.update({stand_in: node for node, stand_in in stand_ins.items()})
+        if nodes := [*(node for node in due[job.id] if node in usable), *stand_ins.values()]:
+            allotments[job.id] = Allotment(need.work.count, dict.fromkeys(nodes), stand_ins=stand_ins)
+    return allotments
+
+
+def why_not_followed(cluster: Cluster, booking: Booking, usable: Container[str]) -> str:
+    """Empty if every booked node is up, or ours to wake."""
+    by_cause = defaultdict(list)
+    for name in booking.starts_epoch_s:
+        if name not in usable:
+            by_cause[_cause(cluster, name)].append(name)
+    parts = [f"{names.fold(nodes)}, but {cause}" for cause, nodes in by_cause.items()]
+    return "the engine plans it on " + ", and on ".join(parts) if parts else ""
+
+
+def _cause(cluster: Cluster, name: str) -> str:
+    node, seen = cluster.nodes.get(name), cluster.snapshot.nodes.get(name) if cluster.snapshot else None
+    if node and node.record.hold:
+        return f"that is held by {node.record.hold}"
+    if node and node.record.quarantine:
+        return "that is quarantined"
+    return (seen and (seen.disabled or seen.trouble)) or "we did not put that to sleep"

@@ -1,0 +1,85 @@
+"""The steps that only an engine with a standby state calls for."""
+
+from controller.allocator import sleeping
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import Move
+from controller.model.actions import Shelve
+from controller.model.snapshot import Standby
+
+BOOT_REPORT_GRACE_S = 15.0  # a node reports its boot to the engine just after it begins to answer
+MAX_EXTRA_HALTS = 2
+FRESH_VETOES_S = 30.0
+RETRY_S = 10.0
+
+
+def parking(cluster: Cluster, node: Node) -> None:
+    """Halts the node once the engine shows it parked. If the engine awaits a boot by then, there is no way back."""
+    attempt, now = node.attempt, cluster.now
+    if (result := attempt.take_result()) and result.error:
+        attempt.error = f"it could not be put into the engine's standby: {result.error}"
+    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < FRESH_VETOES_S
+    if not is_vetted:
+        cluster.probe(node, 0, power=True, vetoes=True)
+    # The vetoes first: only the reading shows a node that has just come into use.
+    view = cluster.current_view(node, since=attempt.sighted_at) if is_vetted else None
+    if view is None or (view.standby is Standby.PENDING and cluster.awaits_boot(node)):
+        cluster.wants_reading |= is_vetted and now - attempt.sighted_at < RETRY_S
+        return
+    objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
+    if not cluster.awaits_boot(node):
+        if attempt.error and not objection:
+            sleeping.back_off(cluster, node, attempt.error)
+        is_parked = view.standby is Standby.PARKED
+        if objection := objection or attempt.error or ("" if is_parked else "the engine does not show it in standby"):
+            sleeping.roll_back(cluster, node, objection)
+            return
+    elif attempt.sighting and not attempt.answers:
+        sleeping.roll_back(cluster, node, "it fell silent before its halt")
+        return
+    if objection:
+        attempt.error = f"the engine counts it as asleep, but {objection}"
+    elif not sleeping.must_queue(cluster):
+        sleeping.begin_halt(cluster, node)
+
+
+def has_missed_its_halt(cluster: Cluster, node: Node) -> bool:
+    """It has been answering for a while, and the engine has seen no boot."""
+    since = node.attempt.answering_since
+    if since is None or not cluster.awaits_boot(node) or node.attempt.sighted_at < since + BOOT_REPORT_GRACE_S:
+        return False
+    return cluster.current_view(node, since=since + BOOT_REPORT_GRACE_S) is not None
+
+
+def may_halt_again(node: Node) -> bool:
+    has_refused = node.record.failed_halts and node.record.order != "wake"
+    return not (node.unfit or has_refused) and node.record.extra_halts < MAX_EXTRA_HALTS
+
+
+def halt_again(cluster: Cluster, node: Node) -> None:
+    node.record.extra_halts += 1
+    cluster.move(node, Move.PARK_AGAIN, "it runs, though the engine counts it as off")
+
+
+def shelve(cluster: Cluster, node: Node, *, is_final: bool) -> bool:
+    """At most once in a wake, so that an admin who undoes it has the last word. True if it is under way."""
+    record, view = node.record, cluster.current_view(node)
+    if not (cluster.parks and view and view.open_gates) or record.shelved:
+        return False
+    if cluster.now < node.attempt.next_shelving_at:
+        return False
+    node.attempt.next_shelving_at = cluster.now + RETRY_S
+    record.closed |= view.open_gates
+    cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=view.open_gates, is_final=is_final))
+    return True
+
+
+def note_shelving(cluster: Cluster, node: Node) -> None:
+    result = node.attempt.result
+    if result is None or not isinstance(result.action, Shelve):
+        return
+    node.attempt.result = None
+    if result.error:
+        cluster.log(node.name, "shelve-error", result.error)
+    elif node.record.shelved:
+        cluster.log(node.name, "shelve", "the engine is to plan without it until it is up")

@@ -1,0 +1,55 @@
+"""Runs an engine's client programs, here or on its master."""
+
+from collections.abc import Mapping, Sequence
+
+from controller.errors import GridnapError, NoAnswerError
+from controller.runner.local import LocalRunner, Result, Runner
+from controller.runner.remote import open_shell
+from controller.settings.schema import ClusterSettings, SshSettings
+
+PORT_TIMEOUT_S = 3
+_CONNECT = 'exec 3<>"/dev/tcp/$1/$2"'
+_READ_SSH_GREETING = 'read -r greeting <&3 && [ "${greeting:0:4}" = SSH- ]'
+_TIMED_OUT = 124
+
+
+class EngineCommands:
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, forced: Mapping[str, str]) -> None:
+        self.timeout_s = cluster.engine_timeout_s
+        self.is_local = not (cluster.master and ssh)
+        # Output is parsed, so it must not be translated.
+        self.variables = {**cluster.environment, "LC_ALL": "C", **forced}
+        self._runner: Runner = (
+            open_shell(ssh, cluster.master, self.variables, keep=True)
+            if cluster.master and ssh
+            else LocalRunner(self.variables)
+        )
+
+    def words_for(self, program: str) -> Sequence[str]:
+        return [program]
+
+    def run(self, program: str, *arguments: str, timeout_s: float | None = None) -> Result:
+        try:
+            return self._runner.run([*self.words_for(program), *arguments], timeout_s or self.timeout_s)
+        except NoAnswerError as error:
+            raise NoAnswerError(str(error).replace("/bin/sh gave", f"{program} gave")) from None
+
+    def output(self, program: str, *arguments: str) -> bytes:
+        result = self.run(program, *arguments)
+        if result.status != 0:
+            raise GridnapError(f"{program} {' '.join(arguments[:2])} failed with {result.complaint}")
+        return result.stdout
+
+    def shell(self, script: str, *arguments: str) -> Result:
+        """`script` is our own constant text; all else goes in as an argument."""
+        return self._runner.run(["/bin/sh", "-c", script, "sh", *arguments], self.timeout_s)
+
+    def port_answers(self, host: str, port: int, *, is_ssh: bool = False) -> bool:
+        """Asked from where the engine's commands run, since that host reaches the nodes."""
+        script = f"{_CONNECT} && {_READ_SSH_GREETING}" if is_ssh else _CONNECT
+        words = ["timeout", str(PORT_TIMEOUT_S), "bash", "-c", script, "bash", host, str(port)]
+        result = self._runner.run(words, PORT_TIMEOUT_S + self.timeout_s)
+        # A name that does not resolve says nothing about the node.
+        if result.status not in (0, 1, _TIMED_OUT) or b"Invalid argument" in result.stderr:
+            raise GridnapError(f"cannot try port {port} of {host}: {result.complaint}")
+        return result.status == 0

@@ -1,0 +1,35 @@
+"""Runs OAR's client programs."""
+
+from collections.abc import Sequence
+
+from controller.errors import GridnapError
+from controller.gridengine.commands import EngineCommands
+from controller.runner.local import Result
+from controller.settings.schema import ClusterSettings, SshSettings
+
+_NOTHING_SELECTED = 12
+_WITH_SBIN = 'PATH=$PATH:/usr/sbin:/usr/local/sbin; exec "$@"'
+
+
+class Commands(EngineCommands):
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+        super().__init__(cluster, ssh, {"TZ": "UTC0"})  # the Gantt's range is given in local time
+
+    def words_for(self, program: str) -> Sequence[str]:
+        return ["/bin/sh", "-c", _WITH_SBIN, "sh", program]
+
+    def output(self, program: str, *arguments: str) -> bytes:
+        """Empty if an `--sql` selects nothing."""
+        result = self._checked(program, *arguments)
+        return result.stdout if result else b""
+
+    def change(self, condition: str, *changes: str) -> bool:
+        """Changes only the resources that still meet the condition, which is our own text. False if none does."""
+        return self._checked("oarnodesetting", "--sql", condition, "--no-wait", *changes) is not None
+
+    def _checked(self, program: str, *arguments: str) -> Result | None:
+        result = self.run(program, *arguments)
+        # After a database error OAR carries on, and exits as if it had found nothing.
+        if result.status not in (0, _NOTHING_SELECTED) or b"DBD::" in result.stderr:
+            raise GridnapError(f"{program} failed with {result.complaint}")
+        return None if result.status else result

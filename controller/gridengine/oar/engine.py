@@ -1,0 +1,197 @@
+"""The OAR adapter. OAR records no owner for a drain or an Absent, so a property of each resource says what is ours."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import cast
+
+from controller.errors import GridnapError
+from controller.gridengine.listings import left_to_engine
+from controller.gridengine.oar.commands import Commands
+from controller.gridengine.oar.output import MARK_PREFIX, MARK_PROPERTY, ListedJob, Resource, parse_resources
+from controller.gridengine.oar.reader import Reader
+from controller.gridengine.oar.stand_ins import StandIns
+from controller.gridengine.oar.state import (
+    ABSENT,
+    DRAINED,
+    OTHERS_STANDBY,
+    SHELVED,
+    ClusterState,
+    in_service,
+    marks_of,
+    to_snapshot,
+    why_unbooked,
+)
+from controller.gridengine.protocol import Closing
+from controller.model.demand import Demand, Matcher
+from controller.model.findings import Finding
+from controller.model.jobs import Job
+from controller.model.snapshot import Snapshot
+from controller.settings.schema import ClusterSettings, SshSettings
+
+HOOK_USER = "oar"
+SHORTEST_ROUND_TIMEOUT_S = 90.0  # the server applies a state only between two scheduling rounds
+_ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
+
+
+class Oar:
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+        self._cluster = cluster
+        self._commands = Commands(cluster, ssh)
+        self._reader = Reader(self._commands, cluster)
+        self._state: ClusterState | None = None
+        self._property_lock = threading.Lock()
+
+    def read(self) -> Snapshot:
+        state = self._reader.read()
+        snapshot, self._state = to_snapshot(state), state
+        return snapshot
+
+    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+        state = cast(ClusterState, snapshot.detail)
+
+        def demand(job: Job) -> Demand:
+            listed = cast(ListedJob, job.request)
+            if job.booking and job.id in state.gantt and not listed.is_reservation:
+                return Demand((), str, can_stand_in=StandIns(state, listed))
+            return left_to_engine(why_unbooked(state, listed))
+
+        return demand
+
+    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+        own = _among(in_service(self._known(node)))
+        self._add_mark_property(node)
+        if not self._commands.change(f"{own} AND {_ALIVE} AND drain = 'NO'", "-p", _mark(DRAINED), "--drain", "on"):
+            return Closing(gates)
+        # A round that began before the drain can still start a job. A change of state is applied only after it.
+        if self._commands.change(f"{own} AND {_ALIVE}", "--state", "Alive"):
+            self._await(node, lambda resource: resource.is_settled)
+        return Closing(frozenset())
+
+    def park(self, node: str) -> None:
+        resources = in_service(self._known(node))
+        own, ids = _among(resources), _ids(resources)
+        # Absent kills a node's jobs, so the last look and the change are one command.
+        is_empty = (
+            f"NOT EXISTS (SELECT 1 FROM assigned_resources a, jobs j WHERE a.resource_id IN ({ids})"
+            " AND a.assigned_resource_index = 'CURRENT' AND j.assigned_moldable_job = a.moldable_job_id"
+            " AND j.state NOT IN ('Terminated', 'Error'))"
+        )
+        is_ours = f"drain = 'YES' AND {_marked(DRAINED)} AND {_ALIVE}"
+        if not self._commands.change(
+            f"{own} AND {is_ours} AND {is_empty}", "--state", "Absent", "-p", _mark(DRAINED, ABSENT)
+        ):
+            raise GridnapError("it has gained a job, or someone has changed it")
+        self._await(node, lambda resource: resource.is_settled)
+        self._undrain_parked(own)
+
+    def _undrain_parked(self, own: str) -> None:
+        """A drained node attracts no job, so nothing would ever wake it."""
+        is_parked = f"state = 'Absent' AND {_marked(DRAINED)} AND {_marked(ABSENT)}"
+        self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
+
+    def announce(self, node: str) -> None:
+        """OAR need not know of a boot until it is over."""
+
+    def shelve(self, node: str, *, is_final: bool) -> bool:
+        resources, is_changed = in_service(self._fetch(node)), False
+        for upto in {resource.available_upto for resource in resources} - {0}:
+            # As `oarnodesetting -m on` does it, so that `-m off` undoes it too.
+            changes = "-p", _mark(ABSENT, SHELVED), "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
+            is_ours = f"state = 'Absent' AND {_marked(ABSENT)} AND available_upto = {upto}"
+            is_changed |= self._commands.change(f"{_among(resources)} AND {is_ours}", *changes)
+        return is_changed
+
+    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+        resources = self._fetch(node)
+        own, marks = _among(resources), marks_of(resources)
+        if marks is None:
+            return
+        if SHELVED in marks:
+            self._unshelve(resources)
+        if keep_mark:
+            self._undrain_parked(own)
+            return
+        if DRAINED in marks:
+            self._commands.change(f"{own} AND {_marked(DRAINED)}", "--drain", "off")
+        if ABSENT in marks:
+            is_absent = "(next_state = 'Absent' OR (state = 'Absent' AND next_state = 'UnChanged'))"
+            is_ours = f"{is_absent} AND {_marked(ABSENT)} AND available_upto > 0"
+            self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
+        self._commands.change(own, "-p", f"{MARK_PROPERTY}=")
+
+    def _unshelve(self, resources: Sequence[Resource]) -> None:
+        logs = f"FROM resource_logs WHERE resource_id IN ({_ids(resources)}) AND attribute ="
+        # An admin's `-m on` changes nothing on a shelved node, and shows only in the log.
+        in_maintenance = (
+            f"EXISTS (SELECT 1 {logs} 'maintenance' AND date_stop = 0"
+            f" AND resource_log_id > (SELECT MAX(resource_log_id) {logs} 'available_upto'))"
+        )
+        own = f"{_among(resources)} AND {_marked(SHELVED)}"
+        for upto in {resource.last_available_upto for resource in resources if SHELVED in (resource.mark or ())}:
+            is_ours = f"available_upto = 0 AND last_available_upto = {upto} AND NOT {in_maintenance}"
+            self._commands.change(f"{own} AND {is_ours}", "-p", f"available_upto={upto}")
+        self._commands.change(own, "-p", _mark(ABSENT))
+
+    def answers(self, node: str) -> bool:
+        state = self._state
+        host = self._known(node)[0].host if state and node in state.resources_of else node
+        return self._commands.port_answers(host, state.config.node_port if state else 6667, is_ssh=True)
+
+    def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
+        if (is_admin or user == HOOK_USER) and (state := self._state):
+            self._reader.take_hint([state.resources_of[node][0].host for node in nodes if node in state.resources_of])
+
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+        config = cast(ClusterState, snapshot.detail).config
+        findings = [*config.dangers(), *config.advice(wakes_for_best_effort=self._cluster.wake_for_best_effort)]
+        if (tried := self._commands.run("oarnodesetting", "-V")).status != 0:
+            problem = f"this user cannot run oarnodesetting ({tried.complaint})"
+            findings.append(Finding(problem, "run gridnap as root or as oar, where the oar-server package is"))
+        if absent := tuple(name for name, node in snapshot.nodes.items() if node.disabled == OTHERS_STANDBY):
+            problem = f"{OTHERS_STANDBY}, so gridnap will not wake it, yet OAR plans jobs on it"
+            mend = "oarnodesetting -h NODE -m on keeps jobs off it; or boot it and set it Alive"
+            findings.append(Finding(problem, mend, absent, is_fault=False))
+        return findings
+
+    def _known(self, node: str) -> list[Resource]:
+        if self._state is None or node not in self._state.resources_of:
+            raise GridnapError("OAR does not list it")
+        return self._state.resources_of[node]
+
+    def _fetch(self, node: str) -> list[Resource]:
+        resources = parse_resources(self._commands.output("oarnodes", "-J", "--sql", _among(self._known(node))))
+        if not resources:
+            raise GridnapError("OAR no longer lists it")
+        return resources
+
+    def _await(self, node: str, condition: Callable[[Resource], bool]) -> None:
+        timeout_s = max(self._commands.timeout_s, SHORTEST_ROUND_TIMEOUT_S)
+        deadline_s, pause_s = time.monotonic() + timeout_s, 0.2
+        while not all(map(condition, self._fetch(node))):
+            if time.monotonic() > deadline_s:
+                raise GridnapError(f"the OAR server has applied no change of state in {timeout_s:g} s; is it running?")
+            time.sleep(pause_s)
+            pause_s = min(1.5 * pause_s, 3.0)
+
+    def _add_mark_property(self, node: str) -> None:
+        with self._property_lock:
+            if MARK_PROPERTY in self._known(node)[0].properties or MARK_PROPERTY in self._fetch(node)[0].properties:
+                return
+            self._commands.output("oarproperty", "--varchar", "--add", MARK_PROPERTY)
+
+
+def _ids(resources: Sequence[Resource]) -> str:
+    return ", ".join(str(resource.id) for resource in resources) or "NULL"
+
+
+def _among(resources: Sequence[Resource]) -> str:
+    return f"resource_id IN ({_ids(resources)})"
+
+
+def _mark(*parts: str) -> str:
+    return f"{MARK_PROPERTY}={'%'.join([MARK_PREFIX, *parts])}"
+
+
+def _marked(part: str) -> str:
+    return f"POSITION('{part}' IN {MARK_PROPERTY}) > 0"

@@ -1,0 +1,91 @@
+"""Shows how saved OAR output is understood, by the same parsers that the daemon uses."""
+
+import time
+from typing import Any
+
+from controller import names
+from controller.clock import format_time
+from controller.gridengine.inspection import Findings, Item
+from controller.gridengine.listings import load_json
+from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
+from controller.gridengine.oar.state import JOB_STATES, ClusterState, to_snapshot
+from controller.model.jobs import JobState
+
+
+class OarInspector:
+    def __init__(self) -> None:
+        self._resources: dict[int, Resource] = {}
+        self._jobs: dict[str, ListedJob] = {}
+        self._gantt: dict[str, GanttEntry] = {}
+        self._states: dict[str, set[str]] = {}
+
+    def add(self, content: bytes, file_name: str) -> bool:
+        start = content.removeprefix(b"\xef\xbb\xbf").strip()[:1]
+        if start not in (b"{", b"["):
+            return not start and "oarstat" in file_name.lower()  # with no job, oarstat prints nothing
+        document = load_json(content)
+        first = next(iter(document.values() if isinstance(document, dict) else document), None)
+        if isinstance(document, dict) and "resources" in document and isinstance(document.get("jobs"), dict):
+            resources, gantt = parse_gantt(content)
+            self._resources = {resource.id: resource for resource in resources} | self._resources
+            self._gantt |= gantt
+        elif not isinstance(first, dict):
+            return not document
+        elif "network_address" in first and "state" in first:
+            self._resources |= {resource.id: resource for resource in parse_resources(content)}
+        elif {"Job_Id", "queue_name"} & first.keys():
+            self._jobs |= {job.id: job for job in parse_jobs(content)}
+        else:
+            return self._add_states(document)
+        return True
+
+    def _add_states(self, document: Any) -> bool:
+        """Of `oarnodes -J -s`."""
+        hosts = document if isinstance(document, dict) else {}
+        if not (hosts and all(isinstance(s, dict) and s and all(map(str.isdigit, s)) for s in hosts.values())):
+            return False
+        self._states |= {host: set(map(str, states.values())) for host, states in hosts.items()}
+        return True
+
+    def findings(self) -> Findings:
+        state = ClusterState(time.time(), list(self._resources.values()), list(self._jobs.values()), self._gantt)
+        nodes = {host: _node(host, sorted(states)) for host, states in self._states.items()}
+        for name, node in to_snapshot(state).nodes.items():
+            notes = [f"{node.slots_used}/{node.slots}", "ours" * (node.mark is not None), node.disabled, node.trouble]
+            nodes[name] = _node(name, sorted({str(r.state) for r in state.resources_of[name]}), *notes)
+            nodes[name] |= {"slots": node.slots, "slots_used": node.slots_used, "has_jobs": node.has_jobs}
+        # The Gantt also has the jobs that ended within its range.
+        unended = (e for e in self._gantt.values() if e.state not in ("Terminated", "Error"))
+        jobs: dict[str, ListedJob | GanttEntry] = {entry.id: entry for entry in unended} | self._jobs
+        return {"nodes": list(nodes.values()), "jobs": [self._job(jobs[job]) for job in sorted(jobs, key=_by_number)]}
+
+    def _job(self, job: ListedJob | GanttEntry) -> Item:
+        state, entry = JOB_STATES.get(job.state, JobState.UNKNOWN), self._gantt.get(job.id)
+        planned = entry if state is JobState.WAITING else None
+        if planned:
+            place = f"; planned for {format_time(planned.start_epoch_s)} on {names.fold(planned.hosts)}"
+        else:
+            place = f" on {names.fold(job.hosts)}" if job.hosts else ""
+        return {
+            "id": job.id,
+            "name": job.name,
+            "user": job.user,
+            "state": state,
+            "engine_states": [job.state],
+            "nodes": () if planned else job.hosts,
+            "planned_nodes": planned.hosts if planned else (),
+            "planned_start_epoch_s": planned.start_epoch_s if planned else None,
+            "summary": f"job {job.id} ({job.name or 'no name'}, {job.user}): {state}{place}",
+        }
+
+
+def _node(name: str, states: list[str], *notes: str) -> Item:
+    return {
+        "name": name,
+        "engine_states": states,
+        "summary": f"node {name}: " + "; ".join(filter(None, [*states, *notes])),
+    }
+
+
+def _by_number(job_id: str) -> tuple[int, str]:
+    return len(job_id), job_id

@@ -1,0 +1,137 @@
+"""Parses the JSON of oarnodes and oarstat, from OAR 2 and OAR 3."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from controller.gridengine.listings import load_json, understanding
+
+MARK_PROPERTY = "gridnap"
+MARK_PREFIX = "ours"
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    id: int
+    host: str
+    state: str
+    coming_state: str  # the same, unless a change waits for the server
+    is_settled: bool
+    is_drained: bool
+    available_upto: int
+    last_available_upto: int
+    jobs: tuple[str, ...]
+    mark: frozenset[str] | None  # what we have done to it
+    properties: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ListedJob:
+    id: str
+    name: str
+    user: str
+    queue: str
+    state: str
+    hosts: tuple[str, ...]
+    resources: tuple[int, ...]
+    types: frozenset[str]
+    dependencies: tuple[str, ...]
+    is_reservation: bool
+    submitted_epoch_s: float
+    message: str
+    properties: str
+    wanted: str  # only with -f
+
+
+@dataclass(frozen=True, slots=True)
+class GanttEntry:
+    id: str
+    name: str
+    user: str
+    state: str
+    start_epoch_s: float
+    hosts: tuple[str, ...]
+    resources: tuple[int, ...]
+
+
+def parse_resources(content: bytes) -> list[Resource]:
+    document = load_json(content) if content.strip() else []
+    with understanding("the output of oarnodes"):
+        return [_resource(entry) for entry in (document.values() if isinstance(document, dict) else document)]
+
+
+def _resource(entry: Mapping[str, Any]) -> Resource:
+    mark = str(entry.get(MARK_PROPERTY) or "").split("%")
+    is_settled = entry["next_state"] == "UnChanged"
+    return Resource(
+        id=int(entry["resource_id"] if "resource_id" in entry else entry["id"]),
+        host=str(entry["network_address"] or ""),
+        state=entry["state"],
+        coming_state=entry["state"] if is_settled else entry["next_state"],
+        is_settled=is_settled,
+        is_drained=entry["drain"] != "NO",
+        available_upto=int(entry["available_upto"]),
+        last_available_upto=int(entry["last_available_upto"]),
+        jobs=tuple(str(entry.get("jobs") or "").replace(",", " ").split()),
+        mark=frozenset(mark[1:]) if mark[0] == MARK_PREFIX else None,
+        properties=entry,
+    )
+
+
+def by_host(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
+    """Licences, subnets and the like have no host."""
+    hosts = defaultdict(list)
+    for resource in sorted(resources, key=lambda resource: resource.id):
+        if resource.host:
+            hosts[resource.host].append(resource)
+    return dict(hosts)
+
+
+def parse_jobs(content: bytes) -> list[ListedJob]:
+    document = load_json(content) if content.strip() else {}  # with no job, oarstat prints nothing
+    with understanding("the output of oarstat"):
+        return [_job(str(int(job_id)), entry) for job_id, entry in sorted(document.items(), key=lambda j: int(j[0]))]
+
+
+def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
+    is_oar_2 = "Job_Id" in entry
+    queue = entry["queue" if is_oar_2 else "queue_name"]
+    return ListedJob(
+        id=job_id,
+        name=str(entry.get("name") or ""),
+        user=str(entry["owner" if is_oar_2 else "user"]),
+        queue=str(queue),
+        state=str(entry["state"]),
+        hosts=_hosts(entry["assigned_network_address"] if is_oar_2 else ()),
+        resources=tuple(map(int, entry["assigned_resources"] if is_oar_2 else ())),
+        types=frozenset(entry.get("types") or ["besteffort"] * (queue == "besteffort")),
+        dependencies=tuple(map(str, entry.get("dependencies") or ())),
+        is_reservation=entry.get("reservation", "None") != "None",
+        submitted_epoch_s=float(entry["submissionTime" if is_oar_2 else "submission_time"]),
+        message=str(entry.get("message") or ""),
+        properties=str(entry.get("properties") or ""),
+        wanted=str(entry.get("wanted_resources") or ""),
+    )
+
+
+def parse_gantt(content: bytes) -> tuple[list[Resource], dict[str, GanttEntry]]:
+    document = load_json(content)
+    with understanding("the Gantt of oarstat"):
+        entries = {
+            job_id: GanttEntry(
+                id=job_id,
+                name=str(entry.get("job_name") or ""),
+                user=str(entry["user"]),
+                state=str(entry["state"]),
+                start_epoch_s=float(entry["start_time"]),
+                hosts=_hosts(entry["network_address"]),
+                resources=tuple(sorted(set(map(int, entry["resource_id"])))),
+            )
+            for job_id, entry in document["jobs"].items()
+        }
+        return [_resource(entry) for entry in document["resources"]], entries
+
+
+def _hosts(listed: Iterable[object]) -> tuple[str, ...]:
+    return tuple(sorted({str(host) for host in listed if host}))

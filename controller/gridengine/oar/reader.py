@@ -1,0 +1,108 @@
+"""Reads OAR with two commands, however many nodes it has."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+
+from controller.errors import GridnapError
+from controller.gridengine.oar.commands import Commands
+from controller.gridengine.oar.config import Configuration, read_configuration
+from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
+from controller.gridengine.oar.state import ClusterState
+from controller.settings.schema import ClusterSettings
+
+CONFIG_MAX_AGE_S = 60.0
+GANTT_PAST_S = 600  # allows for a master whose clock is behind ours
+GANTT_FUTURE_S = 30 * 86400
+HINT_MAX_AGE_S = 150.0  # the hook runs at each round, and OAR makes one at least every minute
+MAX_NEW_REQUESTS = 200
+OAR_3_LEAD_S = 600
+_ASSIGNED = (
+    "resource_id IN (SELECT a.resource_id FROM assigned_resources a, jobs j WHERE a.assigned_resource_index = 'CURRENT'"
+    " AND j.assigned_moldable_job = a.moldable_job_id AND j.state NOT IN ('Terminated', 'Error'))"
+)
+_PLANNED_BEFORE = (
+    "resource_id IN (SELECT r.resource_id FROM gantt_jobs_resources_visu r, gantt_jobs_predictions_visu p,"
+    " moldable_job_descriptions m, jobs j WHERE r.moldable_job_id = m.moldable_id AND p.moldable_job_id = m.moldable_id"
+    " AND j.job_id = m.moldable_job_id AND j.state = 'Waiting' AND j.queue_name <> 'besteffort' AND p.start_time <= {})"
+)
+
+
+class Reader:
+    """`read` is used by one thread at a time."""
+
+    def __init__(self, commands: Commands, cluster: ClusterSettings) -> None:
+        self._commands = commands
+        self._controlled = list(cluster.groups)
+        self._wakes_for_best_effort = cluster.wake_for_best_effort
+        self._config: Configuration | None = None
+        self._config_read_at = 0.0
+        self._wanted: dict[str, str] = {}
+        self._hints: dict[str, float] = {}  # host: when the wake hook named it
+        self._hints_lock = threading.Lock()
+
+    def take_hint(self, hosts: Collection[str]) -> None:
+        if self._wakes_for_best_effort:
+            with self._hints_lock:
+                self._hints.update(dict.fromkeys(hosts, time.monotonic()))
+
+    def read(self) -> ClusterState:
+        started_at, epoch_s = time.monotonic(), time.time()
+        if self._config is None or started_at - self._config_read_at > CONFIG_MAX_AGE_S:
+            self._config, self._config_read_at = read_configuration(self._commands), started_at
+        state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
+        state.config, state.controlled = self._config, self._controlled
+        if self._wakes_for_best_effort:
+            state.best_effort_hosts = self._unexplained_hints(state, started_at)
+        return state
+
+    def _read_oar_2(self, epoch_s: float) -> ClusterState:
+        # The Gantt has every resource too, from one query; oarnodes would make two for each core.
+        span = ",".join(_date(epoch_s + offset_s) for offset_s in (-GANTT_PAST_S, GANTT_FUTURE_S))
+        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span))
+        jobs = parse_jobs(self._commands.output("oarstat", "-J"))
+        return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt)
+
+    def _read_oar_3(self, epoch_s: float) -> ClusterState:
+        def selected(*condition: str) -> list[Resource]:
+            return parse_resources(self._commands.output("oarnodes", "-J", *condition))
+
+        resources, due = selected(), selected("--sql", _PLANNED_BEFORE.format(int(epoch_s) + OAR_3_LEAD_S))
+        jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"))
+        busy = frozenset(resource.id for resource in selected("--sql", _ASSIGNED))
+        if not resources:
+            raise GridnapError("oarnodes lists no resource")
+        return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=frozenset(r.host for r in due))
+
+    def _with_requests(
+        self, jobs: Sequence[ListedJob], resources: Sequence[Resource], gantt: Mapping[str, GanttEntry]
+    ) -> list[ListedJob]:
+        """The full request costs OAR many queries, and matters only where a stand-in may be wanted."""
+        others = {r.host for r in resources if r.state == "Absent" and r.mark is None}
+        stuck = [j.id for j in jobs if j.state == "Waiting" and j.id in gantt and others & set(gantt[j.id].hosts)]
+        self._wanted = {job.id: self._wanted[job.id] for job in jobs if job.id in self._wanted}
+        if new := [job for job in stuck if job not in self._wanted][:MAX_NEW_REQUESTS]:
+            listing = self._commands.output("oarstat", "-J", "-f", *(word for job in new for word in ("-j", job)))
+            self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing))
+        return [
+            dataclasses.replace(job, wanted=self._wanted[job.id]) if job.id in self._wanted else job for job in jobs
+        ]
+
+    def _unexplained_hints(self, state: ClusterState, started_at: float) -> frozenset[str]:
+        """The hook names the nodes of all jobs that are due. Those that the Gantt does not explain are best-effort."""
+        soon = (e for e in state.gantt.values() if e.state == "Waiting" and e.start_epoch_s < state.epoch_s + 60)
+        explained = {host for entry in soon for host in entry.hosts} | state.due_hosts
+        has_work = any(job.state == "Waiting" and "besteffort" in job.types for job in state.jobs)
+        open_hosts = {r.host for r in state.resources if r.state == "Absent"} - explained if has_work else set()
+        with self._hints_lock:
+            self._hints = {
+                host: at
+                for host, at in self._hints.items()
+                if at > started_at or (host in open_hosts and at > started_at - HINT_MAX_AGE_S)
+            }
+            return frozenset(host for host, at in self._hints.items() if at <= started_at)
+
+
+def _date(epoch_s: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch_s))

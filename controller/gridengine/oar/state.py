@@ -1,0 +1,193 @@
+"""One reading of OAR, and what it means in the words that the allocator knows."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from controller import names
+from controller.gridengine.listings import NO_GATES, WHOLE_NODE
+from controller.gridengine.oar.config import Configuration
+from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, by_host
+from controller.model.jobs import Booking, Job, JobState, Tasks
+from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
+
+# The parts of our mark
+DRAINED, ABSENT, SHELVED = "drain", "absent", "upto"
+
+SCHEDULE_INTERVAL_S = 10.0  # a round follows each change, at least 5 s after the last
+OTHERS_STANDBY = "someone else has set it Absent"
+JOB_STATES = {
+    **dict.fromkeys(("Waiting", "toAckReservation"), JobState.WAITING),
+    **dict.fromkeys(("toLaunch", "Launching", "Running"), JobState.RUNNING),
+    **dict.fromkeys(("Suspended", "Resuming"), JobState.SUSPENDED),
+    **dict.fromkeys(("Finishing", "Terminated"), JobState.ENDING),
+    **dict.fromkeys(("toError", "Error"), JobState.ERROR),
+    "Hold": JobState.HELD,
+}
+_RESOURCE_STATES = {"Alive", "Absent", "Suspected", "Dead"}
+_STARTS_ON_SLEEPERS = {"deploy=standby", "cosystem=standby", "noop=standby"}
+_UNLISTED = ("nodes that OAR 3 does not list",)
+
+
+@dataclass
+class ClusterState:
+    epoch_s: float
+    resources: Sequence[Resource]
+    jobs: Sequence[ListedJob]
+    gantt: Mapping[str, GanttEntry]
+    config: Configuration = field(default_factory=Configuration)
+    controlled: Sequence[str] = ()
+    best_effort_hosts: frozenset[str] | None = None  # what the wake hook named for such jobs; None if they wake nothing
+    # OAR 3 tells these, and not which job they are for.
+    busy_resources: frozenset[int] = frozenset()
+    due_hosts: frozenset[str] = frozenset()
+
+    @cached_property
+    def hosts(self) -> dict[str, list[Resource]]:
+        return by_host(self.resources)
+
+    @cached_property
+    def node_of(self) -> dict[str, str]:
+        """For each host, its name in the settings, or else its own."""
+        index = names.HostIndex(self.hosts)
+        known = {host: node for node in self.controlled if (host := index.find(node))}
+        return {host: known.get(host, host) for host in self.hosts}
+
+    @cached_property
+    def resources_of(self) -> dict[str, list[Resource]]:
+        return {self.node_of[host]: resources for host, resources in self.hosts.items()}
+
+    def nodes_of(self, hosts: Sequence[str] | frozenset[str]) -> tuple[str, ...]:
+        return tuple(sorted(self.node_of.get(host, host) for host in hosts))
+
+
+def to_snapshot(state: ClusterState) -> Snapshot:
+    used = {resource for job in state.jobs for resource in job.resources} | state.busy_resources
+    used |= {r for e in state.gantt.values() if JOB_STATES.get(e.state) is JobState.RUNNING for r in e.resources}
+    nodes = {node: _node(state, node, resources, used) for node, resources in state.resources_of.items()}
+    unknown = defaultdict(list)
+    for job in state.jobs:
+        if job.state not in JOB_STATES:
+            unknown[job.state].append(job.id)
+    due = frozenset(state.nodes_of(state.due_hosts))
+    return Snapshot(
+        nodes=nodes,
+        jobs=tuple(_job(state, job) for job in state.jobs),
+        reservations=(Reservation("in OAR's plan", due, state.epoch_s, state.epoch_s + 3600),) if due else (),
+        schedule_interval_s=SCHEDULE_INTERVAL_S,
+        parks=True,
+        brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
+        warnings=tuple(f"job {ids[0]} has the state {s!r}, which gridnap does not know" for s, ids in unknown.items()),
+        detail=state,
+    )
+
+
+def in_service(resources: Sequence[Resource]) -> list[Resource]:
+    """Dead resources beside live ones are the remains of removed hardware."""
+    return [resource for resource in resources if resource.coming_state != "Dead"]
+
+
+def marks_of(resources: Sequence[Resource]) -> frozenset[str] | None:
+    marks = [resource.mark for resource in resources if resource.mark is not None]
+    return frozenset().union(*marks) if marks else None
+
+
+def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[int]) -> EngineNode:
+    resources, marks = in_service(every), marks_of(every)
+    states, coming = {r.state for r in resources}, {r.coming_state for r in resources}
+    slots = [resource for resource in resources if resource.properties.get("type", "default") == "default"]
+    has_jobs = any(resource.id in used or resource.jobs for resource in every)
+    is_absent = states == coming == {"Absent"}
+    disabled = _others_doing(resources, state.epoch_s)
+    if is_absent and has_jobs:  # such a job powers the node itself, if it needs it at all
+        disabled, has_jobs = "a job has taken it in standby", False
+    is_closed = bool(marks and marks & {DRAINED, SHELVED}) and any(
+        r.is_drained or not r.available_upto for r in resources
+    )
+    is_server = any(names.same_host(every[0].host, server) for server in state.config.servers)
+    return EngineNode(
+        name=name,
+        open_gates=NO_GATES if disabled or is_closed else WHOLE_NODE,
+        closed_gates=WHOLE_NODE if is_closed and not disabled else NO_GATES,
+        heard=states == {"Alive"},
+        has_jobs=has_jobs,
+        slots=len(slots),
+        slots_used=sum(bool(resource.id in used or resource.jobs) for resource in slots),
+        trouble=_trouble(resources, state.epoch_s) if not disabled or (states | coming) - _RESOURCE_STATES else "",
+        protected="it is a server of the engine" if is_server else "",
+        mark=None if marks is None else WHOLE_NODE if is_closed else NO_GATES,
+        standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
+        disabled=disabled,
+    )
+
+
+def _others_doing(resources: Sequence[Resource], epoch_s: float) -> str:
+    if not resources:
+        return "it is Dead in OAR"
+    for resource in resources:
+        mark = resource.mark or NO_GATES
+        if resource.coming_state == "Suspected":
+            return "OAR has it as Suspected"
+        if resource.is_drained and DRAINED not in mark:
+            return "an admin has drained it"
+        if resource.coming_state == "Absent" and resource.available_upto <= epoch_s and SHELVED not in mark:
+            return "it is in maintenance (Absent, and past its available_upto)"
+        if resource.coming_state == "Absent" and ABSENT not in mark:
+            return OTHERS_STANDBY
+    return ""
+
+
+def _trouble(resources: Sequence[Resource], epoch_s: float) -> str:
+    if unknown := {state for r in resources for state in (r.state, r.coming_state)} - _RESOURCE_STATES:
+        return f"it has the state {min(map(str, unknown))!r}, which gridnap does not know"
+    if len({resource.coming_state for resource in resources}) > 1:
+        return "some of its resources are Alive and some are Absent"
+    if any(r.coming_state == "Alive" and r.available_upto <= epoch_s and r.mark is None for r in resources):
+        return "its available_upto has passed, so OAR would plan no job on it while it slept"
+    return ""
+
+
+def _job(state: ClusterState, listed: ListedJob) -> Job:
+    job_state, nodes = JOB_STATES.get(listed.state, JobState.UNKNOWN), state.nodes_of(listed.hosts)
+    if job_state in (JobState.RUNNING, JobState.SUSPENDED, JobState.ENDING):
+        nodes = nodes or _UNLISTED
+    booking = _booking(state, listed) if job_state is JobState.WAITING and not nodes else None
+    return Job(
+        id=listed.id,
+        name=listed.name,
+        user=listed.user,
+        pool=listed.queue,
+        # A job that has its resources is launching, whatever the first of OAR's queries saw.
+        tasks=(Tasks(JobState.RUNNING if nodes and job_state is JobState.WAITING else job_state, 1, nodes),),
+        request=listed,
+        depends_on=listed.dependencies,
+        submitted_epoch_s=listed.submitted_epoch_s,
+        booking=booking,
+    )
+
+
+def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
+    if listed.types & _STARTS_ON_SLEEPERS:
+        return None
+    if "besteffort" in listed.types:
+        nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
+    elif entry := state.gantt.get(listed.id):
+        nodes, start_epoch_s = state.nodes_of(entry.hosts), entry.start_epoch_s
+    else:
+        return None
+    return Booking(dict.fromkeys(nodes, start_epoch_s)) if nodes else None
+
+
+def why_unbooked(state: ClusterState, listed: ListedJob) -> str:
+    if "besteffort" in listed.types:
+        if state.best_effort_hosts is None:
+            return "it is best-effort work, which wakes nothing unless wake_for_best_effort is set"
+        return "it is best-effort work, and OAR's wake hook has named no node for it"
+    if listed.types & _STARTS_ON_SLEEPERS:
+        return "it has a standby type, so it starts without a wake"
+    if state.config.major_version > 2:
+        return "OAR 3 does not tell where it is planned; nodes are woken for the plan as a whole"
+    # OAR's message is a summary of the request, unless it has something to say.
+    said = "" if listed.message.startswith("R=") else listed.message
+    return "OAR has not planned it" + (said and f": {said}")

@@ -1,0 +1,110 @@
+"""The settings of Slurm that bear on sleeping nodes, and what is wrong with them."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from controller.clock import format_duration
+from controller.errors import GridnapError
+from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm.text import objects
+from controller.model.findings import Finding
+
+LONG_SUSPEND_TIME_S = 365 * 86400
+SHORTEST_SUSPEND_TIME_S = 30 * 86400
+USUAL_RESUME_TIMEOUT_S = 600
+SHORTEST_CONCEIVABLE_BOOT_S = 20
+
+
+@dataclass(frozen=True)
+class Configuration:
+    values: Mapping[str, str] = field(default_factory=dict)
+    partitions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def masters(self) -> list[str]:
+        listed = (value for key, value in self.values.items() if key.startswith("SlurmctldHost"))
+        return [*(value.partition("(")[0] for value in listed), *filter(None, [self._text("AccountingStorageHost")])]
+
+    @property
+    def node_port(self) -> int:
+        return int(_seconds(self.values.get("SlurmdPort")) or 6818)
+
+    @property
+    def slurm_user(self) -> str:
+        return self._text("SlurmUser").partition("(")[0]
+
+    @property
+    def hides_cloud_nodes(self) -> bool:
+        """Before 23.02, a cloud node vanishes from every listing while it is powered down."""
+        return self._text("SLURM_VERSION") < "23" and "cloud" not in self._text("PrivateData")
+
+    def resume_timeout_s(self, partitions: Sequence[str]) -> float | None:
+        own = (_seconds(self.partitions.get(name, {}).get("ResumeTimeout")) for name in partitions)
+        return max(filter(None, own), default=_seconds(self.values.get("ResumeTimeout")))
+
+    def _text(self, key: str) -> str:
+        return self.values.get(key, "").replace("(null)", "")
+
+    def dangers(self) -> Iterator[Finding]:
+        """Nothing sleeps while one of these stands."""
+        again = ", and restart slurmctld"
+        for key in ("SuspendProgram", "ResumeProgram"):
+            if self.values and not self._text(key):
+                problem = f"{key} is not set, so Slurm's power saving is off"
+                yield Finding(problem, f"in slurm.conf write {key}=/bin/true{again}")
+        times_s = {"": _seconds(self.values.get("SuspendTime"))}
+        times_s |= {name: _seconds(values.get("SuspendTime")) for name, values in self.partitions.items()}
+        line = f"SuspendTime={LONG_SUSPEND_TIME_S}"
+        if self.values and set(times_s.values()) == {None}:
+            problem = "SuspendTime is not set to a number, so Slurm's power saving is off"
+            yield Finding(problem, f"in slurm.conf write {line}{again}")
+        for name, time_s in times_s.items():
+            if time_s is not None and time_s < SHORTEST_SUSPEND_TIME_S:
+                whose = f" of partition {name}" if name else ""
+                problem = f"the SuspendTime{whose} is {format_duration(time_s)}, which makes Slurm a second decider"
+                yield Finding(
+                    problem, f"in slurm.conf write {f'PartitionName={name} ... ' if name else ''}{line}{again}"
+                )
+
+    def advice(self) -> Iterator[Finding]:
+        for key in ("SuspendProgram", "ResumeProgram"):
+            if self._text(key).rpartition("/")[2] not in ("", "true", "gridnap-nudge"):
+                problem = f"{key} is a program of the site's; if it switches nodes, it does so beside gridnap"
+                yield Finding(problem, f"in slurm.conf write {key}=/bin/true", is_fault=False)
+        if self._text("SchedulerType") not in ("", "sched/backfill"):
+            problem = "only the backfill scheduler plans jobs ahead, so no node is woken before its job is due"
+            yield Finding(problem, "in slurm.conf write SchedulerType=sched/backfill", is_fault=False)
+
+
+def check_resume_timeout(limit_s: float, boot_s: float | None, poll_s: float) -> Finding | None:
+    """Past it Slurm requeues the node's jobs, or ends those that it may not requeue."""
+    enough_s = max(USUAL_RESUME_TIMEOUT_S, 60 * math.ceil(3 * (boot_s or 0) / 60))
+    mend = f"in slurm.conf write ResumeTimeout={enough_s}, and restart slurmctld"
+    if boot_s and limit_s < boot_s + poll_s:
+        return Finding(f"ResumeTimeout is {limit_s:g} s, less than a poll and the measured boot time", mend)
+    if boot_s and limit_s < 1.5 * boot_s + poll_s:
+        return Finding(f"ResumeTimeout is {limit_s:g} s, which a slow boot would pass", mend, is_fault=False)
+    if not boot_s and limit_s < USUAL_RESUME_TIMEOUT_S / 2:
+        problem = f"ResumeTimeout is {limit_s:g} s, below the boot time of most servers; ours is not measured yet"
+        return Finding(problem, mend, is_fault=limit_s < SHORTEST_CONCEIVABLE_BOOT_S)
+    return None
+
+
+def read_configuration(commands: Commands) -> Configuration:
+    values = parse_values(commands.show("config"))
+    if "SuspendTime" not in values:
+        raise GridnapError("scontrol show config shows no SuspendTime")
+    partitions = objects(commands.show("partitions"), "PartitionName")
+    return Configuration(values, {partition["PartitionName"]: partition for partition in partitions})
+
+
+def parse_values(text: str) -> dict[str, str]:
+    return {key: value.strip() for key, value in re.findall(r"^([\w\[\]]+) *= (.*)$", text, re.MULTILINE)}
+
+
+def _seconds(text: str | None) -> float | None:
+    """None for INFINITE, NONE and GLOBAL."""
+    found = re.match(r"\d+", text or "")
+    return float(found[0]) if found and int(found[0]) < 0xFFFFFFFE else None

@@ -1,0 +1,162 @@
+"""The Slurm adapter. Slurm has no conditional update, so each change follows a fresh look at the one node."""
+
+import contextlib
+import dataclasses
+import logging
+import secrets
+import time
+from collections.abc import Collection, Mapping
+from typing import cast
+
+from controller.errors import GridnapError
+from controller.gridengine.listings import left_to_engine
+from controller.gridengine.protocol import Closing
+from controller.gridengine.slurm import text
+from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
+from controller.gridengine.slurm.records import JobRow, ListedNode
+from controller.gridengine.slurm.state import (
+    MARK,
+    ClusterState,
+    awaits_nodes,
+    is_dropped,
+    is_our_drain,
+    others_doing,
+    standby_of,
+    to_snapshot,
+)
+from controller.model.demand import Matcher
+from controller.model.findings import Finding
+from controller.model.snapshot import Snapshot, Standby
+from controller.settings.schema import ClusterSettings, SshSettings
+
+CONFIG_MAX_AGE_S = 60.0
+POWER_UP_WAIT_S = 15.0
+_SLEEP_REASON = f"Reason={MARK}: idle, so put to sleep"
+
+log = logging.getLogger(__name__)
+
+
+class Slurm:
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+        self._cluster = cluster
+        self._commands = Commands(cluster, ssh)
+        self._state = ClusterState((), ())
+        self._config_read_at: float | None = None
+
+    def read(self) -> Snapshot:
+        config, epoch_s = self._current_config(), time.time()
+        nodes = text.parse_nodes(self._commands.show("nodes"))
+        rows = self._read_jobs()
+        reservations = list(text.objects(self._commands.show("reservations"), "ReservationName"))
+        state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
+        snapshot, self._state = to_snapshot(state), state
+        return snapshot
+
+    def _current_config(self) -> Configuration:
+        if self._config_read_at and self._state.nodes and time.monotonic() - self._config_read_at < CONFIG_MAX_AGE_S:
+            return self._state.config
+        config, self._config_read_at = read_configuration(self._commands), time.monotonic()
+        return config
+
+    def _read_jobs(self, *selection: str) -> list[JobRow]:
+        separator = f"|{secrets.token_hex(4)}|"
+        listing = self._commands.output("squeue", "--noheader", "--Format", text.job_format(separator), *selection)
+        return text.parse_jobs(listing.decode(errors="replace"), separator)
+
+    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+        return lambda job: left_to_engine(
+            "Slurm has planned no nodes for it" + (f": {job.request}" if job.request else "")
+        )
+
+    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+        """A plain drain first: POWER_DOWN_ASAP cannot be taken back if the second look finds a job."""
+        listed = self._fetch(node)
+        if others_doing(listed) or listed.states & {"DOWN", "DRAIN"} or standby_of(listed) is not Standby.NO:
+            return Closing(gates)
+        # Slurm drops the reason once the node is in standby. An admin's comment stays, and the journal must do.
+        self._commands.update(
+            listed.name, "State=DRAIN", _SLEEP_REASON, *([] if listed.comment else [f"Comment={MARK}"])
+        )
+        return Closing(frozenset())
+
+    def park(self, node: str) -> None:
+        listed = self._fetch(node)
+        if not is_our_drain(listed) or others_doing(listed) or "IDLE" not in listed.states:
+            raise GridnapError("it has gained a job, or someone has changed it")
+        self._commands.update(listed.name, "State=POWER_DOWN_ASAP", _SLEEP_REASON)
+
+    def announce(self, node: str) -> None:
+        """Slurm accepts only a boot that comes after it has set the node powering up."""
+        listed = self._fetch(node)
+        if "POWERING_DOWN" in listed.states and not others_doing(listed):
+            self._commands.update(listed.name, "State=RESUME")
+        elif "POWERED_DOWN" not in listed.states:
+            return
+        if standby_of(self._fetch(node)) is Standby.PARKED:
+            self._commands.update(listed.name, "State=POWER_UP")
+        deadline_s = time.monotonic() + POWER_UP_WAIT_S
+        while "POWERED_DOWN" in self._fetch(node).states:
+            if time.monotonic() > deadline_s:
+                raise GridnapError(f"Slurm has not set it powering up in {POWER_UP_WAIT_S:g} s; is ResumeRate used up?")
+            time.sleep(0.25)
+
+    def shelve(self, node: str, *, is_final: bool) -> bool:
+        listed = self._fetch(node)
+        if others_doing(listed):
+            return False
+        if standby_of(listed) is Standby.CALLED:
+            # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
+            waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
+            if waiting and not (is_final and all(row.may_requeue for row in waiting)):
+                return False
+        self._commands.update(listed.name, "State=DRAIN", f"Reason={MARK}: it has not come up fit for jobs")
+        return True
+
+    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+        listed = self._fetch(node)
+        # Once the node is off, RESUME ends the wait for SuspendTimeout, in which it would take no job.
+        is_off = keep_mark and "POWERING_DOWN" in listed.states
+        if not others_doing(listed) and (is_our_drain(listed) or is_off or (gates and is_dropped(listed))):
+            self._commands.update(listed.name, "State=RESUME")
+        if not keep_mark and listed.comment == MARK:
+            try:
+                self._commands.update(listed.name, "Comment=")
+            except GridnapError as error:
+                log.warning("%s: it is open, but: %s", node, error)
+
+    def answers(self, node: str) -> bool:
+        state = self._state
+        listed = state.listed.get(node)
+        address, port = (listed.address or listed.name, listed.port) if listed else (node, None)
+        return self._commands.port_answers(address, port or state.config.node_port)
+
+    def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
+        """The next reading shows all that the hook could tell."""
+
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+        config = cast(ClusterState, snapshot.detail).config
+        findings = [*config.dangers(), *config.advice()]
+        with contextlib.suppress(GridnapError):
+            if (user := self._commands.shell("id -un").text.strip()) not in ("root", config.slurm_user):
+                problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
+                has_accounts = "slurmdbd" in config.values.get("AccountingStorageType", "")
+                findings.append(Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not has_accounts))
+        for name, group in self._cluster.groups.items():
+            node = snapshot.nodes.get(name)
+            limit_s = node.boot_limit_s if node else None
+            if limit_s and (finding := check_resume_timeout(limit_s, boots_s.get(name), self._cluster.poll_s)):
+                findings.append(dataclasses.replace(finding, nodes=(name,)))
+            if "ssh" in group.sleep and any(word in group.sleep_command for word in ("suspend", "hibernate")):
+                problem = "Slurm takes a node back only after a boot, and sleep_command suspends it"
+                findings.append(
+                    Finding(problem, "power it off, or have it restart `slurmd -b` as it resumes", (name,), False)
+                )
+        return findings
+
+    def _fetch(self, node: str) -> ListedNode:
+        known = self._state.listed.get(node)
+        listed = text.parse_nodes(self._commands.show("node", known.name)) if known else []
+        if len(listed) != 1:
+            raise GridnapError("Slurm does not list it")
+        return listed[0]
