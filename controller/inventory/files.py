@@ -1,0 +1,62 @@
+"""Reads inventory files, and tells their formats apart by content."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from controller.errors import UsageError
+from controller.inventory.formats import ethers, grid5000, spreadsheet
+from controller.inventory.records import Inventory, UnknownFormatError
+
+
+def read_inventory(paths: Sequence[Path]) -> Inventory:
+    inventory, problems = Inventory(), []
+    for path in paths:
+        try:
+            if path.is_dir():
+                _read_folder(path, inventory)
+            else:
+                _read_file(path, inventory)
+        except OSError as error:
+            problems.append(f"{error.filename or path}: cannot read the inventory: {error.strerror}")
+        except UnknownFormatError as error:
+            problems.append(f"{path}: {error}")
+        except UsageError as error:
+            problems.append(str(error))
+    if problems:
+        raise UsageError("\n".join(problems))
+    return inventory
+
+
+def _read_folder(folder: Path, inventory: Inventory) -> None:
+    known_before = len(inventory.records)
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and not path.name.startswith(".") and not path.name.endswith("~"):
+            try:
+                _read_file(path, inventory)
+            except UnknownFormatError as error:
+                inventory.note(f"{path}: skipped: {error}")
+    if len(inventory.records) == known_before:
+        raise UsageError(f"{folder}: no file in it lists nodes; name the folder that holds the files themselves")
+
+
+def _read_file(path: Path, inventory: Inventory) -> None:
+    content = path.read_bytes()
+    # Names and addresses are ASCII, so a legacy encoding can spoil only what we do not read.
+    text = re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), errors="replace"))
+    if not text.strip():
+        raise UnknownFormatError("it is empty")
+    if "\0" in text:
+        raise UnknownFormatError("it is not text; if it is a workbook, save the sheet as CSV")
+    if grid5000.is_json(text):
+        grid5000.read(str(path), text, inventory)
+    elif not ethers.begins_with_entry(text) and (header := spreadsheet.find_header(text)):
+        spreadsheet.read(str(path), text, header, inventory)
+    elif ethers.has_entry(text):
+        ethers.read(str(path), text, inventory)
+    else:
+        raise UnknownFormatError(
+            "it is not Grid'5000 JSON, ethers lines, or a table with known headings; "
+            'a table needs a line such as "name,mac,bmc" above its rows'
+        )

@@ -1,0 +1,107 @@
+"""A table of nodes as a spreadsheet saves it, with any separator, and anything above the headings."""
+
+import csv
+import re
+import unicodedata
+from dataclasses import dataclass
+
+from controller.errors import UsageError
+from controller.inventory.formats.columns import Column, column_of
+from controller.inventory.records import Inventory, is_host_name
+from controller.names import same_host
+
+MAX_LINES_ABOVE_HEADER = 50
+_SEPARATORS = ",;\t| "
+_NO_VALUE = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "\\n"}
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    line: int
+    separator: str
+    headings: list[str]
+    columns: list[Column]
+
+    def pick(self, kind: Column, cells: list[str]) -> list[str]:
+        return [cell for column, cell in zip(self.columns, cells, strict=False) if column is kind]
+
+    def quoted(self, kind: Column) -> str:
+        return " and ".join(map(repr, self.pick(kind, self.headings)))
+
+
+def find_header(text: str) -> Header | None:
+    lines = text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+    # Spaces come last, since a title such as "Node MAC list" would pass for headings.
+    for separator in _SEPARATORS:
+        for number, line in enumerate(lines, start=1):
+            headings = _cleaned(
+                next(csv.reader([line[:10_000].strip(" ")], delimiter=separator, skipinitialspace=True))
+            )
+            columns = [column_of(heading) for heading in headings]
+            if Column.NAME in columns and {Column.MAC, Column.BMC, Column.OTHER_MAC} & set(columns):
+                return Header(number, separator, headings, columns)
+    return None
+
+
+def read(file: str, text: str, header: Header, inventory: Inventory) -> None:
+    _review_columns(f"{file}, line {header.line}", header, inventory)
+    # Strict, or one stray quote would swallow the rows below it unseen.
+    lines = [line.strip(" ") + "\n" for line in text.split("\n")[header.line :]]
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    number = header.line + 1
+    try:
+        for row in rows:
+            _read_row(f"{file}, line {number}", header, _cleaned(row), inventory)
+            number = header.line + rows.line_num + 1
+    except csv.Error as error:
+        raise UsageError(f"{file}, line {number}: not valid CSV: {error}; mend the quotes there") from None
+
+
+def _cleaned(row: list[str]) -> list[str]:
+    """Without what pasting brings along, and the ="..." or ' that keeps a spreadsheet from making a number."""
+    cells = (re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", cell)).strip() for cell in row)
+    return [re.sub(r'^="(.*)"$', r"\1", cell).strip("'") for cell in cells]
+
+
+def _review_columns(place: str, header: Header, inventory: Inventory) -> None:
+    if header.columns.count(Column.MAC) > 1:
+        raise UsageError(
+            f"{place}: the columns {header.quoted(Column.MAC)} could each be the MAC that wakes a node; "
+            'keep "MAC" in the heading of that one only'
+        )
+    if header.columns.count(Column.BROADCAST) > 1:
+        raise UsageError(f"{place}: the columns {header.quoted(Column.BROADCAST)} both give the broadcast; keep one")
+    if ignored := header.quoted(Column.PASSWORD):
+        mend = "put the BMCs' password in a file of its own, for --bmc-password-file"
+        inventory.note(f"{place}: {ignored} is ignored, since the settings hold no secrets", mend)
+    if ignored := header.quoted(Column.OTHER_MAC):
+        mend = "" if Column.MAC in header.columns else 'add a column "MAC", for the node\'s own Ethernet card'
+        inventory.note(f"{place}: {ignored} is ignored, since only the MAC of a node's Ethernet card wakes it", mend)
+    if Column.BMC not in header.columns and (ignored := header.quoted(Column.PERHAPS_BMC)):
+        mend = 'if it is the BMC\'s, head it "BMC"'
+        inventory.note(f"{place}: {ignored} is ignored, since it may be the node's address or the BMC's", mend)
+
+
+def _read_row(place: str, header: Header, row: list[str], inventory: Inventory) -> None:
+    if not any(row) or row[0].startswith("#") or row == header.headings:
+        return
+    cells = ["" if cell.lower() in _NO_VALUE else cell for cell in row]
+    width = max(number for number, heading in enumerate(header.headings, start=1) if heading)
+    # A cell too many or too few shifts the rest, and could put a password where it would be shown or written.
+    is_short = 1 < len(cells) < width and Column.PASSWORD in header.columns
+    if is_short or any(cells[len(header.headings) :]):
+        problem = f"it has {len(cells)} cells under {width} headings; give each heading one cell"
+        inventory.refuse(place, "", f"{problem}, and quote any that has {header.separator!r} in it")
+        return
+    names = [name for name in header.pick(Column.NAME, cells) if name]
+    mac, broadcast = "".join(header.pick(Column.MAC, cells)), "".join(header.pick(Column.BROADCAST, cells))
+    bmc = tuple(header.pick(Column.BMC, cells))
+    if not (mac or any(bmc)) and (len(cells) == 1 or not any(map(is_host_name, names))):
+        inventory.note(f"{place}: skipped, since it gives no MAC and no BMC")
+    elif not names:
+        inventory.refuse(place, "", f"{mac or max(bmc)} has no node; fill in {header.quoted(Column.NAME)}")
+    elif all(same_host(name, names[0]) for name in names):
+        inventory.add(place, max(names, key=len), mac, bmc, broadcast)
+    else:
+        problem = f"the columns {header.quoted(Column.NAME)} name different hosts, {' and '.join(names)}"
+        inventory.refuse(place, "", f"{problem}; give the one that is not the node's name another heading")
