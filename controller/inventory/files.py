@@ -48,7 +48,7 @@ def _read_file(path: Path, inventory: Inventory) -> None:
     if not text.strip():
         raise UnknownFormatError("it is empty")
     if "\0" in text:
-        raise UnknownFormatError("it is not text; if it is a workbook, save the sheet as CSV")
+        raise UnknownFormatError("it has NUL bytes, so it is not plain text; if it is a workbook, save it as CSV")
     if grid5000.is_json(text):
         grid5000.read(str(path), text, inventory)
     elif not ethers.begins_with_entry(text) and (header := spreadsheet.find_header(text)):

@@ -12,14 +12,16 @@ Adapter = dict[str, Any]
 
 
 def is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\{|\[\s*[{\["\]])', text))
+    return bool(re.match(r'\s*(\{|\[\s*[{\["\]])', text) or re.search(r'"network_adapters"\s*:', text))
 
 
 def read(file: str, text: str, inventory: Inventory) -> None:
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
-        raise UsageError(f"{file}, line {error.lineno}: not valid JSON: {error.msg}; fetch it again") from None
+        raise UsageError(
+            f"{file}, line {error.lineno}: not valid JSON: {error.msg}; mend it there, or fetch it again"
+        ) from None
     except (ValueError, RecursionError):
         raise UnknownFormatError("its JSON is too deep, or has too long a number") from None
     page = document if isinstance(document, dict) and "items" in document else {}

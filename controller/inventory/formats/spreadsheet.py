@@ -38,6 +38,8 @@ def find_header(text: str) -> Header | None:
                 next(csv.reader([line[:10_000].strip(" ")], delimiter=separator, skipinitialspace=True))
             )
             columns = [column_of(heading) for heading in headings]
+            if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
+                continue
             if Column.NAME in columns and {Column.MAC, Column.BMC, Column.OTHER_MAC} & set(columns):
                 return Header(number, separator, headings, columns)
     return None
