@@ -7,7 +7,7 @@ import sys
 import time
 
 from tests.lab.daemon import LabDaemon
-from tests.lab.sge import sge_lab, with_values
+from tests.lab.sge import SgeLab, with_values
 from tests.support import wait_for
 
 
@@ -29,7 +29,7 @@ def one_round(lab, daemon, *, after_unheard, delay_s):
 
 def measure(poll_s, rounds, *, suspends, after_unheard):
     chance = random.Random(1)
-    with sge_lab(node_count=1) as lab:
+    with SgeLab.started(node_count=1) as lab:
         # The stock scheduler, which runs only every 15 s, and unless we wait for `u`, the stock timers too.
         lab.set_scheduler(schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0)
         if not after_unheard:

@@ -1,13 +1,23 @@
 import pytest
 
 from tests.lab.daemon import LabDaemon
-from tests.lab.sge import sge_lab
+from tests.lab.oar import OarLab
+from tests.lab.sge import SgeLab
+from tests.lab.slurm import SlurmLab
+
+LABS = {lab.engine: lab for lab in (SgeLab, OarLab, SlurmLab)}
 
 
 @pytest.fixture
-def lab(request):
-    """Three nodes of two slots in all.q. Parametrise it indirectly for another shape."""
-    with sge_lab(**getattr(request, "param", {})) as started:
+def engine():
+    """A module overrides this for another engine, or for all of them."""
+    return "sge"
+
+
+@pytest.fixture
+def lab(request, engine):
+    """Three nodes of two slots. Parametrise it indirectly for another shape."""
+    with LABS[engine].started(**getattr(request, "param", {})) as started:
         yield started
 
 

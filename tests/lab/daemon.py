@@ -7,10 +7,10 @@ import subprocess
 
 from controller.daemon import client
 from tests.lab import bmc
-from tests.lab.hosts import BROADCAST, children_of
+from tests.lab.hosts import children_of
 from tests.support import GRIDNAP, wait_for
 
-QUICK = {"poll": '"1s"', "idle": '"2s"', "min_on": '"0s"', "proofs_at_once": 4}
+QUICK = {"idle": '"2s"', "min_on": '"0s"', "proofs_at_once": 4}
 
 
 class LabDaemon:
@@ -43,7 +43,7 @@ class LabDaemon:
             sleep_command = "{self.lab.room.script} freeze $(hostname -s) ssh; sleep 20"
             wake = {wake}
             mac = {{ {macs} }}
-            {extra or f'broadcast = "{BROADCAST}"'}"""
+            {extra or f'broadcast = "{self.lab.broadcast}"'}"""
 
     def by_ipmi(self, names, protocol="2.0", extra=""):
         return f'names = "{names}"\nsleep = ["ipmi"]\nwake = ["ipmi"]\n{self.bmc(protocol)}\n{extra}'
@@ -55,7 +55,8 @@ class LabDaemon:
     def configure(self, *groups, top="", ssh=True, **cluster):
         lines = [f'state_dir = "{self.state_dir}"', top]
         lines += ['[ssh]\nkey_file = "id"\nknown_hosts = "known_hosts"'] if ssh else []
-        lines += ['[[cluster]]\nengine = "sge"', *(f"{key} = {value}" for key, value in (QUICK | cluster).items())]
+        keys = {"engine": f'"{self.lab.engine}"', "poll": f'"{self.lab.poll}"'} | QUICK | cluster
+        lines += ["[[cluster]]", *(f"{key} = {value}" for key, value in keys.items())]
         lines += [f"[[cluster.nodes]]\n{group}" for group in groups or [self.by_command()]]
         self.settings.write_text("\n".join(lines))
         return self
@@ -93,14 +94,16 @@ class LabDaemon:
     def verdict(self, job):
         return next((listed["reason"] for listed in self.status()["jobs"] if listed["id"] == job), "")
 
-    def wait_until_asleep(self, *names):
+    def report(self):
+        return client.call(self.state_dir, "report", since_s=None, until_s=None)
+
+    def is_asleep(self, *names):
         """Past the proof, which wakes a node again."""
+        nodes = self.nodes()
+        return nodes and all(nodes[n]["state"] == "asleep" and nodes[n]["proven"] for n in names or nodes)
 
-        def is_done():
-            nodes = self.nodes()
-            return nodes and all(nodes[n]["state"] == "asleep" and nodes[n]["proven"] for n in names or self.lab.nodes)
-
-        wait_for(is_done, 180, what=self.nodes)
+    def wait_until_asleep(self, *names):
+        wait_for(lambda: self.is_asleep(*names), 180, what=self.nodes)
 
     def wait_for_readings(self, count=3):
         """For showing that something does not happen, though the daemon has had every chance."""

@@ -12,7 +12,6 @@ from pathlib import Path
 from tests.support import wait_for
 
 NET = "198.18.1"  # reserved for tests, and routed nowhere outside the lab's namespaces
-BROADCAST = f"{NET}.255"
 _CLONE_NEWNET = 0x40000000
 _IP_FRAMES = 0x0800
 # A machine that is off answers nothing, not even ARP. Packet sockets still see frames, as its network card would.
@@ -30,11 +29,11 @@ def children_of(pid):
 
 
 class Host:
-    def __init__(self, folder, name, number, environment, domain):
+    def __init__(self, folder, name, number, environment, domain, net):
         self.name = name
         self.full_name = name + domain
-        self.address = f"{NET}.{number + 1}"
-        self.mac = f"02:00:00:00:01:{number + 1:02x}"
+        self.address = f"{net}.{number + 1}"
+        self.mac = f"02:00:00:00:{int(net.rpartition('.')[2]):02x}:{number + 1:02x}"
         self.guid = f"{number + 1:02x}23456789abcdef0123456789abcd00"
         self.folder = folder / name
         self.namespace = f"{folder.name}-{name}"

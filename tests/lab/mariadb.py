@@ -53,3 +53,7 @@ class MariaDb:
         with connection, connection.cursor(pymysql.cursors.DictCursor) as cursor:
             cursor.execute(statement)
             return list(cursor.fetchall())
+
+    def run_script(self, script, database):
+        client = ["mariadb", "--no-defaults", f"--socket={self._socket}", "--user=root", database]
+        subprocess.run(client, input=script, text=True, check=True)

@@ -1,19 +1,11 @@
 """A real Grid Engine cluster: one qmaster and some execds, each on a lab host with its own sshd."""
 
-import contextlib
-import os
 import re
-import shlex
-import shutil
-import subprocess
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import ClassVar
 
-from tests.lab import bmc
-from tests.lab.hosts import Host
-from tests.lab.room import Room
-from tests.support import require_programs, skip_lab, wait_for
+from tests.lab.site import Lab
+from tests.support import wait_for
 
 PROGRAMS = Path("/usr/lib/gridengine")
 _SHARE = Path("/usr/share/gridengine")
@@ -28,64 +20,26 @@ def with_values(text, **values):
     return text
 
 
-@contextlib.contextmanager
-def sge_lab(node_count=3, domain=""):
-    require_programs(PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd", "/usr/sbin/sshd", "/usr/sbin/nft", bmc.IPMI_SIM)
-    if os.geteuid() != 0 or subprocess.run(["unshare", "-n", "-m", "-p", "-f", "true"], check=False).returncode:
-        skip_lab("it needs root, and the right to make namespaces")
-    with contextlib.ExitStack() as cleanup:
-        yield SgeLab(cleanup, node_count, domain)
+class SgeLab(Lab):
+    engine = "sge"
+    programs = (PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd")
+    changing_program = PROGRAMS / "qmod"
+    boot_script = f'[ "$name" = master ] || {PROGRAMS}/sge_execd'
+    job_id_variable = "JOB_ID"
+    variables: ClassVar = {
+        "PATH": f"{PROGRAMS}:/usr/sbin:/usr/bin:/sbin:/bin",
+        "SGE_ROOT": "{lab}/root",
+        "SGE_CELL": "default",
+        "SGE_SINGLE_LINE": "1",
+    }
 
-
-class SgeLab:
-    def __init__(self, cleanup, node_count, domain):
-        self.folder = folder = Path(tempfile.mkdtemp(prefix="gridnap-", dir="/var/tmp"))
-        cleanup.callback(shutil.rmtree, folder)
-        folder.chmod(0o755)
-        self.environment = {
-            "PATH": f"{PROGRAMS}:/usr/sbin:/usr/bin:/sbin:/bin",
-            "SGE_ROOT": str(folder / "root"),
-            "SGE_CELL": "default",
-            "SGE_SINGLE_LINE": "1",
-            "HOME": str(folder / "home"),
-        }
-        self.master = Host(folder, "master", 0, self.environment, domain)
-        self.nodes = {
-            f"node{n}": Host(folder, f"node{n}", n, self.environment, domain) for n in range(1, node_count + 1)
-        }
-        self._launched = []
-        cleanup.callback(lambda: [process.wait() for process in self._launched])
-        for host in (self.master, *self.nodes.values()):
-            cleanup.callback(host.remove)
-            host.plug_in(self.master)
-        self._write_files(domain)
-        self.master.start()
-        self._make_cell()
-        self.room = Room(folder, self.nodes)
-        cleanup.callback(self.room.close)
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(Host.start, self.nodes.values()))
-        wait_for(lambda: set(self.queue_states().values()) == {""})
-
-    def _write_files(self, domain):
-        folder, hosts = self.folder, [self.master, *self.nodes.values()]
+    def write_files(self):
+        folder, domain = self.folder, self.domain
         common = folder / "root/default/common"
-        for path in (common, folder / "home", folder / "tmp", folder / "spool/qmaster", folder / "spool/execd"):
+        for path in (common, folder / "tmp", folder / "spool/qmaster", folder / "spool/execd"):
             path.mkdir(parents=True)
-        (folder / "home").chmod(0o1777)
         for part in ("bin", "lib", "util", "utilbin"):
             (folder / "root" / part).symlink_to(f"/var/lib/gridengine/{part}")
-        lines = [f"{host.address} {host.full_name} {host.name}" for host in hosts]
-        lines += [f"127.0.1.{number} {name}-bmc" for number, name in enumerate(self.nodes, start=1)]
-        (folder / "hosts").write_text("\n".join(["127.0.0.1 localhost", *lines, ""]))
-        for key in ("host_key", "id"):
-            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
-        (folder / "known_hosts").write_text("node*,master* " + (folder / "host_key.pub").read_text())
-        (folder / "sshd_config").write_text(
-            f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/id.pub\nStrictModes no\nUsePAM no\n"
-            "PasswordAuthentication no\nPidFile /run/sshd.pid\n"
-        )
-        (folder / "bmc_password").write_text(bmc.PASSWORD + "\n")
         bootstrap = with_values(
             (_SHARE / "default-bootstrap").read_text(),
             admin_user="none",
@@ -100,6 +54,7 @@ class SgeLab:
         (common / "act_qmaster").write_text(self.master.full_name + "\n")
         configuration = with_values(
             (_SHARE / "default-configuration").read_text(),
+            reporting_params="accounting=true reporting=false flush_time=00:00:01",
             execd_spool_dir=folder / "spool/execd",
             mailer="/bin/true",
             load_report_time="00:00:02",
@@ -107,7 +62,7 @@ class SgeLab:
         )
         (folder / "global").write_text(configuration)
 
-    def _make_cell(self):
+    def start_master(self):
         folder = self.folder
         self.run(f"spoolinit classic libspoolc '{folder}/root/default/common;{folder}/spool/qmaster' init")
         self.run(f"spooldefaults configuration {folder}/global")
@@ -127,29 +82,8 @@ class SgeLab:
         self.run("sge_qmaster")
         wait_for(lambda: self.run("qconf -sh", check=False))
 
-    def start_bmc(self, node, guid=None):
-        host, address = self.nodes[node], f"127.0.1.{list(self.nodes).index(node) + 1}"
-        switch = f'{self.room.script} "$([ "$1" = on ] && echo on || echo off)" {node} "ipmi-$1"'
-        self.launch(
-            bmc.prepare_bmc(host.folder / "bmc", address, 623, guid or host.guid, switch), stdout=subprocess.DEVNULL
-        )
-        wait_for(lambda: f"{address}:623" in self.run("ss -uln"))
-
-    def launch(self, command, host=None, **options):
-        """In the background, on the master unless told otherwise. It ends with its host at the latest."""
-        options = {"env": self.environment, "stdin": subprocess.DEVNULL, **options}
-        self._launched.append(subprocess.Popen([*(host or self.master).enter(), *command], **options))
-        return self._launched[-1]
-
-    def run(self, line, user=None, host=None, check=True):
-        words = shlex.split(line) if isinstance(line, str) else line
-        become = ["setpriv", "--reuid", user, "--regid", user, "--clear-groups"] if user else []
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:  # daemons would hold a pipe open
-            status = self.launch([*become, *words], host, stdout=output, stderr=errors).wait(120)
-            output.seek(0), errors.seek(0)
-            said = output.read().decode(errors="replace")
-            assert not (check and status), f"{line}: {said}{errors.read().decode(errors='replace')}"
-            return said if status == 0 else ""
+    def is_ready(self):
+        return set(self.queue_states().values()) == {""}
 
     def load(self, flag, text):
         (self.folder / "object").write_text(text + "\n")
@@ -177,20 +111,9 @@ class SgeLab:
         self.load("-Mc", "\n".join([*kept, *lines]))
 
     def qsub(self, options="", command="true", user="alice", check=True):
-        """Returns the job's id. The job leaves a line in `runs` each time it runs."""
-        script = self.folder / "home/job"
-        if not script.exists():
-            bmc.write_script(script, f'echo "$JOB_ID $(hostname -s)" >>{self.folder}/home/runs-$USER\nexec "$@"')
-        line = f"qsub -terse -b y -o /dev/null -j y {options} {script} {command}"
+        """Returns the job's id."""
+        line = f"qsub -terse -b y -o /dev/null -j y {options} {self.folder}/home/job {command}"
         return self.run(line, user, check=check).strip().partition(".")[0]
-
-    def runs(self, job=None):
-        """Job and node of each start, as the jobs themselves wrote them down."""
-        lines = [line for path in self.folder.glob("home/runs-*") for line in path.read_text().splitlines()]
-        return [tuple(line.split()) for line in lines if job in (None, line.split()[0])]
-
-    def ran_on(self, job):
-        return [node for _, node in self.runs(job)]
 
     def queue_states(self):
         blocks = re.findall(r"<name>(.*?)</name>(.*?)(?:<job_list|</Queue-List>)", self.run("qstat -xml -f"), re.DOTALL)
@@ -205,3 +128,36 @@ class SgeLab:
 
     def marks(self):
         return re.findall(r"gridnap=(\S+)", self.run("qhost -F"))
+
+    def submit(self, command="true", node=None, node_count=0):
+        if node_count and "whole" not in self.run("qconf -spl", check=False):
+            self.add_pe("whole", 2)
+        return self.qsub(f"-l h={node}" if node else f"-pe whole {2 * node_count}" if node_count else "", command)
+
+    def unfinished(self):
+        return self.job_states()
+
+    def failures(self):
+        accounting = self.folder / "root/default/common/accounting"
+
+        def records():
+            lines = accounting.read_text().splitlines() if accounting.exists() else []
+            return [line.split(":") for line in lines if line[0] != "#"]
+
+        wait_for(lambda: len(records()) >= len(self.runs()))
+        return [record for record in records() if record[11:13] != ["0", "0"]]  # failed, and exit_status
+
+    def disable(self, node):
+        self.run(f"qmod -d all.q@{node}")
+
+    def enable(self, node):
+        self.run(f"qmod -e all.q@{node}")
+
+    def is_disabled(self, node):
+        return "d" in self.queue_states()[f"all.q@{node}"]
+
+    def is_resting(self, node):
+        return self.queue_states()[f"all.q@{node}"] == "u" and "gridnap=ours%" not in self.run(f"qconf -se {node}")
+
+    def traces(self):
+        return [node for node in self.nodes if self.is_disabled(node) or "gridnap=" in self.run(f"qconf -se {node}")]

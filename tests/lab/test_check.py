@@ -54,10 +54,7 @@ def test_the_advice_on_packing_does_pack_jobs(lab, daemon):
 
 def test_rights_are_checked_and_an_operator_on_a_remote_master_does_without_marks(lab, daemon):
     """The engine's commands run as bob, through SSH."""
-    lab.run("sh -c 'echo bob:*:20000:::::: >>/etc/shadow'")
     (lab.folder / "id.pub").chmod(0o644)
-    for host in lab.nodes.values():
-        lab.run("sh -c 'echo bob:*:20000:::::: >>/etc/shadow'", host=host)
     environment = ", ".join(f'{name} = "{lab.environment[name]}"' for name in ("PATH", "SGE_ROOT", "SGE_CELL"))
     daemon.configure(daemon.by_command("node1"), master='"master"', environment=f"{{ {environment} }}")
     daemon.settings.write_text(daemon.settings.read_text().replace("[ssh]", '[ssh]\nuser = "bob"'))

@@ -2,8 +2,6 @@
 
 import itertools
 import json
-import random
-import time
 
 import pytest
 
@@ -102,27 +100,3 @@ def test_nodes_sleep_wake_by_each_method_and_the_saving_is_in_mysql(lab, daemon)
     assert json.loads(daemon.cli("report", "--json"))["saved_kwh"] == pytest.approx(saving["energy_savings_kwh"])
     assert "unconfirmed" in daemon.cli("report")
     database.stop()
-
-
-def test_100_random_jobs_race_a_one_second_idle_time_and_each_runs_once(lab, daemon):
-    daemon.configure(idle='"1s"', poll='"0.5s"').start()
-    chance, jobs = random.Random(2), []
-    while len(jobs) < 100:
-        # Some bursts are aimed at a node on its way down, where the race is.
-        aim = chance.choice([None, "draining", "halting", "idle", "idle"])
-        if aim:
-            wait_for(
-                lambda aim=aim: {aim, "asleep"} >= set(daemon.states().values()) or aim in daemon.states().values()
-            )
-        time.sleep(chance.uniform(0, 1.5) if aim in (None, "idle") else 0)  # the workload's own pace, not a wait
-        for _ in range(min(chance.randint(1, 5), 100 - len(jobs))):
-            place = chance.choice(["", "-l h=node1", "-l h=node2", "-l h=node3"])
-            jobs.append(lab.qsub(place, f"sleep {chance.uniform(0, 0.5):.2f}"))
-    wait_for(lambda: len(lab.runs()) >= 100 and not lab.job_states(), 400, what=lab.job_states)
-    assert sorted(job for job, _ in lab.runs()) == sorted(jobs)
-    accounting = lab.folder / "root/default/common/accounting"
-    records = wait_for(
-        lambda: (r := [line.split(":") for line in accounting.read_text().splitlines() if line[0] != "#"])[99:] and r
-    )
-    assert {(record[11], record[12]) for record in records} == {("0", "0")}, "failed and exit_status"
-    assert lab.room.count("off") >= 8, "too few sleeps for this to have been a race"

@@ -7,7 +7,6 @@ import pytest
 
 from controller.settings.loading import load_settings
 from tests.lab import bmc
-from tests.lab.hosts import BROADCAST
 from tests.support import wait_for
 
 ETHTOOL = r"""
@@ -58,7 +57,7 @@ def test_from_init_to_a_node_woken_by_what_it_found(lab, daemon):
     said = daemon.cli("init", "--state-dir", str(daemon.state_dir))
     assert "node3: left out: it is a master of the engine" in said
     (group,) = load_settings(daemon.settings).clusters[0].nodes
-    assert (group.mac, group.broadcast) == ({node: lab.nodes[node].mac for node in ("node1", "node2")}, BROADCAST)
+    assert (group.mac, group.broadcast) == ({node: lab.nodes[node].mac for node in ("node1", "node2")}, lab.broadcast)
     assert '# bmc.address = "{name}-bmc"' in daemon.settings.read_text()
     assert "No fault found" in daemon.cli("check")
 

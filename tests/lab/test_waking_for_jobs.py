@@ -7,10 +7,6 @@ import pytest
 from tests.support import wait_for
 
 
-def woken_since(lab, position):
-    return sorted(entry.node for entry in lab.room.log[position:] if entry.verb == "on")
-
-
 @pytest.mark.parametrize("lab", [{"domain": ".lab.example"}], indirect=True)
 def test_parallel_jobs_and_arrays_wake_what_they_need_where_hosts_have_full_names(lab, daemon):
     lab.add_pe("mpi", "$fill_up")
@@ -23,7 +19,7 @@ def test_parallel_jobs_and_arrays_wake_what_they_need_where_hosts_have_full_name
         position, job = len(lab.room.log), lab.qsub(options, "sleep 2")
         wait_for(lambda: len(lab.runs(job)) == starts)
         daemon.wait_until_asleep()
-        return woken_since(lab, position)
+        return lab.woken_since(position)
 
     assert woken_by("-pe 'm*' 3-6", starts=1) == ["node2", "node3"]
     assert woken_by("-t 1-6 -tc 2", starts=6) in (["node2"], ["node3"])
@@ -38,11 +34,11 @@ def test_nodes_are_up_ahead_of_a_deferred_job_and_of_an_advance_reservation(lab,
     reservation = lab.run(f"qrsub -a {start} -d 200 -q all.q@node2", "alice").split()[3]
     reserved = lab.qsub(f"-ar {reservation} -l h_rt=10")
     daemon.wait_for_readings()
-    assert woken_since(lab, position) == []
+    assert lab.woken_since(position) == []
 
     assert wait_for(lambda: lab.ran_on(deferred)) == ["node1"]
     assert wait_for(lambda: lab.ran_on(reserved)) == ["node2"]
-    assert woken_since(lab, position) == ["node1", "node2"]
+    assert lab.woken_since(position) == ["node1", "node2"]
     assert all(entry.epoch_s < start_s for entry in lab.room.log[position:] if entry.verb == "ready")
     daemon.wait_until_asleep("node1")
     assert daemon.reason("node2") == f"kept for reservation {reservation}"
@@ -96,4 +92,4 @@ def test_licences_and_rare_nodes_decide_what_a_mixed_queue_wakes(lab, daemon):
     wait_for(lambda: len(lab.runs()) == 3)
     wait_for(lambda: "lic in the cluster" in daemon.verdict(licensed[-1]))
     daemon.wait_for_readings()
-    assert woken_since(lab, position) in (["node1", "node2"], ["node1", "node3"])
+    assert lab.woken_since(position) in (["node1", "node2"], ["node1", "node3"])

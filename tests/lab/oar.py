@@ -1,0 +1,125 @@
+"""A real OAR cluster: Almighty and MariaDB on the master, and OAR's sshd on each node of two cores."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.lab.mariadb import MariaDb
+from tests.lab.site import Lab
+from tests.support import wait_for
+
+_SHARE = Path("/usr/share/oar")
+_SETTINGS = {
+    **{"DB_TYPE": "mysql", "DB_PORT": 3306, "DB_BASE_PASSWD": "oar", "DB_BASE_PASSWD_RO": "oar"},
+    "SERVER_HOSTNAME": "master",
+    "SCHEDULER_MIN_TIME_BETWEEN_2_CALLS": 0,
+    "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD": "/bin/true",
+    # Lab nodes share this machine's cgroups, so OAR must leave them alone.
+    **dict.fromkeys(["JOB_RESOURCE_MANAGER_PROPERTY_DB_FIELD", "JOB_RESOURCE_MANAGER_FILE", "CPUSET_PATH"]),
+}
+
+
+class OarLab(Lab):
+    engine = "oar"
+    programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
+    changing_program = "/usr/sbin/oarnodesetting"
+    poll = "2s"
+    job_id_variable = "OAR_JOB_ID"
+    boot_script = """
+        [ -d "$lab/$name/oar" ] || cp -a "$lab/oar-home" "$lab/$name/oar"
+        mount --bind "$lab/$name/oar" /var/lib/oar
+        mount --bind "$lab/oar" /etc/oar
+        [ "$name" = master ] || /usr/sbin/sshd -f /etc/oar/sshd_config -o PidFile=/run/oar-sshd.pid -o UsePAM=no
+    """
+
+    def write_files(self):
+        etc, home = self.folder / "oar", self.folder / "oar-home"
+        etc.mkdir()
+        (home / ".ssh").mkdir(parents=True)
+        for name in ("common/oar.conf", "node/prologue", "node/epilogue", "server/scheduler_quotas.conf"):
+            Path(shutil.copy(_SHARE / f"oar-{name}", etc)).chmod(0o755)
+        shutil.copy("/etc/oar/sshd_config", etc)
+        for name in (".bash_oar", ".bash_profile", ".bashrc", ".batch_job_bashrc", ".ssh/config"):
+            shutil.copy(Path("/var/lib/oar", name), home / name)
+        self.make_key("oar/oar_ssh_host_rsa_key")
+        self.make_key("oar-home/.ssh/id_ed25519")
+        key = (home / ".ssh/id_ed25519.pub").read_text()
+        (home / ".ssh/authorized_keys").write_text(f'environment="OAR_KEY=1" {key}')
+        self.configure(**_SETTINGS, LOG_FILE="/var/lib/oar/log")
+        (etc / "oar.conf").chmod(0o600)
+        subprocess.run(["chown", "-R", "oar:oar", home, etc / "oar.conf"], check=True)
+
+    def configure(self, **values):
+        """The scheduler reads the file anew for each round."""
+        path = self.folder / "oar/oar.conf"
+        kept = [line for line in path.read_text().splitlines() if line.partition("=")[0] not in values]
+        path.write_text("\n".join([*kept, *(f'{k}="{v}"' for k, v in values.items() if v is not None), ""]))
+
+    def start_master(self):
+        self.database = MariaDb(self.folder / "oar-db", 3306, self.launch)
+        self.database.query("SET GLOBAL sql_mode = '', innodb_flush_log_at_trx_commit = 0")
+        self.database.query("CREATE DATABASE oar")
+        for user, rights in (("oar", "ALL"), ("oar_ro", "SELECT")):
+            self.database.query(f"GRANT {rights} ON oar.* TO {user}@'127.0.0.1' IDENTIFIED BY 'oar'")
+        files = ("mysql_structure", "default_data", "mysql_default_admission_rules")
+        script = "\n".join(Path(f"/usr/lib/oar/database/{name}.sql").read_text() for name in files)
+        # The package's SQL has an unquoted keyword and a doubled backslash.
+        script = re.sub(r"(?<!\\)\\\\'", r"\\'", script.replace("\nforce ENUM", "\n`force` ENUM"))
+        script += "ALTER TABLE resources ADD core INT, ADD mem INT, ADD host VARCHAR(255);"
+        for number, host in enumerate(self.nodes.values(), start=1):
+            for core in (0, 1):
+                script += (
+                    "INSERT INTO resources (network_address, host, core, cpuset, mem, state, state_num) VALUES "
+                    f"('{host.full_name}', '{host.full_name}', {2 * number + core}, {core}, {16 * number}, 'Alive', 1);"
+                )
+        self.database.run_script(script, "oar")
+        self.start_server()
+
+    def start_server(self):
+        self.launch(["Almighty"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        wait_for(self.is_ready)
+
+    def is_ready(self):
+        return ":6666" in self.run("ss -tln")
+
+    def sql(self, statement):
+        return self.database.query(statement, "oar")
+
+    def oarsub(self, options="", command="true"):
+        """Returns the job's id; for an array, the first."""
+        said = self.run(f"oarsub -O /dev/null -E /dev/null {options} '{self.folder}/home/job {command}'", "alice")
+        return re.search(r"OAR_JOB_ID=(\d+)", said)[1]
+
+    def column(self, node, name):
+        rows = self.sql(f"SELECT DISTINCT {name} FROM resources WHERE host = '{self.nodes[node].full_name}'")
+        return rows[0][name] if len(rows) == 1 else rows
+
+    def submit(self, command="true", node=None, node_count=0):
+        place = f"""-p "host='{self.nodes[node].full_name}'" """ if node else ""
+        return self.oarsub(f"{place} -l {f'nodes={node_count}' if node_count else 'core=1'},walltime=0:10", command)
+
+    def unfinished(self):
+        return self.sql("SELECT job_id, state FROM jobs WHERE state NOT IN ('Terminated', 'Error')")
+
+    def failures(self):
+        return self.sql("SELECT job_id, message FROM jobs WHERE state = 'Error' OR resubmit_job_id OR exit_code")
+
+    def disable(self, node):
+        self.run(f"oarnodesetting -h {self.nodes[node].full_name} -d on")
+
+    def enable(self, node):
+        self.run(f"oarnodesetting -h {self.nodes[node].full_name} -d off")
+
+    def is_disabled(self, node):
+        return self.column(node, "drain") == "YES"
+
+    def is_resting(self, node):
+        return (self.column(node, "state"), self.column(node, "drain")) == ("Absent", "NO")
+
+    def traces(self):
+        def is_plain(row):
+            state = row["state"], row["drain"], row["available_upto"], row.get("gridnap") or ""
+            return state == ("Alive", "NO", 2147483647, "")
+
+        return sorted({row["host"] for row in self.sql("SELECT * FROM resources") if not is_plain(row)})

@@ -1,0 +1,100 @@
+"""A real Slurm cluster: slurmctld on the master, and a slurmd of two CPUs on each node."""
+
+import os
+import re
+import shutil
+from typing import ClassVar
+
+from tests.lab.site import Lab
+from tests.support import wait_for
+
+_SETTINGS = {
+    **{"ClusterName": "lab", "SlurmctldHost": "master", "SlurmUser": "slurm", "MailProg": "/bin/true"},
+    **{"SlurmctldPidFile": "/run/slurmctld/pid", "SlurmdSpoolDir": "/run/slurmd", "MpiDefault": "none"},
+    **{"ProctrackType": "proctrack/linuxproc", "TaskPlugin": "task/none", "SlurmdParameters": "config_overrides"},
+    **{"SelectType": "select/cons_tres", "SelectTypeParameters": "CR_CPU"},
+    **{"SuspendTime": 31536000, "SuspendProgram": "/bin/true", "ResumeProgram": "/bin/true", "ResumeTimeout": 600},
+    # As shipped, a requeued job waits two minutes, and a plan is made every 30 s.
+    "AuthInfo": "cred_expire=10",
+    "SchedulerParameters": "bf_interval=2,sched_interval=2,batch_sched_delay=0,bf_resolution=1",
+    "JobCompType": "jobcomp/filetxt",
+}
+
+
+class SlurmLab(Lab):
+    engine = "slurm"
+    programs = ("/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "/usr/bin/sbatch")
+    changing_program = "/usr/bin/scontrol"
+    job_id_variable = "SLURM_JOB_ID"
+    variables: ClassVar = {"SLURM_CONF": "{lab}/slurm/slurm.conf"}
+    # The kernel's boot time is the real machine's, so only -b tells Slurm of a boot.
+    boot_script = """
+        mkdir /run/munge /run/slurmd
+        install -d -o slurm /run/slurmctld
+        munged --force --key-file="$lab/munge.key" --log-file=/run/munge/log --seed-file=/run/munge/seed
+        [ "$name" = master ] || slurmd -b -L "$lab/$name/slurmd.log"
+    """
+
+    def write_files(self):
+        folder = self.folder / "slurm"
+        folder.mkdir()
+        shutil.chown(folder, "slurm")
+        (self.folder / "munge.key").write_bytes(os.urandom(128))
+        (self.folder / "munge.key").chmod(0o600)
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # loaded but unused; detection would fail
+        self._settings = _SETTINGS | {"StateSaveLocation": folder, "JobCompLoc": folder / "completed"}
+        self._settings |= {"SlurmctldLogFile": folder / "log", "NodeName": f"{','.join(self.nodes)} CPUs=2"}
+        self._settings |= {"PartitionName": "main Nodes=ALL Default=YES MaxTime=INFINITE State=UP"}
+        self._write_settings()
+
+    def _write_settings(self):
+        lines = [f"{key}={value}\n" for key, value in self._settings.items() if value is not None]
+        (self.folder / "slurm/slurm.conf").write_text("".join(lines))
+
+    def configure(self, **values):
+        self.run("scontrol shutdown slurmctld")
+        wait_for(lambda: not self.master.pids("slurmctld"))
+        self._settings |= values
+        self._write_settings()
+        self.start_master()
+
+    def start_master(self):
+        self.run("slurmctld")
+        wait_for(lambda: "UP" in self.run("scontrol ping", check=False))
+
+    def is_ready(self):
+        return set(self.node_states().values()) == {"IDLE"}
+
+    def node_states(self):
+        return dict(re.findall(r"^NodeName=(\S+).*? State=(\S+)", self.run("scontrol -o show nodes"), re.MULTILINE))
+
+    def sbatch(self, options="", command="true"):
+        line = f"sbatch --parsable -o /dev/null {options} --wrap '{self.folder}/home/job {command}'"
+        return self.run(line, "alice").strip()
+
+    def submit(self, command="true", node=None, node_count=0):
+        options = [f"-w {node}" if node else "", f"-N {node_count} --exclusive" if node_count else ""]
+        return self.sbatch(" ".join(["-t 10", *options]), command)
+
+    def unfinished(self):
+        return self.run("squeue -h -o '%i %T %R'").splitlines()
+
+    def failures(self):
+        return [line for line in (self.folder / "slurm/completed").read_text().splitlines() if "COMPLETED" not in line]
+
+    def disable(self, node):
+        self.run(f"scontrol update NodeName={node} State=DRAIN Reason='new disk'")
+
+    def enable(self, node):
+        self.run(f"scontrol update NodeName={node} State=RESUME")
+
+    def is_disabled(self, node):
+        shown = self.run(f"scontrol -o show node {node}")
+        return "DRAIN" in shown and "Reason=new disk" in shown
+
+    def is_resting(self, node):
+        return self.node_states()[node] == "IDLE+POWERED_DOWN"
+
+    def traces(self):
+        lines = self.run("scontrol -o show nodes").splitlines()
+        return [line.split()[0][9:] for line in lines if re.search(r"gridnap|State=\S*(DRAIN|DOWN|POWER)", line)]
