@@ -1,4 +1,4 @@
-"""Tries one node's SSH login, BMC and site commands, without switching anything."""
+"""Tries one node's SSH login, wol_from host, BMC and site commands, without switching anything."""
 
 import shutil
 from collections.abc import Iterator
@@ -29,6 +29,8 @@ def check_node(
                 yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
         except GridnapError as error:
             yield _fault(node, str(error), "check [ssh] user, key_file and known_hosts")
+    if group.wol_from and "wol" in group.wake and (problem := hardware.relay_problem(group.wol_from)):
+        yield Finding(f"wol_from: {problem}", "that host needs a login by [ssh], and python3 or perl", (node,))
     if group.bmc_of(node):
         try:
             if hardware.bmc_power(node) is Power.OFF and is_up:

@@ -6,10 +6,12 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.power import on_node, wol
 from controller.power.ipmi import Bmc
+from controller.power.wol_relay import WolRelay
 from controller.runner.local import LocalRunner, Result
-from controller.runner.ssh import SshRunner
+from controller.runner.remote import Shell, open_shell
 from controller.settings.schema import ClusterSettings, SshSettings
 
+LOGIN_WAIT_S = 20.0
 SLEEP_COMMAND_WAIT_S = 5.0
 
 
@@ -23,6 +25,8 @@ class RealHardware:
             for node, group in cluster.groups.items()
             if group.bmc and (address := group.bmc_of(node))
         }
+        relay_hosts = {group.wol_from for group in cluster.nodes if group.wol_from}
+        self._relays = {host: WolRelay(host, self._shell(host, keep=True)) for host in relay_hosts}
 
     def switch_off(self, node: str, method: str) -> None:
         group = self._groups[node]
@@ -31,8 +35,7 @@ class RealHardware:
         elif method == HARD_OFF:
             self._bmc(node).hard_off()
         elif method == "ssh":
-            with contextlib.suppress(NoAnswerError):  # the command freezes or ends the host that runs it
-                _require_success("sleep_command", self._shell(node).run_line(group.sleep_command, SLEEP_COMMAND_WAIT_S))
+            self._run_sleep_command(node)
         else:
             with contextlib.suppress(NoAnswerError):  # it may yet have worked; the probes will tell
                 _require_success("commands.sleep", self._site_command(node, group.commands.sleep))
@@ -42,7 +45,8 @@ class RealHardware:
         if method == "ipmi":
             self._bmc(node).power_on()
         elif method == "wol":
-            wol.send_magic_packet(node, group.mac_of(node) or "", group.broadcast)
+            send = self._relays[group.wol_from].send_magic_packet if group.wol_from else wol.send_magic_packet
+            send(node, group.mac_of(node) or "", group.broadcast)
         else:
             _require_success("commands.wake", self._site_command(node, group.commands.wake))
 
@@ -78,6 +82,9 @@ class RealHardware:
     def survey(self, node: str) -> on_node.Survey:
         return on_node.survey(self._shell(node), self._groups[node].inhibit_file)
 
+    def relay_problem(self, host: str) -> str:
+        return self._relays[host].problem()
+
     def bmc_power(self, node: str) -> Power:
         return self._bmc(node).power()
 
@@ -105,10 +112,17 @@ class RealHardware:
             raise GridnapError("it has no BMC address")
         return self._bmcs[node]
 
-    def _shell(self, node: str) -> SshRunner:
+    def _run_sleep_command(self, node: str) -> None:
+        with contextlib.closing(self._shell(node, keep=True)) as shell:
+            shell.run(["true"], LOGIN_WAIT_S)  # so that a slow login does not use up the short wait below
+            with contextlib.suppress(NoAnswerError):  # the command freezes or ends the host that runs it
+                result = shell.run_line(self._groups[node].sleep_command, SLEEP_COMMAND_WAIT_S)
+                _require_success("sleep_command", result)
+
+    def _shell(self, host: str, *, keep: bool = False) -> Shell:
         if self._ssh is None:
             raise GridnapError("the settings have no [ssh] table")
-        return SshRunner(self._ssh, node)
+        return open_shell(self._ssh, host, keep=keep)
 
     def _site_command(self, node: str, argv: tuple[str, ...] | None) -> Result:
         words = [word.replace("{name}", node) for word in argv or ()]

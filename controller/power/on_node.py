@@ -1,11 +1,10 @@
 """Questions put to a node over SSH: is someone using it, and which machine is it?"""
 
-import shlex
 import uuid
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
-from controller.runner.ssh import SshRunner
+from controller.runner.remote import Shell
 
 TIMEOUT_S = 20.0
 # Each tool is optional; "end" proves that the whole script ran. One line with no `!`, as the login shell may be csh.
@@ -29,8 +28,8 @@ class Survey:
     macs: frozenset[str]
 
 
-def survey(runner: SshRunner, inhibit_file: str) -> Survey:
-    result = runner.run_line(shlex.join(["sh", "-c", _SURVEY, "sh", inhibit_file]), TIMEOUT_S)
+def survey(shell: Shell, inhibit_file: str) -> Survey:
+    result = shell.run(["sh", "-c", _SURVEY, "sh", inhibit_file], TIMEOUT_S)
     lines = [line.split() for line in result.text.splitlines()]
     if ["end"] not in lines:
         raise GridnapError(f"the check for logins did not finish: {result.complaint}")

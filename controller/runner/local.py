@@ -45,7 +45,7 @@ class LocalRunner:
 
     def run(self, argv: Sequence[str], timeout_s: float) -> Result:
         # Not pipes, which a child left in the background would hold open; not files, which a full disk would refuse.
-        with _memory_file() as stdout, _memory_file() as stderr:
+        with memory_file() as stdout, memory_file() as stderr:
             try:
                 process = subprocess.Popen(
                     argv,
@@ -67,7 +67,7 @@ class LocalRunner:
             return Result(status, _contents(stdout, argv[0]), _contents(stderr, argv[0]))
 
 
-def _memory_file() -> IO[bytes]:
+def memory_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("output"), "w+b")
 
 

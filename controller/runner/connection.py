@@ -1,0 +1,57 @@
+"""What the pool asks of either SSH client."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from controller.errors import GridnapError
+from controller.runner.local import Result
+from controller.runner.route import Hop
+
+KEEPALIVE_S = 10
+KEEPALIVES_MISSED = 3
+
+Command = str | list[str]  # a line for the login shell, or a program and its arguments
+
+
+class Deadline:
+    def __init__(self, timeout_s: float) -> None:
+        self._end_s = time.monotonic() + timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return max(0.0, self._end_s - time.monotonic())
+
+
+class NotStartedError(GridnapError):
+    """The command surely did not start. `hop` is the host at fault, once that is known."""
+
+    def __init__(self, problem: str, hop: Hop | None = None) -> None:
+        super().__init__(problem)
+        self.hop = hop
+
+
+class StaleError(NotStartedError):
+    """The connection is dead or silent; a new one may work."""
+
+
+class FullError(NotStartedError):
+    """The server allows no more sessions on this connection."""
+
+
+class Connection(Protocol):
+    """One login, shared by threads."""
+
+    @property
+    def is_alive(self) -> bool:
+        """As far as is known without asking the host."""
+
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+        """Raises NotStartedError or NoAnswerError."""
+
+    def close(self) -> None: ...
+
+
+# Takes the host; the same client's connection to the jump host before it, or None; the time by which that jump host
+# must show life; and the deadline of the login. Raises NotStartedError.
+LogIn = Callable[[Hop, Any, Deadline, Deadline], Connection]

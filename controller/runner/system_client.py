@@ -1,0 +1,147 @@
+"""An SSH connection through this host's `ssh`: a ControlMaster, which lives no longer than we do."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from controller.runner import system_session
+from controller.runner.connection import KEEPALIVE_S, KEEPALIVES_MISSED, Command, Deadline, NotStartedError, StaleError
+from controller.runner.local import Result, memory_file
+from controller.runner.route import Hop
+
+MAX_TEMP_PATH_BYTES = 50  # a socket's path has 107 at most, and ssh adds to ours
+
+# We hold the other end of its input, which thus ends when we do, even by kill -9. `kill 0` is its own process group.
+_GUARD = (
+    'folder=$1; shift; exec 3<&0; { read -r _ <&3; rm -rf -- "$folder"; kill -s KILL 0; } & exec "$@" </dev/null 3<&-'
+)
+# What no ssh_config may change.
+_FORCED = (
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "UpdateHostKeys=no",
+    "ControlMaster=yes",
+    "ControlPersist=no",
+    "ClearAllForwardings=yes",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "PermitLocalCommand=no",
+    "LogLevel=ERROR",
+    f"ServerAliveInterval={KEEPALIVE_S}",
+    f"ServerAliveCountMax={KEEPALIVES_MISSED}",
+)
+
+
+class SystemConnection:
+    def __init__(self, hop: Hop, jump: "SystemConnection | None", _jump_by: Deadline, end_by: Deadline) -> None:
+        program = shutil.which("ssh")
+        if program is None:
+            raise NotStartedError('client = "system" needs ssh on PATH')
+        self._program = program
+        self._host = hop.host
+        with contextlib.ExitStack() as undo:
+            try:
+                self._start_master(hop, jump, undo)
+            except OSError as error:
+                raise NotStartedError(f"cannot run ssh: {error}") from None
+            self._await_login(jump, end_by)
+            self._undo = undo.pop_all()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._master.poll() is None
+
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+        return system_session.run([*self._through_master(), "-T", "--", self._host], command, start_by, end_by)
+
+    def close(self) -> None:
+        self._undo.close()
+
+    def _through_master(self) -> list[str]:
+        # Without the failing proxy, an ssh that the master turns away would log in by itself, with none of our options.
+        return [self._program, "-F", os.devnull, *_flags("LogLevel=ERROR", "ProxyCommand=false", self._control_path)]
+
+    def _start_master(self, hop: Hop, jump: "SystemConnection | None", undo: contextlib.ExitStack) -> None:
+        is_short = len(os.fsencode(tempfile.gettempdir())) <= MAX_TEMP_PATH_BYTES
+        folder = tempfile.mkdtemp(prefix="gridnap-ssh-", dir=None if is_short else "/tmp")
+        undo.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._socket = Path(folder, "socket")
+        self._control_path = f"ControlPath={_quoted(self._socket)}"
+        self._log = undo.enter_context(memory_file())
+        options = [*_FORCED, self._control_path, *_options_of(hop)]
+        if jump:
+            # Not ProxyJump, which hands none of our options to the hop, and logs in to it anew each time.
+            tunnel = shlex.join(jump._through_master()).replace("%", "%%")
+            options.append(f"ProxyCommand={tunnel} -W '[%h]:%p' -- {jump._host}")
+        self._master = undo.enter_context(
+            subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, "sh", folder, self._program, "-N", *_flags(*options), "--", hop.host],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=self._log,
+                env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},  # for the hops that ssh_config adds
+                start_new_session=True,
+            )
+        )
+        undo.callback(self._kill_master)
+
+    def _kill_master(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._master.pid, signal.SIGKILL)  # while the guard lives, the id cannot pass to another group
+
+    def _await_login(self, jump: "SystemConnection | None", end_by: Deadline) -> None:
+        while not self._socket.exists():  # ssh makes it once it has logged in
+            if not self.is_alive:
+                said = os.pread(self._log.fileno(), 1 << 16, 0).decode(errors="replace")
+                if jump and not (jump.is_alive and jump._socket.exists()):
+                    raise StaleError("the connection closed")
+                raise NotStartedError(_why_refused(said) or f"ssh ended with {self._master.returncode}")
+            if not end_by.left_s:
+                raise NotStartedError("no answer in time")
+            time.sleep(0.005)
+
+
+def _options_of(hop: Hop) -> list[str]:
+    options = []
+    if hop.user:
+        options.append(f"User={_in_quotes(hop.user)}")
+    if hop.port:
+        options.append(f"Port={hop.port}")
+    if hop.key_file:
+        options += [f"IdentityFile={_quoted(hop.key_file)}", "IdentitiesOnly=yes"]
+    if hop.known_hosts:
+        options += [f"UserKnownHostsFile={_quoted(hop.known_hosts)}", f"GlobalKnownHostsFile={os.devnull}"]
+    return options
+
+
+def _flags(*options: str) -> list[str]:
+    return [word for option in options for word in ("-o", option)]
+
+
+def _quoted(path: Path) -> str:
+    return _in_quotes(str(path).replace("%", "%%"))
+
+
+def _in_quotes(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _why_refused(said: str) -> str:
+    """In words that do not name the host, where we can, so that `check` shows a shared fault once."""
+    if "REVOKED HOST KEY" in said:
+        return "its host key is revoked"
+    if "HOST IDENTIFICATION HAS CHANGED" in said:
+        return "its host key differs from the one in known_hosts"
+    if "host key is known for" in said:
+        return "its host key is not in known_hosts"
+    if "forwarding request failed" in said or "stdio forwarding failed" in said:
+        return "the jump host before it could not reach it"
+    if "Permission denied (" in said:
+        return f"it refused the login: {system_session.last_words(said)}"
+    return system_session.last_words(said)
