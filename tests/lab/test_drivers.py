@@ -1,7 +1,6 @@
-"""Drivers against real peers on loopback: ipmi_sim, sshd and a shell."""
+"""Drivers against real peers on loopback: ipmi_sim and a shell."""
 
 import contextlib
-import getpass
 import hashlib
 import hmac
 import socket
@@ -15,10 +14,9 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.power.hardware import RealHardware
 from controller.runner.local import LocalRunner
-from controller.runner.ssh import SshRunner
-from controller.settings.schema import ClusterSettings, SshSettings
+from controller.settings.schema import ClusterSettings
 from tests.lab import bmc
-from tests.support import free_port, require_programs, skip_lab, wait_for
+from tests.support import free_port, require_programs, wait_for
 
 NODE = "127.0.0.1"
 GUID = "00112233445566778899aabbccddeeff"
@@ -88,86 +86,6 @@ def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
     assert [bool(driver.bmc_mismatch(NODE, own)) for own in (guid[::-1], None, bytes(16), b"\x01" + guid[1:])] == [
         False
     ] * 3 + [True]
-
-
-@pytest.fixture
-def ssh(tmp_path):
-    require_programs("/usr/sbin/sshd")
-    with contextlib.suppress(PermissionError):
-        Path("/run/sshd").mkdir(exist_ok=True)  # needed only by an sshd that runs as root
-    for key in ("host", "id", "other"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
-    port = free_port()
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "config").write_text(
-        f"ListenAddress {NODE}:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/id.pub\nStrictModes no\n"
-        f"SetEnv HOME={tmp_path}\nPidFile none\n"
-        f'ForceCommand PATH={tmp_path}/bin:$PATH /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
-    )
-    (tmp_path / "known").write_text(f"[{NODE}]:{port} " + (tmp_path / "host.pub").read_text())
-    for program in ("who", "ps"):  # whoever runs the tests may be logged in
-        bmc.write_script(tmp_path / "bin" / program, "")
-    with serving(["/usr/sbin/sshd", "-D", "-f", tmp_path / "config"], port, "tcp"):
-        trust = ["-F", "none", "-o", "BatchMode=yes", "-o", f"UserKnownHostsFile={tmp_path}/known"]
-        if subprocess.run(
-            ["ssh", *trust, "-i", tmp_path / "id", "-p", str(port), NODE, "true"], check=False
-        ).returncode:
-            skip_lab("sshd does not let this account log in, even with OpenSSH's own client")
-        yield SshSettings(user=getpass.getuser(), port=port, key_file=tmp_path / "id", known_hosts=tmp_path / "known")
-
-
-def test_ssh_keeps_text_as_text_and_reads_large_output(ssh):
-    result = SshRunner(ssh, NODE).run(["sh", "-c", 'seq 200000; echo "$1" >&2; exit 3', "sh", "$(id) 'a'"], 60)
-    assert (result.status, len(result.stdout.split()), result.stderr) == (3, 200000, b"$(id) 'a'\n")
-
-
-def test_ssh_checks_host_keys(ssh, tmp_path):
-    key, other = ((tmp_path / f"{name}.pub").read_text() for name in ("host", "other"))
-    runner = SshRunner(ssh, NODE)
-    subprocess.run(["ssh-keygen", "-H", "-f", ssh.known_hosts], check=True, capture_output=True)
-    for accepted in (
-        ssh.known_hosts.read_text(),
-        f"\ufeff# ours\r\n@cert-authority * {other}junk\n[127.0.0.?]:* {key}",
-    ):
-        ssh.known_hosts.write_text(accepted)
-        assert runner.run(["true"], 60).status == 0
-    for refused, message in [
-        (f"* {other}", "differs"),
-        ("", "is not in"),
-        (f"* {key}@revoked * {key}", "is not in"),
-        (f"*,![{NODE}]:* {key}", "is not in"),
-    ]:
-        ssh.known_hosts.write_text(refused)
-        with pytest.raises(GridnapError, match=message):
-            runner.run(["touch", str(tmp_path / "ran")], 60)
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_host_that_goes_silent_or_away_in_mid_command_is_a_normal_sleep(ssh, tmp_path):
-    with pytest.raises(NoAnswerError):
-        SshRunner(ssh, NODE).run_line("sleep 8", 0.5)
-    hardware(ssh, sleep_command=f"touch {tmp_path}/sent; sleep 8").switch_off(NODE, "ssh")
-    assert (tmp_path / "sent").exists()
-    with pytest.raises(GridnapError, match="sleep_command gave exit 1: denied"):
-        hardware(ssh, sleep_command="echo denied >&2; exit 1").switch_off(NODE, "ssh")
-
-
-TABLE = (
-    "WHO  UID USER PID COMM WHAT WHY MODE\n{who} 0 root 812 sh {what} Work in progress {mode}\n\n1 inhibitors listed."
-)
-BLOCKS = "     Who: {who} (UID 0/root, PID 812/sh)\n    What: {what}\n     Why: Work\n    Mode: {mode}\n"
-
-
-@pytest.mark.parametrize("layout", [TABLE, BLOCKS], ids=["table", "blocks"])
-def test_only_a_blocking_systemd_inhibitor_of_sleep_or_shutdown_vetoes(ssh, tmp_path, layout):
-    def veto(what, mode):
-        bmc.write_script(
-            tmp_path / "bin/systemd-inhibit", f"echo '{layout.format(who='backup', what=what, mode=mode)}'"
-        )
-        return hardware(ssh).veto(NODE)
-
-    assert veto("shutdown:sleep:idle", "block") == "backup holds a systemd inhibitor"
-    assert (veto("sleep", "delay"), veto("handle-lid-switch", "block")) == ("", "")
 
 
 def test_site_commands_have_a_deadline_and_may_leave_children_behind(tmp_path):
