@@ -24,6 +24,7 @@ from controller.runner.connection import (
 )
 from controller.runner.known_hosts import trust_known_keys
 from controller.runner.local import MAX_OUTPUT_BYTES, Result
+from controller.runner.paramiko_channel import silent_after_close
 from controller.runner.route import SSH_PORT, Hop
 
 _TRANSPORT_ERRORS = (paramiko.SSHException, OSError, EOFError)
@@ -116,7 +117,7 @@ class ParamikoConnection:
 
     def _open_session(self, start_by: Deadline) -> paramiko.Channel:
         try:
-            return _within(start_by, self._transport.open_session)
+            return silent_after_close(_within(start_by, self._transport.open_session))
         except TimeoutError:
             raise StaleError("no answer in time") from None
         except _TRANSPORT_ERRORS as error:
@@ -128,7 +129,7 @@ class ParamikoConnection:
         # Asked first, or a frozen jump host could not be told from a silent host behind it.
         self._require_life(alive_by)
         try:
-            return self._transport.open_channel(
+            tunnel = self._transport.open_channel(
                 "direct-tcpip", (hop.host, hop.port or SSH_PORT), ("127.0.0.1", 0), timeout=end_by.left_s
             )
         except _TRANSPORT_ERRORS as error:
@@ -136,6 +137,7 @@ class ParamikoConnection:
                 raise StaleError("the connection closed") from None
             reason = error.text if isinstance(error, paramiko.ChannelException) else error
             raise NotStartedError(f"the jump host before it could not reach it: {reason}") from None
+        return silent_after_close(tunnel)
 
     def _require_life(self, alive_by: Deadline) -> None:
         def ping() -> None:

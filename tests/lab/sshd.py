@@ -143,7 +143,7 @@ def _account_may_log_in():
         trusted = shutil.copy(site.known_hosts, site.folder / "known")
         options = ["-o", "BatchMode=yes", "-o", f"UserKnownHostsFile={trusted}", "-i", site.folder / "id"]
         login = [site.client_bin / "ssh", *options, "-p", str(port), HOST, "true"]
-        return subprocess.run(login, stdin=subprocess.DEVNULL, check=False).returncode == 0
+        return subprocess.run(login, stdin=subprocess.DEVNULL, capture_output=True, check=False).returncode == 0
 
 
 def _signal(pids, number):

@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import paramiko
 import pytest
 
 from controller.errors import GridnapError, NoAnswerError
@@ -156,6 +157,23 @@ def test_waiting_for_a_session_counts_against_the_deadline(site, server, gate, t
     does_not_start(shell, "no session was free", 0.2, gate.command)
     gate.open()
     assert ({call.result().status for call in calls}, gate.arrivals()) == ({0}, 9)
+
+
+@only("paramiko")
+def test_a_command_that_ends_before_its_input_does_spares_the_connection(site, server, monkeypatch):
+    def overtaken(channel):
+        """paramiko's own two steps, with the thread held up between them as it is under load."""
+        with channel.lock:
+            message = channel._send_eof()
+        wait_for(lambda: channel.closed)
+        channel.transport.global_request("keepalive@openssh.com")  # by its reply, our CLOSE has gone out
+        if message:
+            channel.transport._send_user_message(message)
+
+    monkeypatch.setattr(paramiko.Channel, "shutdown_write", overtaken)
+    shell = site.shell(server)
+    assert all(works(shell) for _ in range(3))
+    assert server.logins() == 1
 
 
 def test_commands_past_their_deadline_spare_the_others(site, server, gate, threads):

@@ -1,0 +1,32 @@
+"""Mends a race in paramiko's channels, which matters once a connection is shared.
+
+paramiko builds a channel's message under a lock but sends it outside, so another thread's CLOSE can overtake it.
+sshd answers a message for a closed channel by ending the connection, with every command on it.
+"""
+
+import threading
+from typing import Any, cast
+
+import paramiko
+from paramiko.common import cMSG_CHANNEL_CLOSE
+
+
+def silent_after_close(channel: paramiko.Channel) -> paramiko.Channel:
+    channel.transport = cast(paramiko.Transport, _OneChannelsTransport(channel.transport))
+    return channel
+
+
+class _OneChannelsTransport:
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+        self._send_lock = threading.RLock()
+        self._has_sent_close = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _send_user_message(self, message: paramiko.Message) -> None:
+        with self._send_lock:
+            if not self._has_sent_close:
+                self._has_sent_close = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+                self._transport._send_user_message(message)
