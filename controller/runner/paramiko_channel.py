@@ -8,7 +8,7 @@ import threading
 from typing import Any, cast
 
 import paramiko
-from paramiko.common import cMSG_CHANNEL_CLOSE
+from paramiko.common import cMSG_CHANNEL_CLOSE, cMSG_CHANNEL_EOF
 
 
 def silent_after_close(channel: paramiko.Channel) -> paramiko.Channel:
@@ -26,7 +26,14 @@ class _OneChannelsTransport:
         return getattr(self._transport, name)
 
     def _send_user_message(self, message: paramiko.Message) -> None:
+        kind = message.asbytes()[:1]
         with self._send_lock:
-            if not self._has_sent_close:
-                self._has_sent_close = message.asbytes().startswith(cMSG_CHANNEL_CLOSE)
+            if self._has_sent_close:
+                return
+            self._has_sent_close = kind == cMSG_CHANNEL_CLOSE
+            try:
                 self._transport._send_user_message(message)
+            except EOFError:
+                # paramiko's thread closes its tunnel unguarded, and would print a traceback if the jump host is gone.
+                if kind not in (cMSG_CHANNEL_EOF, cMSG_CHANNEL_CLOSE):
+                    raise

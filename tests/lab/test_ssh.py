@@ -269,6 +269,20 @@ def test_a_silent_connection_to_a_jump_host_is_replaced(site, server, monkeypatc
     assert jump.logins() > 1
 
 
+@only("paramiko")
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_tunnel_that_ends_as_its_jump_host_fails_logs_no_traceback(site, server, monkeypatch):
+    def broken_pipe(_):
+        raise EOFError
+
+    assert works(site.shell(server, site.server()))
+    transports = [thread for thread in threading.enumerate() if isinstance(thread, paramiko.Transport)]
+    [inner] = [transport for transport in transports if isinstance(transport.sock, paramiko.Channel)]
+    monkeypatch.setattr(inner.sock.transport.packetizer, "write_all", broken_pipe)
+    server.stop()
+    inner.join()
+
+
 def test_the_host_key_is_checked_at_every_hop(site, server):
     first, second = site.server(), site.server()
     known = site.known_hosts.read_text()
