@@ -28,7 +28,8 @@ def follow_bookings(
         missing = [node for node in due[job.id] if node not in usable]
         stand_ins: dict[str, str] = {}
         if missing and (can_stand_in := need.demand.can_stand_in):
-            if watch.backoff_left_s(job, cluster.now):
+            is_replanned = any(node in cluster.nodes and cluster.nodes[node].record.shelved for node in missing)
+            if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
             # The engine prefers nodes that are up, so one that it has passed over will not do.
             offered = [c.node for c in unbooked if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]

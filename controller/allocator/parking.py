@@ -4,13 +4,14 @@ from controller.allocator import sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
-from controller.model.actions import Shelve
-from controller.model.snapshot import Standby
+from controller.model.actions import Announce, Open, Shelve
+from controller.model.snapshot import EngineNode, Standby
 
 BOOT_REPORT_GRACE_S = 15.0  # a node reports its boot to the engine just after it begins to answer
 MAX_EXTRA_HALTS = 2
 FRESH_VETOES_S = 30.0
 RETRY_S = 10.0
+ORDERED_WAKE_PATIENCE_S = 60.0
 
 
 def parking(cluster: Cluster, node: Node) -> None:
@@ -23,24 +24,55 @@ def parking(cluster: Cluster, node: Node) -> None:
         cluster.probe(node, 0, power=True, vetoes=True)
     # The vetoes first: only the reading shows a node that has just come into use.
     view = cluster.current_view(node, since=attempt.sighted_at) if is_vetted else None
-    if view is None or (view.standby is Standby.PENDING and cluster.awaits_boot(node)):
-        cluster.wants_reading |= is_vetted and now - attempt.sighted_at < RETRY_S
+    if view is None or view.standby is Standby.PENDING:
+        cluster.wants_reading |= is_vetted and (view is None or now - attempt.began_at < sleeping.HURRIED_READINGS_S)
+    if view is None:
         return
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
     if not cluster.awaits_boot(node):
-        if attempt.error and not objection:
-            sleeping.back_off(cluster, node, attempt.error)
-        is_parked = view.standby is Standby.PARKED
-        if objection := objection or attempt.error or ("" if is_parked else "the engine does not show it in standby"):
-            sleeping.roll_back(cluster, node, objection)
-            return
+        _park_or_turn_back(cluster, node, view, objection)
+    elif view.standby is Standby.PENDING:
+        return
     elif attempt.sighting and not attempt.answers:
         sleeping.roll_back(cluster, node, "it fell silent before its halt")
-        return
-    if objection:
+    elif objection:
         attempt.error = f"the engine counts it as asleep, but {objection}"
     elif not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)
+
+
+def _park_or_turn_back(cluster: Cluster, node: Node, view: EngineNode, objection: str) -> None:
+    is_overdue = view.standby is Standby.PENDING and cluster.now - node.record.since > sleeping.SECOND_LOOK_TIMEOUT_S
+    failure = node.attempt.error or ("the engine has not put it into standby" if is_overdue else "")
+    if failure and not objection:
+        sleeping.back_off(cluster, node, failure)
+    if reason := objection or failure or ("it is not in standby" if view.standby is Standby.NO else ""):
+        sleeping.roll_back(cluster, node, reason)
+    elif view.standby is Standby.PARKED and (gates := node.record.closed & view.closed_gates):
+        cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=gates, keep_mark=True, job_waits=False))
+    elif view.standby is Standby.PARKED and not sleeping.must_queue(cluster):
+        sleeping.begin_halt(cluster, node)
+
+
+def awaits_call(cluster: Cluster, node: Node) -> bool:
+    """An engine that awaits a boot takes one that it has not called for as a crash, and ends the node's jobs."""
+    attempt, now = node.attempt, cluster.now
+    if not cluster.awaits_boot(node):
+        return False
+    if (result := attempt.take_result()) and result.error:
+        if result.error != attempt.error:
+            cluster.log(node.name, "guard-error", result.error)
+        attempt.error = result.error
+    view, waited_s = cluster.current_view(node), now - attempt.began_at
+    is_forced = node.record.order == "wake" and (cluster.blindness or waited_s > ORDERED_WAKE_PATIENCE_S)
+    if (view and node.is_called) or is_forced:
+        node.wake_began_at = now
+        return False
+    if not cluster.blindness and now >= attempt.next_try_at and not node.is_called:
+        attempt.next_try_at = now + RETRY_S
+        cluster.do(node, Announce(cluster=cluster.name, node=node.name))
+    cluster.wants_reading |= waited_s < sleeping.HURRIED_READINGS_S
+    return True
 
 
 def has_missed_its_halt(cluster: Cluster, node: Node) -> bool:

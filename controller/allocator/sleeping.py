@@ -10,6 +10,7 @@ from controller.model.snapshot import EngineNode, Standby
 DAY_S = 86400.0
 LONGEST_VETO_WAIT_S = 60.0
 SECOND_LOOK_TIMEOUT_S = 120.0  # the vetoes were asked before the close, and go stale
+HURRIED_READINGS_S = 30.0  # after that, the engine is slow, and more readings would only slow it further
 REFUSED_HALT_GRACE_S = 15.0  # a command that failed may have begun a shutdown all the same
 FAILED_HALT_WAIT_S = 600.0
 LONGEST_FAILED_HALT_WAIT_S = 6 * 3600.0
@@ -88,7 +89,11 @@ def checking(cluster: Cluster, node: Node) -> None:
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
+        if view and not view.is_settled:
+            back_off(cluster, node, "the engine has not taken its close in; is its server running?")
         roll_back(cluster, node, "the second look took too long")
+    elif view and not view.is_settled:
+        cluster.wants_reading |= cluster.now - node.record.since < HURRIED_READINGS_S
     elif view and cluster.parks:
         cluster.move(node, Move.PARK)
         cluster.do(node, Park(cluster=cluster.name, node=node.name))

@@ -6,7 +6,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import LONGEST_BOOT_S, Node
 from controller.allocator.phases import Move, Phase
 from controller.clock import format_duration
-from controller.model.actions import Announce, Close, Open, Power, SwitchOn
+from controller.model.actions import Close, Open, Power, SwitchOn
 
 SIGNALS_PER_METHOD = 2
 SIGNAL_INTERVAL_S = 15.0
@@ -72,10 +72,8 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     cluster.wake_rate.count(cluster.now)
     cluster.move(node, Move.WAKE, reason)
     record.shelved = False
-    if cluster.parks:  # closed, it would lose the very jobs that the engine has planned on it
-        if not cluster.blindness and cluster.awaits_boot(node) and not node.is_called:
-            cluster.do(node, Announce(cluster=cluster.name, node=node.name))
-        return
+    if cluster.parks:
+        return  # closed, it would lose the very jobs that the engine has planned on it
     # With the master away the wake goes on unguarded: no job can be sent to the node then.
     gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
     if gates:
@@ -86,6 +84,8 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
 
 
 def guarding(cluster: Cluster, node: Node) -> None:
+    if parking.awaits_call(cluster, node):
+        return
     if (result := node.attempt.take_result()) and result.error:
         cluster.log(node.name, "guard-error", result.error)
     if result and not result.error and node.is_disabled and not (node.record.order or cluster.parks):

@@ -33,6 +33,7 @@ class EngineNode:
     load_per_core: float | None = None
     memo: Mapping[str, str] = field(default_factory=dict)  # what the engine will forget when the node sleeps
     standby: Standby = Standby.NO
+    is_settled: bool = True  # False while the engine may still act on what it knew before our close
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called

@@ -15,7 +15,7 @@ _SURVEY = "; ".join(
         'if [ -e "$1" ]; then echo inhibit-file; fi',
         'systemd-inhibit --list --no-pager 2>/dev/null | sed "s/^/inhibitor /"',
         'echo "uuid $(cat /sys/class/dmi/id/product_uuid 2>/dev/null)"',
-        'PATH=$PATH:/usr/sbin:/sbin ip -o link 2>/dev/null | sed "s/^/link /"',
+        'PATH=$PATH:/usr/sbin:/sbin ip -d -o link 2>/dev/null | sed "s/^/link /"',
         "echo end",
     ]
 )

@@ -4,8 +4,16 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
 
+from controller import cycle
 from controller.daemon import client
+from controller.daemon.journal import Journal
+from controller.settings.loading import load_settings
+from controller.state.store import StateStore
 from tests.lab import bmc
 from tests.lab.hosts import children_of
 from tests.support import GRIDNAP, wait_for
@@ -60,6 +68,30 @@ class LabDaemon:
         lines += [f"[[cluster.nodes]]\n{group}" for group in groups or [self.by_command()]]
         self.settings.write_text("\n".join(lines))
         return self
+
+    def skip_proofs(self, boot_s=1.0):
+        """As if each node had slept and woken before, which saves a story two transitions."""
+        self.state_dir.mkdir()
+        settings = load_settings(self.settings)
+        state = cycle.start(settings, {}, dict.fromkeys(own.name for own in settings.clusters), "master", time.time())
+        for node in (node for run in state.values() for node in run.cluster.nodes.values()):
+            node.record.proven_for, node.record.boot_s, node.record.since = node.wiring, boot_s, time.time()
+        Journal(StateStore(self.state_dir), "lab").write(state, [])
+        return self
+
+    def install_nudge(self):
+        """Returns a `gridnap-nudge` that the engine's own user can run, wherever Python and this checkout are."""
+        places = {"python": sys.base_prefix, "source": Path(__file__).parents[2]}
+        places |= {"packages": sysconfig.get_path("purelib"), "scripts": sysconfig.get_path("scripts")}
+        for name, path in places.items():
+            self.lab.run(["mount", "--mkdir", "--bind", path, f"/run/{name}"])
+        python = Path("/run/python", Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve()))
+        bmc.write_script(
+            self.lab.folder / "gridnap-nudge",
+            f"""export PYTHONPATH=/run/source:/run/packages PYTHONHOME=/run/python GRIDNAP_CONFIG={self.settings}
+            LD_LIBRARY_PATH=/run/python/lib exec {python} -B /run/scripts/gridnap-nudge "$@" """,
+        )
+        return self.lab.folder / "gridnap-nudge"
 
     def start(self, *flags):
         with self.log.open("a") as log:

@@ -89,6 +89,9 @@ class Lab:
     def make_key(self, path):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", self.folder / path], check=True)
 
+    def ssh_flags(self):
+        return ["--ssh-key", f"{self.folder}/id", "--ssh-known-hosts", f"{self.folder}/known_hosts"]
+
     def start_bmc(self, node, guid=None):
         host, address = self.nodes[node], f"127.0.1.{list(self.nodes).index(node) + 1}"
         switch = f'{self.room.script} "$([ "$1" = on ] && echo on || echo off)" {node} "ipmi-$1"'

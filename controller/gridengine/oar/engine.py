@@ -1,8 +1,7 @@
 """The OAR adapter. OAR records no owner for a drain or an Absent, so a property of each resource says what is ours."""
 
 import threading
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from controller.errors import GridnapError
@@ -30,7 +29,7 @@ from controller.model.snapshot import Snapshot
 from controller.settings.schema import ClusterSettings, SshSettings
 
 HOOK_USER = "oar"
-SHORTEST_ROUND_TIMEOUT_S = 90.0  # the server applies a state only between two scheduling rounds
+_NO_MARK = f"{MARK_PROPERTY}="
 _ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
 
 
@@ -63,9 +62,9 @@ class Oar:
         self._add_mark_property(node)
         if not self._commands.change(f"{own} AND {_ALIVE} AND drain = 'NO'", "-p", _mark(DRAINED), "--drain", "on"):
             return Closing(gates)
-        # A round that began before the drain can still start a job. A change of state is applied only after it.
-        if self._commands.change(f"{own} AND {_ALIVE}", "--state", "Alive"):
-            self._await(node, lambda resource: resource.is_settled)
+        # The barrier. A round that began before the drain can still start a job; a state is applied only after it.
+        if not self._commands.change(f"{own} AND {_ALIVE}", "--state", "Alive"):
+            raise GridnapError("someone has changed its state")
         return Closing(frozenset())
 
     def park(self, node: str) -> None:
@@ -82,13 +81,6 @@ class Oar:
             f"{own} AND {is_ours} AND {is_empty}", "--state", "Absent", "-p", _mark(DRAINED, ABSENT)
         ):
             raise GridnapError("it has gained a job, or someone has changed it")
-        self._await(node, lambda resource: resource.is_settled)
-        self._undrain_parked(own)
-
-    def _undrain_parked(self, own: str) -> None:
-        """A drained node attracts no job, so nothing would ever wake it."""
-        is_parked = f"state = 'Absent' AND {_marked(DRAINED)} AND {_marked(ABSENT)}"
-        self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
 
     def announce(self, node: str) -> None:
         """OAR need not know of a boot until it is over."""
@@ -103,22 +95,24 @@ class Oar:
         return is_changed
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+        if keep_mark:  # drained, it would attract no job, and nothing would ever wake it
+            is_parked = f"state = 'Absent' AND {_marked(DRAINED)} AND {_marked(ABSENT)}"
+            self._commands.change(f"{_among(self._known(node))} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
+            return
         resources = self._fetch(node)
         own, marks = _among(resources), marks_of(resources)
         if marks is None:
             return
         if SHELVED in marks:
             self._unshelve(resources)
-        if keep_mark:
-            self._undrain_parked(own)
-            return
-        if DRAINED in marks:
-            self._commands.change(f"{own} AND {_marked(DRAINED)}", "--drain", "off")
         if ABSENT in marks:
             is_absent = "(next_state = 'Absent' OR (state = 'Absent' AND next_state = 'UnChanged'))"
             is_ours = f"{is_absent} AND {_marked(ABSENT)} AND available_upto > 0"
             self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
-        self._commands.change(own, "-p", f"{MARK_PROPERTY}=")
+        if DRAINED in marks:
+            self._commands.change(f"{own} AND {_marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
+        if any(resource.mark is not None and DRAINED not in resource.mark for resource in resources):
+            self._commands.change(own, "-p", _NO_MARK)
 
     def _unshelve(self, resources: Sequence[Resource]) -> None:
         logs = f"FROM resource_logs WHERE resource_id IN ({_ids(resources)}) AND attribute ="
@@ -164,15 +158,6 @@ class Oar:
         if not resources:
             raise GridnapError("OAR no longer lists it")
         return resources
-
-    def _await(self, node: str, condition: Callable[[Resource], bool]) -> None:
-        timeout_s = max(self._commands.timeout_s, SHORTEST_ROUND_TIMEOUT_S)
-        deadline_s, pause_s = time.monotonic() + timeout_s, 0.2
-        while not all(map(condition, self._fetch(node))):
-            if time.monotonic() > deadline_s:
-                raise GridnapError(f"the OAR server has applied no change of state in {timeout_s:g} s; is it running?")
-            time.sleep(pause_s)
-            pause_s = min(1.5 * pause_s, 3.0)
 
     def _add_mark_property(self, node: str) -> None:
         with self._property_lock:

@@ -18,11 +18,11 @@ GANTT_FUTURE_S = 30 * 86400
 HINT_MAX_AGE_S = 150.0  # the hook runs at each round, and OAR makes one at least every minute
 MAX_NEW_REQUESTS = 200
 OAR_3_LEAD_S = 600
-_ASSIGNED = (
+ASSIGNED = (
     "resource_id IN (SELECT a.resource_id FROM assigned_resources a, jobs j WHERE a.assigned_resource_index = 'CURRENT'"
     " AND j.assigned_moldable_job = a.moldable_job_id AND j.state NOT IN ('Terminated', 'Error'))"
 )
-_PLANNED_BEFORE = (
+PLANNED_BEFORE = (
     "resource_id IN (SELECT r.resource_id FROM gantt_jobs_resources_visu r, gantt_jobs_predictions_visu p,"
     " moldable_job_descriptions m, jobs j WHERE r.moldable_job_id = m.moldable_id AND p.moldable_job_id = m.moldable_id"
     " AND j.job_id = m.moldable_job_id AND j.state = 'Waiting' AND j.queue_name <> 'besteffort' AND p.start_time <= {})"
@@ -68,9 +68,9 @@ class Reader:
         def selected(*condition: str) -> list[Resource]:
             return parse_resources(self._commands.output("oarnodes", "-J", *condition))
 
-        resources, due = selected(), selected("--sql", _PLANNED_BEFORE.format(int(epoch_s) + OAR_3_LEAD_S))
+        resources, due = selected(), selected("--sql", PLANNED_BEFORE.format(int(epoch_s) + OAR_3_LEAD_S))
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"))
-        busy = frozenset(resource.id for resource in selected("--sql", _ASSIGNED))
+        busy = frozenset(resource.id for resource in selected("--sql", ASSIGNED))
         if not resources:
             raise GridnapError("oarnodes lists no resource")
         return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=frozenset(r.host for r in due))

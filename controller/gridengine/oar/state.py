@@ -118,6 +118,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         protected="it is a server of the engine" if is_server else "",
         mark=None if marks is None else WHOLE_NODE if is_closed else NO_GATES,
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
+        is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
     )
 

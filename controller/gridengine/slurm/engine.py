@@ -31,7 +31,6 @@ from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, SshSettings
 
 CONFIG_MAX_AGE_S = 60.0
-POWER_UP_WAIT_S = 15.0
 _SLEEP_REASON = f"Reason={MARK}: idle, so put to sleep"
 
 log = logging.getLogger(__name__)
@@ -87,25 +86,18 @@ class Slurm:
         self._commands.update(listed.name, "State=POWER_DOWN_ASAP", _SLEEP_REASON)
 
     def announce(self, node: str) -> None:
-        """Slurm accepts only a boot that comes after it has set the node powering up."""
         listed = self._fetch(node)
         if "POWERING_DOWN" in listed.states and not others_doing(listed):
             self._commands.update(listed.name, "State=RESUME")
-        elif "POWERED_DOWN" not in listed.states:
-            return
-        if standby_of(self._fetch(node)) is Standby.PARKED:
+            listed = self._fetch(node)  # a waiting job may have taken it at once
+        if "POWERED_DOWN" in listed.states and not listed.states & {"POWER_UP", "ALLOCATED", "MIXED"}:
             self._commands.update(listed.name, "State=POWER_UP")
-        deadline_s = time.monotonic() + POWER_UP_WAIT_S
-        while "POWERED_DOWN" in self._fetch(node).states:
-            if time.monotonic() > deadline_s:
-                raise GridnapError(f"Slurm has not set it powering up in {POWER_UP_WAIT_S:g} s; is ResumeRate used up?")
-            time.sleep(0.25)
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
         if others_doing(listed):
             return False
-        if standby_of(listed) is Standby.CALLED:
+        if standby_of(listed) in (Standby.PARKED, Standby.CALLED):
             # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
             waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
             if waiting and not (is_final and all(row.may_requeue for row in waiting)):

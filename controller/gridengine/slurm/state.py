@@ -109,10 +109,11 @@ def others_doing(node: ListedNode) -> str:
 
 def standby_of(node: ListedNode) -> Standby:
     states = node.states
-    if "POWERING_UP" in states or ("POWERED_DOWN" in states and states & {"POWER_UP", "ALLOCATED", "MIXED"}):
-        return Standby.CALLED
+    # A job is given its nodes before they are set powering up. A boot in between is "unexpected", and kills it.
     if states & {"POWERING_DOWN", "POWERED_DOWN"}:
         return Standby.PARKED
+    if "POWERING_UP" in states:
+        return Standby.CALLED
     return Standby.PENDING if "POWER_DOWN" in states else Standby.NO
 
 
