@@ -71,6 +71,8 @@ class FaultyCluster(SimulatedCluster):
 
 
 class Simulation:
+    world_kind = FaultyCluster
+
     def __init__(self, names="n[1-4]", group=COMMANDS, *, top="", proven=True, jobs=(), own_host="head", **cluster):
         keys = {"poll": '"5s"', "idle": '"60s"', "min_on": '"0s"', "timezone": '"UTC"'} | cluster
         text = "\n".join([top, '[[cluster]]\nengine = "sge"', *(f"{key} = {value}" for key, value in keys.items())])
@@ -78,7 +80,7 @@ class Simulation:
         self.now = MONDAY_NOON_UTC
         self.own_host = own_host
         self.sleep_brake = ""
-        self.world = FaultyCluster(
+        self.world = self.world_kind(
             dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
         )
         self.rows = []

@@ -222,7 +222,7 @@ def test_every_phase_can_be_reached_and_leads_back_up():
         return seen
 
     assert all(reachable(phase, set()) == set(Phase) for phase in Phase)
-    assert [start for (start, _), to in MOVES.items() if to is Phase.HALTING] == [Phase.CHECKING]
+    assert [start for (start, _), to in MOVES.items() if to is Phase.HALTING] == [Phase.CHECKING, Phase.PARKING]
     sim = Simulation("n1")
     with pytest.raises(RuntimeError, match="no move halt from up"):
         sim.cluster.move(sim.cluster.nodes["n1"], Move.HALT)

@@ -87,7 +87,7 @@ def reach(phase):
     return sim
 
 
-PHASES = sorted(set(Phase) - {Phase.LOST})
+PHASES = sorted(set(Phase) - {Phase.LOST, Phase.PARKING})  # test_parking.py has the latter
 
 
 @pytest.mark.parametrize("phase", PHASES)

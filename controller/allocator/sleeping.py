@@ -89,9 +89,11 @@ def checking(cluster: Cluster, node: Node) -> None:
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
+        reason = "the second look took too long"
         if view and not view.is_settled:
-            back_off(cluster, node, "the engine has not taken its close in; is its server running?")
-        roll_back(cluster, node, "the second look took too long")
+            reason = "the engine has not taken its close in; is its server running?"
+            back_off(cluster, node, reason)
+        roll_back(cluster, node, reason)
     elif view and not view.is_settled:
         cluster.wants_reading |= cluster.now - node.record.since < HURRIED_READINGS_S
     elif view and cluster.parks:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,10 @@ from controller.model.demand import Demand
 
 WHOLE_NODE = frozenset({"node"})
 NO_GATES = frozenset[str]()
+
+
+def is_json(content: bytes) -> bool:
+    return bool(re.match(rb'(\xef\xbb\xbf)?\s*(\[|\{\s*["}])', content))
 
 
 def load_json(content: bytes) -> Any:

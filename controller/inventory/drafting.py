@@ -70,7 +70,7 @@ def _groups(plan: Plan) -> list[list[Entry]]:
         if entry.wake:
             bmc = bool(means.bmc), pattern_of(means.bmc, means.node)
             broadcast = means.broadcast if "wol" in entry.wake else ""
-            alike[entry.sleep, entry.wake, entry.awaits_bmc_login, broadcast, bmc].append(entry)
+            alike[entry.sleep, entry.wake, entry.awaits_bmc_login, means.wakes_on_lan, broadcast, bmc].append(entry)
     return list(alike.values())
 
 
@@ -81,7 +81,8 @@ def _in_number_order(entry: Entry) -> str:
 def _group(request: Request, group: list[Entry]) -> Iterator[str]:
     first, ssh = group[0], request.ssh_keys or {}
     lines = ["[[cluster.nodes]]", _setting("names", fold(entry.means.node for entry in group))]
-    lines += [_setting("sleep", first.sleep), _setting("wake", first.wake)]
+    doubt = "their cards deny that they can" if "wol" in first.wake and not first.means.wakes_on_lan else ""
+    lines += [_setting("sleep", first.sleep), _setting("wake", first.wake, doubt)]
     if "ssh" in first.sleep:
         sudo = "" if ssh.get("user", "root") == "root" else "sudo -n "
         lines.append(_setting("sleep_command", f"{sudo}systemctl poweroff", "run on the node"))

@@ -162,9 +162,13 @@ def _find_means(
 
 def _enter(plan: Plan, request: Request, means: Means, silence: str) -> None:
     """`silence` is why the node could not be asked."""
-    plan.notes += means.findings
     by_ssh = ("ssh",) * (request.ssh_keys is not None)
     by_wol = ("wol",) * means.wakes_on_lan
+    if means.mac and not (by_wol or means.bmc):
+        # Some drivers deny what the card can do, and the node's first sleep is a proof.
+        by_wol, mend = ("wol",), "before the dry run ends, give it another way to wake, or take it out of the settings"
+        means.tell(f"{means.why_no_mac}, and {means.why_no_bmc}, so it may not wake", mend, is_fault=True)
+    plan.notes += means.findings
     if means.bmc and request.bmc_user:
         plan.entries.append(Entry(means, (*by_ssh, "ipmi"), (*by_wol, "ipmi")))
     elif by_ssh and by_wol:

@@ -57,6 +57,7 @@ class SlurmLab(Lab):
         self._settings |= values
         self._write_settings()
         self.start_master()
+        wait_for(lambda: not re.search("UNKNOWN|NOT_RESPONDING", str(self.node_states())))
 
     def start_master(self):
         self.run("slurmctld")

@@ -95,14 +95,15 @@ def test_each_nodes_trouble_is_named_and_the_rest_still_pass_check(lab, daemon):
     for expected in (
         "node1.lab.test: eth0 supports wake-on-LAN, but has it off\n  mend: run `ethtool -s eth0 wol g`",
         f"ethers, line 1 gives the MAC 02:00:00:00:09:09, but its card eth0 has {lab.nodes['node1'].mac}",
-        "node3.lab.test: left out: nothing can wake it: eth0 does not support wake-on-LAN, and its BMC has the address",
+        "node3.lab.test: eth0 does not support wake-on-LAN, and its BMC has the address",
         "node[4-5].lab.test: left out: SSH failed: its host key is not in",
     ):
         assert expected in said
     groups = load_settings(daemon.settings).clusters[0].groups
-    assert {node: (group.wake, group.bmc_of(node).host) for node, group in groups.items()} == {
-        "node1.lab.test": (("wol", "ipmi"), "127.0.1.1"),
-        "node2.lab.test": (("ipmi",), "127.0.1.2"),
+    assert {node: (group.wake, group.bmc_of(node)) for node, group in groups.items()} == {
+        "node1.lab.test": (("wol", "ipmi"), ("127.0.1.1", 623)),
+        "node2.lab.test": (("ipmi",), ("127.0.1.2", 623)),
+        "node3.lab.test": (("wol",), None),
     }
     assert "No fault found" in daemon.cli("check")
     assert not re.search(f"hunter2|{bmc.PASSWORD}", said + daemon.settings.read_text())

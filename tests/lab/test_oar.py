@@ -133,8 +133,7 @@ def test_a_round_that_began_before_the_drain_starts_its_job_unharmed(lab, daemon
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab, daemon):
-    (lab.folder / "ethers").write_text("02:00:00:00:01:02 node1\n")
-    assert 'engine = "oar"' in daemon.cli("init", "--print", *lab.ssh_flags(), "--inventory", "../ethers")
+    assert 'engine = "oar"' in daemon.cli("init", "--print", *lab.ssh_flags())
     lab.sql("UPDATE admission_rules SET enabled = 'NO' WHERE rule LIKE '%drain%'")
     lab.configure(
         SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=None,

@@ -109,8 +109,7 @@ def test_nudge_as_the_resume_program_wakes_a_node_long_before_the_next_poll(lab,
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab, daemon):
-    (lab.folder / "ethers").write_text("02:00:00:00:01:02 node1\n")
-    written = daemon.cli("init", "--print", *lab.ssh_flags(), "--inventory", "../ethers")
+    written = daemon.cli("init", "--print", *lab.ssh_flags())
     assert 'engine = "slurm"' in written
     assert lab.environment["SLURM_CONF"] in written
 

@@ -6,7 +6,7 @@ from typing import Any
 from controller import names
 from controller.clock import format_time
 from controller.gridengine.inspection import Findings, Item
-from controller.gridengine.listings import load_json
+from controller.gridengine.listings import is_json, load_json
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
 from controller.gridengine.oar.state import JOB_STATES, ClusterState, to_snapshot
 from controller.model.jobs import JobState
@@ -20,9 +20,8 @@ class OarInspector:
         self._states: dict[str, set[str]] = {}
 
     def add(self, content: bytes, file_name: str) -> bool:
-        start = content.removeprefix(b"\xef\xbb\xbf").strip()[:1]
-        if start not in (b"{", b"["):
-            return not start and "oarstat" in file_name.lower()  # with no job, oarstat prints nothing
+        if not is_json(content):
+            return not content.strip() and "oarstat" in file_name.lower()  # with no job, oarstat prints nothing
         document = load_json(content)
         first = next(iter(document.values() if isinstance(document, dict) else document), None)
         if isinstance(document, dict) and "resources" in document and isinstance(document.get("jobs"), dict):

@@ -5,7 +5,7 @@ import re
 from controller import names
 from controller.clock import format_time
 from controller.gridengine.inspection import Findings, Item
-from controller.gridengine.listings import load_json
+from controller.gridengine.listings import is_json, load_json
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.documents import parse_document
 from controller.gridengine.slurm.records import JobRow, ListedNode
@@ -24,7 +24,7 @@ class SlurmInspector:
         saved = content.decode("utf-8-sig", errors="replace").strip()
         nodes: list[ListedNode] = []
         rows: list[JobRow] = []
-        if saved.startswith("{"):
+        if is_json(content) and saved.startswith("{"):
             document = load_json(content)
             if not any(isinstance(document.get(key), list) for key in ("nodes", "sinfo", "jobs")):
                 return False
