@@ -69,7 +69,7 @@ def awaits_call(cluster: Cluster, node: Node) -> bool:
         node.wake_began_at = now
         return False
     if not cluster.blindness and now >= attempt.next_try_at and not node.is_called:
-        attempt.next_try_at = now + RETRY_S
+        attempt.next_try_at = now + min(max(waited_s, 2.0), ORDERED_WAKE_PATIENCE_S)
         cluster.do(node, Announce(cluster=cluster.name, node=node.name))
     cluster.wants_reading |= waited_s < sleeping.HURRIED_READINGS_S
     return True

@@ -8,6 +8,7 @@ from typing import ClassVar
 from tests.lab.site import Lab
 from tests.support import wait_for
 
+PREFIX = os.environ.get("GRIDNAP_SLURM_PREFIX", "/usr")  # for trying another release
 _SETTINGS = {
     **{"ClusterName": "lab", "SlurmctldHost": "master", "SlurmUser": "slurm", "MailProg": "/bin/true"},
     **{"SlurmctldPidFile": "/run/slurmctld/pid", "SlurmdSpoolDir": "/run/slurmd", "MpiDefault": "none"},
@@ -23,10 +24,13 @@ _SETTINGS = {
 
 class SlurmLab(Lab):
     engine = "slurm"
-    programs = ("/usr/sbin/slurmctld", "/usr/sbin/slurmd", "/usr/sbin/munged", "/usr/bin/sbatch")
-    changing_program = "/usr/bin/scontrol"
+    programs = (f"{PREFIX}/sbin/slurmctld", f"{PREFIX}/sbin/slurmd", f"{PREFIX}/bin/sbatch", "/usr/sbin/munged")
+    changing_program = f"{PREFIX}/bin/scontrol"
     job_id_variable = "SLURM_JOB_ID"
-    variables: ClassVar = {"SLURM_CONF": "{lab}/slurm/slurm.conf"}
+    variables: ClassVar = {
+        "SLURM_CONF": "{lab}/slurm/slurm.conf",
+        "PATH": f"{PREFIX}/sbin:{PREFIX}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    }
     # The kernel's boot time is the real machine's, so only -b tells Slurm of a boot.
     boot_script = """
         mkdir /run/munge /run/slurmd
@@ -41,7 +45,8 @@ class SlurmLab(Lab):
         shutil.chown(folder, "slurm")
         (self.folder / "munge.key").write_bytes(os.urandom(128))
         (self.folder / "munge.key").chmod(0o600)
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # loaded but unused; detection would fail
+        # Detection would fail, and Debian's release cannot do without a plugin. It loads this one, and never uses it.
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={'cgroup/v1' if PREFIX == '/usr' else 'disabled'}\n")
         self._settings = _SETTINGS | {"StateSaveLocation": folder, "JobCompLoc": folder / "completed"}
         self._settings |= {"SlurmctldLogFile": folder / "log", "NodeName": f"{','.join(self.nodes)} CPUs=2"}
         self._settings |= {"PartitionName": "main Nodes=ALL Default=YES MaxTime=INFINITE State=UP"}
@@ -98,4 +103,4 @@ class SlurmLab(Lab):
 
     def traces(self):
         lines = self.run("scontrol -o show nodes").splitlines()
-        return [line.split()[0][9:] for line in lines if re.search(r"gridnap|State=\S*(DRAIN|DOWN|POWER)", line)]
+        return [line.split()[0][9:] for line in lines if re.search(r"=gridnap|State=\S*(DRAIN|DOWN|POWER)", line)]

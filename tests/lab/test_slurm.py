@@ -21,7 +21,7 @@ def test_a_node_that_slurm_counts_as_off_but_that_still_runs_is_switched_off_or_
     lab.configure(SuspendTimeout=1, SlurmctldParameters="power_save_interval=1")
     (lab.folder / "bin").mkdir()
     write_script(
-        lab.folder / "bin/scontrol", '/usr/bin/scontrol "$@" || exit; case "$*" in *_ASAP*) kill -9 $PPID ;; esac'
+        lab.folder / "bin/scontrol", f'{lab.changing_program} "$@" || exit; case "$*" in *_ASAP*) kill -9 $PPID ;; esac'
     )
     daemon.environment["PATH"] = f"{lab.folder}/bin:{daemon.environment['PATH']}"
     lab.run("scontrol update NodeName=node3 State=POWER_DOWN")

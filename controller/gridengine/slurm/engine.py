@@ -87,10 +87,11 @@ class Slurm:
 
     def announce(self, node: str) -> None:
         listed = self._fetch(node)
-        if "POWERING_DOWN" in listed.states and not others_doing(listed):
+        is_going_down = "POWERING_DOWN" in listed.states and not others_doing(listed)
+        if is_going_down:
             self._commands.update(listed.name, "State=RESUME")
-            listed = self._fetch(node)  # a waiting job may have taken it at once
-        if "POWERED_DOWN" in listed.states and not listed.states & {"POWER_UP", "ALLOCATED", "MIXED"}:
+        # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
+        if is_going_down or "POWERED_DOWN" in listed.states:
             self._commands.update(listed.name, "State=POWER_UP")
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
@@ -111,9 +112,13 @@ class Slurm:
         is_off = keep_mark and "POWERING_DOWN" in listed.states
         if not others_doing(listed) and (is_our_drain(listed) or is_off or (gates and is_dropped(listed))):
             self._commands.update(listed.name, "State=RESUME")
-        if not keep_mark and listed.comment == MARK:
+        unmarking = ["Comment="] if listed.comment == MARK else []
+        # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
+        if listed.reason.startswith(f"{MARK}:") and not others_doing(listed):
+            unmarking.append(f"Reason=woken by {MARK}")
+        if unmarking and not keep_mark:
             try:
-                self._commands.update(listed.name, "Comment=")
+                self._commands.update(listed.name, *unmarking)
             except GridnapError as error:
                 log.warning("%s: it is open, but: %s", node, error)
 
