@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
-WORKERS ?= 4
+WORKERS ?= 6
 
 .PHONY: demo test lint lab-deps benchmark lock
 

@@ -115,7 +115,8 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
         )
         decisions.rows += _observe(run, inputs.readings.get(name))
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
-            orders.apply_order(cluster, order, reply)
+            if order.cluster in ("", name):
+                orders.apply_order(cluster, order, reply)
         _decide(run)
         decisions.rows += _account(run)
     # Handed over last: if anything above raises, the next step still has them.

@@ -40,6 +40,7 @@ def _cluster(run: ClusterRun) -> Document:
         "name": figures.pop("cluster"),
         "pause": cluster.record.pause or None,
         "reading_age_s": cluster.now - cluster.good_reading.finished_at if cluster.good_reading else None,
+        "reading_error": (cluster.reading.error or None) if cluster.reading else None,
         **figures,
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
         "waiting_jobs": sum(1 for _ in _unstarted(run)),
@@ -69,6 +70,8 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
         quarantined = "quarantined" if node.record.quarantine else ""
         by_problem[quarantined or unlisted or node.unfit or (node.seen.trouble if node.seen else "")].append(name)
     yield from (f"{names.fold(nodes)}: {problem}" for problem, nodes in by_problem.items() if problem)
+    for job in run.allocation.stuck_jobs()[:1]:
+        yield f"job {job.id} may hold up the jobs behind it: {run.allocation.verdict(cluster, job)}"
     yield from cluster.snapshot.warnings if cluster.snapshot else ()
 
 

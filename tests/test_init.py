@@ -284,3 +284,25 @@ def test_a_node_reached_by_infiniband_wakes_by_ethernet_if_there_is_no_doubt():
 )
 def test_what_ethtool_says_of_wake_on_lan(said, expected):
     assert means_of(link("eno1", 1), address("eno1", 1), said).wake_on_lan == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"Nodes, MACs and BMCs;;\nName;MAC;Rack\nnode01;{ONE};4\n",
+        f"Nodes,MAC inventory 2026,\nRack,Name,MAC\n4,node01,{ONE}\n",
+        f'Name,"MAC\nAddress"\nnode01,{ONE}\n',
+        f"#,Name,MAC\n#1,node01,{ONE}\n",
+        f"Name;Management MAC;MAC\nnode01;{TWO};{ONE}\n",
+        f"{TWO} node01.ipmi.cluster\n{ONE} node01\n",
+    ],
+)
+def test_titles_wrapped_headings_and_other_cards_do_not_mislead(site, content):
+    site.init(content)
+    assert site.macs() == {"node01": ONE}
+
+
+def test_a_bmc_column_is_known_by_longer_headings_and_must_hold_addresses(site):
+    assert "'yes' is not a BMC's address" in site.init(f"name,mac,IPMI\nnode01,{ONE},yes\n", status=2).stderr
+    site.init("name,IPMI LAN IP (static)\nnode01,192.0.2.7\n", flags=LOGIN)
+    assert site.bmcs() == {"node01": "192.0.2.7"}

@@ -98,12 +98,17 @@ def test_one_dead_core_does_not_keep_a_node_awake_but_one_drained_core_does():
         ("host NOT IN ('n2') AND mem <> 16", False),
         ("mem + 1 > 32", None),
         ("host = 'n2'; DROP TABLE jobs", None),
-        ("(" * 5000, None),
+        ("(" * 250 + "mem = 1" + ") OR mem = 2" * 250, None),
     ],
 )
 def test_filters_are_evaluated_or_declined(text, expected):
     test = parse_filter(text)
     assert (test and test({"mem": 32, "host": "n2", "drain": "NO", "desktop_computing": "NO", "gpu": None})) == expected
+
+
+def test_a_node_with_one_core_out_does_not_hold_up_a_job_planned_on_its_others():
+    state = state_of("hierarchy", lambda r: r.update(state="Alive", drain="YES" if r["resource_id"] == 2 else "NO"))
+    assert list(to_snapshot(state).jobs[0].booking.starts_epoch_s) == ["n2", "n3"]
 
 
 def test_a_stand_in_meets_the_jobs_filters():

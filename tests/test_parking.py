@@ -158,7 +158,7 @@ def test_a_login_just_after_the_close_still_stops_the_halt(kind):
     sim.until(lambda: sim.phase("n1") == "checking")
     sim.world.vetoes["n1"] = "bob is logged in"
     assert "bob is logged in" in sim.run(200).reason("n1")
-    assert sim.world.switchings == []
+    assert (sim.world.switchings, sim.world.nodes["n1"].closed) == ([], kind is Booting)
     sim.world.vetoes.clear()
     sim.all_asleep()
 
@@ -172,14 +172,41 @@ def test_no_signal_goes_out_before_the_engine_has_called_the_node_unless_an_admi
     assert sim.run(5).signalled() == ["n1"]
 
 
-def test_a_node_whose_boots_the_engine_never_sees_is_cycled_a_few_times_and_then_set_aside():
+def test_a_node_that_has_booted_is_never_halted_for_being_slow_to_report_it():
+    sim = Booting("n[1-2]").all_asleep()
+    sim.world.suspends = True
+    sim.submit()
+    sim.run(BOOT_S + 200).world.suspends = False
+    sim.until(lambda: sim.world.running, 20)
+    assert sim.world.switchings == [("on", "n1", "command")] * len(sim.world.switchings)
+
+
+def test_a_node_whose_boot_the_engine_never_sees_is_set_aside():
     sim = Booting("n1").all_asleep()
     sim.world.suspends = True
     sim.submit()
-    sim.run(20 * BOOT_S)
-    assert "the engine still waits for it to boot" in sim.reason("n1")
+    assert "the engine still waits for it to boot" in sim.run(20 * BOOT_S).reason("n1")
     assert (sim.states(), sim.world.shelved) == ({"n1": "quarantined"}, {"n1"})
-    assert [verb for verb, _, _ in sim.world.switchings].count("off") == 2
+
+
+@both
+def test_a_node_that_someone_drains_and_switches_off_in_mid_sleep_stays_off(kind):
+    sim = kind("n1")
+    sim.until(lambda: sim.phase("n1") == "parking")
+    sim.tick()
+    sim.world.others.add("n1")
+    sim.world.nodes["n1"].up_at = math.inf
+    assert sim.run(900).signalled() == []
+
+
+@both
+def test_a_held_sleeper_draws_no_job_until_unhold(kind):
+    sim = kind("n1").all_asleep()
+    sim.order("hold", "n1")
+    job = sim.run(10).submit()
+    assert (sim.run(300).verdict(job), sim.world.switchings) == ("not planned", [])
+    sim.order("unhold", "n1")
+    sim.until(lambda: sim.world.running, 2 * BOOT_S)
 
 
 def test_a_halt_that_fails_reopens_the_node_or_where_only_a_boot_can_keeps_jobs_off_it():

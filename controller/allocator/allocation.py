@@ -82,6 +82,10 @@ class Allocation:
                     claim(node, f"reservation {reservation.id}", due_in_s)
         return claims
 
+    def stuck_jobs(self) -> list[Job]:
+        """Booked on nodes that nobody will wake."""
+        return [n.work.job for job, n in self._needs.items() if n.work.job.booking and job not in self._plan.allotments]
+
     def verdict(self, cluster: Cluster, job: Job) -> str:
         """What we do for the job, or why nothing. Empty if it is not runnable work."""
         left_s = self.watch.backoff_left_s(job, cluster.now)

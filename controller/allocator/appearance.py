@@ -38,7 +38,7 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
 def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Target) -> str:
     phase, record, seen, attempt = node.phase, node.record, node.seen, node.attempt
     if node.is_frozen:
-        what = "drain" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
+        what = "bar on jobs" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
         still_closed = f"; our {what} stays until `gridnap unhold` or `gridnap wake`" if record.closed else ""
         return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
     if state is NodeState.QUARANTINED:

@@ -19,8 +19,8 @@ def follow_bookings(
         for job in (need.work.job for need in needs)
         if job.booking
     }
-    booked = {node for nodes in due.values() for node in nodes}
-    unbooked = sorted((c for c in candidates if c.node not in booked), key=lambda c: (c.tier, c.watts))
+    taken = {node for nodes in due.values() if usable.issuperset(nodes) for node in nodes}
+    by_cost = sorted(candidates, key=lambda candidate: (candidate.tier, candidate.watts))
     replaces: dict[str, str] = {}  # jobs that share a booked node share its stand-in
     allotments = {}
     for need in needs:
@@ -32,13 +32,15 @@ def follow_bookings(
             if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
             # The engine prefers nodes that are up, so one that it has passed over will not do.
-            offered = [c.node for c in unbooked if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
+            offered = [c.node for c in by_cost if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
+            offered = [node for node in offered if node not in taken and node not in due[job.id]]
             for node in missing:
                 free = (n for n in offered if replaces.get(n, node) == node and n not in stand_ins.values())
                 if stand_in := next((n for n in free if n not in need.shunned and can_stand_in(node, n)), None):
                     stand_ins[node] = stand_in
             if len(stand_ins) < len(missing):
                 continue
+            taken.update(due[job.id])
             replaces.update({stand_in: node for node, stand_in in stand_ins.items()})
         if nodes := [*(node for node in due[job.id] if node in usable), *stand_ins.values()]:
             allotments[job.id] = Allotment(need.work.count, dict.fromkeys(nodes), stand_ins=stand_ins)

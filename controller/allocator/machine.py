@@ -50,6 +50,7 @@ def absorb(node: Node, outcome: Outcome) -> None:
             node.usable_gates -= outcome.not_ours
     elif isinstance(action, Open) and not outcome.error:
         node.record.closed -= action.gates
+        node.record.shelved = False
 
 
 def observe(cluster: Cluster, reading: Reading | None) -> None:
@@ -77,6 +78,7 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         record.closed = frozenset()  # the mark goes last, so we had opened them before the crash
     if seen.dropped and record.phase not in OPEN_PHASES:
         record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
+        record.shelved |= record.phase is Phase.LOST
     record.marked |= bool(record.closed) and seen.mark is not None
     node.usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
 
@@ -111,6 +113,9 @@ _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
 
 def advance(cluster: Cluster, node: Node) -> None:
     # Nothing moves before the first reading, good or bad: only a reading tells the engine's name for a node.
+    parking.note_shelving(cluster, node)
+    if node.is_frozen:
+        parking.shelve_if_held(cluster, node)
     for _ in Phase:
         phase = node.phase
         if node.is_acting or node.is_frozen or cluster.reading is None:

@@ -39,7 +39,7 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
         return ""
     if cluster.dry_run:
         return "this is a dry run"
-    if refusal := node.off_limits or (seen.protected if seen else ""):
+    if refusal := node.off_limits or (seen.protected if seen and node.phase in OPEN_PHASES else ""):
         return refusal
     if not node.wake_methods and node.phase in OPEN_PHASES | SLEEPING_PHASES:
         return node.unfit

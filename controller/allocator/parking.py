@@ -3,11 +3,13 @@
 from controller.allocator import sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import Move
-from controller.model.actions import Announce, Open, Shelve
+from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.model.actions import Announce, Open, Power, Shelve
 from controller.model.snapshot import EngineNode, Standby
 
-BOOT_REPORT_GRACE_S = 15.0  # a node reports its boot to the engine just after it begins to answer
+# How long a node may answer without the engine seeing a boot. After a real one, a health check may come first.
+GRACE_IF_NEVER_OFF_S = 20.0
+GRACE_AFTER_BOOT_S = 300.0
 MAX_EXTRA_HALTS = 2
 FRESH_VETOES_S = 30.0
 RETRY_S = 10.0
@@ -29,14 +31,21 @@ def parking(cluster: Cluster, node: Node) -> None:
     if view is None:
         return
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
-    if not cluster.awaits_boot(node):
+    is_silent = attempt.sighting is not None and not attempt.answers and attempt.power is not Power.ON
+    if view.standby is Standby.PARKED and is_silent:
+        node.record.proving = node.record.slept_by_us = False
+        node.record.order = "" if node.record.order == "sleep" else node.record.order
+        cluster.move(node, Move.FALL_ASLEEP, "it went off before our halt")
+    elif not cluster.awaits_boot(node):
         _park_or_turn_back(cluster, node, view, objection)
     elif view.standby is Standby.PENDING:
-        return
-    elif attempt.sighting and not attempt.answers:
-        sleeping.roll_back(cluster, node, "it fell silent before its halt")
+        attempt.error = view.disabled
+    elif view.has_others_reason and not node.record.shelved:
+        attempt.error = "the engine has cleared someone else's drain, which we put back"
+        _send_shelve(cluster, node, frozenset(), is_final=False)
     elif objection:
         attempt.error = f"the engine counts it as asleep, but {objection}"
+        shelve(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain
     elif not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)
 
@@ -77,15 +86,19 @@ def awaits_call(cluster: Cluster, node: Node) -> bool:
 
 def has_missed_its_halt(cluster: Cluster, node: Node) -> bool:
     """It has been answering for a while, and the engine has seen no boot."""
-    since = node.attempt.answering_since
-    if since is None or not cluster.awaits_boot(node) or node.attempt.sighted_at < since + BOOT_REPORT_GRACE_S:
+    attempt, since = node.attempt, node.attempt.answering_since
+    grace_s = GRACE_AFTER_BOOT_S if node.record.slept_by_us or attempt.was_silent else GRACE_IF_NEVER_OFF_S
+    if since is None or not cluster.awaits_boot(node) or attempt.sighted_at < since + grace_s:
         return False
-    return cluster.current_view(node, since=since + BOOT_REPORT_GRACE_S) is not None
+    return cluster.current_view(node, since=since + grace_s) is not None
 
 
 def may_halt_again(node: Node) -> bool:
-    has_refused = node.record.failed_halts and node.record.order != "wake"
-    return not (node.unfit or has_refused) and node.record.extra_halts < MAX_EXTRA_HALTS
+    """Never one that surely has booted: the engine may take it, and start a job, at any moment."""
+    record = node.record
+    has_booted = node.attempt.was_silent if node.phase is Phase.WAKING else record.slept_by_us and record.confirmed_off
+    has_refused = record.failed_halts and record.order != "wake"
+    return not (node.unfit or has_booted or has_refused) and record.extra_halts < MAX_EXTRA_HALTS
 
 
 def halt_again(cluster: Cluster, node: Node) -> None:
@@ -98,12 +111,22 @@ def shelve(cluster: Cluster, node: Node, *, is_final: bool) -> bool:
     record, view = node.record, cluster.current_view(node)
     if not (cluster.parks and view and view.open_gates) or record.shelved:
         return False
+    return _send_shelve(cluster, node, view.open_gates, is_final=is_final)
+
+
+def _send_shelve(cluster: Cluster, node: Node, gates: frozenset[str], *, is_final: bool) -> bool:
     if cluster.now < node.attempt.next_shelving_at:
         return False
     node.attempt.next_shelving_at = cluster.now + RETRY_S
-    record.closed |= view.open_gates
-    cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=view.open_gates, is_final=is_final))
+    node.record.closed |= gates
+    cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=gates, is_final=is_final))
     return True
+
+
+def shelve_if_held(cluster: Cluster, node: Node) -> None:
+    """The one thing that is done to a held node: our standby would go on drawing jobs to it."""
+    if node.phase not in OPEN_PHASES and node.seen and node.seen.standby is not Standby.NO and not cluster.dry_run:
+        shelve(cluster, node, is_final=True)
 
 
 def note_shelving(cluster: Cluster, node: Node) -> None:
@@ -114,4 +137,4 @@ def note_shelving(cluster: Cluster, node: Node) -> None:
     if result.error:
         cluster.log(node.name, "shelve-error", result.error)
     elif node.record.shelved:
-        cluster.log(node.name, "shelve", "the engine is to plan without it until it is up")
+        cluster.log(node.name, "shelve", "the engine is to plan without it for now")

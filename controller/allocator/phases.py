@@ -51,6 +51,7 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.CHECKING, Move.ROLL_BACK): Phase.OPENING,
     (Phase.CHECKING, Move.PARK): Phase.PARKING,
     (Phase.PARKING, Move.HALT): Phase.HALTING,
+    (Phase.PARKING, Move.FALL_ASLEEP): Phase.ASLEEP,
     (Phase.PARKING, Move.ROLL_BACK): Phase.WAKING,
     (Phase.HALTING, Move.FALL_ASLEEP): Phase.ASLEEP,
     (Phase.HALTING, Move.FAIL_TO_HALT): Phase.WAKING,

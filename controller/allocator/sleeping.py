@@ -24,7 +24,7 @@ def change_of_mind(cluster: Cluster, node: Node) -> str:
     if seen.has_jobs:
         return "it has a job"
     if cluster.awaits_boot(node):  # whoever needs it, the quickest way back is now through a halt
-        return seen.disabled or seen.trouble
+        return ("" if seen.dropped else seen.disabled) or seen.trouble
     if claim := cluster.claims.get(node.name):
         return f"{claim.by} needs it"
     if record.order == "wake":

@@ -74,16 +74,20 @@ def _wanted_awake(cluster: Cluster, target: policy.Target) -> Iterator[tuple[Nod
 
 def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
     for node in cluster.nodes.values():
-        view = cluster.current_view(node)
-        if view is None or node.is_frozen or node.record.quarantine or node.phase not in (Phase.ASLEEP, Phase.UP):
+        view, phase = cluster.current_view(node), node.phase
+        if view is None or node.is_frozen:
             continue
-        if node.is_called:
-            # Also one that we did not park: the engine's own wake program leaves the switching to us.
-            if node.wake_methods and not (cluster.dry_run or node.off_limits or view.protected):
-                claim = cluster.claims.get(node.name)
-                yield node, f"for {claim.by}" if claim else "the engine has called it up"
-        elif node.phase is Phase.ASLEEP and view.standby is Standby.NO and view.open_gates:
+        # A node that failed gets another try only once someone has put it back in the engine.
+        is_ours = phase is Phase.ASLEEP or (phase is Phase.LOST and node.record.shelved and bool(view.open_gates))
+        # The engine's own wake program leaves the switching to us, whoever parked the node.
+        is_adoptable = phase is Phase.UP and node.wake_methods and not (node.off_limits or view.protected)
+        if node.is_called and (is_ours or is_adoptable) and not cluster.dry_run:
+            claim = cluster.claims.get(node.name)
+            yield node, f"for {claim.by}" if claim else "the engine has called it up"
+        elif is_ours and view.open_gates and view.standby is Standby.NO:
             yield node, "the engine no longer counts it as asleep, and may send it jobs"
+        elif is_ours and view.open_gates and cluster.snapshot and cluster.snapshot.ignores_sleepers:
+            yield node, "the engine, as it is set up, plans no job on a sleeper"
 
 
 def _is_resting(node: Node) -> bool:

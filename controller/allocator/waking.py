@@ -99,7 +99,6 @@ def guarding(cluster: Cluster, node: Node) -> None:
 def waking(cluster: Cluster, node: Node) -> None:
     attempt, now = node.attempt, cluster.now
     attempt.give_up_at = attempt.give_up_at or now + node.boot_timeout_s
-    parking.note_shelving(cluster, node)
     if (result := attempt.take_result()) and result.error:
         cluster.log(node.name, "signal-error", result.error)
         attempt.error, attempt.next_try_at = result.error, min(attempt.next_try_at, now + 2)
@@ -129,6 +128,8 @@ def _signal_due(cluster: Cluster, node: Node) -> str | None:
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
+    if (seen := node.seen) and seen.disabled and not (seen.dropped or node.is_called or node.record.order):
+        return None  # someone has taken it out in the meantime, and may have their hands in it
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
         return methods[index]
@@ -236,7 +237,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         # Whatever brought it back, a node starts a fresh idle period.
         node.opened_at, node.idle_since = cluster.now, None
         record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
-        record.shelved, record.extra_halts = False, 0
+        record.extra_halts = 0
         if record.order == "wake":
             record.order = ""
         cluster.move(node, Move.FINISH)
@@ -252,7 +253,6 @@ def opening(cluster: Cluster, node: Node) -> None:
 def _note_open_result(cluster: Cluster, node: Node) -> bool:
     """True if the gates are open. Giving up would strand the node, so a failure is tried again, ever more slowly."""
     attempt = node.attempt
-    parking.note_shelving(cluster, node)
     result = attempt.take_result()
     if result and result.error:
         if result.error != attempt.error:

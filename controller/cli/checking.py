@@ -64,7 +64,7 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mappin
         snapshot = engine.read()
         seen = snapshot.nodes
         place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
-        for finding in engine.check(snapshot, boots_s):
+        for finding in engine.check(snapshot, boots_s, dry_run=settings.dry_run):
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
     except GridnapError as error:
         yield Finding(f"{cluster.name}: the engine cannot be read: {error}", "check its master, and `environment`")

@@ -2,7 +2,9 @@
 
 import dataclasses
 import datetime
+import os
 import sys
+import threading
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -197,7 +199,12 @@ def inspect(files: Annotated[list[Path], typer.Argument(metavar="FILE...")], as_
     """Show how saved engine output is understood."""
     from controller.gridengine.registry import inspect_saved_output
 
-    render.show(inspect_saved_output(files), render.inspection, as_json=as_json)
+    errors: list[GridnapError] = []
+    found = inspect_saved_output(files, errors.append)
+    if len(errors) < len(files):
+        render.show(found, render.inspection, as_json=as_json)
+    if errors:
+        raise type(errors[0])("\n".join(map(str, errors)))
 
 
 @app.command()
@@ -249,17 +256,27 @@ def _conclude(reply: dict[str, Any], command: str, *, as_json: bool) -> None:
     render.show(reply, lambda document: render.accepted(document, command), as_json=as_json)
     for line in render.refused(reply):
         print(f"gridnap: {line}", file=sys.stderr)
+    if unread := reply.get("unread_clusters"):
+        raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
     if reply["refused"]:
         raise typer.Exit(1)
 
 
 def main() -> None:
+    status = 0
     try:
         app(prog_name="gridnap")
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     except GridnapError as error:
         for line in str(error).splitlines():
             print(f"gridnap: {render.printable(line)}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        status = 2 if isinstance(error, UsageError) else 1
+    if threading.active_count() > 1:
+        # Python would wait for each worker, though one may be stuck on a hung engine. Everything is saved by now.
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def nudge_alone() -> None:

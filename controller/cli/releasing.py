@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from controller.daemon import client
-from controller.errors import GridnapError
 from controller.settings.file import find_state_dir
 
 POLL_S = 0.3
-FIRST_READING_TIMEOUT_S = 120.0
 
 
 def await_orders(state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wants_asleep: bool) -> dict[str, Any]:
@@ -34,12 +32,31 @@ def await_orders(state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wa
 
 
 def release_nodes(config: Path | None, timeout_s: float) -> dict[str, Any]:
-    state_dir = find_state_dir(config)
     try:
-        reply = client.call(state_dir, "release")
+        return _release(find_state_dir(config), timeout_s)
     except client.NoDaemonError:
         return _release_without_daemon(config, timeout_s)
-    return await_orders(state_dir, reply, timeout_s, wants_asleep=False)
+
+
+def _release(state_dir: Path, timeout_s: float) -> dict[str, Any]:
+    """Each cluster as soon as its engine has been asked: only that tells of marks, and of an admin's disables."""
+    deadline_s = time.monotonic() + timeout_s
+    client.call(state_dir, "pause")
+    reply: dict[str, Any] = {"accepted": [], "refused": {}}
+    released: set[str] = set()
+    while True:
+        clusters = {cluster["name"]: cluster for cluster in client.call(state_dir, "status")["clusters"]}
+        for name in clusters.keys() - released:
+            if clusters[name]["reading_age_s"] is not None or clusters[name]["reading_error"]:
+                released.add(name)
+                own = client.call(state_dir, "release", cluster=name)
+                reply = {"accepted": reply["accepted"] + own["accepted"], "refused": reply["refused"] | own["refused"]}
+        if len(released) == len(clusters) or time.monotonic() > deadline_s:
+            break
+        time.sleep(POLL_S)
+    reply = await_orders(state_dir, reply, deadline_s - time.monotonic(), wants_asleep=False)
+    unread = [name for name, own in clusters.items() if own["reading_age_s"] is None or own["reading_error"]]
+    return reply | {"unread_clusters": unread}
 
 
 def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, Any]:
@@ -62,16 +79,9 @@ def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, 
         with serving_control(daemon):
             cycles.start()
             try:
-                daemon.has_read.wait(FIRST_READING_TIMEOUT_S)  # sleepers that only a mark tells of are ours too
-                reply = client.call(settings.state_dir, "release")
-                reply = await_orders(settings.state_dir, reply, timeout_s, wants_asleep=False)
-                unread = [
-                    cluster["name"] for cluster in daemon.status()["clusters"] if cluster["reading_age_s"] is None
-                ]
+                reply = _release(settings.state_dir, timeout_s)
             finally:
                 daemon.stop()
                 cycles.join()
-    if unread and not reply["refused"]:
-        raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
     reply["refused"] |= dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
     return reply

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import signal
 import threading
-from collections.abc import Mapping
+import time
+from collections.abc import Sequence
 
 from controller import __version__, names
 from controller.cli.checking import run_checks
@@ -52,13 +53,12 @@ def run_until_signalled(daemon: Daemon) -> None:
 
 def run_daemon(settings: Settings) -> None:
     start_logging()
-    outside = real_outside(settings)
     with own_state_dir(settings.state_dir):
-        daemon = Daemon(settings, outside, Clock())
-        if settings.dry_run and (sleepers := {*daemon.owned_nodes(), *_marked_nodes(settings, outside)}):
-            raise GridnapError(
-                f"a dry run wakes nothing, and we put {names.fold(sleepers)} to sleep; run `gridnap release` first"
-            )
+        daemon = Daemon(settings, real_outside(settings), Clock())
+        marked: list[str] = []
+        if settings.dry_run:
+            _refuse_dry_run(daemon.owned_nodes())
+            threading.Thread(target=_stop_at_marks, args=[daemon, marked], name="marks", daemon=True).start()
         log.info("gridnap %s starts%s", __version__, " a dry run: nothing is switched" if settings.dry_run else "")
         try:
             log.info("the status page is at %s", start_web(daemon, settings.web.listen))
@@ -66,17 +66,28 @@ def run_daemon(settings: Settings) -> None:
             log.warning("%s; running without it", error)
         threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
         run_until_signalled(daemon)
+        _refuse_dry_run(marked)
         if sleepers := set(daemon.owned_nodes()):
             log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
 
 
-def _marked_nodes(settings: Settings, outside: Mapping[str, Outside]) -> list[str]:
-    marked = []
-    for cluster in settings.clusters:
-        with contextlib.suppress(GridnapError):  # the daemon reports an engine that cannot be read
-            nodes = outside[cluster.name].engine.read().nodes
-            marked += [name for name in cluster.groups if name in nodes and nodes[name].mark is not None]
-    return marked
+def _refuse_dry_run(sleepers: Sequence[str]) -> None:
+    if sleepers:
+        folded = names.fold(sleepers)
+        raise GridnapError(f"a dry run wakes nothing, and we put {folded} to sleep; run `gridnap release` first")
+
+
+def _stop_at_marks(daemon: Daemon, marked: list[str]) -> None:
+    """Sleepers that the journal does not know show in each cluster's first reading, whenever that comes."""
+    is_done = False
+    while not (is_done or marked):
+        time.sleep(0.2)
+        with daemon.state() as state:
+            nodes = (node for run in state.values() for node in run.cluster.nodes.values())
+            marked += [node.name for node in nodes if node.seen and node.seen.mark is not None]
+            is_done = all(run.cluster.snapshot for run in state.values())
+    if marked:
+        daemon.stop()
 
 
 def _warn_of_findings(settings: Settings) -> None:

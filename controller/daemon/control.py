@@ -103,7 +103,7 @@ def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dic
     verb, user = Verb(request["command"]), _admin_name(daemon.settings.admin_group, uid, gid)
     nodes = _find_nodes(daemon, str(request["nodes"])) if verb in _NODE_VERBS else ()
     note = " ".join(str(request.get("note") or "").encode(errors="replace").decode().split())[:200]
-    return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note)))
+    return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note, str(request.get("cluster") or ""))))
 
 
 def _identify(admin_group: str | None, uid: int, gid: int) -> tuple[str, bool]:

@@ -70,7 +70,6 @@ class Daemon:
         self._journal_error = self._bug = ""
         self._status: status.Document | None = None
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
-        self.has_read = threading.Event()  # every engine has been asked once, and the answers acted on
 
     def _controls(self, cluster: str, node: str) -> bool:
         return cluster in self._state and node in self._state[cluster].cluster.nodes
@@ -142,8 +141,6 @@ class Daemon:
         self._act(decisions)
         for (_, future), reply in zip(orders, decisions.replies, strict=True):
             future.set_result(reply)
-        if len(inputs.readings) == len(self._readers):
-            self.has_read.set()
 
     def _act(self, decisions: cycle.Decisions) -> None:
         for action in decisions.actions:

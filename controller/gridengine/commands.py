@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from controller.errors import GridnapError, NoAnswerError
+from controller.errors import GridnapError, NoAnswerError, UsageError
 from controller.runner.local import LocalRunner, Result, Runner
 from controller.runner.remote import open_shell
 from controller.settings.schema import ClusterSettings, SshSettings
+from controller.settings.values import SECRET_VARIABLE
 
 PORT_TIMEOUT_S = 3
 _CONNECT = 'exec 3<>"/dev/tcp/$1/$2"'
@@ -17,6 +18,11 @@ class EngineCommands:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, forced: Mapping[str, str]) -> None:
         self.timeout_s = cluster.engine_timeout_s
         self.is_local = not (cluster.master and ssh)
+        if not self.is_local and (secret := next(filter(SECRET_VARIABLE.search, cluster.environment), None)):
+            raise UsageError(
+                f"environment.{secret} looks like a secret, and over SSH it would stand on a command line; "
+                f"have the login on {cluster.master} set it"
+            )
         # Output is parsed, so it must not be translated.
         self.variables = {**cluster.environment, "LC_ALL": "C", **forced}
         self._runner: Runner = (

@@ -26,7 +26,7 @@ class Engine(Protocol):
     def answers(self, node: str) -> bool:
         """Whether the engine's daemon on the node is alive right now, whatever the master believes."""
 
-    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         """Missing rights and unhelpful engine settings. Changes nothing. `boots_s` has the measured boot times."""
 
 

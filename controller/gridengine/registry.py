@@ -79,7 +79,11 @@ def _inherited(adapter: _Adapter) -> dict[str, str]:
     return variables
 
 
-def inspect_saved_output(paths: Sequence[Path]) -> Findings:
+def _fail(error: GridnapError) -> None:
+    raise error
+
+
+def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError], None] = _fail) -> Findings:
     inspectors = [adapter.inspector() for adapter in _ADAPTERS.values()]
     for path in paths:
         try:
@@ -91,9 +95,9 @@ def inspect_saved_output(paths: Sequence[Path]) -> Findings:
                     else "the file is empty; the command that wrote it probably failed"
                 )
         except OSError as error:
-            raise UsageError(f"{path}: {error.strerror}") from None
+            on_error(UsageError(f"{path}: {error.strerror}"))
         except GridnapError as error:
-            raise GridnapError(f"{path}: {error}") from None
+            on_error(GridnapError(f"{path}: {error}"))
     found = [inspector.findings() for inspector in inspectors]
     kinds = ("nodes", "jobs", "reservations", "configuration")
     return {kind: [item for findings in found for item in findings.get(kind, ())] for kind in kinds}

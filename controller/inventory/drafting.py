@@ -47,7 +47,9 @@ def _top(request: Request) -> Iterator[str]:
         yield _setting("state_dir", str(request.state_dir))
     if request.ssh_keys is not None:
         yield from ("", "[ssh]")
-        yield from (_setting(key, value) for key, value in ({"user": "root"} | request.ssh_keys).items())
+        # The system client has logged in as its own configuration says, and a user here would override that.
+        usual = {} if request.ssh_keys.get("client") == "system" else {"user": "root"}
+        yield from (_setting(key, value) for key, value in (usual | request.ssh_keys).items())
 
 
 def _cluster(request: Request, plan: Plan) -> Iterator[str]:
@@ -85,7 +87,9 @@ def _group(request: Request, group: list[Entry]) -> Iterator[str]:
     lines += [_setting("sleep", first.sleep), _setting("wake", first.wake, doubt)]
     if "ssh" in first.sleep:
         sudo = "" if ssh.get("user", "root") == "root" else "sudo -n "
-        lines.append(_setting("sleep_command", f"{sudo}systemctl poweroff", "run on the node"))
+        is_root_unsure = ssh.get("client") == "system" and "user" not in ssh
+        remark = "run on the node" + "; unless ssh logs in as root, begin it with sudo -n" * is_root_unsure
+        lines.append(_setting("sleep_command", f"{sudo}systemctl poweroff", remark))
     if "wol" in first.wake and first.means.broadcast:
         lines.append(_setting("broadcast", first.means.broadcast))
     lines.append("# watts = { idle = 95, busy = 190, off = 10 }    # your own figures make the reports true")

@@ -1,7 +1,6 @@
 """Asks the engine, the files and the nodes, and decides how each node is switched, or why it is left out."""
 
 import dataclasses
-import re
 import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -18,8 +17,8 @@ from controller.inventory.request import Request
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode
 from controller.names import HostIndex, expand, fold, same_host
+from controller.settings.values import SECRET_VARIABLE
 
-_SECRET_VARIABLE = re.compile(r"JWT|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(KEY|PASS|PWD)$", re.IGNORECASE)
 _GIVE_LOGIN = "run init again with --bmc-user and --bmc-password-file"
 _DOWN = "the engine has it as down or asleep"
 
@@ -91,7 +90,7 @@ def _ask_engine(request: Request) -> tuple[Plan, Mapping[str, EngineNode]]:
                 raise
             raise type(error)(f"{error}\nTo use the inventory alone, give --offline and --engine.") from None
         plan = Plan(engine, dict(environment))
-    for name in list(filter(_SECRET_VARIABLE.search, plan.environment)):
+    for name in list(filter(SECRET_VARIABLE.search, plan.environment)):
         del plan.environment[name]
         plan.note(f"{name} looks like a secret, so it is not written", "set it in the daemon's own environment")
     return plan, seen

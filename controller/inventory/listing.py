@@ -12,6 +12,7 @@ from controller.names import HostIndex, fold, same_host, short
 
 MAX_SHOWN_PROBLEMS = 30
 _BMC_NAME = re.compile(r"(?:(?:bmc|ipmi|ilo|idrac)[-_.](.+))|(.+?)[-_.](?:bmc|ipmi|ilo|idrac)(?:\..*)?")
+_SIDE_NETWORK = re.compile(r"[^.]+\.(bmc|ipmi|ilo|idrac|oob|mgmt|mgt|ib\d?|ipoib|infiniband)(\.|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +31,9 @@ def nodes_named(inventory: Inventory) -> list[str]:
     """For when no engine lists them: each host once, by its fullest name, and no node1-bmc beside node1."""
     names = {record.name for record in inventory.records if is_host_name(record.name)}
     short_names = {short(name) for name in names}
-    names -= {short(name) for name in names if name != short(name)} | {
-        name for name in names if (found := _BMC_NAME.fullmatch(name)) and short(found[1] or found[2]) in short_names
-    }
-    return sorted(names)
+    names -= {n for n in names if (found := _BMC_NAME.fullmatch(n)) and short(found[1] or found[2]) in short_names}
+    names -= {name for name in names if _SIDE_NETWORK.match(name)}
+    return sorted(names - {short(name) for name in names if name != short(name)})
 
 
 def match_records(
@@ -47,7 +47,9 @@ def match_records(
     problems, strangers = [], set()
     for record in inventory.records:
         meant = [node for node in namesakes.get(short(record.name), ()) if same_host(node, record.name)]
-        if found := index.find(record.name):
+        if _SIDE_NETWORK.match(record.name) and record.name not in map(str.lower, meant):
+            strangers.add(record.name)  # node1.ipmi is another card than node1
+        elif found := index.find(record.name):
             by_node[found].append(record)
         elif not is_host_name(record.name):
             problems.append(f"{record.place}: {record.problem}")

@@ -86,8 +86,7 @@ def _take_card(means: Means, listed: Listed, card: Link, network: Network) -> No
         means.tell(f"{problem}, which is used", "correct the file")
     if card.wake_on_lan is WakeOnLan.UNSUPPORTED:
         means.why_no_mac = f"{card.name} does not support wake-on-LAN"
-        return
-    if card.wake_on_lan is WakeOnLan.OFF:
+    elif card.wake_on_lan is WakeOnLan.OFF:
         mend = f"run `ethtool -s {card.name} wol g` on the node, now and at every boot"
         means.tell(f"{card.name} supports wake-on-LAN, but has it off", mend, is_fault=True)
     elif card.wake_on_lan is WakeOnLan.UNKNOWN:
@@ -102,6 +101,6 @@ def _take_subnet(means: Means, listed: Listed, subnet: Subnet) -> None:
         problem = f"{listed.broadcast_place} gives the broadcast {listed.broadcast}, but it has {subnet.broadcast}"
         means.tell(f"{problem}, which is used", "correct the file")
     means.broadcast = subnet.broadcast or listed.broadcast
-    if not lookups.is_on_own_subnet(subnet.address):
+    if means.wakes_on_lan and not lookups.is_on_own_subnet(subnet.address):
         problem = f"this host is not on {subnet.address.network}, and routers seldom pass magic packets on"
         means.tell(problem, "set wol_from to a host on that network that stays on", is_fault=True)

@@ -89,6 +89,8 @@ def _bmc_address(text: str) -> str:
         return f"[{text.lower()}]"
     if "@" in text:  # what stands before it may be a password, so it is not shown
         raise ValueError("the BMC's address has a login in it; write only its host name or IP address")
+    if text.lower() in ("yes", "no", "y", "n", "x", "true", "false", "on", "off", "ok", "enabled", "disabled"):
+        raise ValueError(f"{text!r} is not a BMC's address; give the column another heading, or the addresses")
     try:
         host = parse_address(text, IPMI_PORT).host
     except ValueError:

@@ -21,6 +21,7 @@ class Order:
     user: str
     nodes: tuple[str, ...] = ()
     note: str = ""
+    cluster: str = ""  # empty: all
 
 
 @dataclass(slots=True)

@@ -36,6 +36,7 @@ class EngineNode:
     is_settled: bool = True  # False while the engine may still act on what it knew before our close
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
+    has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
 
 
@@ -55,6 +56,7 @@ class Snapshot:
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
     parks: bool = False  # a node goes into standby before its power is cut
     needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
+    ignores_sleepers: bool = False  # as it is set up, it would never plan a job on one
     brake: str = ""  # an engine setting under which a sleep could lose or strand a job
     warnings: tuple[str, ...] = ()
     detail: object = None  # what the adapter needs for matching

@@ -1,6 +1,7 @@
 """Chooses, for each node and method, the driver that its settings name."""
 
 import contextlib
+import time
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
@@ -114,9 +115,11 @@ class RealHardware:
 
     def _run_sleep_command(self, node: str) -> None:
         with contextlib.closing(self._shell(node, keep=True)) as shell:
+            began_s = time.monotonic()
             shell.run(["true"], LOGIN_WAIT_S)  # so that a slow login does not use up the short wait below
+            wait_s = SLEEP_COMMAND_WAIT_S + 2 * (time.monotonic() - began_s)  # nor a slow login shell
             with contextlib.suppress(NoAnswerError):  # the command freezes or ends the host that runs it
-                result = shell.run_line(self._groups[node].sleep_command, SLEEP_COMMAND_WAIT_S)
+                result = shell.run_line(self._groups[node].sleep_command, wait_s)
                 _require_success("sleep_command", result)
 
     def _shell(self, host: str, *, keep: bool = False) -> Shell:

@@ -138,7 +138,7 @@ class SimulatedCluster:
         with self._present() as now:
             return self.nodes[node].up_at <= now
 
-    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return []
 
     # The hardware

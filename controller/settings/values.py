@@ -12,6 +12,7 @@ from controller import names
 from controller.errors import UsageError
 from controller.settings.file import beside
 
+SECRET_VARIABLE = re.compile(r"JWT|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(KEY|PASS|PWD)$", re.IGNORECASE)
 _UNITS = {
     0.001: ("ms",),
     1: ("s", "sec", "secs", "second", "seconds"),

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from controller.gridengine.oar import reader
+from controller.gridengine.oar import conditions
 from tests.lab.bmc import write_script
 from tests.support import wait_for
 
@@ -83,6 +83,8 @@ def test_an_admins_absent_node_gets_a_stand_in_and_maintenance_outlasts_our_shel
     wait_for(lambda: lab.column("node3", "available_upto") == 0, what=daemon.nodes)
     wait_for(lambda: daemon.states()["node3"] == "quarantined")
     lab.run("oarnodesetting -h node3 -m on -n")
+    daemon.wait_for_readings(2)
+    assert "node3: an admin has disabled it, so it stays off" in daemon.cli("release", status=1)
     lab.room.broken.clear()
     lab.room.switch("on", "node3")
     wait_for(lambda: not lab.column("node3", "gridnap"), what=daemon.nodes)
@@ -97,6 +99,10 @@ def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names
     assert 'WAKE_UP_CMD="gridnap nudge"' in daemon.cli("check", status=1)
     lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=daemon.install_nudge())
     daemon.start().wait_until_asleep()
+    daemon.cli("hold", "node2")
+    wait_for(lambda: lab.column("node2", "available_upto") == 0)
+    daemon.cli("unhold", "node2")
+    wait_for(lambda: lab.column("node2", "available_upto") == 2147483647)
     job = lab.oarsub("-t besteffort -p mem=32")
     assert wait_for(lambda: lab.ran_on(job), what=daemon.status) == ["node2"]
     assert lab.woken_since(0) == ["node2"]
@@ -122,9 +128,9 @@ def test_a_round_that_began_before_the_drain_starts_its_job_unharmed(lab, daemon
     (home / "go").touch()
     wait_for(lambda: daemon.states() == {"node1": "busy"} and not lab.traces(), what=daemon.nodes)
     # OAR 3 has the same tables, and is asked through them.
-    assert len(json.loads(lab.run(["oarnodes", "-J", "--sql", reader.ASSIGNED]))) == 1
+    assert len(json.loads(lab.run(["oarnodes", "-J", "--sql", conditions.ASSIGNED]))) == 1
     later, far_s = lab.submit(node_count=1), int(time.time()) + 86400
-    wait_for(lambda: len(json.loads(lab.run(["oarnodes", "-J", "--sql", reader.PLANNED_BEFORE.format(far_s)]))) == 2)
+    wait_for(lambda: len(json.loads(lab.run(["oarnodes", "-J", "--sql", conditions.planned_before(far_s)]))) == 2)
     lab.run(f"oardel {later}")
     (home / "end").touch()
     wait_for(lambda: job in lab.ends())

@@ -68,31 +68,57 @@ def test_planned_starts_and_reservations_wake_ahead_whatever_the_environment_hid
     assert (switchings(lab, "node5"), lab.node_states()["node5"]) == ([], "DOWN")
 
 
-def test_nodes_that_slurm_set_down_over_our_sleep_return_and_a_lone_job_is_not_killed(lab, daemon):
+def test_sleepers_that_slurm_set_down_by_itself_return_but_not_one_that_an_admin_did(lab, daemon):
     lab.configure(ResumeTimeout=25, SlurmctldParameters="power_save_interval=1")
     lab.run("scontrol update NodeName=node2 Comment='rack 4'")
-    third = daemon.by_command("node3", 'boot_timeout = "3s"')
-    daemon.configure(daemon.by_command("node[1-2]"), third).skip_proofs().start().wait_until_asleep()
+    daemon.configure().skip_proofs().start().wait_until_asleep()
     daemon.cli("pause")
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
 
     daemon.stop(signal.SIGKILL)
     job = lab.submit(node="node1")
     lab.room.switch("on", "node2")
-    wait_for(lambda: all("DOWN" in lab.node_states()[node].split("+") for node in ("node1", "node2")))
+    lab.run("scontrol update NodeName=node3 State=DOWN Reason='Not responding, bad PSU'")
+    wait_for(lambda: all("DOWN" in state.split("+") for state in lab.node_states().values()))
     daemon.start()
     wait_for(lambda: job in lab.ends(), 150, what=daemon.status)
     wait_for(lambda: lab.traces() == ["node3"], what=daemon.nodes)
     assert "Comment=rack 4" in lab.run("scontrol show node node2")
+    assert (lab.node_states()["node3"], daemon.states()["node3"]) == ("DOWN+POWERED_DOWN", "held")
 
-    # Our drain would end it, while Slurm still gives the node time.
-    lab.room.broken.add("node3")
-    lone = lab.sbatch("-w node3 --no-requeue")
-    wait_for(lambda: daemon.states()["node3"] == "quarantined", what=daemon.nodes)
+
+@pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
+def test_no_job_that_cannot_be_requeued_is_lost_to_a_failed_wake_or_to_a_hold(lab, daemon):
+    daemon.configure(daemon.by_command("node1", 'boot_timeout = "3s"'), daemon.by_command("node2"))
+    daemon.skip_proofs().start().wait_until_asleep()
+    daemon.cli("hold", "node2")
+    wait_for(lambda: lab.node_states()["node2"] == "IDLE+DRAIN+POWERED_DOWN")
+    lab.room.broken.add("node1")
+    lone = [lab.sbatch(f"-w {node} --no-requeue") for node in lab.nodes]
+    wait_for(lambda: daemon.states()["node1"] == "quarantined", what=daemon.nodes)
     daemon.wait_for_readings(2)
+    assert "DRAIN" not in lab.node_states()["node1"]
     lab.room.broken.clear()
-    lab.room.switch("on", "node3")
-    wait_for(lambda: lab.node_states()["node3"] in ("MIXED", "ALLOCATED") or lone in lab.ends(), what=lab.node_states)
+    lab.room.switch("on", "node1")
+    daemon.cli("unhold", "node2")
+    wait_for(lambda: sorted(lab.ends()) == lone, what=lab.unfinished)
+
+
+@pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
+def test_a_drain_that_slurm_clears_as_it_powers_down_is_put_back_and_exclusions_hold(lab, daemon):
+    lab.configure(SuspendExcNodes="node2")
+    (lab.folder / "bin").mkdir()
+    write_script(
+        lab.folder / "bin/scontrol",
+        f"""case "$*" in *_ASAP*) set -- update NodeName=node1 State=POWER_DOWN_ASAP 'Reason=new disk' ;; esac
+        exec {lab.changing_program} "$@" """,  # what an admin's drain just after our order leaves behind
+    )
+    daemon.environment["PATH"] = f"{lab.folder}/bin:{daemon.environment['PATH']}"
+    daemon.configure().skip_proofs().start()
+    wait_for(lambda: "POWERING_DOWN" in lab.node_states()["node1"] and lab.is_disabled("node1"), what=daemon.nodes)
+    daemon.wait_for_readings()
+    assert ("new disk" in daemon.reason("node1"), "SuspendExcNodes" in daemon.reason("node2")) == (True, True)
+    assert lab.room.log == []
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)

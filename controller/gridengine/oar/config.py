@@ -33,13 +33,17 @@ class Configuration:
         found = re.search(r"(?:-p\s*|Port[= ])(\d{1,5})", (self.values or {}).get("OPENSSH_CMD", "-p 6667"))
         return int(found[1]) if found else 22
 
+    @property
+    def ignores_sleepers(self) -> bool:
+        return self.values is not None and self.major_version < 3 and not self.values.get(_WAKE_HOOK)
+
     def dangers(self) -> Iterator[Finding]:
         """Nothing sleeps while one of these stands."""
         values = self.values
         if values is not None and values.get("ENERGY_SAVING_INTERNAL", "no").lower() == "yes":
             problem = "OAR's own energy saving (Hulot) is on, and would be a second decider"
             yield Finding(problem, 'in oar.conf write ENERGY_SAVING_INTERNAL="no", and restart the OAR server')
-        if values is not None and self.major_version < 3 and not values.get(_WAKE_HOOK):
+        if self.ignores_sleepers:
             problem = f"{_WAKE_HOOK} is not set, so OAR plans no job on a sleeping node"
             yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="/bin/true"')
         is_timed = values and all(f"SCHEDULER_NODE_MANAGER_{time}_TIME" in values for time in ("IDLE", "SLEEP"))

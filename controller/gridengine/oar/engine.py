@@ -1,12 +1,14 @@
 """The OAR adapter. OAR records no owner for a drain or an Absent, so a property of each resource says what is ours."""
 
 import threading
+import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
 from controller.errors import GridnapError
 from controller.gridengine.listings import left_to_engine
 from controller.gridengine.oar.commands import Commands
+from controller.gridengine.oar.conditions import ALIVE, IN_MAINTENANCE, all_unused, among, marked
 from controller.gridengine.oar.output import MARK_PREFIX, MARK_PROPERTY, ListedJob, Resource, parse_resources
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.stand_ins import StandIns
@@ -30,7 +32,7 @@ from controller.settings.schema import ClusterSettings, SshSettings
 
 HOOK_USER = "oar"
 _NO_MARK = f"{MARK_PROPERTY}="
-_ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
+DUE_SOON_S = 20
 
 
 class Oar:
@@ -58,25 +60,20 @@ class Oar:
         return demand
 
     def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
-        own = _among(in_service(self._known(node)))
+        own = among(in_service(self._known(node)))
         self._add_mark_property(node)
-        if not self._commands.change(f"{own} AND {_ALIVE} AND drain = 'NO'", "-p", _mark(DRAINED), "--drain", "on"):
+        if not self._commands.change(f"{own} AND {ALIVE} AND drain = 'NO'", "-p", _mark(DRAINED), "--drain", "on"):
             return Closing(gates)
         # The barrier. A round that began before the drain can still start a job; a state is applied only after it.
-        if not self._commands.change(f"{own} AND {_ALIVE}", "--state", "Alive"):
+        if not self._commands.change(f"{own} AND {ALIVE}", "--state", "Alive"):
             raise GridnapError("someone has changed its state")
         return Closing(frozenset())
 
     def park(self, node: str) -> None:
         resources = in_service(self._known(node))
-        own, ids = _among(resources), _ids(resources)
         # Absent kills a node's jobs, so the last look and the change are one command.
-        is_empty = (
-            f"NOT EXISTS (SELECT 1 FROM assigned_resources a, jobs j WHERE a.resource_id IN ({ids})"
-            " AND a.assigned_resource_index = 'CURRENT' AND j.assigned_moldable_job = a.moldable_job_id"
-            " AND j.state NOT IN ('Terminated', 'Error'))"
-        )
-        is_ours = f"drain = 'YES' AND {_marked(DRAINED)} AND {_ALIVE}"
+        own, is_empty = among(resources), all_unused(resources, time.time() + DUE_SOON_S)
+        is_ours = f"drain = 'YES' AND {marked(DRAINED)} AND {ALIVE}"
         if not self._commands.change(
             f"{own} AND {is_ours} AND {is_empty}", "--state", "Absent", "-p", _mark(DRAINED, ABSENT)
         ):
@@ -90,40 +87,36 @@ class Oar:
         for upto in {resource.available_upto for resource in resources} - {0}:
             # As `oarnodesetting -m on` does it, so that `-m off` undoes it too.
             changes = "-p", _mark(ABSENT, SHELVED), "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
-            is_ours = f"state = 'Absent' AND {_marked(ABSENT)} AND available_upto = {upto}"
-            is_changed |= self._commands.change(f"{_among(resources)} AND {is_ours}", *changes)
+            is_ours = f"state = 'Absent' AND {marked(ABSENT)} AND available_upto = {upto}"
+            is_changed |= self._commands.change(f"{among(resources)} AND {is_ours}", *changes)
         return is_changed
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
-        if keep_mark:  # drained, it would attract no job, and nothing would ever wake it
-            is_parked = f"state = 'Absent' AND {_marked(DRAINED)} AND {_marked(ABSENT)}"
-            self._commands.change(f"{_among(self._known(node))} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
+        own = among(self._known(node))
+        if keep_mark and SHELVED not in (marks_of(self._known(node)) or ()):
+            # Drained, it would attract no job, and nothing would ever wake it.
+            is_parked = f"state = 'Absent' AND {marked(DRAINED)} AND {marked(ABSENT)}"
+            self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
             return
         resources = self._fetch(node)
-        own, marks = _among(resources), marks_of(resources)
-        if marks is None:
-            return
-        if SHELVED in marks:
+        marks = marks_of(resources)
+        if marks and SHELVED in marks:
             self._unshelve(resources)
+        if marks is None or keep_mark:
+            return
         if ABSENT in marks:
             is_absent = "(next_state = 'Absent' OR (state = 'Absent' AND next_state = 'UnChanged'))"
-            is_ours = f"{is_absent} AND {_marked(ABSENT)} AND available_upto > 0"
+            is_ours = f"{is_absent} AND {marked(ABSENT)} AND available_upto > 0"
             self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
         if DRAINED in marks:
-            self._commands.change(f"{own} AND {_marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
+            self._commands.change(f"{own} AND {marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
         if any(resource.mark is not None and DRAINED not in resource.mark for resource in resources):
             self._commands.change(own, "-p", _NO_MARK)
 
     def _unshelve(self, resources: Sequence[Resource]) -> None:
-        logs = f"FROM resource_logs WHERE resource_id IN ({_ids(resources)}) AND attribute ="
-        # An admin's `-m on` changes nothing on a shelved node, and shows only in the log.
-        in_maintenance = (
-            f"EXISTS (SELECT 1 {logs} 'maintenance' AND date_stop = 0"
-            f" AND resource_log_id > (SELECT MAX(resource_log_id) {logs} 'available_upto'))"
-        )
-        own = f"{_among(resources)} AND {_marked(SHELVED)}"
+        own = f"{among(resources)} AND {marked(SHELVED)}"
         for upto in {resource.last_available_upto for resource in resources if SHELVED in (resource.mark or ())}:
-            is_ours = f"available_upto = 0 AND last_available_upto = {upto} AND NOT {in_maintenance}"
+            is_ours = f"available_upto = 0 AND last_available_upto = {upto} AND NOT {IN_MAINTENANCE}"
             self._commands.change(f"{own} AND {is_ours}", "-p", f"available_upto={upto}")
         self._commands.change(own, "-p", _mark(ABSENT))
 
@@ -136,7 +129,7 @@ class Oar:
         if (is_admin or user == HOOK_USER) and (state := self._state):
             self._reader.take_hint([state.resources_of[node][0].host for node in nodes if node in state.resources_of])
 
-    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         config = cast(ClusterState, snapshot.detail).config
         findings = [*config.dangers(), *config.advice(wakes_for_best_effort=self._cluster.wake_for_best_effort)]
         if (tried := self._commands.run("oarnodesetting", "-V")).status != 0:
@@ -154,7 +147,7 @@ class Oar:
         return self._state.resources_of[node]
 
     def _fetch(self, node: str) -> list[Resource]:
-        resources = parse_resources(self._commands.output("oarnodes", "-J", "--sql", _among(self._known(node))))
+        resources = parse_resources(self._commands.output("oarnodes", "-J", "--sql", among(self._known(node))))
         if not resources:
             raise GridnapError("OAR no longer lists it")
         return resources
@@ -166,17 +159,5 @@ class Oar:
             self._commands.output("oarproperty", "--varchar", "--add", MARK_PROPERTY)
 
 
-def _ids(resources: Sequence[Resource]) -> str:
-    return ", ".join(str(resource.id) for resource in resources) or "NULL"
-
-
-def _among(resources: Sequence[Resource]) -> str:
-    return f"resource_id IN ({_ids(resources)})"
-
-
 def _mark(*parts: str) -> str:
     return f"{MARK_PROPERTY}={'%'.join([MARK_PREFIX, *parts])}"
-
-
-def _marked(part: str) -> str:
-    return f"POSITION('{part}' IN {MARK_PROPERTY}) > 0"

@@ -12,6 +12,7 @@ Filter = Callable[[Properties], bool]
 _Value = Callable[[Properties], Any]
 
 MAX_TOKENS = 20_000
+MAX_DEPTH = 40  # far below what would overflow the stack
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?!\w)|\w+|<=|>=|<>|!=|\S""")
 _COMPARISONS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
 _COMPARISONS |= {"!=": operator.ne, "<>": operator.ne}
@@ -22,7 +23,7 @@ def parse_filter(text: str) -> Filter | None:
     tokens = deque(_TOKEN.findall(text))
     try:
         parsed = _Parser(tokens).either() if len(tokens) <= MAX_TOKENS else None
-    except (ValueError, IndexError, RecursionError):
+    except (ValueError, IndexError):
         return None
     return None if tokens else parsed
 
@@ -30,6 +31,7 @@ def parse_filter(text: str) -> Filter | None:
 class _Parser:
     def __init__(self, tokens: deque[str]) -> None:
         self._tokens = tokens
+        self._depth = 0
 
     def _take(self, word: str) -> bool:
         return bool(self._tokens and self._tokens[0].upper() == word and self._tokens.popleft())
@@ -51,6 +53,14 @@ class _Parser:
         return lambda properties: all(part(properties) for part in parts)
 
     def _term(self) -> Filter:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise ValueError("too deep")
+        term = self._plain_term()
+        self._depth -= 1
+        return term
+
+    def _plain_term(self) -> Filter:
         if self._take("NOT"):
             inner = self._term()
             return lambda properties: not inner(properties)

@@ -7,9 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.oar.commands import Commands
+from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, among, planned_before
 from controller.gridengine.oar.config import Configuration, read_configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.state import ClusterState
+from controller.gridengine.oar.state import SHELVED, ClusterState
 from controller.settings.schema import ClusterSettings
 
 CONFIG_MAX_AGE_S = 60.0
@@ -18,15 +19,6 @@ GANTT_FUTURE_S = 30 * 86400
 HINT_MAX_AGE_S = 150.0  # the hook runs at each round, and OAR makes one at least every minute
 MAX_NEW_REQUESTS = 200
 OAR_3_LEAD_S = 600
-ASSIGNED = (
-    "resource_id IN (SELECT a.resource_id FROM assigned_resources a, jobs j WHERE a.assigned_resource_index = 'CURRENT'"
-    " AND j.assigned_moldable_job = a.moldable_job_id AND j.state NOT IN ('Terminated', 'Error'))"
-)
-PLANNED_BEFORE = (
-    "resource_id IN (SELECT r.resource_id FROM gantt_jobs_resources_visu r, gantt_jobs_predictions_visu p,"
-    " moldable_job_descriptions m, jobs j WHERE r.moldable_job_id = m.moldable_id AND p.moldable_job_id = m.moldable_id"
-    " AND j.job_id = m.moldable_job_id AND j.state = 'Waiting' AND j.queue_name <> 'besteffort' AND p.start_time <= {})"
-)
 
 
 class Reader:
@@ -53,9 +45,17 @@ class Reader:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
         state.config, state.controlled = self._config, self._controlled
+        if shelved := [resource for resource in state.resources if SHELVED in (resource.mark or ())]:
+            state.in_maintenance = self._ids_where(f"{among(shelved)} AND {IN_MAINTENANCE}")
         if self._wakes_for_best_effort:
             state.best_effort_hosts = self._unexplained_hints(state, started_at)
         return state
+
+    def _selected(self, *selection: str) -> list[Resource]:
+        return parse_resources(self._commands.output("oarnodes", "-J", *selection))
+
+    def _ids_where(self, condition: str) -> frozenset[int]:
+        return frozenset(resource.id for resource in self._selected("--sql", condition))
 
     def _read_oar_2(self, epoch_s: float) -> ClusterState:
         # The Gantt has every resource too, from one query; oarnodes would make two for each core.
@@ -65,12 +65,9 @@ class Reader:
         return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt)
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
-        def selected(*condition: str) -> list[Resource]:
-            return parse_resources(self._commands.output("oarnodes", "-J", *condition))
-
-        resources, due = selected(), selected("--sql", PLANNED_BEFORE.format(int(epoch_s) + OAR_3_LEAD_S))
+        resources, due = self._selected(), self._selected("--sql", planned_before(epoch_s + OAR_3_LEAD_S))
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"))
-        busy = frozenset(resource.id for resource in selected("--sql", ASSIGNED))
+        busy = self._ids_where(ASSIGNED)
         if not resources:
             raise GridnapError("oarnodes lists no resource")
         return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=frozenset(r.host for r in due))

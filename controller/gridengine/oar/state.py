@@ -39,6 +39,7 @@ class ClusterState:
     config: Configuration = field(default_factory=Configuration)
     controlled: Sequence[str] = ()
     best_effort_hosts: frozenset[str] | None = None  # what the wake hook named for such jobs; None if they wake nothing
+    in_maintenance: frozenset[int] = frozenset()  # of the resources that we have shelved
     # OAR 3 tells these, and not which job they are for.
     busy_resources: frozenset[int] = frozenset()
     due_hosts: frozenset[str] = frozenset()
@@ -65,7 +66,8 @@ class ClusterState:
 def to_snapshot(state: ClusterState) -> Snapshot:
     used = {resource for job in state.jobs for resource in job.resources} | state.busy_resources
     used |= {r for e in state.gantt.values() if JOB_STATES.get(e.state) is JobState.RUNNING for r in e.resources}
-    nodes = {node: _node(state, node, resources, used) for node, resources in state.resources_of.items()}
+    deployed = {resource for job in state.jobs if "deploy=standby" in job.types for resource in job.resources}
+    nodes = {node: _node(state, node, resources, used, deployed) for node, resources in state.resources_of.items()}
     unknown = defaultdict(list)
     for job in state.jobs:
         if job.state not in JOB_STATES:
@@ -77,6 +79,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         reservations=(Reservation("in OAR's plan", due, state.epoch_s, state.epoch_s + 3600),) if due else (),
         schedule_interval_s=SCHEDULE_INTERVAL_S,
         parks=True,
+        ignores_sleepers=state.config.ignores_sleepers,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
         warnings=tuple(f"job {ids[0]} has the state {s!r}, which gridnap does not know" for s, ids in unknown.items()),
         detail=state,
@@ -93,15 +96,16 @@ def marks_of(resources: Sequence[Resource]) -> frozenset[str] | None:
     return frozenset().union(*marks) if marks else None
 
 
-def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[int]) -> EngineNode:
+def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[int], deployed: set[int]) -> EngineNode:
     resources, marks = in_service(every), marks_of(every)
     states, coming = {r.state for r in resources}, {r.coming_state for r in resources}
     slots = [resource for resource in resources if resource.properties.get("type", "default") == "default"]
     has_jobs = any(resource.id in used or resource.jobs for resource in every)
     is_absent = states == coming == {"Absent"}
-    disabled = _others_doing(resources, state.epoch_s)
-    if is_absent and has_jobs:  # such a job powers the node itself, if it needs it at all
-        disabled, has_jobs = "a job has taken it in standby", False
+    disabled = _others_doing(resources, state)
+    if is_absent and has_jobs:  # only a job that does without the node, or that boots it itself, starts on a sleeper
+        has_jobs = False
+        disabled = "a deploy job has taken it in standby" if any(r.id in deployed for r in every) else disabled
     is_closed = bool(marks and marks & {DRAINED, SHELVED}) and any(
         r.is_drained or not r.available_upto for r in resources
     )
@@ -123,7 +127,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
     )
 
 
-def _others_doing(resources: Sequence[Resource], epoch_s: float) -> str:
+def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
     if not resources:
         return "it is Dead in OAR"
     for resource in resources:
@@ -132,8 +136,9 @@ def _others_doing(resources: Sequence[Resource], epoch_s: float) -> str:
             return "OAR has it as Suspected"
         if resource.is_drained and DRAINED not in mark:
             return "an admin has drained it"
-        if resource.coming_state == "Absent" and resource.available_upto <= epoch_s and SHELVED not in mark:
-            return "it is in maintenance (Absent, and past its available_upto)"
+        is_unshelved = SHELVED not in mark or resource.id in state.in_maintenance
+        if resource.coming_state == "Absent" and resource.available_upto <= state.epoch_s and is_unshelved:
+            return "it is in maintenance (have it up before `-m off`, which sends it jobs at once)"
         if resource.coming_state == "Absent" and ABSENT not in mark:
             return OTHERS_STANDBY
     return ""
@@ -174,10 +179,17 @@ def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
     if "besteffort" in listed.types:
         nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
     elif entry := state.gantt.get(listed.id):
-        nodes, start_epoch_s = state.nodes_of(entry.hosts), entry.start_epoch_s
+        hosts = [host for host in entry.hosts if not _serves_in_part(state.hosts.get(host, ()), entry)]
+        nodes, start_epoch_s = state.nodes_of(hosts or entry.hosts), entry.start_epoch_s
     else:
         return None
     return Booking(dict.fromkeys(nodes, start_epoch_s)) if nodes else None
+
+
+def _serves_in_part(resources: Sequence[Resource], entry: GanttEntry) -> bool:
+    """A node with some cores out is none of our business, and holds up no job that is planned on the others."""
+    out = {r.id for r in in_service(resources) if r.state != "Alive" or r.is_drained}
+    return bool(out) and out.isdisjoint(entry.resources)
 
 
 def why_unbooked(state: ClusterState, listed: ListedJob) -> str:

@@ -95,7 +95,7 @@ class GridEngine:
             raise GridnapError(f"qping failed with {result.complaint}")
         return result.status == 0
 
-    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return check_engine(self._commands, cast(ClusterState, snapshot.detail))
 
     def _host(self, node: str) -> str:

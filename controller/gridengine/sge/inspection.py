@@ -125,7 +125,9 @@ def _reservation_line(reservation: Item) -> str:
 
 
 def _object_line(item: Item) -> str:
-    return f"{item['kind']} {item['name']}: " + "; ".join(f"{key} {value}" for key, value in item["values"].items())
+    return f"{item['kind']} {item['name']}: " + "; ".join(
+        f"{key} {value}".rstrip() for key, value in item["values"].items()
+    )
 
 
 def _configuration(text: str) -> list[Item]:
@@ -135,6 +137,10 @@ def _configuration(text: str) -> list[Item]:
     if re.match(r"\{\s*name\s", text):
         rules = [rule for rules in qconf.parse_quota_sets(text) for rule in rules]
         return [{"kind": "quota", "name": rule.label, "values": {**rule.filters, **rule.limits}} for rule in rules]
+    if re.fullmatch(r"(@?[\w.+-]+\r?\n)+", f"{text}\n"):
+        return [{"kind": "list", "name": "of names", "values": dict.fromkeys(text.split(), "")}]
+    if re.search(r"^SIRM version:|^endpoint .* at port \d+", text, re.MULTILINE):
+        return [{"kind": "probe", "name": "of an execd", "values": {"answers": "SIRM version:" in text}}]
     first_key = next(iter(qconf.parse_table(text)), "")
     if first_key not in _OBJECT_KINDS:
         return []

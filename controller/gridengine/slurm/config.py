@@ -4,10 +4,13 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from controller.clock import format_duration
 from controller.errors import GridnapError
+from controller.gridengine.listings import understanding
 from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm.records import ListedNode, host_list
 from controller.gridengine.slurm.text import objects
 from controller.model.findings import Finding
 
@@ -15,6 +18,7 @@ LONG_SUSPEND_TIME_S = 365 * 86400
 SHORTEST_SUSPEND_TIME_S = 30 * 86400
 USUAL_RESUME_TIMEOUT_S = 600
 SHORTEST_CONCEIVABLE_BOOT_S = 20
+_IDLE_PROGRAMS = ("", "true", "gridnap-nudge")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,23 @@ class Configuration:
         own = (_seconds(self.partitions.get(name, {}).get("ResumeTimeout")) for name in partitions)
         return max(filter(None, own), default=_seconds(self.values.get("ResumeTimeout")))
 
+    def why_excluded(self, node: ListedNode) -> str:
+        """Slurm applies these only to its own timer, but they say what the admin wants."""
+        if node.name in self._excluded_nodes:
+            return "it is among Slurm's SuspendExcNodes"
+        is_excluded = set(node.partitions) & set(self._text("SuspendExcParts").split(","))
+        return "its partition is among Slurm's SuspendExcParts" if is_excluded else ""
+
+    @cached_property
+    def _excluded_nodes(self) -> frozenset[str]:
+        """Names before a `:count` mean only that so many of them stay up."""
+        with understanding("SuspendExcNodes"):
+            return frozenset(host_list(re.sub(r".*:\d+,?", "", self._text("SuspendExcNodes"))))
+
+    @property
+    def leaves_waking_to_us(self) -> bool:
+        return self._text("ResumeProgram").rpartition("/")[2] in _IDLE_PROGRAMS
+
     def _text(self, key: str) -> str:
         return self.values.get(key, "").replace("(null)", "")
 
@@ -70,9 +91,12 @@ class Configuration:
 
     def advice(self) -> Iterator[Finding]:
         for key in ("SuspendProgram", "ResumeProgram"):
-            if self._text(key).rpartition("/")[2] not in ("", "true", "gridnap-nudge"):
+            if self._text(key).rpartition("/")[2] not in _IDLE_PROGRAMS:
                 problem = f"{key} is a program of the site's; if it switches nodes, it does so beside gridnap"
                 yield Finding(problem, f"in slurm.conf write {key}=/bin/true", is_fault=False)
+        if ":" in self._text("SuspendExcNodes"):
+            problem = "a count in SuspendExcNodes keeps no node awake, since gridnap chooses the sleeps"
+            yield Finding(problem, "set `spare` in gridnap's settings", is_fault=False)
         if self._text("SchedulerType") not in ("", "sched/backfill"):
             problem = "only the backfill scheduler plans jobs ahead, so no node is woken before its job is due"
             yield Finding(problem, "in slurm.conf write SchedulerType=sched/backfill", is_fault=False)

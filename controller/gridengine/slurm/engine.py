@@ -19,6 +19,7 @@ from controller.gridengine.slurm.state import (
     MARK,
     ClusterState,
     awaits_nodes,
+    has_lost_a_drain,
     is_dropped,
     is_our_drain,
     others_doing,
@@ -103,7 +104,10 @@ class Slurm:
             waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
             if waiting and not (is_final and all(row.may_requeue for row in waiting)):
                 return False
-        self._commands.update(listed.name, "State=DRAIN", f"Reason={MARK}: it has not come up fit for jobs")
+        reason = (
+            listed.reason if not is_final and has_lost_a_drain(listed) else f"{MARK}: not to be woken; see gridnap why"
+        )
+        self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
         return True
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
@@ -131,7 +135,7 @@ class Slurm:
     def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
         """The next reading shows all that the hook could tell."""
 
-    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float]) -> list[Finding]:
+    def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         config = cast(ClusterState, snapshot.detail).config
         findings = [*config.dangers(), *config.advice()]
         with contextlib.suppress(GridnapError):
@@ -139,6 +143,12 @@ class Slurm:
                 problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
                 has_accounts = "slurmdbd" in config.values.get("AccountingStorageType", "")
                 findings.append(Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not has_accounts))
+        sleepers = (name for name, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_gates)
+        if config.leaves_waking_to_us and (
+            lost := tuple(n for n in sleepers if dry_run or n not in self._cluster.groups)
+        ):
+            problem = "Slurm has it powered down and gives it jobs, but neither ResumeProgram nor gridnap will wake it"
+            findings.append(Finding(problem, "boot it or drain it; or name it in settings that are no dry run", lost))
         for name, group in self._cluster.groups.items():
             node = snapshot.nodes.get(name)
             limit_s = node.boot_limit_s if node else None

@@ -94,8 +94,19 @@ def is_our_drain(node: ListedNode) -> bool:
 
 def is_dropped(node: ListedNode) -> bool:
     """Slurm keeps a reason that the node had already."""
-    is_machine_made = node.reason.startswith((*_OWN_REASONS_OF_SLURM, f"{MARK}:"))
-    return "DOWN" in node.states and is_machine_made and ("DRAIN" not in node.states or is_our_drain(node))
+    return (
+        "DOWN" in node.states and _is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
+    )
+
+
+def has_lost_a_drain(node: ListedNode) -> bool:
+    """As it begins our power-down, Slurm clears any drain, but not its reason."""
+    is_going_off = standby_of(node) is Standby.PARKED and not node.states & {"DRAIN", "DOWN"}
+    return is_going_off and bool(node.reason) and not _is_machine_made(node.reason)
+
+
+def _is_machine_made(reason: str) -> bool:
+    return reason in _OWN_REASONS_OF_SLURM or reason.startswith(f"{MARK}:")
 
 
 def others_doing(node: ListedNode) -> str:
@@ -138,12 +149,13 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
         slots=node.cpus,
         slots_used=0 if is_off else node.cpus_used,
         trouble=trouble,
-        protected="it is a master of the engine" if is_master else "",
+        protected="it is a master of the engine" if is_master else config.why_excluded(node),
         mark=(WHOLE_NODE if is_closed else NO_GATES) if node.comment == MARK or is_our_drain(node) else None,
         load_per_core=node.load / node.cpus if node.load is not None and node.cpus else None,
         standby=Standby.NO if unknown else standby,
         disabled=trouble if unknown else disabled or (f"Slurm has set it down ({node.reason})" if dropped else ""),
         dropped=dropped and not disabled,
+        has_others_reason=has_lost_a_drain(node),
         boot_limit_s=config.resume_timeout_s(node.partitions),
     )
 

@@ -22,10 +22,10 @@ class Column(Enum):
 # The first that fits a heading, once that is cut down to letters and digits.
 _HEADINGS = {
     Column.PASSWORD: ".*(passw|passphrase|pass$|passe$|pwd|pw$|secret|token|kennwort|community|credential).*",
-    Column.OTHER_MAC: rf"(?=.*({_BMC}|infiniband|^ib|ib\d*$|switch)).*(mac(?!hin)|hwaddr).*",
+    Column.OTHER_MAC: rf"(?=.*({_BMC}|mgmt|mgt|management|infiniband|^ib|ib\d*$|switch)).*(mac(?!hin)|hwaddr).*",
     Column.MAC: ".*(mac(?!hin|os|ro)|hwaddr|(hardware|ethernet|physical)addr).*|ether",
-    Column.BMC: rf"{_ADDRESS}({_BMC}\d?)+{_ADDRESS}",
-    Column.PERHAPS_BMC: f"{_ADDRESS}(mgmt|mgt|management){_ADDRESS}",
+    Column.BMC: rf"{_ADDRESS}({_BMC}\d?)+(lan|net|network)?{_ADDRESS}(static|dhcp)?",
+    Column.PERHAPS_BMC: f"{_ADDRESS}(mgmt|mgt|management){_ADDRESS}|.*(bmc|ipmi|drac).*(ip|addr|host).*",
     Column.BROADCAST: f"{_ADDRESS}(broadcast|bcast){_ADDRESS}",
     Column.NAME: "(node|host|machine|server|computer|device)s?(name)?|name|nom|noeud|fqdn|dnsname",
 }

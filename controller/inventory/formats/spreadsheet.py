@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from controller.errors import UsageError
@@ -11,6 +12,8 @@ from controller.inventory.records import Inventory, is_host_name
 from controller.names import same_host
 
 MAX_LINES_ABOVE_HEADER = 50
+MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes
+_ADDRESSES = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 _SEPARATORS = ",;\t| "
 _NO_VALUE = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "\\n"}
 
@@ -30,19 +33,32 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    lines = text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
-    # Spaces come last, since a title such as "Node MAC list" would pass for headings.
-    for separator in _SEPARATORS:
-        for number, line in enumerate(lines, start=1):
-            headings = _cleaned(
-                next(csv.reader([line[:10_000].strip(" ")], delimiter=separator, skipinitialspace=True))
-            )
-            columns = [column_of(heading) for heading in headings]
-            if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
-                continue
-            if Column.NAME in columns and {Column.MAC, Column.BMC, Column.OTHER_MAC} & set(columns):
-                return Header(number, separator, headings, columns)
-    return None
+    lines = [
+        line[:10_000].strip(" ") + "\n" for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+    ]
+    found = [header for separator in _SEPARATORS for header in _likely_headers(lines, separator)]
+    # A title such as "Nodes, MACs and BMCs" passes for headings too, but it has no addresses right below it.
+    return next((header for header in found if _has_data_below(header, lines)), found[0] if found else None)
+
+
+def _likely_headers(lines: list[str], separator: str) -> Iterator[Header]:
+    for start in range(len(lines)):
+        rows = csv.reader(lines[start : start + MAX_LINES_OF_HEADER], delimiter=separator, skipinitialspace=True)
+        headings = [" ".join(cell.split()) for cell in _cleaned(next(rows))]
+        columns = [column_of(heading) for heading in headings]
+        if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
+            continue
+        if Column.NAME in columns and set(_ADDRESSES) & set(columns):
+            yield Header(start + rows.line_num, separator, headings, columns)
+
+
+def _has_data_below(header: Header, lines: list[str]) -> bool:
+    rows = map(_cleaned, csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True))
+    row = next((row for row in rows if any(row) and not row[0].startswith("#")), [])
+    is_another_header = Column.NAME in map(column_of, row)
+    return not is_another_header and any(
+        re.search(r"\d", cell) for kind in _ADDRESSES for cell in header.pick(kind, row)
+    )
 
 
 def read(file: str, text: str, header: Header, inventory: Inventory) -> None:
@@ -85,7 +101,8 @@ def _review_columns(place: str, header: Header, inventory: Inventory) -> None:
 
 
 def _read_row(place: str, header: Header, row: list[str], inventory: Inventory) -> None:
-    if not any(row) or row[0].startswith("#") or row == header.headings:
+    is_numbered = header.columns[0] is Column.OTHER and row and re.fullmatch(r"#\s*\d+", row[0])
+    if not any(row) or (row[0].startswith("#") and not is_numbered) or row == header.headings:
         return
     cells = ["" if cell.lower() in _NO_VALUE else cell for cell in row]
     width = max(number for number, heading in enumerate(header.headings, start=1) if heading)
