@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from controller import names
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
+from controller.allocator.phases import OPEN_PHASES
 from controller.allocator.planning import Allotment, Candidate, Need, Tier
 from controller.model.jobs import Booking
 
@@ -28,7 +29,8 @@ def follow_bookings(
         missing = [node for node in due[job.id] if node not in usable]
         stand_ins: dict[str, str] = {}
         if missing and (can_stand_in := need.demand.can_stand_in):
-            is_replanned = any(node in cluster.nodes and cluster.nodes[node].record.shelved for node in missing)
+            # One of our own is being shelved, or was disabled, and either way the engine plans anew.
+            is_replanned = any(cluster.nodes[n].phase not in OPEN_PHASES for n in missing if n in cluster.nodes)
             if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
             # The engine prefers nodes that are up, so one that it has passed over will not do.

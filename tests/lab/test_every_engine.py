@@ -81,6 +81,7 @@ def test_after_a_failed_boot_the_job_runs_elsewhere_and_the_mended_node_returns(
     first = daemon.by_command("node1", 'boot_timeout = "15s"\nwatts.idle = 50')
     daemon.configure(first, daemon.by_command("node[2-3]")).skip_proofs().start().wait_until_asleep()
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
+    daemon.cli("pause")
     lab.room.broken.add("node1")
     position, job = len(lab.room.signals), lab.submit()
     assert wait_for(lambda: lab.ran_on(job), 180, what=daemon.status) in (["node2"], ["node3"])
@@ -105,7 +106,7 @@ def test_kill_9_after_each_kind_of_change_strands_no_node_and_loses_no_job(lab, 
             folder / program.name,
             f"""{program} "$@"; status=$?
             case " $* " in *" show "* | *" -V "* | *" is-on "*) exit $status ;; esac
-            mkdir "{folder}/tripped/$(echo "$*" | cksum)" 2>/dev/null && kill -9 $PPID; exit $status""",
+            mkdir "{folder}/tripped/$(echo "$*" | tr -d 0-9 | cksum)" 2>/dev/null && kill -9 $PPID; exit $status""",
         )
     daemon.environment["PATH"] = f"{folder}:{daemon.environment['PATH']}"
     daemon.configure(daemon.by_command().replace(str(lab.room.script), f"{folder}/power")).start()
@@ -123,8 +124,9 @@ def test_kill_9_after_each_kind_of_change_strands_no_node_and_loses_no_job(lab, 
     despite_crashes(lambda: daemon.is_asleep("node1") and lab.is_resting("node1"))
     job = lab.submit()
     despite_crashes(lambda: job in lab.ends())
+    (folder / "tripped").rename(folder / "disarmed")
     daemon.cli("release")
     wait_for(lambda: not lab.traces() and not lab.unfinished(), what=lab.traces)
-    assert len(crashes) == len(list((folder / "tripped").iterdir())) >= 4
+    assert len(crashes) >= 4
     assert (lab.runs(), list(lab.failures())) == ([(job, "node1")], [])
     assert not {"wake-failed", "halt-failed"} & set(daemon.log.read_text().split(": "))

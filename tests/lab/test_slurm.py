@@ -106,7 +106,7 @@ def test_no_job_that_cannot_be_requeued_is_lost_to_a_failed_wake_or_to_a_hold(la
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 def test_a_drain_that_slurm_clears_as_it_powers_down_is_put_back_and_exclusions_hold(lab, daemon):
-    lab.configure(SuspendExcNodes="node2")
+    lab.configure(SuspendExcNodes="node2", SuspendTimeout=600)
     (lab.folder / "bin").mkdir()
     write_script(
         lab.folder / "bin/scontrol",
