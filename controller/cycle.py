@@ -1,6 +1,8 @@
 """`step`: everything that gridnap decides, with no I/O and no clock of its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from controller.allocator import appearance, machine, orders, starts
@@ -101,6 +103,19 @@ def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], o
     return nodes
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A step makes few cycles of references, and the search for them would take a third of a large one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def step(state: State, inputs: Inputs, now: float) -> Decisions:
     """Updates `state` in place. The same state, inputs and time always give the same decisions."""
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])

@@ -10,14 +10,15 @@ from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
 from controller.allocator.planning import Allotment, Candidate, Need, Plan, Tier, make_plan
 from controller.allocator.trial import Trial
-from controller.allocator.unplaced import why_unplaced
+from controller.allocator.unplaced import Explainer
 from controller.clock import format_duration
 from controller.model.actions import Power
-from controller.model.demand import Demand, Matcher
+from controller.model.demand import Matcher
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
 
 SETTLING_S = 60.0
+_NO_NODES = frozenset[str]()
 
 
 def wake_lead_s(cluster: Cluster, node: Node) -> float:
@@ -27,7 +28,7 @@ def wake_lead_s(cluster: Cluster, node: Node) -> float:
 
 def horizon_s(cluster: Cluster) -> float:
     """Work that is due this soon keeps its nodes awake: there would be no time to save anything."""
-    return 2 * max(wake_lead_s(cluster, node) for node in cluster.nodes.values())
+    return 2 * wake_lead_s(cluster, max(cluster.nodes.values(), key=lambda node: node.expected_boot_s))
 
 
 class Allocation:
@@ -36,32 +37,36 @@ class Allocation:
         self._snapshot: Snapshot | None = None
         self._candidates: list[Candidate] = []
         self._needs: dict[str, Need] = {}
+        self._booked: list[Need] = []
         self._plan = Plan(Trial({}))
         self._tiers: dict[str, Tier] = {}
-        self._why_unplaced: dict[Demand, str] = {}
+        self._explainer: Explainer | None = None
 
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         candidates = _candidates(cluster, snapshot)
-        if snapshot is self._snapshot and set(candidates) == set(self._candidates):
+        if snapshot is self._snapshot and (candidates == self._candidates or set(candidates) == set(self._candidates)):
             return
-        self._snapshot, self._candidates, self._why_unplaced = snapshot, candidates, {}
+        self._snapshot, self._candidates, self._explainer = snapshot, candidates, None
         self._tiers = {candidate.node: candidate.tier for candidate in candidates}
-        needs = self._replan(cluster, work, matcher)
-        if self.watch.revise(cluster, needs, self._plan, self._tiers):
-            needs = self._replan(cluster, work, matcher)
-        self.watch.follow(cluster, needs, self._plan, self._tiers)
-        self._needs = {need.work.job.id: need for need in needs}
+        self._replan(cluster, work, matcher)
+        if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
+            self._replan(cluster, work, matcher)
+        self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         cluster.claims = self._claims(cluster, snapshot)
 
-    def _replan(self, cluster: Cluster, work: Sequence[Work], matcher: Matcher) -> list[Need]:
-        watch = self.watch
-        eager = (item for item in work if item.job.booking or not watch.backoff_left_s(item.job, cluster.now))
-        needs = [Need(item, matcher(item.job), watch.shunned_by(item.job)) for item in eager]
-        self._plan = make_plan([need for need in needs if not need.work.job.booking], self._candidates)
-        if booked := [need for need in needs if need.work.job.booking]:
+    def _replan(self, cluster: Cluster, work: Sequence[Work], matcher: Matcher) -> None:
+        watches, needs = self.watch.watches, {}
+        unbooked, self._booked = list[Need](), []
+        for item in work:
+            job = item.job
+            watch = watches.get(job.id)
+            if watch is None or job.booking or watch.record.retry_at <= cluster.now:
+                need = needs[job.id] = Need(item, matcher(job), watch.shunned if watch else _NO_NODES)
+                (self._booked if job.booking else unbooked).append(need)
+        self._needs, self._plan = needs, make_plan(unbooked, self._candidates)
+        if self._booked:
             until_epoch_s = cluster.epoch_s + horizon_s(cluster)
-            self._plan.allotments |= follow_bookings(cluster, booked, self._candidates, watch, until_epoch_s)
-        return needs
+            self._plan.allotments |= follow_bookings(cluster, self._booked, self._candidates, self.watch, until_epoch_s)
 
     def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, Claim]:
         claims: dict[str, Claim] = {}
@@ -75,16 +80,17 @@ class Allocation:
             booked = work.job.booking.starts_epoch_s if work.job.booking else {}
             for node in allotment.nodes:
                 claim(node, f"job {job_id}", max(work.due_in_s, booked.get(node, 0.0) - cluster.epoch_s))
+        keep_s = horizon_s(cluster) if snapshot.reservations else 0.0
         for reservation in snapshot.reservations:
             due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
-            if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= horizon_s(cluster):
+            if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
                 for node in sorted(reservation.nodes & self._tiers.keys()):
                     claim(node, f"reservation {reservation.id}", due_in_s)
         return claims
 
     def stuck_jobs(self) -> list[Job]:
         """Booked on nodes that nobody will wake."""
-        return [n.work.job for job, n in self._needs.items() if n.work.job.booking and job not in self._plan.allotments]
+        return [need.work.job for need in self._booked if need.work.job.id not in self._plan.allotments]
 
     def verdict(self, cluster: Cluster, job: Job) -> str:
         """What we do for the job, or why nothing. Empty if it is not runnable work."""
@@ -98,10 +104,10 @@ class Allocation:
         if allotment is None and job.booking:
             return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
         if allotment is None:
-            if need.demand not in self._why_unplaced:
+            if self._explainer is None:
                 every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
-                self._why_unplaced[need.demand] = why_unplaced(need.demand, self._plan, self._candidates, every)
-            return self._why_unplaced[need.demand]
+                self._explainer = Explainer(self._plan, self._candidates, every)
+            return self._explainer.why_unplaced(need.demand)
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
 

@@ -1,6 +1,6 @@
 """Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
@@ -36,15 +36,16 @@ class Watch:
 class JobWatch:
     def __init__(self, records: Mapping[str, JobRecord]) -> None:
         self.watches = {job: Watch(record, unstarted=1) for job, record in records.items()}
-        self._known_jobs: set[str] | None = None
-        self._new_jobs: set[str] = set()
+        self._known_jobs: Container[str] | None = None
+        self._earlier_jobs: Container[str] = ()
         self._previous_read_at = self._read_at = 0.0
 
     def see_jobs(self, cluster: Cluster, jobs: Mapping[str, Job], read_at: float) -> list[BootDelay]:
         """For each new reading. Returns the boot delays that are now final."""
         is_first = self._known_jobs is None
-        self._new_jobs = set() if self._known_jobs is None else jobs.keys() - self._known_jobs
-        self._known_jobs, self._previous_read_at, self._read_at = set(jobs), self._read_at, read_at
+        ids = set(jobs)
+        self._earlier_jobs, self._known_jobs = ids if self._known_jobs is None else self._known_jobs, ids
+        self._previous_read_at, self._read_at = self._read_at, read_at
         for job in jobs.values():
             if job.started_tasks and job.id not in self.watches:
                 # What ran before we looked may have been counted by an earlier run.
@@ -69,10 +70,6 @@ class JobWatch:
                 del self.watches[job_id]
         return delays
 
-    def shunned_by(self, job: Job) -> frozenset[str]:
-        watch = self.watches.get(job.id)
-        return watch.shunned if watch else frozenset()
-
     def woken_for(self, job: Job) -> AbstractSet[str]:
         watch = self.watches.get(job.id)
         return watch.woken if watch else frozenset()
@@ -81,7 +78,7 @@ class JobWatch:
         watch = self.watches.get(job.id)
         return max(watch.record.retry_at - now, 0.0) if watch else 0.0
 
-    def revise(self, cluster: Cluster, needs: Sequence[Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
+    def revise(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         snapshot = cluster.snapshot
         patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
@@ -89,10 +86,10 @@ class JobWatch:
         open_nodes = frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
         fruitless: dict[object, Watch] = {}
         has_changed = False
-        for need in needs:
-            watch, allotment = self.watches.get(need.work.job.id), plan.allotments.get(need.work.job.id)
-            if watch is None:
+        for job_id, watch in self.watches.items():
+            if (need := needs.get(job_id)) is None:
                 continue
+            allotment = plan.allotments.get(job_id)
             if allotment is None:
                 watch.offered_at = None
                 if watch.shunned and cluster.now - watch.shunned_at > SHUNNING_S:
@@ -112,7 +109,7 @@ class JobWatch:
                 watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
                 watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
         # Like jobs behind it would only repeat the experiment.
-        for need in needs:
+        for need in needs.values() if fruitless else ():
             if example := fruitless.get(need.demand):
                 watch = self._watch(need.work.job)
                 watch.record.fruitless_wakes = example.record.fruitless_wakes
@@ -120,18 +117,15 @@ class JobWatch:
                 watch.offered_at, watch.woken, watch.shunned_at = None, set(), cluster.now
         return has_changed
 
-    def follow(self, cluster: Cluster, needs: Sequence[Need], plan: Plan, tiers: Mapping[str, Tier]) -> None:
-        planned = set()
-        for need in needs:
-            job = need.work.job
-            planned.add(job.id)
-            if allotment := plan.allotments.get(job.id):
-                self._follow_job(cluster, need, allotment, tiers)
-            elif job.id in self.watches and not _any_coming(cluster, self.watches[job.id].record.awaited):
-                _end_wait(cluster, self.watches[job.id].record)
-        for job_id in self.watches.keys() - planned:
-            self.watches[job_id].offered_at = None
-            _end_wait(cluster, self.watches[job_id].record)
+    def follow(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> None:
+        for job_id, allotment in plan.allotments.items():
+            self._follow_job(cluster, needs[job_id], allotment, tiers)
+        for job_id in self.watches.keys() - plan.allotments.keys():
+            watch = self.watches[job_id]
+            if job_id not in needs:
+                watch.offered_at = None
+            if job_id not in needs or not _any_coming(cluster, watch.record.awaited):
+                _end_wait(cluster, watch.record)
 
     def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
         job, watch = need.work.job, self._watch(need.work.job)
@@ -147,7 +141,7 @@ class JobWatch:
         watch.woken |= sleepers
         if sleepers and record.needed_at is None and not record.counted:
             record.needed_at = cluster.now + need.work.due_in_s
-            if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
+            if job.id not in self._earlier_jobs and job.submitted_epoch_s and not need.work.due_in_s:
                 # It has needed them since it was submitted, which our poll saw late.
                 submitted_at = job.submitted_epoch_s - cluster.calendar_offset_s
                 record.needed_at = min(max(submitted_at, self._previous_read_at), cluster.now)

@@ -2,12 +2,13 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from controller.allocator.choice import Offer, cheapest_first
+from controller.allocator.kinds import Kinds
 from controller.allocator.trial import Placement, Trial
 from controller.model.demand import UNLIMITED_SLOTS, Demand, Option
 from controller.model.jobs import Work
@@ -57,6 +58,8 @@ class Plan:
     trial: Trial
     allotments: dict[str, Allotment] = field(default_factory=dict)  # by job id
     chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
+    free_slots: dict[str, int] = field(default_factory=dict)  # at most, once all is placed
+    used: set[str] = field(default_factory=set)
 
     @property
     def served(self) -> dict[str, int]:
@@ -121,14 +124,19 @@ class _Planner:
     ) -> None:
         self._needs = needs
         self._awake = [candidate.node for candidate in awake]  # grows by each sleeper chosen
+        self._unfilled = [candidate.node for candidate in awake if candidate.free_slots > 0]  # and so does this
         self._free_slots = {candidate.node: candidate.free_slots for candidate in (*awake, *sleepers)}
         self._sleepers = {candidate.node: candidate for candidate in sleepers}
         self._gates = {candidate.node: candidate.gates for candidate in (*awake, *sleepers)}
-        self._plan = Plan(Trial(self._gates))
+        self._plan = Plan(Trial(self._gates), free_slots=self._free_slots)
         self._pooled = pooled
-        self._wanted_slots = collections.Counter[Demand | None]()
-        for need in needs:
-            self._wanted_slots[self._pool_of(need)] += _slots(need) * need.work.count
+        self._sleeper_kinds = Kinds({c.node: (c.tier, c.gates, c.watts) for c in sleepers})
+        self._rank = {candidate.node: rank for rank, candidate in enumerate(sleepers)}
+        self._merged: dict[tuple[int, ...], list[str]] = {}
+        self._roomless: set[tuple[Option, Hashable, frozenset[str]]] = set()
+        self._wanted_slots: dict[Demand | None, int] = collections.defaultdict(int)
+        for work, demand, _, _ in needs:
+            self._wanted_slots[None if pooled else demand] += demand.fewest_slots * work.count
         # For each shape: how far the awake nodes are known to be full, the sleepers' order, and whether anything fits.
         self._full_up_to = collections.Counter[tuple[Option, frozenset[str]]]()
         self._sleeper_order: dict[tuple[Option, frozenset[str]], collections.deque[str]] = {}
@@ -137,6 +145,9 @@ class _Planner:
     def run(self) -> Plan:
         reserving: set[Demand] = set()
         for need in self._needs:
+            if (need.demand, need.shunned) in self._exhausted and not need.demand.reserves:
+                self._wanted_slots[None if self._pooled else need.demand] -= need.demand.fewest_slots * need.work.count
+                continue
             allotment = Allotment()
             while allotment.tasks < need.work.count and (need.demand, need.shunned) not in self._exhausted:
                 if placement := self._place(need):
@@ -144,11 +155,11 @@ class _Planner:
                     allotment.tasks += tasks
                     for node, slots in placement.slots.items():
                         self._free_slots[node] -= slots * tasks
-                    self._wanted_slots[self._pool_of(need)] -= _slots(need) * tasks
+                    self._wanted_slots[self._pool_of(need)] -= need.demand.fewest_slots * tasks
                     self._allot(allotment, placement)
                 else:
                     self._exhausted.add((need.demand, need.shunned))
-            self._wanted_slots[self._pool_of(need)] -= _slots(need) * (need.work.count - allotment.tasks)
+            self._wanted_slots[self._pool_of(need)] -= need.demand.fewest_slots * (need.work.count - allotment.tasks)
             if not allotment.tasks and need.demand.reserves and need.demand not in reserving:
                 reserving.add(need.demand)
                 allotment.reserved = self._reserve(need, allotment)
@@ -162,9 +173,11 @@ class _Planner:
     def _allot(self, allotment: Allotment, placement: Placement) -> None:
         for node in placement.slots:
             allotment.nodes[node] = None
+            self._plan.used.add(node)
             if node in self._sleepers:
                 self._plan.chosen.append(self._sleepers.pop(node))
                 self._awake.append(node)
+                self._unfilled.append(node)
 
     def _place(self, need: Need) -> Placement | None:
         trial, options = self._plan.trial, need.demand.options
@@ -185,12 +198,27 @@ class _Planner:
 
     def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
         key = option, shunned
-        for index in range(self._full_up_to[key], len(self._awake)):
-            node = self._awake[index]
-            if self._free_slots[node] > 0 and node not in shunned and self._plan.trial.room(option, node):
+        unfilled, free_slots = self._unfilled, self._free_slots
+        index = self._full_up_to[key]
+        is_front = True
+        while index < len(unfilled):
+            node, index = unfilled[index], index + 1
+            if free_slots[node] > 0 and node not in shunned and self._has_room(option, node):
+                if is_front:
+                    self._full_up_to[key], is_front = index - 1, False
                 yield node
-            elif index == self._full_up_to[key]:
-                self._full_up_to[key] += 1
+        if is_front:
+            self._full_up_to[key] = index
+
+    def _has_room(self, option: Option, node: str) -> bool:
+        """Room only ever shrinks, so an unused node without any speaks for all of its kind."""
+        kind = option, option.kind_of(node), self._gates[node]
+        if kind in self._roomless:
+            return False
+        has_room = bool(self._plan.trial.room(option, node))
+        if not has_room and node not in self._plan.used and kind[1] != node:
+            self._roomless.add(kind)
+        return has_room
 
     def _in_order(self, option: Option, need: Need) -> Iterator[str]:
         key, trial = (option, need.shunned), self._plan.trial
@@ -198,16 +226,49 @@ class _Planner:
             wanted = self._wanted_slots[self._pool_of(need)]
             if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
                 wanted -= sum(trial.room(option, node) for node in self._awake_with_room(option, need.shunned))
-            offers = collections.defaultdict(list)
-            for node, candidate in self._sleepers.items():
-                if node not in need.shunned and (slots := trial.room(option, node)):
-                    offers[candidate.tier].append(Offer(node, candidate.watts, slots))
-            ordered = (node for tier in _SLEEPER_TIERS for node in cheapest_first(offers[tier], max(wanted, 1)))
-            self._sleeper_order[key] = collections.deque(ordered)
+            self._sleeper_order[key] = collections.deque(self._cheapest(option, need.shunned, max(wanted, 1)))
         order = self._sleeper_order[key]
         while order and order[0] not in self._sleepers:
             order.popleft()
         yield from (node for node in order if node in self._sleepers)
+
+    def _cheapest(self, option: Option, shunned: frozenset[str], wanted_slots: int) -> Iterator[str]:
+        """Every sleeper that has room, and some that have been chosen since."""
+
+        def is_left(node: str) -> bool:
+            return node in self._sleepers and node not in shunned
+
+        equals = collections.defaultdict(list)
+        for group in self._sleeper_kinds.groups(option):
+            if (node := next(filter(is_left, reversed(group)), None)) and (
+                slots := self._plan.trial.room(option, node)
+            ):
+                equals[self._sleepers[node].tier, self._sleepers[node].watts, slots].append(group)
+        for tier in _SLEEPER_TIERS:
+            ranked = {
+                (watts, slots): self._by_rank(groups) for (own, watts, slots), groups in equals.items() if own is tier
+            }
+            # Of equal sleepers, no more than would cover the want can be among the best.
+            offers = [
+                Offer(node, watts, slots)
+                for (watts, slots), nodes in ranked.items()
+                for node in itertools.islice(filter(is_left, nodes), wanted_slots // slots + 1)
+            ]
+            offers.sort(key=lambda offer: self._rank[offer.node])
+            slots_of, best, missing = {offer.node: offer.slots for offer in offers}, set(), wanted_slots
+            for node in cheapest_first(offers, wanted_slots):
+                if missing > 0:
+                    best.add(node)
+                    missing -= slots_of[node]
+                    yield node
+            for kind in sorted(ranked, key=lambda kind: (kind[0] / kind[1], -kind[1])):
+                yield from itertools.filterfalse((shunned | best).__contains__, ranked[kind])
+
+    def _by_rank(self, groups: list[list[str]]) -> list[str]:
+        key = tuple(map(id, groups))
+        if key not in self._merged:
+            self._merged[key] = sorted(itertools.chain(*groups), key=self._rank.__getitem__)
+        return self._merged[key]
 
     def _reserve(self, need: Need, allotment: Allotment) -> bool:
         """Keeps awake the idle nodes that the engine is gathering for a wide job. It reserves no sleepers."""
@@ -217,7 +278,3 @@ class _Planner:
                 self._allot(allotment, placement)
                 return True
         return False
-
-
-def _slots(need: Need) -> int:
-    return min((option.slots for option in need.demand.options), default=0)

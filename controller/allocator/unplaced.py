@@ -1,32 +1,59 @@
 """Why a job got no nodes."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
+from controller.allocator.kinds import Kinds
 from controller.allocator.planning import Candidate, Plan
 from controller.allocator.trial import Trial
-from controller.model.demand import Demand
+from controller.model.demand import UNLIMITED_SLOTS, Demand, Option
+
+NAMED_SHORTAGES = 3
 
 
-def why_unplaced(demand: Demand, plan: Plan, usable: Sequence[Candidate], every: Mapping[str, frozenset[str]]) -> str:
-    """`every` has all gates of all nodes, also those that we may not use."""
+class Explainer:
+    def __init__(self, plan: Plan, usable: Sequence[Candidate], every: Mapping[str, frozenset[str]]) -> None:
+        """`every` has all gates of all nodes, also those that we may not use."""
+        self._plan = plan
+        self._every = every
+        self._usable = {candidate.node: candidate.gates for candidate in usable}
+        self._full = [node for node in self._usable if plan.free_slots.get(node, UNLIMITED_SLOTS) <= 0]
+        left = {
+            node: (gates, node in plan.used and node)
+            for node, gates in self._usable.items()
+            if plan.free_slots.get(node, UNLIMITED_SLOTS) > 0
+        }
+        self._unfilled = Kinds(left)
+        self._said: dict[Demand, str] = {}
 
-    def fits(trial: Trial, nodes: Sequence[str]) -> bool:
+    def why_unplaced(self, demand: Demand) -> str:
+        if demand not in self._said:
+            self._said[demand] = self._explain(demand)
+        return self._said[demand]
+
+    def _explain(self, demand: Demand) -> str:
+        emptied = Trial(self._every, counts_use=lambda _: False)
+        if not any(emptied.place(option, self._every) for option in demand.options):
+            return demand.refusal() or _too_large(demand, _shortage(emptied))
+        emptied = Trial(self._usable, counts_use=lambda _: False)
+        if not any(emptied.place(option, self._usable) for option in demand.options):
+            return "it needs nodes that are disabled, held, quarantined or down"
+        trial = self._plan.trial
         trial.short_of.clear()
-        return any(trial.place(option, nodes) for option in demand.options)
+        if any(trial.place(option, self._telling_nodes(option)) for option in demand.options):
+            return "the engine did not start it on the nodes that seem to suit it"
+        return f"no wake would help: it waits for {_shortage(trial)}"
 
-    def shortage(trial: Trial) -> str:
-        labels = [c.label for c in trial.short_of if c.shared] or [counter.label for counter in trial.short_of]
-        return ", ".join(labels[:3]) + (f" and {len(labels) - 3} more" if len(labels) > 3 else "")
+    def _telling_nodes(self, option: Option) -> Iterator[str]:
+        """All that have room, and enough of the others to name what is short."""
+        yield from itertools.islice(filter(option.seats_on, self._full), NAMED_SHORTAGES + 1)
+        for group in self._unfilled.groups(option):
+            yield from group if self._plan.trial.room(option, group[0]) else group[: NAMED_SHORTAGES + 1]
 
-    emptied = Trial(every, counts_use=lambda _: False)
-    if not fits(emptied, list(every)):
-        return demand.refusal() or _too_large(demand, shortage(emptied))
-    gates = {candidate.node: candidate.gates for candidate in usable}
-    if not fits(Trial(gates, counts_use=lambda _: False), list(gates)):
-        return "it needs nodes that are disabled, held, quarantined or down"
-    if fits(plan.trial, list(gates)):
-        return "the engine did not start it on the nodes that seem to suit it"
-    return f"no wake would help: it waits for {shortage(plan.trial)}"
+
+def _shortage(trial: Trial) -> str:
+    labels = [c.label for c in trial.short_of if c.shared] or [counter.label for counter in trial.short_of]
+    return ", ".join(labels[:NAMED_SHORTAGES]) + (" and more" if len(labels) > NAMED_SHORTAGES else "")
 
 
 def _too_large(demand: Demand, shortage: str) -> str:

@@ -1,45 +1,53 @@
 """Holds one cluster's jobs, rolls their status up, and yields the work that may run."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 from controller import names
 from controller.clock import format_time
 from controller.model.jobs import Job, JobState, Work
 
+_LEVELS = (attrgetter("pool"), attrgetter("user"), attrgetter("id"))
 
-@dataclass(slots=True)
+
+@dataclass
 class Branch:
-    """A pool, a user in a pool, or a job."""
+    """The root, a pool, a user in a pool, or a job. What lies below is worked out only when someone looks."""
 
     name: str
-    tasks: Counter[JobState] = field(default_factory=Counter)
-    children: dict[str, "Branch"] = field(default_factory=dict)
+    jobs: Collection[Job]
+    depth: int = 0
+
+    @cached_property
+    def tasks(self) -> Counter[JobState]:
+        counts = Counter[JobState]()
+        for job in self.jobs:
+            for tasks in job.tasks:
+                counts[tasks.state] += tasks.count
+        return counts
+
+    @cached_property
+    def children(self) -> dict[str, "Branch"]:
+        by_name = defaultdict(list)
+        for job in self.jobs if self.depth < len(_LEVELS) else ():
+            by_name[_LEVELS[self.depth](job)].append(job)
+        return {name: Branch(name, jobs, self.depth + 1) for name, jobs in by_name.items()}
 
     @property
     def status(self) -> JobState:
         return next((state for state in JobState if self.tasks[state]), JobState.UNKNOWN)
 
-    def child(self, name: str) -> "Branch":
-        if name not in self.children:
-            self.children[name] = Branch(name)
-        return self.children[name]
-
 
 class DispatchTree:
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
-        self.root = Branch("")
         self.jobs = {job.id: job for job in jobs}
-        for job in self.jobs.values():
-            pool = self.root.child(job.pool)
-            user = pool.child(job.user)
-            for branch in (self.root, pool, user, user.child(job.id)):
-                for tasks in job.tasks:
-                    branch.tasks[tasks.state] += tasks.count
+        self.root = Branch("", self.jobs.values())
 
     def status_of(self, job: Job) -> JobState:
-        return self.root.children[job.pool].children[job.user].children[job.id].status
+        return Branch(job.id, [job], len(_LEVELS)).status
 
     def runnable(self, now_epoch_s: float, horizon_s: float) -> Iterator[Work]:
         """What may run now, in the engine's order; then what will be due within the horizon, soonest first."""

@@ -1,8 +1,9 @@
 """What a job needs, in terms that no longer depend on the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from controller.model.jobs import Job
@@ -41,6 +42,10 @@ class Seat(NamedTuple):
     leads_alone: bool = False  # if it holds the first slot, it holds no other
 
 
+def each_its_own(node: str) -> Hashable:
+    return node
+
+
 @dataclass(frozen=True, eq=False)
 class Option:
     """One way to run a task."""
@@ -49,6 +54,7 @@ class Option:
     slots_per_node: int | None  # None: any share
     seats_on: Callable[[str], Sequence[Seat]]
     most_slots: int = 0  # if more than `slots`: it takes up to so many, where its nodes have them free
+    kind_of: Callable[[str], Hashable] = each_its_own  # nodes of one kind have equal room, until a plan uses them
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +66,10 @@ class Demand:
     reserves: bool = False  # the engine keeps nodes free for it while it waits
     # Would the engine start a booked job on the second node in place of the first? None: its nodes are fixed.
     can_stand_in: Callable[[str, str], bool] | None = None
+
+    @cached_property
+    def fewest_slots(self) -> int:
+        return min((option.slots for option in self.options), default=0)
 
 
 Matcher = Callable[[Job], Demand]

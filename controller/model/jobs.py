@@ -53,14 +53,18 @@ class Job:
     booking: Booking | None = None
 
     def count(self, state: JobState) -> int:
+        if len(self.tasks) == 1:
+            return self.tasks[0].count if self.tasks[0].state is state else 0
         return sum(tasks.count for tasks in self.tasks if tasks.state is state)
 
     @property
     def started_tasks(self) -> int:
+        if len(self.tasks) == 1:
+            return self.tasks[0].count if self.tasks[0].nodes else 0
         return sum(tasks.count for tasks in self.tasks if tasks.nodes)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the cost of making one for each waiting job
 class Work:
     """Tasks of a job that only lack room to run."""
 

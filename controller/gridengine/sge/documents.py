@@ -1,15 +1,19 @@
 """Grid Engine's XML, which one user's job can make ill-formed for everyone."""
 
 import datetime
+import io
 import re
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from lxml import etree
 
 from controller.errors import GridnapError
 
 Element: TypeAlias = etree._Element
+T = TypeVar("T")
 
+_OPTIONS: dict[str, Any] = {"resolve_entities": False, "remove_blank_text": True, "huge_tree": True}
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
 _SCHEMA_LINK = re.compile(r'xmlns:xsd="[^"]*"')  # not always a valid URI
@@ -20,22 +24,37 @@ def parse(output: bytes, *roots: str) -> Element:
     # SGE 6.2 writes this reply with a nameless tag.
     if "unknown_jobs" in roots and re.match(rb"[^<]*(<\?xml[^>]*>)?\s*<unknown_jobs\b", output):
         return etree.Element("unknown_jobs")
-    try:
-        root = _parse_strictly(output)
-    except etree.XMLSyntaxError:
-        try:
-            root = _parse_strictly(_cleaned(output))
-        except etree.XMLSyntaxError as error:
-            raise GridnapError(f"the XML is cut or garbled: {error.msg}") from None
-    if root.tag == "comunication_error":  # sic
-        raise GridnapError(f"qmaster did not answer: {text(root, 'AN_text')}")
-    if root.tag not in roots:
-        raise GridnapError(f"expected the XML element <{roots[0]}>, but found <{root.tag}>")
+    root = _despite_stray_bytes(output, lambda content: etree.fromstring(content, etree.XMLParser(**_OPTIONS)))
+    _require_root(root, roots)
     return root
 
 
-def _parse_strictly(output: bytes) -> Element:
-    return etree.fromstring(output, etree.XMLParser(resolve_entities=False, remove_blank_text=True, huge_tree=True))
+def stream(output: bytes, root: str, tags: Sequence[str], read: Callable[[Iterator[Element]], T]) -> T:
+    """`read` gets each element with one of the tags as it ends, and clears it: the whole tree would take a gigabyte."""
+
+    def elements(content: bytes) -> Iterator[Element]:
+        events = etree.iterparse(io.BytesIO(content), tag=tags, **_OPTIONS)
+        yield from (element for _, element in events)
+        _require_root(events.root, [root])
+
+    return _despite_stray_bytes(output, lambda content: read(elements(content)))
+
+
+def _despite_stray_bytes(output: bytes, read: Callable[[bytes], T]) -> T:
+    try:
+        return read(output)
+    except etree.XMLSyntaxError:
+        try:
+            return read(_cleaned(output))
+        except etree.XMLSyntaxError as error:
+            raise GridnapError(f"the XML is cut or garbled: {error.msg}") from None
+
+
+def _require_root(root: Element, tags: Sequence[str]) -> None:
+    if root.tag == "comunication_error":  # sic
+        raise GridnapError(f"qmaster did not answer: {text(root, 'AN_text')}")
+    if root.tag not in tags:
+        raise GridnapError(f"expected the XML element <{tags[0]}>, but found <{root.tag}>")
 
 
 def _cleaned(output: bytes) -> bytes:

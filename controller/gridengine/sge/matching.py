@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import cast
 
 from controller.gridengine.sge import quotas, values
+from controller.gridengine.sge.kinds import HostKinds
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
@@ -33,6 +34,7 @@ class SgeMatcher:
         self._state = state
         self._config = state.config
         self._memos = memos
+        self._kinds = HostKinds(state, memos)
         self._demands: dict[Request, Demand] = {}
 
     @functools.cached_property
@@ -45,9 +47,10 @@ class SgeMatcher:
 
     def __call__(self, job: Job) -> Demand:
         request = cast(Request, job.request)
-        if request not in self._demands:
-            self._demands[request] = self._demand(request)
-        return self._demands[request]
+        demand = self._demands.get(request)
+        if demand is None:
+            demand = self._demands[request] = self._demand(request)
+        return demand
 
     def _demand(self, request: Request) -> Demand:
         if request.reservation:
@@ -85,7 +88,7 @@ class SgeMatcher:
             instances = self._state.instances.get(self._state.host_of.get(node, ""), ())
             return [seat for instance in instances if isinstance(seat := self._seat(request, pe, instance), Seat)]
 
-        return Option(slots, slots_per_node, seats_on)
+        return Option(slots, slots_per_node, seats_on, kind_of=self._kinds.kind_of_for(request))
 
     def _refusal(self, request: Request, pes: list[str]) -> str:
         verdicts = [self._seat(request, pe, instance) for pe in pes for instance in self._state.listing.queues]

@@ -45,6 +45,9 @@ class Configuration:
     masters: tuple[str, ...] = ()
     _members: dict[str, names.HostIndex] = field(default_factory=dict)
     _instances: dict[tuple[str, str], Table] = field(default_factory=dict)
+    _resolved: dict[tuple[str, tuple[tuple[str, str], ...]], Table] = field(default_factory=dict)
+    _overridden_keys: dict[str, list[str]] = field(default_factory=dict)
+    host_kinds: dict[tuple[str, tuple[str, ...]], str] = field(default_factory=dict)  # kept here to last as long
 
     def in_host_group(self, host: str, group: str) -> bool:
         if group not in self._members:
@@ -71,13 +74,19 @@ class Configuration:
     def instance(self, queue: str, host: str) -> Table:
         """The queue's settings on one host, with overrides such as `1,[@big=2]` resolved."""
         if (queue, host) not in self._instances:
-            table = self.queues.get(queue, {})
-            self._instances[queue, host] = {key: self._value_on(host, value) for key, value in table.items()}
+            key = queue, self.overrides(queue, host)
+            if key not in self._resolved:  # like hosts share one table
+                self._resolved[key] = {**self.queues.get(queue, {}), **dict(key[1])}
+            self._instances[queue, host] = self._resolved[key]
         return self._instances[queue, host]
 
+    def overrides(self, queue: str, host: str) -> tuple[tuple[str, str], ...]:
+        table = self.queues.get(queue, {})
+        if queue not in self._overridden_keys:
+            self._overridden_keys[queue] = [key for key, written in table.items() if "[" in written]
+        return tuple((key, self._value_on(host, table[key])) for key in self._overridden_keys[queue])
+
     def _value_on(self, host: str, written: str) -> str:
-        if "[" not in written:
-            return written
         overrides: list[tuple[str, str]] = _OVERRIDE.findall(written)
         own = [value for name, value in overrides if names.same_host(name, host)]
         of_groups = [value for name, value in overrides if name.startswith("@") and self.in_host_group(host, name)]

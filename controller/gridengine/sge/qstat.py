@@ -1,6 +1,8 @@
 """Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them."""
 
-from collections import defaultdict
+import functools
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +12,12 @@ from controller.gridengine.sge.documents import Element, own_text, text, whole_n
 from controller.model.jobs import JobState
 
 KNOWN_QUEUE_STATES = frozenset("aAcCdDEoPsSu")
+_REQUEST_TAGS = frozenset({"hard_request", "requested_pe", "hard_req_queue", "master_hard_req_queue"})
+_PREDECESSOR_TAGS = frozenset({"predecessor_jobs", "ad_predecessor_jobs"})
+_READ_TAGS = (
+    *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
+    *("JAT_start_time", "JB_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
+)
 
 
 class Request(NamedTuple):
@@ -39,8 +47,7 @@ class QueueInstance:
     state: str
 
 
-@dataclass(frozen=True, slots=True)
-class JobEntry:
+class JobEntry(NamedTuple):
     """One `job_list`. A job has several if it is an array, or runs in several queue instances."""
 
     id: str
@@ -55,10 +62,7 @@ class JobEntry:
     granted_pe: str
     depends_on: tuple[str, ...]
     time_epoch_s: float | None  # of its start, or else of its submission
-
-    @property
-    def state(self) -> JobState:
-        return job_state(self.engine_state, started=bool(self.host))
+    state: JobState
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +71,7 @@ class Listing:
     jobs: tuple[JobEntry, ...]
 
 
+@functools.lru_cache(maxsize=256)
 def job_state(engine_state: str, *, started: bool) -> JobState:
     letters = set(engine_state)
     if not letters or not letters <= set("dEhqRrsStTw"):
@@ -83,18 +88,28 @@ def job_state(engine_state: str, *, started: bool) -> JobState:
 
 
 def parse_listing(output: bytes) -> Listing:
-    root = documents.parse(output, "job_info")
-    if root.find("queue_info") is None:
+    return documents.stream(output, "job_info", ["queue_info", "Queue-List", "job_list"], _listing)
+
+
+def _listing(elements: Iterator[Element]) -> Listing:
+    queues, jobs, has_queue_info = [], [], False
+    for element in elements:
+        if element.tag == "queue_info":
+            has_queue_info = True
+        elif element.tag == "Queue-List":
+            name = text(element, "name")
+            queue, host = split_instance(name)
+            slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
+            used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
+            queues.append(QueueInstance(queue, host, slots, used, text(element, "state")))
+            jobs += [_job_entry(job, name) for job in element.iter("job_list")]
+        elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
+            continue
+        else:
+            jobs.append(_job_entry(element, ""))
+        element.clear()
+    if not has_queue_info:
         raise GridnapError("qstat's XML has no <queue_info>")
-    queues, jobs = [], []
-    for element in root.iter("Queue-List"):
-        name = text(element, "name")
-        queue, host = split_instance(name)
-        slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
-        used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
-        queues.append(QueueInstance(queue, host, slots, used, text(element, "state")))
-        jobs += [_job_entry(job, name) for job in element.iter("job_list")]
-    jobs += [_job_entry(job, "") for job in root.iterfind("*/job_list")]
     return Listing(tuple(queues), tuple(jobs))
 
 
@@ -107,43 +122,53 @@ def split_instance(name: str) -> tuple[str, str]:
 
 def _job_entry(element: Element, instance: str) -> JobEntry:
     fields: dict[str, str] = {}
-    lists: dict[str, list[str]] = defaultdict(list)
-    resources = []
-    pe_names = {}
-    for child in element:
-        value = fields[child.tag] = own_text(child)
-        if child.tag == "hard_request":
-            resources.append((child.get("name", ""), value))
-        elif child.tag in ("requested_pe", "granted_pe"):
-            pe_names[child.tag] = child.get("name", "")
-        elif child.tag in ("hard_req_queue", "master_hard_req_queue", "predecessor_jobs", "ad_predecessor_jobs"):
-            lists[child.tag].append(value)
+    asked, depends_on, granted_pe = [], [], ""
+    for child in element.iterchildren(_READ_TAGS):
+        tag, value = child.tag, own_text(child)
+        if tag in _REQUEST_TAGS:
+            asked.append((tag, child.get("name", ""), value))
+        elif tag == "granted_pe":
+            granted_pe = child.get("name", "")
+        elif tag in _PREDECESSOR_TAGS:
+            depends_on.append(value)
+        else:
+            fields[tag] = value
     job_id = str(whole_number(fields.get("JB_job_number", ""), "a job's number"))
     slots = whole_number(fields.get("slots", "1"), f"slots of job {job_id}")
     instance = instance or fields.get("queue_name", "")
     queue, host = split_instance(instance) if instance else ("", "")
-    request = Request(
-        owner=fields.get("JB_owner", ""),
-        project=fields.get("JB_project", ""),
-        resources=tuple(sorted(resources)),
-        queues=tuple(lists["hard_req_queue"]),
-        master_queues=tuple(lists["master_hard_req_queue"]),
-        pe=pe_names.get("requested_pe", ""),
-        pe_slots=_ranges_or(fields.get("requested_pe"), slots) if pe_names else (),
-    )
+    engine_state, tasks = sys.intern(fields.get("state", "")), fields.get("tasks", "")
     return JobEntry(
         id=job_id,
         name=fields.get("JB_name", ""),
-        engine_state=fields.get("state", ""),
-        request=request,
-        tasks=fields.get("tasks", ""),
-        task_count=sum(map(len, _ranges_or(fields.get("tasks"), 1))),
+        engine_state=engine_state,
+        request=_request(fields.get("JB_owner", ""), fields.get("JB_project", ""), tuple(asked), slots, granted_pe),
+        tasks=tasks,
+        task_count=sum(map(len, _ranges_or(tasks, 1))) if tasks else 1,
         slots=slots,
         queue=queue,
         host=host,
-        granted_pe=pe_names.get("granted_pe", ""),
-        depends_on=(*lists["predecessor_jobs"], *lists["ad_predecessor_jobs"]),
+        granted_pe=granted_pe,
+        depends_on=tuple(depends_on),
         time_epoch_s=documents.epoch_s(fields.get("JAT_start_time") or fields.get("JB_submission_time", "")),
+        state=job_state(engine_state, started=bool(host)),
+    )
+
+
+@functools.lru_cache(maxsize=8192)  # like jobs share one
+def _request(owner: str, project: str, asked: tuple[tuple[str, str, str], ...], slots: int, granted_pe: str) -> Request:
+    def named(wanted: str) -> list[tuple[str, str]]:
+        return [(name, value) for tag, name, value in asked if tag == wanted]
+
+    pe, pe_slots = next(iter(named("requested_pe")), ("", None))
+    return Request(
+        owner=owner,
+        project=project,
+        resources=tuple(sorted(named("hard_request"))),
+        queues=tuple(queue for _, queue in named("hard_req_queue")),
+        master_queues=tuple(queue for _, queue in named("master_hard_req_queue")),
+        pe=pe,
+        pe_slots=_ranges_or(pe_slots, slots) if pe or granted_pe else (),
     )
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from controller import names
 from controller.gridengine.sge import values
@@ -152,23 +152,28 @@ def _trouble(instance: QueueInstance) -> str:
 def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
     first = entries[0]
     details = state.details.get(first.id)
-    limits = [details.task_limit if details else None, int(state.config.cluster.get("max_aj_instances", "0"))]
-    asked_queues = {queue.partition("@")[0] for queue in first.request.queues}
+    limits = (
+        [details.task_limit if details else None, int(state.config.cluster.get("max_aj_instances", "0"))]
+        if first.tasks
+        else []
+    )
     return Job(
         id=first.id,
         name=first.name,
         user=first.request.owner,
-        pool=next((entry.queue for entry in entries if entry.queue), "") or ",".join(sorted(asked_queues)) or "*",
+        pool=next((entry.queue for entry in entries if entry.queue), "") or _pool_of(first.request.queues),
         tasks=group_tasks(entries, state.node_of),
         request=state.request_of(first),
         depends_on=first.depends_on,
-        task_limit=min(filter(None, limits), default=None) if first.tasks else None,
+        task_limit=min(filter(None, limits), default=None),
         submitted_epoch_s=None if first.host else first.time_epoch_s,
         not_before_epoch_s=details.not_before_epoch_s if details else None,
     )
 
 
 def group_tasks(entries: Sequence[JobEntry], node_of: Mapping[str, str]) -> tuple[Tasks, ...]:
+    if len(entries) == 1 and not entries[0].host:
+        return _unstarted(entries[0].state, entries[0].task_count)
     counts: dict[tuple[JobState, bool], dict[str, int]] = defaultdict(dict)
     nodes: dict[tuple[JobState, bool], set[str]] = defaultdict(set)
     for entry in entries:
@@ -177,3 +182,13 @@ def group_tasks(entries: Sequence[JobEntry], node_of: Mapping[str, str]) -> tupl
         if entry.host:
             nodes[kind].add(node_of.get(entry.host, entry.host))
     return tuple(Tasks(kind[0], sum(count.values()), tuple(sorted(nodes[kind]))) for kind, count in counts.items())
+
+
+@lru_cache(maxsize=1024)
+def _unstarted(state: JobState, count: int) -> tuple[Tasks, ...]:
+    return (Tasks(state, count),)
+
+
+@lru_cache(maxsize=1024)
+def _pool_of(asked: tuple[str, ...]) -> str:
+    return ",".join(sorted({queue.partition("@")[0] for queue in asked})) or "*"

@@ -14,7 +14,7 @@ from controller.model.demand import UNLIMITED_SLOTS, Charge, Counter, Per
 
 _PER = {"YES": Per.SLOT, "JOB": Per.JOB, "HOST": Per.NODE}
 _DURATION_OFFSET_S = 60  # the scheduler adds this to every job's run time
-_MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
+MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
 
 
 class Level(NamedTuple):
@@ -36,6 +36,7 @@ class Usage:
         self._amounts: dict[Request, dict[str, float]] = {}
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
+        self._global_level = self._host_level(GLOBAL)
         self._count_reservations()
         self._count_running_jobs()
 
@@ -43,17 +44,17 @@ class Usage:
         if (queue, host) not in self._levels:
             table = self._config.instance(queue, host)
             configured = {"slots": table.get("slots", "0")} | assignments(table.get("complex_values", ""))
-            limits = {name: value for name, value in table.items() if name in self._config.complexes}
+            limits = {name: table[name] for name in table.keys() & self._config.complexes.keys()}
             limits |= {"qname": queue, "hostname": host}
             limits.pop("slots", None)
             own = Level(f"in {queue}@{host}", table, configured, limits)
-            self._levels[queue, host] = self._host_level(GLOBAL), self._host_level(host), own
+            self._levels[queue, host] = self._global_level, self._host_level(host), own
         return self._levels[queue, host]
 
     def _host_level(self, host: str) -> Level:
         table, loads = self._state.host_table(host), self._state.report(host).loads
         if any("u" in instance.state for instance in self._state.instances.get(host, ())):
-            at_best = {free: loads[total] for free, total in _MEMORY_TOTALS.items() if total in loads}
+            at_best = {free: loads[total] for free, total in MEMORY_TOTALS.items() if total in loads}
             loads = at_best | loads | dict(self._memos.get(self._state.node_of[host], {}))
         for name, factor in assignments(table.get("load_scaling", "")).items():
             if name in loads:

@@ -1,0 +1,107 @@
+"""A made-up Grid Engine cluster of any size, as the text that its commands would print."""
+
+import itertools
+import re
+
+from controller.gridengine.sge.commands import Commands
+from controller.runner.local import Result
+from tests.support import FIXTURES
+
+SLOTS = 16
+USERS = 20
+_IDLE = FIXTURES / "sge/idle"
+_UNUSED = "JAT_prio JAT_ntix JB_nurg JB_urg JB_rrcontr JB_wtcontr JB_dlcontr tickets JB_override_tickets JB_jobshare"
+_UNUSED += " otickets ftickets stickets JAT_share"
+
+
+def _resource(name, value):
+    return f'<hard_request name="{name}" resource_contribution="0.000000">{value}</hard_request>'
+
+
+# With the users, these make 200 shapes. Each has its slots and its XML.
+REQUESTS = [
+    (1, ""),
+    (1, _resource("h_rt", 3600)),
+    (1, _resource("h_vmem", "4G")),
+    (1, _resource("h_vmem", "2G") + _resource("h_rt", 600)),
+    (1, _resource("gpu", 1)),
+    (1, _resource("lic", 1)),
+    (1, _resource("rack", "r3")),
+    (1, "<hard_req_queue>all.q@@gpu</hard_req_queue>"),
+    (8, '<requested_pe name="smp">8</requested_pe>'),
+    (64, '<requested_pe name="fill">64</requested_pe>'),
+]
+
+
+def _job(number, user, slots, request, state):
+    time_tag = "JAT_start_time" if state == "r" else "JB_submission_time"
+    fields = {"JB_job_number": number, **dict.fromkeys(_UNUSED.split(), f"0.{number:05}"), "JB_name": f"job{number}"}
+    fields |= {"JB_owner": f"user{user}", "JB_project": "", "JB_department": "defaultdepartment", "state": state}
+    fields |= {time_tag: f"2026-03-01T08:{number // 60 % 60:02}:{number % 60:02}", "slots": slots}
+    fields |= {"full_job_name": f"job{number}"}
+    lines = [f"      <{tag}>{value}</{tag}>\n" for tag, value in fields.items()]
+    lines += [f"      {request}\n      <binding>NONE</binding>\n"]
+    return f'    <job_list state="{"running" if state == "r" else "pending"}">\n{"".join(lines)}    </job_list>\n'
+
+
+class LargeCluster(Commands):
+    """Every tenth node has GPUs. Busy nodes come first, each full with one job; the others sleep."""
+
+    def __init__(self, node_count, job_count, busy_share, slots_per_user=None):
+        self.names = [f"node{number:05}" for number in range(node_count)]
+        self.sleepers = self.names[int(busy_share * node_count) :]
+        self.calls = []
+        shapes = itertools.cycle(itertools.product(range(USERS), REQUESTS))
+        waiting = (
+            _job(node_count + n + 1, user, *request, "qw")
+            for n, (user, request) in enumerate(itertools.islice(shapes, job_count))
+        )
+        queues, hosts = zip(*map(self._host, range(node_count)), strict=True)
+        self.listing = f"<job_info><queue_info>{''.join(queues)}</queue_info><job_info>{''.join(waiting)}</job_info>"
+        self.listing = f"<?xml version='1.0'?>\n{self.listing}</job_info>".encode()
+        self.hosts = f"<?xml version='1.0'?>\n<qhost>{''.join(hosts)}</qhost>".encode()
+        self.objects = self._configuration(slots_per_user)
+
+    _HOST_XML = re.search(r" <host name='node1'>.*?</host>\n", (_IDLE / "qhost.xml").read_text(), re.DOTALL)[0]
+    _HOST_XML = re.sub(r" <queue name='long.q'>.*?</queue>\n", "", _HOST_XML, flags=re.DOTALL)
+
+    def _host(self, number):
+        name, is_busy = self.names[number], number < len(self.names) - len(self.sleepers)
+        whole = f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
+        rest = _job(number + 1, number % USERS, SLOTS, whole, "r") if is_busy else "<state>u</state>"
+        slots = f"<slots_used>{SLOTS * is_busy}</slots_used><slots_total>{SLOTS}</slots_total>"
+        queue = f"<Queue-List><name>all.q@{name}</name><qtype>BIP</qtype>{slots}{rest}</Queue-List>\n"
+        return queue, self._HOST_XML.replace("node1", name).replace("2.365234", f"2.{number:06}")
+
+    def _configuration(self, slots_per_user):
+        def saved(*names):
+            return "".join((_IDLE / f"{name}.txt").read_text() for name in names)
+
+        hosts = (
+            f"hostname {name}\ncomplex_values h_vmem=64G,rack=r{number % 25}{',gpu=4' * (number % 10 == 0)}\n"
+            for number, name in enumerate(self.names)
+        )
+        groups = {"@allhosts": self.names, "@gpu": self.names[::10]}
+        quota = f"{{\nname users\nenabled TRUE\nlimit users {{*}} to slots={slots_per_user}\n}}\n"
+        return {
+            "-sc": saved("sc"),
+            "-sconf": saved("sconf"),
+            "-ssconf": saved("ssconf"),
+            "-sq": re.sub(r"(?m)^slots .*", f"slots {SLOTS}", saved("sq-all")),
+            "-sp": saved("sp-fill", "sp-smp").replace("999", "9999999"),
+            "-se": saved("se-global").replace("lic=1", "lic=50") + "".join(hosts),
+            "-shgrp": "".join(f"group_name {name}\nhostlist {' '.join(own)}\n" for name, own in groups.items()),
+            "-srqs": quota if slots_per_user else "",
+            "-su": "",
+        }
+
+    def shell(self, script, *arguments):
+        return Result(1, b"", b"")
+
+    def run(self, program, *arguments, timeout_s=None):
+        self.calls.append((program, *arguments[:2]))
+        if program == "qconf":
+            return Result(0, self.objects.get(arguments[0], "master").encode(), b"")
+        if "-j" in arguments:
+            return Result(0, b"<detailed_job_info/>", b"")
+        return Result(0, {"qstat": self.listing, "qhost": self.hosts}.get(program, b"<qrstat/>"), b"")
