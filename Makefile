@@ -5,7 +5,7 @@ READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
 WORKERS ?= 6
 
-.PHONY: demo test lint lab-deps benchmark lock
+.PHONY: demo test lint lab-deps benchmark benchmark-scale lock
 
 demo: $(READY)
 	$(BIN)/gridnap demo $(ARGS)
@@ -24,6 +24,9 @@ lab-deps:
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.wake_latency $(ARGS)
+
+benchmark-scale: $(READY)
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 # Pins the newest versions that pyproject.toml allows.
 lock:

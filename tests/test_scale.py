@@ -43,7 +43,7 @@ def uneven_cluster(chance):
         for name in some():
             shown["-se"] = shown["-se"].replace(f"hostname {name}\n", f"hostname {name}\n{line}\n")
     shown["-su"] = "name odd\ntype ACL\nentries user1,user3\n"
-    shown["-shgrp"] += f"group_name @few\nhostlist {' '.join(some())}\n"
+    shown["-shgrp"] += "".join(f"group_name {name}\nhostlist {' '.join(some())}\n" for name in ("@few", "@others"))
     shown["-sq"] = shown["-sq"].replace("slots 16", f"slots 16,[{some()[0]}=2],[@few=4]")
     limits = [f"hosts {some()[0]} to slots=1", "hosts {@gpu} to slots=$num_proc*3", "users {*} to slots=300"]
     shown["-srqs"] = "".join(f"{{\nname q{n}\nenabled TRUE\nlimit {limit}\n}}\n" for n, limit in enumerate(limits))
@@ -59,7 +59,7 @@ def test_hosts_of_one_kind_have_equal_room_and_kinds_change_no_plan(seed):
     snapshot, memos = uneven_cluster(chance)
     jobs = [job for job in snapshot.jobs if job.count(JobState.WAITING)]
     others = [{"resources": (("mem_free", "8G"),)}, {"resources": (("hostname", "node0002*"),)}]
-    others += [{"queues": ("*@node00031",)}, {"queues": ("all.q@@few",)}]
+    others += [{"queues": ("*@node00031",)}, {"queues": ("all.q@@others",)}]
     jobs += [
         dataclasses.replace(jobs[0], id=f"x{n}", request=Request("user2", **asked)) for n, asked in enumerate(others)
     ]
