@@ -84,7 +84,7 @@ class Simulation:
             dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
         )
         self.rows = []
-        self.takes_s = collections.Counter()  # by kind of action; the others take one tick
+        self.takes_s = collections.Counter()  # by kind of action, and for "Reading"; the others take one tick
         self._submitted = 0
         self._start({})
         for node in self.cluster.nodes.values() if proven else ():
@@ -93,7 +93,7 @@ class Simulation:
     def _start(self, records):
         self.state = cycle.start(self.settings, records, {"main": self.world.matcher}, self.own_host, self.now)
         self.cluster = self.state["main"].cluster
-        self._pending, self._reading, self._read_at = [], None, self.now
+        self._pending, self._reading, self._coming, self._read_at = [], None, None, self.now
 
     def restart(self, *, actions_happened=True, down_s=0):
         """As after `kill -9`: only the records survive."""
@@ -115,12 +115,14 @@ class Simulation:
         ]
         self._pending = [(at, action) for at, action in self._pending if at > self.now]
         self.now += 0.5
-        if self.now >= self._read_at:
+        if self.now >= self._read_at and not self._coming:
             try:
-                self._reading = Reading(self.now, self.now, self.world.read())
+                self._coming = Reading(self.now, self.now + self.takes_s["Reading"], self.world.read())
             except GridnapError as error:
-                self._reading = Reading(self.now, self.now, None, str(error))
+                self._coming = Reading(self.now, self.now, None, str(error))
             self._read_at = self.now + self.cluster.settings.poll_s
+        if self._coming and self.now >= self._coming.finished_at:
+            self._reading, self._coming = self._coming, None
         inputs = cycle.Inputs({"main": self._reading}, outcomes, orders, sleep_brake=self.sleep_brake)
         decisions = cycle.step(self.state, inputs, self.now)
         self._pending += [(self.now + self.takes_s[type(action).__name__], action) for action in decisions.actions]

@@ -120,6 +120,13 @@ def test_a_restart_at_any_moment_of_a_sleep_and_a_wake_strands_nothing(kind):
         assert not sim.events("wake-failed"), moment
 
 
+@both
+def test_nodes_get_to_sleep_where_a_reading_outlasts_the_vetoes(kind):
+    sim = kind("n1")
+    sim.takes_s["Reading"] = 40
+    sim.until(sim.off, 900)
+
+
 def test_a_stand_in_that_starts_nothing_is_not_followed_by_the_whole_room():
     sim = Planning()
     sim.world.others, sim.world.standby["n1"], sim.world.nodes["n1"].up_at = {"n1"}, Standby.PARKED, math.inf

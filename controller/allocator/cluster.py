@@ -85,6 +85,10 @@ class Cluster:
         return bool(self.snapshot and self.snapshot.needs_boot and node.seen and node.seen.standby is not Standby.NO)
 
     @property
+    def reading_takes_s(self) -> float:
+        return self.reading.finished_at - self.reading.started_at if self.reading else 0.0
+
+    @property
     def blindness(self) -> str:
         """Why there is no good data; empty if there is."""
         reading = self.reading
@@ -93,7 +97,7 @@ class Cluster:
         if reading.snapshot is None:
             return f"the engine cannot be read: {reading.error}"
         age_s = self.now - reading.finished_at
-        if age_s > 2 * (self.settings.poll_s + reading.finished_at - reading.started_at) + 5:
+        if age_s > 2 * (self.settings.poll_s + self.reading_takes_s) + 5:
             return f"the engine has not answered for {format_duration(age_s)}"
         return ""
 

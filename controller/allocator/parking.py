@@ -21,7 +21,8 @@ def parking(cluster: Cluster, node: Node) -> None:
     attempt, now = node.attempt, cluster.now
     if (result := attempt.take_result()) and result.error:
         attempt.error = f"it could not be put into the engine's standby: {result.error}"
-    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < FRESH_VETOES_S
+    # They must outlast the reading under way, the rest after it, and the reading that counts.
+    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < FRESH_VETOES_S + 3 * cluster.reading_takes_s
     if not is_vetted:
         cluster.probe(node, 0, power=True, vetoes=True)
     # The vetoes first: only the reading shows a node that has just come into use.

@@ -88,7 +88,7 @@ def checking(cluster: Cluster, node: Node) -> None:
     view = cluster.current_view(node, since=node.attempt.next_try_at)
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
         roll_back(cluster, node, objection)
-    elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S:
+    elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S + 3 * cluster.reading_takes_s:
         reason = "the second look took too long"
         if view and not view.is_settled:
             reason = "the engine has not taken its close in; is its server running?"
