@@ -127,14 +127,14 @@ def _admin_name(admin_group: str | None, uid: int, gid: int) -> str:
 
 def _nudge(daemon: Daemon, ranges: str, uid: int, gid: int) -> dict[str, Any]:
     """An engine also names nodes that we do not control, so those are no error."""
-    index = names.HostIndex(name for cluster in daemon.settings.clusters for name in cluster.groups)
+    index = daemon.settings.node_index
     nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
     user, is_admin = _identify(daemon.settings.admin_group, uid, gid)
     return {"clusters": daemon.nudge(nodes, user, is_admin=is_admin)}
 
 
 def _find_nodes(daemon: Daemon, ranges: str) -> tuple[str, ...]:
-    index = names.HostIndex(name for cluster in daemon.settings.clusters for name in cluster.groups)
+    index = daemon.settings.node_index
     found = {name: index.find(name) for name in names.expand(ranges)}
     if unknown := [name for name, node in found.items() if node is None]:
         raise UsageError(f"{names.fold(unknown)}: not among the nodes in the settings")

@@ -204,6 +204,10 @@ class Settings(Table):
             return f"sqlite://{rest}"
         raise ValueError('write "mysql+pymysql://user@host/database" or "sqlite:////absolute/path"')
 
+    @cached_property
+    def node_index(self) -> HostIndex:
+        return HostIndex(name for cluster in self.clusters for name in cluster.groups)
+
     def ssh_of(self, cluster: ClusterSettings) -> SshSettings | None:
         """The cluster's own keys over those of the [ssh] table."""
         if self.ssh is None or cluster.ssh is None:

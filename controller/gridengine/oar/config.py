@@ -61,7 +61,7 @@ class Configuration:
         elif wakes_for_best_effort and "nudge" not in self.values.get(_WAKE_HOOK, ""):
             problem = "wake_for_best_effort is set, but only OAR's wake hook tells which nodes such jobs need"
             yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="gridnap nudge", with its full path')
-        elif not _is_harmless(hook := self.values.get(_WAKE_HOOK, "")) and "nudge" not in hook:
+        elif not _is_harmless(self.values.get(_WAKE_HOOK, "")):
             problem = f"{_WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
             yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="/bin/true"', is_fault=False)
         if self.has_drain_rule is None:
