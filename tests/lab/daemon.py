@@ -143,7 +143,8 @@ class LabDaemon:
 
         def has_read_enough():
             status = self.status()
-            seen.add(round(status["epoch_s"] - (status["clusters"][0]["reading_age_s"] or 0), 2))
+            if (age_s := status["clusters"][0]["reading_age_s"]) is not None:
+                seen.add(round(status["epoch_s"] - age_s, 2))
             return len(seen) > count
 
         wait_for(has_read_enough)
