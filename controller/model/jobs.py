@@ -51,6 +51,8 @@ class Job:
     submitted_epoch_s: float | None = None
     not_before_epoch_s: float | None = None
     booking: Booking | None = None
+    slots: int = 1  # that each task asks for, or holds
+    limit_s: float | None = None  # the run time that it asks for
 
     def count(self, state: JobState) -> int:
         if len(self.tasks) == 1:

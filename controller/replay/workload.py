@@ -13,6 +13,7 @@ class SimulatedJob:
     submitted_at: float
     run_s: float
     slots: int
+    limit_s: float | None = None
 
 
 def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[SimulatedJob]:

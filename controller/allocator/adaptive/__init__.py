@@ -1,0 +1,1 @@
+"""The adaptive policy. No I/O, and no clock of its own."""
