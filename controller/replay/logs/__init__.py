@@ -1,0 +1,1 @@
+"""Reads the job histories that engines and archives keep."""

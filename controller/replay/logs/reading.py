@@ -1,0 +1,81 @@
+"""Reads a job log, and tells its format by content."""
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from controller.errors import UsageError
+from controller.replay.logs import oar, sacct, sge, swf
+from controller.replay.logs.collecting import BROKEN_JSON, CUT_OFF, UNREADABLE, Collector
+from controller.replay.logs.records import JobLog
+from controller.replay.logs.source import Lines, Source
+
+_HEAD_LINES = 2000  # an SWF header can be long
+
+
+class _Format(NamedTuple):
+    name: str
+    recognises: Callable[[str], bool]
+    read: Callable[[Lines, Collector], None]
+
+
+_FORMATS = (
+    _Format(sge.NAME, sge.recognises, sge.read),
+    _Format(swf.NAME, swf.recognises, swf.read),
+    _Format(oar.NAME, oar.recognises_table, oar.read_table),
+    _Format(sacct.NAME, sacct.recognises, sacct.read),
+    _Format(oar.NAME, oar.recognises_json, oar.read_json),  # last, as a mere brace passes for it
+)
+_WHAT_IS_READ = f"""gridnap reads SWF, or:
+  Grid Engine  the file $SGE_ROOT/$SGE_CELL/common/accounting (not the output of qacct)
+  Slurm        {sacct.COMMAND}
+  OAR          {oar.COMMAND}"""
+
+
+def read_log(path: Path, progress: Callable[[float], None] = lambda share: None) -> JobLog:
+    """`progress` gets the share of the file that has been read; of a pipe, only the final 1."""
+    try:
+        with path.open("rb") as file:
+            log = _read(Source(file, progress))
+    except OSError as error:
+        raise UsageError(f"{path}: cannot read the job log: {error.strerror or error}") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    progress(1.0)
+    return log
+
+
+def _read(source: Source) -> JobLog:
+    lines = source.lines()
+    head = list(itertools.islice(lines, _HEAD_LINES))
+    found = _format_of([line for _, line in head if line[0] not in ";#"], source)
+    collector = Collector(found.name)
+    found.read(itertools.chain(head, lines), collector)
+    if source.is_last_line_lost and source.unended_line:
+        collector.skip(CUT_OFF, source.unended_line)
+    elif source.unended_line == collector.last_unreadable_line:
+        collector.blame_the_cut()
+    if fault := source.fault or ("the last line is cut off" if CUT_OFF in collector.log.skipped else ""):
+        collector.note(f"{fault[0].upper()}{fault[1:]}; only the records before that were read.")
+    log = collector.finish()
+    if not log.jobs:
+        raise UsageError(_why_no_jobs(log, source))
+    return log
+
+
+def _format_of(head: list[str], source: Source) -> _Format:
+    for candidate in _FORMATS:
+        if any(map(candidate.recognises, head)):
+            return candidate
+    if source.fault:
+        raise UsageError(f"{source.fault} before its first record")
+    raise UsageError(f"it is not a job log; {_WHAT_IS_READ}" if head else "it is empty, or has only comments")
+
+
+def _why_no_jobs(log: JobLog, source: Source) -> str:
+    reasons = [f"  {s.count:,} skipped, first on line {s.first_line}: {reason}" for reason, s in log.skipped.items()]
+    reasons += [f"  {source.fault}"] if source.fault else []
+    if log.skipped.keys() <= {UNREADABLE, BROKEN_JSON}:  # so the format may be none of ours
+        return "\n".join(["it has no record of a job", *reasons, _WHAT_IS_READ])
+    return "\n".join([f"read as {log.format}, it has no job that can be replayed", *reasons])

@@ -1,0 +1,94 @@
+"""Turns a file or a pipe, compressed or not, into numbered lines without holding it in memory."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from controller.errors import UsageError
+
+Lines = Iterator[tuple[int, str]]  # none is blank
+
+_UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_HEAD_BYTES = 512
+_PROGRESS_LINES = 8192
+# Joined files have a byte-order mark in the middle, and a crash leaves NULs. A tab may end an empty field.
+_PADDING = " \n\ufeff\0\x1a"
+
+
+class _Peeked(io.RawIOBase):
+    """A stream whose first bytes can be seen before it is read, which a pipe's cannot. A fault ends it."""
+
+    def __init__(self, stream: io.BufferedIOBase) -> None:
+        self._stream = stream
+        self.fault: Exception | None = None
+        self.bytes_read = 0
+        self.head = b""
+        while len(self.head) < _HEAD_BYTES and (more := self._take(_HEAD_BYTES - len(self.head))):
+            self.head += more
+        self._unread = self.head
+
+    def _take(self, size: int) -> bytes:
+        try:
+            return b"" if self.fault else self._stream.read1(size)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            self.fault = error
+            return b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._unread[: len(buffer)] or self._take(len(buffer))
+        self._unread = self._unread[len(content) :]
+        buffer[: len(content)] = content
+        self.bytes_read += len(content)
+        return len(content)
+
+
+class Source:
+    def __init__(self, file: io.BufferedReader, progress: Callable[[float], None]) -> None:
+        self._size_bytes = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        self._progress = progress
+        self._packed = self._plain = _Peeked(file)
+        for magic, unpack in _UNPACKERS.items():
+            if self._packed.head.startswith(magic):
+                self._plain = _Peeked(unpack(io.BufferedReader(self._packed)))
+        self.unended_line: int | None = None  # the last, if it has no line end
+        self.is_last_line_lost = False
+
+    @property
+    def fault(self) -> str:
+        """Why the reading stopped short, if it did."""
+        error = self._packed.fault or self._plain.fault
+        if isinstance(error, EOFError):
+            return "the compressed file is cut off"
+        return f"the file is damaged ({error})" if error else ""
+
+    def lines(self) -> Lines:
+        # All that we use is ASCII, so a legacy encoding can spoil only names.
+        encoding = json.detect_encoding(self._plain.head)
+        if "\0" in self._plain.head.decode(encoding, errors="replace"):
+            raise UsageError("it is neither text nor text packed by gzip, bzip2 or xz; if it is an archive, unpack it")
+        text = io.TextIOWrapper(io.BufferedReader(self._plain), encoding, errors="replace")
+        for number, raw in enumerate(text, start=1):
+            if number % _PROGRESS_LINES == 0 and self._size_bytes:
+                self._progress(min(self._packed.bytes_read / self._size_bytes, 1.0))
+            line = raw.strip(_PADDING)
+            if not line or line.isspace():
+                continue
+            if raw[-1] != "\n":
+                self.unended_line = number
+                if self.fault:  # half a number would pass for a whole one
+                    self.is_last_line_lost = True
+                    return
+            yield number, line
