@@ -172,6 +172,25 @@ def test_oar_3_is_read_through_its_own_shapes(tmp_path):
         engine.read()
 
 
+@pytest.mark.parametrize(
+    ("scenario", "sizes"),
+    [
+        ("running-waiting", {"20": (3, 600), "21": (6, 600)}),
+        ("moldable", {"12": (6, 600)}),  # the alternative that OAR chose
+        ("besteffort", {"4": (2, 600)}),  # not in the Gantt
+        ("reservation", {"15": (4, 600)}),
+    ],
+)
+@pytest.mark.parametrize("is_full", [True, False])
+def test_slots_and_limits(scenario, sizes, is_full):
+    state, listing = state_of(scenario), json.loads((OAR / scenario / "oarstat-full.json").read_text())
+    if not is_full:  # as the daemon reads it
+        for entry in listing.values():
+            del entry["walltime"], entry["wanted_resources"]
+    state.jobs = parse_jobs(json.dumps(listing).encode())
+    assert {job.id: (job.slots, job.limit_s) for job in to_snapshot(state).jobs} == sizes
+
+
 @pytest.mark.skipif(
     "GRIDNAP_SAMPLES" not in os.environ, reason="GRIDNAP_SAMPLES names no folder of other sites' output"
 )

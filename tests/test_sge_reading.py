@@ -80,6 +80,30 @@ def places(snapshot, memos=None):
     }
 
 
+@pytest.mark.parametrize(
+    ("scenario", "sizes"),
+    [
+        ("pe-rr", {"17": (4, None), "18": (8, None)}),  # 17 runs on three hosts
+        ("pe-pending", {"23": (2, None), "24": (3, None), "25": (1, None), "29": (2, None)}),
+        ("resources", {"41": (1, 5400), "42": (1, None)}),
+        ("resources-pending", {"58": (1, 5400)}),
+        ("advance-reservation", {"82": (1, 60), "83": (1, 60)}),
+    ],
+)
+def test_slots_and_limits(scenario, sizes):
+    assert {job.id: (job.slots, job.limit_s) for job in read(scenario).jobs if job.id in sizes} == sizes
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "limit_s"), [("s_rt", "90", 90), ("h_rt", "INFINITY", None), ("h_rt", "?", None)]
+)
+def test_other_limits(name, value, limit_s):
+    def edit(_, content):
+        return re.sub(rb'"h_rt"([^>]*>)5400', rf'"{name}"\g<1>{value}'.encode(), content)
+
+    assert {job.id: job.limit_s for job in read("resources-pending", edit=edit).jobs}["58"] == limit_s
+
+
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_every_scenario_gives_all_its_jobs_and_busy_nodes(scenario):
     raw = (SGE / scenario / "qstat.xml").read_bytes().decode("latin-1")

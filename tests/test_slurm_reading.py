@@ -11,6 +11,7 @@ from controller.errors import GridnapError
 from controller.gridengine.registry import inspect_saved_output
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout
+from controller.gridengine.slurm.documents import parse_document
 from controller.gridengine.slurm.state import ClusterState, to_snapshot
 from controller.model.jobs import JobState
 from controller.model.snapshot import Standby
@@ -102,6 +103,29 @@ def test_an_array_is_one_job_booked_node_by_node():
     [job] = to_snapshot(ClusterState([], listed, epoch_s=100)).jobs
     assert (job.count(JobState.RUNNING), job.count(JobState.WAITING), job.started_tasks) == (1, 6, 1)
     assert (job.booking.starts_epoch_s, job.booking.is_granted) == ({"n2": 100, "n3": 900}, True)
+
+
+def test_slots_and_limits():
+    def sizes(listed):
+        return {job.id: (job.slots, job.limit_s) for job in to_snapshot(ClusterState([], listed)).jobs}
+
+    saved = SLURM / "running-pending"
+    _, listed = parse_document(json.loads((saved / "squeue.json").read_text()))
+    assert sizes(listed) == {"2": (6, 300), "3": (2, 300), "4": (1, None)}
+    assert sizes(text.parse_saved_jobs((saved / "squeue.txt").read_text())) == {
+        "2": (6, None),
+        "3": (2, None),
+        "4": (1, None),
+    }
+    shown = [("3", "2-00:00:00"), ("4", "UNLIMITED"), ("1.50K", "10:00"), ("", "NOT_SET")]
+    listed = rows(
+        *({"ArrayJobID": str(n), "NumCPUs": cpus, "TimeLimit": limit} for n, (cpus, limit) in enumerate(shown))
+    )
+    assert list(sizes(listed).values()) == [(3, 172800), (4, None), (1536, 600), (1, None)]
+    for infinite, limit_s in ((False, 300), (True, None)):
+        wrapped = {"set": True, "infinite": infinite, "number": 5}
+        job = {"job_id": 1, "job_state": ["PENDING"], "cpus": wrapped | {"infinite": False}, "time_limit": wrapped}
+        assert sizes(parse_document({"jobs": [job]})[1]) == {"1": (5, limit_s)}
 
 
 def test_cut_output_fails():

@@ -1,10 +1,12 @@
 """Parses the JSON of oarnodes and oarstat, from OAR 2 and OAR 3."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from controller.gridengine.durations import duration_s
 from controller.gridengine.listings import load_json, understanding
 
 MARK_PROPERTY = "gridnap"
@@ -42,6 +44,8 @@ class ListedJob:
     message: str
     properties: str
     wanted: str  # only with -f
+    planned_count: int = 0  # of resources; 0 until the scheduler has planned it
+    walltime_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +57,7 @@ class GanttEntry:
     start_epoch_s: float
     hosts: tuple[str, ...]
     resources: tuple[int, ...]
+    walltime_s: float | None = None
 
 
 def parse_resources(content: bytes) -> list[Resource]:
@@ -97,6 +102,11 @@ def parse_jobs(content: bytes) -> list[ListedJob]:
 def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
     is_oar_2 = "Job_Id" in entry
     queue = entry["queue" if is_oar_2 else "queue_name"]
+    message, wanted = str(entry.get("message") or ""), str(entry.get("wanted_resources") or "")
+    # Without -f, only the scheduler's summary tells size and walltime: R=4,W=0:10:0,J=B
+    summary = re.match(r"R=(\d+),W=([\d:]+)", message)
+    asked = re.search(r"walltime=([\d:]+)", wanted)
+    walltime = entry.get("walltime") or (summary[2] if summary else asked[1] if asked else "")
     return ListedJob(
         id=job_id,
         name=str(entry.get("name") or ""),
@@ -109,9 +119,11 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
         dependencies=tuple(map(str, entry.get("dependencies") or ())),
         is_reservation=entry.get("reservation", "None") != "None",
         submitted_epoch_s=float(entry["submissionTime" if is_oar_2 else "submission_time"]),
-        message=str(entry.get("message") or ""),
+        message=message,
         properties=str(entry.get("properties") or ""),
-        wanted=str(entry.get("wanted_resources") or ""),
+        wanted=wanted,
+        planned_count=int(summary[1]) if summary else 0,
+        walltime_s=duration_s(str(walltime)) or None,
     )
 
 
@@ -127,6 +139,7 @@ def parse_gantt(content: bytes) -> tuple[list[Resource], dict[str, GanttEntry]]:
                 start_epoch_s=float(entry["start_time"]),
                 hosts=_hosts(entry["network_address"]),
                 resources=tuple(sorted(set(map(int, entry["resource_id"])))),
+                walltime_s=duration_s(str(entry.get("walltime"))) or None,
             )
             for job_id, entry in document["jobs"].items()
         }

@@ -159,6 +159,7 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
     if job_state in (JobState.RUNNING, JobState.SUSPENDED, JobState.ENDING):
         nodes = nodes or _UNLISTED
     booking = _booking(state, listed) if job_state is JobState.WAITING and not nodes else None
+    planned = state.gantt.get(listed.id)
     return Job(
         id=listed.id,
         name=listed.name,
@@ -170,6 +171,8 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
         depends_on=listed.dependencies,
         submitted_epoch_s=listed.submitted_epoch_s,
         booking=booking,
+        slots=len(listed.resources or (planned.resources if planned else ())) or listed.planned_count or 1,
+        limit_s=(planned.walltime_s if planned else None) or listed.walltime_s,
     )
 
 

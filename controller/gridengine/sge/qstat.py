@@ -1,6 +1,8 @@
 """Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them."""
 
+import contextlib
 import functools
+import math
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,6 +32,7 @@ class Request(NamedTuple):
     master_queues: tuple[str, ...] = ()
     pe: str = ""
     pe_slots: tuple[range, ...] = ()
+    limit_s: float | None = None  # follows from the resources
     # The rest comes from `qstat -j`.
     group: str = ""
     reservation: str = ""
@@ -57,6 +60,7 @@ class JobEntry(NamedTuple):
     tasks: str
     task_count: int
     slots: int
+    total_slots: int  # of one task on all its hosts; while it waits, the fewest that it would take
     queue: str  # empty while it waits
     host: str
     granted_pe: str
@@ -122,13 +126,13 @@ def split_instance(name: str) -> tuple[str, str]:
 
 def _job_entry(element: Element, instance: str) -> JobEntry:
     fields: dict[str, str] = {}
-    asked, depends_on, granted_pe = [], [], ""
+    asked, depends_on, granted_pe, granted_slots = [], [], "", 0
     for child in element.iterchildren(_READ_TAGS):
         tag, value = child.tag, own_text(child)
         if tag in _REQUEST_TAGS:
             asked.append((tag, child.get("name", ""), value))
         elif tag == "granted_pe":
-            granted_pe = child.get("name", "")
+            granted_pe, granted_slots = child.get("name", ""), int(value) if value.isdecimal() else 0
         elif tag in _PREDECESSOR_TAGS:
             depends_on.append(value)
         else:
@@ -138,14 +142,16 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
     instance = instance or fields.get("queue_name", "")
     queue, host = split_instance(instance) if instance else ("", "")
     engine_state, tasks = sys.intern(fields.get("state", "")), fields.get("tasks", "")
+    request = _request(fields.get("JB_owner", ""), fields.get("JB_project", ""), tuple(asked), slots, granted_pe)
     return JobEntry(
         id=job_id,
         name=fields.get("JB_name", ""),
         engine_state=engine_state,
-        request=_request(fields.get("JB_owner", ""), fields.get("JB_project", ""), tuple(asked), slots, granted_pe),
+        request=request,
         tasks=tasks,
         task_count=sum(map(len, _ranges_or(tasks, 1))) if tasks else 1,
         slots=slots,
+        total_slots=granted_slots or (request.pe_slots[0].start if request.pe_slots and not host else slots),
         queue=queue,
         host=host,
         granted_pe=granted_pe,
@@ -169,7 +175,16 @@ def _request(owner: str, project: str, asked: tuple[tuple[str, str, str], ...], 
         master_queues=tuple(queue for _, queue in named("master_hard_req_queue")),
         pe=pe,
         pe_slots=_ranges_or(pe_slots, slots) if pe or granted_pe else (),
+        limit_s=_limit_s(dict(named("hard_request"))),
     )
+
+
+def _limit_s(resources: dict[str, str]) -> float | None:
+    for name in ("h_rt", "s_rt"):
+        with contextlib.suppress(KeyError, ValueError):
+            if 0 < (limit_s := values.number(resources[name])) < math.inf:
+                return limit_s
+    return None
 
 
 def _ranges_or(written: str | None, single: int) -> tuple[range, ...]:

@@ -168,6 +168,8 @@ def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
         task_limit=min(filter(None, limits), default=None),
         submitted_epoch_s=None if first.host else first.time_epoch_s,
         not_before_epoch_s=details.not_before_epoch_s if details else None,
+        slots=first.total_slots or 1,
+        limit_s=first.request.limit_s,
     )
 
 

@@ -63,4 +63,6 @@ def _job(entry: _Entry) -> JobRow:
         tasks=present(entry.get("array_task_string")),
         submitted_epoch_s=_number(entry.get("submit_time")),
         dependency=present(entry.get("dependency")),
+        cpus=int(_number(entry.get("cpus")) or 1),
+        limit_s=60 * (_number(entry.get("time_limit")) or 0) or None,
     )

@@ -49,6 +49,8 @@ class JobRow:
     submitted_epoch_s: float | None = None
     dependency: str = ""
     may_requeue: bool = False
+    cpus: int = 1  # of one task of an array
+    limit_s: float | None = None
 
     @property
     def task_count(self) -> int:

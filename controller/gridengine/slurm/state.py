@@ -191,6 +191,8 @@ def _job(state: ClusterState, rows: Sequence[JobRow]) -> Job:
         depends_on=tuple(dict.fromkeys(re.findall(r":(\d+)", first.dependency))),
         submitted_epoch_s=first.submitted_epoch_s,
         booking=_booking(state, [row for row in rows if job_state(row) is JobState.WAITING]),
+        slots=first.cpus,
+        limit_s=first.limit_s,
     )
 
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from controller.gridengine.durations import duration_s
 from controller.gridengine.listings import understanding
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, present, state_set
 
 JOB_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "Partition", "NodeList", "SchedNodes", "StartTime", "SubmitTime"),
-    *("UserName", "Dependency", "Requeue", "BatchFlag", "Reason", "Name"),
+    *("UserName", "Dependency", "Requeue", "BatchFlag", "NumCPUs", "TimeLimit", "Reason", "Name"),
 )
 # Short enough to type, for `inspect`
 SAVED_JOB_FIELDS = (
@@ -101,7 +102,15 @@ def _row(fields: Sequence[str], values: Sequence[str]) -> JobRow:
         submitted_epoch_s=epoch_s(row.get("SubmitTime", "")),
         dependency=row.get("Dependency", ""),
         may_requeue=row.get("Requeue") == "1" and row.get("BatchFlag", "0") != "0",
+        cpus=_cpus(row["NumCPUs"]),
+        limit_s=duration_s(row.get("TimeLimit", "")) or None,
     )
+
+
+def _cpus(text: str) -> int:
+    """1536 may be shown as 1.50K. An odd count must not cost the whole reading."""
+    found = re.match(r"(\d+(?:\.\d+)?)(K?)", text)
+    return max(1, round(float(found[1]) * (1024 if found[2] else 1))) if found else 1
 
 
 def epoch_s(text: str) -> float | None:
