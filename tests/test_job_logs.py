@@ -138,6 +138,8 @@ def test_sacct():
         ("JobID|Submit|ElapsedRaw|AllocTRES|Timelimit", f"1|{T}|60|gres/cpu=9,cpu=4,node=2|90", (60, 4, 5400, 2)),
         ("JobID|JobName|Submit|NCPUS|Constraints|Elapsed", f"1|a|7|{T}|2|x|y|z|00:01:00", (60, 2, None, None)),
         ("JobID,Submit,Elapsed,AllocTRES", '1,2024-01-01 09:00:00,0:01:00,"cpu=2,node=1"', (60, 2, None, 1)),
+        ('"JobID"|"Submit"|"Elapsed"|"NCPUS"', f'"1"|"{T}"|"01:00"|"2"', (60, 2, None, None)),
+        ("JobName|JobID|Submit|Elapsed|NCPUS", f'"a|1|{T}|01:00|2', (60, 2, None, None)),
         # The clocks went back during this one.
         (
             "JobID|Submit|Start|End|Elapsed|NCPUS",
@@ -314,6 +316,11 @@ def test_what_cannot_be_replayed_says_why(read, tmp_path, content, said):
     with pytest.raises(UsageError) as raised:
         read(content)
     assert str(raised.value).startswith(f"{tmp_path}/log: ") and said in str(raised.value)
+
+
+def test_the_manual_gives_the_commands_that_the_errors_give():
+    manual = " ".join((Path(__file__).parent.parent / "docs/job-logs.md").read_text().replace("\\\n", "").split())
+    assert sacct.COMMAND in manual and oar.COMMAND in manual
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

@@ -17,7 +17,7 @@ from controller.replay.logs.tables import Header, header_with
 NAME = "OAR job history"
 COMMAND = 'oarstat -J --gantt "2000-01-01 00:00:00,$(date "+%F %T")"'
 
-_ENDED = ("Terminated", "Error", "Finishing", "toError")
+_UNFINISHED = ("toLaunch", "Launching", "Running", "Suspended", "Resuming")
 _UNSTARTED = ("Waiting", "Hold", "toAckReservation")
 _NO_STOP_TIME = "no stop time (export with --gantt, or add -f)"
 _TABLE_FRAME = re.compile(r"[-+]+|\(\d+ rows?\)")
@@ -92,7 +92,7 @@ def _take_entry(key: str, entry: _Entry, line: int, collector: Collector) -> Non
     # The Gantt gives unfinished jobs their planned times.
     if state in _UNSTARTED or not started_s:
         return collector.skip(NEVER_STARTED, line)
-    if state and state not in _ENDED:
+    if state in _UNFINISHED:
         return collector.skip(STILL_RUNNING, line)
     if not stopped_s:
         return collector.skip(_NO_STOP_TIME if _first(entry, "stop_time", "stopTime") is None else STILL_RUNNING, line)

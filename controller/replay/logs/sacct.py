@@ -13,7 +13,7 @@ from controller.replay.logs.tables import Header, header_with
 
 NAME = "Slurm sacct"
 COMMAND = (
-    "sacct -a -X -D -P -S now-365days -E now "
+    "SLURM_TIME_FORMAT=%s sacct -a -X -D -P -S now-365days -E now "
     "-o JobID,User,Submit,Eligible,Start,End,Elapsed,NCPUS,NNodes,Timelimit,State"
 )
 

@@ -23,6 +23,7 @@ _COLON_RECORD = re.compile(
     """,
     re.VERBOSE,
 )
+_DECODER = json.JSONDecoder(strict=False)  # a command line may hold control characters
 
 
 class _Record(NamedTuple):
@@ -80,7 +81,7 @@ def _record(line: str) -> _Record | None:
 
 
 def _json_record(line: str) -> _Record:
-    entry = json.loads(line, strict=False)
+    entry = _DECODER.decode(line.rstrip(",\t"))
     return _Record(
         user=str(entry.get("owner") or ""),
         job=int(entry["job_number"]),

@@ -20,6 +20,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
     b"\xfd7zXZ": lzma.open,
 }
 _HEAD_BYTES = 512
+_MOST_STRAY_NULS = 2
 _PROGRESS_LINES = 8192
 # Joined files have a byte-order mark in the middle, and a crash leaves NULs. A tab may end an empty field.
 _PADDING = " \n\ufeff\0\x1a"
@@ -77,7 +78,7 @@ class Source:
     def lines(self) -> Lines:
         # All that we use is ASCII, so a legacy encoding can spoil only names.
         encoding = json.detect_encoding(self._plain.head)
-        if "\0" in self._plain.head.decode(encoding, errors="replace"):
+        if self._plain.head.decode(encoding, errors="replace").count("\0") > _MOST_STRAY_NULS:
             raise UsageError("it is neither text nor text packed by gzip, bzip2 or xz; if it is an archive, unpack it")
         text = io.TextIOWrapper(io.BufferedReader(self._plain), encoding, errors="replace")
         for number, raw in enumerate(text, start=1):

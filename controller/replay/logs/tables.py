@@ -10,8 +10,8 @@ class Header(NamedTuple):
     separator: str
 
     def split(self, line: str) -> list[str]:
-        # Neither sacct nor psql's aligned output quotes anything, so there a quote is only a character.
-        if self.separator == "|" or '"' not in line:
+        # Neither sacct nor psql quotes between bars, so there a quote is only a character, unless every field has them.
+        if '"' not in line or (self.separator == "|" and not line[0] == line[-1] == '"'):
             return line.split(self.separator)
         try:
             return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
