@@ -1,0 +1,24 @@
+"""Depth counts empty nodes in the order in which jobs take them. Its bins widen, so that cost hardly grows with nodes."""
+
+from bisect import bisect_left
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Bin i holds the depths above EDGES[i] up to EDGES[i + 1]. Jobs favour these very sizes.
+EDGES = (0, 1, *sorted(factor << shift for factor in (2, 3) for shift in range(13)))
+BINS = len(EDGES) - 1
+EDGE_ARRAY = np.array(EDGES, dtype=float)
+
+
+def bin_of(depth: float) -> int:
+    return bisect_left(EDGES, depth, 1, BINS) - 1
+
+
+def edges_up_to(empty: int) -> Floats:
+    """The edges of the bins that `empty` nodes fill, the last bin cut short."""
+    edges = EDGE_ARRAY[: bin_of(empty) + 2].copy()
+    edges[-1] = empty
+    return edges
