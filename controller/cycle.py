@@ -1,16 +1,19 @@
 """`step`: everything that gridnap decides, with no I/O and no clock of its own."""
 
-import contextlib
 import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, machine, orders, starts
-from controller.allocator.allocation import Allocation, horizon_s
+from controller.allocator import appearance, census, machine, orders, policy
+from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
+from controller.allocator.learning import Learning
 from controller.allocator.node import Node
-from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord
+from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
+from controller.allocator.sleep_starts import start_sleeps
+from controller.allocator.wake_starts import start_wakes
 from controller.dispatch.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
@@ -35,6 +38,7 @@ class Records:
     cluster: ClusterRecord = field(default_factory=ClusterRecord)
     nodes: dict[str, NodeRecord] = field(default_factory=dict)
     jobs: dict[str, JobRecord] = field(default_factory=dict)
+    policy: PolicyRecord = field(default_factory=PolicyRecord)
 
 
 @dataclass(eq=False)
@@ -43,6 +47,7 @@ class ClusterRun:
 
     cluster: Cluster
     allocation: Allocation
+    learning: Learning | None  # of the adaptive policy
     meter: Meter
     make_matcher: MakeMatcher
     tree: DispatchTree = field(default_factory=DispatchTree)
@@ -62,6 +67,9 @@ class Inputs:
     orders: Sequence[Order] = ()
     calendar_offset_s: float = 0.0
     sleep_brake: str = ""  # why nothing may sleep, such as a journal that cannot be written
+    # For a replay, which decides on sleeps at set times and counts the energy itself
+    may_begin_sleeps: bool = True
+    keeps_account: bool = True
 
 
 @dataclass
@@ -72,6 +80,7 @@ class Decisions:
     rows: list[Row] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # one for each order
     read_soon: list[str] = field(default_factory=list)  # clusters
+    quiet_until: float = math.inf  # with no new input, no node sleeps or wakes before
 
 
 def start(
@@ -86,14 +95,17 @@ def start(
             if not node.is_frozen:
                 machine.resume(cluster, node)
         meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
-        state[own.name] = ClusterRun(
-            cluster, Allocation(JobWatch(kept.jobs)), meter, matchers[own.name], sampled_at=now
-        )
+        allocation = Allocation(JobWatch(kept.jobs))
+        learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
+        state[own.name] = ClusterRun(cluster, allocation, learning, meter, matchers[own.name], sampled_at=now)
     return state
 
 
 def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], own_host: str) -> dict[str, Node]:
-    nodes = {name: Node(name, group, kept.nodes.get(name) or NodeRecord()) for name, group in settings.groups.items()}
+    nodes = {
+        name: Node(name, group, kept.nodes.get(name) or NodeRecord(), position)
+        for position, (name, group) in enumerate(settings.groups.items())
+    }
     for name, node in nodes.items():
         node.unfit = unfit.get(name, "") if node.wake_methods else "it has no MAC or BMC address to be woken by"
         if same_host(name, own_host) or name == "localhost":
@@ -103,42 +115,39 @@ def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], o
     return nodes
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A step makes few cycles of references, and the search for them would take a third of a large one."""
-    was_enabled = gc.isenabled()
+def step(state: State, inputs: Inputs, now: float) -> Decisions:
+    """Updates `state` in place. The same state, inputs and time always give the same decisions."""
+    # A step makes few cycles of references, and the search for them would take a third of a large one.
+    was_collecting = gc.isenabled()
     gc.disable()
     try:
-        yield
+        return _step(state, inputs, now)
     finally:
-        if was_enabled:
+        if was_collecting:
             gc.enable()
 
 
-@_collector_paused()
-def step(state: State, inputs: Inputs, now: float) -> Decisions:
-    """Updates `state` in place. The same state, inputs and time always give the same decisions."""
+def _step(state: State, inputs: Inputs, now: float) -> Decisions:
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])
     for outcome in inputs.outcomes:
-        machine.absorb(state[outcome.action.cluster].cluster.nodes[outcome.action.node], outcome)
+        machine.absorb(state[outcome.action.cluster].cluster, outcome)
     for name, run in state.items():
         cluster = run.cluster
-        cluster.now, cluster.calendar_offset_s, cluster.outside_brake = (
-            now,
-            inputs.calendar_offset_s,
-            inputs.sleep_brake,
-        )
+        cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
+        cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
         decisions.rows += _observe(run, inputs.readings.get(name))
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
             if order.cluster in ("", name):
                 orders.apply_order(cluster, order, reply)
-        _decide(run)
-        decisions.rows += _account(run)
+        _decide(run, may_begin_sleeps=inputs.may_begin_sleeps)
+        if inputs.keeps_account:
+            decisions.rows += _account(run)
     # Handed over last: if anything above raises, the next step still has them.
     for name, run in state.items():
         cluster = run.cluster
         decisions.rows += cluster.events
         decisions.actions += cluster.actions
+        decisions.quiet_until = min(decisions.quiet_until, cluster.quiet_until)
         if cluster.wants_reading:
             decisions.read_soon.append(name)
         cluster.actions, cluster.events, cluster.wants_reading = [], [], False
@@ -148,32 +157,42 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
 def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
     cluster, before = run.cluster, run.cluster.snapshot
     machine.observe(cluster, reading)
-    if reading is None or reading.snapshot is None or reading.snapshot is before:
+    census.take(cluster)
+    if reading is None or (snapshot := reading.snapshot) is None or snapshot is before:
         return ()
-    run.tree = DispatchTree(reading.snapshot.jobs)
-    run.work = list(run.tree.runnable(cluster.epoch_s, horizon_s(cluster)))
-    run.matcher = run.make_matcher(reading.snapshot, {name: node.record.memo for name, node in cluster.nodes.items()})
-    return run.allocation.watch.see_jobs(cluster, run.tree.jobs, reading.started_at)
+    if snapshot.changes is not None and not snapshot.changes.jobs and run.matcher:
+        return ()
+    news = run.tree.update(snapshot)
+    run.work = list(run.tree.runnable(cluster.epoch_s, cluster.horizon_s))
+    memos = {name: node.record.memo for name, node in cluster.nodes.items()} if snapshot.changes is None else {}
+    run.matcher = run.make_matcher(snapshot, memos)
+    delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
+    if run.learning:
+        run.learning.see_jobs(run.tree.jobs, news, delays)
+    return delays
 
 
-def _decide(run: ClusterRun) -> None:
+def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
     cluster = run.cluster
 
     def allocate() -> None:
+        census.take(cluster)
         if cluster.snapshot and run.matcher and not cluster.blindness:
             run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
-    def advance() -> None:
-        for node in cluster.nodes.values():
-            machine.advance(cluster, node)
-
     allocate()
-    advance()
-    allocate()  # a node that has just failed or opened changes what is needed
-    target = starts.present_target(cluster)
-    starts.start_wakes(cluster, target)
-    starts.start_sleeps(cluster, target)
-    advance()
+    if cluster.roster.restless:
+        machine.advance(cluster)
+        allocate()  # a node that has just failed or opened changes what is needed
+    cluster.target = policy.target(cluster.settings, cluster.epoch_s, lead_s=cluster.horizon_s / 2)
+    if run.learning:
+        run.learning.advise(run.tree.waiting, run.allocation.allotments)
+    start_wakes(cluster)
+    census.take(cluster)
+    start_sleeps(cluster, may_begin=may_begin_sleeps)
+    census.take(cluster)
+    machine.advance(cluster)
+    census.take(cluster)
 
 
 def _account(run: ClusterRun) -> list[Row]:
@@ -186,9 +205,12 @@ def _account(run: ClusterRun) -> list[Row]:
             if is_blind
             else appearance.draw_of(node, appearance.state_of(node, is_blind=False)),
         )
-        for name, node in cluster.nodes.items()
+        for name, node in cluster.roster.unmetered.items()
     )
     rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
+    cluster.roster.unmetered = {}
+    if run.learning:
+        run.learning.save_if_due()
     # A crash loses the time since the last checkpoint. Each costs a row for every node, so large clusters take fewer.
     if cluster.now - run.checkpointed_at >= min(max(len(cluster.nodes) / 10, 5.0), SAMPLE_INTERVAL_S):
         run.checkpointed_at = cluster.now

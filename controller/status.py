@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, starts
+from controller.allocator import appearance
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
-from controller.allocator.policy import Target
 from controller.cycle import ClusterRun, State, sample
 from controller.model.jobs import Job, JobState
 
@@ -76,17 +75,17 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
 
 
 def describe_nodes(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
-    target, is_blind = starts.present_target(run.cluster), bool(run.cluster.blindness)
-    return [_node(run, run.cluster.nodes[name], target, is_blind=is_blind) for name in node_names]
+    is_blind = bool(run.cluster.blindness)
+    return [_node(run, run.cluster.nodes[name], is_blind=is_blind) for name in node_names]
 
 
-def _node(run: ClusterRun, node: Node, target: Target, *, is_blind: bool) -> Document:
+def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
     state = appearance.state_of(node, is_blind=is_blind)
     return {
         "name": node.name,
         "cluster": run.cluster.name,
         "state": state,
-        "reason": appearance.reason_of(run.cluster, node, state, target),
+        "reason": appearance.reason_of(run.cluster, node, state),
         "slots": node.seen.slots if node.seen else 0,
         "slots_used": node.seen.slots_used if node.seen else 0,
         "watts": appearance.draw_of(node, state).watts,

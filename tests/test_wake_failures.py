@@ -113,7 +113,7 @@ def test_a_failed_wake_is_retried_by_each_method_then_quarantined_and_replaced()
     sim.until(lambda: sim.world.running, 200)
     methods = [method for _, node, method in sim.world.switchings if node == "n1"]
     assert methods[:4] == ["wol", "wol", "command", "command"]
-    assert sim.states() == {"n1": "quarantined", "n2": "busy"}
+    assert sim.run(5).states() == {"n1": "quarantined", "n2": "busy"}
 
     # Switched on by hand it serves jobs, but it is not trusted to sleep until an admin says so.
     sim.world.ignores.clear()

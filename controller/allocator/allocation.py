@@ -1,53 +1,45 @@
 """Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from controller import names
 from controller.allocator.bookings import follow_bookings, why_not_followed
+from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Claim, Cluster
 from controller.allocator.job_watch import JobWatch
-from controller.allocator.node import Node
-from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
-from controller.allocator.planning import Allotment, Candidate, Need, Plan, Tier, make_plan
+from controller.allocator.planning import Allotment, Need, Plan, Tier, make_plan
 from controller.allocator.trial import Trial
 from controller.allocator.unplaced import Explainer
 from controller.clock import format_duration
-from controller.model.actions import Power
 from controller.model.demand import Matcher
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
 
-SETTLING_S = 60.0
 _NO_NODES = frozenset[str]()
-
-
-def wake_lead_s(cluster: Cluster, node: Node) -> float:
-    """How long before it is needed a node is woken."""
-    return 1.25 * node.expected_boot_s + 2 * cluster.settings.poll_s + 10
-
-
-def horizon_s(cluster: Cluster) -> float:
-    """Work that is due this soon keeps its nodes awake: there would be no time to save anything."""
-    return 2 * wake_lead_s(cluster, max(cluster.nodes.values(), key=lambda node: node.expected_boot_s))
 
 
 class Allocation:
     def __init__(self, watch: JobWatch) -> None:
         self.watch = watch
         self._snapshot: Snapshot | None = None
-        self._candidates: list[Candidate] = []
+        self._work: Sequence[Work] | None = None
+        self._candidates = Candidates()
         self._needs: dict[str, Need] = {}
         self._booked: list[Need] = []
         self._plan = Plan(Trial({}))
-        self._tiers: dict[str, Tier] = {}
+        self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
 
+    @property
+    def allotments(self) -> Mapping[str, Allotment]:
+        return self._plan.allotments
+
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
-        candidates = _candidates(cluster, snapshot)
-        if snapshot is self._snapshot and (candidates == self._candidates or set(candidates) == set(self._candidates)):
+        if not (work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches):
             return
-        self._snapshot, self._candidates, self._explainer = snapshot, candidates, None
-        self._tiers = {candidate.node: candidate.tier for candidate in candidates}
+        if not self._candidates.update(cluster, snapshot) and work is self._work:
+            return
+        self._snapshot, self._work, self._explainer = snapshot, work, None
         self._replan(cluster, work, matcher)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster, work, matcher)
@@ -63,9 +55,10 @@ class Allocation:
             if watch is None or job.booking or watch.record.retry_at <= cluster.now:
                 need = needs[job.id] = Need(item, matcher(job), watch.shunned if watch else _NO_NODES)
                 (self._booked if job.booking else unbooked).append(need)
-        self._needs, self._plan = needs, make_plan(unbooked, self._candidates)
+        self._needs = needs
+        self._plan = make_plan(unbooked, self._candidates.in_order()) if unbooked else Plan(Trial({}))
         if self._booked:
-            until_epoch_s = cluster.epoch_s + horizon_s(cluster)
+            until_epoch_s = cluster.epoch_s + cluster.horizon_s
             self._plan.allotments |= follow_bookings(cluster, self._booked, self._candidates, self.watch, until_epoch_s)
 
     def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, Claim]:
@@ -80,7 +73,7 @@ class Allocation:
             booked = work.job.booking.starts_epoch_s if work.job.booking else {}
             for node in allotment.nodes:
                 claim(node, f"job {job_id}", max(work.due_in_s, booked.get(node, 0.0) - cluster.epoch_s))
-        keep_s = horizon_s(cluster) if snapshot.reservations else 0.0
+        keep_s = cluster.horizon_s if snapshot.reservations else 0.0
         for reservation in snapshot.reservations:
             due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
@@ -106,7 +99,7 @@ class Allocation:
         if allotment is None:
             if self._explainer is None:
                 every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
-                self._explainer = Explainer(self._plan, self._candidates, every)
+                self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
             return self._explainer.why_unplaced(need.demand)
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
@@ -121,41 +114,3 @@ class Allocation:
             return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
         held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
         return f"it waits for {names.fold(closed)} to wake" + (held_back and f", but {held_back}")
-
-
-def _candidates(cluster: Cluster, snapshot: Snapshot) -> list[Candidate]:
-    ranked: list[tuple[tuple[int, int], Candidate]] = []
-    for name, seen in snapshot.nodes.items():
-        node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
-        if node is None or node.phase in OPEN_PHASES:
-            gates = node.usable_gates if node else seen.open_gates
-            # The engine's timer for a silent host can run out just after that host has booted, until its next report.
-            is_settling = node is not None and node.opened_at > max(cluster.now - SETTLING_S, 0.0)
-            if gates and (seen.heard or is_settling):
-                # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
-                rank = not seen.has_jobs, node.wake_number if node else 0
-                open_tier = Tier.OPEN if seen.heard else Tier.REOPENING
-                ranked.append((rank, Candidate(name, open_tier, gates, free_slots=free_slots)))
-        elif node.usable_gates and (tier := _tier(cluster, node)):
-            wear = len(node.record.halts_at) if tier >= Tier.ASLEEP else 0
-            watts = node.group.watts.idle + node.group.watts.busy
-            candidate = Candidate(name, tier, node.usable_gates, watts, free_slots)
-            ranked.append(((wear, node.wake_number), candidate))
-    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def _tier(cluster: Cluster, node: Node) -> Tier | None:
-    phase = node.phase
-    if node.is_frozen:
-        return None
-    if phase is Phase.PARKING and cluster.awaits_boot(node):
-        return Tier.HALTING
-    if phase in DRAINING_PHASES or phase is Phase.OPENING:
-        return Tier.DOUBTFUL if node.attempt.error else Tier.REOPENING
-    if phase in WAKING_PHASES:
-        return Tier.DOUBTFUL if node.is_late(cluster.now) else Tier.WAKING
-    if node.record.quarantine or not node.wake_methods:
-        return None
-    if phase is Phase.HALTING:
-        return Tier.HALTING
-    return Tier.DOUBTFUL if phase is Phase.LOST or node.attempt.power is Power.ON else Tier.ASLEEP

@@ -1,6 +1,6 @@
 """How a node is shown and accounted: its public state, the reason, and its draw."""
 
-from controller.allocator import policy, starts
+from controller.allocator import objections, spares
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
@@ -35,7 +35,7 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
     return NodeState.IDLE if seen.heard and not seen.trouble else NodeState.UNKNOWN
 
 
-def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Target) -> str:
+def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     phase, record, seen, attempt = node.phase, node.record, node.seen, node.attempt
     if node.is_frozen:
         what = "bar on jobs" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
@@ -47,11 +47,11 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState, target: policy.Tar
     if state is NodeState.BUSY and seen:
         return f"{seen.slots_used} of {seen.slots} slots in use"
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
-        lost_touch = "" if seen is None or seen.heard else seen.trouble or starts.why_unheard(seen)
-        return cluster.blindness or lost_touch or starts.forbids_sleep(cluster, node)
+        lost_touch = "" if seen is None or seen.heard else seen.trouble or objections.why_unheard(seen)
+        return cluster.blindness or lost_touch or objections.forbids_sleep(cluster, node)
     if phase is Phase.UP:
-        deferred = "" if record.order else starts.defers_sleep(cluster, node, target)
-        return starts.forbids_sleep(cluster, node) or deferred or node.held_back or "about to sleep"
+        by_policy = "" if record.order else spares.why_awake(cluster, node)
+        return objections.forbids_sleep(cluster, node) or by_policy or node.held_back or "about to sleep"
     if phase is Phase.VETTING:
         return record.no_sleep_reason or "about to sleep"
     if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 
 from controller import names
+from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.phases import OPEN_PHASES
@@ -12,16 +13,16 @@ from controller.model.jobs import Booking
 
 
 def follow_bookings(
-    cluster: Cluster, needs: Sequence[Need], candidates: Sequence[Candidate], watch: JobWatch, until_epoch_s: float
+    cluster: Cluster, needs: Sequence[Need], candidates: Candidates, watch: JobWatch, until_epoch_s: float
 ) -> dict[str, Allotment]:
-    usable = {candidate.node for candidate in candidates}
+    usable = candidates.tiers.keys()
     due = {
         job.id: [node for node, start_epoch_s in job.booking.starts_epoch_s.items() if start_epoch_s <= until_epoch_s]
         for job in (need.work.job for need in needs)
         if job.booking
     }
-    taken = {node for nodes in due.values() if usable.issuperset(nodes) for node in nodes}
-    by_cost = sorted(candidates, key=lambda candidate: (candidate.tier, candidate.watts))
+    taken = {node for nodes in due.values() if usable >= set(nodes) for node in nodes}
+    by_cost: list[Candidate] = []
     replaces: dict[str, str] = {}  # jobs that share a booked node share its stand-in
     allotments = {}
     for need in needs:
@@ -33,6 +34,7 @@ def follow_bookings(
             is_replanned = any(cluster.nodes[n].phase not in OPEN_PHASES for n in missing if n in cluster.nodes)
             if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
+            by_cost = by_cost or sorted(candidates.in_order(), key=lambda candidate: (candidate.tier, candidate.watts))
             # The engine prefers nodes that are up, so one that it has passed over will not do.
             offered = [c.node for c in by_cost if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
             offered = [node for node in offered if node not in taken and node not in due[job.id]]

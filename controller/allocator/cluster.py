@@ -1,20 +1,24 @@
 """One cluster's nodes and latest reading, and the means by which a step acts on them."""
 
+import math
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controller.allocator.node import Attempt, Node
+from controller.allocator.node import UNMEASURED_BOOT_S, Attempt, Node
 from controller.allocator.phases import MOVES, Move, Phase
+from controller.allocator.policy import Target
 from controller.allocator.records import ClusterRecord
+from controller.allocator.roster import Roster
 from controller.clock import format_duration
-from controller.model.actions import Action, Probe
+from controller.model.actions import Action, Probe, SwitchOff
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
 from controller.names import fold
 from controller.settings.schema import ClusterSettings
 
 COMMON_CAUSE_FAILURES = 3
+_UNDATED_MOVES = frozenset({Move.VET, Move.KEEP})  # a sleep that is only considered is not worth a journal write
 _UNLOGGED_MOVES = frozenset({Move.VET, Move.KEEP, Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN})
 
 
@@ -50,6 +54,11 @@ class Cluster:
     outside_brake: str = ""
     reading: Reading | None = None  # the latest, good or bad
     good_reading: Reading | None = None
+    snapshot: Snapshot | None = None  # the last good one, however old
+    parks: bool = False
+    blindness: str = "the engine has not been read yet"  # why there is no good data; empty if there is
+    slowest_boot_s: float = UNMEASURED_BOOT_S
+    switching_off: set[str] = field(default_factory=set)
     claims: dict[str, Claim] = field(default_factory=dict)
     wakes_begun: int = 0
     failed_trials: int = 0  # of single nodes, during a common fault
@@ -58,10 +67,13 @@ class Cluster:
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     wants_reading: bool = False
+    quiet_until: float = math.inf  # with no news, no sleep or wake begins before
 
     def __post_init__(self) -> None:
         self.wake_rate = RateLimit(self.settings.wakes_per_minute)
         self.sleep_rate = RateLimit(self.settings.sleeps_per_minute)
+        self.roster = Roster(self.nodes)
+        self.target = Target(self.settings.idle_s, self.settings.spare)
 
     @property
     def name(self) -> str:
@@ -71,14 +83,24 @@ class Cluster:
     def epoch_s(self) -> float:
         return self.now + self.calendar_offset_s
 
-    @property
-    def snapshot(self) -> Snapshot | None:
-        """The last good one, however old."""
-        return self.good_reading.snapshot if self.good_reading else None
+    def take_reading(self, reading: Reading | None) -> None:
+        """At every step, since even the old reading ages."""
+        self.reading = reading or self.reading
+        if reading and reading.snapshot:
+            self.good_reading, self.snapshot, self.parks = reading, reading.snapshot, reading.snapshot.parks
+        self.blindness = self._why_blind()
+
+    def wake_lead_s(self, boot_s: float) -> float:
+        """How long before it is needed a node is woken."""
+        return 1.25 * boot_s + 2 * self.settings.poll_s + 10
 
     @property
-    def parks(self) -> bool:
-        return bool(self.snapshot and self.snapshot.parks)
+    def horizon_s(self) -> float:
+        """Work that is due this soon keeps its nodes awake: there would be no time to save anything."""
+        return 2 * self.wake_lead_s(self.slowest_boot_s)
+
+    def look_again_by(self, moment: float) -> None:
+        self.quiet_until = min(self.quiet_until, moment)
 
     def awaits_boot(self, node: Node) -> bool:
         """The engine will use the node again only after it has been off."""
@@ -88,9 +110,7 @@ class Cluster:
     def reading_takes_s(self) -> float:
         return self.reading.finished_at - self.reading.started_at if self.reading else 0.0
 
-    @property
-    def blindness(self) -> str:
-        """Why there is no good data; empty if there is."""
+    def _why_blind(self) -> str:
         reading = self.reading
         if reading is None:
             return "the engine has not been read yet"
@@ -128,11 +148,13 @@ class Cluster:
 
     def move(self, node: Node, move: Move, reason: str = "") -> None:
         record = node.record
-        if (record.phase, move) not in MOVES:
+        phase = MOVES.get((record.phase, move))
+        if phase is None:
             raise RuntimeError(f"{node.name}: no move {move} from {record.phase}")
-        record.phase = MOVES[record.phase, move]
+        self.roster.note_move(node, phase)
+        record.phase = phase
         record.reason = reason or record.reason
-        if move not in (Move.VET, Move.KEEP):  # a sleep that is only considered is not worth a journal write
+        if move not in _UNDATED_MOVES:
             record.since = self.now
         node.attempt, node.in_flight, node.held_back = Attempt(self.now), None, ""
         if move not in _UNLOGGED_MOVES:
@@ -146,6 +168,8 @@ class Cluster:
     def do(self, node: Node, action: Action) -> None:
         node.in_flight = action
         self.actions.append(action)
+        if isinstance(action, SwitchOff):
+            self.switching_off.add(node.name)
 
     def probe(
         self,

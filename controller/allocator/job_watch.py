@@ -10,7 +10,7 @@ from controller.allocator.planning import Allotment, Need, Plan, Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
 from controller.model.history import BootDelay
-from controller.model.jobs import Job, JobState
+from controller.model.jobs import Job, JobNews, JobState
 
 FIRST_BACKOFF_S = 120.0
 LONGEST_BACKOFF_S = 3600.0
@@ -36,20 +36,19 @@ class Watch:
 class JobWatch:
     def __init__(self, records: Mapping[str, JobRecord]) -> None:
         self.watches = {job: Watch(record, unstarted=1) for job, record in records.items()}
-        self._known_jobs: Container[str] | None = None
-        self._earlier_jobs: Container[str] = ()
+        self._counted: set[str] = set()  # wholly started, so that there is nothing left to watch
+        self._new_jobs: Container[str] = ()
         self._previous_read_at = self._read_at = 0.0
 
-    def see_jobs(self, cluster: Cluster, jobs: Mapping[str, Job], read_at: float) -> list[BootDelay]:
+    def see_jobs(self, cluster: Cluster, jobs: Mapping[str, Job], news: JobNews, read_at: float) -> list[BootDelay]:
         """For each new reading. Returns the boot delays that are now final."""
-        is_first = self._known_jobs is None
-        ids = set(jobs)
-        self._earlier_jobs, self._known_jobs = ids if self._known_jobs is None else self._known_jobs, ids
+        self._new_jobs = () if news.is_first else news.new
         self._previous_read_at, self._read_at = self._read_at, read_at
-        for job in jobs.values():
-            if job.started_tasks and job.id not in self.watches:
+        self._counted.difference_update(news.gone)
+        for job in news.started:
+            if job.id not in self._counted and job.id not in self.watches:
                 # What ran before we looked may have been counted by an earlier run.
-                self.watches[job.id] = Watch(JobRecord(user=job.user, counted=is_first))
+                self.watches[job.id] = Watch(JobRecord(user=job.user, counted=news.is_first))
         delays = []
         for job_id, watch in list(self.watches.items()):
             listed, record = jobs.get(job_id), watch.record
@@ -66,8 +65,9 @@ class JobWatch:
             if is_final and not record.counted and (record.delay_s or watch.has_started):
                 record.counted = True
                 delays.append(BootDelay(cluster.epoch_s, cluster.name, job_id, record.user, record.delay_s))
-            if listed is None:
+            if not unstarted:
                 del self.watches[job_id]
+                self._counted.update([job_id] if listed else [])
         return delays
 
     def woken_for(self, job: Job) -> AbstractSet[str]:
@@ -83,7 +83,7 @@ class JobWatch:
         snapshot = cluster.snapshot
         patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
         claimed = {node for allotment in plan.allotments.values() for node in allotment.nodes}
-        open_nodes = frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
+        open_nodes = frozenset[str]()
         fruitless: dict[object, Watch] = {}
         has_changed = False
         for job_id, watch in self.watches.items():
@@ -106,6 +106,7 @@ class JobWatch:
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
                     fruitless[need.demand] = watch
+                open_nodes = open_nodes or frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
                 watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
                 watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
         # Like jobs behind it would only repeat the experiment.
@@ -141,7 +142,7 @@ class JobWatch:
         watch.woken |= sleepers
         if sleepers and record.needed_at is None and not record.counted:
             record.needed_at = cluster.now + need.work.due_in_s
-            if job.id not in self._earlier_jobs and job.submitted_epoch_s and not need.work.due_in_s:
+            if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
                 # It has needed them since it was submitted, which our poll saw late.
                 submitted_at = job.submitted_epoch_s - cluster.calendar_offset_s
                 record.needed_at = min(max(submitted_at, self._previous_read_at), cluster.now)
@@ -153,7 +154,7 @@ class JobWatch:
     def _watch(self, job: Job) -> Watch:
         if job.id not in self.watches:
             unstarted = sum(tasks.count for tasks in job.tasks if not tasks.nodes)
-            self.watches[job.id] = Watch(JobRecord(user=job.user), unstarted)
+            self.watches[job.id] = Watch(JobRecord(user=job.user, counted=job.id in self._counted), unstarted)
         return self.watches[job.id]
 
     def _back_off(self, cluster: Cluster, job: Job, watch: Watch) -> None:

@@ -6,6 +6,7 @@ from controller.allocator import parking, sleeping, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.allocator.roster import in_order
 from controller.model.actions import Announce, Close, Open, Outcome, Park, Probe, Shelve
 from controller.model.snapshot import EngineNode, Reading
 
@@ -26,11 +27,13 @@ def resume(cluster: Cluster, node: Node) -> None:
         sleeping.roll_back(cluster, node, "its sleep was interrupted")
 
 
-def absorb(node: Node, outcome: Outcome) -> None:
+def absorb(cluster: Cluster, outcome: Outcome) -> None:
+    node = cluster.nodes[outcome.action.node]
     action, attempt = outcome.action, node.attempt
     if action is not node.in_flight:
         return  # a probe that was abandoned
     node.in_flight = None
+    cluster.roster.touched[node.name] = node
     if isinstance(action, Probe):
         attempt.sighting, attempt.probe_error = outcome.sighting, outcome.error
         attempt.sighted_at, attempt.asked_vetoes = outcome.finished_at, action.ask_vetoes
@@ -39,6 +42,7 @@ def absorb(node: Node, outcome: Outcome) -> None:
         attempt.answering_since = (attempt.answering_since or outcome.finished_at) if attempt.answers else None
         return
     attempt.result = outcome
+    cluster.switching_off.discard(node.name)
     if isinstance(action, Close | Open | Park | Announce | Shelve):
         node.engine_changed_at = outcome.finished_at
     if isinstance(action, Shelve):
@@ -54,25 +58,34 @@ def absorb(node: Node, outcome: Outcome) -> None:
 
 
 def observe(cluster: Cluster, reading: Reading | None) -> None:
+    roster, before, was_blind = cluster.roster, cluster.snapshot, bool(cluster.blindness)
     is_new = reading is not None and reading is not cluster.reading
-    cluster.reading = reading or cluster.reading
-    if reading and is_new and reading.snapshot:
-        cluster.good_reading = reading
-        for node in cluster.nodes.values():
-            _see(cluster, node, reading.snapshot.nodes.get(node.name))
-    is_blind = bool(cluster.blindness)
-    for node in cluster.nodes.values():
-        if node.phase in OPEN_PHASES and (is_blind or not node.is_free):
-            node.idle_since = None
-        elif node.phase in OPEN_PHASES and node.idle_since is None:
-            node.idle_since = cluster.now
+    cluster.take_reading(reading)
+    if was_blind != bool(cluster.blindness):
+        roster.touched |= cluster.nodes
+    if reading is None or not is_new or (snapshot := reading.snapshot) is None:
+        return
+    if snapshot.changes is None or before is None:
+        cluster.slowest_boot_s = max(node.expected_boot_s for node in cluster.nodes.values())
+        roster.forget_classes()
+        unseen = cluster.nodes
+    else:
+        changed = () if snapshot is before else snapshot.changes.nodes
+        unseen = roster.unseen | roster.touched | {name: cluster.nodes[name] for name in changed}
+    roster.unseen = {}
+    for name, node in unseen.items():
+        _see(cluster, node, snapshot.nodes.get(name))
 
 
 def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     record, is_first_sight = node.record, node.seen is None
-    node.seen = seen
+    if seen is not node.seen:
+        node.seen, cluster.roster.touched[node.name] = seen, node
+    if seen is None:
+        return
     # A reading from before our last change would show our own close as an admin's.
-    if seen is None or not (is_first_sight or cluster.current_view(node)):
+    if not (is_first_sight or cluster.current_view(node)):
+        cluster.roster.unseen[node.name] = node
         return
     if is_first_sight and record.phase is Phase.OPENING and record.marked and seen.mark is None:
         record.closed = frozenset()  # the mark goes last, so we had opened them before the crash
@@ -80,7 +93,9 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
         record.shelved |= record.phase is Phase.LOST
     record.marked |= bool(record.closed) and seen.mark is not None
-    node.usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
+    usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
+    if usable_gates != node.usable_gates:
+        node.usable_gates, cluster.roster.touched[node.name] = usable_gates, node
 
 
 def _up(cluster: Cluster, node: Node) -> None:
@@ -111,15 +126,24 @@ _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
 }
 
 
-def advance(cluster: Cluster, node: Node) -> None:
-    # Nothing moves before the first reading, good or bad: only a reading tells the engine's name for a node.
+def advance(cluster: Cluster) -> None:
+    """The restless nodes; for the others there would be nothing to do."""
+    roster = cluster.roster
+    for node in in_order(roster.restless):
+        _advance(cluster, node)
+    roster.touched |= roster.restless
+
+
+def _advance(cluster: Cluster, node: Node) -> None:
     parking.note_shelving(cluster, node)
     if node.is_frozen:
         parking.shelve_if_held(cluster, node)
-    for _ in Phase:
-        phase = node.phase
+    record = node.record
+    for _ in _HANDLERS:
+        phase = record.phase
+        # Nothing moves before the first reading, good or bad: only a reading tells the engine's name for a node.
         if node.is_acting or node.is_frozen or cluster.reading is None:
             return
         _HANDLERS[phase](cluster, node)
-        if node.phase is phase:
+        if record.phase is phase:
             return

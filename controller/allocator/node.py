@@ -12,9 +12,10 @@ from controller.settings.schema import NodeGroup
 
 UNMEASURED_BOOT_S = 180.0
 LONGEST_BOOT_S = 600.0
+SETTLING_S = 60.0
 
 
-@dataclass
+@dataclass(slots=True)
 class Attempt:
     """Progress within one phase. Every move begins a new one, and so does a restart."""
 
@@ -55,6 +56,7 @@ class Node:
     name: str
     group: NodeGroup
     record: NodeRecord
+    position: int = 0  # in the settings, which breaks ties
     off_limits: str = ""  # why it must never be switched
     unfit: str = ""  # a fault in its settings that forbids a sleep
     attempt: Attempt = field(default_factory=lambda: Attempt(0.0))
@@ -130,7 +132,14 @@ class Node:
             return self.group.boot_timeout_s or LONGEST_BOOT_S
         return max(3 * self.record.boot_s, 60.0)
 
+    def is_settling(self, now: float) -> bool:
+        """The engine's timer for a silent host can run out just after that host has booted, until its next report."""
+        return self.opened_at > max(now - SETTLING_S, 0.0)
+
+    @property
+    def late_at(self) -> float:
+        return self.attempt.began_at + min(1.5 * self.expected_boot_s + 20, self.boot_timeout_s)
+
     def is_late(self, now: float) -> bool:
         """Its wake takes so long that jobs should not count on it."""
-        allowed_s = min(1.5 * self.expected_boot_s + 20, self.boot_timeout_s)
-        return self.phase is Phase.WAKING and now - self.attempt.began_at > allowed_s
+        return self.record.phase is Phase.WAKING and now > self.late_at

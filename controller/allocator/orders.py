@@ -1,6 +1,6 @@
 """Applies an admin's orders."""
 
-from controller.allocator import machine, starts
+from controller.allocator import machine, objections
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, SLEEPING_PHASES, Move, Phase
@@ -20,6 +20,7 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
         targets = [node for node in cluster.nodes.values() if node.phase not in OPEN_PHASES]
     else:
         targets = [cluster.nodes[name] for name in order.nodes if name in cluster.nodes]
+    cluster.roster.touched |= cluster.nodes
     for node in targets:
         if refusal := _HANDLERS[order.verb](cluster, node, order):
             reply.refused[node.name] = refusal
@@ -71,7 +72,7 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
         return "it is waking; ask again when it is up"
     if node.record.hold:
         return f"held by {node.record.hold}"
-    if node.phase in OPEN_PHASES and (refusal := starts.forbids_sleep(cluster, node)):
+    if node.phase in OPEN_PHASES and (refusal := objections.forbids_sleep(cluster, node)):
         return refusal
     node.record.order, node.record.ordered_by = "sleep", order.user
     return ""

@@ -1,4 +1,4 @@
-"""The timeout policy: how long a node idles before it sleeps, and how many stay ready, by the local hour."""
+"""What the settings ask for at this hour: how long a node idles before it sleeps, and how many stay ready."""
 
 import datetime
 from typing import NamedTuple
@@ -14,6 +14,8 @@ class Target(NamedTuple):
 
 def target(settings: ClusterSettings, epoch_s: float, lead_s: float = 0.0) -> Target:
     """Spares that a window will want within `lead_s` are wanted now, so that they are up when it begins."""
+    if not settings.hours:
+        return Target(_usual_idle_s(settings), settings.spare)
     present = _target_at(settings, epoch_s)
     return present._replace(spare=max(present.spare, _target_at(settings, epoch_s + lead_s).spare))
 
@@ -22,9 +24,13 @@ def _target_at(settings: ClusterSettings, epoch_s: float) -> Target:
     local = datetime.datetime.fromtimestamp(epoch_s, settings.timezone)
     for hours in settings.hours:
         if _covers(hours, local):
-            idle_s = settings.idle_s if hours.idle_s is None else hours.idle_s
+            idle_s = _usual_idle_s(settings) if hours.idle_s is None else hours.idle_s
             return Target(idle_s, settings.spare if hours.spare is None else hours.spare, hours.sleep)
-    return Target(settings.idle_s, settings.spare)
+    return Target(_usual_idle_s(settings), settings.spare)
+
+
+def _usual_idle_s(settings: ClusterSettings) -> float:
+    return settings.idle_s if settings.policy == "timeout" else 0.0
 
 
 def _covers(hours: Hours, local: datetime.datetime) -> bool:

@@ -60,3 +60,15 @@ class ClusterRecord:
     paused_by: str = ""
     failed_wakes: tuple[str, ...] = ()  # nodes, since the last wake that worked
     failed_halts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PoolRecord:
+    nodes: tuple[str, ...]  # the class, which is known again by its members
+    learned: str
+
+
+@dataclass(slots=True)
+class PolicyRecord:
+    budget: str = ""
+    pools: tuple[PoolRecord, ...] = ()

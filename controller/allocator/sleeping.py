@@ -117,7 +117,7 @@ def begin_halt(cluster: Cluster, node: Node) -> None:
 
 
 def must_queue(cluster: Cluster) -> bool:
-    return sum(isinstance(node.in_flight, SwitchOff) for node in cluster.nodes.values()) >= MAX_SWITCH_OFFS_AT_ONCE
+    return len(cluster.switching_off) >= MAX_SWITCH_OFFS_AT_ONCE
 
 
 def _unsafe(view: EngineNode) -> str:

@@ -1,5 +1,7 @@
 """The sleep itself and the way up: guard, signal, wait until ready, and only then reopen."""
 
+import math
+
 from controller import names
 from controller.allocator import parking
 from controller.allocator.cluster import Cluster
@@ -51,10 +53,15 @@ def asleep(cluster: Cluster, node: Node) -> None:
         )
     elif (view and view.heard) or attempt.power is Power.ON:
         cluster.probe(node, max(cluster.settings.poll_s, 10.0 if record.closed else 1.0), power=True)
-    elif node.group.reads_power or cluster.parks:  # an engine does not notice that a parked node is up
-        every_s = min(SLEEPER_PROBE_INTERVAL_S, (3 if is_lost else 30) * cluster.settings.poll_s)
-        if cluster.now - attempt.began_at > every_s:
-            cluster.probe(node, every_s, power=True, is_routine=True)
+    elif cluster.now >= routine_probe_at(cluster, node):
+        cluster.probe(node, 0, power=True, is_routine=True)
+
+
+def routine_probe_at(cluster: Cluster, node: Node) -> float:
+    if not (node.group.reads_power or cluster.parks):  # an engine does not notice that a parked node is up
+        return math.inf
+    every_s = min(SLEEPER_PROBE_INTERVAL_S, (3 if node.phase is Phase.LOST else 30) * cluster.settings.poll_s)
+    return (node.attempt.probed_at or node.attempt.began_at) + every_s
 
 
 def _disown(cluster: Cluster, node: Node) -> None:

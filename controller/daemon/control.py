@@ -16,14 +16,17 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from controller import names, status
+from controller.allocator.records import PolicyRecord
 from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError, UsageError
 from controller.ledger.report import summarise
 from controller.model.orders import Order, Verb
 
-MAX_REQUEST_BYTES = 1 << 20
+MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
 CLIENT_TIMEOUT_S = 10.0
 _NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD)
@@ -100,6 +103,10 @@ def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dic
         case "report":
             since_s, until_s = (None if request[key] is None else float(request[key]) for key in ("since_s", "until_s"))
             return summarise(daemon.ledger, since_s, until_s)
+        case "prime":
+            _admin_name(daemon.settings.admin_group, uid, gid)
+            daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))
+            return {}
     verb, user = Verb(request["command"]), _admin_name(daemon.settings.admin_group, uid, gid)
     nodes = _find_nodes(daemon, str(request["nodes"])) if verb in _NODE_VERBS else ()
     note = " ".join(str(request.get("note") or "").encode(errors="replace").decode().split())[:200]

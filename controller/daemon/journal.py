@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from controller.allocator.phases import OPEN_PHASES
-from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord
+from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
 from controller.cycle import Records, State
 from controller.errors import GridnapError
 from controller.ledger import outbox
@@ -20,6 +20,7 @@ _FORMATS: dict[str, TypeAdapter[Any]] = {
     "cluster": TypeAdapter(ClusterRecord),
     "node": TypeAdapter(NodeRecord),
     "job": TypeAdapter(JobRecord),
+    "policy": TypeAdapter(PolicyRecord),
 }
 
 
@@ -41,12 +42,19 @@ class Journal:
             records = by_cluster[key.cluster]
             if key.kind == "cluster":
                 records.cluster = copy.copy(record)
+            elif key.kind == "policy":
+                records.policy = copy.copy(record)
             else:
                 (records.nodes if key.kind == "node" else records.jobs)[key.name] = copy.copy(record)
         return by_cluster
 
     def owned_nodes(self) -> list[Key]:
         return [key for key, record in self._written.items() if key.kind == "node" and record.phase not in OPEN_PHASES]
+
+    def replace_policy(self, cluster: str, record: PolicyRecord) -> None:
+        key = Key("policy", cluster, cluster)
+        self._store.write({key: _FORMATS["policy"].dump_json(record).decode()}, ())
+        self._written[key] = copy.copy(record)
 
     def write(self, state: State, rows: Iterable[Row]) -> None:
         """What cannot be written is kept for the next call."""
@@ -67,6 +75,8 @@ class Journal:
 def _records_of(state: State) -> Iterator[tuple[Key, object]]:
     for name, run in state.items():
         yield Key("cluster", name, name), run.cluster.record
+        if run.learning:
+            yield Key("policy", name, name), run.learning.record
         yield from ((Key("node", name, node.name), node.record) for node in run.cluster.nodes.values())
         watches = run.allocation.watch.watches
         yield from ((Key("job", name, job), watch.record) for job, watch in watches.items() if watch.is_worth_keeping)

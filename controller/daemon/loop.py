@@ -13,13 +13,15 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from controller import __version__, cycle, names, status
+from controller.allocator.learning import Learning
 from controller.allocator.phases import DRAINING_PHASES, Phase
+from controller.allocator.records import PolicyRecord
 from controller.clock import Clock
 from controller.daemon.executor import Executor, Outside
 from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.reader import EngineReader
-from controller.errors import GridnapError
+from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
@@ -109,6 +111,9 @@ class Daemon:
         for reader in self._readers.values():
             reader.stop()
         self._executor.stop()
+        for run in self._state.values():
+            if run.learning:
+                run.learning.save()
         self._write([*(span for run in self._state.values() for span in run.meter.open_spans()), self._session()])
         self._writer.finish(STOP_TIMEOUT_S)
 
@@ -197,6 +202,14 @@ class Daemon:
             return self.queue_order(order).result(ORDER_TIMEOUT_S)
         except TimeoutError:
             raise GridnapError("the daemon has not got to this order yet; see its log") from None
+
+    def prime(self, cluster: str, record: PolicyRecord) -> None:
+        if cluster not in self._state:
+            raise UsageError(f"the running daemon has no cluster {cluster}; restart it with the present settings")
+        with self._lock:
+            run = self._state[cluster]
+            self._journal.replace_policy(cluster, record)
+            run.learning = run.learning and Learning(run.cluster, record)
 
     @contextlib.contextmanager
     def state(self) -> Iterator[cycle.State]:

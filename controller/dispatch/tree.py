@@ -1,14 +1,15 @@
 """Holds one cluster's jobs, rolls their status up, and yields the work that may run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
 from controller import names
 from controller.clock import format_time
-from controller.model.jobs import Job, JobState, Work
+from controller.model.jobs import Job, JobNews, JobState, Work
+from controller.model.snapshot import Snapshot
 
 _LEVELS = (attrgetter("pool"), attrgetter("user"), attrgetter("id"))
 
@@ -43,8 +44,50 @@ class Branch:
 
 class DispatchTree:
     def __init__(self, jobs: Iterable[Job] = ()) -> None:
+        self._is_new = True
+        self._list(jobs)
+
+    def _list(self, jobs: Iterable[Job]) -> None:
         self.jobs = {job.id: job for job in jobs}
-        self.root = Branch("", self.jobs.values())
+        self.waiting = {job.id: job for job in self.jobs.values() if job.count(JobState.WAITING)}
+        self._plannable = {job.id: job for job in self.waiting.values() if not job.awaits_booking}
+        self._root: Branch | None = None
+
+    @property
+    def root(self) -> Branch:
+        self._root = self._root or Branch("", self.jobs.values())
+        return self._root
+
+    def update(self, snapshot: Snapshot) -> JobNews:
+        is_first, self._is_new = self._is_new, False
+        if snapshot.changes is not None:
+            return self._change(snapshot.changes.jobs, is_first=is_first)
+        earlier = self.jobs
+        self._list(snapshot.jobs)
+        new = {job_id: job for job_id, job in self.jobs.items() if job_id not in earlier}
+        gone = [job_id for job_id in earlier if job_id not in self.jobs]
+        return JobNews(new, gone, [job for job in self.jobs.values() if job.started_tasks], is_first)
+
+    def _change(self, changed: Mapping[str, Job | None], *, is_first: bool) -> JobNews:
+        new, gone, started = {}, [], []
+        for job_id, job in changed.items():
+            if job is None:
+                gone += [job_id] if self.jobs.pop(job_id, None) else []
+            else:
+                if job_id not in self.jobs:
+                    new[job_id] = job
+                self.jobs[job_id] = job
+                started += [job] if job.started_tasks else []
+            if job and job.count(JobState.WAITING):
+                self.waiting[job_id] = job
+            else:
+                self.waiting.pop(job_id, None)
+            if job and job_id in self.waiting and not job.awaits_booking:
+                self._plannable[job_id] = job
+            else:
+                self._plannable.pop(job_id, None)
+        self._root = None
+        return JobNews(new, gone, started, is_first)
 
     def status_of(self, job: Job) -> JobState:
         return Branch(job.id, [job], len(_LEVELS)).status
@@ -52,7 +95,7 @@ class DispatchTree:
     def runnable(self, now_epoch_s: float, horizon_s: float) -> Iterator[Work]:
         """What may run now, in the engine's order; then what will be due within the horizon, soonest first."""
         later = []
-        for job in self.jobs.values():
+        for job in self._plannable.values():
             if count := _startable_tasks(job):
                 due_in_s = (job.booking.start_epoch_s if job.booking else job.not_before_epoch_s or 0.0) - now_epoch_s
                 if due_in_s <= 0:

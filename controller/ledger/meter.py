@@ -26,23 +26,26 @@ class Meter:
         self.used_joules = self.saved_joules = 0.0
 
     def record(self, epoch_s: float, draws: Iterable[tuple[str, Draw]]) -> list[Span]:
-        """Returns the spans that have ended."""
+        """Nodes that `draws` leaves out go on as they were. Returns the spans that have ended."""
         ended = []
         elapsed_s = 0.0 if self._last_s is None else epoch_s - self._last_s
         if 0 <= elapsed_s <= self._longest_gap_s:
             self.used_joules += self.watts * elapsed_s
             self.saved_joules += self.saved_watts * elapsed_s
         else:  # the daemon was stopped, or the clock was set: we were not watching
+            draws = ({node: span.draw for node, span in self._open.items()} | dict(draws)).items()
             ended, self._open = self.open_spans(), {}
-        self._last_s, self.watts, self.saved_watts = epoch_s, 0.0, 0.0
+        self._last_s, begun_before = epoch_s, self._spans_begun
         for node, draw in draws:
-            self.watts, self.saved_watts = self.watts + draw.watts, self.saved_watts + draw.saved_watts
             span = self._open.get(node)
             if span is None or span.draw != draw:
                 if span:
                     ended.append(self._row(node, span))
                 self._spans_begun += 1
                 self._open[node] = _OpenSpan(self._spans_begun, draw, epoch_s)
+        if self._spans_begun != begun_before:
+            self.watts = sum(span.draw.watts for span in self._open.values())
+            self.saved_watts = sum(span.draw.saved_watts for span in self._open.values())
         return ended
 
     def open_spans(self) -> list[Span]:

@@ -1,8 +1,9 @@
 """Jobs, as any engine reports them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 
 class JobState(StrEnum):
@@ -53,6 +54,7 @@ class Job:
     booking: Booking | None = None
     slots: int = 1  # that each task asks for, or holds
     limit_s: float | None = None  # the run time that it asks for
+    awaits_booking: bool = False  # it wakes nothing until the engine has chosen its nodes
 
     def count(self, state: JobState) -> int:
         if len(self.tasks) == 1:
@@ -73,3 +75,12 @@ class Work:
     job: Job
     count: int
     due_in_s: float = 0.0
+
+
+class JobNews(NamedTuple):
+    """What a reading has brought."""
+
+    new: Mapping[str, Job]
+    gone: Collection[str]
+    started: Collection[Job]  # those on nodes that may have changed
+    is_first: bool  # so the new ones are only new to us

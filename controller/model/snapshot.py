@@ -1,8 +1,9 @@
 """One reading of an engine."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from controller.model.jobs import Job
 
@@ -38,6 +39,7 @@ class EngineNode:
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
     has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
+    kind: str = ""  # what else decides which jobs it gets, besides its slots and gates
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +50,17 @@ class Reservation:
     end_epoch_s: float
 
 
+class Changes(NamedTuple):
+    """All that differs from the snapshot before. Only a reader that gives a step every snapshot may tell this."""
+
+    nodes: Collection[str]
+    jobs: Mapping[str, Job | None]  # None: it has gone
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     nodes: Mapping[str, EngineNode]
-    jobs: tuple[Job, ...]  # waiting ones stand in the engine's order
+    jobs: Collection[Job]  # waiting ones stand in the engine's order
     reservations: tuple[Reservation, ...] = ()
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
     parks: bool = False  # a node goes into standby before its power is cut
@@ -60,6 +69,7 @@ class Snapshot:
     brake: str = ""  # an engine setting under which a sleep could lose or strand a job
     warnings: tuple[str, ...] = ()
     detail: object = None  # what the adapter needs for matching
+    changes: Changes | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -161,7 +161,8 @@ class ClusterSettings(Table):
     trigger_scheduler: bool = True
     wake_for_best_effort: bool = False
     poll_s: values.PositiveSeconds = Field(10.0, alias="poll")
-    policy: Annotated[Literal["timeout"], _AnyCase] = "timeout"
+    policy: Annotated[Literal["adaptive", "timeout"], _AnyCase] = "adaptive"
+    delay_budget_s: values.Seconds = Field(20.0, alias="delay_budget")
     idle_s: values.Seconds = Field(600.0, alias="idle")
     spare: int = Field(0, ge=0)
     min_on_s: values.Seconds = Field(300.0, alias="min_on")
@@ -173,6 +174,13 @@ class ClusterSettings(Table):
     max_cycles_per_day: int | None = Field(None, ge=1)
     proofs_at_once: int = Field(2, ge=1)
     nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), _OneOrMore]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _idle_alone_means_timeout(cls, given: object) -> object:
+        if isinstance(given, dict) and "idle" in given and "delay_budget" not in given:
+            return {"policy": "timeout", **given}
+        return given
 
     @cached_property
     def groups(self) -> dict[str, NodeGroup]:

@@ -1,0 +1,68 @@
+"""The idle nodes that stay ready: the floor of the settings over the whole cluster, and the advice for each class."""
+
+import bisect
+import heapq
+from collections.abc import Iterable, Iterator
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.objections import defers_sleep
+from controller.allocator.roster import NodeClass, Nodes
+from controller.allocator.sleeping import DAY_S
+
+
+def unclaimed(cluster: Cluster, nodes: Nodes) -> int:
+    return len(nodes) - len(nodes.keys() & cluster.claims.keys()) if cluster.claims and nodes else len(nodes)
+
+
+def ready(cluster: Cluster, own: NodeClass) -> int:
+    return unclaimed(cluster, own.up) + unclaimed(cluster, own.coming)
+
+
+def above_floor(cluster: Cluster) -> int:
+    """Nodes that are still booting do not count, or the floor would be empty meanwhile."""
+    return sum(unclaimed(cluster, own.up) for own in cluster.roster.classes.values()) - cluster.target.spare
+
+
+def least_idle_s(cluster: Cluster, own: NodeClass | None) -> float:
+    return max(cluster.target.idle_s, own.advice.idle_s if own else 0.0)
+
+
+def wanted(cluster: Cluster) -> Iterator[tuple[Node, str]]:
+    """Sleepers to wake."""
+    classes = cluster.roster.classes.values()
+    chosen: Nodes = {}
+    for own in classes:
+        if own.advice.wake_to and own.resting and (missing := own.advice.wake_to - ready(cluster, own)) > 0:
+            reason = "; ".join(filter(None, ["as a spare", own.explain()]))
+            for node in _least_worn(cluster, own.resting.values(), missing):
+                chosen[node.name] = node
+                yield node, reason
+    if cluster.target.spare:
+        missing = cluster.target.spare - len(chosen) - sum(ready(cluster, own) for own in classes)
+        resting = (node for own in classes for node in own.resting.values() if node.name not in chosen)
+        yield from ((node, "as a spare") for node in _least_worn(cluster, resting, missing))
+
+
+def _least_worn(cluster: Cluster, nodes: Iterable[Node], count: int) -> list[Node]:
+    free = (node for node in nodes if node.name not in cluster.claims)
+    return heapq.nsmallest(
+        count, free, key=lambda n: (n.group.watts.idle, _halts_today(cluster, n), n.record.since, n.position)
+    )
+
+
+def _halts_today(cluster: Cluster, node: Node) -> int:
+    return len(node.record.halts_at) - bisect.bisect(node.record.halts_at, cluster.now - DAY_S)
+
+
+def why_awake(cluster: Cluster, node: Node) -> str:
+    """What the policy says of an idle node; empty if it would let it sleep."""
+    own = cluster.roster.class_of(node.name)
+    explanation = own.explain() if own else ""
+    if own and cluster.target.may_sleep and not cluster.record.pause and own.advice.keep >= ready(cluster, own) > 0:
+        count = ready(cluster, own)
+        return ("kept as a spare" if count == 1 else f"kept as one of {count} spares") + f": {explanation}"
+    if deferral := defers_sleep(cluster, node, least_idle_s(cluster, own)):
+        is_advised = own and explanation and cluster.now < (node.idle_since or 0.0) + own.advice.idle_s
+        return deferral.reason + (f"; {explanation}" if is_advised else "")
+    return "kept as a spare" if above_floor(cluster) <= 0 else ""

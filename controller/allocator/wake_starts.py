@@ -1,0 +1,98 @@
+"""Begins wakes. The pause and every limit apply here."""
+
+from collections.abc import Iterator
+
+from controller.allocator import spares, waking
+from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import WAKING_PHASES, Phase
+from controller.allocator.roster import in_order
+from controller.model.snapshot import Standby
+
+TRIAL_WAKE_GAP_S = 30.0
+LONGEST_TRIAL_WAKE_GAP_S = 600.0
+_WAKEABLE_PHASES = frozenset({Phase.ASLEEP, Phase.LOST, Phase.UP})
+
+
+def start_wakes(cluster: Cluster) -> None:
+    for node, reason in _wanted_awake(cluster):
+        if node.is_acting or node.phase not in _WAKEABLE_PHASES:
+            continue
+        has_job = bool(node.seen and node.seen.has_jobs) or node.is_called
+        is_urgent = has_job or node.record.order == "wake"
+        if cluster.record.pause == "all" and node.record.order != "wake":
+            node.held_back = f"wakes are {cluster.pause_note}"
+        elif cluster.wake_rate.left(cluster.now) <= 0 and not has_job:
+            node.held_back = "wakes_per_minute is used up"
+            cluster.look_again_by(cluster.now)
+        elif cluster.has_common_wake_fault and cluster.roster.count(WAKING_PHASES) and not is_urgent:
+            node.held_back = "several wakes failed in a row, so one node is tried at a time"
+        else:
+            waking.begin_wake(cluster, node, reason)
+
+
+def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
+    """Most urgent first. Every sleeper that has an order, a job or a proof to make is restless."""
+    if cluster.reading is None:
+        return
+    restless = in_order(cluster.roster.restless)
+    yield from ((node, f"{node.record.ordered_by} asked") for node in restless if node.record.order == "wake")
+    if cluster.blindness:
+        return
+    sleepers = [node for node in restless if _may_wake(cluster, node)]
+    yield from ((node, "a job was sent to it") for node in sleepers if node.seen and node.seen.has_jobs)
+    if cluster.parks:
+        yield from _expected_by_engine(cluster)
+    yield from _claimed(cluster)
+    for node in sleepers:
+        if node.phase is Phase.ASLEEP and node.record.proving and not node.is_disabled:
+            yield node, "to prove that it wakes"
+    yield from spares.wanted(cluster)
+    lost = [node for node in sleepers if node.phase is Phase.LOST and not node.is_disabled]
+    lost.sort(key=lambda node: node.record.since)
+    if not cluster.has_common_wake_fault:
+        yield from ((node, "to try again, now that other wakes work") for node in lost)
+    elif _is_trial_due(cluster):
+        # A node that has not failed yet tells more, but only a few are risked.
+        resting = {name: node for own in cluster.roster.classes.values() for name, node in own.resting.items()}
+        untried = in_order(resting) if len(cluster.record.failed_wakes) < 2 * COMMON_CAUSE_FAILURES else []
+        yield from ((node, "to see whether wakes work again") for node in (untried or lost)[:1])
+
+
+def _claimed(cluster: Cluster) -> Iterator[tuple[Node, str]]:
+    asleep, lost = cluster.roster.in_phase[Phase.ASLEEP], cluster.roster.in_phase[Phase.LOST]
+    for name in [name for name in cluster.claims if name in asleep or name in lost]:
+        node, claim = cluster.nodes[name], cluster.claims[name]
+        is_due = claim.due_in_s <= cluster.wake_lead_s(node.expected_boot_s)
+        if is_due and _may_wake(cluster, node) and not node.is_disabled:
+            yield node, f"for {claim.by}"
+
+
+def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
+    for node in cluster.nodes.values():
+        view, phase = cluster.current_view(node), node.phase
+        if view is None or node.is_frozen:
+            continue
+        # A node that failed gets another try only once someone has put it back in the engine.
+        is_ours = phase is Phase.ASLEEP or (phase is Phase.LOST and node.record.shelved and bool(view.open_gates))
+        # The engine's own wake program leaves the switching to us, whoever parked the node.
+        is_adoptable = phase is Phase.UP and node.wake_methods and not (node.off_limits or view.protected)
+        if node.is_called and (is_ours or is_adoptable) and not cluster.dry_run:
+            claim = cluster.claims.get(node.name)
+            yield node, f"for {claim.by}" if claim else "the engine has called it up"
+        elif is_ours and view.open_gates and view.standby is Standby.NO:
+            yield node, "the engine no longer counts it as asleep, and may send it jobs"
+        elif is_ours and view.open_gates and cluster.snapshot and cluster.snapshot.ignores_sleepers:
+            yield node, "the engine, as it is set up, plans no job on a sleeper"
+
+
+def _is_trial_due(cluster: Cluster) -> bool:
+    gap_s = min(TRIAL_WAKE_GAP_S * max(cluster.failed_trials, 1), LONGEST_TRIAL_WAKE_GAP_S)
+    return all(cluster.now - node.record.since > gap_s for node in cluster.roster.in_phase[Phase.LOST].values())
+
+
+def _may_wake(cluster: Cluster, node: Node) -> bool:
+    if node.phase is Phase.LOST and cluster.now - node.record.since <= TRIAL_WAKE_GAP_S:
+        return False
+    is_ours = node.phase in (Phase.ASLEEP, Phase.LOST) and node.seen is not None
+    return is_ours and not node.is_frozen and not node.record.quarantine
