@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from controller import __version__
-from controller.cli import initialising, render
+from controller.cli import initialising, render, replaying
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
@@ -228,6 +228,9 @@ def report(
 
         summary = summarise(Ledger(load_settings(config)), since_s, until_s)
     render.show(summary, render.report, as_json=as_json)
+
+
+app.command()(replaying.replay)
 
 
 def _epoch_s(flag: str, text: str | None) -> float | None:

@@ -147,3 +147,39 @@ def report(document: Document) -> Iterator[str]:
         yield f"{unconfirmed_kwh:.3f} kWh of the saving is unconfirmed: the nodes were silent, with no power reading."
     if document["uncovered_node_s"] >= 18:
         yield f"{document['uncovered_node_s'] / 3600:.2f} node-hours were not watched, and count for nothing."
+
+
+def replay(document: Document) -> Iterator[str]:
+    cores = document["cores_per_node"]
+    size = f"of {cores} core{'s' * (cores > 1)}" if cores else f"with {document['cores']:,} cores"
+    sharing = "" if cores == 1 else ", whole nodes for each job" if document["whole_nodes"] else ", shared by jobs"
+    yield "{log} ({format}): {jobs:,} jobs in {days:.1f} days, at {load:.0%} load".format(**document)
+    limits = "the limits of the settings apply" if document["site_limits"] else "no rate limit, poll lag or proof"
+    yield f"{document['nodes']:,} nodes {size}{sharing}; {limits}"
+    for entry in document["skipped"]:
+        place = f" (first on line {entry['first_line']})" if entry["first_line"] else ""
+        yield f"Skipped {entry['count']:,}: {entry['reason']}{place}"
+    yield ""
+    decimals = 0 if document["always_on_kwh"] >= 1000 else 2
+    header = ("POLICY", "      KWH", " SAVED", "IDLE WASTE", "BOOT DELAY", "QUEUE WAIT", "CYCLES", "AS IN")
+    rows = (
+        (
+            row["label"],
+            f"{row['energy_kwh']:9,.{decimals}f}",
+            f"{row['saved_kwh'] / (document['always_on_kwh'] or 1):z6.1%}",
+            f"{row['idle_waste_share']:10.1%}",
+            f"{row['mean_boot_delay_s']:9.1f}s",
+            f"{format_duration(row['mean_wait_s']):>10}",
+            f"{row['cycles_per_node_day']:6.2f}",
+            row["used_by"] or "",
+        )
+        for row in document["policies"]
+    )
+    yield from _table(header, rows)
+    yield ""
+    idle_kwh = document["always_on_kwh"] - document["floor_kwh"]
+    yield f"Idle waste is what empty nodes use above sleep; always on, that is {idle_kwh:,.{decimals}f} kWh."
+    if cores != 1 and not document["whole_nodes"]:
+        yield "A policy also shifts how jobs pack onto shared nodes, which shows in the kWh but not in the waste."
+    yield "Boot delay and queue wait are means over all jobs. Cycles are boots for each node and day."
+    yield from document["notes"]

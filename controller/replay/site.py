@@ -1,0 +1,78 @@
+"""The cluster that a log is replayed on, and the policy that runs it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any, NamedTuple, TypeVar
+
+from controller.clock import format_duration
+from controller.settings.schema import ClusterSettings, NodeGroup, Settings, Table, WattSettings
+
+USUAL_BOOT_S = 150.0
+HALT_S = 10.0
+IDEAL_TICK_S = 30.0
+_UNLIMITED = 10**9
+# The replay stands in for the commands; `false` is never run.
+_MEANS = {"sleep": "command", "wake": "command", "commands": {"sleep": ["false"], "wake": ["false"]}}
+
+SomeTable = TypeVar("SomeTable", bound=Table)
+
+
+class Policy(NamedTuple):
+    kind: str  # always-on, timeout or adaptive
+    idle_s: float | None = None
+    delay_budget_s: float | None = None
+    spare: int = 0
+
+    @property
+    def label(self) -> str:
+        spares = f", {self.spare} spare{'s' * (self.spare > 1)}" if self.spare else ""
+        if self.kind == "timeout":
+            return f"timeout {format_duration(self.idle_s or 0)}{spares}"
+        if self.kind == "adaptive":
+            return f"adaptive, budget {round(self.delay_budget_s or 0, 1):g}s{spares}"
+        return "always on"
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: ClusterSettings
+    slots: Mapping[str, int]
+    boots_s: Mapping[str, float]
+    whole_nodes: bool = False
+    is_ideal: bool = False  # no rate limit, poll lag or proof
+
+    @property
+    def tick_s(self) -> float:
+        return IDEAL_TICK_S if self.is_ideal else self.cluster.poll_s
+
+    def settings_for(self, policy: Policy) -> Settings:
+        given = {"idle_s": policy.idle_s, "delay_budget_s": policy.delay_budget_s}
+        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        cluster = changed(self.cluster, policy=policy.kind, spare=policy.spare, **changes)
+        return Settings.model_construct(clusters=(cluster,))
+
+    def in_zone(self, zone: tzinfo | None) -> "Site":
+        """The settings' own zone comes first."""
+        return dataclasses.replace(self, cluster=changed(self.cluster, timezone=self.cluster.timezone or zone))
+
+
+def changed(table: SomeTable, **changes: Any) -> SomeTable:
+    """Unlike `model_copy`, this leaves cached properties behind."""
+    fields = {name: getattr(table, name) for name in type(table).model_fields}
+    return type(table).model_construct(table.model_fields_set | changes.keys(), **(fields | changes))
+
+
+def ideal_cluster() -> ClusterSettings:
+    limits = {"min_on": "0", "wakes_per_minute": _UNLIMITED, "sleeps_per_minute": _UNLIMITED}
+    return ClusterSettings.model_validate({"engine": "slurm", "nodes": {"names": "node1", **_MEANS}, **limits})
+
+
+def numbered_groups(counts: Sequence[int], watts: Sequence[WattSettings]) -> tuple[NodeGroup, ...]:
+    model, digits = NodeGroup.model_validate({"names": "node1", **_MEANS}), len(str(sum(counts)))
+    numbers = iter(range(1, sum(counts) + 1))
+    return tuple(
+        changed(model, names=tuple(f"node{next(numbers):0{digits}}" for _ in range(count)), watts=own)
+        for count, own in zip(counts, watts, strict=True)
+    )
