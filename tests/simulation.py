@@ -75,6 +75,7 @@ class Simulation:
 
     def __init__(self, names="n[1-4]", group=COMMANDS, *, top="", proven=True, jobs=(), own_host="head", **cluster):
         keys = {"poll": '"5s"', "idle": '"60s"', "min_on": '"0s"', "timezone": '"UTC"'} | cluster
+        keys = {key: value for key, value in keys.items() if value is not None}
         text = "\n".join([top, '[[cluster]]\nengine = "sge"', *(f"{key} = {value}" for key, value in keys.items())])
         self.settings = Settings.model_validate(tomllib.loads(f'{text}\n[[cluster.nodes]]\nnames = "{names}"\n{group}'))
         self.now = MONDAY_NOON_UTC
@@ -105,6 +106,8 @@ class Simulation:
             {name: node.record for name, node in self.cluster.nodes.items()},
             {job: watch.record for job, watch in watches.items() if watch.is_worth_keeping},
         )
+        if learning := self.state["main"].learning:
+            records.policy = learning.record
         self.now += down_s
         self._start({"main": copy.deepcopy(records)})
 

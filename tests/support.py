@@ -35,6 +35,12 @@ def free_port(kind=socket.SOCK_STREAM):
         return probe.getsockname()[1]
 
 
+def traces_folder():
+    if not os.environ.get("GRIDNAP_TRACES"):
+        pytest.skip("other sites' logs are not part of gridnap; GRIDNAP_TRACES names a folder that has them")
+    return Path(os.environ["GRIDNAP_TRACES"])
+
+
 def skip_lab(reason):
     if os.environ.get("CI"):
         pytest.fail(f"in CI a lab test may not be skipped: {reason}")

@@ -15,7 +15,7 @@ import pytest
 from controller.errors import UsageError
 from controller.replay.logs import collecting, oar, sacct
 from controller.replay.logs.reading import read_log
-from tests.support import FIXTURES
+from tests.support import FIXTURES, traces_folder
 
 LOGS = FIXTURES / "logs"
 NAMES = sorted(path.name for path in LOGS.iterdir() if path.name != "commands.txt")
@@ -339,11 +339,8 @@ def test_other_sites_accounting():
     assert (job.submitted_epoch_s, job.run_s) == (1730532912.874519, 0.549601)
 
 
-@needs_samples
 def test_the_archives_logs_give_the_jobs_of_the_reference():
-    traces = Path(os.environ["GRIDNAP_SAMPLES"]).resolve().parent / "traces"
-    if not traces.is_dir():
-        pytest.skip("there is no folder `traces` beside the samples")
+    traces = traces_folder()
     rows = csv.DictReader((traces / "reference.tsv").read_text().splitlines(), delimiter="\t")
     for name, (nodes, jobs) in {row["trace"]: (int(row["nodes"]), int(row["jobs"])) for row in rows}.items():
         log = read_log(traces / name)

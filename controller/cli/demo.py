@@ -23,6 +23,7 @@ state_dir = "."
 [[cluster]]
 name = "simulated"
 engine = "sge"
+delay_budget = "20s"
 idle = "5m"
 min_on = "2m"
 spare = 1

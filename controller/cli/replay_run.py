@@ -48,7 +48,7 @@ def run_replay(
     _check_outputs(outputs, log_path)
     with showing_progress(f"Reading {render.printable(log_path.name)}") as progress:
         log = read_log(log_path, progress)
-    site, notes = replay_site.make_site(site_flags, settings, own, log)
+    site, notes = replay_site.make_site(site_flags, settings, own, log, may_guess_cores=not outputs.primes)
     with showing_progress(f"Replaying {len(log.jobs):,} jobs") as progress:
         found = compare(log, site, policies, chosen, keeps_switchings=bool(outputs.events), progress=progress)
     document = {"log": log_path.name, **found.document, "notes": [*found.document["notes"], *notes]}

@@ -78,7 +78,7 @@ def choose_cluster(settings: Settings | None, name: str | None) -> ClusterSettin
 
 
 def make_site(
-    flags: SiteFlags, settings: Settings | None, own: ClusterSettings | None, log: JobLog
+    flags: SiteFlags, settings: Settings | None, own: ClusterSettings | None, log: JobLog, *, may_guess_cores: bool
 ) -> tuple[Site, list[str]]:
     """Also returns what had to be assumed."""
     notes: list[str] = []
@@ -92,6 +92,8 @@ def make_site(
         usual_cores = statistics.median_low([node["slots"] for node in known if node["slots"]] or [0])
         usual_boot_s = statistics.median([node["boot_s"] for node in known if node["boot_s"]] or [USUAL_BOOT_S])
         if own and not (cores or usual_cores):
+            if not may_guess_cores:
+                raise UsageError("no running daemon tells the nodes' cores; give --cores-per-node")
             notes.append("No running daemon told the nodes' cores, so each has one; --cores-per-node sets them.")
         slots |= {name: cores or seen.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
         boots_s |= dict.fromkeys(group.names, boot_s or usual_boot_s)

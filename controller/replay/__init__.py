@@ -1,1 +1,1 @@
-"""The simulated cluster, and work for it."""
+"""Job logs, their replay, and the simulated cluster of the demo."""

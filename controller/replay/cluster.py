@@ -109,7 +109,17 @@ class SimulatedCluster:
     def _listed(self, job: SimulatedJob) -> Job:
         nodes = tuple(name for name, node in self.nodes.items() if job.id in node.jobs)
         tasks = Tasks(JobState.RUNNING if nodes else JobState.WAITING, 1, nodes)
-        return Job(job.id, "simulated", job.user, QUEUE, (tasks,), job.slots, submitted_epoch_s=job.submitted_at)
+        return Job(
+            job.id,
+            "simulated",
+            job.user,
+            QUEUE,
+            (tasks,),
+            request=job.slots,
+            submitted_epoch_s=job.submitted_at,
+            slots=job.slots,
+            limit_s=job.limit_s,
+        )
 
     def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
         seats = {

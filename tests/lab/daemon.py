@@ -64,7 +64,7 @@ class LabDaemon:
         lines = [f'state_dir = "{self.state_dir}"', top]
         lines += ['[ssh]\nkey_file = "id"\nknown_hosts = "known_hosts"'] if ssh else []
         keys = {"engine": f'"{self.lab.engine}"', "poll": f'"{self.lab.poll}"'} | QUICK | cluster
-        lines += ["[[cluster]]", *(f"{key} = {value}" for key, value in keys.items())]
+        lines += ["[[cluster]]", *(f"{key} = {value}" for key, value in keys.items() if value is not None)]
         lines += [f"[[cluster.nodes]]\n{group}" for group in groups or [self.by_command()]]
         self.settings.write_text("\n".join(lines))
         return self

@@ -124,6 +124,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
+        kind=" ".join(str(every[0].properties.get(key) or "") for key in ("cluster", "gpu_model", "gpu_count")),
     )
 
 

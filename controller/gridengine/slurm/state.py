@@ -157,6 +157,7 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
         dropped=dropped and not disabled,
         has_others_reason=has_lost_a_drain(node),
         boot_limit_s=config.resume_timeout_s(node.partitions),
+        kind=",".join(sorted(node.partitions)),
     )
 
 

@@ -1,0 +1,132 @@
+"""The adaptive policy as the daemon runs it."""
+
+import collections
+import contextlib
+import functools
+import logging
+
+import pytest
+
+from controller.allocator.records import PolicyRecord, PoolRecord
+from controller.cycle import Records
+from controller.daemon.journal import Journal
+from controller.replay.playing import play
+from controller.replay.site import Policy
+from controller.state.store import StateStore
+from tests.replays import bursts, jobs_of, site
+from tests.simulation import Simulation
+
+ADAPTIVE = Policy("adaptive", None, 20.0)
+NAMES = "node[01-12]"
+
+
+@functools.cache
+def trained(budget_s=20.0, spare=0):
+    return play(site(12, cores=2), bursts(4, 1500), Policy("adaptive", None, budget_s, spare), keeps_switchings=True)
+
+
+def primed(record, names=NAMES, **settings):
+    sim = Simulation(names, idle=None, **settings)
+    sim._start({"main": Records(nodes={name: node.record for name, node in sim.cluster.nodes.items()}, policy=record)})
+    return sim.run(1)
+
+
+def pools_of(sim):
+    return list(sim.state["main"].learning._pools.values())
+
+
+@pytest.mark.parametrize(
+    ("keys", "policy"),
+    [
+        ({"idle": None}, "adaptive"),
+        ({"idle": '"5m"'}, "timeout"),
+        ({"idle": '"5m"', "delay_budget": '"10s"'}, "adaptive"),
+        ({"idle": '"5m"', "policy": '"adaptive"'}, "adaptive"),
+    ],
+)
+def test_it_is_the_default_unless_only_a_timeout_is_named(keys, policy):
+    assert Simulation(**keys).cluster.settings.policy == policy
+
+
+def test_until_it_knows_better_it_is_a_timeout_and_says_so():
+    sim = Simulation(idle=None).run(120)
+    assert (sim.off(), "it may sleep after" in sim.reason("n1")) == ([], True)
+    assert sim.until(lambda: len(sim.off()) == 4) < 3600
+    assert Simulation(policy='"adaptive"', idle='"30s"').run(60).off() == ["n1", "n2", "n3", "n4"]
+
+
+def test_a_smaller_budget_buys_less_delay_with_more_energy():
+    tight, loose = trained(10.0), trained(40.0)
+    assert (tight.mean_boot_delay_s, loose.mean_boot_delay_s) == (
+        pytest.approx(10, rel=0.2),
+        pytest.approx(40, rel=0.2),
+    )
+    assert tight.wasted_joules > 1.5 * loose.wasted_joules
+
+
+def test_it_wakes_nodes_ahead_of_jobs():
+    jobs = jobs_of(*((1800 * turn, 120, 4) for turn in range(200)))
+    result = play(site(8), jobs, ADAPTIVE, keeps_switchings=True)
+    ahead = [time_s for time_s, verb, _ in result.switchings if verb == "wake" and time_s % 1800]
+    assert len(ahead) > 100
+    assert result.wasted_joules < play(site(8), jobs, Policy("timeout", 1800.0)).wasted_joules
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_change_of_the_logs_future_leaves_all_earlier_decisions(seed):
+    jobs = bursts(seed, 500)
+    cut_at, own = jobs[350].submitted_epoch_s + 1, site(64, cores=2)
+    # Each job's limit is above both of its run times, so the engine plans alike.
+    past = [job._replace(run_s=job.run_s + 999 * (job.submitted_epoch_s + job.run_s > cut_at)) for job in jobs]
+    future = [job._replace(id=f"x{job.id}", submitted_epoch_s=job.submitted_epoch_s + 10**5) for job in bursts(9, 20)]
+    other = [job for job in past if job.submitted_epoch_s < cut_at] + future
+    assert sum(ours != theirs for ours, theirs in zip(jobs[:351], other, strict=False)) > 0
+    first, second = (play(own, log, ADAPTIVE, keeps_switchings=True).switchings for log in (jobs, other))
+    count = sum(time_s < cut_at - jobs[0].submitted_epoch_s for time_s, _, _ in first)
+    assert (first[:count], count > 100, first != second) == (second[:count], True, True)
+
+
+def test_wear_is_spread_over_the_nodes():
+    boots = collections.Counter(node for _, verb, node in trained().switchings if verb == "wake")
+    assert (len(boots), max(boots.values()) < 2 * min(boots.values())) == (12, True)
+
+
+def test_spare_is_a_floor_and_why_explains_the_rest():
+    sim = primed(trained().learned, delay_budget='"1h"', spare=2).run(1800)
+    assert collections.Counter(sim.states().values()) == {"asleep": 10, "idle": 2}
+    eager = primed(trained().learned, delay_budget='"0s"')
+    for _ in range(5):
+        eager.submit(run_s=20)
+        eager.run(40)
+    spare = next(name for name, state in eager.states().items() if state == "idle")
+    assert ("spare" in eager.reason(spare), "budget" in eager.reason(spare)) == (True, True)
+
+
+def test_what_it_has_learned_outlives_a_crash(tmp_path):
+    sim = Simulation(idle=None).run(1)
+    while not pools_of(sim)[0].is_trained:
+        sim.submit(run_s=10)
+        sim.run(20)
+    with contextlib.closing(StateStore(tmp_path)) as store:
+        Journal(store, "first").write(sim.run(300).state, [])
+        sim._start(Journal(store, "second").records())
+    assert pools_of(sim.run(1))[0].is_trained
+
+
+def test_a_class_is_known_again_by_its_nodes():
+    assert pools_of(primed(trained().learned, "node[03-20]"))[0].is_trained
+    assert not pools_of(primed(trained().learned, "other[01-12]"))[0].is_trained
+
+
+def test_damaged_learning_is_dropped_with_a_warning(caplog):
+    with caplog.at_level(logging.WARNING):
+        sim = primed(PolicyRecord("{", (PoolRecord(("node01",), '{"format": 1}'),)))
+    assert len(caplog.records) == 2
+    assert sim.until(lambda: len(sim.off()) == 12) < 3600
+
+
+def test_a_dry_run_does_not_pass_for_a_budget_well_kept():
+    sim = primed(trained().learned, top="dry_run = true")
+    before = sim.state["main"].learning.budget.learned()
+    sim.submit(run_s=10)
+    assert (sim.run(30).delays(), sim.state["main"].learning.budget.learned()) == ([("1", 0)], before)
