@@ -38,6 +38,9 @@ def _cluster(run: ClusterRun) -> Document:
     return {
         "name": figures.pop("cluster"),
         "pause": cluster.record.pause or None,
+        "policy": cluster.settings.policy,
+        "delay_budget_s": cluster.settings.delay_budget_s if run.learning else None,
+        "mean_boot_delay_s": run.learning.budget.mean_delay_s if run.learning else None,
         "reading_age_s": cluster.now - cluster.good_reading.finished_at if cluster.good_reading else None,
         "reading_error": (cluster.reading.error or None) if cluster.reading else None,
         **figures,

@@ -61,6 +61,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
     notes = [
         "no job needs it" if is_resting and not cluster.blindness else record.reason,
+        spares.explanation(cluster, node) if is_resting and not cluster.blindness else "",
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",
         attempt.sighting.unhealthy if attempt.sighting else "",

@@ -63,12 +63,19 @@ class Learning:
         was_clock_set_back, self._advised_epoch_s = cluster.epoch_s < self._advised_epoch_s, cluster.epoch_s
         for own, pool in self._pools.items():
             if pool in feed.stirred or cluster.epoch_s >= own.advice.holds_until or was_clock_set_back:
-                own.advice, own.explain = pool.advise(self._situation(own, waiting, allotments)), pool.explain
-                if not pool.is_trained and "idle_s" in cluster.settings.model_fields_set:
-                    own.advice = Advice(0, 0, cluster.settings.idle_s, own.advice.holds_until)
-                    own.explain = lambda: "`idle` applies until the policy has seen enough jobs"
+                self._renew_advice(own, pool, self._situation(own, waiting, allotments), has_queue=bool(waiting))
             cluster.look_again_by(own.advice.holds_until - cluster.calendar_offset_s)
         feed.stirred.clear()
+
+    def _renew_advice(self, own: NodeClass, pool: SparePool, situation: Situation, *, has_queue: bool) -> None:
+        settings, snapshot = self._cluster.settings, self._cluster.snapshot
+        own.advice, own.explain = pool.advise(situation), pool.explain
+        if not pool.is_trained and "idle_s" in settings.model_fields_set:
+            own.advice = Advice(0, 0, settings.idle_s, own.advice.holds_until)
+            own.explain = lambda: "`idle` applies until the policy has seen enough jobs"
+        elif has_queue and snapshot and snapshot.schedule_interval_s > own.advice.idle_s:
+            # The engine may be about to give a node that has just come free to a job that waits.
+            own.advice = own.advice._replace(idle_s=snapshot.schedule_interval_s)
 
     def save_if_due(self) -> None:
         if self._cluster.now - self._saved_at >= SAVE_INTERVAL_S:

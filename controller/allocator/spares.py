@@ -55,14 +55,19 @@ def _halts_today(cluster: Cluster, node: Node) -> int:
     return len(node.record.halts_at) - bisect.bisect(node.record.halts_at, cluster.now - DAY_S)
 
 
+def explanation(cluster: Cluster, node: Node) -> str:
+    """Empty under a timeout."""
+    own = cluster.roster.class_of(node.name)
+    return own.explain() if own else ""
+
+
 def why_awake(cluster: Cluster, node: Node) -> str:
     """What the policy says of an idle node; empty if it would let it sleep."""
     own = cluster.roster.class_of(node.name)
-    explanation = own.explain() if own else ""
-    if own and cluster.target.may_sleep and not cluster.record.pause and own.advice.keep >= ready(cluster, own) > 0:
-        count = ready(cluster, own)
-        return ("kept as a spare" if count == 1 else f"kept as one of {count} spares") + f": {explanation}"
+    count = ready(cluster, own) if own else 0
+    if own and cluster.target.may_sleep and not cluster.record.pause and own.advice.keep >= count > 0:
+        return ("kept as a spare" if count == 1 else f"kept as one of {count} spares") + f"; {own.explain()}"
     if deferral := defers_sleep(cluster, node, least_idle_s(cluster, own)):
-        is_advised = own and explanation and cluster.now < (node.idle_since or 0.0) + own.advice.idle_s
-        return deferral.reason + (f"; {explanation}" if is_advised else "")
+        is_advised = own and cluster.now < (node.idle_since or 0.0) + own.advice.idle_s
+        return deferral.reason + (f"; {explanation(cluster, node)}" if is_advised else "")
     return "kept as a spare" if above_floor(cluster) <= 0 else ""

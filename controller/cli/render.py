@@ -63,6 +63,8 @@ def status(document: Document) -> Iterator[str]:
         yield "  slots: {slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
         yield "  {watts:.0f} W against {always_on_watts:.0f} W always-on (estimated)".format(**cluster)
         yield f"  in this run: {cluster['used_kwh']:.3f} kWh used, {cluster['saved_kwh']:z.3f} kWh saved"
+        if cluster.get("delay_budget_s") is not None:
+            yield "  boot delay: {mean_boot_delay_s:.1f}s a job, of a budget of {delay_budget_s:g}s".format(**cluster)
     yield ""
     yield from _table(("NODES", "STATE", "WHY"), _like_nodes(document["nodes"]))
     if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
