@@ -85,6 +85,7 @@ def test_steps_on_what_has_changed_decide_as_steps_on_whole_readings_do(monkeypa
     own, jobs = dataclasses.replace(site(12, cores=2), is_ideal=is_ideal), bursts(2, 200)
     brief = play(own, jobs, policy, keeps_switchings=True)
     monkeypatch.setattr(world, "Changes", lambda nodes, jobs: None)
+    monkeypatch.setattr(world.World, "has_news_of_nodes", lambda self: self.has_news)
     assert play(own, jobs, policy, keeps_switchings=True).switchings == brief.switchings
     assert len(collections.Counter(node for _, _, node in brief.switchings)) == 12
 

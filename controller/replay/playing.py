@@ -75,21 +75,20 @@ class _Daemon:
         for name, node in self._state[self._name].cluster.nodes.items():
             node.record.boot_s = site.boots_s[name]
             node.record.proven_for = node.wiring if site.is_ideal else ""
+        self._learns = policy.kind == "adaptive"
         self._step_at = world.now
         self._ticked_at = -math.inf
 
     def go_on(self) -> None:
-        world, is_ideal = self._world, self._site.is_ideal
+        world = self._world
         now = min(world.next_event_at, self._step_at)
         if now - world.moved_at > LONGEST_STALL_S and world.is_stalled:
             raise GridnapError("the replay is stuck: a job waits for nodes that these settings never wake")
         world.advance(now)
-        if now >= self._step_at or world.outcomes or (is_ideal and world.has_news):
+        if world.has_news if self._learns else world.has_news_of_nodes():
+            self._step_at = min(self._step_at, now if self._site.is_ideal else self._tick_from(now))
+        if now >= self._step_at or world.outcomes:
             self._step()
-        elif world.has_news:
-            self._step_at = min(self._step_at, self._tick_from(now))
-            if self._step_at <= now:
-                self._step()
 
     def _step(self) -> None:
         world, now = self._world, self._world.now

@@ -35,6 +35,8 @@ class World:
         self._unready: dict[Run, int] = {}
         self._probes: dict[Machine, Probe] = {}
         self._changed: dict[Run, bool] = {}  # and whether it is still there
+        self._flipped: list[Machine] = []
+        self._has_node_news = False
         self._listed: dict[str, Job] = {}
         self._views = {name: machine.view() for name, machine in self.machines.by_name.items()}
         self._snapshot: Snapshot | None = None
@@ -47,6 +49,12 @@ class World:
     @property
     def has_news(self) -> bool:
         return bool(self._changed or self.machines.changed)
+
+    def has_news_of_nodes(self) -> bool:
+        """Has a node become empty or ceased to be, or does a job newly wait for one? A timeout heeds nothing else."""
+        flipped, self._flipped = self._flipped, []
+        self._has_node_news |= any(self._views[own.name].has_jobs != (own.running_jobs > 0) for own in flipped)
+        return self._has_node_news
 
     @property
     def is_stalled(self) -> bool:
@@ -80,6 +88,8 @@ class World:
 
     def forget_news(self) -> None:
         self._changed.clear()
+        self._flipped.clear()
+        self._has_node_news = False
 
     def _await_nodes(self, run: Run) -> None:
         self._changed[run] = True
@@ -87,14 +97,16 @@ class World:
         for machine in unready:
             self._awaited[machine].append(run)
         if unready:
-            self._unready[run] = len(unready)
+            self._unready[run], self._has_node_news = len(unready), True
         else:
             self._start(run)
 
     def _start(self, run: Run) -> None:
         now, machines = self.now, self.machines
         for machine, _ in run.shares or ():
-            machines.count_energy(machine, now)
+            if not machine.running_jobs:
+                machines.count_energy(machine, now)
+                self._flipped.append(machine)
             machine.running_jobs += 1
             machines.changed[machine.name] = machine
         run.started_at, self._changed[run] = now, True
@@ -106,11 +118,16 @@ class World:
 
     def _end(self, run: Run) -> None:
         for machine, share in reversed(run.shares or ()):
-            self.machines.count_energy(machine, self.now)
+            if machine.running_jobs == 1:
+                self.machines.count_energy(machine, self.now)
+                self._flipped.append(machine)
             machine.running_jobs -= 1
             self.machines.take_back(machine, share)
         self._queue.note_end(run)
-        self._changed[run] = False
+        if run.job.id in self._listed:
+            self._changed[run] = False
+        else:
+            self._changed.pop(run, None)
         self.ended += 1
 
     # What the daemon does
@@ -174,7 +191,7 @@ class World:
         for name, machine in nodes.items():
             self._views[name] = machine.view()
         jobs = {run.job.id: self._as_listed(run) if is_there else None for run, is_there in self._changed.items()}
-        self._changed.clear()
+        self.forget_news()
         for job_id, job in jobs.items():
             if job:
                 self._listed[job_id] = job
