@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import os
+import subprocess
 
 import pytest
 
@@ -12,7 +13,7 @@ from controller.replay.parallel import run_all
 from controller.state.store import StateStore
 from tests.replays import bursts, jobs_of, replayed, run_replay, write_settings, write_swf
 from tests.simulation import COMMANDS
-from tests.support import FIXTURES
+from tests.support import FIXTURES, GRIDNAP
 
 
 @pytest.fixture
@@ -59,6 +60,44 @@ def test_the_settings_own_policy_and_limits_are_the_default(log):
     assert len(found["policies"]) == 8
 
 
+def test_the_true_count_of_nodes_keeps_the_settings_groups(log):
+    large = f'[[cluster.nodes]]\nnames = "big"\n{COMMANDS}\nwatts.idle = 300'
+    words = ["--policy", "always-on", "--config", write_settings(log.parent, more=large)]
+    assert replayed(log, *words, "--nodes", 5) == replayed(log, *words)
+    assert any("watts of the first" in note for note in replayed(log, *words, "--nodes", 6)["notes"])
+
+
+def test_hours_change_the_sites_own_policy_and_not_the_peers(log):
+    config = write_settings(log.parent, 'idle = "1m"\nhours = [{ idle = "2h" }]')
+    boots = {row["label"]: row["cycles_per_node_day"] for row in replayed(log, "--config", config)["policies"]}
+    assert (boots["timeout 0s"] > 0, boots["timeout 1m, and your hours"]) == (True, 0)
+
+
+def test_hours_go_by_the_logs_own_clock(tmp_path):
+    nine_o_clock = 9 * 3600
+    log = write_swf(tmp_path / "jobs.swf", jobs_of((nine_o_clock, 10, 1), (nine_o_clock + 7200, 10, 1)))
+    hours = 'timezone = "America/Los_Angeles"\nhours = [{ from = "08:00", to = "18:00", sleep = false }]'
+    assert replayed(log, "--config", write_settings(tmp_path, hours), "--policy", "timeout")["saved_kwh"] == 0
+
+
+def test_a_flag_without_effect_and_a_job_that_was_spread_are_noted(tmp_path):
+    log = tmp_path / "sacct.txt"
+    log.write_text("JobID|Submit|Elapsed|NCPUS|NNodes\n1|1790000000|00:10:00|4|4\n")
+    notes = " ".join(
+        replayed(log, "--nodes", 4, "--cores-per-node", 4, "--policy", "always-on", "--idle", "1m")["notes"]
+    )
+    assert ("--idle has no effect" in notes, "1 of the jobs ran on more nodes" in notes) == (True, True)
+
+
+def test_a_closed_pipe_costs_no_file(log):
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+    command = [*GRIDNAP, "replay", log, "--nodes", "2", "--policy", "timeout", "--events", log.parent / "e"]
+    subprocess.run(command, stdout=writing_end, stderr=writing_end, check=False)
+    os.close(writing_end)
+    assert "wake" in (log.parent / "e").read_text()
+
+
 @pytest.mark.parametrize("name", ["sge-accounting.txt", "sacct-jobs.txt", "oar-gantt.json", "small.swf"])
 def test_every_kind_of_log_is_replayed(tmp_path, name):
     (tmp_path / name).write_bytes((FIXTURES / "logs" / name).read_bytes())
@@ -73,6 +112,8 @@ def test_priming_puts_what_was_learned_into_the_journal(tmp_path):
     assert "give --cores-per-node" in run_replay(log, *words).stderr
     result = run_replay(log, *words, "--cores-per-node", 2)
     assert (result.returncode, "is primed" in result.stderr) == (0, True)
+    too_short = run_replay(write_swf(tmp_path / "short.swf", bursts(3, 2)), *words, "--cores-per-node", 2)
+    assert (too_short.returncode, "too few jobs" in too_short.stderr) == (1, True)
     with contextlib.closing(StateStore(tmp_path / "state")) as store:
         (pool,) = Journal(store, "").records()["main"].policy.pools
     assert (len(pool.nodes), bool(pool.learned)) == (8, True)
@@ -88,12 +129,16 @@ def test_priming_puts_what_was_learned_into_the_journal(tmp_path):
         (["--nodes", "2", "--watts", "190/95/10"], "off <= idle <= busy"),
         (["--nodes", "2", "--events", "jobs.swf"], "is the job log itself"),
         (["--nodes", "2", "--html", "nowhere/page.html"], "no such folder"),
+        (["--nodes", "2", "--events", "a", "--html", "./a"], "is the file of --events"),
+        (["--nodes", "2", "--events", "-", "--json"], "taken by --json"),
+        (["--config", "gridnap.toml", "--events", "gridnap.toml"], "is the settings file"),
         (["--nodes", "2", "--prime"], "give --config"),
         (["--nodes", "2", "--cluster", "main"], "needs a settings file"),
     ],
 )
 def test_mistakes_are_named_and_the_log_is_left_alone(log, words, message):
     before = log.read_bytes()
+    write_settings(log.parent)
     result = run_replay(log, *words)
     assert (result.returncode, result.stdout, log.read_bytes()) == (2, "", before)
     assert message in result.stderr

@@ -41,6 +41,10 @@ class Learning:
         self._has_seen_jobs = False
         self._saved_at = self._advised_epoch_s = cluster.now
 
+    @property
+    def is_trained(self) -> bool:
+        return any(pool.is_trained for pool in self._pools.values())
+
     def see_jobs(self, jobs: Mapping[str, Job], news: JobNews, delays: Iterable[BootDelay]) -> None:
         cluster = self._cluster
         self._match_classes()

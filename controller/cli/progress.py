@@ -12,7 +12,8 @@ def showing_progress(what: str) -> Iterator[Callable[[float], None]]:
     began_s = shown_s = time.monotonic()
 
     def show(text: str) -> None:
-        print(f"\r{text}\x1b[K" if is_terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # nobody watches any more
+            print(f"\r{text}\x1b[K" if is_terminal else f"{text}\n", end="", file=sys.stderr, flush=True)
 
     def note(share: float) -> None:
         nonlocal shown_s

@@ -3,7 +3,7 @@
 import os
 import re
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,12 +12,12 @@ from pydantic import ValidationError
 
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
-from controller.names import MAX_NAMES
+from controller.names import MAX_NAMES, fold
 from controller.replay.logs.records import JobLog
 from controller.replay.site import USUAL_BOOT_S, Site, changed, ideal_cluster, numbered_groups
 from controller.settings.file import DEFAULT_PATH
 from controller.settings.loading import load_settings
-from controller.settings.schema import ClusterSettings, Settings, WattSettings
+from controller.settings.schema import ClusterSettings, NodeGroup, Settings, WattSettings
 from controller.settings.values import parse_duration
 
 STATUS_TIMEOUT_S = 10.0
@@ -82,13 +82,13 @@ def make_site(
 ) -> tuple[Site, list[str]]:
     """Also returns what had to be assumed."""
     notes: list[str] = []
-    cluster = _with_groups(own, flags, flags.nodes or ([] if own else [_nodes_in_log(log, flags, notes)]))
-    seen = _seen_by_daemon(settings, cluster) if settings and not flags.nodes else {}
+    cluster = _with_groups(own, flags, flags.nodes or ([] if own else [_nodes_in_log(log, flags, notes)]), notes)
+    seen = _seen_by_daemon(settings, cluster) if settings else {}
     slots, boots_s, count = dict[str, int](), dict[str, float](), len(cluster.nodes)
     for group, cores, boot_s in zip(
         cluster.nodes, _each("--cores-per-node", flags.cores, count), _each("--boot", flags.boots_s, count), strict=True
     ):
-        known = [seen[name] for name in group.names if name in seen]
+        known = [seen[name] for name in group.names if name in seen] or list(seen.values())
         usual_cores = statistics.median_low([node["slots"] for node in known if node["slots"]] or [0])
         usual_boot_s = statistics.median([node["boot_s"] for node in known if node["boot_s"]] or [USUAL_BOOT_S])
         if own and not (cores or usual_cores):
@@ -97,20 +97,31 @@ def make_site(
             notes.append("No running daemon told the nodes' cores, so each has one; --cores-per-node sets them.")
         slots |= {name: cores or seen.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
         boots_s |= dict.fromkeys(group.names, boot_s or usual_boot_s)
-        if unfit := sum(not group.wake_methods_of(name) for name in group.names):
-            notes.append(f"{unfit} of {group.names[0]}'s group have no MAC or BMC address, so they never sleep.")
-    if any("idle" not in group.watts.model_fields_set for group in cluster.nodes):
-        mend = "`watts` in the settings" if own else "--watts"
-        notes.append(f"The watts are mere defaults (95 idle, 190 busy, 10 off); {mend} sets yours.")
+        notes += _doubts(group, boot_s or usual_boot_s, has_settings=own is not None)
     return Site(cluster, slots, boots_s, flags.whole_nodes, is_ideal=own is None), list(dict.fromkeys(notes))
 
 
-def _with_groups(own: ClusterSettings | None, flags: SiteFlags, counts: Sequence[int]) -> ClusterSettings:
+def _doubts(group: NodeGroup, boot_s: float, *, has_settings: bool) -> Iterator[str]:
+    if unfit := [name for name in group.names if not group.wake_methods_of(name)]:
+        yield f"{fold(unfit)}: no MAC or BMC address, so no sleep."
+    if group.boot_timeout_s and group.boot_timeout_s < boot_s:
+        yield f"{fold(group.names)}: a boot of {boot_s:.0f}s outlasts boot_timeout, so a daemon would fail each wake."
+    if "idle" not in (watts := group.watts).model_fields_set:
+        mend = "`watts` in the settings" if has_settings else "--watts"
+        yield f"The watts are guessed ({watts.idle:g} idle, {watts.busy:g} busy, {watts.off:g} off); {mend} sets yours."
+
+
+def _with_groups(
+    own: ClusterSettings | None, flags: SiteFlags, counts: Sequence[int], notes: list[str]
+) -> ClusterSettings:
     if sum(counts) > MAX_NAMES:
         raise UsageError(f"{sum(counts)} nodes are more than the {MAX_NAMES} that can be replayed; check --nodes")
     cluster = own or ideal_cluster()
     groups = cluster.nodes
-    if counts and (own is None or list(counts) != [len(group.names) for group in groups]):
+    sizes = [len(group.names) for group in groups]
+    if own is None or list(counts) not in ([], sizes, [sum(sizes)]):
+        if len(groups) not in (1, len(counts)) and not flags.watts:
+            notes.append("--nodes replaces the settings' groups, and every node has the watts of the first.")
         like = groups if len(groups) == len(counts) else groups[:1] * len(counts)
         groups = numbered_groups(counts, [group.watts for group in like])
     watts = _each("--watts", flags.watts, len(groups))

@@ -64,7 +64,7 @@ def compare(
         **_figures(results[chosen], always_on, nodes),
         "policies": [_figures(results[policy], always_on, nodes) for policy in policies],
         "skipped": _skipped(log, len(log.jobs) - len(jobs), slots),
-        "notes": list(log.notes),
+        "notes": [*log.notes, *_spread_note(jobs, site)],
     }
     return Comparison(document, results[chosen])
 
@@ -86,9 +86,16 @@ def fitting_jobs(jobs: Sequence[LoggedJob], site: Site) -> list[LoggedJob]:
     )
 
 
+def _spread_note(jobs: Sequence[LoggedJob], site: Site) -> list[str]:
+    largest = max(site.slots.values())
+    spread = 0 if site.whole_nodes else sum((job.node_count or 0) > math.ceil(job.slots / largest) for job in jobs)
+    note = f"{spread:,} of the jobs ran on more nodes than here, which overstates the saving; compare --whole-nodes."
+    return [note] if spread else []
+
+
 def _figures(result: Result, always_on: Result, nodes: int) -> Document:
     policy = result.policy
-    is_plain_timeout = policy.kind == "timeout" and not policy.spare
+    is_plain_timeout = policy.kind == "timeout" and not (policy.spare or policy.by_hours)
     return {
         "policy": policy.kind,
         "label": policy.label,

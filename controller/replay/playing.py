@@ -28,7 +28,7 @@ class Result:
     mean_boot_delay_s: float
     mean_wait_s: float
     switchings: list[tuple[float, str, str]] = field(default_factory=list)  # time, verb, node
-    learned: PolicyRecord | None = None
+    learned: PolicyRecord | None = None  # None unless the policy has seen enough to be trained
 
 
 def play(
@@ -116,9 +116,11 @@ class _Daemon:
         return max(tick, moment) if tick > self._ticked_at + tick_s / 2 else began_at + (number + 1) * tick_s
 
     def learned(self) -> PolicyRecord | None:
-        if learning := self._state[self._name].learning:
-            learning.save()
-        return learning.record if learning else None
+        learning = self._state[self._name].learning
+        if learning is None or not learning.is_trained:
+            return None
+        learning.save()
+        return learning.record
 
 
 def _booked_anyway(snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:

@@ -24,10 +24,12 @@ class Policy(NamedTuple):
     idle_s: float | None = None
     delay_budget_s: float | None = None
     spare: int = 0
+    by_hours: tuple[str, ...] = ()  # of `idle_s` and `spare`, those that the settings' hours may replace
 
     @property
     def label(self) -> str:
         spares = f", {self.spare} spare{'s' * (self.spare > 1)}" if self.spare else ""
+        spares += ", and your hours" if self.by_hours else ""
         if self.kind == "timeout":
             return f"timeout {format_duration(self.idle_s or 0)}{spares}"
         if self.kind == "adaptive":
@@ -50,12 +52,14 @@ class Site:
     def settings_for(self, policy: Policy) -> Settings:
         given = {"idle_s": policy.idle_s, "delay_budget_s": policy.delay_budget_s}
         changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-        cluster = changed(self.cluster, policy=policy.kind, spare=policy.spare, **changes)
+        fixed = {key: None for key in ("idle_s", "spare") if key not in policy.by_hours}
+        hours = tuple(changed(window, **fixed) for window in self.cluster.hours)
+        cluster = changed(self.cluster, policy=policy.kind, spare=policy.spare, hours=hours, **changes)
         return Settings.model_construct(clusters=(cluster,))
 
     def in_zone(self, zone: tzinfo | None) -> "Site":
-        """The settings' own zone comes first."""
-        return dataclasses.replace(self, cluster=changed(self.cluster, timezone=self.cluster.timezone or zone))
+        """The log's zone comes first: only in that one do its times give the hours that its users kept."""
+        return dataclasses.replace(self, cluster=changed(self.cluster, timezone=zone or self.cluster.timezone))
 
 
 def changed(table: SomeTable, **changes: Any) -> SomeTable:
