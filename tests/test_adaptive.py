@@ -118,6 +118,10 @@ def test_a_class_is_known_again_by_its_nodes():
     assert not pools_of(primed(trained().learned, "other[01-12]"))[0].is_trained
 
 
+def test_a_node_that_splits_off_does_not_inherit_the_whole_demand():
+    assert not pools_of(primed(trained().learned, "node01"))[0].is_trained
+
+
 def test_damaged_learning_is_dropped_with_a_warning(caplog):
     with caplog.at_level(logging.WARNING):
         sim = primed(PolicyRecord("{", (PoolRecord(("node01",), '{"format": 1}'),)))

@@ -51,7 +51,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         return cluster.blindness or lost_touch or objections.forbids_sleep(cluster, node)
     if phase is Phase.UP:
         by_policy = "" if record.order else spares.why_awake(cluster, node)
-        return objections.forbids_sleep(cluster, node) or by_policy or node.held_back or "about to sleep"
+        held_back = node.held_back or cluster.sleep_limit
+        return objections.forbids_sleep(cluster, node) or by_policy or held_back or "about to sleep"
     if phase is Phase.VETTING:
         return record.no_sleep_reason or "about to sleep"
     if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:

@@ -67,6 +67,8 @@ class Cluster:
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     wants_reading: bool = False
+    sleep_limit: str = ""  # one that has held a sleep back
+    unwoken: list[Node] = field(default_factory=list)  # wanted awake, but held back
     quiet_until: float = math.inf  # with no news, no sleep or wake begins before
 
     def __post_init__(self) -> None:

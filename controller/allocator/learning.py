@@ -22,6 +22,7 @@ from controller.model.jobs import Job, JobNews
 SAVE_INTERVAL_S = 300.0
 TRAITS_INTERVAL_S = 1800.0
 USUAL_HALT_S = 10.0
+LEAST_SHARE_TO_INHERIT = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class Learning:
         self._match_classes()
         if cluster.blindness:
             return
-        feed.see_plan(waiting, allotments)
+        if self._has_seen_jobs:
+            feed.see_plan(waiting, allotments)
         was_clock_set_back, self._advised_epoch_s = cluster.epoch_s < self._advised_epoch_s, cluster.epoch_s
         for own, pool in self._pools.items():
             if pool in feed.stirred or cluster.epoch_s >= own.advice.holds_until or was_clock_set_back:
@@ -110,7 +112,8 @@ class Learning:
 
     def _adopt(self, own: NodeClass, known: list[PoolRecord]) -> SparePool:
         nearest = max(known, key=lambda record: len(own.members.keys() & record.nodes), default=None)
-        if nearest and own.members.keys() & nearest.nodes:
+        # A few nodes that split off would keep spares for the demand of all.
+        if nearest and len(own.members.keys() & nearest.nodes) > LEAST_SHARE_TO_INHERIT * len(nearest.nodes):
             try:
                 return SparePool(self.budget, nearest.learned)
             except ValueError as error:

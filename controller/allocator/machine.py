@@ -94,6 +94,10 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         record.shelved |= record.phase is Phase.LOST
     record.marked |= bool(record.closed) and seen.mark is not None
     usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
+    if seen.has_jobs:
+        record.brought_back = False
+    elif usable_gates and not (node.usable_gates or is_first_sight) and record.phase in OPEN_PHASES:
+        record.brought_back = True
     if usable_gates != node.usable_gates:
         node.usable_gates, cluster.roster.touched[node.name] = usable_gates, node
 

@@ -54,6 +54,11 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
     if cluster.record.pause:
         return Deferral(f"sleeps are {cluster.pause_note}")
     idle_since = now if node.idle_since is None else node.idle_since
+    # The adaptive policy may want it off at once, but whoever brought it back has a use for it.
+    if record.brought_back and settings.policy == "adaptive" and now < (until := idle_since + settings.idle_s):
+        return Deferral(
+            f"someone has brought it back, so it stays on for another {format_duration(until - now)}", until
+        )
     if now < idle_since + least_idle_s:
         reason = f"idle for {format_duration(now - idle_since)}; it may sleep after {format_duration(least_idle_s)}"
         return Deferral(reason, idle_since + least_idle_s)

@@ -37,6 +37,7 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
         if node.phase is Phase.VETTING:
             cluster.move(node, Move.KEEP)
         record.order, record.woke_at, node.idle_since = "", cluster.now, None
+        record.brought_back = True
         return ""
     if cluster.dry_run:
         return "this is a dry run"
@@ -46,6 +47,7 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
         return node.unfit
     was_frozen = node.is_frozen
     record.order, record.ordered_by, record.quarantine = "wake", order.user, ""
+    record.brought_back = True
     if was_frozen:
         machine.resume(cluster, node)
     return ""
@@ -64,7 +66,7 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
     if cluster.dry_run:
         return "this is a dry run"
     if node.phase is Phase.ASLEEP and not node.record.proving:
-        node.record.order = ""
+        node.record.order, node.record.rests_by_order = "", True
         return ""
     if node.phase is Phase.LOST:
         return f"its last wake failed: {node.record.reason}"
@@ -95,7 +97,7 @@ def _unhold(cluster: Cluster, node: Node, _: Order) -> str:
     record.hold, record.no_sleep_until, record.failed_halts = "", 0.0, 0
     if was_frozen:
         machine.resume(cluster, node)
-        node.idle_since = None
+        node.idle_since, record.brought_back = None, node.phase in OPEN_PHASES
     return ""
 
 

@@ -21,6 +21,8 @@ class NodeRecord:
     ordered_by: str = ""
     hold: str = ""  # who holds it, and why
     quarantine: str = ""
+    brought_back: bool = False  # by a person, since its last job or sleep
+    rests_by_order: bool = False
     # This sleep
     slept_by_us: bool = False
     proving: bool = False

@@ -19,7 +19,7 @@ def start_sleeps(cluster: Cluster, *, may_begin: bool) -> None:
     if cluster.settings.hours:
         cluster.look_again_by(cluster.now + HOURS_RESOLUTION_S - cluster.epoch_s % HOURS_RESOLUTION_S)
     ordered = list(_ordered(cluster))
-    surplus = {own: spares.ready(cluster, own) - own.advice.keep for own in cluster.roster.classes.values() if own.idle}
+    surplus = {own: spares.surplus(cluster, own) for own in cluster.roster.classes.values() if own.idle}
     above_floor = spares.above_floor(cluster) if surplus else 0
     due = (node for own, count in surplus.items() for node in _due(cluster, own, min(count, above_floor)))
     if not may_begin:
@@ -28,12 +28,13 @@ def start_sleeps(cluster: Cluster, *, may_begin: bool) -> None:
         return
     # The most wasteful first, then the longest idle.
     ready = [*ordered, *sorted(due, key=lambda n: (n.group.watts.off - n.group.watts.idle, n.idle_since, n.position))]
-    limits = _SleepLimits(cluster)
+    limits, cluster.sleep_limit = _SleepLimits(cluster), ""
     for node in ready:
         record, own = node.record, cluster.roster.class_of(node.name)
         if not record.order and (above_floor <= 0 or (own and surplus[own] <= 0)):
             continue
         node.held_back = limits.admit(node)
+        cluster.sleep_limit = node.held_back or cluster.sleep_limit
         if not node.held_back:
             above_floor -= 1
             if own in surplus:

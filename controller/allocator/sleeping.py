@@ -45,7 +45,7 @@ def vetting(cluster: Cluster, node: Node) -> None:
     elif cluster.dry_run:
         _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
     else:
-        record.closed, record.marked = node.usable_gates, False
+        record.closed, record.marked, record.brought_back = node.usable_gates, False, False
         record.memo, record.no_sleep_reason = node.seen.memo, ""
         cluster.sleep_rate.count(cluster.now)
         cluster.move(node, Move.CLOSE)
@@ -87,6 +87,7 @@ def closing(cluster: Cluster, node: Node) -> None:
 def checking(cluster: Cluster, node: Node) -> None:
     view = cluster.current_view(node, since=node.attempt.next_try_at)
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
+        node.record.brought_back |= bool(view and view.open_gates)
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S + 3 * cluster.reading_takes_s:
         reason = "the second look took too long"
@@ -206,6 +207,7 @@ def _fall_asleep(cluster: Cluster, node: Node) -> None:
     record.confirmed_off = node.attempt.power is Power.OFF
     if record.confirmed_off and not node.group.commands.status:
         record.bmc_seen_for = node.wiring  # it read "on" at the vetting, and "off" once the node fell silent
+    record.rests_by_order = record.order == "sleep"
     if record.order == "sleep" and not record.proving:
         record.order = ""
     record.failed_halts, cluster.record.failed_halts = 0, ()

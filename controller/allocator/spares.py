@@ -19,6 +19,11 @@ def ready(cluster: Cluster, own: NodeClass) -> int:
     return unclaimed(cluster, own.up) + unclaimed(cluster, own.coming)
 
 
+def surplus(cluster: Cluster, own: NodeClass) -> int:
+    """A node that is up does not make way for one that still boots."""
+    return unclaimed(cluster, own.up) - own.advice.keep
+
+
 def above_floor(cluster: Cluster) -> int:
     """Nodes that are still booting do not count, or the floor would be empty meanwhile."""
     return sum(unclaimed(cluster, own.up) for own in cluster.roster.classes.values()) - cluster.target.spare
@@ -35,7 +40,8 @@ def wanted(cluster: Cluster) -> Iterator[tuple[Node, str]]:
     for own in classes:
         if own.advice.wake_to and own.resting and (missing := own.advice.wake_to - ready(cluster, own)) > 0:
             reason = "; ".join(filter(None, ["as a spare", own.explain()]))
-            for node in _least_worn(cluster, own.resting.values(), missing):
+            willing = (node for node in own.resting.values() if not node.record.rests_by_order)
+            for node in _least_worn(cluster, willing, missing):
                 chosen[node.name] = node
                 yield node, reason
     if cluster.target.spare:
@@ -46,9 +52,12 @@ def wanted(cluster: Cluster) -> Iterator[tuple[Node, str]]:
 
 def _least_worn(cluster: Cluster, nodes: Iterable[Node], count: int) -> list[Node]:
     free = (node for node in nodes if node.name not in cluster.claims)
-    return heapq.nsmallest(
-        count, free, key=lambda n: (n.group.watts.idle, _halts_today(cluster, n), n.record.since, n.position)
-    )
+
+    def rank(node: Node) -> tuple[bool, float, int, float, int]:
+        record = node.record
+        return record.rests_by_order, node.group.watts.idle, _halts_today(cluster, node), record.since, node.position
+
+    return heapq.nsmallest(count, free, key=rank)
 
 
 def _halts_today(cluster: Cluster, node: Node) -> int:
@@ -64,7 +73,7 @@ def explanation(cluster: Cluster, node: Node) -> str:
 def why_awake(cluster: Cluster, node: Node) -> str:
     """What the policy says of an idle node; empty if it would let it sleep."""
     own = cluster.roster.class_of(node.name)
-    count = ready(cluster, own) if own else 0
+    count = unclaimed(cluster, own.up) if own else 0
     if own and cluster.target.may_sleep and not cluster.record.pause and own.advice.keep >= count > 0:
         return ("kept as a spare" if count == 1 else f"kept as one of {count} spares") + f"; {own.explain()}"
     if deferral := defers_sleep(cluster, node, least_idle_s(cluster, own)):

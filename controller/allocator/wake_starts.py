@@ -15,6 +15,8 @@ _WAKEABLE_PHASES = frozenset({Phase.ASLEEP, Phase.LOST, Phase.UP})
 
 
 def start_wakes(cluster: Cluster) -> None:
+    while cluster.unwoken:
+        cluster.unwoken.pop().held_back = ""
     for node, reason in _wanted_awake(cluster):
         if node.is_acting or node.phase not in _WAKEABLE_PHASES:
             continue
@@ -29,6 +31,8 @@ def start_wakes(cluster: Cluster) -> None:
             node.held_back = "several wakes failed in a row, so one node is tried at a time"
         else:
             waking.begin_wake(cluster, node, reason)
+            continue
+        cluster.unwoken.append(node)
 
 
 def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
@@ -47,10 +51,10 @@ def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
     for node in sleepers:
         if node.phase is Phase.ASLEEP and node.record.proving and not node.is_disabled:
             yield node, "to prove that it wakes"
-    yield from spares.wanted(cluster)
     lost = [node for node in sleepers if node.phase is Phase.LOST and not node.is_disabled]
     lost.sort(key=lambda node: node.record.since)
     if not cluster.has_common_wake_fault:
+        yield from spares.wanted(cluster)
         yield from ((node, "to try again, now that other wakes work") for node in lost)
     elif _is_trial_due(cluster):
         # A node that has not failed yet tells more, but only a few are risked.

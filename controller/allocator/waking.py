@@ -68,7 +68,7 @@ def _disown(cluster: Cluster, node: Node) -> None:
     if node.phase is Phase.LOST:
         node.record.proven_for = ""
         cluster.forget_failed_wake(node)
-    node.wake_began_at = None
+    node.wake_began_at, node.record.brought_back = None, True
     node.record.proving = node.record.signalled = node.record.slept_by_us = False
 
 
