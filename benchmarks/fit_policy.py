@@ -1,32 +1,41 @@
-"""Fits the adaptive policy's forecast on job logs, and writes controller/allocator/adaptive/weights.py.
+"""Fits the adaptive policy's two networks on job logs, and writes controller/allocator/adaptive/weights.py.
 
     python -m benchmarks.fit_policy FOLDER
 
-FOLDER holds the logs of the Parallel Workloads Archive that STRETCHES names.
+FOLDER holds the logs of the Parallel Workloads Archive that STRETCHES names. It takes some minutes of one core.
 """
 
 import argparse
 import gzip
 import heapq
+import math
 import re
 import textwrap
-from bisect import bisect_left, bisect_right, insort
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from controller.allocator.adaptive.demand import BLOCKED_SEEN, SIGNALS, Demand
+from controller.allocator.adaptive.demand import BLOCKED_SEEN, LATER_S, SIGNALS, SOON_S, STREAM_S, Demand
 from controller.allocator.adaptive.depths import edges_up_to
+from controller.allocator.adaptive.empties import Empties
 from controller.allocator.adaptive.facts import JobFacts, Situation, Traits
+from controller.allocator.adaptive.network import Network, expected, floors_of, log_scaled
+from controller.allocator.adaptive.outcomes import WINDOWS, Starts
+from controller.allocator.adaptive.users import USER_SIGNALS
 
-WINDOWS_S = (150, 600, 1800)
 DAY_S = 86400
-HIDDEN = (32, 16)
-EPOCHS = 8
-BATCH = 512
-MOMENTS_PER_DAY = 130
+WEEK_S = 7 * DAY_S
+BOOT_S = 150
+TIMEOUT_S = 3600
+MOMENT_EVERY_S = 300
+BINS_DRAWN_SHARE = 0.6
+MOST_STREAM_JOBS = 20
 
 
 class Stretch(NamedTuple):
@@ -34,33 +43,38 @@ class Stretch(NamedTuple):
     first_day: int  # after the log's first job
     days: int
     nodes: int
-    cores: int = 1
+    scale: float = 1  # nodes for each processor of a job
     is_bare: bool = False  # as from an engine that tells no users and no limits
 
 
 KTH, NASA, LPC, HPC2N, ATLAS = "KTH-SP2", "NASA-iPSC", "LPC-EGEE", "HPC2N", "LLNL-Atlas"
-# The days on which the policy is measured are left out. Other sizes than the true one vary the load.
+# The days on which the policy is measured are left out. Other sizes than the true ones vary the load,
+# and keep the network from knowing a site by its size.
 STRETCHES = (
     Stretch(KTH, 0, 30, 100),
     Stretch(KTH, 146, 65, 100),
     Stretch(KTH, 211, 65, 100),
     Stretch(KTH, 146, 40, 150),
-    Stretch(KTH, 211, 40, 400),
+    Stretch(KTH, 211, 40, 1200, scale=3),
     Stretch(KTH, 186, 20, 100, is_bare=True),
     Stretch(NASA, 56, 36, 128),
-    Stretch(NASA, 56, 36, 144),
+    Stretch(NASA, 56, 36, 720, scale=5),
     Stretch(NASA, 56, 36, 320),
+    Stretch(NASA, 56, 36, 16, scale=1 / 8),
     Stretch(LPC, 126, 56, 140),
-    Stretch(LPC, 126, 40, 400),
+    Stretch(LPC, 126, 56, 300),
+    Stretch(LPC, 140, 20, 600, scale=4),
     Stretch(LPC, 166, 16, 140, is_bare=True),
     Stretch(HPC2N, 200, 60, 240),
+    Stretch(HPC2N, 300, 60, 120, scale=1 / 2),
     Stretch(HPC2N, 500, 60, 240),
     Stretch(HPC2N, 600, 60, 400),
     Stretch(HPC2N, 800, 60, 240),
+    Stretch(HPC2N, 900, 60, 240),
     Stretch(HPC2N, 1000, 60, 240),
-    Stretch(HPC2N, 1180, 40, 600),
-    Stretch(ATLAS, 56, 80, 1152, cores=8),
-    Stretch(ATLAS, 56, 80, 2000, cores=8),
+    Stretch(HPC2N, 1180, 40, 1800, scale=3),
+    Stretch(ATLAS, 56, 80, 1152, scale=1 / 8),
+    Stretch(ATLAS, 56, 80, 500, scale=1 / 32),
 )
 
 
@@ -89,7 +103,7 @@ def read_jobs(folder: Path, stretch: Stretch) -> list[Job]:
     for at, run_s, used, asked, limit_s, user in records[(day >= 0) & (day < stretch.days)][
         :, [1, 3, 4, 7, 8, 11]
     ].tolist():
-        nodes = -int(-(used if used > 0 else asked) // stretch.cores)
+        nodes = math.ceil((used if used > 0 else asked) * stretch.scale)
         if run_s > 0 and 0 < nodes <= stretch.nodes:
             facts = JobFacts(str(len(jobs)), str(user), nodes, limit_s if limit_s > 0 else None, at)
             if stretch.is_bare:
@@ -120,105 +134,145 @@ def backfill(now: float, queue: list[Job], plan: list[tuple[float, int]], empty:
     return starts
 
 
-def observe(jobs: list[Job], nodes: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Runs the jobs on nodes that never sleep. Returns the signals at random moments, and what followed each."""
-    demand, traits = Demand(), Traits(nodes, 150, 85, 18150)
+def moments(jobs: list[Job], nodes: int, demand: Demand, starts: Starts, seed: int) -> Iterator[Situation]:
+    """Runs the jobs with the boot delays of a long timeout, tells `demand` and `starts`, and stops at random times."""
+    rng, traits, empties = np.random.default_rng(seed), Traits(nodes, BOOT_S, 85, 18150), Empties()
     coming, queue, plan, ends, empty = jobs[::-1], [], [], [], nodes
-    starts, moments, signals = [], [], []
-    while coming:
-        now = min(coming[-1].facts.submitted_at, ends[0][0] if ends else np.inf)
+    now = jobs[0].facts.submitted_at
+    while True:
         while ends and ends[0][0] <= now:
             _, planned_at, job = heapq.heappop(ends)
             plan.remove((planned_at, job.nodes))
             empty += job.nodes
             demand.ended(now, job.facts.id)
+        empties.set(now, empty)
         while coming and coming[-1].facts.submitted_at <= now:
             queue.append(coming.pop())
             demand.submitted(now, queue[-1].facts)
         for job in backfill(now, queue, plan, empty):
             queue.remove(job)
-            heapq.heappush(ends, (now + job.run_s, now + job.planned_s, job))
+            _, (unused_s,) = empties.unused_s(now, np.array([0, job.nodes]))
+            wait_s = BOOT_S if unused_s > TIMEOUT_S else 0
+            heapq.heappush(ends, (now + wait_s + job.run_s, now + job.planned_s, job))
             empty -= job.nodes
-            starts.append((now, empty))
-            demand.placed(now, job.facts, job.nodes, 0)
-        situation = Situation(now, now % (7 * DAY_S), traits, empty, 0, 0, [job.facts for job in queue[:BLOCKED_SEEN]])
+            empties.set(now, empty)
+            starts.add(now, empty)
+            demand.placed(now, job.facts, job.nodes, wait_s)
+        if not coming:
+            return
+        situation = Situation(now, now % WEEK_S, traits, empty, 0, 0, [job.facts for job in queue[:BLOCKED_SEEN]])
         demand.saw(now, situation)
-        if not (coming and empty):
-            continue
-        quiet_s = min(coming[-1].facts.submitted_at, ends[0][0] if ends else np.inf) - now
-        # More is decided just after an event than hours later, so moments are drawn more densely there.
-        span = np.sqrt(quiet_s / 600 + 0.05) - np.sqrt(0.05)
-        for draw in np.sort(rng.uniform(0, span, rng.poisson(span * MOMENTS_PER_DAY / 80))).tolist():
-            at = now + 600 * ((draw + np.sqrt(0.05)) ** 2 - 0.05)
-            signals.append(demand.signals(at, situation._replace(week_s=at % (7 * DAY_S)), edges_up_to(empty)).T)
-            moments.append((at, empty))
-    times = [at for at, _ in starts]
-    outcomes = [
-        outcome(at, empty, starts[bisect_right(times, at) : bisect_left(times, at + WINDOWS_S[-1])])
-        for at, empty in moments
+        next_at = min(coming[-1].facts.submitted_at, ends[0][0] if ends else math.inf)
+        while (now := now + rng.exponential(MOMENT_EVERY_S)) < next_at:
+            yield situation._replace(now=now, week_s=now % WEEK_S)
+        now = next_at
+
+
+class Examples(NamedTuple):
+    inputs: np.ndarray
+    outcomes: np.ndarray
+    worth: np.ndarray
+
+
+def user_examples(jobs: list[Job], nodes: int, seed: int) -> Examples:
+    """Each user's signals, and what that user submitted next."""
+    rng, demand = np.random.default_rng(seed), Demand(Network(USER_SIGNALS, ["0"]))
+    submits = defaultdict(list)
+    for job in jobs:
+        submits[job.facts.user].append((job.facts.submitted_at, job.nodes))
+    inputs, outcomes, worth = [], [], []
+    for now, week_s, *_ in moments(jobs, nodes, demand, Starts(), seed):
+        signals = demand.users.signals(now, week_s, demand.week_activity(week_s))
+        # Most users are away most of the time, so fewer of those examples stand for all.
+        shares = np.clip(3600 / (signals[:, list(USER_SIGNALS).index("since_event_s")] + 1), 0.06, 1)
+        is_drawn = (rng.random(len(shares)) < shares).tolist()
+        for user, row in demand.users.rows.items():
+            if is_drawn[row]:
+                inputs.append(signals[row].copy())
+                outcomes.append(next_submits(now, submits[user]))
+                worth.append(1 / shares[row])
+    inputs = log_scaled(np.array(inputs), floors_of(USER_SIGNALS))
+    return Examples(inputs, np.array(outcomes, np.float32), np.array(worth, np.float32))
+
+
+def next_submits(now: float, submits: list[tuple[float, int]]) -> list[float]:
+    place = bisect_left(submits, (now,))
+    at, nodes = submits[place] if place < len(submits) else (math.inf, 0)
+    is_same = nodes == submits[place - 1][1]
+    jobs = min(bisect_left(submits, (now + STREAM_S,)) - place, MOST_STREAM_JOBS)
+    return [jobs, *(at < now + span_s and is_same == same for span_s in (SOON_S, LATER_S) for same in (True, False))]
+
+
+def depth_examples(jobs: list[Job], nodes: int, seed: int, user_layers: list[str]) -> Examples:
+    """Each bin's signals, and how it was used next."""
+    demand, starts = Demand(Network(USER_SIGNALS, user_layers)), Starts()
+    seen = [
+        (moment.now, moment.ready, demand.signals(moment.now, moment, edges_up_to(moment.ready)))
+        for moment in moments(jobs, nodes, demand, starts, seed)
+        if moment.ready
     ]
-    return np.concatenate(signals, dtype=np.float32), np.concatenate(outcomes, dtype=np.float32)
+    inputs = np.concatenate([signals for _, _, signals in seen])
+    outcomes = np.concatenate([starts.outcome(at, empty) for at, empty, _ in seen])
+    is_drawn = np.random.default_rng(seed).random(len(inputs)) < BINS_DRAWN_SHARE
+    inputs = log_scaled(inputs[is_drawn], floors_of(SIGNALS))
+    return Examples(inputs, outcomes[is_drawn], np.ones(len(inputs), np.float32))
 
 
-def outcome(now: float, empty: int, starts: list[tuple[float, int]]) -> np.ndarray:
-    """For each bin and window: the jobs that are first to need a depth in it, and the share of it that gets used."""
-    edges = edges_up_to(empty)
-    jobs, deepest = np.zeros((len(edges) - 1, len(WINDOWS_S))), np.zeros(len(WINDOWS_S))
-    least_empty = empty
-    for at, left_empty in starts:
-        if left_empty < least_empty:
-            least_empty = left_empty
-            window = bisect_left(WINDOWS_S, at - now)
-            jobs[edges.searchsorted(empty - left_empty) - 1, window:] += 1
-            deepest[window:] = empty - left_empty
-    return np.hstack((jobs, ((deepest - edges[:-1, None]) / np.diff(edges)[:, None]).clip(0, 1)))
-
-
-def train(signals: np.ndarray, outcomes: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """Adam on a Poisson loss for the jobs and a logistic one for the used share. Returns weights, biases, ..."""
-    mean, spread = signals.mean(axis=0), signals.std(axis=0) + 1e-3
-    signals = (signals - mean) / spread
-    widths = (signals.shape[1], *HIDDEN, outcomes.shape[1])
+def train(parts: list[Examples], counts: int, hidden: tuple[int, ...], steps: int, decay: float) -> list[str]:
+    """AdamW on a Poisson loss for the first `counts` outcomes and a logistic one for the rest. Returns the layers."""
+    rng, batch = np.random.default_rng(0), 1024
+    inputs, outcomes, worth = (np.concatenate(part) for part in zip(*parts, strict=True))
+    mean, spread = inputs[::20].mean(axis=0), inputs[::20].std(axis=0) + 1e-2
     layers = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
-        layers += [rng.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32), np.zeros(outputs, np.float32)]
+    for rows, columns in pairwise((inputs.shape[1], *hidden, outcomes.shape[1])):
+        layers += [rng.normal(0, rows**-0.5, (rows, columns)).astype(np.float32), np.zeros(columns, np.float32)]
+    layers[-2] *= 0.3
     layers[-1] -= 3
     speeds, scales = [0 * layer for layer in layers], [0 * layer for layer in layers]
-    steps, windows = EPOCHS * len(signals) // BATCH, len(WINDOWS_S)
     for step in range(steps):
-        rows = rng.integers(len(signals), size=BATCH)
-        values = [signals[rows]]
+        drawn = rng.integers(len(inputs), size=batch)
+        values = [(inputs[drawn] - mean) / spread]
         for weights, biases in zip(layers[:-2:2], layers[1:-2:2], strict=True):
             values.append(np.maximum(values[-1] @ weights + biases, 0))
-        expected = np.exp(np.minimum(values[-1] @ layers[-2] + layers[-1], 8))
-        expected[:, windows:] /= 1 + expected[:, windows:]
+        means = expected(values[-1] @ layers[-2] + layers[-1], counts)
         # Scaled down where a flood of jobs would outweigh all else.
-        error = (expected - outcomes[rows]) / np.maximum(expected, 1) / BATCH
+        error = (means - outcomes[drawn]) / np.maximum(means, 1) * (worth[drawn, None] / batch)
         slopes = []
-        for weights, inputs in zip(layers[-2::-2], values[::-1], strict=True):
-            slopes = [inputs.T @ error, error.sum(axis=0), *slopes]
-            if inputs is not values[0]:
-                error = error @ weights.T * (inputs > 0)
-        rate = 4e-3 * min(step / 200, 1 - step / steps)
+        for weights, before in zip(layers[-2::-2], values[::-1], strict=True):
+            slopes = [before.T @ error, error.sum(axis=0), *slopes]
+            if before is not values[0]:
+                error = error @ weights.T * (before > 0)
+        rate = 5e-3 * min(step / 200, 1 - step / steps)
         for layer, slope, speed, scale in zip(layers, slopes, speeds, scales, strict=True):
-            speed += 0.1 * (slope - speed)
-            scale += 0.005 * (slope * slope - scale)
-            layer -= rate * (speed / (np.sqrt(scale) + 1e-8) + (0.05 * layer if layer.ndim == 2 else 0))
+            speed += 0.1 * (slope - speed) + 1e-20  # the tiniest floats are slow
+            scale += 0.005 * (slope * slope - scale) + 1e-25
+            layer -= rate * (speed / (np.sqrt(scale) + 1e-8) + (decay * layer if layer.ndim == 2 else 0))
     layers[0] /= spread[:, None]
     layers[1] -= mean @ layers[0]
-    return layers
+    tables = [np.vstack(pair).tolist() for pair in zip(layers[::2], layers[1::2], strict=True)]
+    return ["; ".join(" ".join(f"{value:.4f}" for value in row) for row in table) for table in tables]
 
 
-def as_source(layers: list[np.ndarray]) -> str:
-    def row(values: np.ndarray, label: str = "") -> str:
-        text = f"{label}({', '.join(f'{value:.4f}' for value in values.tolist())}),"
-        return textwrap.fill(text, 120, initial_indent=" " * 4, subsequent_indent=" " * 8) + "\n"
+def fit_users(runs: list[tuple[list[Job], Stretch]]) -> list[str]:
+    # Users submit the same jobs whatever the size of the cluster, so each span of days counts once.
+    spans = {(stretch.log, stretch.first_day): (jobs, stretch.nodes) for jobs, stretch in reversed(runs)}
+    parts = [user_examples(jobs, nodes, seed) for seed, (jobs, nodes) in enumerate(spans.values())]
+    return train(parts, 1, (32, 16), steps=10000, decay=0.05)
 
-    source = '"""The weights of the forecast. Written by benchmarks/fit_policy.py; do not edit."""\n\n# fmt: off\n'
-    named = "".join(row(weights, f'"{name}": ') for name, weights in zip(SIGNALS, layers[0], strict=True))
-    source += f"FIRST = {{\n{named}}}\n"
-    for name, rows in (("SECOND", layers[2]), ("LAST", layers[4]), ("BIASES", layers[1::2])):
-        source += f"{name} = (\n{''.join(map(row, rows))})\n"
+
+def fit_depths(parts: list[Examples]) -> list[str]:
+    return train(parts, WINDOWS, (48, 24), steps=24000, decay=0.2)
+
+
+def as_source(**networks: list[str]) -> str:
+    source = (
+        '"""The weights of the two networks. Written by benchmarks/fit_policy.py; do not edit.\n\n'
+        "Fitted on logs of the Parallel Workloads Archive (Feitelson, Tsafrir and Krakov):\n"
+        'KTH SP2, NASA iPSC, LPC EGEE, HPC2N and LLNL Atlas.\n"""\n'
+    )
+    for name, layers in networks.items():
+        tables = "".join(f'    """\n{textwrap.fill(layer, 120)}\n""",\n' for layer in layers)
+        source += f"\n{name} = (\n{tables})\n"
     return source
 
 
@@ -226,14 +280,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    seen = [
-        observe(read_jobs(folder, stretch), stretch.nodes, np.random.default_rng(seed))
-        for seed, stretch in enumerate(STRETCHES)
-    ]
-    signals, outcomes = (np.concatenate(part) for part in zip(*seen, strict=True))
+    runs = [(read_jobs(folder, stretch), stretch) for stretch in STRETCHES]
+    users = fit_users(runs)
+    depths = fit_depths([depth_examples(jobs, run.nodes, seed, users) for seed, (jobs, run) in enumerate(runs)])
     target = Path(__file__).parents[1] / "controller/allocator/adaptive/weights.py"
-    target.write_text(as_source(train(signals, outcomes, np.random.default_rng(0))))
-    print(f"Fitted {target} on {len(signals)} examples.")
+    target.write_text(as_source(USERS=users, DEPTHS=depths))
+    print(f"Wrote {target}.")
 
 
 if __name__ == "__main__":

@@ -52,19 +52,21 @@ class Arrivals:
         if step_s >= FADE_STEP_S:
             kept = np.exp(-step_s / _MEMORIES_S)
             self._counts *= kept
+            self._counts[self._counts < 1e-12] = 0  # the tiniest floats are slow
             self._watched_s = _MEMORIES_S + (self._watched_s - _MEMORIES_S) * kept
             self._burst_nodes *= math.exp(-step_s / BURST_FADES_S)
             self._faded_at = now
 
     def learned(self) -> dict[str, Any]:
         return {
-            name: {"counts": stored.rounded(counts), "watched_s": round(watched_s)}
+            name: {"jobs": stored.by_depth(counts), "watched_s": round(watched_s)}
             for name, counts, watched_s in zip(MEMORIES_S, self._counts, self._watched_s[:, 0].tolist(), strict=True)
         }
 
-    def restore(self, fields: dict[str, Any]) -> None:
+    def restore(self, now: float, fields: dict[str, Any]) -> None:
+        self._faded_at = now
         for row, name in enumerate(MEMORIES_S):
-            self._counts[row] = stored.numbers(fields[name]["counts"], BINS)
+            self._counts[row] = stored.by_bin(fields[name]["jobs"])
             self._watched_s[row] = stored.number(fields[name]["watched_s"], least=1)
 
 

@@ -1,14 +1,14 @@
-"""Depth counts empty nodes in the order in which jobs take them. Its bins widen, so that cost hardly grows with nodes."""
+"""Depth counts empty nodes in the order in which jobs take them. Its bins widen, so that cost hardly grows."""
 
 from bisect import bisect_left
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating]
 
 # Bin i holds the depths above EDGES[i] up to EDGES[i + 1]. Jobs favour these very sizes.
-EDGES = (0, 1, *sorted(factor << shift for factor in (2, 3) for shift in range(13)))
+EDGES = (0, 1, 2, 3, *sorted(factor << shift for factor in (4, 5, 6, 7) for shift in range(12)))
 BINS = len(EDGES) - 1
 EDGE_ARRAY = np.array(EDGES, dtype=float)
 

@@ -1,6 +1,6 @@
 """Since when each depth of the empty nodes has gone unused: all that a fixed timeout knows."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
 from controller.allocator.adaptive.depths import Floats
 
@@ -24,6 +24,11 @@ class Empties:
             del self._heights[top + 1 :], self._since[top + 1 :]
             self._heights[top] = empty
 
-    def unused_s(self, now: float, depths: Floats) -> list[float]:
-        above = self._heights[-1] + 1
-        return [now - self._since[bisect_left(self._heights, above - depth)] for depth in depths.tolist()]
+    def unused_s(self, now: float, edges: Floats) -> tuple[list[float], list[float]]:
+        """For the top node of each bin, and for its bottom node."""
+        heights, since = self._heights, self._since
+        levels = (heights[-1] - edges).tolist()
+        return (
+            [now - since[bisect_left(heights, level)] for level in levels[:-1]],
+            [now - since[bisect_right(heights, level)] for level in levels[1:]],
+        )

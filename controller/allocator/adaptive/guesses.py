@@ -9,7 +9,7 @@ Singles = NDArray[np.float32]
 def outlasting(waited_s: Singles, guess_s: Singles, blur_s: Singles) -> Singles:
     """The chance that the wait is longer still. Its long tail keeps a guess of use after it has passed."""
     late = (waited_s - guess_s) / blur_s
-    root = np.sqrt(1 + late * late)
-    # This is (1 - late / root) / 2 in a form that keeps its precision.
-    tail = 0.5 / (root * (root + np.abs(late)))
-    return np.where(late > 0, tail, 1 - tail)
+    # This is (1 - late / sqrt(1 + late²)) / 2 in a form that keeps its precision in both tails.
+    odds = np.sqrt(1 + late * late) + np.abs(late)
+    odds *= odds
+    return np.where(late > 0, 1, odds) / (1 + odds)

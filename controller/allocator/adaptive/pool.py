@@ -1,91 +1,163 @@
 """The spares of one class of like nodes: how many to keep ready, and why."""
 
 import math
+from functools import cache
 
-import numpy as np
-
-from controller.allocator.adaptive import stored
+from controller.allocator.adaptive import stored, weights
 from controller.allocator.adaptive.budget import Budget
-from controller.allocator.adaptive.demand import Demand
+from controller.allocator.adaptive.demand import SIGNALS, Demand
 from controller.allocator.adaptive.depths import edges_up_to
-from controller.allocator.adaptive.facts import Advice, JobFacts, Situation
-from controller.allocator.adaptive.forecast import forecast
-from controller.allocator.adaptive.steady_time import SteadyTime
+from controller.allocator.adaptive.facts import Advice, JobFacts, Situation, Traits
+from controller.allocator.adaptive.forecast import Forecast
+from controller.allocator.adaptive.network import Network
+from controller.allocator.adaptive.rule import Choice, choose
+from controller.allocator.adaptive.steady_time import JITTER_S, SteadyTime
+from controller.allocator.adaptive.users import USER_SIGNALS
 
 JOBS_TO_TRAIN = 20
+LONGEST_TIMEOUT_S = 3600.0
+LEAST_IDLE_BOOTS = 0.8  # a short wait before any sleep damps flapping
+# The forecast changes fast after an event and slowly later, so advice holds for a share of the quiet time.
+HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S, LONGEST_BLOCKED_HOLD_S = 0.4, 30.0, 300.0, 120.0
+UNWATCHED_AFTER_S = 3600.0
+
+
+@cache
+def _networks() -> tuple[Network, Network]:
+    return Network(USER_SIGNALS, weights.USERS), Network(SIGNALS, weights.DEPTHS)
 
 
 class SparePool:
     def __init__(self, budget: Budget, learned: str = "") -> None:
+        user_network, depth_network = _networks()
         self._budget = budget
         self._time = SteadyTime()
-        self._demand = Demand()
+        self._demand = Demand(user_network)
+        self._forecast = Forecast(depth_network)
         self._jobs = 0
-        self._event_at = 0.0
-        self._advice = Advice(0, 0, 0, -math.inf)
-        self._is_stale = True
-        self._boot_s = 0.0
-        self._ready = self._empty = 0
+        self._event_at = self._advised_at = 0.0
+        self._traits: Traits | None = None
+        self._choice: Choice | None = None  # None under the timeout
+        self._advice: Advice | None = None
+        self._holds_from = math.inf
+        self._ready = self._empty = 0  # as far as is known between two situations
         if learned:
             with stored.opened(learned) as fields:
                 self._time = SteadyTime(stored.number(fields["now_s"]), stored.number(fields["epoch_s"]))
                 self._jobs = int(stored.number(fields["jobs"]))
                 self._demand.restore(self._time.now_s, fields)
+                self._forecast.restore(fields["forecast"])
 
     @property
     def is_trained(self) -> bool:
         return self._jobs >= JOBS_TO_TRAIN
 
     def job_submitted(self, now: float, job: JobFacts) -> None:
-        self._demand.submitted(self._event(now), job)
+        self._demand.submitted(self._note_event(now), job)
 
     def job_placed(self, now: float, job: JobFacts, depth: int) -> None:
+        at, wait_s = self._note_event(now), 0.0
+        if self._traits:
+            self._budget.saw_job(job.size, self._traits)
+            wait_s = self._traits.boot_s if depth > self._ready else 0.0
         self._jobs += 1
-        self._demand.placed(self._event(now), job, depth, self._boot_s if depth > self._ready else 0)
-        self._ready = max(0, self._ready - depth)
+        self._demand.placed(at, job, depth, wait_s)
+        if depth:
+            self._ready, self._empty = max(0, self._ready - depth), max(0, self._empty - depth)
+            self._forecast.started(at, self._empty)
 
     def job_ended(self, now: float, job_id: str) -> None:
-        self._ready += self._demand.ended(self._event(now), job_id)
+        freed = self._demand.ended(self._note_event(now), job_id)
+        self._ready += freed
+        self._empty += freed
 
     def job_resumed(self, now: float, job: JobFacts, *, is_running: bool) -> None:
-        at = self._event(now)
-        if is_running:
-            self._demand.resumed(job, at)
+        self._demand.resumed(self._note_event(now), job, is_running=is_running)
 
     def advise(self, situation: Situation) -> Advice:
-        empty, traits = situation.ready + situation.asleep, situation.traits
-        until = self._advice.holds_until
-        if not self._is_stale and empty == self._empty and until - 300 <= situation.now < until:
-            return self._advice
-        now = self._time.advance(situation.now)
-        self._demand.saw(now, situation)
-        until = situation.now + min(max(0.3 * (now - self._event_at), 30), 90 if situation.blocked else 240)
-        if not self.is_trained or not empty:
-            self._advice = Advice(0, 0, min(12 * traits.boot_s, 1800), until)
-        else:
-            edges = edges_up_to(empty)
-            _, jobs, used = forecast(self._demand.signals(now, situation, edges), edges)
-            delay_s = self._budget.price_watts * traits.boot_s / max(traits.spare_watts, 1)
-            cycle_s = 4 * traits.cycle_joules / max(traits.spare_watts, 1)
-            gain, widths = delay_s * (jobs[:, 0] / 300 + jobs[:, 1] / 1200), np.diff(edges)
-            keep = np.append(0, gain + widths * (cycle_s * used[:, 1] / 600 - 1)).cumsum().argmax()
-            wake = np.append(0, gain - 2.5 * widths).cumsum().argmax()
-            self._advice = Advice(int(edges[wake]), int(edges[keep]), 0, until)
-        self._is_stale, self._empty, self._boot_s = False, empty, traits.boot_s
-        self._ready = situation.ready
+        if (
+            self._advice is None
+            or not self._holds_from <= situation.now < self._advice.holds_until
+            or situation.ready + situation.asleep != self._empty
+            or situation.traits != self._traits
+        ):
+            self._advice = self._advise_anew(situation)
         return self._advice
 
     def explain(self) -> str:
-        return (
-            f"Keeping up to {self._advice.keep} spare nodes; the mean boot delay is "
-            f"{self._budget.mean_delay_s:.0f} s against a budget of {self._budget.budget_s:g} s."
-        )
+        if self._advice is None:
+            return "The adaptive policy has not looked at these nodes yet."
+        return f"{self._reason(self._advice)}; {self._standing()}."
 
     def learned(self) -> str:
-        time = {"now_s": self._time.now_s, "epoch_s": self._time.epoch_s}
-        return stored.dump({**time, "jobs": self._jobs, **self._demand.learned()})
+        return stored.dump(
+            {
+                "now_s": self._time.now_s,
+                "epoch_s": self._time.epoch_s,
+                "jobs": self._jobs,
+                **self._demand.learned(),
+                "forecast": self._forecast.learned(),
+            }
+        )
 
-    def _event(self, now: float) -> float:
-        self._is_stale = True
+    def _note_event(self, now: float) -> float:
+        self._holds_from = math.inf
         self._event_at = self._time.advance(now)
         return self._event_at
+
+    def _advise_anew(self, situation: Situation) -> Advice:
+        now, traits = self._time.advance(situation.now), situation.traits
+        if now - self._advised_at > UNWATCHED_AFTER_S:
+            self._forecast.forget_samples()
+        self._advised_at, self._holds_from, self._traits = now, situation.now - JITTER_S, traits
+        self._ready, self._empty = situation.ready, situation.ready + situation.asleep
+        self._demand.saw(now, situation)
+        longest_s = LONGEST_BLOCKED_HOLD_S if situation.blocked else LONGEST_HOLD_S
+        until = situation.now + min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), longest_s)
+        if not self.is_trained:
+            return Advice(0, 0, self._timeout_s(traits.boot_s), until)
+        self._choice = self._choose(now, situation)
+        spares = self._choice.spares
+        self._ready = spares
+        return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
+
+    def _choose(self, now: float, situation: Situation) -> Choice:
+        if not self._empty:
+            return Choice(0, 0.0)
+        traits, edges = situation.traits, edges_up_to(self._empty)
+        logits = self._forecast.logits(now, self._demand.signals(now, situation, edges), self._empty)
+        if self._budget.budget_s <= 0:
+            return Choice(self._empty, 0.0)
+        price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
+        return choose(logits, edges, situation.ready, traits, price_watts)
+
+    def _timeout_s(self, boot_s: float) -> float:
+        """Longer where a boot is long against the budget: 37 minutes for a boot of 150 s and a budget of 20 s."""
+        if self._budget.allows_every_boot(boot_s):
+            return boot_s
+        return min(2 * boot_s * max(boot_s / max(self._budget.budget_s, 0.01), 1), LONGEST_TIMEOUT_S)
+
+    def _reason(self, advice: Advice) -> str:
+        if self._choice is None:
+            return (
+                f"Still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
+                f"so nodes sleep after {advice.idle_s:.0f} s idle"
+            )
+        spares, jobs_per_hour = self._choice
+        if not spares:
+            why = "no likely job is worth their energy" if self._empty else "no node is empty"
+            return f"Keeping no spares, as {why}"
+        nodes = f"Keeping {spares} spare {'node' if spares == 1 else 'nodes'} ready"
+        if self._budget.budget_s <= 0:
+            return f"{nodes}, as the budget allows no delay"
+        if jobs_per_hour >= 1.5:
+            return f"{nodes}, as about {jobs_per_hour:.0f} jobs an hour would otherwise wait for a boot"
+        hours = 1 / max(jobs_per_hour, 1e-3)
+        span = "an hour" if hours < 1.5 else f"in {hours:.0f} hours"
+        return f"{nodes}, as about one job {span} would otherwise wait for a boot"
+
+    def _standing(self) -> str:
+        budget = self._budget
+        return (
+            f"jobs have lately waited {budget.mean_delay_s:.1f} s on average, against a budget of {budget.budget_s:g} s"
+        )

@@ -1,5 +1,6 @@
 """The running jobs, and the chance that each ends soon, from its limit, its age and its user's last runs."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Started(NamedTuple):
 class Endings(NamedTuple):
     sizes: Floats
     chances: Floats  # one row for each of AHEAD_S[1:], one column for each job
+    allowed_s: Floats  # until each job's limit
     jobs_each: float  # how many running jobs each watched one stands for
 
 
@@ -33,7 +35,7 @@ class Running:
     """Only so many jobs are watched, so that a forecast costs the same on any cluster."""
 
     def __init__(self) -> None:
-        self.jobs: dict[str, Started] = {}
+        self._jobs: dict[str, Started] = {}
         self._unwatched: dict[str, Started] = {}
         self._rows: dict[str, int] = {}
         self._ids: list[str] = []
@@ -42,7 +44,7 @@ class Running:
 
     def add(self, started: Started) -> None:
         self.remove(started.job.id)
-        self.jobs[started.job.id] = self._unwatched[started.job.id] = started
+        self._jobs[started.job.id] = self._unwatched[started.job.id] = started
 
     def remove(self, job_id: str) -> Started | None:
         self._unwatched.pop(job_id, None)
@@ -53,7 +55,7 @@ class Running:
                 self._ids[row], self._rows[last_id] = last_id, row
                 self._facts[row] = self._facts[len(self._ids)]
                 self._guesses[:, row] = self._guesses[:, len(self._ids)]
-        return self.jobs.pop(job_id, None)
+        return self._jobs.pop(job_id, None)
 
     def endings(self, now: float, users: Users) -> Endings:
         while self._unwatched and len(self._ids) < MOST_WATCHED:
@@ -64,7 +66,9 @@ class Running:
         age_s = (now - began_at).astype(np.float32) + AHEAD_S
         left = np.einsum("tjg,jg->tj", outlasting(age_s[..., None], run_s, blur_s), weights).astype(float)
         left *= outlasting(age_s, limit_s.astype(np.float32), LIMIT_BLUR_S)
-        return Endings(sizes, (1 - left[1:] / left[0]).clip(0, 1), len(self.jobs) / max(count, 1))
+        return Endings(
+            sizes, np.maximum(1 - left[1:] / left[0], 0), limit_s - age_s[0], len(self._jobs) / max(count, 1)
+        )
 
     def _watch(self, started: Started, users: Users) -> None:
         job, row = started.job, len(self._ids)
@@ -80,8 +84,11 @@ def _guess_run(job: JobFacts, runs: list[Run]) -> list[tuple[float, float, float
     # Any job may fail at once, end somewhere on the way, or be stopped at its limit.
     guesses = [(30.0, 200.0, 0.3), (0.3 * span_s, 0.4 * span_s + 10, 0.5), (2 * span_s, 0.3 * span_s + 10, 0.1)]
     recency = 1.0
+    times_s = [-NO_LIMIT_S, *sorted(run.run_s for run in runs), NO_LIMIT_S]
     for run_s, past_limit_s, size in runs:
+        place = bisect_left(times_s, run_s)
+        nearest_s = min(run_s - times_s[place - 1], times_s[place + 1] - run_s)  # a repeated time is a sharp guess
         likeness = (1.0 if past_limit_s == limit_s else 0.2) * (1.0 if size == job.size else 0.3)
-        guesses.append((run_s, 0.08 * run_s + 15, recency * likeness))
+        guesses.append((run_s, min(0.12 * run_s, nearest_s + 0.004 * run_s) + 15, recency * likeness))
         recency *= 0.85
     return guesses + [(0.0, 1.0, 0.0)] * (GUESSES - len(guesses))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from controller.allocator.adaptive.depths import Floats
+from controller.allocator.adaptive.depths import BINS, EDGES, Floats, bin_of
 
 FORMAT = 1
-LARGEST = 1e15
+LARGEST = 1e18
 
 
 def dump(fields: dict[str, Any]) -> str:
@@ -29,13 +29,27 @@ def opened(learned: str) -> Iterator[dict[str, Any]]:
         raise ValueError(f"cannot read what the adaptive policy learned: {error}") from error
 
 
-def rounded(values: Floats) -> list[float]:
-    return [float(f"{value:.4g}") if value > 1e-6 else 0 for value in values.tolist()]
+def rounded(values: Floats, digits: int = 4) -> list[float]:
+    short = [float(f"{value:.{digits}g}") if abs(value) > 1e-6 else 0.0 for value in values.clip(max=LARGEST).tolist()]
+    return [int(value) if value.is_integer() else value for value in short]
 
 
-def numbers(values: Any, count: int, least: float = 0.0) -> Floats:
+def by_depth(values: Floats, most: int = BINS) -> list[tuple[int, float]]:
+    """The largest values as pairs of a depth and its value, which stay readable if the bins change."""
+    short = rounded(values, digits=3)
+    return [(EDGES[place + 1], short[place]) for place in sorted(np.argsort(values)[-most:].tolist()) if short[place]]
+
+
+def by_bin(pairs: Any) -> Floats:
+    values = np.zeros(BINS)
+    for depth, value in pairs:
+        values[bin_of(number(depth))] += number(value)
+    return values
+
+
+def numbers(values: Any, count: int, least: float = 0.0, most: float = LARGEST) -> Floats:
     array = np.array(values, dtype=float)
-    if array.shape != (count,) or not ((array >= least) & (array <= LARGEST)).all():
+    if array.shape != (count,) or not ((array >= least) & (array <= most)).all():
         raise ValueError("a number is missing or out of range")
     return array
 
