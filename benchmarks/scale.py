@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import random
 import resource
 import statistics
 import time
@@ -13,47 +14,69 @@ from controller.allocator.phases import Phase
 from controller.allocator.records import NodeRecord
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.reader import Reader
+from controller.model.actions import Outcome, Probe, Sighting
 from controller.model.snapshot import Reading
 from controller.settings.schema import Settings
 from tests.large_sge import LargeCluster
 
 JOBS_PER_NODE = 10
+READING_INTERVAL_S = 60.0  # so that each round may begin more wakes
 # The share of nodes that are busy, and each user's quota of slots for each node of the cluster.
 CASES = {"full": (1.0, None), "tenth asleep": (0.9, None), "quotas": (0.5, 0.4), "all asleep": (0.0, None)}
 GROUP = {"sleep": "command", "wake": "command", "commands": {"sleep": ["true"], "wake": ["true"]}}
 
 
-def timed(work):
+def timed(work, *arguments):
     began_s = time.process_time()
-    return work(), time.process_time() - began_s
+    return work(*arguments), time.process_time() - began_s
+
+
+def begin(case, node_count, now):
+    busy_share, quota = CASES[case]
+    engine = LargeCluster(node_count, JOBS_PER_NODE * node_count, busy_share, quota and int(quota * node_count))
+    # So high a limit that a tenth of the nodes can be waking at once.
+    cluster = {"engine": "sge", "wakes_per_minute": node_count // 10, "nodes": {"names": engine.names, **GROUP}}
+    settings = Settings.model_validate({"cluster": cluster})
+    records = cycle.Records(nodes={name: NodeRecord(Phase.ASLEEP, 1.0, slept_by_us=True) for name in engine.sleepers})
+    matchers = {"main": lambda snapshot, memos: SgeMatcher(snapshot.detail, memos)}
+    return engine, cycle.start(settings, {"main": records}, matchers, "master", now)
+
+
+def outcomes_of(decisions, now):
+    """Every action works, and no node has booted yet."""
+    return [
+        Outcome(action, now, sighting=Sighting(answers=False) if isinstance(action, Probe) else None)
+        for action in decisions.actions
+    ]
 
 
 def measure(case, node_count, rounds):
-    busy_share, quota = CASES[case]
-    engine = LargeCluster(node_count, JOBS_PER_NODE * node_count, busy_share, quota and int(quota * node_count))
-    settings = Settings.model_validate({"cluster": {"engine": "sge", "nodes": {"names": engine.names, **GROUP}}})
-    records = cycle.Records(nodes={name: NodeRecord(Phase.ASLEEP, 1.0, slept_by_us=True) for name in engine.sleepers})
-    matchers = {"main": lambda snapshot, memos: SgeMatcher(snapshot.detail, memos)}
-    state, reader = (
-        cycle.start(settings, {"main": records}, matchers, "master", time.time()),
-        Reader(engine, engine.names),
-    )
-    reads_s, decisions_s = [], []
+    now, chance = time.time(), random.Random(1)
+    engine, state = begin(case, node_count, now)
+    reader, outcomes = Reader(engine, engine.names), []
+    reads_s, decisions_s, follow_ups_s = [], [], []
     for _ in range(rounds + 1):
+        now += READING_INTERVAL_S
         snapshot, read_s = timed(reader.read)
-        now = time.time()
-        inputs = cycle.Inputs({"main": Reading(now, now, snapshot)})
+        readings = {"main": Reading(now, now, snapshot)}
+        decisions, decision_s = timed(cycle.step, state, cycle.Inputs(readings, outcomes), now)
+        inputs = cycle.Inputs(readings, outcomes_of(decisions, now))
+        decisions, follow_up_s = timed(cycle.step, state, inputs, now + 1)
+        outcomes = outcomes_of(decisions, now + 1)
         reads_s.append(read_s)
-        decisions_s.append(timed(lambda inputs=inputs, now=now: cycle.step(state, inputs, now))[1])
-    status_s = timed(lambda: status.describe(state, []))[1]
+        decisions_s.append(decision_s)
+        follow_ups_s.append(follow_up_s)
+        engine.move_on(chance)
+    status_s = timed(status.describe, state, [])[1]
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     bare_s = statistics.median(
-        sum(timed(lambda xml=xml: len(etree.fromstring(xml)))[1] for xml in (engine.listing, engine.hosts))
+        sum(timed(lambda xml: len(etree.fromstring(xml)), xml)[1] for xml in (engine.listing, engine.hosts))
         for _ in range(rounds)
     )
-    # The first round also reads the configuration, and finds every job new.
-    read_s, decision_s = statistics.median(reads_s[1:]), statistics.median(decisions_s[1:])
-    return read_s, read_s / bare_s, decisions_s[0], decision_s, status_s, peak_mb, len(state["main"].cluster.claims)
+    # The first round finds every job new.
+    read_s, decision_s, follow_up_s = (statistics.median(times[1:]) for times in (reads_s, decisions_s, follow_ups_s))
+    seconds = read_s, read_s / bare_s, decisions_s[0], decision_s, follow_up_s, status_s
+    return *seconds, peak_mb, len(state["main"].cluster.claims)
 
 
 def main():
@@ -62,7 +85,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    columns = ("read s", "x lxml", "first s", "decide s", "status s", "peak MB", "claimed")
+    columns = ("read s", "x lxml", "first s", "decide s", "follow s", "status s", "peak MB", "claimed")
     print(f"{'case':14}{'nodes':>7}" + "".join(f"{column:>9}" for column in columns))
     for case in options.cases:
         for node_count in options.nodes:

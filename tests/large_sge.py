@@ -1,5 +1,6 @@
 """A made-up Grid Engine cluster of any size, as the text that its commands would print."""
 
+import io
 import itertools
 import re
 
@@ -51,27 +52,51 @@ class LargeCluster(Commands):
         self.names = [f"node{number:05}" for number in range(node_count)]
         self.sleepers = self.names[int(busy_share * node_count) :]
         self.calls = []
-        shapes = itertools.cycle(itertools.product(range(USERS), REQUESTS))
-        waiting = (
-            _job(node_count + n + 1, user, *request, "qw")
-            for n, (user, request) in enumerate(itertools.islice(shapes, job_count))
-        )
-        queues, hosts = zip(*map(self._host, range(node_count)), strict=True)
-        self.listing = f"<job_info><queue_info>{''.join(queues)}</queue_info><job_info>{''.join(waiting)}</job_info>"
-        self.listing = f"<?xml version='1.0'?>\n{self.listing}</job_info>".encode()
-        self.hosts = f"<?xml version='1.0'?>\n<qhost>{''.join(hosts)}</qhost>".encode()
+        self._numbers = itertools.count(1)
+        self._shapes = itertools.cycle(itertools.product(range(USERS), REQUESTS))
+        self._running = [self._start(number) for number in range(node_count - len(self.sleepers))]
+        self._waiting = [self._submit() for _ in range(job_count)]
+        self._readings = 0
+        self._print()
         self.objects = self._configuration(slots_per_user)
+
+    def move_on(self, chance, share=0.01):
+        """That share of the waiting jobs and of the running ones go, and as many come. Every load changes."""
+        leaving = set(chance.sample(range(len(self._waiting)), int(share * len(self._waiting))))
+        self._waiting = [job for place, job in enumerate(self._waiting) if place not in leaving]
+        self._waiting += [self._submit() for _ in leaving]
+        for number in chance.sample(range(len(self._running)), int(share * len(self._running))):
+            self._running[number] = self._start(number)
+        self._readings += 1
+        self._print()
+
+    def _submit(self):
+        user, request = next(self._shapes)
+        return next(self._numbers), user, *request, "qw"
+
+    def _start(self, host_number):
+        whole = f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
+        return next(self._numbers), host_number % USERS, SLOTS, whole, "r"
+
+    def _print(self):
+        self.listing = self.hosts = b""  # so that two listings are never held at once
+        queues, hosts = zip(*map(self._host, range(len(self.names))), strict=True)
+        listing = io.BytesIO()
+        listing.write(f"<?xml version='1.0'?>\n<job_info><queue_info>{''.join(queues)}</queue_info><job_info>".encode())
+        listing.writelines(_job(*job).encode() for job in self._waiting)
+        listing.write(b"</job_info></job_info>")
+        self.listing = listing.getvalue()
+        self.hosts = f"<?xml version='1.0'?>\n<qhost>{''.join(hosts)}</qhost>".encode()
 
     _HOST_XML = re.search(r" <host name='node1'>.*?</host>\n", (_IDLE / "qhost.xml").read_text(), re.DOTALL)[0]
     _HOST_XML = re.sub(r" <queue name='long.q'>.*?</queue>\n", "", _HOST_XML, flags=re.DOTALL)
 
     def _host(self, number):
-        name, is_busy = self.names[number], number < len(self.names) - len(self.sleepers)
-        whole = f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
-        rest = _job(number + 1, number % USERS, SLOTS, whole, "r") if is_busy else "<state>u</state>"
+        name, is_busy = self.names[number], number < len(self._running)
+        rest = _job(*self._running[number]) if is_busy else "<state>u</state>"
         slots = f"<slots_used>{SLOTS * is_busy}</slots_used><slots_total>{SLOTS}</slots_total>"
         queue = f"<Queue-List><name>all.q@{name}</name><qtype>BIP</qtype>{slots}{rest}</Queue-List>\n"
-        return queue, self._HOST_XML.replace("node1", name).replace("2.365234", f"2.{number:06}")
+        return queue, self._HOST_XML.replace("node1", name).replace("2.365234", f"2.{number + self._readings:06}")
 
     def _configuration(self, slots_per_user):
         def saved(*names):
