@@ -6,7 +6,8 @@ import random
 import pytest
 
 from controller.allocator.choice import Offer, cheapest_first
-from controller.allocator.planning import Candidate, Need, Tier, make_plan
+from controller.allocator.planning import Need, make_plan
+from controller.allocator.tiers import Candidate, Tier
 from controller.dispatch.tree import DispatchTree
 from controller.model.demand import Charge, Counter, Demand, Option, Seat
 from controller.model.jobs import Job, JobState, Tasks, Work
@@ -69,7 +70,7 @@ def test_jobs_with_a_range_of_slots_each_fill_a_node():
 def test_the_choice_is_near_the_best_by_brute_force():
     chance, ratios = random.Random(1), []
     for _ in range(300):
-        offers = [Offer(str(n), chance.randint(60, 400), chance.choice([2, 8, 16, 32])) for n in range(7)]
+        offers = [Offer([str(n)], chance.randint(60, 400), chance.choice([2, 8, 16, 32])) for n in range(7)]
         wanted = chance.randint(1, sum(offer.slots for offer in offers))
         order = [offers[int(node)] for node in cheapest_first(offers, wanted)]
         sets = (subset for size in range(8) for subset in itertools.combinations(offers, size))

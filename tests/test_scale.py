@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from controller.allocator.planning import Candidate, Need, Tier, make_plan
+from controller.allocator.planning import Need, make_plan
+from controller.allocator.tiers import Candidate, Tier
 from controller.allocator.trial import Trial
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import Request
@@ -82,7 +83,7 @@ def test_hosts_of_one_kind_have_equal_room_and_kinds_change_no_plan(seed):
     needs = [Need(Work(job, chance.choice([1, 1, 9])), matcher(job)) for job in chance.sample(jobs, 40)]
     plan, plain = (
         make_plan(needs, candidates),
-        make_plan([n._replace(demand=blind(n.demand)) for n in needs], candidates),
+        make_plan([Need(n.work, blind(n.demand)) for n in needs], candidates),
     )
     assert plan.chosen
     assert (plan.allotments, plan.chosen) == (plain.allotments, plain.chosen)

@@ -1,21 +1,20 @@
 """Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from controller import names
 from controller.allocator.bookings import follow_bookings, why_not_followed
 from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Claim, Cluster
 from controller.allocator.job_watch import JobWatch
-from controller.allocator.planning import Allotment, Need, Plan, Tier, make_plan
+from controller.allocator.planning import Allotment, Need, Plan, make_plan
+from controller.allocator.tiers import Tier
 from controller.allocator.trial import Trial
 from controller.allocator.unplaced import Explainer
 from controller.clock import format_duration
 from controller.model.demand import Matcher
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
-
-_NO_NODES = frozenset[str]()
 
 
 class Allocation:
@@ -24,7 +23,9 @@ class Allocation:
         self._snapshot: Snapshot | None = None
         self._work: Sequence[Work] | None = None
         self._candidates = Candidates()
-        self._needs: dict[str, Need] = {}
+        self._every_need: dict[str, Need] = {}  # as if no job were held back, or shunned any node
+        self._needs: Mapping[str, Need] = {}
+        self._has_bookings = False
         self._booked: list[Need] = []
         self._plan = Plan(Trial({}))
         self._tiers = self._candidates.tiers
@@ -39,23 +40,22 @@ class Allocation:
             return
         if not self._candidates.update(cluster, snapshot) and work is self._work:
             return
+        if work is not self._work:
+            self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
+            self._has_bookings = any(item.job.booking for item in work)
         self._snapshot, self._work, self._explainer = snapshot, work, None
-        self._replan(cluster, work, matcher)
+        self._replan(cluster)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
-            self._replan(cluster, work, matcher)
+            self._replan(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         cluster.claims = self._claims(cluster, snapshot)
 
-    def _replan(self, cluster: Cluster, work: Sequence[Work], matcher: Matcher) -> None:
-        watches, needs = self.watch.watches, {}
-        unbooked, self._booked = list[Need](), []
-        for item in work:
-            job = item.job
-            watch = watches.get(job.id)
-            if watch is None or job.booking or watch.record.retry_at <= cluster.now:
-                need = needs[job.id] = Need(item, matcher(job), watch.shunned if watch else _NO_NODES)
-                (self._booked if job.booking else unbooked).append(need)
-        self._needs = needs
+    def _replan(self, cluster: Cluster) -> None:
+        self._needs = self.watch.restrain(self._every_need, cluster.now)
+        unbooked, self._booked = list(self._needs.values()), []
+        if self._has_bookings:
+            self._booked = [need for need in unbooked if need.work.job.booking]
+            unbooked = [need for need in unbooked if not need.work.job.booking]
         self._plan = make_plan(unbooked, self._candidates.in_order()) if unbooked else Plan(Trial({}))
         if self._booked:
             until_epoch_s = cluster.epoch_s + cluster.horizon_s
@@ -64,21 +64,25 @@ class Allocation:
     def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, Claim]:
         claims: dict[str, Claim] = {}
 
-        def claim(node: str, by: str, due_in_s: float) -> None:
-            if node not in claims or due_in_s < claims[node].due_in_s:
-                claims[node] = Claim(by, due_in_s)
+        def claim(nodes: Iterable[str], by: str, due_in_s: float) -> None:
+            own = None
+            for node in nodes:
+                if node not in claims or due_in_s < claims[node].due_in_s:
+                    claims[node] = own = own or Claim(by, due_in_s)
 
         for job_id, allotment in self._plan.allotments.items():
             work = self._needs[job_id].work
-            booked = work.job.booking.starts_epoch_s if work.job.booking else {}
+            if work.job.booking is None:
+                claim(allotment.nodes, f"job {job_id}", work.due_in_s)
+                continue
             for node in allotment.nodes:
-                claim(node, f"job {job_id}", max(work.due_in_s, booked.get(node, 0.0) - cluster.epoch_s))
+                starts_in_s = work.job.booking.starts_epoch_s.get(node, 0.0) - cluster.epoch_s
+                claim([node], f"job {job_id}", max(work.due_in_s, starts_in_s))
         keep_s = cluster.horizon_s if snapshot.reservations else 0.0
         for reservation in snapshot.reservations:
             due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
-                for node in sorted(reservation.nodes & self._tiers.keys()):
-                    claim(node, f"reservation {reservation.id}", due_in_s)
+                claim(sorted(reservation.nodes & self._tiers.keys()), f"reservation {reservation.id}", due_in_s)
         return claims
 
     def stuck_jobs(self) -> list[Job]:

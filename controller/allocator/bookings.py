@@ -8,7 +8,8 @@ from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.phases import OPEN_PHASES
-from controller.allocator.planning import Allotment, Candidate, Need, Tier
+from controller.allocator.planning import Allotment, Need
+from controller.allocator.tiers import Candidate, Tier
 from controller.model.jobs import Booking
 
 

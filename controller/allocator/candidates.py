@@ -5,7 +5,7 @@ from operator import itemgetter
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
-from controller.allocator.planning import Candidate, Tier
+from controller.allocator.tiers import Candidate, Tier
 from controller.model.actions import Power
 from controller.model.snapshot import EngineNode, Snapshot
 

@@ -1,20 +1,22 @@
 """Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES
-from controller.allocator.planning import Allotment, Need, Plan, Tier
+from controller.allocator.planning import Allotment, Need, Plan
 from controller.allocator.records import JobRecord
+from controller.allocator.tiers import Tier
 from controller.clock import format_duration
 from controller.model.history import BootDelay
-from controller.model.jobs import Job, JobNews, JobState
+from controller.model.jobs import Job, JobNews
 
 FIRST_BACKOFF_S = 120.0
 LONGEST_BACKOFF_S = 3600.0
 SHUNNING_S = 300.0
+_OPEN, _WAKING = Tier.OPEN, Tier.WAKING  # looking up an enum's member is slow
 
 
 @dataclass(slots=True)
@@ -52,14 +54,14 @@ class JobWatch:
         delays = []
         for job_id, watch in list(self.watches.items()):
             listed, record = jobs.get(job_id), watch.record
-            unstarted = sum(tasks.count for tasks in listed.tasks if not tasks.nodes) if listed else 0
+            unstarted = listed.unstarted_tasks if listed else 0
             has_progressed = unstarted < watch.unstarted
             if has_progressed:
                 watch.offered_at, watch.woken, watch.shunned = None, set(), frozenset()
                 record.fruitless_wakes, record.retry_at = 0, 0.0
             watch.unstarted = unstarted
             watch.has_started |= bool(listed and listed.started_tasks)
-            if listed is None or not listed.count(JobState.WAITING):
+            if listed is None or not listed.waiting_tasks:
                 _end_wait(cluster, record)
             is_final = not unstarted or (has_progressed and record.delay_s and record.needed_at is None)
             if is_final and not record.counted and (record.delay_s or watch.has_started):
@@ -78,11 +80,25 @@ class JobWatch:
         watch = self.watches.get(job.id)
         return max(watch.record.retry_at - now, 0.0) if watch else 0.0
 
+    def restrain(self, needs: Mapping[str, Need], now: float) -> Mapping[str, Need]:
+        """Leaves out the jobs that are backing off, and keeps the others off the nodes that they shun."""
+        odd = {job_id: w for job_id, w in self.watches.items() if w.shunned or w.record.retry_at > now}
+        if not odd:
+            return needs
+        restrained = dict(needs)
+        for job_id in odd.keys() & needs.keys():
+            need, watch = needs[job_id], odd[job_id]
+            if watch.record.retry_at > now and not need.work.job.booking:
+                del restrained[job_id]
+            else:
+                restrained[job_id] = Need(need.work, need.demand, watch.shunned)
+        return restrained
+
     def revise(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         snapshot = cluster.snapshot
         patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
-        claimed = {node for allotment in plan.allotments.values() for node in allotment.nodes}
+        free_unclaimed: set[str] | None = None
         open_nodes = frozenset[str]()
         fruitless: dict[object, Watch] = {}
         has_changed = False
@@ -100,9 +116,10 @@ class JobWatch:
                 continue
             # Judged by the reading's time: a reading from before the offer says nothing about it.
             is_declined = watch.offered_at is not None and self._read_at - watch.offered_at > patience_s
-            unused = [name for name in watch.woken - claimed if name in cluster.nodes and cluster.nodes[name].is_free]
-            wants_another = any(tiers[node] >= Tier.ASLEEP and node not in watch.woken for node in allotment.nodes)
-            if is_declined or (unused and wants_another):
+            if watch.woken and free_unclaimed is None:
+                free_unclaimed = _free_unclaimed(cluster, plan, self.watches.values())
+            has_unused = bool(free_unclaimed and not free_unclaimed.isdisjoint(watch.woken))
+            if is_declined or (has_unused and _wants_another(watch, allotment, tiers)):
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
                     fruitless[need.demand] = watch
@@ -131,15 +148,15 @@ class JobWatch:
     def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
         job, watch = need.work.job, self._watch(need.work.job)
         record = watch.record
-        closed = frozenset(node for node in allotment.nodes if tiers[node] is not Tier.OPEN)
-        sleepers = {node for node in closed if tiers[node] >= Tier.WAKING}
+        closed = [node for node in allotment.nodes if tiers[node] > _OPEN]
+        sleepers = [node for node in closed if tiers[node] >= _WAKING]
         if closed or allotment.reserved or need.work.due_in_s:
             watch.offered_at = None
         elif watch.offered_at is None:
             watch.offered_at = cluster.now
         if allotment.reserved:
             return
-        watch.woken |= sleepers
+        watch.woken.update(sleepers)
         if sleepers and record.needed_at is None and not record.counted:
             record.needed_at = cluster.now + need.work.due_in_s
             if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
@@ -149,12 +166,12 @@ class JobWatch:
         if not closed and not (job.booking and job.booking.is_granted):
             _end_wait(cluster, record)
         elif record.needed_at is not None:
-            record.awaited = closed
+            record.awaited = frozenset(closed)
 
     def _watch(self, job: Job) -> Watch:
         if job.id not in self.watches:
-            unstarted = sum(tasks.count for tasks in job.tasks if not tasks.nodes)
-            self.watches[job.id] = Watch(JobRecord(user=job.user, counted=job.id in self._counted), unstarted)
+            record = JobRecord(user=job.user, counted=job.id in self._counted)
+            self.watches[job.id] = Watch(record, job.unstarted_tasks)
         return self.watches[job.id]
 
     def _back_off(self, cluster: Cluster, job: Job, watch: Watch) -> None:
@@ -164,6 +181,17 @@ class JobWatch:
         cluster.log(
             "", "back-off", f"a wake did not start job {job.id}; it wakes nothing for {format_duration(wait_s)}"
         )
+
+
+def _free_unclaimed(cluster: Cluster, plan: Plan, watches: Iterable[Watch]) -> set[str]:
+    """Of the nodes that were woken for some job."""
+    woken = set[str]().union(*[watch.woken for watch in watches])
+    unclaimed = woken.difference(*[allotment.nodes for allotment in plan.allotments.values()])
+    return {name for name in unclaimed if name in cluster.nodes and cluster.nodes[name].is_free}
+
+
+def _wants_another(watch: Watch, allotment: Allotment, tiers: Mapping[str, Tier]) -> bool:
+    return any(tiers[node] >= Tier.ASLEEP and node not in watch.woken for node in allotment.nodes)
 
 
 def _any_coming(cluster: Cluster, awaited: frozenset[str]) -> bool:

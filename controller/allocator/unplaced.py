@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from controller.allocator.kinds import Kinds
-from controller.allocator.planning import Candidate, Plan
+from controller.allocator.planning import Plan
+from controller.allocator.tiers import Candidate
 from controller.allocator.trial import Trial
-from controller.model.demand import UNLIMITED_SLOTS, Demand, Option
+from controller.model.demand import ANY_NODE, UNLIMITED_SLOTS, Demand, Option
 
 NAMED_SHORTAGES = 3
 
@@ -19,7 +20,7 @@ class Explainer:
         self._usable = {candidate.node: candidate.gates for candidate in usable}
         self._full = [node for node in self._usable if plan.free_slots.get(node, UNLIMITED_SLOTS) <= 0]
         left = {
-            node: (gates, node in plan.used and node)
+            node: (gates, node in plan.trial.used_nodes and node)
             for node, gates in self._usable.items()
             if plan.free_slots.get(node, UNLIMITED_SLOTS) > 0
         }
@@ -33,13 +34,14 @@ class Explainer:
 
     def _explain(self, demand: Demand) -> str:
         emptied = Trial(self._every, counts_use=lambda _: False)
+        emptied.short_of = {}
         if not any(emptied.place(option, self._every) for option in demand.options):
             return demand.refusal() or _too_large(demand, _shortage(emptied))
         emptied = Trial(self._usable, counts_use=lambda _: False)
         if not any(emptied.place(option, self._usable) for option in demand.options):
             return "it needs nodes that are disabled, held, quarantined or down"
         trial = self._plan.trial
-        trial.short_of.clear()
+        trial.short_of = {}
         if any(trial.place(option, self._telling_nodes(option)) for option in demand.options):
             return "the engine did not start it on the nodes that seem to suit it"
         return f"no wake would help: it waits for {_shortage(trial)}"
@@ -52,7 +54,9 @@ class Explainer:
 
 
 def _shortage(trial: Trial) -> str:
-    labels = [c.label for c in trial.short_of if c.shared] or [counter.label for counter in trial.short_of]
+    short_of = trial.short_of or {}
+    shared = [counter.label for counter, _ in short_of if counter.shared]
+    labels = shared or [counter.label.replace(ANY_NODE, node) for counter, node in short_of]
     return ", ".join(labels[:NAMED_SHORTAGES]) + (" and more" if len(labels) > NAMED_SHORTAGES else "")
 
 

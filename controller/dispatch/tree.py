@@ -1,5 +1,6 @@
 """Holds one cluster's jobs, rolls their status up, and yields the work that may run."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -49,8 +50,12 @@ class DispatchTree:
 
     def _list(self, jobs: Iterable[Job]) -> None:
         self.jobs = {job.id: job for job in jobs}
-        self.waiting = {job.id: job for job in self.jobs.values() if job.count(JobState.WAITING)}
-        self._plannable = {job.id: job for job in self.waiting.values() if not job.awaits_booking}
+        self.waiting = self.jobs.copy()  # most wait, and a copy is much quicker than a new dict
+        self._plannable = self.jobs.copy()
+        for job in [job for job in self.jobs.values() if not job.waiting_tasks or job.awaits_booking]:
+            del self._plannable[job.id]
+            if not job.waiting_tasks:
+                del self.waiting[job.id]
         self._root: Branch | None = None
 
     @property
@@ -64,8 +69,8 @@ class DispatchTree:
             return self._change(snapshot.changes.jobs, is_first=is_first)
         earlier = self.jobs
         self._list(snapshot.jobs)
-        new = {job_id: job for job_id, job in self.jobs.items() if job_id not in earlier}
-        gone = [job_id for job_id in earlier if job_id not in self.jobs]
+        new = {job_id: self.jobs[job_id] for job_id in itertools.filterfalse(earlier.__contains__, self.jobs)}
+        gone = list(itertools.filterfalse(self.jobs.__contains__, earlier))
         return JobNews(new, gone, [job for job in self.jobs.values() if job.started_tasks], is_first)
 
     def _change(self, changed: Mapping[str, Job | None], *, is_first: bool) -> JobNews:
@@ -78,7 +83,7 @@ class DispatchTree:
                     new[job_id] = job
                 self.jobs[job_id] = job
                 started += [job] if job.started_tasks else []
-            if job and job.count(JobState.WAITING):
+            if job and job.waiting_tasks:
                 self.waiting[job_id] = job
             else:
                 self.waiting.pop(job_id, None)
@@ -96,7 +101,7 @@ class DispatchTree:
         """What may run now, in the engine's order; then what will be due within the horizon, soonest first."""
         later = []
         for job in self._plannable.values():
-            if count := _startable_tasks(job):
+            if count := job.waiting_tasks if job.task_limit is None else _startable_tasks(job):
                 due_in_s = (job.booking.start_epoch_s if job.booking else job.not_before_epoch_s or 0.0) - now_epoch_s
                 if due_in_s <= 0:
                     yield Work(job, count)
@@ -111,7 +116,7 @@ class DispatchTree:
             return f"the engine plans to start it at {start} on {nodes}; nodes are woken ahead of that"
         if _startable_tasks(job):
             return f"it may not start before {format_time(job.not_before_epoch_s or 0)}; nodes are woken ahead of that"
-        if job.count(JobState.WAITING):
+        if job.waiting_tasks:
             return f"it already runs the {job.task_limit} tasks that it may run at once"
         if job.count(JobState.HELD):
             unfinished = [other for other in job.depends_on if other in self.jobs]
@@ -122,7 +127,7 @@ class DispatchTree:
 
 
 def _startable_tasks(job: Job) -> int:
-    waiting = job.count(JobState.WAITING)
+    waiting = job.waiting_tasks
     if job.task_limit is None:
         return waiting
     return max(0, min(waiting, job.task_limit - job.started_tasks))

@@ -9,11 +9,15 @@ from typing import NamedTuple
 from controller.model.jobs import Job
 
 UNLIMITED_SLOTS = 10**9
+ANY_NODE = "<node>"  # in the label of a counter that several nodes have
 
 
 @dataclass(eq=False, slots=True)
 class Counter:
-    """Anything that jobs use up: a queue's slots, a node's memory, licences, a quota."""
+    """Anything that jobs use up: a queue's slots, a node's memory, licences, a quota.
+
+    One that is not shared is counted on each node apart, so like nodes may all have the same one.
+    """
 
     label: str
     capacity: float

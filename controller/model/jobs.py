@@ -1,7 +1,7 @@
 """Jobs, as any engine reports them."""
 
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -55,17 +55,26 @@ class Job:
     slots: int = 1  # that each task asks for, or holds
     limit_s: float | None = None  # the run time that it asks for
     awaits_booking: bool = False  # it wakes nothing until the engine has chosen its nodes
+    # Sums of `tasks`, which each step asks of every job
+    waiting_tasks: int = field(init=False, compare=False, repr=False)
+    started_tasks: int = field(init=False, compare=False, repr=False)
+    unstarted_tasks: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        started = unstarted = 0
+        for tasks in self.tasks:
+            if tasks.nodes:
+                started += tasks.count
+            else:
+                unstarted += tasks.count
+        object.__setattr__(self, "waiting_tasks", self.count(JobState.WAITING))
+        object.__setattr__(self, "started_tasks", started)
+        object.__setattr__(self, "unstarted_tasks", unstarted)
 
     def count(self, state: JobState) -> int:
         if len(self.tasks) == 1:
             return self.tasks[0].count if self.tasks[0].state is state else 0
         return sum(tasks.count for tasks in self.tasks if tasks.state is state)
-
-    @property
-    def started_tasks(self) -> int:
-        if len(self.tasks) == 1:
-            return self.tasks[0].count if self.tasks[0].nodes else 0
-        return sum(tasks.count for tasks in self.tasks if tasks.nodes)
 
 
 @dataclass(slots=True)  # not frozen, which would triple the cost of making one for each waiting job

@@ -1,17 +1,34 @@
-"""Tells which empty hosts are alike for a request: all that the matcher looks at must be in here."""
+"""Tells which hosts are alike for a request: all that the matcher looks at must be in here."""
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
+from typing import NamedTuple
 
 from controller.gridengine.sge import values
 from controller.gridengine.sge.qconf import assignments
 from controller.gridengine.sge.qstat import Request
-from controller.gridengine.sge.state import MARK_COMPLEX, ClusterState
-from controller.gridengine.sge.usage import MEMORY_TOTALS
+from controller.gridengine.sge.state import ClusterState
 from controller.model.demand import each_its_own
 
+MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
 _HOST_KEYS = ("user_lists", "xuser_lists", "projects", "xprojects", "load_scaling")
+
+
+class Likeness(NamedTuple):
+    """Of the hosts, as one request sees them."""
+
+    examples: Mapping[str, str]  # by host: the first that differs from it only in name, and in what runs there
+    kind_of: Callable[[str], Hashable]  # by node; only empty ones share a kind
+
+
+class _Setup(NamedTuple):
+    """Hosts that are set up alike, and whose queues are in the same states."""
+
+    hosts: list[str]
+    offered: Mapping[str, str]
+    rest: Hashable
 
 
 class HostKinds:
@@ -19,49 +36,63 @@ class HostKinds:
         self._state = state
         self._config = state.config
         self._memos = memos
-        self._by_loads: dict[frozenset[str], Callable[[str], Hashable]] = {}
+        self._by_names: dict[frozenset[str], Likeness] = {}
 
-    def kind_of_for(self, request: Request) -> Callable[[str], Hashable]:
+    def likeness_for(self, request: Request) -> Likeness:
         asked = {name for name, _ in request.resources}
         places = (pattern.partition("@")[2] for pattern in (*request.queues, *request.master_queues))
         if "hostname" in asked or any(place and not place.startswith("@") for place in places):
-            return each_its_own
+            return Likeness({}, each_its_own)  # the name itself counts
         read = asked | self._read_by_all
-        loads = frozenset(read | {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}) & self._load_names
-        if loads not in self._by_loads:
-            self._by_loads[loads] = functools.cache(functools.partial(self._kind, sorted(loads)))
-        return self._by_loads[loads]
+        read |= {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}
+        names = frozenset(read & self._load_names | read & self._offered_names)
+        if names not in self._by_names:
+            self._by_names[names] = self._likeness(names)
+        return self._by_names[names]
 
-    def _kind(self, load_names: list[str], node: str) -> Hashable:
-        state = self._state
-        host = state.host_of.get(node)
-        if host is None or host in self._in_use:
-            return node
-        queues = tuple((instance.queue, instance.state) for instance in state.instances[host])
-        key = host, tuple(queue for queue, _ in queues)
-        if key not in self._config.host_kinds:
-            self._config.host_kinds[key] = self._configured_kind(*key)
-        loads, memo = state.report(host).loads, self._memos.get(node, {})
-        return self._config.host_kinds[key], queues, tuple((loads.get(name), memo.get(name)) for name in load_names)
-
-    def _configured_kind(self, host: str, queues: tuple[str, ...]) -> str:
-        config, table = self._config, self._state.host_table(host)
-        offered = assignments(table.get("complex_values", ""))
-        offered.pop(MARK_COMPLEX, None)
-        kind = (
-            [table.get(key) for key in _HOST_KEYS],
-            offered,
-            [config.overrides(queue, host) for queue in queues],
-            [config.in_host_group(host, group) for group in config.host_groups],
-            [values.matches_host(entry, host) for entry in self._hosts_in_quotas],
-        )
-        return repr(kind)  # a string remembers its hash
+    def _likeness(self, names: frozenset[str]) -> Likeness:
+        state, load_names = self._state, names & self._load_names
+        firsts: dict[Hashable, str] = {}
+        examples: dict[str, str] = {}
+        for hosts, offered, rest in self._setups:
+            kind = rest, tuple(map(offered.get, names))
+            if not load_names:
+                examples |= dict.fromkeys(hosts, firsts.setdefault(kind, hosts[0]))
+            for host in hosts if load_names else ():
+                loads, memo = state.report(host).loads, self._memos.get(state.node_of[host], {})
+                shown = tuple((loads.get(name), memo.get(name)) for name in load_names)
+                examples[host] = firsts.setdefault((kind, shown), host)
+        # In a tuple, so as not to pass for a node's name: the example itself may be busy.
+        kinds = {example: (example,) for example in firsts.values()}
+        of_empty = {state.node_of[host]: kinds[examples[host]] for host in examples.keys() - state.busy_hosts}
+        return Likeness(examples, lambda node: of_empty.get(node, node))
 
     @functools.cached_property
-    def _in_use(self) -> set[str]:
-        state = self._state
-        reserved = {state.listed_name(host) for reservation in state.reservations for _, host, _ in reservation.granted}
-        return reserved | {entry.host for entry in state.listing.jobs}
+    def _setups(self) -> list[_Setup]:
+        state, places = self._state, self._config.host_places
+        alike = defaultdict(list)
+        for host, instances in state.instances.items():
+            if host not in state.reserved_hosts:
+                table, queues = state.host_table(host), tuple([instance.queue for instance in instances])
+                if (place := places.get((host, queues))) is None:
+                    place = places[host, queues] = self._place(host, queues)
+                states = [instance.state for instance in instances]
+                alike[table.get("complex_values", ""), (place, *states, *map(table.get, _HOST_KEYS))].append(host)
+        return [_Setup(hosts, assignments(offered), rest) for (offered, rest), hosts in alike.items()]
+
+    def _place(self, host: str, queues: tuple[str, ...]) -> str:
+        """What queues, host groups and quotas say of the host."""
+        config = self._config
+        place = (
+            [(queue, config.overrides(queue, host)) for queue in queues],
+            [group for group in config.host_groups if config.in_host_group(host, group)],
+            [values.matches_host(entry, host) for entry in self._hosts_in_quotas],
+        )
+        return repr(place)  # a string remembers its hash
+
+    @functools.cached_property
+    def _offered_names(self) -> set[str]:
+        return set().union(*(setup.offered for setup in self._setups))
 
     @functools.cached_property
     def _load_names(self) -> set[str]:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import cast
 
 from controller.gridengine.sge import quotas, values
@@ -36,21 +36,25 @@ class SgeMatcher:
         self._memos = memos
         self._kinds = HostKinds(state, memos)
         self._demands: dict[Request, Demand] = {}
+        # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
+        self._by_identity: dict[int, tuple[Hashable, Demand]] = {}
 
     @functools.cached_property
     def _usage(self) -> Usage:
-        return Usage(self._state, self._memos)
+        return Usage(self._state, self._memos, self._kinds)
 
     @functools.cached_property
     def _forced(self) -> frozenset[str]:
         return frozenset(name for name, complex_ in self._config.complexes.items() if complex_.forced)
 
     def __call__(self, job: Job) -> Demand:
+        if known := self._by_identity.get(id(job.request)):
+            return known[1]
         request = cast(Request, job.request)
-        demand = self._demands.get(request)
-        if demand is None:
-            demand = self._demands[request] = self._demand(request)
-        return demand
+        if request not in self._demands:
+            self._demands[request] = self._demand(request)
+        self._by_identity[id(request)] = request, self._demands[request]
+        return self._demands[request]
 
     def _demand(self, request: Request) -> Demand:
         if request.reservation:
@@ -83,12 +87,30 @@ class SgeMatcher:
             yield option if per_host else dataclasses.replace(option, most_slots=largest)
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
+        state, (examples, kind_of) = self._state, self._kinds.likeness_for(request)
+
         @functools.cache
-        def seats_on(node: str) -> list[Seat]:
-            instances = self._state.instances.get(self._state.host_of.get(node, ""), ())
+        def seats_at(host: str) -> list[Seat]:
+            instances = state.instances.get(host, ())
             return [seat for instance in instances if isinstance(seat := self._seat(request, pe, instance), Seat)]
 
-        return Option(slots, slots_per_node, seats_on, kind_of=self._kinds.kind_of_for(request))
+        @functools.cache
+        def empty_seats(example: str) -> list[Seat]:
+            return [s._replace(charges=self._usage.on_empty_hosts(s.charges, example)) for s in seats_at(example)]
+
+        def seats_on(node: str) -> list[Seat]:
+            host = state.host_of.get(node, "")
+            example = examples.get(host, host)
+            if host not in state.busy_hosts and host not in state.reserved_hosts:
+                return empty_seats(example)
+            if host == example:
+                return seats_at(host)
+            return [
+                Seat(gate, self._usage.moved(charges, example, host), leads, leads_alone)
+                for gate, charges, leads, leads_alone in seats_at(example)
+            ]
+
+        return Option(slots, slots_per_node, seats_on, kind_of=kind_of)
 
     def _refusal(self, request: Request, pes: list[str]) -> str:
         verdicts = [self._seat(request, pe, instance) for pe in pes for instance in self._state.listing.queues]

@@ -47,7 +47,14 @@ class Configuration:
     _instances: dict[tuple[str, str], Table] = field(default_factory=dict)
     _resolved: dict[tuple[str, tuple[tuple[str, str], ...]], Table] = field(default_factory=dict)
     _overridden_keys: dict[str, list[str]] = field(default_factory=dict)
-    host_kinds: dict[tuple[str, tuple[str, ...]], str] = field(default_factory=dict)  # kept here to last as long
+    host_places: dict[tuple[str, tuple[str, ...]], str] = field(default_factory=dict)  # kept here to last as long
+
+    def following(self, older: "Configuration") -> "Configuration":
+        """With what was worked out for the older one, if that still holds."""
+        if (self.queues, self.host_groups, self.quota_sets) == (older.queues, older.host_groups, older.quota_sets):
+            self._members, self._instances, self._resolved = older._members, older._instances, older._resolved
+            self.host_places = older.host_places
+        return self
 
     def in_host_group(self, host: str, group: str) -> bool:
         if group not in self._members:

@@ -34,7 +34,7 @@ def binding_rules(
     for rules in config.quota_sets:
         for rule in rules:
             if all(passes(kind, scope) for kind, scope in rule.filters.items()):
-                share = " ".join(facts.get(kind, "") for kind in sorted(rule.for_each, reverse=True))
+                share = " ".join(facts.get(kind, "") for kind in sorted(rule.for_each, reverse=True)).rstrip()
                 yield rule, f"quota {rule.label}" + (f" for {share}" if share else "")
                 break
 

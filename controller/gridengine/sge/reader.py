@@ -10,7 +10,7 @@ from controller.gridengine.sge.details import JobDetails, parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import AdvanceReservation, parse_reservations
 from controller.gridengine.sge.qstat import JobEntry, Listing, parse_listing
-from controller.gridengine.sge.state import ClusterState, to_snapshot
+from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
 from controller.model.jobs import JobState
 from controller.model.snapshot import Snapshot
 
@@ -34,6 +34,7 @@ class Reader:
         self._config_covers: set[object] = set()
         self._details: dict[str, JobDetails] = {}
         self._details_read: dict[str, tuple[float, object]] = {}  # job: when, and how it was listed then
+        self._known_jobs: KnownJobs = {}
 
     def read(self) -> Snapshot:
         # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
@@ -46,7 +47,7 @@ class Reader:
         warnings = self._renew_details(listing)
         state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
         try:
-            return to_snapshot(state, warnings)
+            return to_snapshot(state, warnings, self._known_jobs)
         except ValueError as error:
             raise GridnapError(f"cannot understand Grid Engine's output: {error}") from None
 
@@ -66,7 +67,8 @@ class Reader:
         has_new_job = any(entry.id not in self._details_read for entry in waiting)
         is_cheap = self._config_took_s < QUICK_CONFIG_READ_S
         if self._config is None or is_old or not named <= self._config_covers or (has_new_job and is_cheap):
-            self._config = self._read_config()
+            config = self._read_config()
+            self._config = config.following(self._config) if self._config else config
             self._config_read_at, self._config_took_s = started_at, time.monotonic() - started_at
             self._config_covers = named
         return self._config

@@ -20,6 +20,8 @@ _MARK_PREFIX = "ours"
 _MARK_SEPARATOR = "%"  # no queue's name can have it
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
+KnownJobs = dict[str, tuple[JobEntry, JobDetails | None, Job]]  # by id: a job, and what it was made from
+
 
 def mark_value(closed_queues: Iterable[str]) -> str:
     return _MARK_SEPARATOR.join([_MARK_PREFIX, *sorted(closed_queues)])
@@ -41,6 +43,18 @@ class ClusterState:
         for instance in self.listing.queues:
             by_host[instance.host].append(instance)
         return dict(by_host)
+
+    @cached_property
+    def started(self) -> list[JobEntry]:
+        return [entry for entry in self.listing.jobs if entry.host]
+
+    @cached_property
+    def busy_hosts(self) -> set[str]:
+        return {entry.host for entry in self.started}
+
+    @cached_property
+    def reserved_hosts(self) -> set[str]:
+        return {self.listed_name(host) for reservation in self.reservations for _, host, _ in reservation.granted}
 
     @cached_property
     def _index(self) -> names.HostIndex:
@@ -78,7 +92,7 @@ class ClusterState:
         details = self.details.get(entry.id)
         if details is None:
             return entry.request
-        return entry.request._replace(
+        request = entry.request._replace(
             group=details.group,
             reservation=details.reservation,
             checkpoint=details.checkpoint,
@@ -86,17 +100,20 @@ class ClusterState:
             reserves=details.reserves,
             pe_slots=details.pe_slots or entry.request.pe_slots,
         )
+        return _shared(request)
 
 
-def to_snapshot(state: ClusterState, warnings: Sequence[str] = ()) -> Snapshot:
-    hosts_with_jobs = {entry.host for entry in state.listing.jobs}
-    entries_by_job = defaultdict(list)
-    # Waiting entries come first, so that a job keeps its place in the engine's order.
-    for entry in sorted(state.listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
-        entries_by_job[entry.id].append(entry)
+@lru_cache(maxsize=8192)
+def _shared(request: Request) -> Request:
+    """Like jobs share one."""
+    return request
+
+
+def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJobs | None = None) -> Snapshot:
+    """`known` is kept up to date, for the caller to pass again."""
     return Snapshot(
-        nodes={node: _node(state, host, host in hosts_with_jobs) for host, node in state.node_of.items()},
-        jobs=tuple(_job(state, entries) for entries in entries_by_job.values()),
+        nodes={node: _node(state, host, host in state.busy_hosts) for host, node in state.node_of.items()},
+        jobs=_jobs(state, {} if known is None else known),
         reservations=tuple(
             Reservation(
                 reservation.id,
@@ -147,6 +164,26 @@ def _trouble(instance: QueueInstance) -> str:
     return next(
         (f"queue {instance.queue} {said}" for letter, said in _TROUBLES.items() if letter in instance.state), ""
     )
+
+
+def _jobs(state: ClusterState, known: KnownJobs) -> tuple[Job, ...]:
+    entries_by_job = defaultdict(list)
+    # Waiting entries come first, so that a job keeps its place in the engine's order.
+    for entry in sorted(state.listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
+        entries_by_job[entry.id].append(entry)
+    for job_id in known.keys() - entries_by_job.keys():
+        del known[job_id]
+    jobs = []
+    for job_id, entries in entries_by_job.items():
+        first, details = entries[0], state.details.get(job_id)
+        if first.host or first.tasks or len(entries) > 1:  # these also depend on the hosts and the configuration
+            jobs.append(_job(state, entries))
+            continue
+        earlier = known.get(job_id)
+        job = earlier[2] if earlier and earlier[0] == first and earlier[1] == details else _job(state, entries)
+        known[job_id] = first, details, job
+        jobs.append(job)
+    return tuple(jobs)
 
 
 def _job(state: ClusterState, entries: list[JobEntry]) -> Job:

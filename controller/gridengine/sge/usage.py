@@ -1,20 +1,21 @@
 """Grid Engine's consumables, slots and quotas as counters, less what running jobs and reservations take."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from controller.gridengine.sge import quotas, values
+from controller.gridengine.sge.kinds import MEMORY_TOTALS, HostKinds
 from controller.gridengine.sge.qconf import Table, assignments
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qrstat import AdvanceReservation
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.state import ClusterState
-from controller.model.demand import UNLIMITED_SLOTS, Charge, Counter, Per
+from controller.model.demand import ANY_NODE, UNLIMITED_SLOTS, Charge, Counter, Per
 
 _PER = {"YES": Per.SLOT, "JOB": Per.JOB, "HOST": Per.NODE}
 _DURATION_OFFSET_S = 60  # the scheduler adds this to every job's run time
-MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
 
 
 class Level(NamedTuple):
@@ -27,18 +28,19 @@ class Level(NamedTuple):
 
 
 class Usage:
-    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]], kinds: HostKinds) -> None:
         self._state = state
         self._config = state.config
         self._memos = memos
         self._counters: dict[str, Counter] = {}
+        self._unused_counters: dict[tuple[str, float], Counter] = {}
         self._levels: dict[tuple[str, str], tuple[Level, Level, Level]] = {}
         self._amounts: dict[Request, dict[str, float]] = {}
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
         self._global_level = self._host_level(GLOBAL)
         self._count_reservations()
-        self._count_running_jobs()
+        self._count_running_jobs(kinds.likeness_for(Request("")).examples)
 
     def levels(self, queue: str, host: str) -> tuple[Level, Level, Level]:
         if (queue, host) not in self._levels:
@@ -78,6 +80,28 @@ class Usage:
         charges = [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
         reserved = self._reserved(charges, self._state.epoch_s + self._duration_s(request))
         return (*charges, *reserved, *self._reported_charges(request, queue, host))
+
+    def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
+        """From a like host to this one. The label of a counter that is not shared ends with its host."""
+        moved = []
+        for charge in charges:
+            counter = charge.counter
+            if counter.shared:
+                moved.append(charge)
+            else:
+                label = counter.label.removesuffix(example) + host
+                own = self._counters.get(label) or self._counter(label, counter.capacity, shared=False)
+                moved.append(Charge(own, charge.amount, charge.per))
+        return tuple(moved)
+
+    def on_empty_hosts(self, charges: Iterable[Charge], example: str) -> tuple[Charge, ...]:
+        """From a host to all the like ones that run no job."""
+
+        def unused(counter: Counter) -> Counter:
+            label = counter.label.removesuffix(example) + ANY_NODE
+            return self._unused_counters.setdefault((label, counter.capacity), Counter(label, counter.capacity))
+
+        return tuple(c if c.counter.shared else Charge(unused(c.counter), c.amount, c.per) for c in charges)
 
     def _reported_charges(self, request: Request, queue: str, host: str) -> Iterator[Charge]:
         """A consumable that is also measured, such as free licences. Running jobs show in the measurement already."""
@@ -129,7 +153,7 @@ class Usage:
         default_s = values.number(self._config.scheduler.get("default_duration", "INFINITY"))
         return min(asked, default=default_s) + _DURATION_OFFSET_S
 
-    def _reserved(self, charges: list[Charge], end_epoch_s: float) -> Iterator[Charge]:
+    def _reserved(self, charges: Sequence[Charge], end_epoch_s: float) -> Iterator[Charge]:
         """The same charges again, at the start of each reservation that the job would run into."""
         for reservation, counters in self._at_start.items():
             if reservation.start_epoch_s < end_epoch_s:
@@ -140,7 +164,7 @@ class Usage:
         for reservation in self._state.reservations:
             request, paid = Request("", resources=reservation.resources), set[object]()
             taken[reservation] = [
-                (charge.counter, _due(charge, slots, host, paid))
+                (charge.counter, _due(charge, slots, host, reservation.id, paid))
                 for queue, host, slots in reservation.granted
                 for charge in self._capacity_charges(request, reservation.pe, queue, self._state.listed_name(host))
             ]
@@ -155,21 +179,26 @@ class Usage:
                         if counter in counters:
                             counters[counter].used += amount
 
-    def _count_running_jobs(self) -> None:
-        paid_by_task: dict[tuple[str, str], set[object]] = {}
+    def _count_running_jobs(self, examples: Mapping[str, str]) -> None:
+        @functools.cache
+        def charges_at(request: Request, pe: str, queue: str, host: str) -> list[Charge]:
+            return [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
+
+        paid: set[object] = set()
         per_job_counters: dict[Counter, tuple[str, str]] = {}
-        for entry in self._state.listing.jobs:
-            request = self._state.request_of(entry) if entry.host else None
-            if request is None or request.reservation:  # a reservation pays for its jobs
+        for entry in self._state.started:
+            request, host = self._state.request_of(entry), entry.host
+            if request.reservation:  # a reservation pays for its jobs
                 continue
-            where = request, entry.granted_pe, entry.queue, entry.host
-            charges = [*self._capacity_charges(*where), *self._quota_charges(*where)]
-            end_epoch_s = (entry.time_epoch_s or self._state.epoch_s) + self._duration_s(request)
-            paid = paid_by_task.setdefault((entry.id, entry.tasks), set())
-            for charge in (*charges, *self._reserved(charges, end_epoch_s)):
-                charge.counter.used += _due(charge, entry.slots, entry.host, paid)
+            example = examples.get(host, host)
+            charges = self.moved(charges_at(request, entry.granted_pe, entry.queue, example), example, host)
+            if self._at_start:
+                end_epoch_s = (entry.time_epoch_s or self._state.epoch_s) + self._duration_s(request)
+                charges = (*charges, *self._reserved(charges, end_epoch_s))
+            for charge in charges:
+                charge.counter.used += _due(charge, entry.slots, host, (entry.id, entry.tasks), paid)
                 if charge.per is Per.JOB and entry.granted_pe:
-                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], entry.host
+                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], host
         # Only a parallel job's master host pays a per-job consumable. The listing does not name it, but qhost knows.
         for counter, (name, host) in per_job_counters.items():
             remaining = self._state.report(host).remaining.get(name)
@@ -177,10 +206,10 @@ class Usage:
                 counter.used = counter.capacity - values.number(remaining)
 
 
-def _due(charge: Charge, slots: int, host: str, paid: set[object]) -> float:
+def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]) -> float:
     if charge.per is Per.SLOT:
         return charge.amount * slots
-    receipt = charge.counter, host if charge.per is Per.NODE else ""
+    receipt = payer, charge.counter, host if charge.per is Per.NODE else ""
     if receipt in paid:
         return 0.0
     paid.add(receipt)
