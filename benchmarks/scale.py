@@ -1,6 +1,7 @@
 """Time and memory of a reading and of a decision on a large, made-up Grid Engine cluster. Needs no lab."""
 
 import argparse
+import gc
 import multiprocessing
 import random
 import resource
@@ -28,7 +29,9 @@ GROUP = {"sleep": "command", "wake": "command", "commands": {"sleep": ["true"], 
 
 def timed(work, *arguments):
     began_s = time.process_time()
-    return work(*arguments), time.process_time() - began_s
+    result = work(*arguments)
+    gc.collect(0)  # a step puts this off until just after it
+    return result, time.process_time() - began_s
 
 
 def begin(case, node_count, now):

@@ -89,7 +89,7 @@ class LargeCluster(Commands):
         self.hosts = f"<?xml version='1.0'?>\n<qhost>{''.join(hosts)}</qhost>".encode()
 
     _HOST_XML = re.search(r" <host name='node1'>.*?</host>\n", (_IDLE / "qhost.xml").read_text(), re.DOTALL)[0]
-    _HOST_XML = re.sub(r" <queue name='long.q'>.*?</queue>\n", "", _HOST_XML, flags=re.DOTALL)
+    _HOST_XML = re.sub(r" <queue name='(?!all.q')[^']*'>.*?</queue>\n", "", _HOST_XML, flags=re.DOTALL)
 
     def _host(self, number):
         name, is_busy = self.names[number], number < len(self._running)

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from controller.allocator.kinds import Kinds
@@ -41,7 +41,7 @@ class Sleepers:
         self._rank = dict(zip(self.left, itertools.count()))
         self._by_rank: dict[tuple[tuple[int, ...], frozenset[str]], Line] = {}
 
-    def line_up(self, option: Option, shunned: frozenset[str], wanted_slots: int) -> list[Line]:
+    def line_up(self, option: Option, shunned: frozenset[str], wanted_slots: Callable[[], int]) -> list[Line]:
         """All that have room now, in a line for each tier."""
         equals: dict[Tier, dict[tuple[float, int], list[list[str]]]] = collections.defaultdict(dict)
         for group in self._kinds.groups(option):
@@ -55,7 +55,7 @@ class Sleepers:
                 lines += list(ranked.values())
             else:
                 offers = [Offer(list(line), watts, slots) for (watts, slots), line in ranked.items()]
-                lines.append(Line(cheapest_first(offers, wanted_slots), self.left))
+                lines.append(Line(cheapest_first(offers, wanted_slots()), self.left))
         return lines
 
     def _line_of_equals(self, groups: list[list[str]], shunned: frozenset[str]) -> Line:

@@ -113,9 +113,7 @@ class _Planner:
         self._plan = Plan(Trial(self._gates), free_slots=self._free_slots)
         self._sleepers = Sleepers(sleepers, self._plan.trial)
         self._pooled = pooled
-        self._wanted_slots: dict[Demand | None, int] = collections.defaultdict(int)  # by the work not yet placed
-        for need in needs if sleepers else ():
-            self._wanted_slots[None if pooled else need.demand] += need.demand.fewest_slots * need.work.count
+        self._turn = self._tasks_placed = 0  # which need is being served, and how far
         # For each shape: how far the awake nodes are known to be full, the sleepers' order, and what has no room.
         self._full_up_to: dict[tuple[Option, frozenset[str]], int] = {}
         self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}
@@ -126,26 +124,22 @@ class _Planner:
 
     def run(self) -> Plan:
         unfilled, sleepers, exhausted = self._unfilled, self._sleepers.left, self._exhausted
-        for need in self._needs:
-            demand = need.demand
-            if demand.reserves or ((unfilled or sleepers) and (demand, need.shunned) not in exhausted):
+        for turn, need in enumerate(self._needs):
+            if need.demand.reserves or ((unfilled or sleepers) and (need.demand, need.shunned) not in exhausted):
+                self._turn = turn
                 self._serve(need)
-            elif sleepers:
-                self._wanted_slots[None if self._pooled else demand] -= demand.fewest_slots * need.work.count
         return self._plan
 
     def _serve(self, need: Need) -> None:
         demand, count, allotment = need.demand, need.work.count, Allotment(0, {}, stand_ins={})
-        pool = None if self._pooled else demand
         while allotment.tasks < count and (demand, need.shunned) not in self._exhausted:
+            self._tasks_placed = allotment.tasks
             if placement := self._place(need):
                 tasks = self._plan.trial.take(placement, count - allotment.tasks)
                 allotment.tasks += tasks
-                self._wanted_slots[pool] -= demand.fewest_slots * tasks
                 self._allot(allotment, placement, tasks)
             else:
                 self._exhausted.add((demand, need.shunned))
-        self._wanted_slots[pool] -= demand.fewest_slots * (count - allotment.tasks)
         if not allotment.tasks and demand.reserves and demand not in self._reserving:
             self._reserving.add(demand)
             allotment.reserved = self._reserve(need, allotment)
@@ -183,41 +177,54 @@ class _Planner:
         return min(placements, key=self._watts_to_wake, default=None)
 
     def _place_anywhere(self, option: Option, need: Need) -> Placement | None:
-        placement = self._plan.trial.place(option, self._in_order(option, need))
+        nodes = itertools.chain(self._awake_with_room(option, need.shunned), self._sleepers_for(option, need))
+        placement = self._plan.trial.place(option, nodes)
         return placement and self._plan.trial.grown(option, placement)
 
     def _watts_to_wake(self, placement: Placement) -> float:
         sleepers = self._sleepers.left
         return sum(sleepers[node].watts for node in placement.slots if node in sleepers)
 
-    def _in_order(self, option: Option, need: Need) -> Iterator[str]:
-        yield from self._awake_with_room(option, need.shunned)
+    def _sleepers_for(self, option: Option, need: Need) -> Iterator[str]:
         key = option, need.shunned
         if key not in self._lines:
-            wanted = self._wanted_slots[None if self._pooled else need.demand]
-            if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
-                awake = self._awake_with_room(option, need.shunned)
-                wanted -= sum(self._plan.trial.room(option, node) for node in awake)
-            self._lines[key] = self._sleepers.line_up(option, need.shunned, max(wanted, 1))
+            self._lines[key] = self._sleepers.line_up(option, need.shunned, lambda: self._wanted_slots(option, need))
         for line in self._lines[key]:
             yield from line
 
+    def _wanted_slots(self, option: Option, need: Need) -> int:
+        wanted = self._slots_from_turn[self._turn] - need.demand.fewest_slots * self._tasks_placed
+        if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
+            wanted -= self._plan.trial.total_room(option, self._awake_with_room(option, need.shunned))
+        return max(wanted, 1)
+
+    @functools.cached_property
+    def _slots_from_turn(self) -> list[int]:
+        """For each need, what it and those behind it want: the like ones, or all if they are pooled."""
+        totals, slots = collections.defaultdict[Demand | None, int](int), []
+        for need in reversed(self._needs):
+            pool = None if self._pooled else need.demand
+            totals[pool] += need.demand.fewest_slots * need.work.count
+            slots.append(totals[pool])
+        return slots[::-1]
+
     def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
-        """Room only ever shrinks, so a node without any is not tried again, and nor are those of its kind."""
-        key, unfilled, trial = (option, shunned), self._unfilled, self._plan.trial
-        is_front = True
-        for index in range(bisect.bisect_left(unfilled, self._full_up_to.get(key, 0)), len(unfilled)):
-            node = self._awake[unfilled[index]]
+        """And some without. Room only ever shrinks, so those at the front that have none are never tried again."""
+        key, awake, unfilled, trial = (option, shunned), self._awake, self._unfilled, self._plan.trial
+        index = bisect.bisect_left(unfilled, self._full_up_to.get(key, 0))
+        while index < len(unfilled):
+            node = awake[unfilled[index]]
             if node not in shunned and (kind := (option, trial.kind(option, node))) not in self._roomless:
                 if option.slots_per_node == option.slots:
                     yield node  # untried: a task for one node asks for the next only if this one has no room
                 elif trial.room(option, node):
-                    is_front = False
-                    yield node
-                    continue
-                self._roomless.add(kind)
-            if is_front:
-                self._full_up_to[key] = unfilled[index] + 1
+                    break
+                if node not in trial.used_nodes:
+                    self._roomless.add(kind)
+            self._full_up_to[key], index = unfilled[index] + 1, index + 1
+        for later in range(index, len(unfilled)):
+            if (node := awake[unfilled[later]]) not in shunned:
+                yield node
 
     def _reserve(self, need: Need, allotment: Allotment) -> bool:
         """Keeps awake the idle nodes that the engine is gathering for a wide job. It reserves no sleepers."""

@@ -1,6 +1,7 @@
 """Tries tasks on a throwaway account of what is free."""
 
 import bisect
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -96,6 +97,12 @@ class Trial:
             return slots
         fits = (_fits(self._free(account), amount) for account, amount in placement.takes.items())
         return slots * min(fits, default=1)
+
+    def total_room(self, option: Option, nodes: Iterable[str]) -> int:
+        alike = collections.defaultdict(list)
+        for node in nodes:
+            alike[self.kind(option, node)].append(node)
+        return sum(self.room(option, group[0]) * len(group) for group in alike.values())
 
     def _free(self, account: Account) -> float:
         counter = account[0]

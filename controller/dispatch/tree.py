@@ -50,12 +50,15 @@ class DispatchTree:
 
     def _list(self, jobs: Iterable[Job]) -> None:
         self.jobs = {job.id: job for job in jobs}
-        self.waiting = self.jobs.copy()  # most wait, and a copy is much quicker than a new dict
-        self._plannable = self.jobs.copy()
-        for job in [job for job in self.jobs.values() if not job.waiting_tasks or job.awaits_booking]:
-            del self._plannable[job.id]
+        # Nearly all only wait, and a copy less the others is much quicker than a new dict.
+        others = [job for job in self.jobs.values() if job.started_tasks or not job.waiting_tasks or job.awaits_booking]
+        self.waiting, self._plannable = self.jobs.copy(), self.jobs.copy()
+        for job in others:
             if not job.waiting_tasks:
                 del self.waiting[job.id]
+            if not job.waiting_tasks or job.awaits_booking:
+                del self._plannable[job.id]
+        self._started = [job for job in others if job.started_tasks]
         self._root: Branch | None = None
 
     @property
@@ -71,7 +74,7 @@ class DispatchTree:
         self._list(snapshot.jobs)
         new = {job_id: self.jobs[job_id] for job_id in itertools.filterfalse(earlier.__contains__, self.jobs)}
         gone = list(itertools.filterfalse(self.jobs.__contains__, earlier))
-        return JobNews(new, gone, [job for job in self.jobs.values() if job.started_tasks], is_first)
+        return JobNews(new, gone, self._started, is_first)
 
     def _change(self, changed: Mapping[str, Job | None], *, is_first: bool) -> JobNews:
         new, gone, started = {}, [], []

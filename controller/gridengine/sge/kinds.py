@@ -20,6 +20,7 @@ class Likeness(NamedTuple):
     """Of the hosts, as one request sees them."""
 
     examples: Mapping[str, str]  # by host: the first that differs from it only in name, and in what runs there
+    empty_examples: Mapping[str, str]  # the same by node, for those that run no job
     kind_of: Callable[[str], Hashable]  # by node; only empty ones share a kind
 
 
@@ -42,7 +43,7 @@ class HostKinds:
         asked = {name for name, _ in request.resources}
         places = (pattern.partition("@")[2] for pattern in (*request.queues, *request.master_queues))
         if "hostname" in asked or any(place and not place.startswith("@") for place in places):
-            return Likeness({}, each_its_own)  # the name itself counts
+            return Likeness({}, {}, each_its_own)  # the name itself counts
         read = asked | self._read_by_all
         read |= {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}
         names = frozenset(read & self._load_names | read & self._offered_names)
@@ -62,10 +63,10 @@ class HostKinds:
                 loads, memo = state.report(host).loads, self._memos.get(state.node_of[host], {})
                 shown = tuple((loads.get(name), memo.get(name)) for name in load_names)
                 examples[host] = firsts.setdefault((kind, shown), host)
+        node_of, busy = state.node_of, state.busy_hosts
+        of_empty = {node_of[host]: example for host, example in examples.items() if host not in busy}
         # In a tuple, so as not to pass for a node's name: the example itself may be busy.
-        kinds = {example: (example,) for example in firsts.values()}
-        of_empty = {state.node_of[host]: kinds[examples[host]] for host in examples.keys() - state.busy_hosts}
-        return Likeness(examples, lambda node: of_empty.get(node, node))
+        return Likeness(examples, of_empty, lambda node: (of_empty[node],) if node in of_empty else node)
 
     @functools.cached_property
     def _setups(self) -> list[_Setup]:

@@ -87,7 +87,7 @@ class SgeMatcher:
             yield option if per_host else dataclasses.replace(option, most_slots=largest)
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
-        state, (examples, kind_of) = self._state, self._kinds.likeness_for(request)
+        state, (examples, empty_examples, kind_of) = self._state, self._kinds.likeness_for(request)
 
         @functools.cache
         def seats_at(host: str) -> list[Seat]:
@@ -99,10 +99,12 @@ class SgeMatcher:
             return [s._replace(charges=self._usage.on_empty_hosts(s.charges, example)) for s in seats_at(example)]
 
         def seats_on(node: str) -> list[Seat]:
+            if example := empty_examples.get(node):
+                return empty_seats(example)
             host = state.host_of.get(node, "")
             example = examples.get(host, host)
             if host not in state.busy_hosts and host not in state.reserved_hosts:
-                return empty_seats(example)
+                return empty_seats(host)  # the same counters as other requests find there
             if host == example:
                 return seats_at(host)
             return [
