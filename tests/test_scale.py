@@ -1,6 +1,7 @@
 """What keeps a large cluster cheap. The times themselves are in benchmarks/scale.py."""
 
 import dataclasses
+import functools
 import random
 
 import pytest
@@ -50,6 +51,8 @@ def uneven_cluster(chance):
     shown["-srqs"] = "".join(f"{{\nname q{n}\nenabled TRUE\nlimit {limit}\n}}\n" for n, limit in enumerate(limits))
     for name in some():
         engine.listing = engine.listing.replace(f"{name}</name>".encode(), f"{name}</name><state>uC</state>".encode())
+    half_full = engine.listing.replace(b"<slots>16<", b"<slots>8<", 5).replace(b"used>16<", b"used>8<", 5)
+    engine.listing = half_full.replace(b"<slots>8<", b"<slots>3<", 2)
     memos = {name: {"mem_free": "1G"} for name in some()} | {name: {"num_proc": "4"} for name in some()}
     return Reader(engine, engine.names).read(), memos
 
@@ -87,3 +90,76 @@ def test_hosts_of_one_kind_have_equal_room_and_kinds_change_no_plan(seed):
     )
     assert plan.chosen
     assert (plan.allotments, plan.chosen) == (plain.allotments, plain.chosen)
+
+
+def test_a_host_has_the_same_room_whether_it_is_matched_by_itself_or_by_a_like_one():
+    snapshot, memos = uneven_cluster(random.Random(0))
+    matcher = SgeMatcher(snapshot.detail, memos)
+    trial = Trial({name: node.open_gates for name, node in snapshot.nodes.items()})
+    for job in snapshot.jobs[:40]:
+        by_name = job.request._replace(resources=(*job.request.resources, ("hostname", "*")))
+        (option,), (own,) = matcher(job).options, matcher(dataclasses.replace(job, request=by_name)).options
+        assert [trial.room(option, n) for n in snapshot.nodes] == [trial.room(own, n) for n in snapshot.nodes]
+        if placement := trial.place(option, snapshot.nodes):
+            trial.take(placement)
+
+
+def nodes_tried(engine):
+    """How often a plan of all the waiting jobs looks at a node's seats."""
+    snapshot, tried = Reader(engine, engine.names).read(), []
+    matcher = SgeMatcher(snapshot.detail, {})
+
+    @functools.cache
+    def counting(demand):
+        (option,) = demand.options
+        counted = dataclasses.replace(option, seats_on=lambda node: tried.append(node) or option.seats_on(node))
+        return dataclasses.replace(demand, options=(counted,))
+
+    needs = [Need(Work(job, 1), counting(matcher(job))) for job in snapshot.jobs if job.waiting_tasks]
+    candidates = [
+        Candidate(name, Tier.OPEN if node.heard else Tier.ASLEEP, node.open_gates, 100, node.slots - node.slots_used)
+        for name, node in snapshot.nodes.items()
+    ]
+    make_plan(needs, candidates)
+    return len(tried)
+
+
+def test_a_quota_that_runs_out_during_a_plan_costs_no_more_tries_on_a_larger_cluster():
+    small, large = (nodes_tried(LargeCluster(count, 600, busy_share=0, slots_per_user=12)) for count in (100, 400))
+    assert large <= 1.1 * small
+
+
+def test_like_nodes_whose_memory_is_full_cost_no_more_tries_on_a_larger_cluster():
+    def memory_full(node_count):
+        engine = LargeCluster(node_count, 200, busy_share=1)
+        engine.listing = engine.listing.replace(b"<slots>16<", b"<slots>8<").replace(b"used>16<", b"used>8<")
+        engine.objects["-se"] = engine.objects["-se"].replace("h_vmem=64G", "h_vmem=8G")
+        return engine
+
+    assert 0 < nodes_tried(memory_full(400)) == nodes_tried(memory_full(100))
+
+
+def test_a_reading_keeps_the_jobs_that_are_as_before_and_shows_every_change():
+    engine = LargeCluster(10, 100, busy_share=0.5)
+    reader = Reader(engine, engine.names)
+    before = {job.id: job for job in reader.read().jobs}
+    engine.move_on(random.Random(0), share=0.2)
+    engine.listing = engine.listing.replace(b"<state>qw<", b"<state>hqw<", 1)
+    after = reader.read().jobs
+    assert after == Reader(engine, engine.names).read().jobs
+    assert sum(job is before.get(job.id) for job in after) == 79
+
+
+def test_a_host_that_joins_a_group_suits_the_jobs_that_ask_for_the_group():
+    engine = LargeCluster(10, 10, busy_share=0)
+    reader = Reader(engine, engine.names)
+
+    def suitable():
+        snapshot = reader.read()
+        (option,) = SgeMatcher(snapshot.detail, {})(next(job for job in snapshot.jobs if job.request.queues)).options
+        return list(filter(option.seats_on, engine.names))
+
+    assert suitable() == ["node00000"]
+    engine.objects["-shgrp"] = engine.objects["-shgrp"].replace("hostlist node00000\n", "hostlist node00007\n")
+    engine.listing = engine.listing.replace(b"_number>1<", b"_number>11<")  # a new job has the configuration read again
+    assert suitable() == ["node00007"]

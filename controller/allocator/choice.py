@@ -44,10 +44,8 @@ class Sleepers:
     def line_up(self, option: Option, shunned: frozenset[str], wanted_slots: Callable[[], int]) -> list[Line]:
         """All that have room now, in a line for each tier."""
         equals: dict[Tier, dict[tuple[float, int], list[list[str]]]] = collections.defaultdict(dict)
-        for group in self._kinds.groups(option):
-            node = next((node for node in reversed(group) if node in self.left and node not in shunned), None)
-            if node and (slots := self._trial.room(option, node)):
-                equals[self.left[node].tier].setdefault((self.left[node].watts, slots), []).append(group)
+        for group, sleeper, slots in self._groups_with_room(option, shunned):
+            equals[sleeper.tier].setdefault((sleeper.watts, slots), []).append(group)
         lines = []
         for tier in sorted(equals):
             ranked = {worth: self._line_of_equals(groups, shunned) for worth, groups in equals[tier].items()}
@@ -57,6 +55,15 @@ class Sleepers:
                 offers = [Offer(list(line), watts, slots) for (watts, slots), line in ranked.items()]
                 lines.append(Line(cheapest_first(offers, wanted_slots()), self.left))
         return lines
+
+    def have_room(self, option: Option, shunned: frozenset[str]) -> bool:
+        return any(self._groups_with_room(option, shunned))
+
+    def _groups_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[tuple[list[str], Candidate, int]]:
+        for group in self._kinds.groups(option):
+            node = next((node for node in reversed(group) if node in self.left and node not in shunned), None)
+            if node and (slots := self._trial.room(option, node)):
+                yield group, self.left[node], slots
 
     def _line_of_equals(self, groups: list[list[str]], shunned: frozenset[str]) -> Line:
         key = tuple(map(id, groups)), shunned

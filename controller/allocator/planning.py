@@ -189,8 +189,12 @@ class _Planner:
         key = option, need.shunned
         if key not in self._lines:
             self._lines[key] = self._sleepers.line_up(option, need.shunned, lambda: self._wanted_slots(option, need))
-        for line in self._lines[key]:
-            yield from line
+        nodes = itertools.chain.from_iterable(self._lines[key])
+        if option.slots_per_node == option.slots:
+            yield from itertools.islice(nodes, 1)
+            if not self._sleepers.have_room(option, need.shunned):  # such as when a quota has run out since
+                return
+        yield from nodes
 
     def _wanted_slots(self, option: Option, need: Need) -> int:
         wanted = self._slots_from_turn[self._turn] - need.demand.fewest_slots * self._tasks_placed

@@ -3,25 +3,28 @@
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from controller.gridengine.sge import values
 from controller.gridengine.sge.qconf import assignments
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.state import ClusterState
-from controller.model.demand import each_its_own
 
 MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
 _HOST_KEYS = ("user_lists", "xuser_lists", "projects", "xprojects", "load_scaling")
 
 
-class Likeness(NamedTuple):
-    """Of the hosts, as one request sees them."""
+@dataclass(frozen=True, eq=False)
+class Likeness:
+    """Of the hosts, as a request sees them. One that is left out is like no other."""
 
     examples: Mapping[str, str]  # by host: the first that differs from it only in name, and in what runs there
     empty_examples: Mapping[str, str]  # the same by node, for those that run no job
-    kind_of: Callable[[str], Hashable]  # by node; only empty ones share a kind
+
+
+_NONE_ALIKE = Likeness({}, {})
 
 
 class _Setup(NamedTuple):
@@ -43,7 +46,7 @@ class HostKinds:
         asked = {name for name, _ in request.resources}
         places = (pattern.partition("@")[2] for pattern in (*request.queues, *request.master_queues))
         if "hostname" in asked or any(place and not place.startswith("@") for place in places):
-            return Likeness({}, {}, each_its_own)  # the name itself counts
+            return _NONE_ALIKE
         read = asked | self._read_by_all
         read |= {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}
         names = frozenset(read & self._load_names | read & self._offered_names)
@@ -59,14 +62,13 @@ class HostKinds:
             kind = rest, tuple(map(offered.get, names))
             if not load_names:
                 examples |= dict.fromkeys(hosts, firsts.setdefault(kind, hosts[0]))
-            for host in hosts if load_names else ():
+                continue
+            for host in hosts:
                 loads, memo = state.report(host).loads, self._memos.get(state.node_of[host], {})
                 shown = tuple((loads.get(name), memo.get(name)) for name in load_names)
                 examples[host] = firsts.setdefault((kind, shown), host)
         node_of, busy = state.node_of, state.busy_hosts
-        of_empty = {node_of[host]: example for host, example in examples.items() if host not in busy}
-        # In a tuple, so as not to pass for a node's name: the example itself may be busy.
-        return Likeness(examples, of_empty, lambda node: (of_empty[node],) if node in of_empty else node)
+        return Likeness(examples, {node_of[host]: example for host, example in examples.items() if host not in busy})
 
     @functools.cached_property
     def _setups(self) -> list[_Setup]:

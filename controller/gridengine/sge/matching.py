@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import cast
 
 from controller.gridengine.sge import quotas, values
-from controller.gridengine.sge.kinds import HostKinds
+from controller.gridengine.sge.kinds import HostKinds, Likeness
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
@@ -35,6 +35,7 @@ class SgeMatcher:
         self._config = state.config
         self._memos = memos
         self._kinds = HostKinds(state, memos)
+        self._kinds_of: dict[Likeness, Callable[[str], Hashable]] = {}
         self._demands: dict[Request, Demand] = {}
         # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
         self._by_identity: dict[int, tuple[Hashable, Demand]] = {}
@@ -87,7 +88,9 @@ class SgeMatcher:
             yield option if per_host else dataclasses.replace(option, most_slots=largest)
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
-        state, (examples, empty_examples, kind_of) = self._state, self._kinds.likeness_for(request)
+        state, likeness = self._state, self._kinds.likeness_for(request)
+        if likeness not in self._kinds_of:
+            self._kinds_of[likeness] = functools.cache(functools.partial(self._kind, likeness))
 
         @functools.cache
         def seats_at(host: str) -> list[Seat]:
@@ -99,10 +102,10 @@ class SgeMatcher:
             return [s._replace(charges=self._usage.on_empty_hosts(s.charges, example)) for s in seats_at(example)]
 
         def seats_on(node: str) -> list[Seat]:
-            if example := empty_examples.get(node):
+            if example := likeness.empty_examples.get(node):
                 return empty_seats(example)
             host = state.host_of.get(node, "")
-            example = examples.get(host, host)
+            example = likeness.examples.get(host, host)
             if host not in state.busy_hosts and host not in state.reserved_hosts:
                 return empty_seats(host)  # the same counters as other requests find there
             if host == example:
@@ -112,7 +115,16 @@ class SgeMatcher:
                 for gate, charges, leads, leads_alone in seats_at(example)
             ]
 
-        return Option(slots, slots_per_node, seats_on, kind_of=kind_of)
+        return Option(slots, slots_per_node, seats_on, kind_of=self._kinds_of[likeness])
+
+    def _kind(self, likeness: Likeness, node: str) -> Hashable:
+        if example := likeness.empty_examples.get(node):
+            return example, None
+        host = self._state.host_of.get(node, "")
+        try:
+            return (likeness.examples[host], self._usage.used_on(host)) if host in likeness.examples else node
+        except ValueError:  # a setting that we cannot read; the node's seats tell of it
+            return node
 
     def _refusal(self, request: Request, pes: list[str]) -> str:
         verdicts = [self._seat(request, pe, instance) for pe in pes for instance in self._state.listing.queues]

@@ -1,8 +1,9 @@
 """Grid Engine's consumables, slots and quotas as counters, less what running jobs and reservations take."""
 
+import collections
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from controller.gridengine.sge import quotas, values
@@ -34,6 +35,7 @@ class Usage:
         self._memos = memos
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
+        self._charged_on: dict[str, list[Charge]] = collections.defaultdict(list)  # by host, for its running jobs
         self._levels: dict[tuple[str, str], tuple[Level, Level, Level]] = {}
         self._amounts: dict[Request, dict[str, float]] = {}
         # For each reservation, the counters that it takes from, as they will stand when it starts.
@@ -102,6 +104,11 @@ class Usage:
             return self._unused_counters.setdefault((label, counter.capacity), Counter(label, counter.capacity))
 
         return tuple(c if c.counter.shared else Charge(unused(c.counter), c.amount, c.per) for c in charges)
+
+    def used_on(self, host: str) -> Hashable:
+        """Equal for like hosts whose jobs take as much of everything."""
+        counters = (charge.counter for charge in self._charged_on[host] if not charge.counter.shared)
+        return frozenset((counter.label.removesuffix(host), counter.used) for counter in counters)
 
     def _reported_charges(self, request: Request, queue: str, host: str) -> Iterator[Charge]:
         """A consumable that is also measured, such as free licences. Running jobs show in the measurement already."""
@@ -195,6 +202,7 @@ class Usage:
             if self._at_start:
                 end_epoch_s = (entry.time_epoch_s or self._state.epoch_s) + self._duration_s(request)
                 charges = (*charges, *self._reserved(charges, end_epoch_s))
+            self._charged_on[host] += charges
             for charge in charges:
                 charge.counter.used += _due(charge, entry.slots, host, (entry.id, entry.tasks), paid)
                 if charge.per is Per.JOB and entry.granted_pe:
