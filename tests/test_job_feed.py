@@ -91,6 +91,17 @@ def test_each_class_hears_of_its_own_jobs_and_has_its_own_boot_time(pools):
     ]
 
 
+def test_a_requeued_job_frees_its_nodes(pools):
+    sim = adaptive()
+    sim.submit(2)
+    (job,) = sim.run(10).world.running
+    sim.world.declines, sim.world.running[job] = {job.id}, 0
+    sim.world.waiting.append(job)
+    sim.run(10).submit(1)
+    sim.run(10)
+    assert pools[0].heard[2:] == [("ended",), ("submitted", 0.5), ("placed", 0.5, 1)]
+
+
 def test_an_array_takes_and_frees_nodes_in_waves(pools):
     sim = adaptive()
 

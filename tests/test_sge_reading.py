@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from controller.allocator.planning import Candidate, Need, Tier, make_plan
+from controller.allocator.planning import Need, make_plan
+from controller.allocator.tiers import Candidate, Tier
 from controller.dispatch.tree import DispatchTree
 from controller.errors import GridnapError
 from controller.gridengine.registry import inspect_saved_output

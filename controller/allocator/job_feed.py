@@ -57,7 +57,7 @@ class JobFeed:
                 self._pools[own].job_resumed(self._cluster.epoch_s, self._facts(job, own), is_running=False)
 
     def see(self, news: JobNews) -> None:
-        for job_id in news.gone:
+        for job_id in itertools.chain(news.gone, news.stopped):
             if followed := self._followed.pop(job_id, None):
                 self._end_wait(job_id, followed)
                 self._vacate(followed, kept=())

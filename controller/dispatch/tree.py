@@ -70,11 +70,12 @@ class DispatchTree:
         is_first, self._is_new = self._is_new, False
         if snapshot.changes is not None:
             return self._change(snapshot.changes.jobs, is_first=is_first)
-        earlier = self.jobs
+        earlier, started_earlier = self.jobs, self._started
         self._list(snapshot.jobs)
         new = {job_id: self.jobs[job_id] for job_id in itertools.filterfalse(earlier.__contains__, self.jobs)}
         gone = list(itertools.filterfalse(self.jobs.__contains__, earlier))
-        return JobNews(new, gone, self._started, is_first)
+        stopped = [now.id for job in started_earlier if (now := self.jobs.get(job.id)) and not now.started_tasks]
+        return JobNews(new, gone, self._started, is_first, stopped)
 
     def _change(self, changed: Mapping[str, Job | None], *, is_first: bool) -> JobNews:
         new, gone, started = {}, [], []

@@ -93,3 +93,4 @@ class JobNews(NamedTuple):
     gone: Collection[str]
     started: Collection[Job]  # those on nodes that may have changed
     is_first: bool  # so the new ones are only new to us
+    stopped: Collection[str] = ()  # still there, but no longer on any node

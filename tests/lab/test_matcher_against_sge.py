@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from controller.allocator.planning import Candidate, Need, Tier, make_plan
+from controller.allocator.planning import Need, make_plan
+from controller.allocator.tiers import Candidate, Tier
 from controller.gridengine.sge.engine import GridEngine
 from controller.model.jobs import Work
 from controller.settings.schema import ClusterSettings
