@@ -244,9 +244,9 @@ def train(parts: list[Examples], counts: int, hidden: tuple[int, ...], steps: in
                 error = error @ weights.T * (before > 0)
         rate = 5e-3 * min(step / 200, 1 - step / steps)
         for layer, slope, speed, scale in zip(layers, slopes, speeds, scales, strict=True):
-            speed += 0.1 * (slope - speed) + 1e-20  # the tiniest floats are slow
-            scale += 0.005 * (slope * slope - scale) + 1e-25
-            layer -= rate * (speed / (np.sqrt(scale) + 1e-8) + (decay * layer if layer.ndim == 2 else 0))
+            speed[...] += 0.1 * (slope - speed) + 1e-20  # the tiniest floats are slow
+            scale[...] += 0.005 * (slope * slope - scale) + 1e-25
+            layer[...] -= rate * (speed / (np.sqrt(scale) + 1e-8) + (decay * layer if layer.ndim == 2 else 0))
     layers[0] /= spread[:, None]
     layers[1] -= mean @ layers[0]
     tables = [np.vstack(pair).tolist() for pair in zip(layers[::2], layers[1::2], strict=True)]

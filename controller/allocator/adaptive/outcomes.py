@@ -26,7 +26,7 @@ class Starts:
         del self._times[:past], self._left_empty[:past]
 
     def outcome(self, at: float, empty: int) -> Floats:
-        """One row for each bin. For each window, the jobs that were first to need a depth in it; then its used share."""
+        """A row for each bin: by window, the jobs that were first to need a depth in it, and then its used share."""
         edges = edges_up_to(empty)
         jobs, deepest = np.zeros((len(edges) - 1, WINDOWS)), np.zeros(WINDOWS)
         least_empty = empty

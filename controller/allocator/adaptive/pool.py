@@ -18,7 +18,7 @@ JOBS_TO_TRAIN = 20
 LONGEST_TIMEOUT_S = 3600.0
 LEAST_IDLE_BOOTS = 0.8  # a short wait before any sleep damps flapping
 # The forecast changes fast after an event and slowly later, so advice holds for a share of the quiet time.
-HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S, LONGEST_BLOCKED_HOLD_S = 0.4, 30.0, 300.0, 120.0
+HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S = 0.5, 60.0, 420.0
 UNWATCHED_AFTER_S = 3600.0
 
 
@@ -112,22 +112,22 @@ class SparePool:
         self._advised_at, self._holds_from, self._traits = now, situation.now - JITTER_S, traits
         self._ready, self._empty = situation.ready, situation.ready + situation.asleep
         self._demand.saw(now, situation)
-        longest_s = LONGEST_BLOCKED_HOLD_S if situation.blocked else LONGEST_HOLD_S
-        until = situation.now + min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), longest_s)
+        hold_s = min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), LONGEST_HOLD_S)
         if not self.is_trained:
-            return Advice(0, 0, self._timeout_s(traits.boot_s), until)
+            return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + hold_s)
         self._choice = self._choose(now, situation)
         spares = self._choice.spares
         self._ready = spares
+        until = situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s)
         return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
 
     def _choose(self, now: float, situation: Situation) -> Choice:
         if not self._empty:
-            return Choice(0, 0.0)
+            return Choice(0)
         traits, edges = situation.traits, edges_up_to(self._empty)
         logits = self._forecast.logits(now, self._demand.signals(now, situation, edges), self._empty)
         if self._budget.budget_s <= 0:
-            return Choice(self._empty, 0.0)
+            return Choice(self._empty)
         price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
         return choose(logits, edges, situation.ready, traits, price_watts)
 
@@ -143,7 +143,7 @@ class SparePool:
                 f"Still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
                 f"so nodes sleep after {advice.idle_s:.0f} s idle"
             )
-        spares, jobs_per_hour = self._choice
+        spares, jobs_per_hour, _ = self._choice
         if not spares:
             why = "no likely job is worth their energy" if self._empty else "no node is empty"
             return f"Keeping no spares, as {why}"
