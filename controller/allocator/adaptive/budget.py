@@ -12,12 +12,13 @@ from controller.allocator.adaptive.steady_time import SteadyTime
 
 DAY_S = 86400.0
 ELASTICITY = 0.65  # on the fitted logs, delay falls about as price ** -ELASTICITY
-MEMORY_S = 10 * DAY_S
+MEMORY_S = 7 * DAY_S
 LEAST_MEMORY_JOBS = 200
 # A debt of one budget for each job of this span, and for so many more, raises the price about e-fold.
-REPAY_S, REPAY_JOBS = 7 * DAY_S, 400
+REPAY_S, REPAY_JOBS = 8 * DAY_S, 450
 MOST_DEBT = 3.0  # in such spans; the rest is forgiven, and so is credit
 MOST_BEND = 2.0
+CREDIT_HASTE = 1.8  # credit is spent faster, since a low price can spend only so much a day
 LEAST_WATTS, MOST_WATTS = 1.0, 1e9
 LEAST_BUDGET_S = 0.01
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
@@ -73,7 +74,8 @@ class Budget:
         guess_s = GUESS_DELAYED_SHARE * self._mean_boot_s * guess_watts**ELASTICITY
         at_one_watt_s = (self._delay_at_one_watt_s + self._guess_jobs * guess_s) / (self._jobs + self._guess_jobs)
         steady_watts = math.pow(at_one_watt_s / max(self.budget_s, LEAST_BUDGET_S), 1 / ELASTICITY)
-        bend = MOST_BEND * math.tanh(self._debt_s / self._span_s() / MOST_BEND)
+        debt = self._debt_s / self._span_s()
+        bend = MOST_BEND * math.tanh(min(debt, CREDIT_HASTE * debt) / MOST_BEND)
         return min(max(steady_watts * math.exp(bend), LEAST_WATTS), MOST_WATTS)
 
     def allows_every_boot(self, boot_s: float) -> bool:
