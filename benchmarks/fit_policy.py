@@ -33,8 +33,8 @@ DAY_S = 86400
 WEEK_S = 7 * DAY_S
 BOOT_S = 150
 TIMEOUT_S = 3600
-MOMENT_EVERY_S = 300
-BINS_DRAWN_SHARE = 0.6
+MOMENT_EVERY_S = 400
+BINS_DRAWN_SHARE = 0.7
 MOST_STREAM_JOBS = 20
 
 
@@ -45,6 +45,7 @@ class Stretch(NamedTuple):
     nodes: int
     scale: float = 1  # nodes for each processor of a job
     is_bare: bool = False  # as from an engine that tells no users and no limits
+    has_timers: bool = False
 
 
 KTH, NASA, LPC, HPC2N, ATLAS = "KTH-SP2", "NASA-iPSC", "LPC-EGEE", "HPC2N", "LLNL-Atlas"
@@ -53,26 +54,26 @@ KTH, NASA, LPC, HPC2N, ATLAS = "KTH-SP2", "NASA-iPSC", "LPC-EGEE", "HPC2N", "LLN
 STRETCHES = (
     Stretch(KTH, 0, 30, 100),
     Stretch(KTH, 146, 65, 100),
-    Stretch(KTH, 211, 65, 100),
+    Stretch(KTH, 211, 65, 100, has_timers=True),
     Stretch(KTH, 146, 40, 150),
-    Stretch(KTH, 211, 40, 1200, scale=3),
+    Stretch(KTH, 211, 40, 1200, scale=3, has_timers=True),
     Stretch(KTH, 186, 20, 100, is_bare=True),
     Stretch(NASA, 56, 36, 128),
     Stretch(NASA, 56, 36, 720, scale=5),
-    Stretch(NASA, 56, 36, 320),
+    Stretch(NASA, 56, 36, 320, has_timers=True),
     Stretch(NASA, 56, 36, 16, scale=1 / 8),
     Stretch(LPC, 126, 56, 140),
     Stretch(LPC, 126, 56, 300),
     Stretch(LPC, 140, 20, 600, scale=4),
     Stretch(LPC, 166, 16, 140, is_bare=True),
     Stretch(HPC2N, 200, 60, 240),
-    Stretch(HPC2N, 300, 60, 120, scale=1 / 2),
+    Stretch(HPC2N, 300, 60, 120, scale=1 / 2, has_timers=True),
     Stretch(HPC2N, 500, 60, 240),
-    Stretch(HPC2N, 600, 60, 400),
+    Stretch(HPC2N, 600, 60, 400, has_timers=True),
     Stretch(HPC2N, 800, 60, 240),
     Stretch(HPC2N, 900, 60, 240),
     Stretch(HPC2N, 1000, 60, 240),
-    Stretch(HPC2N, 1180, 40, 1800, scale=3),
+    Stretch(HPC2N, 1180, 40, 1800, scale=3, has_timers=True),
     Stretch(ATLAS, 56, 80, 1152, scale=1 / 8),
     Stretch(ATLAS, 56, 80, 500, scale=1 / 32),
 )
@@ -110,6 +111,27 @@ def read_jobs(folder: Path, stretch: Stretch) -> list[Job]:
                 facts = facts._replace(user="", limit_s=None)
             jobs.append(Job(facts, nodes, run_s, max(run_s, limit_s)))
     return jobs
+
+
+def with_timers(jobs: list[Job], nodes: int, seed: int) -> list[Job]:
+    """Adds a made-up user for each week, who submits on a timer for some days. The logs have too few of those."""
+    rng, added = np.random.default_rng(seed), []
+    last_at = jobs[-1].facts.submitted_at
+    for first_at in np.arange(jobs[0].facts.submitted_at, last_at, WEEK_S).tolist():
+        every_s, size = rng.choice((900, 1800, 3600, 7200, 14400, 21600)), math.ceil((nodes / 6) ** rng.random())
+        run_s = round(rng.uniform(0.02, 0.2) * every_s)
+        for at in np.arange(first_at, min(first_at + rng.integers(30, 120) * every_s, last_at), every_s).tolist():
+            facts = JobFacts(f"timer{len(added)}", f"timer{first_at}", size, 2 * run_s, at + int(rng.integers(10)))
+            added.append(Job(facts, size, round(run_s * rng.uniform(0.8, 1.2)), 2 * run_s))
+    return sorted(jobs + added, key=lambda job: job.facts.submitted_at)
+
+
+def read_stretches(folder: Path) -> list[tuple[list[Job], Stretch]]:
+    runs = [(read_jobs(folder, stretch), stretch) for stretch in STRETCHES]
+    return [
+        (with_timers(jobs, stretch.nodes, seed) if stretch.has_timers else jobs, stretch)
+        for seed, (jobs, stretch) in enumerate(runs)
+    ]
 
 
 def backfill(now: float, queue: list[Job], plan: list[tuple[float, int]], empty: int) -> list[Job]:
@@ -280,7 +302,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    runs = [(read_jobs(folder, stretch), stretch) for stretch in STRETCHES]
+    runs = read_stretches(folder)
     users = fit_users(runs)
     depths = fit_depths([depth_examples(jobs, run.nodes, seed, users) for seed, (jobs, run) in enumerate(runs)])
     target = Path(__file__).parents[1] / "controller/allocator/adaptive/weights.py"

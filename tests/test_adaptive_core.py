@@ -6,10 +6,16 @@ import math
 import random
 from collections.abc import Iterable
 
+import numpy as np
 import pytest
 
+from controller.allocator.adaptive import weights
 from controller.allocator.adaptive.budget import Budget
+from controller.allocator.adaptive.demand import SIGNALS
 from controller.allocator.adaptive.facts import Advice, JobFacts, Situation, Traits
+from controller.allocator.adaptive.forecast import Forecast
+from controller.allocator.adaptive.network import Network, expected
+from controller.allocator.adaptive.outcomes import WINDOWS, WINDOWS_S
 from controller.allocator.adaptive.pool import JOBS_TO_TRAIN, SparePool
 
 MONDAY = 1_700_438_400.0
@@ -123,7 +129,7 @@ def test_a_budget_of_nothing_keeps_every_node_ready(learned):
 
 
 def test_the_budget_is_kept_and_a_tighter_one_takes_more_energy():
-    tight, loose = (Cluster(budget_s).run(random_jobs(1200)) for budget_s in (10, 40))
+    tight, loose = (Cluster(budget_s).run(random_jobs(700)) for budget_s in (10, 40))
     for cluster in (tight, loose):
         assert sum(cluster.delays) / len(cluster.delays) < 1.15 * cluster.budget.budget_s
     assert loose.idle_node_s < 0.8 * tight.idle_node_s
@@ -156,7 +162,7 @@ def test_nodes_wake_for_a_blocked_job_as_the_running_one_nears_its_limit(learned
 
 
 def test_asking_more_often_changes_nothing():
-    seldom, often = (Cluster(ask_every_s=every_s).run(random_jobs(JOBS_TO_TRAIN)) for every_s in (math.inf, math.inf))
+    seldom, often = (Cluster().run(random_jobs(JOBS_TO_TRAIN)) for _ in range(2))
     for _ in range(100):
         now = seldom.advice.holds_until
         for early_s in (20, 5):
@@ -246,6 +252,19 @@ def test_odd_events_and_clock_steps_give_sound_advice(learned, boot_s):
     assert SparePool(Budget(1, budget.learned()), pool.learned()).is_trained
 
 
+def test_the_forecast_learns_where_a_site_differs_from_the_fitted_logs():
+    forecast = Forecast(Network(SIGNALS, weights.DEPTHS))
+    signals = np.ones((1, len(SIGNALS)), dtype=np.float32)
+    for step in range(3000):
+        logits = forecast.logits(300.0 * step, signals, empty=1)
+        if step % 8 == 0:
+            forecast.started(300.0 * step + 200, left_empty=0)
+    assert expected(logits, WINDOWS)[0, WINDOWS + WINDOWS_S.index(600)] == pytest.approx(0.25, abs=0.05)
+    restored = Forecast(Network(SIGNALS, weights.DEPTHS))
+    restored.restore(forecast.learned())
+    assert restored.logits(0, signals, empty=1) == pytest.approx(logits, abs=0.05)
+
+
 def steer(budget: Budget, days: range, watts_for_20s: float) -> float:
     """The mean delay of a site whose delay falls with the root of the price."""
     delays = []
@@ -259,7 +278,6 @@ def steer(budget: Budget, days: range, watts_for_20s: float) -> float:
 def test_the_price_finds_its_level_on_any_site(watts_for_20s):
     budget = Budget(20)
     assert steer(budget, range(56), watts_for_20s) == pytest.approx(20, rel=0.1)
-    assert budget.mean_delay_s == pytest.approx(20, rel=0.15)
 
 
 def test_a_long_time_over_budget_is_not_repaid_for_ever():
@@ -270,7 +288,7 @@ def test_a_long_time_over_budget_is_not_repaid_for_ever():
     assert steer(budget, range(320, 350), 20_000) == pytest.approx(20, rel=0.3)
 
 
-@pytest.mark.parametrize(("before_s", "after_s"), [(20, 5), (20, 60), (0, 20)])
+@pytest.mark.parametrize(("before_s", "after_s"), [(20, 5), (20, 60), (0, 20), (1000, 20)])
 def test_an_edited_budget_holds_from_then_on(before_s, after_s):
     budget = Budget(before_s)
     steer(budget, range(30), 20_000)

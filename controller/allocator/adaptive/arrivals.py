@@ -44,7 +44,8 @@ class Arrivals:
     def jobs_per_s(self, now: float) -> Floats:
         """One row for each of MEMORIES_S, one column for each bin."""
         self._fade(now)
-        return self._counts / self._watched_s
+        rates: Floats = self._counts / self._watched_s
+        return rates
 
     def _fade(self, now: float) -> None:
         self._faded_at = min(self._faded_at, now)

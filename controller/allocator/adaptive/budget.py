@@ -115,6 +115,11 @@ class Budget:
             self._mean_size = stored.number(fields["mean_size"], least=0.01)
             self._mean_boot_s = stored.number(fields["mean_boot_s"], least=0.01)
             self._mean_watts = stored.number(fields["mean_watts"], least=0.01)
-            debt_s = stored.number(fields["debt_s"], least=-stored.LARGEST)
-            # What was owed under another budget says nothing about this one.
-            self._debt_s = debt_s if stored.number(fields["budget_s"]) == self.budget_s else 0.0
+            self._debt_s = stored.number(fields["debt_s"], least=-stored.LARGEST)
+            past_budget_s = stored.number(fields["budget_s"])
+        if past_budget_s != self.budget_s:
+            self._debt_s = 0.0
+            # Under a budget out of reach the price runs to one of its bounds, which says nothing about the right one.
+            if not past_budget_s / 2 < self.mean_delay_s < 2 * past_budget_s:
+                self._jobs = self._watched_s = self._delay_s = self._delay_at_one_watt_s = 0.0
+                self._guess_jobs = GUESS_JOBS

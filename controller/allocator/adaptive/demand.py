@@ -17,6 +17,7 @@ from controller.allocator.adaptive.unblocking import BLOCKED_SIGNALS, blocked_si
 from controller.allocator.adaptive.users import Run, Users
 
 BLOCKED_SEEN = 8
+AT_ONCE_S = 15.0
 
 # The users' network tells each user's jobs within STREAM_S, and then the chances that the next job
 # comes within SOON_S with the last size, within SOON_S with another, and the same two for LATER_S.
@@ -85,7 +86,7 @@ class Demand:
             self.submitted(now, job)
         self._enrol(job, is_running=True)
         self._running.add(Started(job, depth, now + wait_s, is_timed=True))
-        if now == self._submit_at:
+        if now - self._submit_at <= AT_ONCE_S:
             self._started_at_once = min(1.0, self._started_at_once + 0.1)
         if depth:
             self._arrivals.add(now, depth)
@@ -108,6 +109,8 @@ class Demand:
         job, depth, began_at, is_timed = started
         run = Run(max(0.0, now - began_at), job.limit_s or 0.0, job.size) if is_timed else None
         self.users.ended(now, job.user, run)
+        if run:
+            self._running.time_limit(run)
         self._arrivals.release(depth)
         self._empties.change(now, depth)
         self._end_at = now
@@ -159,6 +162,7 @@ class Demand:
             "arrivals": self._arrivals.learned(),
             "week": self._week.learned(),
             "users": self.users.learned(),
+            "overruns_s": self._running.learned(),
         }
 
     def restore(self, now: float, fields: dict[str, Any]) -> None:
@@ -168,3 +172,4 @@ class Demand:
         self._arrivals.restore(now, fields["arrivals"])
         self._week.restore(fields["week"])
         self.users.restore(now, fields["users"])
+        self._running.restore(fields["overruns_s"])

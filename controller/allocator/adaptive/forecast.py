@@ -33,11 +33,11 @@ class Forecast:
         self._samples: deque[Sample] = deque()
         self._sampled_at = -math.inf
         self._trust = np.append(np.full(network.width, TRUST_IN_WEIGHTS), TRUST_IN_BIAS)
-        self._correction = np.zeros((network.width + 1, 2 * WINDOWS))  # the last row holds the biases
+        self._correction: Floats = np.zeros((network.width + 1, 2 * WINDOWS))  # the last row holds the biases
         self._evidence = np.zeros((2 * WINDOWS, network.width + 1, network.width + 1))
 
     def started(self, now: float, left_empty: int) -> None:
-        if self._samples:
+        if self._samples and now <= self._samples[-1].at + WINDOWS_S[-1]:
             self._starts.add(now, left_empty)
 
     def logits(self, now: float, signals: Floats, empty: int) -> Floats:

@@ -12,4 +12,5 @@ def outlasting(waited_s: Singles, guess_s: Singles, blur_s: Singles) -> Singles:
     # This is (1 - late / sqrt(1 + late²)) / 2 in a form that keeps its precision in both tails.
     odds = np.sqrt(1 + late * late) + np.abs(late)
     odds *= odds
-    return np.where(late > 0, 1, odds) / (1 + odds)
+    chance: Singles = np.where(late > 0, 1, odds) / (1 + odds)
+    return chance

@@ -41,4 +41,5 @@ class Network:
 
     def logits(self, hidden: Floats) -> Floats:
         weights, biases = self._layers[-1]
-        return hidden @ weights + biases
+        logits: Floats = hidden @ weights + biases
+        return logits

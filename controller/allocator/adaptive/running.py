@@ -1,10 +1,13 @@
 """The running jobs, and the chance that each ends soon, from its limit, its age and its user's last runs."""
 
 from bisect import bisect_left
-from typing import NamedTuple
+from collections import deque
+from statistics import median
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from controller.allocator.adaptive import stored
 from controller.allocator.adaptive.depths import Floats
 from controller.allocator.adaptive.facts import JobFacts
 from controller.allocator.adaptive.guesses import outlasting
@@ -14,7 +17,8 @@ MOST_WATCHED = 192
 AHEAD_S = np.array([0, 150, 600, 1800], dtype=np.float32)[:, None]
 GUESSES = RUNS_KEPT + 3
 NO_LIMIT_S = 1e8
-LIMIT_BLUR_S = np.array(20, dtype=np.float32)
+OVERRUNS_KEPT = 15
+LONGEST_OVERRUN_S = 1800.0
 
 
 class Started(NamedTuple):
@@ -41,6 +45,26 @@ class Running:
         self._ids: list[str] = []
         self._facts = np.zeros((MOST_WATCHED, 3))  # began at, limit, size
         self._guesses = np.zeros((3, MOST_WATCHED, GUESSES), dtype=np.float32)  # run time, blur, weight
+        self._overruns_s = deque([0.0], maxlen=OVERRUNS_KEPT)
+        self._grace_s, self._grace_blur_s = 0.0, np.array(20, dtype=np.float32)
+
+    def time_limit(self, run: Run) -> None:
+        """Sites stop a job at its limit, or some minutes later."""
+        if run.limit_s >= 300 and -60 <= run.run_s - run.limit_s <= LONGEST_OVERRUN_S:
+            self._add_overrun(run.run_s - run.limit_s)
+
+    def _add_overrun(self, overrun_s: float) -> None:
+        self._overruns_s.append(overrun_s)
+        self._grace_s = median(self._overruns_s)
+        self._grace_blur_s[...] = 12 + median(abs(past_s - self._grace_s) for past_s in self._overruns_s)
+
+    def learned(self) -> list[int]:
+        return [round(overrun_s) for overrun_s in self._overruns_s]
+
+    def restore(self, overruns_s: Any) -> None:
+        self._overruns_s.clear()
+        for overrun_s in stored.numbers(overruns_s, len(overruns_s), least=-60, most=LONGEST_OVERRUN_S).tolist():
+            self._add_overrun(overrun_s)
 
     def add(self, started: Started) -> None:
         self.remove(started.job.id)
@@ -65,7 +89,7 @@ class Running:
         run_s, blur_s, weights = self._guesses[:, :count]
         age_s = (now - began_at).astype(np.float32) + AHEAD_S
         left = np.einsum("tjg,jg->tj", outlasting(age_s[..., None], run_s, blur_s), weights).astype(float)
-        left *= outlasting(age_s, limit_s.astype(np.float32), LIMIT_BLUR_S)
+        left *= outlasting(age_s, limit_s.astype(np.float32) + self._grace_s, self._grace_blur_s)
         return Endings(
             sizes, np.maximum(1 - left[1:] / left[0], 0), limit_s - age_s[0], len(self._jobs) / max(count, 1)
         )

@@ -64,6 +64,7 @@ class Users:
         self.rows: dict[str, int] = {}
         self._last_at = np.zeros((2, MOST_USERS))
         self._pauses_s = np.zeros((PAUSES_KEPT, 2, MOST_USERS), dtype=np.float32)  # newest first
+        self._blurs_s = np.ones_like(self._pauses_s)
         self._habits = np.zeros((len(HABITS), MOST_USERS), dtype=np.float32)
         self._hours = np.zeros((24, MOST_USERS), dtype=np.float32)
         self._sizes = np.zeros((2, MOST_USERS, BINS), dtype=np.float32)  # jobs of one burst, by the depth they reach
@@ -77,7 +78,7 @@ class Users:
         row = self._row(user)
         habits = self._habits[:, row]
         submitted_at, ended_at = self._last_at[:, row].tolist()
-        pause_s = now - submitted_at
+        pause_s: float = now - submitted_at
         if ended_at > submitted_at:
             habits[LAST_THINK] = now - ended_at
             self._add_pause(row, AFTER_END, now - ended_at)
@@ -120,7 +121,7 @@ class Users:
         count = len(self.rows)
         since_s = np.minimum(now - self._last_at[:, :count], NEVER_S / 4, dtype=np.float32)
         pauses_s = np.ascontiguousarray(self._pauses_s[..., :count])
-        left = outlasting(since_s + AHEAD_S, pauses_s, 0.06 * pauses_s + 15).sum(axis=1)
+        left = outlasting(since_s + AHEAD_S, pauses_s, np.ascontiguousarray(self._blurs_s[..., :count])).sum(axis=1)
         far_left = (pauses_s > 3 * since_s + 200).sum(axis=0, dtype=np.float32)
         hours = self._hours[:, :count]
         due = ((left[0] - left[1:]) / (left[0] + 0.5)).reshape(4, count)
@@ -152,6 +153,14 @@ class Users:
         pauses_s = self._pauses_s[:, after, row]
         pauses_s[1:] = pauses_s[:-1]
         pauses_s[0] = min(pause_s, NEVER_S)
+        self._blur(row, after)
+
+    def _blur(self, row: int, after: int) -> None:
+        """A pause that others match closely is a sharp guess, as from a timer."""
+        pauses_s = self._pauses_s[:, after, row]
+        distances_s = np.abs(pauses_s - pauses_s[:, None])
+        distances_s.sort()
+        self._blurs_s[:, after, row] = np.minimum(0.08 * pauses_s, 2 * distances_s[:, 2]) + 15
 
     def _row(self, user: str) -> int:
         row = self.rows.pop(user, None)
@@ -159,6 +168,7 @@ class Users:
             row = len(self.rows) if len(self.rows) < MOST_USERS else self.rows.pop(next(iter(self.rows)))
             self._last_at[:, row] = -NEVER_S
             self._pauses_s[..., row] = self._habits[:, row] = self._hours[:, row] = self._sizes[:, row] = 0
+            self._blurs_s[..., row] = 15
             self._habits[SAME_SIZE, row], self._burst_share[:, row] = 0.5, 1
             self._runs[row].clear()
         self.rows[user] = row
@@ -188,6 +198,8 @@ class Users:
             self._last_at[:, row] = stored.numbers(fields["last_at"], 2, least=-NEVER_S).clip(max=now)
             self._pauses_s[:, AFTER_SUBMIT, row] = stored.numbers(fields["pauses_after_submit_s"], PAUSES_KEPT)
             self._pauses_s[:, AFTER_END, row] = stored.numbers(fields["pauses_after_end_s"], PAUSES_KEPT)
+            for after in (AFTER_SUBMIT, AFTER_END):
+                self._blur(row, after)
             self._habits[LAST_RUN:, row] = [stored.number(fields["habits"][name]) for name in SAVED_HABITS]
             self._hours[:, row] = stored.numbers(fields["hours"], 24)
             self._last_size[row] = stored.number(fields["last_size"])
