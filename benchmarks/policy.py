@@ -42,7 +42,17 @@ class Figures(NamedTuple):
 
 CASES = {
     "cuts": (Case("kth", 100), Case("nasa", 128), Case("lpc", 140), Case("hpc2n", 240)),
-    "others": (),
+    # Days that are neither in a cut nor among those that fit_policy.py learns from; a log's cut may recur on more nodes.
+    "others": (
+        Case("LPC-EGEE", 140, 0),
+        Case("LPC-EGEE", 280, 182),
+        Case("LLNL-Atlas", 1152, 0, cores=8),
+        Case("KTH-SP2", 100, 86),
+        Case("KTH-SP2", 200, 276),
+        Case("nasa", 256),
+        Case("HPC2N", 240, 700),
+        Case("HPC2N", 480, 1100),
+    ),
 }
 
 
@@ -64,23 +74,37 @@ class Bench:
         load = sum(job.slots * job.run_s for job in self.jobs) / sum(self.site.slots.values()) / result.seconds
         cycles = result.boots / len(self.site.slots) / result.seconds * DAY_S
         figures = Figures(result.wasted_joules, result.mean_boot_delay_s, cycles, load)
-        if self._file and policy.kind != "adaptive":
-            self._file.write_text(json.dumps(self._known | {policy.label: figures}))
+        if policy.kind != "adaptive":
             self._known[policy.label] = figures
+            if self._file:
+                self._file.write_text(json.dumps(self._known))
         return figures
 
-    def pair_for(self, delay_s, spare):
-        """The waste of the timeout that gives this delay with these spares, between two that were tried."""
-        longer = None
-        for idle_s in IDLES_S:
-            shorter = self.measure(Policy("timeout", idle_s, spare=spare))
-            if shorter.delay_s > delay_s:
-                if longer is None:
-                    return math.inf
-                share = (delay_s - longer.delay_s) / (shorter.delay_s - longer.delay_s)
-                return longer.wasted_joules ** (1 - share) * shorter.wasted_joules**share
-            longer = shorter
-        return shorter.wasted_joules
+    def best_pair(self, delay_s):
+        """The least waste of a timeout and spares at this delay, between the two nearest timeouts that were tried.
+
+        More spares allow a shorter timeout, so the search walks down a staircase, until waste is clearly rising.
+        """
+        place, wastes = IDLES_S.index(3600), []
+        for spare in SPARES:
+            while place and self._pair(place, spare).delay_s > delay_s:
+                place -= 1
+            while place + 1 < len(IDLES_S) and self._pair(place + 1, spare).delay_s <= delay_s:
+                place += 1
+            longer = self._pair(place, spare)
+            if longer.delay_s > delay_s:
+                continue
+            if place + 1 == len(IDLES_S):
+                return min([*wastes, longer.wasted_joules])
+            shorter = self._pair(place + 1, spare)
+            share = (delay_s - longer.delay_s) / (shorter.delay_s - longer.delay_s)
+            wastes.append(longer.wasted_joules ** (1 - share) * shorter.wasted_joules**share)
+            if min(wastes[-2:]) > 1.1 * min(wastes):
+                break
+        return min(wastes, default=math.inf)
+
+    def _pair(self, place, spare):
+        return self.measure(Policy("timeout", IDLES_S[place], spare=spare))
 
 
 def judge(folder, case, options, progress):
@@ -88,7 +112,7 @@ def judge(folder, case, options, progress):
     always_on, short, usual = map(bench.measure, (ALWAYS_ON, Policy("timeout", 600), Policy("timeout", 1800)))
     budget_s = options.budget or usual.delay_s / 2
     ours = bench.measure(Policy("adaptive", None, budget_s))
-    best_joules = min(bench.pair_for(ours.delay_s, spare) for spare in SPARES) if options.pairs else math.nan
+    best_joules = bench.best_pair(ours.delay_s) if options.pairs else math.nan
     wastes = (figure / always_on.wasted_joules for figure in (ours.wasted_joules, usual.wasted_joules, best_joules))
     print(
         f"{case.name:30}{always_on.load:5.0%}{budget_s:8.1f}{ours.delay_s:8.1f}"

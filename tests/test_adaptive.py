@@ -3,10 +3,12 @@
 import collections
 import contextlib
 import functools
+import json
 import logging
 
 import pytest
 
+from controller.allocator.adaptive.budget import Budget
 from controller.allocator.records import PolicyRecord, PoolRecord
 from controller.cycle import Records
 from controller.daemon.journal import Journal
@@ -57,10 +59,8 @@ def test_until_it_knows_better_it_is_a_timeout_and_says_so():
 
 def test_a_smaller_budget_buys_less_delay_with_more_energy():
     tight, loose = trained(10.0), trained(40.0)
-    assert (tight.mean_boot_delay_s, loose.mean_boot_delay_s) == (
-        pytest.approx(10, rel=0.2),
-        pytest.approx(40, rel=0.2),
-    )
+    # The log spans days, and a budget that is left over is spent within weeks.
+    assert tight.mean_boot_delay_s < 10 < loose.mean_boot_delay_s < 40
     assert tight.wasted_joules > 1.5 * loose.wasted_joules
 
 
@@ -131,6 +131,16 @@ def test_damaged_learning_is_dropped_with_a_warning(caplog):
 
 def test_a_dry_run_does_not_pass_for_a_budget_well_kept():
     sim = primed(trained().learned, top="dry_run = true")
-    before = sim.state["main"].learning.budget.learned()
     sim.submit(run_s=10)
-    assert (sim.run(30).delays(), sim.state["main"].learning.budget.learned()) == ([("1", 0)], before)
+    assert sim.run(30).delays() == [("1", 0)]
+    assert json.loads(sim.state["main"].learning.budget.learned())["own_jobs"] == 0
+
+
+def test_priming_hands_over_the_price_but_no_delay_and_no_debt():
+    budget = primed(trained().learned).state["main"].learning.budget
+    assert (trained().mean_boot_delay_s > 5, budget.mean_delay_s, json.loads(budget.learned())["debt_s"]) == (
+        True,
+        0,
+        0,
+    )
+    assert budget.price_watts != pytest.approx(Budget(20.0).price_watts, rel=0.1)

@@ -111,7 +111,7 @@ def test_an_untrained_pool_is_a_timeout():
     assert not pool.is_trained
     assert (advice.wake_to, advice.keep) == (0, 0)
     assert 600 <= advice.idle_s <= 3600
-    assert "Still learning" in pool.explain()
+    assert "still learning" in pool.explain()
 
 
 @pytest.mark.parametrize("jobs", [0, 2 * JOBS_TO_TRAIN])

@@ -119,6 +119,7 @@ class _Daemon:
         learning = self._state[self._name].learning
         if learning is None or not learning.is_trained:
             return None
+        learning.budget.disown_delays()
         learning.save()
         return learning.record
 

@@ -34,6 +34,7 @@ class Budget:
         self._time = SteadyTime()
         # These fade with MEMORY_S. Delay at one watt is the delay that a price of one watt would have caused.
         self._jobs = self._watched_s = self._delay_s = self._delay_at_one_watt_s = 0.0
+        self._own_jobs = self._own_delay_s = 0.0  # the same, without those of a replay
         self._guess_jobs = GUESS_JOBS
         self._debt_s = 0.0
         self._placed, self._mean_size, self._mean_boot_s, self._mean_watts = 0.0, 4.0, 150.0, 85.0
@@ -49,6 +50,8 @@ class Budget:
         self._watched_s = kept * self._watched_s + step_s
         self._delay_s = kept * self._delay_s + delay_s
         self._delay_at_one_watt_s = kept * self._delay_at_one_watt_s + delay_s * price_watts**ELASTICITY
+        self._own_jobs = kept * self._own_jobs + 1
+        self._own_delay_s = kept * self._own_delay_s + delay_s
         self._guess_jobs *= kept
         most_s = MOST_DEBT * self._span_s()
         self._debt_s = min(max(self._debt_s + delay_s - self.budget_s, -most_s), most_s)
@@ -60,10 +63,14 @@ class Budget:
         self._mean_boot_s += (max(traits.boot_s, 1) - self._mean_boot_s) / self._placed
         self._mean_watts += (max(traits.spare_watts, 1) - self._mean_watts) / self._placed
 
+    def disown_delays(self) -> None:
+        """After a replay. The price stays, but nobody has waited and nothing is owed."""
+        self._own_jobs = self._own_delay_s = self._debt_s = 0.0
+
     @property
     def mean_delay_s(self) -> float:
         """Over the last weeks, with the latest jobs counting most."""
-        return self._delay_s / self._jobs if self._jobs else 0.0
+        return self._own_delay_s / self._own_jobs if self._own_jobs else 0.0
 
     @property
     def price_watts(self) -> float:
@@ -94,6 +101,8 @@ class Budget:
                 "watched_s": self._watched_s,
                 "delay_s": self._delay_s,
                 "delay_at_one_watt_s": self._delay_at_one_watt_s,
+                "own_jobs": self._own_jobs,
+                "own_delay_s": self._own_delay_s,
                 "debt_s": self._debt_s,
                 "guess_jobs": self._guess_jobs,
                 "placed": self._placed,
@@ -110,6 +119,8 @@ class Budget:
             self._watched_s = stored.number(fields["watched_s"])
             self._delay_s = stored.number(fields["delay_s"])
             self._delay_at_one_watt_s = stored.number(fields["delay_at_one_watt_s"])
+            self._own_jobs = stored.number(fields["own_jobs"])
+            self._own_delay_s = stored.number(fields["own_delay_s"])
             self._guess_jobs = stored.number(fields["guess_jobs"], least=0 if self._jobs >= 1 else 1)
             self._placed = stored.number(fields["placed"])
             self._mean_size = stored.number(fields["mean_size"], least=0.01)
@@ -120,6 +131,6 @@ class Budget:
         if past_budget_s != self.budget_s:
             self._debt_s = 0.0
             # Under a budget out of reach the price runs to one of its bounds, which says nothing about the right one.
-            if not past_budget_s / 2 < self.mean_delay_s < 2 * past_budget_s:
+            if not past_budget_s / 2 < self._delay_s / max(self._jobs, 1) < 2 * past_budget_s:
                 self._jobs = self._watched_s = self._delay_s = self._delay_at_one_watt_s = 0.0
                 self._guess_jobs = GUESS_JOBS

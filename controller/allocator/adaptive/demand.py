@@ -50,8 +50,8 @@ SIGNALS = {
     "submits_soon": 0.003,
     "submits_later": 0.02,
 }
-_FIRST_BLOCKED = 3 * (len(MEMORIES_S) + len(USER_RATES))
-_FIRST_OF_BIN = _FIRST_BLOCKED + len(BLOCKED_SIGNALS)
+FIRST_BLOCKED = 3 * (len(MEMORIES_S) + len(USER_RATES))
+_FIRST_OF_BIN = FIRST_BLOCKED + len(BLOCKED_SIGNALS)
 
 # Turns rates by bin into those of this very bin, of bins near it, and of deeper bins.
 _NEAR = 0.6 ** np.abs(np.subtract.outer(np.arange(BINS), np.arange(BINS))) / 4
@@ -132,11 +132,11 @@ class Demand:
         by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
         rates = np.concatenate((self._arrivals.jobs_per_s(now), by_last_sizes + by_usual_sizes))
         signals = np.zeros((len(SIGNALS), bins), dtype=np.float32)
-        signals[:_FIRST_BLOCKED] = (rates @ _VIEWS_UP_TO[bins]).reshape(-1, bins)
+        signals[:FIRST_BLOCKED] = (rates @ _VIEWS_UP_TO[bins]).reshape(-1, bins)
         if situation.blocked:
             sizes = [job.size for job in islice(situation.blocked, BLOCKED_SEEN)]
             endings = self._running.endings(now, self.users)
-            signals[_FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
+            signals[FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
         of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._empties.unused_s(now, edges)
         signals[_FIRST_OF_BIN : _FIRST_OF_BIN + len(of_bin)] = of_bin
         _, *chances = submits.sum(axis=0).tolist()

@@ -5,14 +5,17 @@ from functools import cache
 
 from controller.allocator.adaptive import stored, weights
 from controller.allocator.adaptive.budget import Budget
-from controller.allocator.adaptive.demand import SIGNALS, Demand
+from controller.allocator.adaptive.demand import FIRST_BLOCKED, SIGNALS, Demand
 from controller.allocator.adaptive.depths import edges_up_to
 from controller.allocator.adaptive.facts import Advice, JobFacts, Situation, Traits
 from controller.allocator.adaptive.forecast import Forecast
 from controller.allocator.adaptive.network import Network
+from controller.allocator.adaptive.rhythms import MARGIN_S, Rhythms
 from controller.allocator.adaptive.rule import Choice, choose
 from controller.allocator.adaptive.steady_time import JITTER_S, SteadyTime
+from controller.allocator.adaptive.unblocking import with_sure_starts
 from controller.allocator.adaptive.users import USER_SIGNALS
+from controller.clock import format_duration
 
 JOBS_TO_TRAIN = 20
 LONGEST_TIMEOUT_S = 3600.0
@@ -34,6 +37,8 @@ class SparePool:
         self._time = SteadyTime()
         self._demand = Demand(user_network)
         self._forecast = Forecast(depth_network)
+        self._rhythms = Rhythms()
+        self._timed_nodes = 0  # of the spares, for jobs that come by the clock
         self._jobs = 0
         self._event_at = self._advised_at = 0.0
         self._traits: Traits | None = None
@@ -47,12 +52,14 @@ class SparePool:
                 self._jobs = int(stored.number(fields["jobs"]))
                 self._demand.restore(self._time.now_s, fields)
                 self._forecast.restore(fields["forecast"])
+                self._rhythms.restore(fields["sessions"])
 
     @property
     def is_trained(self) -> bool:
         return self._jobs >= JOBS_TO_TRAIN
 
     def job_submitted(self, now: float, job: JobFacts) -> None:
+        self._rhythms.submitted(now, job.user)
         self._demand.submitted(self._note_event(now), job)
 
     def job_placed(self, now: float, job: JobFacts, depth: int) -> None:
@@ -61,6 +68,7 @@ class SparePool:
             self._budget.saw_job(job.size, self._traits)
             wait_s = self._traits.boot_s if depth > self._ready else 0.0
         self._jobs += 1
+        self._rhythms.placed(now, job.user, depth)
         self._demand.placed(at, job, depth, wait_s)
         if depth:
             self._ready, self._empty = max(0, self._ready - depth), max(0, self._empty - depth)
@@ -86,8 +94,8 @@ class SparePool:
 
     def explain(self) -> str:
         if self._advice is None:
-            return "The adaptive policy has not looked at these nodes yet."
-        return f"{self._reason(self._advice)}; {self._standing()}."
+            return "the adaptive policy has not looked at these nodes yet"
+        return f"{self._reason(self._advice)}; {self._standing()}"
 
     def learned(self) -> str:
         return stored.dump(
@@ -97,6 +105,7 @@ class SparePool:
                 "jobs": self._jobs,
                 **self._demand.learned(),
                 "forecast": self._forecast.learned(),
+                "sessions": self._rhythms.learned(),
             }
         )
 
@@ -116,20 +125,37 @@ class SparePool:
         if not self.is_trained:
             return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + hold_s)
         self._choice = self._choose(now, situation)
-        spares = self._choice.spares
+        self._timed_nodes, timed_until = self._nodes_for_beats(situation.now, traits)
+        spares = max(self._choice.spares, self._timed_nodes)
         self._ready = spares
-        until = situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s)
+        until = min(situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s), timed_until)
         return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
 
     def _choose(self, now: float, situation: Situation) -> Choice:
         if not self._empty:
             return Choice(0)
         traits, edges = situation.traits, edges_up_to(self._empty)
-        logits = self._forecast.logits(now, self._demand.signals(now, situation, edges), self._empty)
+        signals = self._demand.signals(now, situation, edges)
+        logits = self._forecast.logits(now, signals, self._empty)
+        if situation.blocked:
+            logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
         if self._budget.budget_s <= 0:
             return Choice(self._empty)
         price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
         return choose(logits, edges, situation.ready, traits, price_watts)
+
+    def _nodes_for_beats(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
+        """Also until when that holds. The nodes would be woken anyway, so only their wait is a cost."""
+        beats, until = self._rhythms.due(epoch_s, traits.boot_s)
+        if not beats or self._budget.allows_every_boot(traits.boot_s):
+            return 0, until
+        joules_per_job = self._budget.price_watts * traits.boot_s
+        nodes = sum(
+            beat.like.nodes
+            for beat in beats
+            if beat.like.jobs * joules_per_job > beat.like.nodes * traits.spare_watts * (beat.slack_s + MARGIN_S)
+        )
+        return min(nodes, self._empty), until
 
     def _timeout_s(self, boot_s: float) -> float:
         """Longer where a boot is long against the budget: 37 minutes for a boot of 150 s and a budget of 20 s."""
@@ -140,14 +166,16 @@ class SparePool:
     def _reason(self, advice: Advice) -> str:
         if self._choice is None:
             return (
-                f"Still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
-                f"so nodes sleep after {advice.idle_s:.0f} s idle"
+                f"the policy is still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
+                f"so nodes sleep after {format_duration(advice.idle_s)} idle"
             )
         spares, jobs_per_hour, _ = self._choice
+        if self._timed_nodes > spares:
+            return f"the policy wants {self._timed_nodes} ready for jobs that come by the clock"
         if not spares:
             why = "no likely job is worth their energy" if self._empty else "no node is empty"
-            return f"Keeping no spares, as {why}"
-        nodes = f"Keeping {spares} spare {'node' if spares == 1 else 'nodes'} ready"
+            return f"the policy wants no spares, as {why}"
+        nodes = f"the policy wants {spares} ready"
         if self._budget.budget_s <= 0:
             return f"{nodes}, as the budget allows no delay"
         if jobs_per_hour >= 1.5:
@@ -158,6 +186,4 @@ class SparePool:
 
     def _standing(self) -> str:
         budget = self._budget
-        return (
-            f"jobs have lately waited {budget.mean_delay_s:.1f} s on average, against a budget of {budget.budget_s:g} s"
-        )
+        return f"the mean boot delay is {budget.mean_delay_s:.1f} s, of a budget of {budget.budget_s:g} s"

@@ -20,6 +20,8 @@ BLOCKED_SIGNALS = {
     "blocked": 0.3,
 }
 LATEST_DUE_S = 2e5
+LEAST_SURE_CHANCE, SURE_TRUST = 0.7, 0.8
+_SIGNAL_OF_WINDOW = [0, 1, 2, 2]  # the forecast's windows are no shorter than these
 _ONE_HOT = np.eye(BINS)
 
 
@@ -51,3 +53,16 @@ def _due_s(lacks: int, endings: Endings) -> float:
     order = endings.allowed_s.argsort()
     last = endings.sizes[order].cumsum().searchsorted(lacks / max(endings.jobs_each, 1))
     return min(float(endings.allowed_s[order[last]]), LATEST_DUE_S) if last < len(order) else LATEST_DUE_S
+
+
+def with_sure_starts(logits: Floats, signals: Floats) -> Floats:
+    """Raises a forecast to what follows from the running jobs' ends. Sure starts are too rare to be fitted well.
+
+    `signals` has a row for each bin, and begins with BLOCKED_SIGNALS.
+    """
+    if signals[:, 2].max() < LEAST_SURE_CHANCE:
+        return logits
+    chances = np.minimum(signals[:, _SIGNAL_OF_WINDOW], 1)
+    jobs = np.where(chances >= LEAST_SURE_CHANCE, SURE_TRUST * chances, 1e-12)
+    used = np.maximum.accumulate(jobs[::-1])[::-1]
+    return np.maximum(logits, np.log(np.hstack((jobs, used / (1 - used)))))
