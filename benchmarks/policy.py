@@ -42,7 +42,7 @@ class Figures(NamedTuple):
 
 CASES = {
     "cuts": (Case("kth", 100), Case("nasa", 128), Case("lpc", 140), Case("hpc2n", 240)),
-    # Days that are neither in a cut nor among those that fit_policy.py learns from; a log's cut may recur on more nodes.
+    # Days that fit_policy.py does not learn from.
     "others": (
         Case("LPC-EGEE", 140, 0),
         Case("LPC-EGEE", 280, 182),

@@ -9,6 +9,7 @@ import logging
 import pytest
 
 from controller.allocator.adaptive.budget import Budget
+from controller.allocator.adaptive.pool import SparePool
 from controller.allocator.records import PolicyRecord, PoolRecord
 from controller.cycle import Records
 from controller.daemon.journal import Journal
@@ -16,7 +17,7 @@ from controller.replay.playing import play
 from controller.replay.site import Policy
 from controller.state.store import StateStore
 from tests.replays import bursts, jobs_of, site
-from tests.simulation import Simulation
+from tests.simulation import COMMANDS, Simulation
 
 ADAPTIVE = Policy("adaptive", None, 20.0)
 NAMES = "node[01-12]"
@@ -72,18 +73,39 @@ def test_it_wakes_nodes_ahead_of_jobs():
     assert result.wasted_joules < play(site(8), jobs, Policy("timeout", 1800.0)).wasted_joules
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_change_of_the_logs_future_leaves_all_earlier_decisions(seed):
-    jobs = bursts(seed, 500)
-    cut_at, own = jobs[350].submitted_epoch_s + 1, site(64, cores=2)
+@pytest.mark.parametrize(("seed", "nodes"), [(0, 64), (1, 12)])
+def test_a_change_of_the_logs_future_leaves_all_earlier_decisions(seed, nodes, monkeypatch):
+    jobs = bursts(seed, 400)
+    cut_at, own = jobs[300].submitted_epoch_s + 1, site(nodes, cores=2)
+    told = overheard(monkeypatch)
+    whole = play(own, jobs, ADAPTIVE, keeps_switchings=True)
+    first_told, ends = told[:], {words[2]: words[1] for words in told if words[0] == "job_ended"}
     # Each job's limit is above both of its run times, so the engine plans alike.
-    past = [job._replace(run_s=job.run_s + 999 * (job.submitted_epoch_s + job.run_s > cut_at)) for job in jobs]
-    future = [job._replace(id=f"x{job.id}", submitted_epoch_s=job.submitted_epoch_s + 10**5) for job in bursts(9, 20)]
-    other = [job for job in past if job.submitted_epoch_s < cut_at] + future
-    assert sum(ours != theirs for ours, theirs in zip(jobs[:351], other, strict=False)) > 0
-    first, second = (play(own, log, ADAPTIVE, keeps_switchings=True).switchings for log in (jobs, other))
+    past = [job._replace(run_s=job.run_s + 999 * (ends[str(n)] >= cut_at)) for n, job in enumerate(jobs[:301])]
+    future = [job._replace(id=f"x{job.id}", submitted_epoch_s=job.submitted_epoch_s + 10**6) for job in bursts(9, 20)]
+    assert past != jobs[:301]
+    told.clear()
+    changed = play(own, past + future, ADAPTIVE, keeps_switchings=True)
+    first, second = whole.switchings, changed.switchings
     count = sum(time_s < cut_at - jobs[0].submitted_epoch_s for time_s, _, _ in first)
     assert (first[:count], count > 100, first != second) == (second[:count], True, True)
+    assert [words for words in told if words[1] < cut_at] == [words for words in first_told if words[1] < cut_at]
+
+
+def overheard(monkeypatch):
+    """All that the policy is told: the method, the time, and the rest."""
+    told = []
+
+    def listen(name, method):
+        def listening(pool, first, *words, **options):
+            told.append((name, getattr(first, "now", first), *words, first, options))
+            return method(pool, first, *words, **options)
+
+        monkeypatch.setattr(SparePool, name, listening)
+
+    for name in ("job_submitted", "job_placed", "job_ended", "advise"):
+        listen(name, getattr(SparePool, name))
+    return told
 
 
 def test_wear_is_spread_over_the_nodes():
@@ -120,6 +142,12 @@ def test_a_class_is_known_again_by_its_nodes():
 
 def test_a_node_that_splits_off_does_not_inherit_the_whole_demand():
     assert not pools_of(primed(trained().learned, "node01"))[0].is_trained
+
+
+def test_the_largest_of_many_classes_takes_over_what_was_learned_of_all():
+    more = (f'[[cluster.nodes]]\nnames = "node[{n:02}-{n + 2:02}]"\nwatts.idle = {n}\n{COMMANDS}' for n in (4, 7, 10))
+    sim = primed(trained().learned, "node[01-03]", group="\n".join([COMMANDS, *more]))
+    assert [pool.is_trained for pool in pools_of(sim)] == [True, False, False, False]
 
 
 def test_damaged_learning_is_dropped_with_a_warning(caplog):

@@ -293,3 +293,21 @@ def test_an_edited_budget_holds_from_then_on(before_s, after_s):
     budget = Budget(before_s)
     steer(budget, range(30), 20_000)
     assert steer(Budget(after_s, budget.learned()), range(30, 86), 20_000) == pytest.approx(after_s, rel=0.1)
+
+
+@pytest.mark.parametrize(("jobs", "delay_s", "most_rise"), [(300, 150, 40), (20, 8 * HOUR, 3)])
+def test_a_burst_or_a_pause_does_not_send_the_price_through_the_roof(jobs, delay_s, most_rise):
+    budget = Budget(20)
+    steer(budget, range(30), 20_000)
+    before_watts = budget.price_watts
+    for _ in range(jobs):
+        budget.count(MONDAY + 30 * DAY, delay_s)
+    assert before_watts < budget.price_watts < most_rise * before_watts
+    assert budget.mean_delay_s > 40
+
+
+def test_a_month_without_delay_leaves_a_price_to_come_back_from():
+    budget = Budget(20)
+    for job in range(3000):
+        budget.count(MONDAY + job * DAY / 100, 0)
+    assert budget.price_watts > 40

@@ -114,3 +114,20 @@ def test_an_array_takes_and_frees_nodes_in_waves(pools):
     for nodes in (["n1"], ["n1"], ["n1", "n2", "n3"], ["n2", "n3"], ["n3"], []):
         show(*nodes)
     assert pools[0].heard[1:] == [("placed", 1, 1), ("placed", 2, 2), ("ended",), ("ended",)]
+
+
+def test_a_job_that_is_held_while_its_nodes_boot_gives_them_back(pools, monkeypatch):
+    sim = adaptive().all_asleep()
+    held = sim.submit(4)
+    sim.run(20)
+    listed = sim.world._listed
+    on_hold = (Tasks(JobState.HELD, 1),)
+    monkeypatch.setattr(
+        sim.world,
+        "_listed",
+        lambda job: dataclasses.replace(listed(job), tasks=on_hold) if job.id == held else listed(job),
+    )
+    sim.world.declines.add(held)
+    sim.run(20).submit(4)
+    sim.run(20)
+    assert [told for told in pools[0].heard if told[0] == "placed"] == [("placed", 2.0, 2)] * 2

@@ -99,3 +99,11 @@ def test_why_names_a_limit_for_as_long_as_it_applies(advise):
     assert "wanted awake" in sim.run(10).reason("n1")
     advise(0, 0)
     assert "wanted awake" not in sim.run(10).reason("n1")
+
+
+def test_the_least_worn_sleeper_is_woken_as_a_spare(advise):
+    sim = adaptive(policy='"adaptive"').all_asleep()
+    for name in ("n1", "n2", "n4"):
+        sim.cluster.nodes[name].record.halts_at += (sim.now,)
+    advise(1, 1)
+    assert sim.run(10).signalled() == ["n3"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from controller.allocator.adaptive.facts import JobFacts
 from controller.allocator.adaptive.pool import SparePool
+from controller.allocator.adaptive.running import NO_LIMIT_S
 from controller.allocator.cluster import Cluster
 from controller.allocator.phases import OPEN_PHASES
 from controller.allocator.planning import Allotment
@@ -43,6 +44,7 @@ class JobFeed:
         self._cluster = cluster
         self._pools = pools
         self._followed: dict[str, _Followed] = {}
+        self._promised: set[str] = set()
         self._waves_on = Counter[str]()
         self._last_class: dict[tuple[str, str], NodeClass | None] = {}  # by pool and user; the user "" is anyone
 
@@ -73,6 +75,10 @@ class JobFeed:
     def see_plan(self, waiting: Mapping[str, Job], allotments: Mapping[str, Allotment]) -> None:
         """A job that waits only for a boot counts as placed: with more spares it would run by now."""
         nodes = self._cluster.nodes
+        for job_id in [job_id for job_id in self._promised if job_id not in waiting]:
+            self._promised.remove(job_id)
+            if (followed := self._followed.get(job_id)) and followed.is_promised:  # it was held before it began
+                self._vacate(self._followed.pop(job_id), kept=())
         for job_id, allotment in allotments.items():
             followed, job = self._followed.get(job_id), waiting.get(job_id)
             if (followed and followed.waves_begun) or job is None or allotment.reserved or not self._is_due(job):
@@ -81,6 +87,7 @@ class JobFeed:
                 followed = self._followed.setdefault(job_id, _Followed())
                 self._place(job, followed, allotment.nodes, allotment.tasks)
                 followed.is_promised = True
+                self._promised.add(job_id)
 
     def blocked(
         self, own: NodeClass, room: float, waiting: Mapping[str, Job], allotments: Mapping[str, Allotment]
@@ -101,7 +108,8 @@ class JobFeed:
 
     def _facts(self, job: Job, own: NodeClass) -> JobFacts:
         submitted_at = job.submitted_epoch_s or self._cluster.epoch_s
-        return JobFacts(job.id, job.user, job.slots / own.slots, job.limit_s, submitted_at)
+        limit_s = job.limit_s if job.limit_s and 0 < job.limit_s < NO_LIMIT_S else None
+        return JobFacts(job.id, job.user, job.slots / own.slots, limit_s, submitted_at)
 
     def _class_of_new(self, job: Job) -> NodeClass | None:
         node = next(_nodes_of(job), None)

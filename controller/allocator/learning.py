@@ -22,7 +22,7 @@ from controller.model.jobs import Job, JobNews
 SAVE_INTERVAL_S = 300.0
 TRAITS_INTERVAL_S = 1800.0
 USUAL_HALT_S = 10.0
-LEAST_SHARE_TO_INHERIT = 0.25
+LEAST_SHARE_TO_INHERIT, LEAST_SHARE_OF_LARGEST = 0.4, 0.1
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ class Learning:
         if classes == list(self._pools):
             return
         known = [*(self._record_of(own) for own in self._pools), *self.record.pools]
-        pools = {own: self._pools.get(own) or self._adopt(own, known) for own in classes}
+        pools = {own: self._pools.get(own) or self._adopt(own, known, classes) for own in classes}
         self._pools.clear()
         self._pools |= pools
         self._traits.clear()
@@ -110,10 +110,11 @@ class Learning:
     def _record_of(self, own: NodeClass) -> PoolRecord:
         return PoolRecord((*own.members, *own.former_members), self._pools[own].learned())
 
-    def _adopt(self, own: NodeClass, known: list[PoolRecord]) -> SparePool:
+    def _adopt(self, own: NodeClass, known: list[PoolRecord], classes: list[NodeClass]) -> SparePool:
         nearest = max(known, key=lambda record: len(own.members.keys() & record.nodes), default=None)
+        is_largest_part = nearest and own is max(classes, key=lambda other: _share(other, nearest))
         # A few nodes that split off would keep spares for the demand of all.
-        if nearest and len(own.members.keys() & nearest.nodes) > LEAST_SHARE_TO_INHERIT * len(nearest.nodes):
+        if nearest and _share(own, nearest) > (LEAST_SHARE_OF_LARGEST if is_largest_part else LEAST_SHARE_TO_INHERIT):
             try:
                 return SparePool(self.budget, nearest.learned)
             except ValueError as error:
@@ -140,3 +141,7 @@ class Learning:
         traits = Traits(len(own.members), boot_s, watts.idle - watts.off, cycle_joules)
         self._traits[own] = traits, self._cluster.now + (TRAITS_INTERVAL_S if boots_s else 0.0)
         return traits
+
+
+def _share(own: NodeClass, record: PoolRecord) -> float:
+    return len(own.members.keys() & record.nodes) / max(len(record.nodes), 1)

@@ -21,6 +21,9 @@ MOST_BEND = 2.0
 CREDIT_HASTE = 1.8  # credit is spent faster, since a low price can spend only so much a day
 LEAST_WATTS, MOST_WATTS = 1.0, 1e9
 LEAST_BUDGET_S = 0.01
+LEAST_SHARE_OF_GUESS = 0.02  # a lower price saves no energy, and would take weeks to come back from
+MOST_BOOTS_OF_DELAY = 3.0  # the rest is a pause's or an outage's, which no spare would have helped
+PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the price for the next
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
 GUESS_JOBS, GUESS_IDLE_S, GUESS_DELAYED_SHARE = 500.0, 7500.0, 0.13
@@ -37,21 +40,24 @@ class Budget:
         self._own_jobs = self._own_delay_s = 0.0  # the same, without those of a replay
         self._guess_jobs = GUESS_JOBS
         self._debt_s = 0.0
+        self._past_watts, self._past_watts_until = 0.0, -math.inf
         self._placed, self._mean_size, self._mean_boot_s, self._mean_watts = 0.0, 4.0, 150.0, 85.0
         if learned:
             self._restore(learned)
 
     def count(self, now: float, delay_s: float) -> None:
-        price_watts, delay_s = self.price_watts, max(delay_s, 0.0)
-        before_s = self._time.now_s
+        whole_delay_s, before_s = max(delay_s, 0.0), self._time.now_s
+        delay_s = min(whole_delay_s, MOST_BOOTS_OF_DELAY * max(self._mean_boot_s, self.budget_s))
         step_s = self._time.advance(now) - before_s
+        if self._time.now_s >= self._past_watts_until:
+            self._past_watts, self._past_watts_until = self.price_watts, self._time.now_s + PRICE_LAG_S
         kept = math.exp(-min(step_s / MEMORY_S, 1 / LEAST_MEMORY_JOBS))
         self._jobs = kept * self._jobs + 1
         self._watched_s = kept * self._watched_s + step_s
         self._delay_s = kept * self._delay_s + delay_s
-        self._delay_at_one_watt_s = kept * self._delay_at_one_watt_s + delay_s * price_watts**ELASTICITY
+        self._delay_at_one_watt_s = kept * self._delay_at_one_watt_s + delay_s * self._past_watts**ELASTICITY
         self._own_jobs = kept * self._own_jobs + 1
-        self._own_delay_s = kept * self._own_delay_s + delay_s
+        self._own_delay_s = kept * self._own_delay_s + whole_delay_s
         self._guess_jobs *= kept
         most_s = MOST_DEBT * self._span_s()
         self._debt_s = min(max(self._debt_s + delay_s - self.budget_s, -most_s), most_s)
@@ -81,6 +87,7 @@ class Budget:
         guess_s = GUESS_DELAYED_SHARE * self._mean_boot_s * guess_watts**ELASTICITY
         at_one_watt_s = (self._delay_at_one_watt_s + self._guess_jobs * guess_s) / (self._jobs + self._guess_jobs)
         steady_watts = math.pow(at_one_watt_s / max(self.budget_s, LEAST_BUDGET_S), 1 / ELASTICITY)
+        steady_watts = max(steady_watts, LEAST_SHARE_OF_GUESS * guess_watts)
         debt = self._debt_s / self._span_s()
         bend = MOST_BEND * math.tanh(min(debt, CREDIT_HASTE * debt) / MOST_BEND)
         return min(max(steady_watts * math.exp(bend), LEAST_WATTS), MOST_WATTS)

@@ -63,6 +63,8 @@ class Forecast:
         variances = np.hstack((means[:, :WINDOWS], means[:, WINDOWS:] * (1 - means[:, WINDOWS:])))
         worth = _SAMPLE_WORTH / np.maximum(means, 1)  # a flood of jobs must not outweigh all else
         inputs = np.hstack((hidden, np.ones((len(hidden), 1))))
+        if not np.isfinite(variances).all():
+            return
         self._evidence = KEPT_PER_LESSON * self._evidence + (inputs.T * (variances * worth).T[:, None]) @ inputs
         slopes = inputs.T @ ((outcomes - means) * worth)
         slopes -= (1 - KEPT_PER_LESSON) * self._trust[:, None] * self._correction
