@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, machine, orders, policy
+from controller.allocator import appearance, census, draws, machine, orders, policy
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
@@ -20,6 +20,7 @@ from controller.model.actions import Action, Outcome
 from controller.model.demand import Matcher
 from controller.model.history import JOULES_PER_KWH, Draw, NodeState, Row, Sample
 from controller.model.jobs import Work
+from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
 from controller.model.snapshot import Reading, Snapshot
 from controller.names import same_host
@@ -65,6 +66,7 @@ class Inputs:
     readings: Mapping[str, Reading] = field(default_factory=dict)  # the latest of each cluster
     outcomes: Sequence[Outcome] = ()
     orders: Sequence[Order] = ()
+    measurements: Sequence[Measurement] = ()  # new since the last step
     calendar_offset_s: float = 0.0
     sleep_brake: str = ""  # why nothing may sleep, such as a journal that cannot be written
     # For a replay, which decides on sleeps at set times and counts the energy itself
@@ -198,16 +200,14 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
 def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
     is_blind = bool(cluster.blindness)
-    draws = (
+    drawn = (
         (
             name,
-            Draw(NodeState.UNKNOWN)
-            if is_blind
-            else appearance.draw_of(node, appearance.state_of(node, is_blind=False)),
+            Draw(NodeState.UNKNOWN) if is_blind else draws.draw_of(node, appearance.state_of(node, is_blind=False)),
         )
         for name, node in cluster.roster.unmetered.items()
     )
-    rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
+    rows: list[Row] = list(meter.record(cluster.epoch_s, drawn))
     cluster.roster.unmetered = {}
     if run.learning:
         run.learning.save_if_due()
@@ -230,7 +230,7 @@ def sample(run: ClusterRun) -> Sample:
         slots, used = (node.seen.slots, node.seen.slots_used) if node.seen else (0, 0)
         if state is NodeState.ASLEEP:
             asleep, slots_asleep = asleep + 1, slots_asleep + slots
-        elif appearance.is_on(node, state):
+        elif draws.is_on(node, state):
             on, slots_used, slots_wasted = on + 1, slots_used + used, slots_wasted + max(slots - used, 0)
     return Sample(
         time_s=cluster.epoch_s,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance
+from controller.allocator import appearance, draws
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
@@ -91,7 +91,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "reason": appearance.reason_of(run.cluster, node, state),
         "slots": node.seen.slots if node.seen else 0,
         "slots_used": node.seen.slots_used if node.seen else 0,
-        "watts": appearance.draw_of(node, state).watts,
+        "watts": draws.draw_of(node, state).watts,
         "ours": node.phase not in OPEN_PHASES,
         "order": node.record.order or None,
         "proven": node.is_proven,

@@ -1,11 +1,11 @@
-"""How a node is shown and accounted: its public state, the reason, and its draw."""
+"""How a node is shown: its public state, and the reason."""
 
 from controller.allocator import objections, spares
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
 from controller.model.actions import Power
-from controller.model.history import Draw, NodeState
+from controller.model.history import NodeState
 
 
 def state_of(node: Node, *, is_blind: bool) -> NodeState:
@@ -70,23 +70,3 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         attempt.error,
     ]
     return "; ".join(filter(None, notes))
-
-
-def is_on(node: Node, state: NodeState) -> bool:
-    if state in (NodeState.HELD, NodeState.QUARANTINED, NodeState.UNKNOWN):
-        return bool(node.seen and node.seen.heard and node.phase is not Phase.ASLEEP)
-    return state is not NodeState.ASLEEP
-
-
-def draw_of(node: Node, state: NodeState) -> Draw:
-    """Only the halt, sleep and boot that we caused differ from an always-on cluster."""
-    watts, record, seen = node.group.watts, node.record, node.seen
-    is_default = "idle" not in watts.model_fields_set
-    ours = {NodeState.HALTING: watts.halt, NodeState.ASLEEP: watts.off, NodeState.WAKING: watts.boot}
-    if state in ours:
-        saved_watts = watts.idle - ours[state] if record.slept_by_us else 0.0
-        return Draw(state, ours[state], saved_watts, state is NodeState.ASLEEP and not record.confirmed_off, is_default)
-    if is_on(node, state):
-        return Draw(state, watts.busy if seen and seen.has_jobs else watts.idle, default_watts=is_default)
-    # Nothing is claimed for a silent node, unless we know it to be off.
-    return Draw(state, watts.off if node.phase is Phase.ASLEEP else 0.0, default_watts=is_default)

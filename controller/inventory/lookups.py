@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address, IPv4Interface
 
 from controller.inventory.records import is_host_name, is_ip_address
-from controller.settings.schema import IPMI_PORT
+from controller.settings.devices import IPMI_PORT
 from controller.settings.values import parse_address
 
 LOOKUPS_AT_ONCE = 32

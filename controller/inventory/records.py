@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from controller.model.findings import Finding
-from controller.settings.schema import IPMI_PORT
+from controller.settings.devices import IPMI_PORT
 from controller.settings.values import parse_address, parse_mac
 
 _HOST_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}")

@@ -11,8 +11,8 @@ from pyipmi.interfaces import rmcp, rmcpplus
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
+from controller.settings.devices import BmcSettings
 from controller.settings.file import read_secret
-from controller.settings.schema import BmcSettings
 from controller.settings.values import Address
 
 PACKET_TIMEOUT_S = 1.0

@@ -1,8 +1,10 @@
 """What the rest of the program may ask of the nodes' hardware. Every call has a deadline and may raise."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from controller.model.actions import Power
+from controller.model.measurement import Source, Telemetry
 
 
 class Hardware(Protocol):
@@ -19,3 +21,14 @@ class Hardware(Protocol):
 
     def health(self, node: str) -> str:
         """Why the node is not fit for jobs; empty if it is."""
+
+
+class Gauges(Protocol):
+    """Every meter and sensor of the site."""
+
+    @property
+    def sources(self) -> Mapping[Source, str]:
+        """Each, with the device that answers for it. Sources of one device, such as a PDU, have the same."""
+
+    def read(self, source: Source) -> Telemetry:
+        """Never raises for a device's fault, which it tells in `error`."""

@@ -7,7 +7,8 @@ from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
 
 from controller.clock import format_duration
-from controller.settings.schema import ClusterSettings, NodeGroup, Settings, Table, WattSettings
+from controller.settings.schema import ClusterSettings, NodeGroup, Settings, WattSettings
+from controller.settings.table import Table
 
 USUAL_BOOT_S = 150.0
 HALT_S = 10.0

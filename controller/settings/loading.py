@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 
 from controller.errors import UsageError
 from controller.settings.file import locate, read_toml
-from controller.settings.schema import Settings, Table
+from controller.settings.schema import Settings
+from controller.settings.table import Table
 
 _EXAMPLES = {
     "cluster": 'a [[cluster]] table with engine = "sge"',

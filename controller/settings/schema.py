@@ -5,23 +5,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from controller.names import HostIndex, fold, short
 from controller.settings import values
+from controller.settings.care import AlertSettings, Lending, RepairSettings
+from controller.settings.devices import BmcSettings
 from controller.settings.file import DEFAULT_STATE_DIR
+from controller.settings.meters import MeterSettings
+from controller.settings.room import Circuit, SensorSettings, UpsSettings
+from controller.settings.table import AnyCase, Name, OneOrMore, Table
 
 DEFAULT_WEB_PORT = 8740
-IPMI_PORT = 623
 
-_AnyCase = BeforeValidator(values.fold_case)
-_OneOrMore = BeforeValidator(values.as_list)
-SleepMethod = Annotated[Literal["ssh", "ipmi", "command"], _AnyCase]
-WakeMethod = Annotated[Literal["wol", "ipmi", "command"], _AnyCase]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+SleepMethod = Annotated[Literal["ssh", "ipmi", "command"], AnyCase]
+WakeMethod = Annotated[Literal["wol", "ipmi", "command"], AnyCase]
 
 
 class WebSettings(Table):
@@ -31,36 +29,12 @@ class WebSettings(Table):
 
 
 class SshSettings(Table):
-    client: Annotated[Literal["paramiko", "system"], _AnyCase] = "paramiko"
+    client: Annotated[Literal["paramiko", "system"], AnyCase] = "paramiko"
     jump: values.JumpHosts = ()
     user: str = "root"
     port: int = Field(22, ge=1, le=65535)
     key_file: values.FilePath | None = None
     known_hosts: values.FilePath = Field(default_factory=lambda: Path("~/.ssh/known_hosts").expanduser())
-
-
-class BmcSettings(Table):
-    address: str | dict[str, str]
-    user: str
-    password_file: values.FilePath
-    protocol: Annotated[Literal["2.0", "1.5"], BeforeValidator(str)] = "2.0"
-    cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
-    check_identity: bool = True
-
-    @field_validator("address")
-    @classmethod
-    def _is_address(cls, address: str | dict[str, str]) -> str | dict[str, str]:
-        for text in [address] if isinstance(address, str) else address.values():
-            values.parse_address(text.replace("{name}", "node"), IPMI_PORT)
-        return address
-
-    @cached_property
-    def _listed(self) -> HostIndex:
-        return HostIndex(() if isinstance(self.address, str) else self.address)
-
-    def address_of(self, node: str) -> values.Address | None:
-        text = self.address if isinstance(self.address, str) else self.address.get(self._listed.find(node) or "")
-        return values.parse_address(text.replace("{name}", node), IPMI_PORT) if text else None
 
 
 class SiteCommands(Table):
@@ -69,6 +43,8 @@ class SiteCommands(Table):
     status: values.Argv | None = None
     veto: values.Argv | None = None
     health: values.Argv | None = None
+    before_sleep: values.Argv | None = None
+    after_wake: values.Argv | None = None
     timeout_s: values.PositiveSeconds = Field(60.0, alias="timeout")
 
 
@@ -90,15 +66,16 @@ class WattSettings(Table):
 
 class NodeGroup(Table):
     names: values.NodeNames
-    sleep: Annotated[tuple[SleepMethod, ...], Field(min_length=1), _OneOrMore]
-    wake: Annotated[tuple[WakeMethod, ...], Field(min_length=1), _OneOrMore]
+    sleep: Annotated[tuple[SleepMethod, ...], Field(min_length=1), OneOrMore]
+    wake: Annotated[tuple[WakeMethod, ...], Field(min_length=1), OneOrMore]
     sleep_command: str = "systemctl poweroff"
     health_command: str | None = None
     broadcast: str | None = None
     wol_from: values.HostName | None = None
-    mac: dict[str, values.Mac] = {}
+    mac: dict[str, values.Mac] = Field(default_factory=dict)
     bmc: BmcSettings | None = None
     hard_off: bool = False
+    importance: int = 0
     commands: SiteCommands = SiteCommands.model_validate({})
     inhibit_file: str = "/run/gridnap/inhibit"
     max_load: float | None = Field(None, ge=0)
@@ -149,31 +126,38 @@ class Hours(Table):
     idle_s: values.Seconds | None = Field(None, alias="idle")
     spare: int | None = Field(None, ge=0)
     sleep: bool = True
+    power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
 
 
 class ClusterSettings(Table):
-    name: str = Field("main", pattern=r"^[\w.-]{1,64}$")
-    engine: Annotated[Literal["sge", "oar", "slurm"], _AnyCase]
+    name: Name = "main"
+    engine: Annotated[Literal["sge", "oar", "slurm"], AnyCase]
     master: values.HostName | None = None
     ssh: SshSettings | None = None
-    environment: dict[str, str] = {}
+    environment: dict[str, str] = Field(default_factory=dict)
     engine_timeout_s: values.PositiveSeconds = Field(30.0, alias="engine_timeout")
     trigger_scheduler: bool = True
     wake_for_best_effort: bool = False
     poll_s: values.PositiveSeconds = Field(10.0, alias="poll")
-    policy: Annotated[Literal["adaptive", "timeout"], _AnyCase] = "adaptive"
+    policy: Annotated[Literal["adaptive", "timeout"], AnyCase] = "adaptive"
     delay_budget_s: values.Seconds = Field(20.0, alias="delay_budget")
     idle_s: values.Seconds = Field(600.0, alias="idle")
     spare: int = Field(0, ge=0)
     min_on_s: values.Seconds = Field(300.0, alias="min_on")
     timezone: values.TimeZone | None = None
-    hours: Annotated[tuple[Hours, ...], _OneOrMore] = ()
+    hours: Annotated[tuple[Hours, ...], OneOrMore] = ()
     wakes_per_minute: int = Field(120, ge=1)
     sleeps_per_minute: int = Field(60, ge=1)
     max_nodes_asleep: int | None = Field(None, ge=0)
     max_cycles_per_day: int | None = Field(None, ge=1)
     proofs_at_once: int = Field(2, ge=1)
-    nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), _OneOrMore]
+    max_asleep_s: values.PositiveSeconds | None = Field(None, alias="max_asleep")
+    stage_size: int = Field(10, ge=1)
+    power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
+    shed_every_s: values.PositiveSeconds = Field(120.0, alias="shed_every")
+    repair: RepairSettings = RepairSettings.model_validate({})
+    lending: Annotated[tuple[Lending, ...], OneOrMore] = ()
+    nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), OneOrMore]
 
     @model_validator(mode="before")
     @classmethod
@@ -200,7 +184,12 @@ class Settings(Table):
     dry_run: bool = False
     web: WebSettings = WebSettings()
     ssh: SshSettings | None = None
-    clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), _OneOrMore] = Field(alias="cluster")
+    meters: MeterSettings = MeterSettings.model_validate({})
+    alerts: AlertSettings | None = None
+    circuits: Annotated[tuple[Circuit, ...], OneOrMore] = Field((), alias="circuit")
+    sensors: Annotated[tuple[SensorSettings, ...], OneOrMore] = Field((), alias="sensor")
+    upses: Annotated[tuple[UpsSettings, ...], OneOrMore] = Field((), alias="ups")
+    clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), OneOrMore] = Field(alias="cluster")
 
     @field_validator("database")
     @classmethod
