@@ -79,9 +79,9 @@ def test_a_change_of_the_logs_future_leaves_all_earlier_decisions(seed, nodes, m
     cut_at, own = jobs[300].submitted_epoch_s + 1, site(nodes, cores=2)
     told = overheard(monkeypatch)
     whole = play(own, jobs, ADAPTIVE, keeps_switchings=True)
-    first_told, ends = told[:], {words[2]: words[1] for words in told if words[0] == "job_ended"}
+    first_told, ends = told[:], {words[2].split("#")[0]: words[1] for words in told if words[0] == "job_ended"}
     # Each job's limit is above both of its run times, so the engine plans alike.
-    past = [job._replace(run_s=job.run_s + 999 * (ends[str(n)] >= cut_at)) for n, job in enumerate(jobs[:301])]
+    past = [job._replace(run_s=job.run_s + 999 * (ends[job.id] >= cut_at)) for job in jobs[:301]]
     future = [job._replace(id=f"x{job.id}", submitted_epoch_s=job.submitted_epoch_s + 10**6) for job in bursts(9, 20)]
     assert past != jobs[:301]
     told.clear()

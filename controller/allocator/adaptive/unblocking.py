@@ -65,4 +65,5 @@ def with_sure_starts(logits: Floats, signals: Floats) -> Floats:
     chances = np.minimum(signals[:, _SIGNAL_OF_WINDOW], 1)
     jobs = np.where(chances >= LEAST_SURE_CHANCE, SURE_TRUST * chances, 1e-12)
     used = np.maximum.accumulate(jobs[::-1])[::-1]
-    return np.maximum(logits, np.log(np.hstack((jobs, used / (1 - used)))))
+    raised: Floats = np.maximum(logits, np.log(np.hstack((jobs, used / (1 - used)))))
+    return raised
