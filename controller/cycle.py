@@ -10,8 +10,11 @@ from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.learning import Learning
+from controller.allocator.lending import Lender
+from controller.allocator.limits.room import Room
 from controller.allocator.node import Node
 from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
+from controller.allocator.repair import faults
 from controller.allocator.sleep_starts import start_sleeps
 from controller.allocator.wake_starts import start_wakes
 from controller.dispatch.tree import DispatchTree
@@ -51,6 +54,8 @@ class ClusterRun:
     learning: Learning | None  # of the adaptive policy
     meter: Meter
     make_matcher: MakeMatcher
+    room: Room  # the same for every cluster
+    lender: Lender
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -89,18 +94,31 @@ def start(
     settings: Settings, records: Mapping[str, Records], matchers: Mapping[str, MakeMatcher], own_host: str, now: float
 ) -> State:
     unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
-    state = {}
+    every = {own.name: records.get(own.name) or Records() for own in settings.clusters}
+    clusters = {
+        own.name: Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
+        for own, kept in zip(settings.clusters, every.values(), strict=True)
+    }
+    state, room = {}, Room(settings, clusters, now)
     for own in settings.clusters:
-        kept = records.get(own.name) or Records()
-        cluster = Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
+        kept, cluster = every[own.name], clusters[own.name]
+        cluster.room = room
         for node in cluster.nodes.values():
+            if not own.repair.is_on:
+                faults.forget(cluster, node)
             if not node.is_frozen:
                 machine.resume(cluster, node)
         meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
         allocation = Allocation(JobWatch(kept.jobs))
         learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
-        state[own.name] = ClusterRun(cluster, allocation, learning, meter, matchers[own.name], sampled_at=now)
+        state[own.name] = ClusterRun(
+            cluster, allocation, learning, meter, matchers[own.name], room, Lender(cluster), sampled_at=now
+        )
     return state
+
+
+def room_of(state: State) -> Room:
+    return next(iter(state.values())).room
 
 
 def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], own_host: str) -> dict[str, Node]:
@@ -141,6 +159,8 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
             if order.cluster in ("", name):
                 orders.apply_order(cluster, order, reply)
+    room_of(state).apply(inputs.measurements, now)
+    for run in state.values():
         _decide(run, may_begin_sleeps=inputs.may_begin_sleeps)
         if inputs.keeps_account:
             decisions.rows += _account(run)
@@ -166,12 +186,16 @@ def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
         return ()
     news = run.tree.update(snapshot)
     run.work = list(run.tree.runnable(cluster.epoch_s, cluster.horizon_s))
-    memos = {name: node.record.memo for name, node in cluster.nodes.items()} if snapshot.changes is None else {}
-    run.matcher = run.make_matcher(snapshot, memos)
+    run.matcher = _matcher(run, snapshot)
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
     return delays
+
+
+def _matcher(run: ClusterRun, snapshot: Snapshot) -> Matcher:
+    memos = {name: node.record.memo for name, node in run.cluster.nodes.items()} if snapshot.changes is None else {}
+    return run.make_matcher(snapshot, memos)
 
 
 def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
@@ -183,12 +207,14 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
             run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
     allocate()
+    faults.survey(cluster)
     if cluster.roster.restless:
         machine.advance(cluster)
         allocate()  # a node that has just failed or opened changes what is needed
     cluster.target = policy.target(cluster.settings, cluster.epoch_s, lead_s=cluster.horizon_s / 2)
     if run.learning:
         run.learning.advise(run.tree.waiting, run.allocation.allotments)
+    run.lender.decide(run.allocation.starved, run.allocation.candidates, lambda snapshot: _matcher(run, snapshot))
     start_wakes(cluster)
     census.take(cluster)
     start_sleeps(cluster, may_begin=may_begin_sleeps)

@@ -4,16 +4,22 @@ from collections.abc import Callable
 from typing import cast
 
 from controller.errors import GridnapError
-from controller.gridengine.protocol import Engine, ParkingEngine
+from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine
 from controller.model.actions import (
     Action,
     Announce,
     Close,
+    CutOutlets,
+    Hook,
+    Lend,
+    Login,
     Open,
     Outcome,
     Park,
     Power,
     Probe,
+    RestartDaemon,
+    Restore,
     Shelve,
     Sighting,
     SwitchOff,
@@ -45,6 +51,20 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 hardware.switch_off(node, action.method)
             case SwitchOn():
                 hardware.switch_on(node, action.method)
+            case CutOutlets():
+                is_cut = hardware.cut_outlets(node, action.silent_s)
+                return Outcome(action, now(), is_put_off=not is_cut)
+            case Hook():
+                hardware.run_hook(node, is_before_sleep=action.is_before_sleep)
+            case RestartDaemon():
+                hardware.restart_daemon(node)
+            case Restore():
+                engine.restore(node, action.gates)
+            case Lend(is_recall=True):
+                cast(LendingEngine, engine).recall(node, action.group)
+            case Lend():
+                is_lent = cast(LendingEngine, engine).lend(node, action.group)
+                return Outcome(action, now(), is_put_off=not is_lent)
     except GridnapError as error:
         return Outcome(action, now(), str(error))
     return Outcome(action, now())
@@ -60,7 +80,9 @@ def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
             power_error = str(error)
     veto = _objection(hardware.veto, probe.node) if answers and probe.ask_vetoes else ""
     unhealthy = _objection(hardware.health, probe.node) if answers and probe.ask_health else ""
-    return Sighting(answers, power, power_error, veto, unhealthy)
+    asks_login = probe.ask_login and not answers and power is not Power.OFF
+    login, login_error = hardware.try_login(probe.node) if asks_login else (Login.UNTRIED, "")
+    return Sighting(answers, power, power_error, veto, unhealthy, login, login_error)
 
 
 def _objection(ask: Callable[[str], str], node: str) -> str:

@@ -1,14 +1,15 @@
 """Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.bookings import follow_bookings, why_not_followed
 from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Claim, Cluster
 from controller.allocator.job_watch import JobWatch
+from controller.allocator.phases import Phase
 from controller.allocator.planning import Allotment, Need, Plan, make_plan
-from controller.allocator.tiers import Tier
+from controller.allocator.tiers import Candidate, Tier
 from controller.allocator.trial import Trial
 from controller.allocator.unplaced import Explainer
 from controller.clock import format_duration
@@ -28,6 +29,7 @@ class Allocation:
         self._has_bookings = False
         self._booked: list[Need] = []
         self._plan = Plan(Trial({}))
+        self._unbarred: Mapping[str, Allotment] = {}  # the plan, if no limit barred a sleeper
         self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
 
@@ -37,6 +39,7 @@ class Allocation:
 
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         if not (work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches):
+            cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
             return
         if not self._candidates.update(cluster, snapshot) and work is self._work:
             return
@@ -49,6 +52,32 @@ class Allocation:
             self._replan(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         cluster.claims = self._claims(cluster, snapshot)
+        self._plan_unbarred(cluster)
+
+    def _plan_unbarred(self, cluster: Cluster) -> None:
+        """The limits give what room they have to the sleepers that jobs want."""
+        self._unbarred, cluster.wanted_sleepers, cluster.has_unbooked_jobs = {}, [], False
+        if not self._candidates.barred:
+            return
+        unbooked = [need for need in self._needs.values() if not need.work.job.booking]
+        cluster.has_unbooked_jobs = bool(unbooked)
+        if cluster.parks or not any(self.starved()):
+            return
+        plan = make_plan(unbooked, self._candidates.in_order(with_barred=True))
+        self._unbarred, sleepers = plan.allotments, {candidate.node for candidate in plan.chosen}
+        for allotment in plan.allotments.values():
+            own = tuple(node for node in allotment.nodes if node in sleepers)
+            cluster.wanted_sleepers += [(node,) for node in own] if allotment.tasks > 1 else [own] if own else []
+
+    def starved(self) -> Iterator[Need]:
+        """What is left of the work that is due."""
+        for job_id, need in self._needs.items():
+            allotment, work = self._plan.allotments.get(job_id), need.work
+            if (left := work.count - (allotment.tasks if allotment else 0)) > 0 and not work.due_in_s:
+                yield Need(Work(work.job, left), need.demand, need.shunned)
+
+    def candidates(self) -> list[Candidate]:
+        return self._candidates.in_order()
 
     def _replan(self, cluster: Cluster) -> None:
         self._needs = self.watch.restrain(self._every_need, cluster.now)
@@ -100,13 +129,27 @@ class Allocation:
             return ""
         if allotment is None and job.booking:
             return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
+        if allotment is None and (limited := self._why_limited(cluster, job)):
+            return limited
         if allotment is None:
             if self._explainer is None:
                 every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
                 self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
-            return self._explainer.why_unplaced(need.demand)
+            shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
+            limits = "".join(f"; nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
+            return self._explainer.why_unplaced(need.demand) + limits
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
+
+    def _why_limited(self, cluster: Cluster, job: Job) -> str:
+        wanted = self._unbarred[job.id].nodes if job.id in self._unbarred else ()
+        barred = [
+            node for node in (self._candidates.barred if cluster.parks else wanted) if node in self._candidates.barred
+        ]
+        if not barred:
+            return ""
+        limit = cluster.nodes[barred[0]].barred_by
+        return f"it {'may wait' if cluster.parks else 'waits'} for {names.fold(barred)}, but {limit} holds wakes back"
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]

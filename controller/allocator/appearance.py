@@ -1,9 +1,10 @@
 """How a node is shown: its public state, and the reason."""
 
-from controller.allocator import objections, spares
+from controller.allocator import cordons, maintenance, objections, spares
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
+from controller.allocator.repair import faults
 from controller.model.actions import Power
 from controller.model.history import NodeState
 
@@ -16,6 +17,8 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
         return NodeState.WAKING
     if phase is Phase.OPENING:
         return NodeState.WAKING if record.signalled or node.idle_since is None else NodeState.DRAINING
+    if phase is Phase.CORDONED:
+        return NodeState.UNKNOWN if record.cycling else NodeState.DRAINING if record.shed else NodeState.HELD
     if record.quarantine:
         return NodeState.QUARANTINED
     if phase in DRAINING_PHASES:
@@ -26,7 +29,7 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
         return NodeState.UNKNOWN
     if phase is Phase.ASLEEP:
         return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
-    if is_blind or seen is None:
+    if is_blind or seen is None or (record.failing_since and (node.is_silent or seen.suspected)):
         return NodeState.UNKNOWN
     if seen.has_jobs and seen.heard:
         return NodeState.BUSY
@@ -41,6 +44,13 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         what = "bar on jobs" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
         still_closed = f"; our {what} stays until `gridnap unhold` or `gridnap wake`" if record.closed else ""
         return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
+    if phase is Phase.CORDONED:
+        return cordons.reason_of(cluster, node)
+    if record.maintenance:
+        failure = f"it never came up: {record.reason}" if phase is Phase.LOST and not record.maintenance_due else ""
+        return "; ".join(filter(None, [maintenance.describe(node), node.held_back or failure, attempt.error]))
+    if record.failing_since and phase in OPEN_PHASES and (fault := faults.fault_of(cluster, node)):
+        return "; ".join(filter(None, [cluster.blindness or fault, record.repair_note, node.held_back]))
     if state is NodeState.QUARANTINED:
         closed = "; it stays closed to jobs" if node.stays_closed else ""
         return f"{record.quarantine}{closed}; once it is mended, `gridnap unhold {node.name}` takes it back"
@@ -49,7 +59,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
         lost_touch = "" if seen is None or seen.heard else seen.trouble or objections.why_unheard(seen)
         return cluster.blindness or lost_touch or objections.forbids_sleep(cluster, node)
-    if phase is Phase.UP:
+    if phase in (Phase.UP, Phase.REPAIRING):
         by_policy = "" if record.order else spares.why_awake(cluster, node)
         held_back = node.held_back or cluster.sleep_limit
         return objections.forbids_sleep(cluster, node) or by_policy or held_back or "about to sleep"
@@ -60,6 +70,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     if phase is Phase.ASLEEP and state is NodeState.HELD:
         return f"asleep, and {(seen and seen.disabled) or 'an admin has disabled it'}, so it stays off"
     is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
+    if is_resting and node.barred_by:
+        return f"{node.barred_by} holds its wake back"
     notes = [
         "no job needs it" if is_resting and not cluster.blindness else record.reason,
         spares.explanation(cluster, node) if is_resting and not cluster.blindness else "",

@@ -66,6 +66,10 @@ def _cause(cluster: Cluster, name: str) -> str:
     node, seen = cluster.nodes.get(name), cluster.snapshot.nodes.get(name) if cluster.snapshot else None
     if node and node.record.hold:
         return f"that is held by {node.record.hold}"
+    if node and node.record.maintenance:
+        return "that is in maintenance"
+    if node and (limit := node.barred_by or (node.record.shed and cluster.room.describe(node.record.shed))):
+        return f"{limit} holds that back"
     if node and node.record.quarantine:
         return "that is quarantined"
     return (seen and (seen.disabled or seen.trouble)) or "we did not put that to sleep"

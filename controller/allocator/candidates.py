@@ -17,6 +17,7 @@ class Candidates:
         self.tiers: dict[str, Tier] = {}
         self._ranked: dict[str, _Ranked | None] = {}
         self._snapshot: Snapshot | None = None
+        self.barred: dict[str, _Ranked] = {}  # those that a limit alone keeps out
 
     def update(self, cluster: Cluster, snapshot: Snapshot) -> bool:
         """True if any differs from before."""
@@ -25,11 +26,16 @@ class Candidates:
         if has_changed:
             self._ranked.clear()
             self.tiers.clear()
+            self.barred.clear()
         self._snapshot = snapshot
         for name in snapshot.nodes if has_changed else names:
             if (seen := snapshot.nodes.get(name)) is None:
                 continue
             earlier, ranked = self._ranked.get(name), _ranked(cluster, name, seen)
+            was_barred = self.barred.pop(name, None)
+            if ranked and ranked[1].tier >= Tier.ASLEEP and cluster.nodes[name].barred_by:
+                self.barred[name], ranked = ranked, None
+            has_changed |= bool(was_barred) != (name in self.barred)
             has_changed |= (earlier and earlier[1]) != (ranked and ranked[1])
             self._ranked[name] = ranked
             if ranked:
@@ -38,13 +44,16 @@ class Candidates:
                 del self.tiers[name]
         return has_changed
 
-    def in_order(self) -> list[Candidate]:
+    def in_order(self, *, with_barred: bool = False) -> list[Candidate]:
         """Of preference, within each tier."""
-        return [candidate for _, candidate in sorted(filter(None, self._ranked.values()), key=itemgetter(0))]
+        ranked = [*filter(None, self._ranked.values()), *(self.barred.values() if with_barred else ())]
+        return [candidate for _, candidate in sorted(ranked, key=itemgetter(0))]
 
 
 def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
+    if node and (node.is_cordoned or node.record.phase is Phase.CORDONED):
+        return None
     if node is None or node.record.phase in OPEN_PHASES:
         gates = node.usable_gates if node else seen.open_gates
         if not (gates and (seen.heard or (node and node.is_settling(cluster.now)))):

@@ -3,10 +3,11 @@
 import heapq
 import math
 
-from controller.allocator import waking
+from controller.allocator import outlets, parking, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
+from controller.allocator.repair import faults
 from controller.allocator.roster import Filing, NodeClass, Nodes, Roster, in_order
 from controller.model.actions import Power
 from controller.model.snapshot import EngineNode
@@ -87,17 +88,17 @@ def _file(node: Node, filing: Filing, own: NodeClass, now: float) -> None:
 
 def _shelf(node: Node, own: NodeClass, now: float) -> Nodes | None:
     seen, record = node.seen, node.record
-    if seen is None or seen.trouble or not node.usable_gates:
-        return None
     phase = record.phase
-    if phase is Phase.UP:
+    if seen is None or seen.trouble or not node.usable_gates or node.is_cordoned or phase is Phase.CORDONED:
+        return None
+    if phase in (Phase.UP, Phase.REPAIRING):
         return own.up if seen.heard and not seen.has_jobs else None
     if record.hold and node.is_frozen:
         return None
     if phase in COMING_PHASES:
         return None if node.is_late(now) else own.coming
     if phase is Phase.ASLEEP:
-        return None if record.quarantine or node.attempt.power is Power.ON else own.resting
+        return None if record.quarantine or node.barred_by or node.attempt.power is Power.ON else own.resting
     return None if phase is Phase.LOST else own.leaving
 
 
@@ -106,16 +107,21 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     record, seen, attempt = node.record, node.seen, node.attempt
     if node.is_acting:
         return math.inf
-    if record.order or attempt.result:
+    if record.order or attempt.result or node.is_cordoned:
         return _NOW
     phase = record.phase
     if phase is Phase.UP:
         is_plain = seen is None or (seen.mark is None and (seen.heard or not node.is_settling(cluster.now)))
-        return math.inf if is_plain else _NOW
+        if is_plain and not record.owes_hook and cluster.settings.repair.is_on:
+            return _NOW if faults.needs_watching(cluster, node) else faults.probe_due_at(cluster, node)
+        return math.inf if is_plain and not record.owes_hook else _NOW
     if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
         return _NOW
     if phase is Phase.ASLEEP and not (record.closed or record.proving or seen.heard or seen.has_jobs):
-        return math.inf if node.in_flight else waking.routine_probe_at(cluster, node)
+        if outlets.is_cut_due(node) or parking.must_be_shelved(cluster, node):
+            return _NOW
+        overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
+        return min(overslept_at, math.inf if node.in_flight else waking.routine_probe_at(cluster, node))
     if phase is Phase.WAKING and node.in_flight and not cluster.parks:
         return node.late_at
     return _NOW

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from controller.allocator.node import UNMEASURED_BOOT_S, Attempt, Node
 from controller.allocator.phases import MOVES, Move, Phase
@@ -18,8 +18,8 @@ from controller.names import fold
 from controller.settings.schema import ClusterSettings
 
 COMMON_CAUSE_FAILURES = 3
-_UNDATED_MOVES = frozenset({Move.VET, Move.KEEP})  # a sleep that is only considered is not worth a journal write
-_UNLOGGED_MOVES = frozenset({Move.VET, Move.KEEP, Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN})
+_UNDATED_MOVES = frozenset({Move.VET, Move.KEEP, Move.REPAIR, Move.END_REPAIR})  # a mere look is no news
+_UNLOGGED_MOVES = _UNDATED_MOVES | {Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN}
 
 
 class Claim(NamedTuple):
@@ -27,6 +27,16 @@ class Claim(NamedTuple):
 
     by: str  # "job 12", "reservation 3"
     due_in_s: float = 0.0
+
+
+class Limits(Protocol):
+    """What a cluster asks of `limits.room.Room`."""
+
+    def admit(self, cluster: "Cluster", node: Node, *, is_ordered: bool, has_job: bool) -> str: ...
+
+    def describe(self, name: str) -> str: ...
+
+    def was_on_battery(self, now: float) -> bool: ...
 
 
 class RateLimit:
@@ -63,6 +73,17 @@ class Cluster:
     wakes_begun: int = 0
     failed_trials: int = 0  # of single nodes, during a common fault
     last_good_wake_began_at: float = 0.0
+    room: Limits = field(init=False)
+    wanted_sleepers: list[tuple[str, ...]] = field(default_factory=list)  # by jobs, were none barred; each all or none
+    has_unbooked_jobs: bool = False
+    # Faults
+    first_sighted_at: float = 0.0
+    sighted_since: float = 0.0  # without a break
+    failing: dict[str, Node] = field(default_factory=dict)
+    failed_together: dict[str, None] = field(default_factory=dict)
+    breaks: dict[str, tuple[frozenset[str], float]] = field(default_factory=dict)  # by job: queues, and when last
+    blamed_in: Snapshot | None = None
+    culprits: dict[str, str] = field(default_factory=dict)  # by job, in words
     # What the present step has decided
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -90,7 +111,9 @@ class Cluster:
         self.reading = reading or self.reading
         if reading and reading.snapshot:
             self.good_reading, self.snapshot, self.parks = reading, reading.snapshot, reading.snapshot.parks
-        self.blindness = self._why_blind()
+        was_blind, self.blindness = self.blindness, self._why_blind()
+        if was_blind and not self.blindness:
+            self.sighted_since, self.first_sighted_at = self.now, self.first_sighted_at or self.now
 
     def wake_lead_s(self, boot_s: float) -> float:
         """How long before it is needed a node is woken."""
@@ -181,10 +204,11 @@ class Cluster:
         power: bool = False,
         vetoes: bool = False,
         health: bool = False,
+        login: bool = False,
         is_routine: bool = False,
     ) -> None:
         probed_at = node.attempt.probed_at
         if node.in_flight is None and (probed_at is None or self.now - probed_at >= every_s):
             node.attempt.probed_at = self.now
             asks = {"ask_power": power and node.group.reads_power, "ask_vetoes": vetoes, "ask_health": health}
-            self.do(node, Probe(cluster=self.name, node=node.name, is_routine=is_routine, **asks))
+            self.do(node, Probe(cluster=self.name, node=node.name, ask_login=login, is_routine=is_routine, **asks))

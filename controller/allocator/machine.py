@@ -2,12 +2,25 @@
 
 from collections.abc import Callable
 
-from controller.allocator import parking, sleeping, waking
+from controller.allocator import cordons, hooks, lending, maintenance, outlets, parking, sleeping, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.allocator.repair import faults, remedies
 from controller.allocator.roster import in_order
-from controller.model.actions import Announce, Close, Open, Outcome, Park, Probe, Shelve
+from controller.model.actions import (
+    Announce,
+    Close,
+    CutOutlets,
+    Hook,
+    Lend,
+    Open,
+    Outcome,
+    Park,
+    Probe,
+    Restore,
+    Shelve,
+)
 from controller.model.snapshot import EngineNode, Reading
 
 MARK_RETRY_S = 300.0
@@ -25,6 +38,8 @@ def resume(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.CANCEL_WAKE, "its wake was interrupted before the signal")
     elif node.phase is Phase.CHECKING:
         sleeping.roll_back(cluster, node, "its sleep was interrupted")
+    elif node.phase is Phase.REPAIRING:
+        cluster.move(node, Move.END_REPAIR)
 
 
 def absorb(cluster: Cluster, outcome: Outcome) -> None:
@@ -40,11 +55,21 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
         attempt.silent_probes = attempt.silent_probes + 1 if outcome.sighting and not attempt.answers else 0
         attempt.was_silent |= attempt.silent_probes > 0
         attempt.answering_since = (attempt.answering_since or outcome.finished_at) if attempt.answers else None
+        attempt.asked_health = action.ask_health
+        node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
         return
-    attempt.result = outcome
-    cluster.switching_off.discard(node.name)
-    if isinstance(action, Close | Open | Park | Announce | Shelve):
+    if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend):
         node.engine_changed_at = outcome.finished_at
+    # These go on beside a phase, which knows nothing of them.
+    if isinstance(action, Lend):
+        lending.note_loan(cluster, node, action, outcome)
+    elif isinstance(action, CutOutlets):
+        outlets.note_cut(cluster, node, outcome)
+    elif isinstance(action, Hook) and not action.is_before_sleep:
+        hooks.note_after_wake(cluster, node, outcome)
+    else:
+        attempt.result = outcome
+    cluster.switching_off.discard(node.name)
     if isinstance(action, Shelve):
         node.record.closed -= outcome.not_ours
         node.record.shelved = not (outcome.error or outcome.not_ours)
@@ -83,6 +108,8 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         node.seen, cluster.roster.touched[node.name] = seen, node
     if seen is None:
         return
+    if seen.heard and not (node.was_heard or seen.suspected):
+        node.was_heard = record.was_up = True
     # A reading from before our last change would show our own close as an admin's.
     if not (is_first_sight or cluster.current_view(node)):
         cluster.roster.unseen[node.name] = node
@@ -103,6 +130,20 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
 
 
 def _up(cluster: Cluster, node: Node) -> None:
+    record = node.record
+    _heed_mark(cluster, node)
+    if node.phase is not Phase.UP:
+        return
+    if node.is_cordoned and not (record.maintenance_due and maintenance.must_be_woken(node)):
+        record.maintenance_due = False
+        cluster.move(node, Move.CORDON, cordons.reason_of(cluster, node))
+    elif record.owes_hook:
+        hooks.after_wake(cluster, node)
+    elif cluster.settings.repair.is_on:
+        faults.watch(cluster, node)
+
+
+def _heed_mark(cluster: Cluster, node: Node) -> None:
     view = cluster.current_view(node)
     if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
         return
@@ -127,6 +168,8 @@ _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
     Phase.WAKING: waking.waking,
     Phase.OPENING: waking.opening,
     Phase.LOST: waking.asleep,
+    Phase.REPAIRING: remedies.repairing,
+    Phase.CORDONED: cordons.cordoned,
 }
 
 
@@ -140,6 +183,8 @@ def advance(cluster: Cluster) -> None:
 
 def _advance(cluster: Cluster, node: Node) -> None:
     parking.note_shelving(cluster, node)
+    if node.record.maintenance:
+        maintenance.end_if_over(cluster, node)
     if node.is_frozen:
         parking.shelve_if_held(cluster, node)
     record = node.record

@@ -13,6 +13,7 @@ from controller.settings.schema import NodeGroup
 UNMEASURED_BOOT_S = 180.0
 LONGEST_BOOT_S = 600.0
 SETTLING_S = 60.0
+UNSHED_S = 3600.0
 
 
 @dataclass(slots=True)
@@ -24,6 +25,7 @@ class Attempt:
     sighting: Sighting | None = None
     sighted_at: float = 0.0
     asked_vetoes: bool = False
+    asked_health: bool = False
     probe_error: str = ""
     probed_at: float | None = None
     silent_probes: int = 0  # in a row
@@ -36,6 +38,9 @@ class Attempt:
     ready_at: float | None = None
     answering_since: float | None = None
     next_shelving_at: float = 0.0
+    next_cut_at: float = 0.0
+    is_hooked: bool = False
+    stays_on: str = ""  # why, though it is shed and empty
     error: str = ""
 
     def take_result(self) -> Outcome | None:
@@ -69,6 +74,13 @@ class Node:
     wake_began_at: float | None = None  # None if a restart cut the wake, or we did not start it
     wake_number: int = 0
     held_back: str = ""  # the cluster-wide limit that last kept it from its sleep or wake
+    barred_by: str = ""  # a limit that has no room for its wake
+    barred_at: float = 0.0  # when that last began or ended
+    is_silent: bool = False  # to our last probe
+    was_heard: bool = False  # in this run
+    checked_at: float = 0.0  # by a routine probe while it was up
+    diagnose_at: float = 0.0
+    next_loan_at: float = 0.0
 
     @cached_property
     def wake_methods(self) -> tuple[str, ...]:
@@ -80,7 +92,8 @@ class Node:
         group, name = self.group, self.name
         means = group.sleep, group.sleep_command, group.commands.sleep, group.wake, group.commands.wake
         devices = group.mac_of(name), group.broadcast, tuple(group.bmc_of(name) or ())
-        return hashlib.sha256(repr((means, devices)).encode()).hexdigest()[:16]
+        outlets = (group.outlets_of(name),) if group.outlets_of(name) else ()
+        return hashlib.sha256(repr((means, devices, *outlets)).encode()).hexdigest()[:16]
 
     @property
     def phase(self) -> Phase:
@@ -104,6 +117,12 @@ class Node:
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
         return self.seen is not None and not self.usable_gates
+
+    @property
+    def is_cordoned(self) -> bool:
+        """It is to take no job, even while it runs."""
+        record = self.record
+        return bool(record.maintenance or record.shed or record.cycling)
 
     @property
     def is_called(self) -> bool:

@@ -26,6 +26,8 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
         return f"held by {node.record.hold}"
     if node.record.quarantine:
         return f"quarantined, since {node.record.quarantine}"
+    if node.record.maintenance:
+        return "it is in maintenance"
     if seen.has_jobs:
         return "it has jobs"
     if node.is_disabled:
@@ -53,6 +55,10 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         return Deferral("nothing sleeps during these hours")
     if cluster.record.pause:
         return Deferral(f"sleeps are {cluster.pause_note}")
+    if now < (until := record.left_on_until):
+        return Deferral(f"someone switched it on, so it stays on for another {format_duration(until - now)}", until)
+    if record.failing_since:
+        return Deferral("it is failing")
     idle_since = now if node.idle_since is None else node.idle_since
     # The adaptive policy may want it off at once, but whoever brought it back has a use for it.
     if record.brought_back and settings.policy == "adaptive" and now < (until := idle_since + settings.idle_s):

@@ -1,9 +1,12 @@
 """Applies an admin's orders."""
 
-from controller.allocator import machine, objections
+from collections.abc import Callable
+
+from controller.allocator import machine, maintenance, objections
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import Node
+from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, SLEEPING_PHASES, Move, Phase
+from controller.allocator.repair import faults
 from controller.model.orders import Order, Reply, Verb
 
 
@@ -12,12 +15,16 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
         record = cluster.record
         record.pause = "" if order.verb is Verb.RESUME else "all" if order.verb is Verb.PAUSE_ALL else "sleeps"
         record.paused_by = order.user if record.pause else ""
+        record.is_released = order.verb is Verb.RELEASE or (record.is_released and bool(record.pause))
         cluster.log("", order.verb, f"by {order.user}")
     if order.verb is Verb.RELEASE:
         for node in cluster.nodes.values():
             if node.record.order == "sleep":
                 node.record.order = ""
-        targets = [node for node in cluster.nodes.values() if node.phase not in OPEN_PHASES]
+            if not node.is_frozen:
+                maintenance.end(cluster, node)
+                node.record.shed = ""
+        targets = [node for node in cluster.nodes.values() if node.phase not in OPEN_PHASES or node.record.loan]
     else:
         targets = [cluster.nodes[name] for name in order.nodes if name in cluster.nodes]
     cluster.roster.touched |= cluster.nodes
@@ -31,6 +38,7 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
 
 def _wake(cluster: Cluster, node: Node, order: Order) -> str:
     record, seen = node.record, node.seen
+    record.unshed_until, record.shed = cluster.now + UNSHED_S, ""
     if node.phase in OPEN_PHASES and (seen is None or seen.heard):
         if seen is None:
             return cluster.blindness or "the engine does not list it"
@@ -65,6 +73,10 @@ def _release(cluster: Cluster, node: Node, order: Order) -> str:
 def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
     if cluster.dry_run:
         return "this is a dry run"
+    if node.record.maintenance:
+        return maintenance.describe(node)
+    if node.phase is Phase.CORDONED:
+        return "it is closed to jobs already; see `gridnap why`"
     if node.phase is Phase.ASLEEP and not node.record.proving:
         node.record.order, node.record.rests_by_order = "", True
         return ""
@@ -85,6 +97,8 @@ def _hold(cluster: Cluster, node: Node, order: Order) -> str:
     record.hold = order.user + (order.note and f" ({order.note})")
     record.order = ""
     cluster.forget_failed_wake(node)
+    faults.forget(cluster, node)
+    record.cycling = ""
     if node.phase is Phase.VETTING:
         cluster.move(node, Move.KEEP)
     return ""
@@ -95,10 +109,19 @@ def _unhold(cluster: Cluster, node: Node, _: Order) -> str:
     if record.quarantine:
         record.quarantine, record.proven_for = "", ""
     record.hold, record.no_sleep_until, record.failed_halts = "", 0.0, 0
+    record.repairs, record.needs_person, node.diagnose_at = {}, False, 0.0
     if was_frozen:
         machine.resume(cluster, node)
         node.idle_since, record.brought_back = None, node.phase in OPEN_PHASES
     return ""
 
 
-_HANDLERS = {Verb.WAKE: _wake, Verb.SLEEP: _sleep, Verb.HOLD: _hold, Verb.UNHOLD: _unhold, Verb.RELEASE: _release}
+_HANDLERS: dict[Verb, Callable[[Cluster, Node, Order], str]] = {
+    Verb.WAKE: _wake,
+    Verb.SLEEP: _sleep,
+    Verb.HOLD: _hold,
+    Verb.UNHOLD: _unhold,
+    Verb.RELEASE: _release,
+    Verb.MAINTAIN: maintenance.begin,
+    Verb.END_MAINTENANCE: maintenance.end,
+}

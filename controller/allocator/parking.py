@@ -34,7 +34,8 @@ def parking(cluster: Cluster, node: Node) -> None:
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
     is_silent = attempt.sighting is not None and not attempt.answers and attempt.power is not Power.ON
     if view.standby is Standby.PARKED and is_silent:
-        node.record.proving = node.record.slept_by_us = False
+        node.record.proving = node.record.slept_by_us = node.record.is_shut = False
+        node.record.shed = ""
         node.record.order = "" if node.record.order == "sleep" else node.record.order
         cluster.move(node, Move.FALL_ASLEEP, "it went off before our halt")
     elif not cluster.awaits_boot(node):
@@ -122,6 +123,19 @@ def _send_shelve(cluster: Cluster, node: Node, gates: frozenset[str], *, is_fina
     node.record.closed |= gates
     cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=gates, is_final=is_final))
     return True
+
+
+def must_be_shelved(cluster: Cluster, node: Node) -> bool:
+    """A sleeper that we would not wake for the engine, which must therefore plan without it."""
+    is_kept_from_jobs = node.barred_by or node.record.maintenance
+    return bool(cluster.parks and is_kept_from_jobs and not node.record.shelved and node.usable_gates)
+
+
+def shelve_if_barred(cluster: Cluster, node: Node) -> bool:
+    """Also while it still counts as going down: after that, a waiting job would be given it at once."""
+    if must_be_shelved(cluster, node) and cluster.current_view(node) and not cluster.dry_run:
+        return _send_shelve(cluster, node, node.usable_gates, is_final=True)
+    return False
 
 
 def shelve_if_held(cluster: Cluster, node: Node) -> None:

@@ -15,6 +15,8 @@ class Phase(StrEnum):
     WAKING = "waking"
     OPENING = "opening"
     LOST = "lost"  # its wake failed
+    REPAIRING = "repairing"  # open, but failing: being examined, or given a remedy
+    CORDONED = "cordoned"  # closed by us while it runs
 
 
 class Move(StrEnum):
@@ -36,6 +38,9 @@ class Move(StrEnum):
     OPEN = "open"
     FAIL_TO_WAKE = "wake-failed"
     FINISH = "opened"
+    REPAIR = "examine"
+    END_REPAIR = "examined"
+    CORDON = "cordon"
 
 
 MOVES: dict[tuple[Phase, Move], Phase] = {
@@ -68,9 +73,17 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.LOST, Move.WAKE): Phase.GUARDING,
     (Phase.LOST, Move.COME_BACK): Phase.WAKING,
     (Phase.LOST, Move.OPEN): Phase.OPENING,
+    (Phase.UP, Move.REPAIR): Phase.REPAIRING,
+    (Phase.REPAIRING, Move.END_REPAIR): Phase.UP,
+    (Phase.UP, Move.CORDON): Phase.CORDONED,
+    (Phase.CHECKING, Move.CORDON): Phase.CORDONED,
+    (Phase.WAKING, Move.CORDON): Phase.CORDONED,
+    (Phase.CORDONED, Move.CHECK): Phase.CHECKING,
+    (Phase.CORDONED, Move.WAKE): Phase.GUARDING,
+    (Phase.CORDONED, Move.OPEN): Phase.OPENING,
 }
 
-OPEN_PHASES = frozenset({Phase.UP, Phase.VETTING})
+OPEN_PHASES = frozenset({Phase.UP, Phase.VETTING, Phase.REPAIRING})
 DRAINING_PHASES = frozenset({Phase.CLOSING, Phase.CHECKING, Phase.PARKING})
 SLEEPING_PHASES = frozenset({Phase.HALTING, Phase.ASLEEP})
 WAKING_PHASES = frozenset({Phase.GUARDING, Phase.WAKING})

@@ -20,10 +20,18 @@ def target(settings: ClusterSettings, epoch_s: float, lead_s: float = 0.0) -> Ta
     return present._replace(spare=max(present.spare, _target_at(settings, epoch_s + lead_s).spare))
 
 
+def power_cap_watts(settings: ClusterSettings, epoch_s: float) -> float | None:
+    """Of any window that covers the time: a cap must not be lost to an earlier window that only sets spares."""
+    local = datetime.datetime.fromtimestamp(epoch_s, settings.timezone)
+    windows = [hours.power_cap_watts for hours in settings.hours if hours.power_cap_watts and _covers(hours, local)]
+    return min(windows, default=settings.power_cap_watts)
+
+
 def _target_at(settings: ClusterSettings, epoch_s: float) -> Target:
     local = datetime.datetime.fromtimestamp(epoch_s, settings.timezone)
     for hours in settings.hours:
-        if _covers(hours, local):
+        is_only_a_cap = hours.power_cap_watts and not hours.model_fields_set & {"idle_s", "spare", "sleep"}
+        if _covers(hours, local) and not is_only_a_cap:
             idle_s = _usual_idle_s(settings) if hours.idle_s is None else hours.idle_s
             return Target(idle_s, settings.spare if hours.spare is None else hours.spare, hours.sleep)
     return Target(_usual_idle_s(settings), settings.spare)

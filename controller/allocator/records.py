@@ -10,6 +10,18 @@ from typing import Literal
 from controller.allocator.phases import Phase
 
 
+@dataclass(frozen=True, slots=True)
+class Tries:
+    count: int
+    last_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Loan:
+    queue: str
+    group: str
+
+
 @dataclass(slots=True)
 class NodeRecord:
     phase: Phase = Phase.UP
@@ -23,7 +35,29 @@ class NodeRecord:
     quarantine: str = ""
     brought_back: bool = False  # by a person, since its last job or sleep
     rests_by_order: bool = False
+    left_on_until: float = 0.0  # someone switched it on by hand
+    unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
+    loan: Loan | None = None
+    # Closed while it runs
+    maintenance: str = ""  # who asked, and why
+    maintenance_until_epoch_s: float | None = None
+    maintenance_due: bool = False  # it has yet to be woken for that
+    needs_check: bool = False  # before it reopens
+    shed: str = ""  # the limit
+    cycling: Literal["", "close", "off"] = ""
+    is_shut: bool = False  # so a gate that is open now is an admin's doing
+    # This fault
+    was_up: bool = False  # ever, as far as we have seen
+    failing_since: float | None = None
+    failed_with_others: bool = False
+    failed_unwatched: bool = False
+    power_on_due: bool = False
+    repair_note: str = ""
+    needs_person: bool = False
+    repairs: Mapping[str, Tries] = field(default_factory=dict)  # by kind
     # This sleep
+    owes_hook: bool = False
+    cut_due: bool = False
     slept_by_us: bool = False
     proving: bool = False
     halt_step: int = 0  # how many of its sleep methods have been tried
@@ -62,6 +96,8 @@ class ClusterRecord:
     paused_by: str = ""
     failed_wakes: tuple[str, ...] = ()  # nodes, since the last wake that worked
     failed_halts: tuple[str, ...] = ()
+    is_released: bool = False  # until the next resume
+    tripped: Mapping[str, str] = field(default_factory=dict)  # each limit, and its cause
 
 
 @dataclass(frozen=True, slots=True)

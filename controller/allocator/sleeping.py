@@ -1,8 +1,9 @@
 """The way down: vet, close, look again, and only then cut the power."""
 
+from controller.allocator import hooks
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import Move
+from controller.allocator.phases import Move, Phase
 from controller.clock import format_duration
 from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Close, Park, Power, SwitchOff
 from controller.model.snapshot import EngineNode, Standby
@@ -27,6 +28,8 @@ def change_of_mind(cluster: Cluster, node: Node) -> str:
         return ("" if seen.dropped else seen.disabled) or seen.trouble
     if claim := cluster.claims.get(node.name):
         return f"{claim.by} needs it"
+    if record.maintenance:
+        return "it is wanted for maintenance"
     if record.order == "wake":
         return f"{record.ordered_by} wants it awake"
     if node.is_disabled:
@@ -85,6 +88,13 @@ def closing(cluster: Cluster, node: Node) -> None:
 
 
 def checking(cluster: Cluster, node: Node) -> None:
+    if hook := node.attempt.take_result():
+        node.attempt.next_try_at = node.record.since = cluster.now  # the look that counts comes after it
+        if hook.error:
+            cluster.log(node.name, "hook-error", hook.error)
+            back_off(cluster, node, hook.error)
+            roll_back(cluster, node, hook.error)
+            return
     view = cluster.current_view(node, since=node.attempt.next_try_at)
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
         node.record.brought_back |= bool(view and view.open_gates)
@@ -97,6 +107,8 @@ def checking(cluster: Cluster, node: Node) -> None:
         roll_back(cluster, node, reason)
     elif view and not view.is_settled:
         cluster.wants_reading |= cluster.now - node.record.since < HURRIED_READINGS_S
+    elif view and hooks.before_sleep(cluster, node):
+        return
     elif view and cluster.parks:
         cluster.move(node, Move.PARK)
         cluster.do(node, Park(cluster=cluster.name, node=node.name))
@@ -112,9 +124,9 @@ def begin_halt(cluster: Cluster, node: Node) -> None:
     record = node.record
     record.halts_at = (*(at for at in record.halts_at if at > cluster.now - DAY_S), cluster.now)
     record.halt_step, record.halt_sent_at, record.confirmed_off = 0, None, False
-    record.slept_by_us, record.signalled = True, False
+    record.slept_by_us, record.signalled, record.is_shut = True, False, False
     cluster.move(node, Move.HALT)
-    _send_halt(cluster, node, node.group.sleep[0])
+    _send_halt(cluster, node, node.group.halt_methods[0])
 
 
 def must_queue(cluster: Cluster) -> bool:
@@ -132,7 +144,8 @@ def roll_back(cluster: Cluster, node: Node, reason: str) -> None:
     record.proving, node.wake_began_at = False, None
     if record.order == "sleep":
         record.order = ""
-    cluster.move(node, Move.ROLL_BACK, reason)
+    stays_closed = node.is_cordoned and node.phase is Phase.CHECKING
+    cluster.move(node, Move.CORDON if stays_closed else Move.ROLL_BACK, reason)
 
 
 def resume_halting(node: Node) -> None:
@@ -141,7 +154,7 @@ def resume_halting(node: Node) -> None:
     attempt.give_up_at = (record.halt_sent_at or record.since) + node.group.halt_timeout_s
     attempt.next_try_at = attempt.give_up_at if record.halt_sent_at else attempt.began_at
     if attempt.began_at > attempt.give_up_at:
-        record.halt_step = len(node.group.sleep) + 1
+        record.halt_step = len(node.group.halt_methods) + 1
 
 
 def halting(cluster: Cluster, node: Node) -> None:
@@ -172,7 +185,7 @@ def halting(cluster: Cluster, node: Node) -> None:
 
 
 def _next_method(cluster: Cluster, node: Node) -> str | None:
-    record, methods, sighting = node.record, node.group.sleep, node.attempt.sighting
+    record, methods, sighting = node.record, node.group.halt_methods, node.attempt.sighting
     if (sighting and sighting.veto) or (not cluster.blindness and change_of_mind(cluster, node)):
         return None
     if record.halt_step < len(methods):
@@ -205,8 +218,9 @@ def _send_halt(cluster: Cluster, node: Node, method: str) -> None:
 def _fall_asleep(cluster: Cluster, node: Node) -> None:
     record = node.record
     record.confirmed_off = node.attempt.power is Power.OFF
-    if record.confirmed_off and not node.group.commands.status:
+    if record.confirmed_off and node.group.has_bmc_reading(node.name):
         record.bmc_seen_for = node.wiring  # it read "on" at the vetting, and "off" once the node fell silent
+    record.cut_due, record.shed = node.group.cuts_outlets(node.name) and not record.maintenance, ""
     record.rests_by_order = record.order == "sleep"
     if record.order == "sleep" and not record.proving:
         record.order = ""

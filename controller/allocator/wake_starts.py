@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from controller.allocator import spares, waking
+from controller.allocator import maintenance, outlets, parking, spares, waking
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import WAKING_PHASES, Phase
+from controller.allocator.repair import attempts, faults, quarantines
 from controller.allocator.roster import in_order
+from controller.clock import format_duration
 from controller.model.snapshot import Standby
 
 TRIAL_WAKE_GAP_S = 30.0
@@ -18,9 +20,12 @@ def start_wakes(cluster: Cluster) -> None:
     while cluster.unwoken:
         cluster.unwoken.pop().held_back = ""
     for node, reason in _wanted_awake(cluster):
-        if node.is_acting or node.phase not in _WAKEABLE_PHASES:
+        if node.is_acting or not (node.phase in _WAKEABLE_PHASES or _is_due_on(node)):
             continue
-        has_job = bool(node.seen and node.seen.has_jobs) or node.is_called
+        # The jobs of a node that lost its power are gone already.
+        has_job = bool(node.seen and node.seen.has_jobs and not node.record.power_on_due) or node.is_called
+        if node.is_called and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
+            continue  # only if the engine will not let go of it does it boot all the same
         is_urgent = has_job or node.record.order == "wake"
         if cluster.record.pause == "all" and node.record.order != "wake":
             node.held_back = f"wakes are {cluster.pause_note}"
@@ -29,10 +34,18 @@ def start_wakes(cluster: Cluster) -> None:
             cluster.look_again_by(cluster.now)
         elif cluster.has_common_wake_fault and cluster.roster.count(WAKING_PHASES) and not is_urgent:
             node.held_back = "several wakes failed in a row, so one node is tried at a time"
+        elif limit := cluster.room.admit(cluster, node, is_ordered=node.record.order == "wake", has_job=has_job):
+            node.held_back = limit
         else:
+            if node.record.quarantine and not node.record.maintenance:
+                attempts.count(cluster, node, quarantines.WAKE, "trying its wake again")
             waking.begin_wake(cluster, node, reason)
             continue
         cluster.unwoken.append(node)
+
+
+def _is_due_on(node: Node) -> bool:
+    return node.phase is Phase.CORDONED and node.record.power_on_due
 
 
 def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
@@ -48,8 +61,14 @@ def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
     if cluster.parks:
         yield from _expected_by_engine(cluster)
     yield from _claimed(cluster)
+    for node, reason in _staged(cluster, restless):
+        if cluster.roster.count(WAKING_PHASES) < cluster.settings.stage_size:
+            yield node, reason
+        else:
+            node.held_back = "it waits for its stage"
+            cluster.unwoken.append(node)
     for node in sleepers:
-        if node.phase is Phase.ASLEEP and node.record.proving and not node.is_disabled:
+        if node.phase is Phase.ASLEEP and node.record.proving and not (node.is_disabled or outlets.is_cut_due(node)):
             yield node, "to prove that it wakes"
     lost = [node for node in sleepers if node.phase is Phase.LOST and not node.is_disabled]
     lost.sort(key=lambda node: node.record.since)
@@ -61,6 +80,27 @@ def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
         resting = {name: node for own in cluster.roster.classes.values() for name, node in own.resting.items()}
         untried = in_order(resting) if len(cluster.record.failed_wakes) < 2 * COMMON_CAUSE_FAILURES else []
         yield from ((node, "to see whether wakes work again") for node in (untried or lost)[:1])
+
+
+def _staged(cluster: Cluster, restless: list[Node]) -> Iterator[tuple[Node, str]]:
+    """The wakes that no job waits for."""
+    max_asleep_s, is_paused = cluster.settings.max_asleep_s, bool(cluster.record.pause)
+    for node in restless:
+        record, phase = node.record, node.phase
+        if node.is_frozen or not node.wake_methods or cluster.dry_run:
+            continue
+        if record.maintenance_due and phase in _WAKEABLE_PHASES:
+            is_closed = not parking.must_be_shelved(cluster, node) or node.attempt.next_shelving_at
+            if maintenance.must_be_woken(node) if phase is Phase.UP else is_closed or phase is Phase.LOST:
+                yield node, "for maintenance"
+        elif record.power_on_due:
+            if phase is Phase.CORDONED or (not is_paused and faults.fault_of(cluster, node)):
+                yield node, record.repair_note or "it is wanted on"
+        elif quarantines.is_wake_due(cluster, node):
+            yield node, "to see whether it works again"
+        elif max_asleep_s and phase is Phase.ASLEEP and cluster.now >= record.since + max_asleep_s:
+            if _may_wake(cluster, node) and not (node.is_disabled or cluster.has_common_wake_fault):
+                yield node, f"it has slept for {format_duration(max_asleep_s)} (max_asleep)"
 
 
 def _claimed(cluster: Cluster) -> Iterator[tuple[Node, str]]:
@@ -84,6 +124,8 @@ def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
         if node.is_called and (is_ours or is_adoptable) and not cluster.dry_run:
             claim = cluster.claims.get(node.name)
             yield node, f"for {claim.by}" if claim else "the engine has called it up"
+        elif is_ours and parking.must_be_shelved(cluster, node):
+            continue
         elif is_ours and view.open_gates and view.standby is Standby.NO:
             yield node, "the engine no longer counts it as asleep, and may send it jobs"
         elif is_ours and view.open_gates and cluster.snapshot and cluster.snapshot.ignores_sleepers:

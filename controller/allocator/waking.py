@@ -3,10 +3,11 @@
 import math
 
 from controller import names
-from controller.allocator import parking
+from controller.allocator import maintenance, outlets, parking
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import LONGEST_BOOT_S, Node
+from controller.allocator.node import LONGEST_BOOT_S, UNSHED_S, Node
 from controller.allocator.phases import Move, Phase
+from controller.allocator.repair import faults, quarantines
 from controller.clock import format_duration
 from controller.model.actions import Close, Open, Power, SwitchOn
 
@@ -23,7 +24,14 @@ def asleep(cluster: Cluster, node: Node) -> None:
     attempt, record = node.attempt, node.record
     _note_open_result(cluster, node)
     is_lost = record.phase is Phase.LOST
-    if (is_lost and parking.shelve(cluster, node, is_final=True)) or node.stays_closed:
+    if is_lost and parking.shelve(cluster, node, is_final=True):
+        return
+    if node.stays_closed and not record.maintenance:
+        if quarantines.is_probed(cluster, node) and quarantines.is_fit(cluster, node):
+            _disown(cluster, node)
+            cluster.move(node, Move.COME_BACK, "it is up and healthy")
+        return
+    if not is_lost and (parking.shelve_if_barred(cluster, node) or outlets.cut(cluster, node)):
         return
     if attempt.answers and cluster.awaits_boot(node):
         if is_lost or not parking.has_missed_its_halt(cluster, node):
@@ -38,7 +46,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
         cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
         cluster.move(node, Move.OPEN, "it was switched on by someone else")
         return
-    if attempt.answers and (not is_lost or record.silent_when_lost or not record.closed):
+    if attempt.answers and (not is_lost or record.silent_when_lost or not record.closed or record.maintenance):
         _disown(cluster, node)
         cluster.move(node, Move.COME_BACK, "it came up without our signal")
         return
@@ -46,7 +54,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
     if view and record.closed & view.open_gates:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    keeps_closed = is_due_back or (is_lost and cluster.parks)
+    keeps_closed = is_due_back or (cluster.parks and bool(is_lost or node.barred_by or record.maintenance))
     if view and record.closed and not view.heard and not keeps_closed and cluster.now >= attempt.next_try_at:
         cluster.do(
             node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=True, job_waits=False)
@@ -68,8 +76,11 @@ def _disown(cluster: Cluster, node: Node) -> None:
     if node.phase is Phase.LOST:
         node.record.proven_for = ""
         cluster.forget_failed_wake(node)
-    node.wake_began_at, node.record.brought_back = None, True
-    node.record.proving = node.record.signalled = node.record.slept_by_us = False
+    record = node.record
+    node.wake_began_at, record.brought_back = None, True
+    record.left_on_until = cluster.now + (cluster.settings.repair.leave_on_s or 0.0)
+    record.unshed_until = max(cluster.now + UNSHED_S, record.left_on_until)
+    record.proving = record.signalled = record.slept_by_us = record.cut_due = record.maintenance_due = False
 
 
 def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
@@ -78,7 +89,8 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     node.wake_number, node.wake_began_at = cluster.wakes_begun, cluster.now
     cluster.wake_rate.count(cluster.now)
     cluster.move(node, Move.WAKE, reason)
-    record.shelved = False
+    record.shelved = record.cut_due = record.power_on_due = record.maintenance_due = record.is_shut = False
+    node.barred_by = ""
     if cluster.parks:
         return  # closed, it would lose the very jobs that the engine has planned on it
     # With the master away the wake goes on unguarded: no job can be sent to the node then.
@@ -95,12 +107,16 @@ def guarding(cluster: Cluster, node: Node) -> None:
         return
     if (result := node.attempt.take_result()) and result.error:
         cluster.log(node.name, "guard-error", result.error)
-    if result and not result.error and node.is_disabled and not (node.record.order or cluster.parks):
+    if result and not result.error and node.is_disabled and not (_is_asked_for(node) or cluster.parks):
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
     elif cluster.record.pause == "all" and node.record.order != "wake" and node.record.slept_by_us:
         cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
     else:
         cluster.move(node, Move.SIGNAL)
+
+
+def _is_asked_for(node: Node) -> bool:
+    return bool(node.record.order or node.record.maintenance)
 
 
 def waking(cluster: Cluster, node: Node) -> None:
@@ -120,7 +136,7 @@ def waking(cluster: Cluster, node: Node) -> None:
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)
         every_s = 0.5 if is_near and not attempt.answers else 3.0
-        cluster.probe(node, every_s, power=True, health=True)
+        cluster.probe(node, every_s, power=True, health=not node.record.maintenance)
 
 
 def _must_keep_jobs_off(node: Node, now: float) -> bool:
@@ -135,7 +151,11 @@ def _signal_due(cluster: Cluster, node: Node) -> str | None:
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
-    if (seen := node.seen) and seen.disabled and not (seen.dropped or node.is_called or node.record.order):
+    if (
+        (seen := node.seen)
+        and seen.disabled
+        and not (seen.dropped or seen.suspected or node.is_called or _is_asked_for(node))
+    ):
         return None  # someone has taken it out in the meantime, and may have their hands in it
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
@@ -193,11 +213,15 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
         is_known = bool(node.seen and node.seen.heard) or now - attempt.ready_at > ENGINE_CATCH_UP_S
     if cluster.blindness or not is_known:
         cluster.wants_reading |= now - attempt.ready_at < 30
-        cluster.probe(node, 10.0, health=True)
+        cluster.probe(node, 10.0, health=not record.maintenance)
         return
     if record.signalled:
         _note_success(cluster, node, ready_at=attempt.ready_at)
-    cluster.move(node, Move.OPEN)
+    if record.maintenance or record.shed:
+        record.order, record.maintenance_due, record.slept_by_us, record.is_shut = "", False, False, False
+        cluster.move(node, Move.CORDON, maintenance.describe(node) if record.maintenance else record.reason)
+    else:
+        cluster.move(node, Move.OPEN)
 
 
 def _note_success(cluster: Cluster, node: Node, *, ready_at: float) -> None:
@@ -211,6 +235,7 @@ def _note_success(cluster: Cluster, node: Node, *, ready_at: float) -> None:
             # It falls slowly, since someone may have pressed the button before our signal.
             record.boot_s = max((took_s + earlier_s) / 2, 0.9 * earlier_s)
     record.proving = False
+    quarantines.end_after_wake(cluster, node)
     cluster.last_good_wake_began_at = max(cluster.last_good_wake_began_at, node.wake_began_at or 0.0)
     if cluster.has_common_wake_fault:
         cluster.log(node.name, "common-fault-over", "a wake has worked again")
@@ -220,11 +245,17 @@ def _note_success(cluster: Cluster, node: Node, *, ready_at: float) -> None:
 def _fail(cluster: Cluster, node: Node, failure: str) -> None:
     record, had_common_fault = node.record, cluster.has_common_wake_fault
     record.silent_when_lost, record.order = not node.attempt.answers, ""
-    # If a wake begun no earlier has worked, the fault is this node's own.
-    if node.wake_began_at is None or cluster.last_good_wake_began_at < node.wake_began_at:
+    record.shed = ""
+    # A node that was known to be broken says nothing of the others.
+    is_own_fault = bool(record.quarantine or record.failing_since or record.maintenance)
+    if record.failed_with_others and record.silent_when_lost:
+        failure = f"{failure}; after what looks like a power cut, it may need its button pressed"
+    faults.forget(cluster, node)
+    # If a wake begun no earlier has worked, the fault is this node's own too.
+    if not is_own_fault and (node.wake_began_at is None or cluster.last_good_wake_began_at < node.wake_began_at):
         cluster.record.failed_wakes = tuple(sorted({*cluster.record.failed_wakes, node.name}))
     cluster.move(node, Move.FAIL_TO_WAKE, failure)
-    if not cluster.has_common_wake_fault:
+    if is_own_fault or not cluster.has_common_wake_fault:
         record.quarantine = failure
         cluster.log(node.name, "quarantine", failure)
     elif had_common_fault:
@@ -244,7 +275,9 @@ def opening(cluster: Cluster, node: Node) -> None:
         # Whatever brought it back, a node starts a fresh idle period.
         node.opened_at, node.idle_since = cluster.now, None
         record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
-        record.extra_halts = 0
+        record.extra_halts, node.is_silent, node.checked_at = 0, False, cluster.now
+        record.brought_back |= record.needs_check
+        record.is_shut = record.needs_check = record.cut_due = False
         if record.order == "wake":
             record.order = ""
         cluster.move(node, Move.FINISH)

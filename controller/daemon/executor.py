@@ -11,8 +11,11 @@ from controller.model.actions import (
     MAX_SWITCH_OFFS_AT_ONCE,
     Action,
     Close,
+    CutOutlets,
+    Hook,
     Outcome,
     Probe,
+    RestartDaemon,
     SwitchOff,
     SwitchOn,
     leads_to_sleep,
@@ -21,7 +24,7 @@ from controller.perform import perform
 from controller.power.protocol import Hardware
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
-_WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 8}
+_WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 8, "care": 16}
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +74,9 @@ class Executor:
 
 def _kind(action: Action) -> str:
     if isinstance(action, Probe):
-        return "routine" if action.is_routine else "probe"
+        return "routine" if action.is_routine else "care" if action.ask_login else "probe"
+    if isinstance(action, Hook | RestartDaemon | CutOutlets):
+        return "care"
     if isinstance(action, SwitchOn | SwitchOff):
         return "off" if leads_to_sleep(action) else "on"
     return "drain" if leads_to_sleep(action) else "gates"

@@ -26,6 +26,9 @@ class Engine(Protocol):
     def answers(self, node: str) -> bool:
         """Whether the engine's daemon on the node is alive right now, whatever the master believes."""
 
+    def restore(self, node: str, gates: frozenset[str]) -> None:
+        """Ends these gates' error state, or the engine's own suspicion of the node. Never what a person has set."""
+
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         """Missing rights and unhelpful engine settings. Changes nothing. `boots_s` has the measured boot times."""
 
@@ -43,3 +46,12 @@ class ParkingEngine(Engine, Protocol):
 
     def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
         """No I/O. The nodes that the engine's own wake hook has named."""
+
+
+class LendingEngine(Engine, Protocol):
+    """An engine whose snapshots have `loans`."""
+
+    def lend(self, node: str, group: str) -> bool:
+        """False if the node was in the group already."""
+
+    def recall(self, node: str, group: str) -> None: ...

@@ -13,6 +13,13 @@ class Power(StrEnum):
     UNKNOWN = "unknown"
 
 
+class Login(StrEnum):
+    UNTRIED = "untried"
+    WORKS = "works"
+    REFUSED = "refused"  # something is alive there, or the fault lies on the way
+    SILENT = "silent"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Action:
     cluster: str
@@ -64,12 +71,41 @@ class SwitchOn(Action):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class CutOutlets(Action):
+    silent_s: float
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Hook(Action):
+    is_before_sleep: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RestartDaemon(Action):
+    """The engine's own, on the node."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Restore(Action):
+    """End what the engine itself holds against the node: the error state of these gates, or its suspicion."""
+
+    gates: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lend(Action):
+    group: str
+    is_recall: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Probe(Action):
     """Does the engine's daemon on the node answer? The other questions are optional."""
 
     ask_power: bool = False
     ask_vetoes: bool = False
     ask_health: bool = False
+    ask_login: bool = False  # if it is silent
     is_routine: bool = False  # nothing waits for the answer
 
 
@@ -80,6 +116,8 @@ class Sighting:
     power_error: str = ""
     veto: str = ""
     unhealthy: str = ""
+    login: Login = Login.UNTRIED
+    login_error: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +127,10 @@ class Outcome:
     error: str = ""
     not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
     sighting: Sighting | None = None  # of a Probe
+    is_put_off: bool = False  # of a CutOutlets or Lend that had reason to do nothing
 
 
 def leads_to_sleep(action: Action) -> bool:
-    return isinstance(action, SwitchOff | Park) or (isinstance(action, Close) and action.for_sleep)
+    if isinstance(action, Hook):
+        return action.is_before_sleep
+    return isinstance(action, SwitchOff | Park | CutOutlets) or (isinstance(action, Close) and action.for_sleep)

@@ -13,6 +13,8 @@ class Verb(StrEnum):
     PAUSE_ALL = "pause-all"
     RESUME = "resume"
     RELEASE = "release"
+    MAINTAIN = "maintenance"
+    END_MAINTENANCE = "end-maintenance"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class Order:
     nodes: tuple[str, ...] = ()
     note: str = ""
     cluster: str = ""  # empty: all
+    until_epoch_s: float | None = None
 
 
 @dataclass(slots=True)

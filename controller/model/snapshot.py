@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from controller.model.jobs import Job
 
@@ -37,6 +37,10 @@ class EngineNode:
     is_settled: bool = True  # False while the engine may still act on what it knew before our close
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
+    suspected: bool = False  # the engine has taken it out of use by itself, and nobody else has
+    errors: Mapping[str, str] = field(
+        default_factory=dict
+    )  # gates in an error state, each with the job that the engine blames
     has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and gates
@@ -57,6 +61,18 @@ class Changes(NamedTuple):
     jobs: Mapping[str, Job | None]  # None: it has gone
 
 
+class Loans(Protocol):
+    """Of an engine whose queues can borrow nodes. No I/O."""
+
+    def problem(self, queue: str, group: str) -> str:
+        """Why a node in the group would not serve the queue."""
+
+    def is_in_use(self, queue: str, node: str) -> bool: ...
+
+    def as_if(self, queue: str, group: str, nodes: Collection[str]) -> "Snapshot":
+        """For matching only."""
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     nodes: Mapping[str, EngineNode]
@@ -70,6 +86,7 @@ class Snapshot:
     warnings: tuple[str, ...] = ()
     detail: object = None  # what the adapter needs for matching
     changes: Changes | None = None
+    loans: Loans | None = None
 
 
 @dataclass(frozen=True, slots=True)

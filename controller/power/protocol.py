@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from controller.model.actions import Power
+from controller.model.actions import Login, Power
 from controller.model.measurement import Source, Telemetry
 
 
@@ -21,6 +21,13 @@ class Hardware(Protocol):
 
     def health(self, node: str) -> str:
         """Why the node is not fit for jobs; empty if it is."""
+
+    def try_login(self, node: str) -> tuple[Login, str]:
+        """And why not. It does not raise."""
+
+    def restart_daemon(self, node: str) -> None: ...
+
+    def run_hook(self, node: str, *, is_before_sleep: bool) -> None: ...
 
 
 class Gauges(Protocol):

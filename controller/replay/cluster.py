@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from controller.gridengine.protocol import Closing
-from controller.model.actions import Power
+from controller.model.actions import Login, Power
 from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Seat
 from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
@@ -148,6 +148,9 @@ class SimulatedCluster:
         with self._present() as now:
             return self.nodes[node].up_at <= now
 
+    def restore(self, node: str, gates: frozenset[str]) -> None:
+        """Nothing here fails."""
+
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return []
 
@@ -175,3 +178,15 @@ class SimulatedCluster:
 
     def health(self, node: str) -> str:
         return ""
+
+    def try_login(self, node: str) -> tuple[Login, str]:
+        return (Login.WORKS, "") if self.answers(node) else (Login.SILENT, "no answer")
+
+    def restart_daemon(self, node: str) -> None:
+        """Its daemon runs whenever it is up."""
+
+    def run_hook(self, node: str, *, is_before_sleep: bool) -> None:
+        """It has no site commands."""
+
+    def cut_outlets(self, node: str, silent_s: float) -> bool:
+        return self.power(node) is Power.OFF

@@ -54,7 +54,9 @@ class Site:
         given = {"idle_s": policy.idle_s, "delay_budget_s": policy.delay_budget_s}
         changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         fixed = {key: None for key in ("idle_s", "spare") if key not in policy.by_hours}
-        hours = tuple(changed(window, **fixed) for window in self.cluster.hours)
+        # The simulated engine would go on booking the nodes that a cap bars, and nothing in it fails.
+        changes |= {"power_cap_watts": None, "lending": (), "repair": ideal_cluster().repair}
+        hours = tuple(changed(window, power_cap_watts=None, **fixed) for window in self.cluster.hours)
         cluster = changed(self.cluster, policy=policy.kind, spare=policy.spare, hours=hours, **changes)
         return Settings.model_construct(clusters=(cluster,))
 

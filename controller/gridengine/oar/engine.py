@@ -125,6 +125,10 @@ class Oar:
         host = self._known(node)[0].host if state and node in state.resources_of else node
         return self._commands.port_answers(host, state.config.node_port if state else 6667, is_ssh=True)
 
+    def restore(self, node: str, gates: frozenset[str]) -> None:
+        is_suspected = "state = 'Suspected' AND next_state = 'UnChanged' AND drain = 'NO'"
+        self._commands.change(f"{among(self._known(node))} AND {is_suspected}", "--state", "Alive")
+
     def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
         if (is_admin or user == HOOK_USER) and (state := self._state):
             self._reader.take_hint([state.resources_of[node][0].host for node in nodes if node in state.resources_of])

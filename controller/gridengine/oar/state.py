@@ -124,8 +124,16 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
+        suspected=_is_only_suspected(resources),
         kind=" ".join(str(every[0].properties.get(key) or "") for key in ("cluster", "gpu_model", "gpu_count")),
     )
+
+
+def _is_only_suspected(resources: Sequence[Resource]) -> bool:
+    """No command sets that state, so it is never a person's."""
+    states = {resource.coming_state for resource in resources}
+    is_drained = any(resource.is_drained and DRAINED not in (resource.mark or ()) for resource in resources)
+    return "Suspected" in states and states <= {"Suspected", "Alive"} and not is_drained
 
 
 def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:

@@ -1,6 +1,7 @@
 """The Grid Engine adapter: closes and opens queue instances, marks hosts, and asks execds."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 import threading
@@ -11,6 +12,7 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.protocol import Closing
 from controller.gridengine.sge.checks import check_engine
 from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.loans import SgeLoans
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qconf import parse_complexes
 from controller.gridengine.sge.reader import Reader
@@ -45,7 +47,7 @@ class GridEngine:
     def read(self) -> Snapshot:
         snapshot = self._reader.read()
         self._host_of = cast(ClusterState, snapshot.detail).host_of
-        return snapshot
+        return dataclasses.replace(snapshot, loans=SgeLoans(snapshot))
 
     def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
         return SgeMatcher(cast(ClusterState, snapshot.detail), memos)
@@ -94,6 +96,23 @@ class GridEngine:
         if result.status not in (0, 1):
             raise GridnapError(f"qping failed with {result.complaint}")
         return result.status == 0
+
+    def restore(self, node: str, gates: frozenset[str]) -> None:
+        if gates and (result := self._qmod("-cq", node, gates)).status != 0:
+            raise GridnapError(f"qmod -cq failed with {result.complaint}")
+
+    def lend(self, node: str, group: str) -> bool:
+        result = self._commands.run("qconf", "-aattr", "hostgroup", "hostlist", self._host(node), group)
+        if "already exists" in result.all_text:
+            return False
+        if result.status != 0:
+            raise GridnapError(f"qconf -aattr failed with {result.complaint}")
+        return True
+
+    def recall(self, node: str, group: str) -> None:
+        result = self._commands.run("qconf", "-dattr", "hostgroup", "hostlist", self._host(node), group)
+        if result.status != 0 and "does not exist" not in result.all_text:
+            raise GridnapError(f"qconf -dattr failed with {result.complaint}")
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return check_engine(self._commands, cast(ClusterState, snapshot.detail))

@@ -43,11 +43,13 @@ class Configuration:
     scheduler: Table
     cluster: Table
     masters: tuple[str, ...] = ()
-    _members: dict[str, names.HostIndex] = field(default_factory=dict)
-    _instances: dict[tuple[str, str], Table] = field(default_factory=dict)
-    _resolved: dict[tuple[str, tuple[tuple[str, str], ...]], Table] = field(default_factory=dict)
-    _overridden_keys: dict[str, list[str]] = field(default_factory=dict)
-    host_places: dict[tuple[str, tuple[str, ...]], str] = field(default_factory=dict)  # kept here to last as long
+    _members: dict[str, names.HostIndex] = field(init=False, default_factory=dict)
+    _instances: dict[tuple[str, str], Table] = field(init=False, default_factory=dict)
+    _resolved: dict[tuple[str, tuple[tuple[str, str], ...]], Table] = field(init=False, default_factory=dict)
+    _overridden_keys: dict[str, list[str]] = field(init=False, default_factory=dict)
+    host_places: dict[tuple[str, tuple[str, ...]], str] = field(
+        init=False, default_factory=dict
+    )  # kept here to last as long
 
     def following(self, older: "Configuration") -> "Configuration":
         """With what was worked out for the older one, if that still holds."""

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ class QueueInstance:
     slots: int
     slots_used: int
     state: str
+    blamed_job: str = ""  # for its error state
 
 
 class JobEntry(NamedTuple):
@@ -105,7 +107,10 @@ def _listing(elements: Iterator[Element]) -> Listing:
             queue, host = split_instance(name)
             slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
             used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
-            queues.append(QueueInstance(queue, host, slots, used, text(element, "state")))
+            state = text(element, "state")
+            said = " ".join(map(own_text, element.findall("message"))) if "E" in state else ""
+            blamed = re.findall(r"QERROR as result of job (\d+)", said) if said else ()
+            queues.append(QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else ""))
             jobs += [_job_entry(job, name) for job in element.iter("job_list")]
         elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
             continue

@@ -39,7 +39,7 @@ class Reader:
     def read(self) -> Snapshot:
         # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
         listing = parse_listing(
-            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-u", "*", "-s", "a")
+            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "E", "-u", "*", "-s", "a")
         )
         reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"))
         reservations = self._read_reservations()

@@ -153,6 +153,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
         load_per_core=values.number(load) if load else None,
         memo=report.loads,
+        errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
     )
 
 

@@ -32,7 +32,7 @@ from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, SshSettings
 
 CONFIG_MAX_AGE_S = 60.0
-_SLEEP_REASON = f"Reason={MARK}: idle, so put to sleep"
+_SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
 
 log = logging.getLogger(__name__)
 
@@ -131,6 +131,11 @@ class Slurm:
         listed = state.listed.get(node)
         address, port = (listed.address or listed.name, listed.port) if listed else (node, None)
         return self._commands.port_answers(address, port or state.config.node_port)
+
+    def restore(self, node: str, gates: frozenset[str]) -> None:
+        listed = self._fetch(node)
+        if is_dropped(listed) and not others_doing(listed):
+            self._commands.update(listed.name, "State=RESUME")
 
     def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
         """The next reading shows all that the hook could tell."""

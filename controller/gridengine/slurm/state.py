@@ -155,6 +155,7 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
         standby=Standby.NO if unknown else standby,
         disabled=trouble if unknown else disabled or (f"Slurm has set it down ({node.reason})" if dropped else ""),
         dropped=dropped and not disabled,
+        suspected=dropped and not disabled,
         has_others_reason=has_lost_a_drain(node),
         boot_limit_s=config.resume_timeout_s(node.partitions),
         kind=",".join(sorted(node.partitions)),

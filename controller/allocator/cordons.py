@@ -1,0 +1,118 @@
+"""A node that we keep closed to jobs while it runs: for maintenance, to shed it, or before a power cycle."""
+
+from controller.allocator import maintenance, objections, sleeping
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import UNSHED_S, Node
+from controller.allocator.phases import Move
+from controller.allocator.repair import cycling
+from controller.model.actions import Close
+from controller.model.snapshot import EngineNode
+
+RETRY_S = 10.0
+FRESH_VETOES_S = 30.0
+
+
+def cordoned(cluster: Cluster, node: Node) -> None:
+    record, attempt = node.record, node.attempt
+    if attempt.result and isinstance(attempt.result.action, Close):
+        _note_close(cluster, node)
+    if record.order == "wake":
+        _heed_wake_order(node)
+    if record.maintenance_due and attempt.sighting:  # it was asked for anew
+        record.maintenance_due, record.power_on_due = False, not attempt.answers and bool(node.wake_methods)
+    view = cluster.current_view(node)
+    if record.power_on_due:
+        return
+    if not node.is_cordoned:
+        _reopen(cluster, node)
+    elif view is None:
+        cluster.wants_reading |= cluster.now - attempt.began_at < sleeping.HURRIED_READINGS_S
+    elif not record.is_shut:
+        _shut(cluster, node, view)
+    elif record.closed & view.open_gates:
+        # An admin has opened them, and has the last word.
+        record.closed -= view.open_gates
+        record.shed, record.cycling, record.unshed_until = "", "", cluster.now + UNSHED_S
+    elif record.cycling:
+        cycling.cycle(cluster, node, view)
+    elif record.maintenance:
+        cluster.probe(node, max(cluster.settings.poll_s, 1.0) * (1 if record.order else 3), is_routine=True)
+    elif not view.has_jobs:
+        _sleep(cluster, node, view)
+
+
+def reason_of(cluster: Cluster, node: Node) -> str:
+    record, attempt, seen = node.record, node.attempt, node.seen
+    if record.maintenance:
+        cause = maintenance.describe(node)
+    elif record.shed:
+        cause = f"shed for {cluster.room.describe(record.shed)}"
+    elif record.cycling or record.power_on_due:
+        cause = record.repair_note or "it is to be woken"
+    else:
+        cause = "its maintenance is over, and it reopens once it is up and healthy"
+    notes = [
+        cause,
+        "its jobs run to their end" if seen and seen.has_jobs else "",
+        attempt.stays_on and f"it stays on, as {attempt.stays_on}",
+        "its engine daemon does not answer" if attempt.silent_probes and not record.cycling else "",
+        attempt.sighting.unhealthy if attempt.sighting else "",
+        attempt.error and f"it could not be closed: {attempt.error}",
+        node.held_back,
+    ]
+    return "; ".join(filter(None, notes))
+
+
+def _note_close(cluster: Cluster, node: Node) -> None:
+    attempt = node.attempt
+    if (result := attempt.take_result()) and result.error and result.error != attempt.error:
+        cluster.log(node.name, "close-error", result.error)
+    attempt.error = result.error if result else ""
+    attempt.next_try_at, node.record.is_shut = cluster.now + RETRY_S * bool(attempt.error), not attempt.error
+
+
+def _heed_wake_order(node: Node) -> None:
+    record = node.record
+    if record.cycling != "off":
+        record.shed = record.cycling = ""
+    if node.attempt.silent_probes and node.wake_methods:
+        record.power_on_due = True
+    elif record.maintenance and node.attempt.answers:
+        record.order = ""
+
+
+def _shut(cluster: Cluster, node: Node, view: EngineNode) -> None:
+    record = node.record
+    if not (gates := view.open_gates):
+        record.is_shut = True
+    elif cluster.now >= node.attempt.next_try_at:
+        record.closed, record.marked = record.closed | gates, False
+        cluster.do(
+            node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False)
+        )
+
+
+def _reopen(cluster: Cluster, node: Node) -> None:
+    """After maintenance, anything may have been done to it."""
+    sighting = node.attempt.sighting
+    is_fit = sighting and sighting.answers and node.attempt.asked_health and not sighting.unhealthy
+    if is_fit or not node.record.needs_check:
+        cluster.move(node, Move.OPEN)
+    else:
+        cluster.probe(node, max(cluster.settings.poll_s, 1.0) if node.attempt.asked_health else 0, health=True)
+
+
+def _sleep(cluster: Cluster, node: Node, view: EngineNode) -> None:
+    record, attempt, now = node.record, node.attempt, cluster.now
+    backed_off = record.no_sleep_reason if now < record.no_sleep_until else ""
+    objection = objections.forbids_sleep(cluster, node) or sleeping.change_of_mind(cluster, node) or backed_off
+    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < FRESH_VETOES_S
+    if objection or is_vetted:
+        attempt.stays_on = objection or sleeping.sighted_veto(node)
+    if objection:
+        return
+    if not is_vetted:
+        cluster.probe(node, 0, power=True, vetoes=True)
+    elif not attempt.stays_on:
+        record.memo, record.proving = view.memo, False
+        cluster.move(node, Move.CHECK)

@@ -1,0 +1,69 @@
+"""Bars the sleepers that the limits have no room for, so that neither we nor the engine plan on them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.limits import loads
+from controller.allocator.limits.kinds import Member, Trip, WattLimit
+from controller.allocator.node import Node
+
+TURN_S = 120.0
+
+
+def bar(clusters: Sequence[Cluster], watt_limits: Sequence[WattLimit], trips: Sequence[Trip]) -> None:
+    bars = {member.node: str(trip) for trip in trips if trip.cause for member in trip.members}
+    left = {limit: limit.watts - sum(map(loads.promised_watts, limit.members)) for limit in watt_limits}
+    under: dict[Node, list[WattLimit]] = defaultdict(list)
+    for limit in watt_limits:
+        for _, node in limit.members:
+            if loads.is_off(node) and node not in bars and _may_be_woken(node):
+                under[node].append(limit)
+
+    def short_of_room(group: Sequence[Member]) -> WattLimit | None:
+        """If there is none, the room is taken."""
+        adds: dict[WattLimit, float] = defaultdict(float)
+        for member in group:
+            for limit in under.get(member.node, ()):
+                adds[limit] += loads.wake_watts(member)
+        full = next((limit for limit, watts in adds.items() if watts > left[limit]), None)
+        if full is None:
+            left.update({limit: left[limit] - watts for limit, watts in adds.items()})
+            for member in group:
+                under.pop(member.node, None)
+        return full
+
+    for cluster in clusters:
+        for names in cluster.wanted_sleepers:
+            short_of_room([Member(cluster, cluster.nodes[name]) for name in names])
+    for cluster in clusters:
+        for node in _in_turn(cluster, [node for node in cluster.nodes.values() if node in under]):
+            if full := short_of_room([Member(cluster, node)]):
+                bars[node] = str(full)
+    for cluster in clusters:
+        for node in cluster.nodes.values():
+            limit = bars.get(node, "") if loads.is_off(node) else ""
+            if bool(limit) != bool(node.barred_by):
+                cluster.roster.touched[node.name], node.barred_at = node, cluster.now
+            node.barred_by = limit
+
+
+def _may_be_woken(node: Node) -> bool:
+    """The others need no room, unless they are about to be tried."""
+    record = node.record
+    return (
+        record.power_on_due or record.maintenance_due or not (node.is_frozen or node.is_disabled or record.quarantine)
+    )
+
+
+def _in_turn(cluster: Cluster, sleepers: list[Node]) -> Iterator[Node]:
+    """An engine does not tell which barred node a job waits for, so while jobs wait, the room goes round."""
+    takes_turns = cluster.parks and cluster.has_unbooked_jobs
+
+    def rank(node: Node) -> tuple[bool, bool, float, int]:
+        is_wanted = node.is_called or node.name in cluster.claims or node.record.power_on_due
+        has_had_turn = takes_turns and not node.barred_by and cluster.now - node.barred_at > TURN_S
+        waited = float("inf") if has_had_turn else node.barred_at if node.barred_by else float("-inf")
+        return not is_wanted, not node.record.maintenance_due, waited, -node.group.importance
+
+    return iter(sorted(sleepers, key=rank))

@@ -1,0 +1,120 @@
+"""The limits of a site, each over some of its nodes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from controller.allocator import policy
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.model.measurement import Source, Telemetry, is_plausible_celsius
+from controller.settings.room import HYSTERESIS_CELSIUS, SensorSettings, UpsSettings
+from controller.settings.schema import Settings
+
+SILENT_AFTER_READINGS = 3
+
+
+class Member(NamedTuple):
+    cluster: Cluster
+    node: Node
+
+
+@dataclass(eq=False)
+class WattLimit:
+    name: str
+    members: list[Member]
+    allowed: Callable[[], float | None]
+    binds_orders: bool  # a breaker does not care who asked
+    watts: float = math.inf  # allowed now
+    drawn_watts: float = 0.0  # now, the boots under way included
+    boots: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.watts:g} W)"
+
+
+@dataclass(eq=False)
+class Trip:
+    """A limit that a sensor sets and only that sensor ends."""
+
+    name: str
+    members: list[Member]
+    settings: SensorSettings | UpsSettings
+    heard_at: float
+    cause: str = ""  # empty unless tripped
+    is_over: bool = False  # by the latest good reading; a tripped limit may be on its way back
+    shed_from: float = math.inf
+    escalated_at: float = -math.inf
+    ended_at: float = -math.inf
+    error: str = ""
+    clusters: list[Cluster] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.clusters = list(dict.fromkeys(member.cluster for member in self.members))
+        self.cause = next(filter(None, (cluster.record.tripped.get(self.name) for cluster in self.clusters)), "")
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.cause})"
+
+    @property
+    def source(self) -> Source:
+        return Source("ups" if isinstance(self.settings, UpsSettings) else "sensor", self.settings.name)
+
+    def is_silent(self, now: float) -> bool:
+        return now - self.heard_at > SILENT_AFTER_READINGS * self.settings.every_s + 10
+
+    def take(self, telemetry: Telemetry, now: float) -> None:
+        verdict = self._judge(telemetry)
+        if verdict is None:
+            self.error = telemetry.error or "its reading is absurd"
+            return
+        was_tripped, self.heard_at, self.error = bool(self.cause), now, ""
+        self.is_over, self.cause = verdict
+        if not self.cause:
+            self.shed_from, self.escalated_at = math.inf, -math.inf
+            self.ended_at = now if was_tripped else self.ended_at
+        elif self.shed_from == math.inf:
+            self.shed_from = now + (self.settings.shed_after_s if isinstance(self.settings, UpsSettings) else 0.0)
+        for cluster in self.clusters if was_tripped != bool(self.cause) else ():
+            others = {name: cause for name, cause in cluster.record.tripped.items() if name != self.name}
+            cluster.record.tripped = others | ({self.name: self.cause} if self.cause else {})
+            cluster.log("", "limit-tripped" if self.cause else "limit-over", str(self) if self.cause else self.name)
+
+    def _judge(self, telemetry: Telemetry) -> tuple[bool, str] | None:
+        settings = self.settings
+        if isinstance(settings, UpsSettings):
+            on_battery = telemetry.on_battery
+            return None if on_battery is None else (on_battery, "on battery" if on_battery else "")
+        celsius = max(filter(is_plausible_celsius, telemetry.celsius.values()), default=None)
+        if celsius is None or settings.max_celsius is None:
+            return None
+        if celsius > settings.max_celsius:
+            return True, f"{celsius:g} °C, over its limit of {settings.max_celsius:g} °C"
+        resume = settings.resume_celsius
+        resume = settings.max_celsius - HYSTERESIS_CELSIUS if resume is None else resume
+        return False, f"{celsius:g} °C, not yet down to {resume:g} °C" if self.cause and celsius > resume else ""
+
+
+def limits_of(settings: Settings, clusters: Mapping[str, Cluster], now: float) -> tuple[list[WattLimit], list[Trip]]:
+    every = {name: Member(cluster, node) for cluster in clusters.values() for name, node in cluster.nodes.items()}
+
+    def members(names: tuple[str, ...] | None) -> list[Member]:
+        found = every if names is None else dict.fromkeys(filter(None, map(settings.node_index.find, names)))
+        return [every[name] for name in found]
+
+    def fixed(watts: float) -> Callable[[], float]:
+        return lambda: watts
+
+    def cap_of(cluster: Cluster) -> Callable[[], float | None]:
+        return lambda: policy.power_cap_watts(cluster.settings, cluster.epoch_s)
+
+    watt_limits = [WattLimit(f"circuit {c.name}", members(c.nodes), fixed(c.watts), True) for c in settings.circuits]
+    watt_limits += [
+        WattLimit(f"the power_cap of {name}", [every[node] for node in cluster.nodes], cap_of(cluster), False)
+        for name, cluster in clusters.items()
+        if cluster.settings.power_cap_watts or any(hours.power_cap_watts for hours in cluster.settings.hours)
+    ]
+    trips = [Trip(f"sensor {own.name}", members(own.nodes), own, now) for own in settings.sensors if own.max_celsius]
+    trips += [Trip(f"UPS {own.name}", members(own.nodes), own, now) for own in settings.upses]
+    return watt_limits, trips

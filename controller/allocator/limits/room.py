@@ -1,0 +1,86 @@
+"""All limits of the site. One is shared by its clusters, as a circuit or a room may be."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.limits import barring, loads, shedding
+from controller.allocator.limits.kinds import Member, WattLimit, limits_of
+from controller.allocator.node import Node
+from controller.allocator.phases import WAKING_PHASES, Phase
+from controller.model.measurement import Measurement
+from controller.settings.schema import Settings
+
+RECENT_S = 3600.0
+
+
+class Room:
+    def __init__(self, settings: Settings, clusters: Mapping[str, Cluster], now: float) -> None:
+        self._clusters = list(clusters.values())
+        self.watt_limits, self.trips = limits_of(settings, clusters, now)
+        self._over: dict[Node, list[WattLimit]] = {}
+        for limit in self.watt_limits:
+            for _, node in limit.members:
+                self._over.setdefault(node, []).append(limit)
+        self._forget_limits_that_have_gone()
+
+    def _forget_limits_that_have_gone(self) -> None:
+        tripping = {trip.name for trip in self.trips}
+        for cluster in self._clusters:
+            cluster.record.tripped = {name: why for name, why in cluster.record.tripped.items() if name in tripping}
+        kept = {(n, limit.name) for limit in self.watt_limits for _, n in limit.members}
+        kept |= {(n, trip.name) for trip in self.trips for _, n in trip.members}
+        for node in (node for cluster in self._clusters for node in cluster.nodes.values() if node.record.shed):
+            node.record.shed = node.record.shed if (node, node.record.shed) in kept else ""
+
+    def apply(self, measurements: Iterable[Measurement], now: float) -> None:
+        if not (self.watt_limits or self.trips):
+            return
+        for measurement in measurements:
+            for trip in self.trips if measurement.source.kind != "node" else ():
+                if trip.source == measurement.source:
+                    trip.take(measurement.telemetry, now)
+        for trip in self.trips:
+            shedding.shed_for(trip, now)
+        for limit in self.watt_limits:
+            limit.watts = limit.allowed() or math.inf
+            limit.drawn_watts = sum(map(loads.present_watts, limit.members))
+            limit.boots = sum(node.phase in WAKING_PHASES and not node.is_frozen for _, node in limit.members)
+            shedding.shed_to_watts(limit)
+        barring.bar(self._clusters, self.watt_limits, self.trips)
+
+    def admit(self, cluster: Cluster, node: Node, *, is_ordered: bool, has_job: bool) -> str:
+        """Why the node may not boot now. If it may, the caller must begin its wake."""
+        must_boot = is_ordered or has_job
+        if node.barred_by and not must_boot:
+            return f"{node.barred_by} holds wakes back"
+        limits = self._over.get(node, ())
+        adds = limits and max(loads.boot_watts(node) - loads.present_watts(Member(cluster, node)), 0.0)
+        for limit in limits:
+            is_exempt = must_boot and not (limit.binds_orders and limit.boots)
+            if adds and limit.drawn_watts + adds > limit.watts and not is_exempt:
+                return f"{limit} has no room for another boot yet"
+        for limit in limits:
+            limit.drawn_watts += adds or 0.0
+            limit.boots += 1
+        return ""
+
+    def describe(self, name: str) -> str:
+        return next((str(limit) for limit in (*self.watt_limits, *self.trips) if limit.name == name), name)
+
+    def was_on_battery(self, now: float) -> bool:
+        return any(t.source.kind == "ups" and (t.cause or now - t.ended_at < RECENT_S) for t in self.trips)
+
+    def troubles(self, now: float) -> Iterator[tuple[str, str]]:
+        """Each with a name that lasts as long as it does."""
+        for trip in self.trips:
+            if trip.cause:
+                yield trip.name, f"{trip} holds wakes back and sheds nodes"
+            if trip.is_silent(now):
+                fate = "its limit stays tripped" if trip.cause else "its limit cannot trip"
+                yield f"{trip.name} silent", f"{trip.name} gives no reading, so {fate}: {trip.error or 'no answer'}"
+
+    def excesses(self) -> Iterator[str]:
+        for limit in self.watt_limits:
+            if limit.drawn_watts > limit.watts and any(node.phase is not Phase.ASLEEP for _, node in limit.members):
+                yield f"{limit} is exceeded: its nodes draw {limit.drawn_watts:.0f} W"

@@ -1,0 +1,67 @@
+"""Nodes that an admin wants on and closed to jobs."""
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import OPEN_PHASES, WAKING_PHASES, Move, Phase
+from controller.allocator.repair import faults
+from controller.clock import format_time
+from controller.model.orders import Order
+
+
+def begin(cluster: Cluster, node: Node, order: Order) -> str:
+    """Returns a refusal. For a node that is in maintenance already, it sets the reason and the end anew."""
+    record, seen = node.record, node.seen
+    if cluster.dry_run:
+        return "this is a dry run"
+    if seen is None:
+        return cluster.blindness or "the engine does not list it"
+    if refusal := node.off_limits or seen.protected or (record.hold and f"held by {record.hold}"):
+        return refusal
+    record.maintenance = order.user + (order.note and f" ({order.note})")
+    record.maintenance_until_epoch_s, record.needs_check = order.until_epoch_s, True
+    record.maintenance_due = node.phase not in WAKING_PHASES
+    record.order, record.shed, record.proving, record.cut_due = "", "", False, False
+    faults.forget(cluster, node)
+    if node.phase is Phase.VETTING:
+        cluster.move(node, Move.KEEP)
+    return ""
+
+
+def end(cluster: Cluster, node: Node, _: Order | None = None) -> str:
+    record = node.record
+    record.maintenance, record.maintenance_until_epoch_s, record.maintenance_due = "", None, False
+    record.needs_check &= node.phase not in OPEN_PHASES
+    cluster.roster.touched[node.name] = node
+    return ""
+
+
+def end_if_over(cluster: Cluster, node: Node) -> None:
+    until_epoch_s = node.record.maintenance_until_epoch_s
+    if until_epoch_s is not None and cluster.epoch_s >= until_epoch_s:
+        cluster.log(node.name, "maintenance-over", "its time is up")
+        end(cluster, node)
+
+
+def must_be_woken(node: Node) -> bool:
+    """For a node that is not ours."""
+    return bool(node.wake_methods and node.seen and not node.seen.heard)
+
+
+def progress(node: Node) -> str | None:
+    """As `status` has it."""
+    record, phase = node.record, node.phase
+    if not record.maintenance:
+        return None
+    if record.maintenance_due and phase is not Phase.CORDONED:
+        return "waiting"
+    if phase is Phase.LOST:
+        return "failed"
+    if phase is not Phase.CORDONED or not record.is_shut or node.attempt.sighting is None:
+        return "waking"
+    return "down" if not node.attempt.answers else "draining" if node.seen and node.seen.has_jobs else "ready"
+
+
+def describe(node: Node) -> str:
+    until_epoch_s = node.record.maintenance_until_epoch_s
+    until = "until `gridnap maintenance --end`" if until_epoch_s is None else f"until {format_time(until_epoch_s)}"
+    return f"in maintenance by {node.record.maintenance} {until}"

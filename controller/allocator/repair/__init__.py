@@ -1,0 +1,1 @@
+"""Nodes that have failed, and what is done for them."""
