@@ -2,16 +2,18 @@
 
 import dataclasses
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, draws
-from controller.allocator.cluster import COMMON_CAUSE_FAILURES
+from controller.allocator import appearance, draws, maintenance
+from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
+from controller.allocator.limits.room import Room
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
-from controller.cycle import ClusterRun, State, sample
+from controller.cycle import ClusterRun, State, room_of, sample
 from controller.model.jobs import Job, JobState
 
 MAX_LISTED_JOBS = 100
@@ -20,16 +22,26 @@ Document = dict[str, Any]
 
 
 def describe(state: State, warnings: Sequence[str]) -> Document:
-    runs = list(state.values())
+    runs, room = list(state.values()), room_of(state)
+    warnings = [*warnings, *(text for _, _, text in room.troubles(runs[0].cluster.now)), *room.excesses()]
     return {
         "version": __version__,
         "epoch_s": runs[0].cluster.epoch_s,
         "dry_run": runs[0].cluster.dry_run,
         "warnings": [*warnings, *(warning for run in runs for warning in _warnings(run))],
+        "limits": list(_limits(room)),
         "clusters": [_cluster(run) for run in runs],
         "nodes": [node for run in runs for node in describe_nodes(run, list(run.cluster.nodes))],
         "jobs": [describe_job(run, job) for run in runs for job in itertools.islice(_unstarted(run), MAX_LISTED_JOBS)],
     }
+
+
+def _limits(room: Room) -> Iterator[Document]:
+    for limit in room.watt_limits:
+        allowed_watts = limit.watts if limit.watts < math.inf else None
+        yield {"name": limit.name, "allowed_watts": allowed_watts, "watts": limit.drawn_watts, "tripped": None}
+    for trip in room.trips:
+        yield {"name": trip.name, "allowed_watts": None, "watts": None, "tripped": trip.cause or None}
 
 
 def _cluster(run: ClusterRun) -> Document:
@@ -57,21 +69,46 @@ def _unstarted(run: ClusterRun) -> Iterator[Job]:
     return (job for job in run.tree.jobs.values() if any(not tasks.nodes for tasks in job.tasks))
 
 
+def stops(run: ClusterRun) -> Iterator[tuple[str, str]]:
+    """What gridnap has stopped doing by itself, and why."""
+    cluster = run.cluster
+    if cluster.has_common_wake_fault or (cluster.snapshot and cluster.snapshot.brake and not cluster.blindness):
+        yield "sleeping nodes", f"{cluster.name}: {cluster.sleep_brake}"
+    if len(cluster.record.failed_halts) >= COMMON_CAUSE_FAILURES:
+        failed = names.fold(cluster.record.failed_halts)
+        yield "sleeping many nodes at once", f"{failed}: all failed to sleep; one node is tried at a time"
+    if cluster.failed_together:
+        failed = names.fold(cluster.failed_together)
+        yield "repairs", f"{failed}: failed together, so none of them is repaired; look for a common cause"
+    if cluster.culprits:
+        yield "clearing errors", f"{'; '.join(cluster.culprits.values())}; none is cleared until it is deleted or held"
+
+
+def _problem(cluster: Cluster, node: Node) -> str:
+    record, seen = node.record, node.seen
+    if maintenance.progress(node) == "failed":
+        return "never came up for its maintenance"
+    if record.quarantine:
+        return "quarantined" + ("; it may need its button pressed" if "its button" in record.quarantine else "")
+    if record.needs_person:
+        return record.repair_note
+    return (
+        "not listed by the engine" if cluster.snapshot and seen is None else node.unfit or (seen and seen.trouble) or ""
+    )
+
+
 def _warnings(run: ClusterRun) -> Iterator[str]:
     cluster = run.cluster
-    if brake := cluster.sleep_brake:
-        yield f"{cluster.name}: {brake}"
+    brake = [f"{cluster.name}: {cluster.sleep_brake}"] if cluster.sleep_brake else []
+    yield from dict.fromkeys([*brake, *(text for _, text in stops(run))])
     if cluster.record.pause:
         what = "sleeps and wakes are" if cluster.record.pause == "all" else "sleeps are"
         yield f"{cluster.name}: {what} {cluster.pause_note}; `gridnap resume` ends that"
-    if len(cluster.record.failed_halts) >= COMMON_CAUSE_FAILURES:
-        yield f"{names.fold(cluster.record.failed_halts)}: all failed to sleep; one node is tried at a time"
     by_problem = defaultdict(list)
     for name, node in cluster.nodes.items():
-        unlisted = "not listed by the engine" if cluster.snapshot and node.seen is None else ""
-        quarantined = "quarantined" if node.record.quarantine else ""
-        by_problem[quarantined or unlisted or node.unfit or (node.seen.trouble if node.seen else "")].append(name)
+        by_problem[_problem(cluster, node)].append(name)
     yield from (f"{names.fold(nodes)}: {problem}" for problem, nodes in by_problem.items() if problem)
+    yield from (f"{cluster.name}: nothing is lent, as {why}" for why in run.lender.problems.values() if why)
     for job in run.allocation.stuck_jobs()[:1]:
         yield f"job {job.id} may hold up the jobs behind it: {run.allocation.verdict(cluster, job)}"
     yield from cluster.snapshot.warnings if cluster.snapshot else ()
@@ -94,6 +131,9 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "watts": draws.draw_of(node, state).watts,
         "ours": node.phase not in OPEN_PHASES,
         "order": node.record.order or None,
+        "condition": appearance.condition_of(node, state, is_blind=is_blind),
+        "maintenance": maintenance.progress(node),
+        "lent_to": node.record.loan.queue if node.record.loan else None,
         "proven": node.is_proven,
         "boot_s": node.record.boot_s,
     }

@@ -129,27 +129,26 @@ class Allocation:
             return ""
         if allotment is None and job.booking:
             return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
-        if allotment is None and (limited := self._why_limited(cluster, job)):
-            return limited
+        if allotment is None and job.id in self._unbarred and (bar := self._bar(cluster, self._unbarred[job.id].nodes)):
+            return f"it waits, as {bar}"
         if allotment is None:
             if self._explainer is None:
                 every = {name: node.open_gates | node.closed_gates for name, node in self._snapshot.nodes.items()}
                 self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
-            shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
-            limits = "".join(f"; nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
-            return self._explainer.why_unplaced(need.demand) + limits
+            return "; ".join([self._explainer.why_unplaced(need.demand), *self._limits_in_the_way(cluster)])
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
 
-    def _why_limited(self, cluster: Cluster, job: Job) -> str:
-        wanted = self._unbarred[job.id].nodes if job.id in self._unbarred else ()
-        barred = [
-            node for node in (self._candidates.barred if cluster.parks else wanted) if node in self._candidates.barred
-        ]
-        if not barred:
-            return ""
-        limit = cluster.nodes[barred[0]].barred_by
-        return f"it {'may wait' if cluster.parks else 'waits'} for {names.fold(barred)}, but {limit} holds wakes back"
+    def _bar(self, cluster: Cluster, nodes: Iterable[str]) -> str:
+        barred = [node for node in nodes if node in self._candidates.barred]
+        return f"{cluster.nodes[barred[0]].barred_by} holds back the wake of {names.fold(barred)}" if barred else ""
+
+    def _limits_in_the_way(self, cluster: Cluster) -> Iterator[str]:
+        """Those that may be: an engine that plans for itself does not tell which node a job would take."""
+        if cluster.parks and (bar := self._bar(cluster, self._candidates.barred)):
+            yield bar
+        shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
+        yield from (f"nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]

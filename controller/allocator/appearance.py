@@ -82,3 +82,20 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         attempt.error,
     ]
     return "; ".join(filter(None, notes))
+
+
+def condition_of(node: Node, state: NodeState, *, is_blind: bool) -> str:
+    """For a monitor, to which a sleeper and a dead node look alike."""
+    record, seen, phase = node.record, node.seen, node.phase
+    if phase is Phase.LOST or record.cycling:
+        return "held" if record.hold else "degraded" if node.attempt.answers else "down"
+    if state is NodeState.HELD and not (node.off_limits or (seen and seen.suspected)):
+        return "held"
+    if phase not in OPEN_PHASES and phase is not Phase.CORDONED:
+        is_ours = record.slept_by_us or phase in DRAINING_PHASES or phase is Phase.OPENING
+        return "down" if record.failing_since and not is_ours else "asleep"
+    if is_blind or seen is None:
+        return "unknown"
+    if node.is_silent or not seen.heard:
+        return "down"
+    return "degraded" if seen.trouble or seen.suspected or record.quarantine else "up"

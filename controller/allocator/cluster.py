@@ -78,6 +78,7 @@ class Cluster:
     has_unbooked_jobs: bool = False
     # Faults
     first_sighted_at: float = 0.0
+    sighted_at: float = 0.0  # last, or else when this run began
     sighted_since: float = 0.0  # without a break
     failing: dict[str, Node] = field(default_factory=dict)
     failed_together: dict[str, None] = field(default_factory=dict)
@@ -93,6 +94,7 @@ class Cluster:
     quiet_until: float = math.inf  # with no news, no sleep or wake begins before
 
     def __post_init__(self) -> None:
+        self.sighted_at = self.now
         self.wake_rate = RateLimit(self.settings.wakes_per_minute)
         self.sleep_rate = RateLimit(self.settings.sleeps_per_minute)
         self.roster = Roster(self.nodes)
@@ -112,6 +114,8 @@ class Cluster:
         if reading and reading.snapshot:
             self.good_reading, self.snapshot, self.parks = reading, reading.snapshot, reading.snapshot.parks
         was_blind, self.blindness = self.blindness, self._why_blind()
+        if not self.blindness:
+            self.sighted_at = self.now
         if was_blind and not self.blindness:
             self.sighted_since, self.first_sighted_at = self.now, self.first_sighted_at or self.now
 

@@ -98,9 +98,13 @@ def _staged(cluster: Cluster, restless: list[Node]) -> Iterator[tuple[Node, str]
                 yield node, record.repair_note or "it is wanted on"
         elif quarantines.is_wake_due(cluster, node):
             yield node, "to see whether it works again"
-        elif max_asleep_s and phase is Phase.ASLEEP and cluster.now >= record.since + max_asleep_s:
-            if _may_wake(cluster, node) and not (node.is_disabled or cluster.has_common_wake_fault):
-                yield node, f"it has slept for {format_duration(max_asleep_s)} (max_asleep)"
+        elif max_asleep_s and cluster.now >= record.since + max_asleep_s and _is_plain_sleeper(cluster, node):
+            yield node, f"it has slept for {format_duration(max_asleep_s)} (max_asleep)"
+
+
+def _is_plain_sleeper(cluster: Cluster, node: Node) -> bool:
+    is_wakeable = node.phase is Phase.ASLEEP and _may_wake(cluster, node) and not node.is_disabled
+    return is_wakeable and not cluster.has_common_wake_fault
 
 
 def _claimed(cluster: Cluster) -> Iterator[tuple[Node, str]]:

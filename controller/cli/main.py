@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from controller import __version__
-from controller.cli import initialising, render, replaying
+from controller.cli import caring, initialising, render, replaying
+from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
@@ -26,10 +27,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Config = Annotated[
-    Path | None, typer.Option("--config", help="The settings; else $GRIDNAP_CONFIG, else /etc/gridnap/gridnap.toml.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Names or ranges, such as node[01-04].")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is done, and fail if it is not.")]
 Time = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2026-03-01 or 2026-03-01T08:00; local time.")]
@@ -142,7 +139,7 @@ def hold(
 
 @app.command()
 def unhold(nodes: Nodes, config: Config = None, as_json: Json = False) -> None:
-    """End a hold or a quarantine."""
+    """End a hold or a quarantine, and allow repairs anew."""
     _order_nodes("unhold", nodes, config, as_json=as_json)
 
 
@@ -152,7 +149,7 @@ def pause(
     config: Config = None,
     as_json: Json = False,
 ) -> None:
-    """Stop putting nodes to sleep, until `resume`. Wakes go on."""
+    """Stop sleeps and repairs, until `resume`. Wakes go on."""
     reply = client.call(find_state_dir(config), "pause-all" if everything else "pause")
     said = "Paused: no node sleeps or wakes." if everything else "Paused: no node sleeps; jobs still wake nodes."
     render.show(reply, lambda _: [said], as_json=as_json)
@@ -231,6 +228,9 @@ def report(
 
 
 app.command()(replaying.replay)
+app.command()(caring.maintenance)
+app.command()(caring.nagios)
+app.command()(caring.alert)
 
 
 def _epoch_s(flag: str, text: str | None) -> float | None:

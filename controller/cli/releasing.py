@@ -12,18 +12,28 @@ from controller.settings.file import find_state_dir
 POLL_S = 0.3
 
 
-def await_orders(state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wants_asleep: bool) -> dict[str, Any]:
+def await_orders(
+    state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wants_asleep: bool, ends_loans: bool = False
+) -> dict[str, Any]:
     """Returns the reply, with the nodes that did not get there moved to `refused`."""
     deadline_s, ordered = time.monotonic() + timeout_s, set(reply["accepted"])
     while True:
         nodes = [node for node in client.call(state_dir, "status")["nodes"] if node["name"] in ordered]
-        if not any(node["order"] for node in nodes) or time.monotonic() > deadline_s:
+        if (
+            not any(node["order"] or (ends_loans and node["lent_to"]) for node in nodes)
+            or time.monotonic() > deadline_s
+        ):
             break
         time.sleep(POLL_S)
     failed = {
         node["name"]: f"{node['state']}: {node['reason']}"
         for node in nodes
-        if (node["state"] != "asleep" if wants_asleep else node["ours"])
+        if (
+            node["state"] != "asleep"
+            if wants_asleep
+            else node["ours"] and node["maintenance"] not in ("ready", "draining")
+        )
+        or (ends_loans and node["lent_to"])
     }
     return {
         "accepted": [name for name in reply["accepted"] if name not in failed],
@@ -54,7 +64,7 @@ def _release(state_dir: Path, timeout_s: float) -> dict[str, Any]:
         if len(released) == len(clusters) or time.monotonic() > deadline_s:
             break
         time.sleep(POLL_S)
-    reply = await_orders(state_dir, reply, deadline_s - time.monotonic(), wants_asleep=False)
+    reply = await_orders(state_dir, reply, deadline_s - time.monotonic(), wants_asleep=False, ends_loans=True)
     unread = [name for name, own in clusters.items() if own["reading_age_s"] is None or own["reading_error"]]
     return reply | {"unread_clusters": unread}
 

@@ -89,6 +89,17 @@ def caught_midway(document: Document) -> Iterator[str]:
     return (printable(f"{nodes} is {reason}") for nodes, _, reason in _like_nodes(ours))
 
 
+def maintenance(document: Document, *, has_ended: bool) -> Iterator[str]:
+    if has_ended:
+        yield from [f"{_fold(document['accepted'])}: reopened once up and healthy"] if document["accepted"] else []
+    elif document["nodes"]:
+        by_progress = (node | {"state": node["maintenance"]} for node in document["nodes"])
+        yield from _table(("NODES", "PROGRESS", "WHY"), _like_nodes(by_progress))
+        yield from [f"Never came up: {_fold(document['never_came_up'])}"] if document["never_came_up"] else []
+    elif not document["refused"]:
+        yield "No node is in maintenance."
+
+
 def accepted(reply: Document, command: str) -> Iterator[str]:
     if reply["accepted"]:
         yield f"{_fold(reply['accepted'])}: {_DONE[command]}"

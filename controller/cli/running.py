@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 
 from controller import __version__, names
+from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
 from controller.cli.render import printable
 from controller.clock import Clock
@@ -47,7 +48,7 @@ def real_outside(settings: Settings) -> dict[str, Outside]:
 def run_until_signalled(daemon: Daemon) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
-    with serving_control(daemon):
+    with serving_control(daemon), alerting(daemon):
         daemon.run()
 
 

@@ -29,7 +29,7 @@ from controller.model.orders import Order, Verb
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
 CLIENT_TIMEOUT_S = 10.0
-_NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD)
+_NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,9 @@ def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dic
     verb, user = Verb(request["command"]), _admin_name(daemon.settings.admin_group, uid, gid)
     nodes = _find_nodes(daemon, str(request["nodes"])) if verb in _NODE_VERBS else ()
     note = " ".join(str(request.get("note") or "").encode(errors="replace").decode().split())[:200]
-    return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note, str(request.get("cluster") or ""))))
+    until_epoch_s = float(request["until_epoch_s"]) if request.get("until_epoch_s") else None
+    order = Order(verb, user, nodes, note, str(request.get("cluster") or ""), until_epoch_s)
+    return dataclasses.asdict(daemon.order(order))
 
 
 def _identify(admin_group: str | None, uid: int, gid: int) -> tuple[str, bool]:

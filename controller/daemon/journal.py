@@ -31,6 +31,8 @@ class Journal:
         self._unwritten: deque[tuple[str | None, str]] = deque(maxlen=MAX_UNWRITTEN_ROWS)
         self._written: dict[Key, Any] = {}
         for key, text in store.records().items():
+            if key.kind == "alerts":  # they keep their own record, and must work when the cycles do not
+                continue
             try:
                 self._written[key] = _FORMATS[key.kind].validate_json(text)
             except (KeyError, ValidationError):

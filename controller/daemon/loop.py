@@ -8,7 +8,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -35,6 +35,8 @@ SESSION_UPDATE_S = 5.0
 STOP_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
+
+_TROUBLES = ("quarantine", "common-fault", "limit-tripped")
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -71,6 +73,7 @@ class Daemon:
         self._stop_by_monotonic_s: float | None = None
         self._journal_error = self._bug = ""
         self._status: status.Document | None = None
+        self.more_warnings: Callable[[], list[str]] = list
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
 
     def _controls(self, cluster: str, node: str) -> bool:
@@ -212,10 +215,18 @@ class Daemon:
             run.learning = run.learning and Learning(run.cluster, record)
 
     @contextlib.contextmanager
-    def state(self) -> Iterator[cycle.State]:
-        """Cycles wait while this is held."""
-        with self._lock:
+    def state(self, timeout_s: float = -1) -> Iterator[cycle.State]:
+        """Cycles wait while this is held. It is empty if a cycle outlasts the timeout."""
+        if not self._lock.acquire(timeout=timeout_s):
+            yield {}
+            return
+        try:
             yield self._state
+        finally:
+            self._lock.release()
+
+    def why_stopped(self) -> str:
+        return self._bug or self._journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
     def status(self) -> status.Document:
         with self._lock:
@@ -233,7 +244,7 @@ class Daemon:
             "name them again and run `gridnap wake`"
         )
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
-        return [warning for warning in (self._bug, strays, ledger) if warning]
+        return [warning for warning in (self._bug, strays, ledger, *self.more_warnings()) if warning]
 
 
 def _drain(source: queue.SimpleQueue[T]) -> list[T]:
@@ -242,7 +253,7 @@ def _drain(source: queue.SimpleQueue[T]) -> list[T]:
 
 def _log_row(row: Row) -> None:
     if isinstance(row, Event):
-        is_trouble = row.action.endswith(("-error", "-failed")) or row.action in ("quarantine", "common-fault")
+        is_trouble = row.action.endswith(("-error", "-failed")) or row.action in _TROUBLES
         log.log(
             logging.WARNING if is_trouble else logging.INFO,
             "%s: %s: %s",

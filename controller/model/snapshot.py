@@ -38,9 +38,7 @@ class EngineNode:
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
     suspected: bool = False  # the engine has taken it out of use by itself, and nobody else has
-    errors: Mapping[str, str] = field(
-        default_factory=dict
-    )  # gates in an error state, each with the job that the engine blames
+    errors: Mapping[str, str] = field(default_factory=dict)  # gates in an error state, and the job blamed for each
     has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and gates

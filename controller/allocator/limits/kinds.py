@@ -47,6 +47,7 @@ class Trip:
     shed_from: float = math.inf
     escalated_at: float = -math.inf
     ended_at: float = -math.inf
+    has_answered: bool = False  # in this run
     error: str = ""
     clusters: list[Cluster] = field(init=False)
 
@@ -70,7 +71,7 @@ class Trip:
             self.error = telemetry.error or "its reading is absurd"
             return
         was_tripped, self.heard_at, self.error = bool(self.cause), now, ""
-        self.is_over, self.cause = verdict
+        (self.is_over, self.cause), self.has_answered = verdict, True
         if not self.cause:
             self.shed_from, self.escalated_at = math.inf, -math.inf
             self.ended_at = now if was_tripped else self.ended_at

@@ -30,11 +30,10 @@ def promised_watts(member: Member) -> float:
     watts = draws.watts_of(node)
     if is_off(node):
         return watts.off
-    if node.name in cluster.claims or node.phase in COMING_PHASES:
-        return (
-            max(present_watts(member), watts.busy) if cluster.parks or node.phase not in WAKING_PHASES else watts.busy
-        )
-    return present_watts(member)
+    if node.phase in WAKING_PHASES:
+        return watts.off + wake_watts(member)
+    is_wanted = node.name in cluster.claims or node.phase is Phase.OPENING
+    return max(present_watts(member), watts.busy) if is_wanted else present_watts(member)
 
 
 def lasting_watts(member: Member) -> float:

@@ -71,14 +71,16 @@ class Room:
     def was_on_battery(self, now: float) -> bool:
         return any(t.source.kind == "ups" and (t.cause or now - t.ended_at < RECENT_S) for t in self.trips)
 
-    def troubles(self, now: float) -> Iterator[tuple[str, str]]:
-        """Each with a name that lasts as long as it does."""
+    def troubles(self, now: float) -> Iterator[tuple[str, str, str]]:
+        """Each as a key that lasts as long as it does, a title, and a sentence."""
         for trip in self.trips:
             if trip.cause:
-                yield trip.name, f"{trip} holds wakes back and sheds nodes"
+                title = f"{trip.name} is on battery" if trip.source.kind == "ups" else f"heat at {trip.name}"
+                yield trip.name, title, f"{trip} holds wakes back and sheds nodes"
             if trip.is_silent(now):
                 fate = "its limit stays tripped" if trip.cause else "its limit cannot trip"
-                yield f"{trip.name} silent", f"{trip.name} gives no reading, so {fate}: {trip.error or 'no answer'}"
+                text = f"{trip.name} gives no reading, so {fate}: {trip.error or 'no answer'}"
+                yield f"{trip.name} silent", f"{trip.name} is silent", text
 
     def excesses(self) -> Iterator[str]:
         for limit in self.watt_limits:

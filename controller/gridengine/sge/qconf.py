@@ -47,9 +47,8 @@ class Configuration:
     _instances: dict[tuple[str, str], Table] = field(init=False, default_factory=dict)
     _resolved: dict[tuple[str, tuple[tuple[str, str], ...]], Table] = field(init=False, default_factory=dict)
     _overridden_keys: dict[str, list[str]] = field(init=False, default_factory=dict)
-    host_places: dict[tuple[str, tuple[str, ...]], str] = field(
-        init=False, default_factory=dict
-    )  # kept here to last as long
+    # Kept here to last as long
+    host_places: dict[tuple[str, tuple[str, ...]], str] = field(init=False, default_factory=dict)
 
     def following(self, older: "Configuration") -> "Configuration":
         """With what was worked out for the older one, if that still holds."""

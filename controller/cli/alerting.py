@@ -1,0 +1,78 @@
+"""Alerts beside the daemon, and `gridnap alert`, which speaks for a daemon that cannot."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+
+from controller import names
+from controller.daemon import client, incidents
+from controller.daemon.alerts import Alerts
+from controller.daemon.destinations import Message, destinations_of
+from controller.daemon.incidents import Incident
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError, UsageError
+from controller.settings.schema import Settings
+from controller.state.store import StateStore
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def alerting(daemon: Daemon) -> Iterator[None]:
+    settings = daemon.settings.alerts
+    if settings is None:
+        yield
+        return
+    try:
+        alerts = Alerts(destinations_of(settings), StateStore(daemon.settings.state_dir))
+    except UsageError as error:  # it must not keep the sleepers asleep
+        warning = f"no alert is sent: {error}"
+        daemon.more_warnings = lambda: [warning]
+        yield
+        return
+
+    def find(known: Mapping[str, Incident]) -> dict[str, Incident] | None:
+        if stop := daemon.why_stopped():
+            return {**known, "cycles": Incident("gridnap has stopped deciding", stop)}
+        with daemon.state(timeout_s=5.0) as state:
+            return incidents.find(state, known, settings.blind_after_s) if state else None
+
+    daemon.more_warnings = alerts.errors
+    alerts.watch(find)
+    try:
+        yield
+    finally:
+        sleepers = daemon.owned_nodes()
+        for error in alerts.tell_of_stop(
+            "it was stopped" + (f" with {names.fold(sleepers)} asleep" if sleepers else "")
+        ):
+            log.warning("%s", error)
+
+
+def send_alert(settings: Settings, *, is_test: bool) -> str:
+    if settings.alerts is None:
+        raise UsageError("the settings have no [alerts] table")
+    destinations, errors = destinations_of(settings.alerts), []
+    if is_test:
+        for destination in destinations:
+            try:
+                destination.send(Message("a test", "Alerts from gridnap reach you.", is_recovery=True))
+            except GridnapError as error:
+                errors.append(str(error))
+        said = f"A test went to {', '.join(destination.name for destination in destinations)}."
+    elif _daemon_answers(settings):
+        said = "The daemon runs, and sends its own alerts."
+    else:
+        errors = Alerts(destinations, StateStore(settings.state_dir)).tell_of_stop("it does not answer")
+        said = "The daemon does not answer, and that has been told."
+    if errors:
+        raise GridnapError("\n".join(errors))
+    return said
+
+
+def _daemon_answers(settings: Settings) -> bool:
+    try:
+        client.call(settings.state_dir, "status")
+    except GridnapError:
+        return False
+    return True
