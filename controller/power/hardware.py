@@ -6,7 +6,7 @@ import time
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.power import on_node, wol
-from controller.power.ipmi import Bmc
+from controller.power.ipmi import IpmiBmc as Bmc
 from controller.power.wol_relay import WolRelay
 from controller.runner.local import LocalRunner, Result
 from controller.runner.remote import Shell, open_shell

@@ -11,6 +11,8 @@ from pyipmi.interfaces import rmcp, rmcpplus
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
+from controller.model.measurement import Telemetry
+from controller.power.ipmi_meter import IpmiMeter
 from controller.settings.devices import BmcSettings
 from controller.settings.file import read_secret
 from controller.settings.values import Address
@@ -18,7 +20,8 @@ from controller.settings.values import Address
 PACKET_TIMEOUT_S = 1.0
 PACKET_RETRIES = 2
 _BMC_ADDRESS = 0x20
-_NETFN_APP, _GET_SYSTEM_GUID = 0x06, 0x37
+_NETFN_APP, _GET_ACPI_POWER_STATE, _GET_SYSTEM_GUID = 0x06, 0x07, 0x37
+_ACPI_SUSPENDED = (1, 2, 3, 7, 8)  # S1 to S3, one of those, and G1
 
 
 class _SessionKeys(rmcpplus.SessionKeys):  # type: ignore[misc]
@@ -47,11 +50,13 @@ class _LanPlus(_WithoutPing, rmcpplus.RmcpPlus):  # type: ignore[misc]
     pass
 
 
-class Bmc:
+class IpmiBmc:
     def __init__(self, address: Address, settings: BmcSettings) -> None:
         self._address = address
         self._settings = settings
         self._one_session = threading.Lock()  # BMCs run out of sessions
+        self._one_meter_session = threading.Lock()  # apart, so that no wake waits for a meter
+        self._meter = IpmiMeter(settings.watts_sensor)
 
     def power(self) -> Power:
         with self._session() as bmc:
@@ -76,8 +81,18 @@ class Bmc:
             reply = bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_SYSTEM_GUID])))
         return reply[1:] if len(reply) == 17 and reply[0] == 0 else None
 
+    def is_suspended(self) -> bool:
+        """Some boards report the power of a suspended machine as off."""
+        with self._session() as bmc:
+            reply = bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_ACPI_POWER_STATE])))
+        return len(reply) > 1 and reply[0] == 0 and reply[1] & 0x7F in _ACPI_SUSPENDED
+
+    def telemetry(self) -> Telemetry:
+        with self._session(self._one_meter_session) as bmc:
+            return self._meter.read(bmc, self._settings.timeout_s)
+
     @contextlib.contextmanager
-    def _session(self) -> Iterator[Any]:
+    def _session(self, turn: contextlib.AbstractContextManager[Any] | None = None) -> Iterator[Any]:
         password = read_secret(self._settings.password_file)
         common = {"keep_alive_interval": 0, "max_retries": PACKET_RETRIES}
         is_lanplus = self._settings.protocol == "2.0"
@@ -87,7 +102,7 @@ class Bmc:
         connection.session.set_session_type_rmcp(*self._address)
         connection.session.set_auth_type_user(self._settings.user, password)
         connection.session.set_priv_level("operator")
-        with self._one_session:
+        with turn or self._one_session:
             try:
                 interface.open()
                 interface.set_timeout(PACKET_TIMEOUT_S)

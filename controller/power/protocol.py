@@ -14,7 +14,10 @@ class Hardware(Protocol):
     def switch_on(self, node: str, method: str) -> None: ...
 
     def power(self, node: str) -> Power:
-        """UNKNOWN if the node has no power reading."""
+        """UNKNOWN if the node has no power reading. A live outlet is none; outlets that are all off read OFF."""
+
+    def cut_outlets(self, node: str, silent_s: float) -> bool:
+        """For a node that we halted, silent for that long. True once they read off; False until it has shut down."""
 
     def veto(self, node: str) -> str:
         """Why the node must not sleep now; empty if it may."""

@@ -1,44 +1,220 @@
 """How BMCs, PDUs and other SNMP devices are reached."""
 
+import re
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator, model_validator
 
 from controller.names import HostIndex
 from controller.settings import values
-from controller.settings.table import Table
+from controller.settings.table import AnyCase, Name, OneOrMore, Table
 
 IPMI_PORT = 623
+SNMP_PORT = 161
+_WEB_PORTS = {"http": 80, "https": 443}
+
+
+class RedfishAddress(NamedTuple):
+    host: str
+    port: int
+    scheme: str
+    system_path: str  # empty where the BMC has one system
+
+
+class Outlet(NamedTuple):
+    pdu: str
+    number: str  # with dots where it also names a unit of a chain
+
+    def __str__(self) -> str:
+        return f"{self.pdu}:{self.number}"
+
+
+def _parse_url(text: str) -> RedfishAddress:
+    found = re.fullmatch(r"(https?)://([^/@]+)(/[\w./:~%-]*)?", text.strip(), re.IGNORECASE)
+    if not found:  # not shown, as it may hold a password
+        raise ValueError('not a Redfish address; write "https://host" or "https://host/redfish/v1/Systems/1"')
+    scheme, path = found[1].lower(), (found[3] or "").rstrip("/")
+    is_root = path.lower() in ("", "/redfish", "/redfish/v1", "/redfish/v1/systems")
+    return RedfishAddress(*values.parse_address(found[2], _WEB_PORTS[scheme]), scheme, "" if is_root else path)
+
+
+def _parse_outlet(value: object) -> Outlet:
+    found = re.fullmatch(r"([\w.-]+)\s*:\s*(\d{1,5}(?:\.\d{1,5})*)", str(value).strip())
+    if not found:
+        raise ValueError(f'{value!r} is not an outlet; write the name of its [[pdu]] and its number, such as "rack1:7"')
+    return Outlet(found[1], ".".join(str(int(part)) for part in found[2].split(".")))
+
+
+def _parse_oid(value: object) -> str:
+    text = str(value).strip().removeprefix(".")
+    if not re.fullmatch(r"(1\.\d|[02]\.\d{1,2})(\.\d{1,10})+", text):
+        raise ValueError(f'{value!r} is not an OID; write it in numbers, such as "1.3.6.1.4.1.318.1.1.10.2.3.2.1.4.1"')
+    return text
+
+
+def _parse_outlet_oid(value: object) -> str:
+    text = str(value).strip().removeprefix(".")
+    _parse_oid(text.replace("{outlet}", "1"))
+    return text if "{outlet}" in text else text + ".{outlet}"
+
+
+def _as_text(value: object) -> str:
+    return str(value).strip().lower()
+
+
+Oid = Annotated[str, PlainValidator(_parse_oid)]
+OutletOid = Annotated[str, PlainValidator(_parse_outlet_oid)]
+Outlets = Annotated[tuple[Annotated[Outlet, PlainValidator(_parse_outlet)], ...], Field(min_length=1), OneOrMore]
+Integers = Annotated[tuple[int, ...], BeforeValidator(lambda value: [value] if isinstance(value, int) else value)]
 
 
 class BmcSettings(Table):
     address: str | dict[str, str]
     user: str
     password_file: values.FilePath
-    protocol: Annotated[Literal["2.0", "1.5"], BeforeValidator(str)] = "2.0"
+    protocol: Annotated[Literal["2.0", "1.5", "redfish"], BeforeValidator(_as_text)] = "2.0"
     cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
     check_identity: bool = True
+    watts_sensor: Annotated[tuple[str, ...], OneOrMore] = ()
+    login: Annotated[Literal["auto", "basic", "token"], AnyCase] = "auto"
+    verify_tls: bool = True
+    ca_file: values.FilePath | None = None
+    timeout_s: values.PositiveSeconds = Field(20.0, alias="timeout")
 
     @field_validator("address")
     @classmethod
     def _is_address(cls, address: str | dict[str, str]) -> str | dict[str, str]:
         for text in [address] if isinstance(address, str) else address.values():
-            values.parse_address(text.replace("{name}", "node"), IPMI_PORT)
+            if "://" in text or "@" in text:
+                _parse_url(text.replace("{name}", "node"))
+            else:
+                values.parse_address(text.replace("{name}", "node"), IPMI_PORT)
         return address
+
+    @model_validator(mode="after")
+    def _tls_is_clear(self) -> Self:
+        if self.ca_file and not self.verify_tls:
+            raise ValueError("ca_file has no use with verify_tls = false; drop one of them")
+        return self
 
     @cached_property
     def _listed(self) -> HostIndex:
         return HostIndex(() if isinstance(self.address, str) else self.address)
 
-    def address_of(self, node: str) -> values.Address | None:
+    def address_of(self, node: str) -> values.Address | RedfishAddress | None:
+        """Its type tells the protocol by which the BMC is read."""
         text = self.address if isinstance(self.address, str) else self.address.get(self._listed.find(node) or "")
-        return values.parse_address(text.replace("{name}", node), IPMI_PORT) if text else None
+        if not text:
+            return None
+        text = text.replace("{name}", node).strip()
+        if "://" in text:
+            return _parse_url(text)
+        return _parse_url(f"https://{text}") if self.protocol == "redfish" else values.parse_address(text, IPMI_PORT)
 
 
-class SnmpThermometer(Table):
-    address: str
+class SnmpSettings(Table):
+    user: str | None = None
+    version: Annotated[Literal["1", "2c", "3"], BeforeValidator(lambda value: _as_text(value).removeprefix("v"))] = (
+        Field(default_factory=lambda given: "3" if given.get("user") else "2c")
+    )
+    community_file: values.FilePath | None = None
+    write_community_file: values.FilePath | None = None
+    auth: Annotated[Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"], AnyCase] = "sha"
+    auth_password_file: values.FilePath | None = None
+    privacy: Annotated[Literal["des", "aes", "aes192", "aes256"], AnyCase] = "aes"
+    privacy_password_file: values.FilePath | None = None
+    timeout_s: values.PositiveSeconds = Field(3.0, alias="timeout")
+
+    @model_validator(mode="after")
+    def _fits_its_version(self) -> Self:
+        if self.version != "3":
+            if self.user or self.auth_password_file or self.privacy_password_file:
+                raise ValueError('user and its password files belong to SNMPv3; write version = "3" and a user')
+        elif not self.user:
+            raise ValueError('SNMPv3 needs user = "..."')
+        elif self.community_file or self.write_community_file:
+            raise ValueError("SNMPv3 has no community; use auth_password_file and privacy_password_file")
+        elif self.privacy_password_file and not self.auth_password_file:
+            raise ValueError("SNMPv3 has no privacy without authentication; add auth_password_file")
+        return self
 
 
-class SnmpUps(Table):
-    address: str
+class SnmpDevice(Table):
+    address: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, SNMP_PORT))]
+    snmp: SnmpSettings = SnmpSettings.model_validate({})
+
+
+class SnmpThermometer(SnmpDevice):
+    oid: Oid
+    scale: float = Field(1.0, gt=0)
+    unit: Annotated[Literal["celsius", "fahrenheit"], AnyCase] = "celsius"
+
+
+class SnmpUps(SnmpDevice):
+    model: Annotated[Literal["rfc1628", "apc"], AnyCase] = "rfc1628"
+    oid: Oid | None = None
+    on_battery: Integers = ()
+    on_mains: Integers = ()  # empty: every other value
+
+    @model_validator(mode="after")
+    def _custom_is_whole(self) -> Self:
+        if bool(self.oid) != bool(self.on_battery) or (self.on_mains and not self.oid):
+            raise ValueError('a custom UPS needs both oid = "..." and its values on battery, such as on_battery = [3]')
+        if self.oid and "model" in self.model_fields_set:
+            raise ValueError("oid takes the place of model; drop one of them")
+        if set(self.on_battery) & set(self.on_mains):
+            raise ValueError("a value is in both on_battery and on_mains; keep it in one")
+        return self
+
+
+class OutletOids(Table):
+    """How one kind of PDU is read and switched."""
+
+    state_oid: OutletOid
+    state_on: Integers = Field(min_length=1)
+    state_off: Integers = Field(min_length=1)
+    switch_oid: OutletOid
+    switch_off_oid: OutletOid | None = None  # where off is not written to switch_oid
+    switch_on: int
+    switch_off: int
+    watts_oid: OutletOid | None = None
+    watts_scale: float = Field(1.0, gt=0)
+    watts_digits_oid: OutletOid | None = None
+    label_oid: OutletOid | None = None
+
+    @model_validator(mode="after")
+    def _on_is_not_off(self) -> Self:
+        is_same_write = self.switch_on == self.switch_off and self.switch_off_oid in (None, self.switch_oid)
+        if is_same_write or set(self.state_on) & set(self.state_off):
+            raise ValueError("on and off have the same value; take each from the PDU's MIB")
+        return self
+
+
+# What an outlet's index begins with, on a PDU that is alone or first in its chain.
+_FIRST_UNIT = {"raritan": ("1",), "eaton": ("0",), "sentry4": ("1", "1")}
+
+
+class PduSettings(SnmpDevice):
+    name: Name
+    model: Annotated[Literal["apc-rpdu", "apc-rpdu2", "raritan", "eaton", "sentry4", "custom"], AnyCase]
+    custom: OutletOids | None = None
+    metered: bool = True
+    switch_timeout_s: values.PositiveSeconds = Field(10.0, alias="switch_timeout")
+
+    @model_validator(mode="after")
+    def _custom_has_its_oids(self) -> Self:
+        if (self.model == "custom") != bool(self.custom):
+            raise ValueError('model = "custom" and a [pdu.custom] table of OIDs go together; give both or neither')
+        return self
+
+    def index_of(self, outlet: Outlet) -> str:
+        """The end of the outlet's OIDs."""
+        return outlet.number if "." in outlet.number else ".".join([*_FIRST_UNIT.get(self.model, ()), outlet.number])
+
+    def index_problem(self, outlet: Outlet) -> str:
+        unit = _FIRST_UNIT.get(self.model, ())
+        if self.model == "custom" or outlet.number.count(".") in (0, len(unit)):
+            return ""
+        whole = f', or "{self.name}:{".".join(unit)}.7" with the unit' if unit else ""
+        return f'{outlet} is not an outlet of a PDU of the model {self.model}; write "{self.name}:7"{whole}'

@@ -21,7 +21,9 @@ _EXAMPLES = {
     "names": 'names = "node[01-40]"',
     "sleep": 'sleep = ["ssh"]',
     "wake": 'wake = ["wol"]',
-    "address": 'address = "{name}-bmc"',
+    "address": 'address = "host"',
+    "oid": 'oid = "1.3.6.1...", from the MIB of the device',
+    "model": 'model = "apc-rpdu2", or another of docs/hardware.md',
 }
 
 
@@ -55,6 +57,8 @@ def _explain(fault: ErrorDetails) -> str:
         case "extra_forbidden":
             return _explain_unknown(name, ".".join(part for part in fault["loc"][:-1] if isinstance(part, str)))
         case "missing":
+            if fault["loc"][-2:] == ("bmc", "address"):
+                return 'missing; add address = "{name}-bmc"'
             return f"missing; add {_EXAMPLES.get(name, name + ' = ...')}"
         case "too_short":
             return "empty; give at least one"
@@ -74,6 +78,8 @@ def _explain_unknown(name: str, table: str) -> str:
     keys = keys_by_table()
     if name == "password":
         return "passwords do not belong in this file; use password_file or database_password_file"
+    if f"{name}_file" in keys.get(table, []):
+        return f"secrets do not belong in this file; use {name}_file"
     homes = [other for other, known in keys.items() if name in known]
     if homes:
         home = f"the table {homes[0]}" if homes[0] else "the top of the file, above the first table"

@@ -1,16 +1,17 @@
 """Every setting, with its default. docs/settings.md explains them."""
 
+import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from controller.names import HostIndex, fold, short
 from controller.settings import values
 from controller.settings.care import AlertSettings, Lending, RepairSettings
-from controller.settings.devices import BmcSettings
+from controller.settings.devices import BmcSettings, Outlet, Outlets, PduSettings, RedfishAddress
 from controller.settings.file import DEFAULT_STATE_DIR
 from controller.settings.meters import MeterSettings
 from controller.settings.room import Circuit, SensorSettings, UpsSettings
@@ -18,8 +19,9 @@ from controller.settings.table import AnyCase, Name, OneOrMore, Table
 
 DEFAULT_WEB_PORT = 8740
 
-SleepMethod = Annotated[Literal["ssh", "ipmi", "command"], AnyCase]
-WakeMethod = Annotated[Literal["wol", "ipmi", "command"], AnyCase]
+SleepMethod = Annotated[Literal["ssh", "ipmi", "redfish", "pdu", "command"], AnyCase]
+WakeMethod = Annotated[Literal["wol", "ipmi", "redfish", "pdu", "command"], AnyCase]
+_SUSPENDS = re.compile(r"suspend|hybrid-sleep|systemctl sleep|s2ram|s2idle|\b(mem|freeze|standby)\b")
 
 
 class WebSettings(Table):
@@ -74,6 +76,10 @@ class NodeGroup(Table):
     wol_from: values.HostName | None = None
     mac: dict[str, values.Mac] = Field(default_factory=dict)
     bmc: BmcSettings | None = None
+    outlets: dict[str, Outlets] = Field(default_factory=dict)
+    outlet_settle_s: values.PositiveSeconds = Field(300.0, alias="outlet_settle")
+    outlet_off_s: values.Seconds = Field(10.0, alias="outlet_off")
+    standby_watts: values.Watts | None = None
     hard_off: bool = False
     importance: int = 0
     commands: SiteCommands = SiteCommands.model_validate({})
@@ -83,11 +89,40 @@ class NodeGroup(Table):
     halt_timeout_s: values.PositiveSeconds = Field(300.0, alias="halt_timeout")
     watts: WattSettings = WattSettings()
 
+    @field_validator("bmc")
+    @classmethod
+    def _protocol_follows_methods(cls, bmc: BmcSettings | None, info: ValidationInfo) -> BmcSettings | None:
+        methods = info.data.get("sleep", ()) + info.data.get("wake", ())
+        if bmc and "redfish" in methods and "ipmi" not in methods:
+            return bmc.model_copy(update={"protocol": "redfish"})
+        if bmc and "ipmi" in methods and bmc.protocol == "redfish":
+            raise ValueError('the method "ipmi" does not go with protocol = "redfish"; write "redfish" in its place')
+        return bmc
+
+    @model_validator(mode="after")
+    def _outlets_are_safe(self) -> Self:
+        if "pdu" not in self.sleep + self.wake:
+            return self
+        if not self.outlets:
+            raise ValueError(f'"pdu" needs outlets = {{ "{self.names[0]}" = "rack1:7" }}, and a [[pdu]] of that name')
+        if "pdu" in self.sleep and (self.sleep[0] == "pdu" or self.sleep[-1] != "pdu"):
+            raise ValueError('an outlet is cut only after a shutdown; put "pdu" last, as in sleep = ["ssh", "pdu"]')
+        if "pdu" in self.sleep and self.wake[0] != "pdu":
+            raise ValueError('nothing else wakes a node whose outlets are cut; put "pdu" first in wake')
+        lines = {"ssh": self.sleep_command, "command": " ".join(self.commands.sleep or ())}
+        if any(_SUSPENDS.search(lines.get(method, "")) for method in self.sleep):
+            raise ValueError('a suspended node must keep its power; drop "pdu", or have the sleep command power off')
+        return self
+
     @model_validator(mode="after")
     def _methods_have_their_means(self) -> Self:
         missing = []
         if ("ipmi" in self.sleep + self.wake or self.hard_off) and not self.bmc:
             missing.append('IPMI needs bmc = { address = "{name}-bmc", user = "...", password_file = "..." }')
+        if "redfish" in self.sleep + self.wake and not self.bmc:
+            missing.append('Redfish needs bmc = { address = "{name}-bmc", user = "...", password_file = "..." }')
+        if "ipmi" in self.sleep + self.wake and any(getattr(self.bmc_of(n), "system_path", "") for n in self.names):
+            missing.append('IPMI cannot pick the system that the path of bmc.address names; use "redfish" alone')
         if "command" in self.sleep and not self.commands.sleep:
             missing.append('sleep by "command" needs commands.sleep = ["site-power", "off", "{name}"]')
         if "command" in self.wake and not self.commands.wake:
@@ -107,16 +142,46 @@ class NodeGroup(Table):
     def mac_of(self, node: str) -> str | None:
         return self.mac.get(self._with_mac.find(node) or "")
 
-    def bmc_of(self, node: str) -> values.Address | None:
+    def bmc_of(self, node: str) -> values.Address | RedfishAddress | None:
         return self.bmc.address_of(node) if self.bmc else None
 
     def wake_methods_of(self, node: str) -> tuple[str, ...]:
-        means = {"wol": self.mac_of(node), "ipmi": self.bmc_of(node), "command": self.commands.wake}
+        bmc, outlets = self.bmc_of(node), self.outlets_of(node)
+        means = {"wol": self.mac_of(node), "ipmi": bmc, "redfish": bmc, "pdu": outlets, "command": self.commands.wake}
         return tuple(method for method in self.wake if means[method])
+
+    @cached_property
+    def _with_outlets(self) -> HostIndex:
+        return HostIndex(self.outlets)
+
+    def outlets_of(self, node: str) -> tuple[Outlet, ...]:
+        return self.outlets.get(self._with_outlets.find(node) or "", ())
+
+    def cuts_outlets(self, node: str) -> bool:
+        return "pdu" in self.sleep and bool(self.outlets_of(node))
+
+    @property
+    def halt_methods(self) -> tuple[str, ...]:
+        """Those that shut a node down; the cut of its outlets comes after."""
+        return tuple(method for method in self.sleep if method != "pdu")
+
+    @property
+    def standby_limit_watts(self) -> float:
+        """The most that a node which has shut down may draw from its outlets."""
+        guess_watts = self.watts.off + (self.watts.idle - self.watts.off) / 4
+        return guess_watts if self.standby_watts is None else self.standby_watts
+
+    def has_bmc_reading(self, node: str) -> bool:
+        """Whether the power reading of the node, halted and with live outlets, is the BMC's own."""
+        return bool(self.bmc_of(node)) and not self.commands.status
+
+    def can_force(self, node: str) -> bool:
+        """Whether it has the means for a hard off. Whether that is allowed is another setting's matter."""
+        return bool(self.bmc_of(node))
 
     @property
     def reads_power(self) -> bool:
-        return bool(self.bmc or self.commands.status)
+        return bool(self.bmc or self.commands.status or self.outlets)
 
 
 class Hours(Table):
@@ -189,6 +254,7 @@ class Settings(Table):
     circuits: Annotated[tuple[Circuit, ...], OneOrMore] = Field((), alias="circuit")
     sensors: Annotated[tuple[SensorSettings, ...], OneOrMore] = Field((), alias="sensor")
     upses: Annotated[tuple[UpsSettings, ...], OneOrMore] = Field((), alias="ups")
+    pdus: Annotated[tuple[PduSettings, ...], OneOrMore] = Field((), alias="pdu")
     clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), OneOrMore] = Field(alias="cluster")
 
     @field_validator("database")
@@ -200,6 +266,25 @@ class Settings(Table):
         if found and scheme == "sqlite" and rest.startswith("//"):
             return f"sqlite://{rest}"
         raise ValueError('write "mysql+pymysql://user@host/database" or "sqlite:////absolute/path"')
+
+    @model_validator(mode="after")
+    def _outlets_have_their_pdus(self) -> Self:
+        pdus, problems = {pdu.name: pdu for pdu in self.pdus}, []
+        if len(pdus) < len(self.pdus):
+            problems.append("two [[pdu]] tables have the same name; give each its own")
+        for group in (group for cluster in self.clusters for group in cluster.nodes):
+            for outlet in (outlet for outlets in group.outlets.values() for outlet in outlets):
+                if not (pdu := pdus.get(outlet.pdu)):
+                    problems.append(f'outlets: no PDU is named {outlet.pdu}; add a [[pdu]] with name = "{outlet.pdu}"')
+                elif problem := pdu.index_problem(outlet):
+                    problems.append(f"outlets: {problem}")
+                elif "pdu" in group.wake and not (
+                    pdu.snmp.user or pdu.snmp.community_file or pdu.snmp.write_community_file
+                ):
+                    problems.append(f"the PDU {pdu.name} needs a login to switch; add snmp.community_file or snmp.user")
+        if problems:
+            raise ValueError("\n".join(dict.fromkeys(problems)))
+        return self
 
     @cached_property
     def node_index(self) -> HostIndex:
