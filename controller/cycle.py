@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from controller.allocator import appearance, census, draws, machine, orders, policy
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
+from controller.allocator.gauging import Gauging
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.learning import Learning
 from controller.allocator.node import Node
@@ -18,7 +19,7 @@ from controller.dispatch.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
 from controller.model.demand import Matcher
-from controller.model.history import JOULES_PER_KWH, Draw, NodeState, Row, Sample
+from controller.model.history import JOULES_PER_KWH, Draw, GaugeSample, NodeState, Row, Sample
 from controller.model.jobs import Work
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
@@ -51,6 +52,7 @@ class ClusterRun:
     learning: Learning | None  # of the adaptive policy
     meter: Meter
     make_matcher: MakeMatcher
+    gauging: Gauging
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -80,6 +82,7 @@ class Decisions:
 
     actions: list[Action] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    gauge_samples: list[GaugeSample] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # one for each order
     read_soon: list[str] = field(default_factory=list)  # clusters
     quiet_until: float = math.inf  # with no new input, no node sleeps or wakes before
@@ -89,6 +92,7 @@ def start(
     settings: Settings, records: Mapping[str, Records], matchers: Mapping[str, MakeMatcher], own_host: str, now: float
 ) -> State:
     unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
+    meters = settings.meters.for_site(sum(len(own.groups) for own in settings.clusters))
     state = {}
     for own in settings.clusters:
         kept = records.get(own.name) or Records()
@@ -99,7 +103,8 @@ def start(
         meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
         allocation = Allocation(JobWatch(kept.jobs))
         learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
-        state[own.name] = ClusterRun(cluster, allocation, learning, meter, matchers[own.name], sampled_at=now)
+        gauging = Gauging(cluster, meters)
+        state[own.name] = ClusterRun(cluster, allocation, learning, meter, matchers[own.name], gauging, sampled_at=now)
     return state
 
 
@@ -138,6 +143,8 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
         cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
         cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
         decisions.rows += _observe(run, inputs.readings.get(name))
+        if inputs.keeps_account:
+            decisions.gauge_samples += run.gauging.take(inputs.measurements)
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
             if order.cluster in ("", name):
                 orders.apply_order(cluster, order, reply)
@@ -200,10 +207,13 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
 def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
     is_blind = bool(cluster.blindness)
+    run.gauging.follow(cluster.roster.unmetered.values())
     drawn = (
         (
             name,
-            Draw(NodeState.UNKNOWN) if is_blind else draws.draw_of(node, appearance.state_of(node, is_blind=False)),
+            Draw(NodeState.UNKNOWN)
+            if is_blind
+            else draws.draw_of(node, appearance.state_of(node, is_blind=False), cluster.now),
         )
         for name, node in cluster.roster.unmetered.items()
     )
@@ -243,4 +253,6 @@ def sample(run: ClusterRun) -> Sample:
         watts=run.meter.watts,
         used_kwh=run.meter.used_joules / JOULES_PER_KWH,
         saved_kwh=run.meter.saved_joules / JOULES_PER_KWH,
+        measured_watts=run.meter.measured_watts,
+        measured_kwh=run.meter.measured_joules / JOULES_PER_KWH,
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, draws
+from controller.allocator import appearance, gauge_status
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
@@ -45,6 +45,7 @@ def _cluster(run: ClusterRun) -> Document:
         "reading_error": (cluster.reading.error or None) if cluster.reading else None,
         **figures,
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
+        "saved_kwh_by_baseline": run.meter.saved_kwh_by_baseline,
         "waiting_jobs": sum(1 for _ in _unstarted(run)),
         "pools": [
             {"name": pool.name, "status": pool.status, "tasks": dict(pool.tasks)}
@@ -72,6 +73,7 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
         quarantined = "quarantined" if node.record.quarantine else ""
         by_problem[quarantined or unlisted or node.unfit or (node.seen.trouble if node.seen else "")].append(name)
     yield from (f"{names.fold(nodes)}: {problem}" for problem, nodes in by_problem.items() if problem)
+    yield from run.gauging.warnings()
     for job in run.allocation.stuck_jobs()[:1]:
         yield f"job {job.id} may hold up the jobs behind it: {run.allocation.verdict(cluster, job)}"
     yield from cluster.snapshot.warnings if cluster.snapshot else ()
@@ -91,7 +93,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "reason": appearance.reason_of(run.cluster, node, state),
         "slots": node.seen.slots if node.seen else 0,
         "slots_used": node.seen.slots_used if node.seen else 0,
-        "watts": draws.draw_of(node, state).watts,
+        **gauge_status.describe(node, state, run.cluster.now),
         "ours": node.phase not in OPEN_PHASES,
         "order": node.record.order or None,
         "proven": node.is_proven,

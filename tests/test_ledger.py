@@ -1,18 +1,21 @@
 """The ledger, on SQLite and on a real MariaDB."""
 
 import datetime
+import json
+import random
 
 import pytest
 import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.errors import GridnapError
-from controller.ledger import outbox, tables
+from controller.ledger import gauge_samples, outbox, tables
 from controller.ledger.database import Ledger
 from controller.ledger.report import summarise
-from controller.model.history import BootDelay, Event, Session, Span
+from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Session, Span
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
 from tests.lab.mariadb import MariaDb
@@ -22,11 +25,18 @@ START_S = 1_799_064_000.0
 CLUSTER = {"engine": "sge", "nodes": {"names": "n1", "sleep": "ssh", "wake": "wol"}}
 
 
-@pytest.fixture
-def mariadb(tmp_path_factory):
+@pytest.fixture(scope="module")
+def mariadb_server(tmp_path_factory):
     server = MariaDb(tmp_path_factory.mktemp("m") / "db", free_port())
     yield server
     server.stop()
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    for verb in ("DROP", "CREATE"):
+        mariadb_server.query(f"{verb} DATABASE gridnap", database=None)
+    return mariadb_server
 
 
 def open_ledger(tmp_path, server=None):
@@ -73,7 +83,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
         assert compare_metadata(context, tables.metadata) == []
         connection.execute(sa.text("DELETE FROM gridnap_version"))  # as after a crash between the DDL and its record
     ledger.migrate()
-    assert select(ledger, "SELECT * FROM gridnap_version") == [("1",)]
+    assert select(ledger, "SELECT * FROM gridnap_version") == [("2",)]
 
 
 def test_rows_arrive_once_and_coclutos_views_show_them(ledger):
@@ -124,3 +134,115 @@ def test_rows_wait_on_disk_while_the_database_is_away(tmp_path, mariadb):
     wait_for(lambda: not store.waiting_rows(1))
     writer.finish(60)
     assert summarise(ledger, None, None)["saved_kwh"] == pytest.approx(0.85)
+
+
+def test_a_ledger_of_revision_1_opens_whole(ledger):
+    def as_revision_1(row):
+        values = json.loads(outbox.encode("old", row)[1])["values"]
+        return {key: value for key, value in values.items() if key not in ("source", "baseline")}
+
+    with ledger._transaction() as connection:
+        alembic = config.Config(attributes={"connection": connection})
+        alembic.set_main_option("script_location", "controller.ledger:migrations")
+        command.upgrade(alembic, "1")
+        old = sa.MetaData()
+        old.reflect(connection)
+        connection.execute(
+            sa.text("INSERT INTO sessions VALUES (1, 'old', 7, :day, :day, '0.1.0', 'head', 42, 1, 0, 0)"),
+            {"day": "2027-01-04 12:00:00"},
+        )
+        connection.execute(sa.text(f"INSERT INTO samples VALUES (1, 1, {START_S}, 'main', 1, 0, 0, 2, 0, 100, 0, 0)"))
+        for row, is_default, saved_kwh in ((DAY[0], True, 0), (DAY[2], False, 0.9)):
+            more = {"session_id": 1, "default_watts": is_default, "used_kwh": 0.1, "saved_kwh": saved_kwh}
+            connection.execute(old.tables["node_spans"].insert(), as_revision_1(row) | more)
+    before = summarise(ledger, None, START_S + 86400)
+    ledger.migrate()
+    assert summarise(ledger, None, START_S + 86400) == before
+    assert before["used_kwh_by_source"] == pytest.approx(
+        {"measured": 0, "learned": 0, "configured": 0.1, "default": 0.1}
+    )
+    assert select(ledger, "SELECT watts, measured_watts FROM samples") == [(100, 0)]
+    waiting = json.dumps({"run": "old", "table": "node_spans", "values": as_revision_1(DAY[3])})
+    ledger.write([(8, waiting)])
+    assert select(ledger, "SELECT * FROM session_to_energy_savings") == [(1, pytest.approx(0.85))]
+    assert select(ledger, "SELECT source, baseline, saved_kwh FROM session_energy ORDER BY 1") == [
+        ("configured", "configured", pytest.approx(0.85)),
+        ("default", "", 0),
+    ]
+
+
+def test_coclutos_sensor_views_show_only_measurements(ledger):
+    samples = (
+        GaugeSample("rpm", START_S + 0.7, "main", "n1", "Fan 1", "measured", 5400, ""),
+        GaugeSample("rpm", START_S + 0.7, "main", "n1", "FAN 1", "measured", 0, ""),
+        GaugeSample("rpm", START_S + 0.7, "main", "n1", "\udcff" * 500, "absurd", None, "💥" * 500),
+        GaugeSample("celsius", START_S, "main", "n1", "CPU", "measured", 41.5, ""),
+        GaugeSample("celsius", START_S, "", "", "aisle", "measured", 22, ""),
+        GaugeSample("celsius", START_S + 30, "", "", "aisle", "gap", None, "no answer"),
+    )
+    for _ in range(2):
+        ledger.write(numbered([GaugeBatch(0, samples)]))
+    fans = select(ledger, "SELECT fan_id, rpm, date FROM fan_rpm_logs ORDER BY rpm")
+    assert [(fan, rpm, str(date)) for fan, rpm, date in fans] == [
+        ("n1_FAN 1", 0, "2027-01-04 12:00:00"),
+        ("n1_Fan 1", 5400, "2027-01-04 12:00:00"),
+    ]
+    temperatures = select(ledger, "SELECT temp_sensor_id, temperature FROM temperature_logs ORDER BY temperature")
+    assert temperatures == [("aisle", 22), ("n1_CPU", 41.5)]
+    assert select(ledger, "SELECT readings FROM fan_samples") == [(1,)] * 3
+
+
+def sample_totals(ledger):
+    return {
+        (unit, *row[:3], index): float(value)
+        for unit, table in tables.gauge_tables.items()
+        for row in select(
+            ledger,
+            f"SELECT node, sensor, status, SUM(readings), SUM(readings * {unit}), MIN(min_{unit}), MAX(max_{unit}) "
+            f"FROM {table.name} GROUP BY node, sensor, status",
+        )
+        for index, value in enumerate(row[3:])
+        if value is not None
+    }
+
+
+def test_rolling_up_changes_no_total_and_no_report_even_if_it_is_cut_short(ledger, monkeypatch):
+    chance = random.Random(5)
+
+    def some_samples(count):
+        for _ in range(count):
+            status = chance.choice(["measured"] * 4 + ["gap", "absurd"])
+            origin = chance.choice(list(tables.gauge_tables)), START_S + chance.uniform(0, 3 * 86400), "main"
+            value = chance.uniform(5, 400) if status == "measured" else None
+            yield GaugeSample(*origin, chance.choice(["n1", "N1", "n2"]), "s", status, value, "")
+
+    def crash(*_):
+        raise OSError("the power fails")
+
+    def roll_up():
+        return ledger.roll_up(START_S + 3 * 86400, keep_raw_s=86400, keep_hourly_s=1.5 * 86400)
+
+    monkeypatch.setattr(gauge_samples, "BATCH_ROWS", 97)
+    ledger.write(numbered(DAY))
+    for round_number in range(2):  # the second comes late, into hours and days that are there
+        ledger.write(numbered([GaugeBatch(0, tuple(some_samples(1500)))], first=100 + round_number))
+        totals, report = sample_totals(ledger), summarise(ledger, START_S + 1000, START_S + 86400)
+        with monkeypatch.context() as broken, pytest.raises(GridnapError, match="the power fails"):
+            broken.setattr(gauge_samples, "_merge", crash)
+            roll_up()
+        batches = sum(1 for _ in iter(roll_up, False))
+        assert batches > 1000 / 97
+        assert sample_totals(ledger) == pytest.approx(totals, rel=1e-9)
+        assert summarise(ledger, START_S + 1000, START_S + 86400) == report
+    for table in tables.gauge_tables.values():
+        raw, hours, days = select(
+            ledger, f"SELECT MIN(time_s), MAX(time_s) FROM {table.name} GROUP BY period_s ORDER BY period_s"
+        )
+        assert days[1] + 86400 <= hours[0] < hours[1] + 3600 <= START_S + 2 * 86400 <= raw[0]
+
+
+def test_waiting_samples_are_bounded_and_do_not_push_the_account_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox, "MAX_WAITING_BATCHES", 3)
+    store = StateStore(tmp_path)
+    store.write({}, [outbox.encode("run", row) for row in (DAY[0], *(GaugeBatch(n, ()) for n in range(10)))])
+    assert [json.loads(text)["values"]["number"] for _, text in store.waiting_rows(100)] == [1, 7, 8, 9]

@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping
 
-from controller.allocator import spares
+from controller.allocator import spares, watt_figures
 from controller.allocator.adaptive.budget import Budget
 from controller.allocator.adaptive.facts import Advice, Situation, Traits
 from controller.allocator.adaptive.pool import SparePool
@@ -136,7 +136,7 @@ class Learning:
             return traits
         boots_s = [node.record.boot_s for node in own.members.values() if node.record.boot_s]
         boot_s = statistics.median(boots_s or [UNMEASURED_BOOT_S])
-        watts = next(iter(own.members.values())).group.watts
+        watts = watt_figures.typical(own.members.values())
         cycle_joules = (watts.boot - watts.off) * boot_s + (watts.halt - watts.off) * USUAL_HALT_S
         traits = Traits(len(own.members), boot_s, watts.idle - watts.off, cycle_joules)
         self._traits[own] = traits, self._cluster.now + (TRAITS_INTERVAL_S if boots_s else 0.0)

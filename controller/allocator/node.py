@@ -4,11 +4,12 @@ import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from controller.allocator.gauge import Gauge
 from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.allocator.records import NodeRecord
 from controller.model.actions import Action, Outcome, Power, Probe, Sighting
 from controller.model.snapshot import EngineNode, Standby
-from controller.settings.schema import NodeGroup
+from controller.settings.schema import NodeGroup, WattSettings
 
 UNMEASURED_BOOT_S = 180.0
 LONGEST_BOOT_S = 600.0
@@ -61,6 +62,8 @@ class Node:
     unfit: str = ""  # a fault in its settings that forbids a sleep
     attempt: Attempt = field(default_factory=lambda: Attempt(0.0))
     in_flight: Action | None = None
+    gauge: Gauge | None = None  # from its first meter reading on
+    learned_watts: WattSettings | None = None
     seen: EngineNode | None = None
     usable_gates: frozenset[str] = frozenset()  # open, or closed only by us
     engine_changed_at: float = 0.0

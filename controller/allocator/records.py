@@ -38,6 +38,7 @@ class NodeRecord:
     proven_for: str = ""  # the wiring with which a wake has worked
     bmc_seen_for: str = ""  # the wiring with which its BMC was seen to follow its power
     boot_s: float | None = None
+    watts: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by mode, with the batches behind each
     woke_at: float = 0.0
     halts_at: tuple[float, ...] = ()  # in the last day
     failed_halts: int = 0

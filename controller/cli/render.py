@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from controller.cli import energy_text
 from controller.clock import format_duration, format_time
+from controller.model.provenance import provenance
 
 Document = dict[str, Any]
 
@@ -61,12 +63,15 @@ def status(document: Document) -> Iterator[str]:
     for cluster in document["clusters"]:
         yield "{name}: {machines_on} on, {machines_asleep} asleep; {waiting_jobs} waiting jobs".format(**cluster)
         yield "  slots: {slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
-        yield "  {watts:.0f} W against {always_on_watts:.0f} W always-on (estimated)".format(**cluster)
-        yield f"  in this run: {cluster['used_kwh']:.3f} kWh used, {cluster['saved_kwh']:z.3f} kWh saved"
+        yield from energy_text.of_cluster(cluster)
         if cluster.get("delay_budget_s") is not None:
             yield "  boot delay: {mean_boot_delay_s:.1f}s a job, of a budget of {delay_budget_s:g}s".format(**cluster)
     yield ""
-    yield from _table(("NODES", "STATE", "WHY"), _like_nodes(document["nodes"]))
+    watts = energy_text.by_state_and_reason(document["nodes"])
+    like_nodes = (
+        (nodes, state, watts[state, reason], reason) for nodes, state, reason in _like_nodes(document["nodes"])
+    )
+    yield from _table(("NODES", "STATE", "WATTS", "WHY"), like_nodes)
     if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
         yield ""
         has_several = len(document["clusters"]) > 1
@@ -126,8 +131,8 @@ def report(document: Document) -> Iterator[str]:
         yield "This cluster is simulated."
     share = document["saved_kwh"] / document["always_on_kwh"] if document["always_on_kwh"] else 0
     yield ""
-    yield "Used       {used_kwh:12.3f} kWh".format(**document)
-    yield "Always on  {always_on_kwh:12.3f} kWh".format(**document)
+    yield f"Used       {document['used_kwh']:12.3f} kWh ({provenance(document['measured_kwh'], document['used_kwh'])})"
+    yield "Always on  {always_on_kwh:12.3f} kWh (estimated)".format(**document)
     yield f"Saved      {document['saved_kwh']:z12.3f} kWh ({share:z.1%}), net of boots and halts"
     yield "Sleeps     {sleeps:12d}".format(**document)
     yield ""
@@ -137,12 +142,18 @@ def report(document: Document) -> Iterator[str]:
     )
     yield ""
     rows = (
-        (row["state"], f"{row['node_s'] / 3600:10.2f}", f"{row['used_kwh']:10.3f}", f"{row['saved_kwh']:z10.3f}")
+        (
+            row["state"],
+            f"{row['node_s'] / 3600:10.2f}",
+            f"{row['used_kwh']:10.3f}",
+            f"{row['saved_kwh']:z10.3f}",
+            provenance(row["measured_kwh"], row["used_kwh"]),
+        )
         for row in document["states"]
     )
-    yield from _table(("STATE", "NODE-HOURS", "  USED KWH", " SAVED KWH"), rows)
+    yield from _table(("STATE", "NODE-HOURS", "  USED KWH", " SAVED KWH", "USE IS"), rows)
     yield ""
-    yield "Energy is estimated: the time in each state, times the watts in the settings."
+    yield from energy_text.of_report(document)
     if document["uses_default_watts"]:
         yield "Some of those watts are mere defaults. Set `watts` for each group of nodes."
     if unconfirmed_kwh := document["unconfirmed_saved_kwh"]:

@@ -16,6 +16,7 @@ from controller.daemon.executor import Outside
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
+from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
@@ -54,7 +55,7 @@ def run_until_signalled(daemon: Daemon) -> None:
 def run_daemon(settings: Settings) -> None:
     start_logging()
     with own_state_dir(settings.state_dir):
-        daemon = Daemon(settings, real_outside(settings), Clock())
+        daemon = Daemon(settings, real_outside(settings), Clock(), gauges=RealGauges(settings))
         marked: list[str] = []
         if settings.dry_run:
             _refuse_dry_run(daemon.owned_nodes())

@@ -1,5 +1,6 @@
 """Moves rows from the state file to the ledger in the background, so that a dead database delays nothing."""
 
+import itertools
 import logging
 import threading
 
@@ -8,6 +9,7 @@ from controller.ledger.database import Ledger
 from controller.state.store import StateStore
 
 BATCH_ROWS = 2000
+BATCH_BYTES = 1_000_000
 INTERVAL_S = 0.5
 RETRY_S = 5.0
 
@@ -39,7 +41,7 @@ class LedgerWriter(threading.Thread):
         try:
             if self.error and (lost := self._store.drop_excess_rows()):
                 log.error("%d ledger rows were dropped, since too many are waiting", lost)
-            while rows := self._store.waiting_rows(BATCH_ROWS):
+            while rows := _first_batch(self._store.waiting_rows(BATCH_ROWS)):
                 self._ledger.write(rows)
                 self._store.forget_rows(rows[-1][0])
         except Exception as error:
@@ -50,3 +52,9 @@ class LedgerWriter(threading.Thread):
             if self.error:
                 log.info("the ledger has caught up")
             self.error = ""
+
+
+def _first_batch(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """A row may hold hundreds of samples, so their number alone does not bound a transaction."""
+    sizes = itertools.accumulate(len(text) for _, text in rows)
+    return rows[: 1 + sum(size < BATCH_BYTES for size in sizes)]

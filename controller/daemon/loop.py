@@ -20,6 +20,7 @@ from controller.clock import Clock
 from controller.daemon.executor import Executor, Outside
 from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
+from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
@@ -27,6 +28,7 @@ from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
 from controller.model.history import Event, Row, Sample, Session
 from controller.model.orders import Order, Reply
+from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
 
@@ -44,7 +46,13 @@ class Daemon:
     """`run` belongs to one thread; the other public methods may be called from any."""
 
     def __init__(
-        self, settings: Settings, outside: Mapping[str, Outside], clock: Clock, *, simulated: bool = False
+        self,
+        settings: Settings,
+        outside: Mapping[str, Outside],
+        clock: Clock,
+        *,
+        simulated: bool = False,
+        gauges: Gauges | None = None,
     ) -> None:
         self.settings = settings
         self.simulated = simulated
@@ -61,6 +69,7 @@ class Daemon:
         self._orders: queue.SimpleQueue[tuple[Order, Future[Reply]]] = queue.SimpleQueue()
         self._executor = Executor(outside, clock, self._take_outcome)
         self._writer = LedgerWriter(self._store, self.ledger)
+        self._metering = Metering(settings, gauges, self.ledger, clock)
         self._readers = {
             own.name: EngineReader(own.name, outside[own.name].engine, own.poll_s, clock, self._poke.set)
             for own in settings.clusters
@@ -84,6 +93,7 @@ class Daemon:
             log.warning("%s", warning)
         for thread in (*self._readers.values(), self._writer):
             thread.start()
+        self._metering.start()
         try:
             while not self._may_stop():
                 self._poke.clear()
@@ -111,6 +121,8 @@ class Daemon:
         for reader in self._readers.values():
             reader.stop()
         self._executor.stop()
+        self._metering.stop()
+        self._write(self._metering.flush())
         for run in self._state.values():
             if run.learning:
                 run.learning.save()
@@ -127,6 +139,7 @@ class Daemon:
             outcomes=_drain(self._outcomes),
             readings={name: reading for name, reader in self._readers.items() if (reading := reader.latest)},
             orders=[order for order, _ in orders],
+            measurements=self._metering.take(),
             calendar_offset_s=self._clock.calendar_offset_s(),
             sleep_brake="the daemon is stopping" if self._stop_by_monotonic_s else self._journal_error,
         )
@@ -141,6 +154,7 @@ class Daemon:
                 future.set_exception(GridnapError(self._bug))
             return
         self._bug, self._stepped_monotonic_s = "", time.monotonic()
+        decisions.rows += self._metering.rows_due(decisions.gauge_samples)
         is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
         self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
         self._act(decisions)
@@ -233,7 +247,7 @@ class Daemon:
             "name them again and run `gridnap wake`"
         )
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
-        return [warning for warning in (self._bug, strays, ledger) if warning]
+        return [warning for warning in (self._bug, strays, ledger, *self._metering.warnings()) if warning]
 
 
 def _drain(source: queue.SimpleQueue[T]) -> list[T]:

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, sqlite
 
 from controller.errors import GridnapError, UsageError
-from controller.ledger import tables
-from controller.model.history import JOULES_PER_KWH
+from controller.ledger import gauge_samples, outbox, tables
+from controller.model.history import JOULES_PER_KWH, GaugeSample
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
 
@@ -103,6 +103,11 @@ class Ledger:
                 self._write_run(connection, run_key, rows)
         self._is_migrated = True
 
+    def roll_up(self, now_s: float, keep_raw_s: float, keep_hourly_s: float) -> bool:
+        """One bounded batch, all or nothing. False once nothing is left to do."""
+        with self._transaction() as connection:
+            return gauge_samples.roll_up(connection, now_s - keep_raw_s, now_s - keep_hourly_s)
+
     def _write_run(self, connection: sa.Connection, run_key: str, rows: dict[int, dict[str, Any]]) -> None:
         session_id, last_row = _find_or_add_session(connection, run_key)
         by_table: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -116,11 +121,13 @@ class Ledger:
         connection.execute(tables.sessions.update().where(tables.sessions.c.id == session_id).values(session))
         if spans := by_table.pop(tables.node_spans.name, None):
             connection.execute(self._span_upsert(), [_with_energy(span) | {"session_id": session_id} for span in spans])
+        batches = by_table.pop(outbox.GAUGE_BATCH, [])
+        gauge_samples.add(connection, [GaugeSample(*sample) for batch in batches for sample in batch["samples"]])
         for name, listed in by_table.items():
             connection.execute(tables.metadata.tables[name].insert(), [v | {"session_id": session_id} for v in listed])
 
     def _span_upsert(self) -> sa.Insert:
-        growing = "end_s", "used_kwh", "saved_kwh"
+        growing = "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"
         if self._is_sqlite:
             insert = sqlite.insert(tables.node_spans)
             keys = list(tables.node_spans.primary_key)
@@ -143,6 +150,9 @@ def _find_or_add_session(connection: sa.Connection, run_key: str) -> tuple[int, 
 
 def _with_energy(span: dict[str, Any]) -> dict[str, Any]:
     kwh_per_watt = (span["end_s"] - span["start_s"]) / JOULES_PER_KWH
+    if "source" not in span:  # it has waited since before there were meters
+        basis = "default" if span["default_watts"] else "configured"
+        span = {**span, "source": basis if span["watts"] else "", "baseline": basis if span["saved_watts"] else ""}
     return {**span, "used_kwh": span["watts"] * kwh_per_watt, "saved_kwh": span["saved_watts"] * kwh_per_watt}
 
 

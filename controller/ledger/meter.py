@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from controller.model.history import Draw, Span
+from controller.model.history import BASES, JOULES_PER_KWH, Draw, Span
+
+# A measured span holds the mean of many readings. It ends with the hour, so a report's ends blur no further.
+MEASURED_SPAN_S = 3600
 
 
 @dataclass(slots=True)
@@ -11,6 +14,29 @@ class _OpenSpan:
     number: int
     draw: Draw
     start_s: float
+    drawn_since_s: float
+    # Up to `drawn_since_s`
+    joules: float = 0.0
+    saved_joules: float = 0.0
+
+    def takes(self, draw: Draw, epoch_s: float) -> bool:
+        own = self.draw
+        if draw.source != "measured":
+            return draw == own
+        is_alike = (draw.state, draw.source, draw.baseline) == (own.state, own.source, own.baseline)
+        return is_alike and epoch_s // MEASURED_SPAN_S == self.start_s // MEASURED_SPAN_S
+
+    def change(self, draw: Draw, epoch_s: float) -> None:
+        self.joules += self.draw.watts * (epoch_s - self.drawn_since_s)
+        self.saved_joules += self.draw.saved_watts * (epoch_s - self.drawn_since_s)
+        self.draw, self.drawn_since_s = draw, epoch_s
+
+    def mean_watts(self, end_s: float) -> tuple[float, float]:
+        """Used and saved."""
+        draw, last_s, whole_s = self.draw, end_s - self.drawn_since_s, end_s - self.start_s
+        if self.drawn_since_s == self.start_s:
+            return draw.watts, draw.saved_watts
+        return (self.joules + draw.watts * last_s) / whole_s, (self.saved_joules + draw.saved_watts * last_s) / whole_s
 
 
 class Meter:
@@ -22,46 +48,76 @@ class Meter:
         self._open: dict[str, _OpenSpan] = {}
         self._spans_begun = 0
         self._last_s: float | None = None
-        self.watts = self.saved_watts = 0.0
-        self.used_joules = self.saved_joules = 0.0
+        self.watts = self.saved_watts = self.measured_watts = 0.0
+        self.used_joules = self.saved_joules = self.measured_joules = 0.0
+        self._saved_watts_by_baseline: dict[str, float] = dict.fromkeys(BASES, 0.0)
+        self._saved_joules_by_baseline: dict[str, float] = dict.fromkeys(BASES, 0.0)
+
+    @property
+    def saved_kwh_by_baseline(self) -> dict[str, float]:
+        return {basis: joules / JOULES_PER_KWH for basis, joules in self._saved_joules_by_baseline.items()}
 
     def record(self, epoch_s: float, draws: Iterable[tuple[str, Draw]]) -> list[Span]:
         """Nodes that `draws` leaves out go on as they were. Returns the spans that have ended."""
         ended = []
         elapsed_s = 0.0 if self._last_s is None else epoch_s - self._last_s
         if 0 <= elapsed_s <= self._longest_gap_s:
-            self.used_joules += self.watts * elapsed_s
-            self.saved_joules += self.saved_watts * elapsed_s
+            self._count(elapsed_s)
         else:  # the daemon was stopped, or the clock was set: we were not watching
             draws = ({node: span.draw for node, span in self._open.items()} | dict(draws)).items()
             ended, self._open = self.open_spans(), {}
-        self._last_s, begun_before = epoch_s, self._spans_begun
+        self._last_s, has_changed = epoch_s, False
         for node, draw in draws:
             span = self._open.get(node)
-            if span is None or span.draw != draw:
+            if span is None or not span.takes(draw, epoch_s):
                 if span:
                     ended.append(self._row(node, span))
                 self._spans_begun += 1
-                self._open[node] = _OpenSpan(self._spans_begun, draw, epoch_s)
-        if self._spans_begun != begun_before:
-            self.watts = sum(span.draw.watts for span in self._open.values())
-            self.saved_watts = sum(span.draw.saved_watts for span in self._open.values())
+                self._open[node], has_changed = _OpenSpan(self._spans_begun, draw, epoch_s, epoch_s), True
+            elif draw.source == "measured" and draw != span.draw:
+                span.change(draw, epoch_s)
+                has_changed = True
+        if has_changed:
+            self._add_up()
         return ended
+
+    def _count(self, elapsed_s: float) -> None:
+        self.used_joules += self.watts * elapsed_s
+        self.saved_joules += self.saved_watts * elapsed_s
+        self.measured_joules += self.measured_watts * elapsed_s
+        for basis, watts in self._saved_watts_by_baseline.items():
+            self._saved_joules_by_baseline[basis] += watts * elapsed_s
+
+    def _add_up(self) -> None:
+        watts = measured_watts = 0.0
+        saved_watts: dict[str, float] = dict.fromkeys(BASES, 0.0)
+        for span in self._open.values():
+            draw = span.draw
+            watts += draw.watts
+            if draw.source == "measured":
+                measured_watts += draw.watts
+            if draw.baseline:
+                saved_watts[draw.baseline] += draw.saved_watts
+        self.watts, self.measured_watts, self.saved_watts = watts, measured_watts, sum(saved_watts.values())
+        self._saved_watts_by_baseline = saved_watts
 
     def open_spans(self) -> list[Span]:
         return [self._row(node, span) for node, span in self._open.items()]
 
     def _row(self, node: str, span: _OpenSpan) -> Span:
-        draw = span.draw
+        draw, end_s = span.draw, self._last_s or span.start_s
+        watts, saved_watts = span.mean_watts(end_s)
         return Span(
             number=span.number,
             cluster=self._cluster,
             node=node,
             state=draw.state,
             start_s=span.start_s,
-            end_s=self._last_s or span.start_s,
-            watts=draw.watts,
-            saved_watts=draw.saved_watts,
+            end_s=end_s,
+            watts=watts,
+            saved_watts=saved_watts,
             unconfirmed=draw.unconfirmed,
-            default_watts=draw.default_watts,
+            default_watts="default" in (draw.source, draw.baseline),
+            source=draw.source,
+            baseline=draw.baseline,
         )

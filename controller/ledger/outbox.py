@@ -3,9 +3,19 @@
 import dataclasses
 import json
 
-from controller.model.history import BootDelay, Event, Row, Sample, Session, Span
+from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, Session, Span
 
-_TABLES = {Session: "sessions", Span: "node_spans", Event: "actions", BootDelay: "boot_delays", Sample: "samples"}
+GAUGE_BATCH = "gauge_batch"  # stands for the three tables of samples
+# In a long outage new batches take the place of the oldest, so samples never crowd the account out.
+MAX_WAITING_BATCHES = 8192
+_TABLES = {
+    Session: "sessions",
+    Span: "node_spans",
+    Event: "actions",
+    BootDelay: "boot_delays",
+    Sample: "samples",
+    GaugeBatch: GAUGE_BATCH,
+}
 
 
 def encode(run_key: str, row: Row) -> tuple[str | None, str]:
@@ -14,4 +24,6 @@ def encode(run_key: str, row: Row) -> tuple[str | None, str]:
     replaces = run_key if isinstance(row, Session) else None
     if isinstance(row, Span):
         replaces = f"{run_key} {row.cluster} {row.number}"
+    elif isinstance(row, GaugeBatch):
+        replaces = f"{run_key} {row.number % MAX_WAITING_BATCHES}"
     return replaces, json.dumps({"run": run_key, "table": _TABLES[type(row)], "values": values})

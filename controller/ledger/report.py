@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from controller.ledger import tables
 from controller.ledger.database import Ledger
-from controller.model.history import JOULES_PER_KWH, NodeState
+from controller.model.history import BASES, JOULES_PER_KWH, NodeState
 
 
 def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> d
             (spans.start_s > start_s, spans.start_s), else_=start_s
         )
         overlaps = sa.and_(spans.end_s > start_s, spans.start_s < end_s)
-        kinds = spans.state, spans.unconfirmed, spans.default_watts
+        kinds = spans.state, spans.unconfirmed, spans.default_watts, *_sources(connection)
         sums = connection.execute(
             sa.select(
                 *kinds,
@@ -49,6 +49,12 @@ def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> d
     def total(rows: Sequence[Any], column: str) -> float:
         return float(sum(getattr(row, column) for row in rows))
 
+    def split(column: str, by: str, kinds: Sequence[str]) -> dict[str, float]:
+        return {kind: total([row for row in sums if getattr(row, by) == kind], column) for kind in kinds}
+
+    def measured(rows: Sequence[Any], column: str) -> float:
+        return total([row for row in rows if row.source == "measured"], column)
+
     by_state = {state.value: [row for row in sums if row.state == state] for state in NodeState}
     used_kwh, saved_kwh = total(sums, "used_kwh"), total(sums, "saved_kwh")
     watched_s = total([row for row in sums if row.state != NodeState.UNKNOWN], "seconds")
@@ -60,6 +66,10 @@ def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> d
         "used_kwh": used_kwh,
         "saved_kwh": saved_kwh,
         "always_on_kwh": used_kwh + saved_kwh,
+        "measured_kwh": measured(sums, "used_kwh"),
+        "measured_saved_kwh": measured(sums, "saved_kwh"),
+        "used_kwh_by_source": split("used_kwh", "source", ("measured", *BASES)),
+        "saved_kwh_by_baseline": split("saved_kwh", "baseline", BASES),
         "unconfirmed_saved_kwh": total([row for row in sums if row.unconfirmed], "saved_kwh"),
         "uses_default_watts": any(row.default_watts for row in sums),
         "uncovered_node_s": max(nodes * (end_s - start_s) - watched_s, 0.0),
@@ -69,8 +79,19 @@ def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> d
         "mean_boot_delay_s": float(mean_delay_s or 0),
         "longest_boot_delay_s": float(longest_delay_s or 0),
         "states": [
-            {"state": state, "node_s": total(rows, "seconds")} | {c: total(rows, c) for c in ("used_kwh", "saved_kwh")}
+            {"state": state, "node_s": total(rows, "seconds")}
+            | {c: total(rows, c) for c in ("used_kwh", "saved_kwh")}
+            | {"measured_kwh": measured(rows, "used_kwh")}
             for state, rows in by_state.items()
             if rows
         ],
     }
+
+
+def _sources(connection: sa.Connection) -> list[sa.ColumnElement[str]]:
+    """A report changes nothing, so it must also read a ledger that no daemon has migrated yet."""
+    spans = tables.node_spans.c
+    if any(column["name"] == "baseline" for column in sa.inspect(connection).get_columns(tables.node_spans.name)):
+        return [spans.source, spans.baseline]
+    basis = "CASE WHEN default_watts THEN 'default' ELSE 'configured' END"
+    return [sa.literal_column(basis, sa.String).label(name) for name in ("source", "baseline")]

@@ -44,6 +44,7 @@ node_spans = _table(
     *_required(sa.String(16), "state"),
     *_required(sa.Double, "start_s", "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"),
     *_required(sa.Boolean, "unconfirmed", "default_watts"),
+    *(sa.Column(name, sa.String(16), nullable=False, server_default="") for name in ("source", "baseline")),
     sa.Index("ix_node_spans_end_s", "end_s"),
 )
 actions = _table(
@@ -61,4 +62,25 @@ samples = _table(
     *_origin(),
     *_required(sa.Integer, "machines_on", "machines_asleep", "slots_used", "slots_wasted", "slots_asleep"),
     *_required(sa.Double, "watts", "used_kwh", "saved_kwh"),
+    *(sa.Column(name, sa.Double, nullable=False, server_default="0") for name in ("measured_watts", "measured_kwh")),
 )
+
+
+def _gauge_table(name: str, unit: str) -> sa.Table:
+    """Raw samples have a `period_s` of 0. The key's order keeps the oldest of each period together."""
+    key: dict[str, sa.types.TypeEngine[Any]] = {"period_s": sa.Integer(), "time_s": sa.Double()}
+    key |= {"cluster": sa.String(64), "node": sa.String(255), "sensor": sa.String(128), "status": sa.String(16)}
+    return sa.Table(
+        name,
+        metadata,
+        *(sa.Column(column, kind, primary_key=True, autoincrement=False) for column, kind in key.items()),
+        *_required(sa.Integer, "readings"),
+        *(sa.Column(column, sa.Double) for column in (unit, f"min_{unit}", f"max_{unit}")),
+        *_required(sa.String(255), "detail"),
+    )
+
+
+gauge_tables = {
+    unit: _gauge_table(name, unit)
+    for unit, name in {"watts": "watt_samples", "celsius": "temperature_samples", "rpm": "fan_samples"}.items()
+}

@@ -2,8 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal, NamedTuple
 
 JOULES_PER_KWH = 3.6e6
+
+Basis = Literal["learned", "configured", "default"]  # of an estimate
+BASES: tuple[Basis, ...] = ("learned", "configured", "default")
+Quantity = Literal["watts", "celsius", "rpm"]
+Verdict = Literal["measured", "absurd", "zero", "stale", "gap"]
 
 
 class NodeState(StrEnum):
@@ -26,7 +32,8 @@ class Draw:
     watts: float = 0.0
     saved_watts: float = 0.0
     unconfirmed: bool = False  # asleep by its silence alone
-    default_watts: bool = False  # the settings give no figures for it
+    source: Basis | Literal["", "measured"] = ""  # of `watts`; empty if nothing is claimed
+    baseline: Basis | Literal[""] = ""  # of the idle watts that a saving is against
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +59,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A node's time in one state. It is written again, longer, until the state ends."""
+    """A node's time in one state, with its mean watts. It is written again, longer, until it ends."""
 
     number: int
     cluster: str
@@ -64,6 +71,8 @@ class Span:
     saved_watts: float
     unconfirmed: bool
     default_watts: bool
+    source: str = ""
+    baseline: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +96,27 @@ class Sample:
     watts: float
     used_kwh: float  # since the run began
     saved_kwh: float
+    measured_watts: float = 0.0  # the parts that are not estimates
+    measured_kwh: float = 0.0
 
 
-Row = Session | Event | Span | BootDelay | Sample
+class GaugeSample(NamedTuple):
+    """One reading of one meter or sensor. It waits for the ledger as a list, so the order of fields is fixed."""
+
+    quantity: Quantity
+    time_s: float
+    cluster: str  # both are empty for a room's sensor
+    node: str
+    sensor: str
+    status: Verdict
+    value: float | None  # only if measured
+    detail: str  # otherwise what was read, or the error
+
+
+@dataclass(frozen=True, slots=True)
+class GaugeBatch:
+    number: int
+    samples: tuple[GaugeSample, ...]
+
+
+Row = Session | Event | Span | BootDelay | Sample | GaugeBatch

@@ -10,12 +10,15 @@ from waitress.server import create_server
 from controller.clock import format_time
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
+from controller.model.provenance import baselines, provenance
 from controller.settings.values import Address
 
 
 def create_app(daemon: Daemon) -> flask.Flask:
     app = flask.Flask(__name__, static_folder=None)
     app.add_template_filter(format_time)
+    app.add_template_global(provenance)
+    app.add_template_filter(baselines)
 
     @app.before_request
     def refuse_changes() -> ResponseReturnValue | None:

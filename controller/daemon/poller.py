@@ -1,0 +1,172 @@
+"""Reads meters and sensors in the background.
+
+Nodes, sensors and UPSes each have two lanes of threads: one for sources that answered last time and one for those that
+did not. So a silent device waits only among its like.
+"""
+
+import heapq
+import itertools
+import logging
+import math
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from controller.clock import Clock
+from controller.model.measurement import Measurement, Source, Telemetry
+from controller.power.protocol import Gauges
+
+FIRST_ROUND_STEP_S = 0.05
+MOST_PERIODS_BACKED_OFF = 8
+MOST_ROOM_THREADS = 64
+MAX_UNTAKEN = 100_000
+IDLE_WAIT_S = 3600.0
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Device:
+    is_busy: bool = False
+    free_at: float = -math.inf
+    waiting: list["_Task"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Task:
+    source: Source
+    device: _Device
+    every_s: float
+    beat_at: float  # its reads fall a whole number of periods after this
+    turn: int = 0  # among those that wait for one device
+    is_doubtful: bool = False
+    silences: int = 0  # in a row
+
+
+@dataclass(eq=False)
+class _Lane:
+    threads: int
+    due: list[tuple[float, int, _Task]] = field(default_factory=list)  # a heap
+    changed: threading.Event = field(default_factory=threading.Event)
+    watch: threading.Lock = field(default_factory=threading.Lock)  # only one of its threads watches the clock
+
+
+class Poller:
+    def __init__(
+        self, gauges: Gauges, every_s: Mapping[Source, float], clock: Clock, *, at_once: int, spacing_s: float
+    ) -> None:
+        self._gauges = gauges
+        self._every_s = every_s
+        self._clock = clock
+        self._spacing_s = spacing_s
+        self._lock = threading.Lock()
+        self._turns = itertools.count()
+        self._results: deque[Measurement] = deque(maxlen=MAX_UNTAKEN)
+        self._is_stopping = self._has_logged_bug = False
+        self._lanes: dict[tuple[str, bool], _Lane] = {}
+        for kind, count in Counter(source.kind for source in every_s).items():
+            well, doubtful = (at_once, math.ceil(at_once / 2)) if kind == "node" else (MOST_ROOM_THREADS,) * 2
+            self._lanes[kind, False], self._lanes[kind, True] = _Lane(min(count, well)), _Lane(min(count, doubtful))
+
+    def start(self) -> None:
+        now, device_of = self._clock.now(), self._gauges.sources
+        # By kind too: a thermometer on a PDU does not queue behind the outlets.
+        devices: dict[tuple[str, str], _Device] = defaultdict(_Device)
+        places = _interleaved([source for source in self._every_s if source.kind == "node"], device_of)
+        for source, every_s in self._every_s.items():
+            place = places.get(source, 0)
+            offset_s = every_s * place / max(len(places), 1)
+            task = _Task(source, devices[source.kind, device_of[source]], every_s, now + offset_s, next(self._turns))
+            self._queue(task, now + min(offset_s, place * FIRST_ROUND_STEP_S))
+        for (kind, _), lane in self._lanes.items():
+            for _ in range(lane.threads):
+                threading.Thread(target=self._work, args=[lane], name=f"meter {kind}", daemon=True).start()
+
+    def stop(self) -> None:
+        """Does not wait for the reads that are under way."""
+        with self._lock:
+            self._is_stopping = True
+            for lane in self._lanes.values():
+                lane.changed.set()
+
+    def take(self) -> list[Measurement]:
+        return [self._results.popleft() for _ in range(len(self._results))]
+
+    def _queue(self, task: _Task, at: float) -> None:
+        lane = self._lanes[task.source.kind, task.is_doubtful]
+        heapq.heappush(lane.due, (at, task.turn, task))
+        if lane.due[0][2] is task:
+            lane.changed.set()
+
+    def _work(self, lane: _Lane) -> None:
+        while task := self._await_task(lane):
+            measurement = self._read(task.source)
+            self._results.append(measurement)
+            with self._lock:
+                self._finish(task, measurement)
+
+    def _await_task(self, lane: _Lane) -> _Task | None:
+        with lane.watch:
+            while True:
+                with self._lock:
+                    if self._is_stopping:
+                        return None
+                    now = self._clock.now()
+                    if task := self._claim(lane, now):
+                        return task
+                    lane.changed.clear()
+                    wait_s = lane.due[0][0] - now if lane.due else IDLE_WAIT_S
+                self._clock.wait(lane.changed, min(wait_s, IDLE_WAIT_S))
+
+    def _claim(self, lane: _Lane, now: float) -> _Task | None:
+        while lane.due and lane.due[0][0] <= now:
+            task = heapq.heappop(lane.due)[2]
+            if task.device.is_busy:
+                task.device.waiting.append(task)
+            elif now < task.device.free_at:
+                self._queue(task, task.device.free_at)
+            else:
+                task.device.is_busy = True
+                return task
+        return None
+
+    def _read(self, source: Source) -> Measurement:
+        started_at = self._clock.now()
+        try:
+            telemetry = self._gauges.read(source)
+        except Exception as error:
+            if not self._has_logged_bug:
+                self._has_logged_bug = True
+                log.exception("%s: a bug stopped the reading of its meter", source.name)
+            telemetry = Telemetry(error=repr(error))
+        return Measurement(source, started_at, self._clock.now(), telemetry)
+
+    def _finish(self, task: _Task, measurement: Measurement) -> None:
+        device, told = task.device, measurement.telemetry
+        device.is_busy, device.free_at = False, measurement.finished_at + self._spacing_s
+        for other in device.waiting:
+            self._queue(other, device.free_at)
+        device.waiting.clear()
+        has_told = told.watts is not None or told.celsius or told.rpm or told.on_battery is not None
+        task.is_doubtful, task.silences = bool(told.error), 0 if has_told else task.silences + 1
+        # Limits hang on sensors and UPSes, so they are never backed off.
+        doublings = min(max(task.silences - 1, 0), 8) if task.source.kind == "node" else 0
+        periods = min(2**doublings, MOST_PERIODS_BACKED_OFF)
+        # Beats that were missed are dropped, not caught up.
+        earliest = max(measurement.started_at + (periods - 0.5) * task.every_s, measurement.finished_at)
+        task.turn = next(self._turns)
+        self._queue(task, earliest + (task.beat_at - earliest) % task.every_s)
+
+
+def _interleaved(sources: list[Source], device_of: Mapping[Source, str]) -> dict[Source, int]:
+    """Each source's place in a round, so that those of one device lie far apart."""
+    by_device = defaultdict(list)
+    for source in sources:
+        by_device[device_of[source]].append(source)
+    shares = {
+        source: (index + rank / len(by_device)) / len(own)
+        for rank, own in enumerate(by_device.values())
+        for index, source in enumerate(own)
+    }
+    return {source: place for place, source in enumerate(sorted(shares, key=shares.__getitem__))}

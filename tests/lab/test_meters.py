@@ -1,0 +1,125 @@
+"""The real daemon and the real drivers, reading ipmi_sim. The engine and the switching are simulated."""
+
+import socket
+import threading
+
+import pytest
+
+from controller.cli import render
+from controller.clock import Clock
+from controller.daemon import rollups
+from controller.daemon.executor import Outside
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError
+from controller.ledger.report import summarise
+from controller.model.history import GaugeBatch, GaugeSample
+from controller.model.orders import Order, Verb
+from controller.power.gauges import RealGauges
+from controller.replay.cluster import SimulatedCluster
+from controller.replay.workload import SimulatedJob
+from controller.settings.loading import load_settings
+from controller.webstatus.app import create_app
+from tests.lab import bmc
+from tests.lab.metered_bmc import set_sensor, start_metered_bmc
+from tests.support import free_port, require_programs, wait_for
+from tests.test_ledger import numbered, select
+
+SETTINGS = """
+state_dir = "."
+meters = {{ every = "200ms", settle = "500ms", spacing = "0s", warn_after = "0s" }}
+[[sensor]]
+name = "aisle"
+address = "127.0.0.1:{silent_port}"
+oid = "1.3.6.1.2.1.1.3.0"
+snmp = {{ community_file = "password", timeout = "500ms" }}
+[[cluster]]
+engine = "sge"
+poll = "200ms"
+idle = "1h"
+[[cluster.nodes]]
+names = "n1"
+sleep = "command"
+wake = "command"
+commands = {{ sleep = ["false"], wake = ["false"], status = ["false"] }}
+bmc = {{ address = "127.0.0.1:{port}", user = "{user}", password_file = "password" }}
+"""
+
+
+@pytest.fixture
+def settings(tmp_path):
+    require_programs(bmc.IPMI_SIM)
+    port = free_port(socket.SOCK_DGRAM)
+    with start_metered_bmc(tmp_path / "n1", port) as process, socket.socket(type=socket.SOCK_DGRAM) as silent:
+        try:
+            silent.bind(("127.0.0.1", 0))
+            (tmp_path / "password").write_text(bmc.PASSWORD)
+            text = SETTINGS.format(port=port, silent_port=silent.getsockname()[1], user=bmc.USER)
+            (tmp_path / "gridnap.toml").write_text(text)
+            yield load_settings(tmp_path / "gridnap.toml")
+        finally:
+            process.kill()
+
+
+def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monkeypatch):
+    def node():
+        return daemon.status()["nodes"][0]
+
+    def has_rows(query):
+        try:
+            return select(daemon.ledger, query)
+        except GridnapError:
+            return []
+
+    def new_daemon():
+        return Daemon(settings, {"main": Outside(world, world)}, clock, gauges=RealGauges(settings))
+
+    monkeypatch.setattr(rollups, "FIRST_AFTER_S", 0)
+    clock = Clock()
+    world = SimulatedCluster({"n1": 2}, [], clock.now, boot_s=0.1, halt_s=0.1, unheard_s=0.1)
+    daemon = new_daemon()
+    old = tuple(GaugeSample("watts", 1000.0 + n, "main", "n1", "ipmi", "measured", 100 + n, "") for n in range(3))
+    daemon.ledger.write(numbered([GaugeBatch(0, old)], run="earlier"))
+    with daemon.state() as state:
+        own = state["main"].cluster.nodes["n1"]
+        own.record.proven_for = own.wiring
+    cycles = threading.Thread(target=daemon.run)
+    cycles.start()
+    try:
+        wait_for(lambda: node()["learned_watts"] == {"idle": 120}, what=node)
+        assert [node()[key] for key in ("watts", "watts_source", "max_celsius", "min_rpm")] == [
+            120,
+            "measured",
+            42,
+            5400,
+        ]
+        assert "120 <small>measured</small>" in create_app(daemon).test_client().get("/").text
+        world.waiting.append(SimulatedJob("1", "alice", clock.now(), 3600, 2))
+        set_sensor(tmp_path / "n1", "watts", 300)
+        wait_for(lambda: node()["learned_watts"].get("busy") == pytest.approx(300, abs=30), what=node)
+        set_sensor(tmp_path / "n1", "watts", 0)
+        wait_for(lambda: node()["meter_problem"] == "it reads 0 W", what=node)
+        assert node()["watts_source"] == "learned"
+        world.running = dict.fromkeys(world.running, 0.0)
+        wait_for(lambda: node()["state"] == "idle", what=node)
+        assert daemon.order(Order(Verb.SLEEP, "root", ("n1",))).accepted == ["n1"]
+        wait_for(lambda: node()["state"] == "asleep", what=node)
+        set_sensor(tmp_path / "n1", "watts", 8)
+        wait_for(lambda: node()["learned_watts"].get("off") == 8, what=node)
+        wait_for(lambda: any("aisle" in warning for warning in daemon.status()["warnings"]))
+        wait_for(lambda: has_rows("SELECT readings, watts FROM watt_samples WHERE period_s = 86400") == [(3, 101)])
+    finally:
+        daemon.stop()
+        cycles.join()
+
+    report = summarise(daemon.ledger, None, None)
+    assert 0 < report["measured_kwh"] < report["used_kwh"]
+    assert 0 < report["measured_saved_kwh"] < report["saved_kwh"] == report["saved_kwh_by_baseline"]["learned"]
+    text = "\n".join(render.report(report))
+    assert "% measured)" in text
+    assert "against learned watts" in text
+    assert select(daemon.ledger, "SELECT DISTINCT watts FROM watt_samples WHERE status = 'zero'") == [(None,)]
+    assert select(daemon.ledger, "SELECT DISTINCT status FROM temperature_samples WHERE node = ''") == [("gap",)]
+    assert ("n1_Fan1", 5400) in select(daemon.ledger, "SELECT fan_id, rpm FROM fan_rpm_logs")
+    assert ("n1_CPU Temp", 42) in select(daemon.ledger, "SELECT temp_sensor_id, temperature FROM temperature_logs")
+    daemon = new_daemon()
+    assert node()["learned_watts"].keys() >= {"idle", "busy", "off"}
