@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from controller.allocator import appearance, census, draws, machine, orders, policy
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
+from controller.allocator.gauging import Gauging
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.learning import Learning
 from controller.allocator.lending import Lender
@@ -21,7 +22,7 @@ from controller.dispatch.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
 from controller.model.demand import Matcher
-from controller.model.history import JOULES_PER_KWH, Draw, NodeState, Row, Sample
+from controller.model.history import JOULES_PER_KWH, Draw, GaugeSample, NodeState, Row, Sample
 from controller.model.jobs import Work
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
@@ -56,6 +57,7 @@ class ClusterRun:
     make_matcher: MakeMatcher
     room: Room  # the same for every cluster
     lender: Lender
+    gauging: Gauging
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -85,6 +87,7 @@ class Decisions:
 
     actions: list[Action] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
+    gauge_samples: list[GaugeSample] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)  # one for each order
     read_soon: list[str] = field(default_factory=list)  # clusters
     quiet_until: float = math.inf  # with no new input, no node sleeps or wakes before
@@ -100,6 +103,7 @@ def start(
         for own, kept in zip(settings.clusters, every.values(), strict=True)
     }
     state, room = {}, Room(settings, clusters, now)
+    meters = settings.meters.for_site(sum(len(own.groups) for own in settings.clusters))
     for own in settings.clusters:
         kept, cluster = every[own.name], clusters[own.name]
         cluster.room = room
@@ -111,9 +115,8 @@ def start(
         meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
         allocation = Allocation(JobWatch(kept.jobs))
         learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
-        state[own.name] = ClusterRun(
-            cluster, allocation, learning, meter, matchers[own.name], room, Lender(cluster), sampled_at=now
-        )
+        parts = learning, meter, matchers[own.name], room, Lender(cluster), Gauging(cluster, meters)
+        state[own.name] = ClusterRun(cluster, allocation, *parts, sampled_at=now)
     return state
 
 
@@ -156,6 +159,8 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
         cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
         cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
         decisions.rows += _observe(run, inputs.readings.get(name))
+        if inputs.keeps_account:
+            decisions.gauge_samples += run.gauging.take(inputs.measurements)
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
             if order.cluster in ("", name):
                 orders.apply_order(cluster, order, reply)
@@ -226,10 +231,13 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
 def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
     is_blind = bool(cluster.blindness)
+    run.gauging.follow(cluster.roster.unmetered.values())
     drawn = (
         (
             name,
-            Draw(NodeState.UNKNOWN) if is_blind else draws.draw_of(node, appearance.state_of(node, is_blind=False)),
+            Draw(NodeState.UNKNOWN)
+            if is_blind
+            else draws.draw_of(node, appearance.state_of(node, is_blind=False), cluster.now),
         )
         for name, node in cluster.roster.unmetered.items()
     )
@@ -269,4 +277,6 @@ def sample(run: ClusterRun) -> Sample:
         watts=run.meter.watts,
         used_kwh=run.meter.used_joules / JOULES_PER_KWH,
         saved_kwh=run.meter.saved_joules / JOULES_PER_KWH,
+        measured_watts=run.meter.measured_watts,
+        measured_kwh=run.meter.measured_joules / JOULES_PER_KWH,
     )

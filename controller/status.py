@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, draws, maintenance
+from controller.allocator import appearance, gauge_status, maintenance
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.limits.room import Room
 from controller.allocator.node import Node
@@ -57,6 +57,7 @@ def _cluster(run: ClusterRun) -> Document:
         "reading_error": (cluster.reading.error or None) if cluster.reading else None,
         **figures,
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
+        "saved_kwh_by_baseline": run.meter.saved_kwh_by_baseline,
         "waiting_jobs": sum(1 for _ in _unstarted(run)),
         "pools": [
             {"name": pool.name, "status": pool.status, "tasks": dict(pool.tasks)}
@@ -109,6 +110,7 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
         by_problem[_problem(cluster, node)].append(name)
     yield from (f"{names.fold(nodes)}: {problem}" for problem, nodes in by_problem.items() if problem)
     yield from (f"{cluster.name}: nothing is lent, as {why}" for why in run.lender.problems.values() if why)
+    yield from run.gauging.warnings()
     for job in run.allocation.stuck_jobs()[:1]:
         yield f"job {job.id} may hold up the jobs behind it: {run.allocation.verdict(cluster, job)}"
     yield from cluster.snapshot.warnings if cluster.snapshot else ()
@@ -128,7 +130,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "reason": appearance.reason_of(run.cluster, node, state),
         "slots": node.seen.slots if node.seen else 0,
         "slots_used": node.seen.slots_used if node.seen else 0,
-        "watts": draws.draw_of(node, state).watts,
+        **gauge_status.describe(node, state, run.cluster.now),
         "ours": node.phase not in OPEN_PHASES,
         "order": node.record.order or None,
         "condition": appearance.condition_of(node, state, is_blind=is_blind),
