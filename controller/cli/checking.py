@@ -13,8 +13,10 @@ from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode
-from controller.power.checks import check_node, check_site_commands
+from controller.power.checks import check_gauge, check_node, check_site_commands
+from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
+from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.state.store import StateStore
@@ -23,12 +25,28 @@ NODES_AT_ONCE = 32
 
 
 def run_checks(settings: Settings) -> list[Finding]:
+    try:
+        return _all_findings(settings)
+    finally:
+        log_out_of_all()
+
+
+def _all_findings(settings: Settings) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
     boots_s = _measured_boots_s(settings)
     with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
         for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):
             findings += own
+    findings += _check_gauges(settings, {node for finding in findings if finding.is_fault for node in finding.nodes})
     return sorted(_merged(findings), key=lambda finding: not finding.is_fault)
+
+
+def _check_gauges(settings: Settings, faulty: set[str]) -> list[Finding]:
+    gauges = RealGauges(settings)
+    # A silent BMC has been waited for, and told of, once already.
+    sources = [source for source in gauges.sources if source.kind != "node" or source.name not in faulty]
+    with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
+        return [found for own in pool.map(lambda source: list(check_gauge(gauges, source)), sources) for found in own]
 
 
 def _measured_boots_s(settings: Settings) -> dict[str, float]:
@@ -58,7 +76,7 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
 
 def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mapping[str, float]) -> Iterator[Finding]:
     ssh = settings.ssh_of(cluster)
-    engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh)
+    engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh, settings, dry_run=True)
     seen: Mapping[str, EngineNode] | None = None
     try:
         snapshot = engine.read()

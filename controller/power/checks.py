@@ -1,4 +1,4 @@
-"""Tries one node's SSH login, wol_from host, BMC and site commands, without switching anything."""
+"""Tries a node's SSH login, wol_from host, BMC, outlets and site commands, and the gauges. Switches nothing."""
 
 import shutil
 from collections.abc import Iterator
@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.findings import Finding
-from controller.power.hardware import RealHardware
+from controller.model.measurement import Source, is_plausible_celsius
+from controller.power.hardware import BMC_METHODS, RealHardware
+from controller.power.protocol import Gauges
+from controller.power.redfish import RedfishBmc
 from controller.settings.schema import NodeGroup
 
 
@@ -27,25 +30,63 @@ def check_node(
             node_uuid, mac = survey.system_uuid, group.mac_of(node)
             if mac and survey.macs and mac not in survey.macs:
                 yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
+            for card in hardware.unarmed_cards(node, survey) if "wol" in group.wake else ():
+                problem = f"{card} has wake-on-LAN off; gridnap tries to turn it on before each sleep"
+                yield Finding(problem, f"`ethtool -s {card} wol g` at every boot", (node,), is_fault=False)
         except GridnapError as error:
             yield _fault(node, str(error), "check [ssh] user, key_file and known_hosts")
     if group.wol_from and "wol" in group.wake and (problem := hardware.relay_problem(group.wol_from)):
         yield Finding(f"wol_from: {problem}", "that host needs a login by [ssh], and python3 or perl", (node,))
-    if group.bmc_of(node):
+    is_cut = False
+    if group.outlets_of(node):
         try:
-            if hardware.bmc_power(node) is Power.OFF and is_up:
+            if doubt := hardware.outlets(node).doubt(is_running=bool(is_up)):
+                yield _fault(node, doubt, "compare `outlets` with its cables")
+            is_cut = not is_up and hardware.outlets(node).are_off()
+        except GridnapError as error:
+            yield _fault(node, str(error), "check address, model and snmp of its [[pdu]], and `outlets`")
+    if group.bmc_of(node) and not is_cut:  # without power, the BMC is dead too
+        try:
+            if hardware.bmc(node).power() is Power.OFF and is_up:
                 yield _fault(node, "its BMC reports it off while it runs", "bmc.address names another machine's BMC")
             elif mismatch := hardware.bmc_mismatch(node, node_uuid):
                 yield _fault(node, mismatch, "correct bmc.address; if it is right, set bmc.check_identity = false")
+            yield from _check_bmc_methods(hardware, node, group)
         except GridnapError as error:
             yield _fault(node, str(error), "check bmc.address, user, password_file and protocol")
     if group.commands.status:
         mend = "it must exit with 0 for on and 1 for off"
         try:
-            if hardware.power(node) is Power.OFF and is_up:
+            if hardware.own_power(node) is Power.OFF and is_up:
                 yield _fault(node, "commands.status reports it off while it runs", mend)
         except GridnapError as error:
             yield _fault(node, str(error), mend)
+
+
+def _check_bmc_methods(hardware: RealHardware, node: str, group: NodeGroup) -> Iterator[Finding]:
+    for method in [method for method in BMC_METHODS if method in group.sleep + group.wake]:
+        if (bmc := hardware.bmc(node, method)) is not hardware.bmc(node):
+            bmc.power()
+        if isinstance(bmc, RedfishBmc):
+            needs = {"on": method in group.wake, "soft_off": method in group.sleep, "hard_off": group.hard_off}
+            for problem in bmc.reset_problems(**needs):
+                yield _fault(node, problem, "give bmc.user the right, or choose another method")
+
+
+def check_gauge(gauges: Gauges, source: Source) -> Iterator[Finding]:
+    told = gauges.read(source)
+    if source.kind == "node":
+        if told.error:
+            yield Finding(f"its meter: {told.error}", "its energy may be estimated", (source.name,), is_fault=False)
+    elif told.error:
+        yield Finding(told.error, f"check address, snmp and the OID of that [[{source.kind}]]")
+    elif told.on_battery:
+        yield Finding(f"the UPS {source.name} is on battery", "if it is not, check its model", is_fault=False)
+    for celsius in told.celsius.values() if source.kind == "sensor" else ():
+        if not is_plausible_celsius(celsius):
+            yield Finding(
+                f"the sensor {source.name} reads {celsius:g} °C", "check its oid, scale and unit, and its probe"
+            )
 
 
 def _fault(node: str, problem: str, mend: str) -> Finding:

@@ -1,40 +1,68 @@
 """Chooses, for each node and method, the driver that its settings name."""
 
 import contextlib
+import functools
 import time
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
-from controller.power import on_node, wol
-from controller.power.ipmi import IpmiBmc as Bmc
+from controller.names import HostIndex
+from controller.power import on_node, presence, wol, wol_arming
+from controller.power.bmc import Bmc, open_bmc, protocol_of
+from controller.power.outlets import NodeOutlets, Witnesses
+from controller.power.pdu import Pdu
 from controller.power.wol_relay import WolRelay
 from controller.runner.local import LocalRunner, Result
 from controller.runner.remote import Shell, open_shell
-from controller.settings.schema import ClusterSettings, SshSettings
+from controller.runner.route import SSH_PORT
+from controller.settings.schema import ClusterSettings, Settings, SshSettings
+from controller.settings.wiring import shared_outlets
 
 LOGIN_WAIT_S = 20.0
 SLEEP_COMMAND_WAIT_S = 5.0
+BMC_METHODS = ("ipmi", "redfish")
 
 
 class RealHardware:
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+    def __init__(
+        self,
+        cluster: ClusterSettings,
+        ssh: SshSettings | None,
+        settings: Settings | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> None:
+        """Without `settings` it knows no PDU. With `dry_run`, `veto` changes nothing on a node."""
+        self._dry_run = dry_run
         self._groups = cluster.groups
         self._ssh = ssh
         self._local = LocalRunner()
         self._bmcs = {
-            node: Bmc(address, group.bmc)
+            (node, protocol): open_bmc(address, group.bmc, protocol)
             for node, group in cluster.groups.items()
             if group.bmc and (address := group.bmc_of(node))
+            for protocol in {protocol_of(address), *group.sleep, *group.wake}.intersection(BMC_METHODS)
+        }
+        pdus = {pdu.name: Pdu(pdu) for pdu in (settings.pdus if settings else ())}
+        nodes = settings.node_index if settings else HostIndex(cluster.groups)
+        shared = {node: f.problem for f in (shared_outlets(settings) if settings else ()) for node in f.nodes}
+        self._outlets = {
+            node: NodeOutlets(node, group, pdus, self._witnesses(node), nodes, shared.get(node, ""))
+            for node, group in cluster.groups.items()
+            if group.outlets_of(node)
         }
         relay_hosts = {group.wol_from for group in cluster.nodes if group.wol_from}
         self._relays = {host: WolRelay(host, self._shell(host, keep=True)) for host in relay_hosts}
 
     def switch_off(self, node: str, method: str) -> None:
         group = self._groups[node]
-        if method == "ipmi":
-            self._bmc(node).soft_off()
+        self._note_running(node)
+        if method in BMC_METHODS:
+            self.bmc(node, method).soft_off()
         elif method == HARD_OFF:
-            self._bmc(node).hard_off()
+            self.bmc(node).hard_off()
+        elif method == "pdu":
+            raise GridnapError("outlets are cut only after a shutdown")
         elif method == "ssh":
             self._run_sleep_command(node)
         else:
@@ -43,18 +71,40 @@ class RealHardware:
 
     def switch_on(self, node: str, method: str) -> None:
         group = self._groups[node]
-        if method == "ipmi":
-            self._bmc(node).power_on()
+        if method in BMC_METHODS:
+            self.bmc(node, method).power_on()
+        elif method == "pdu":
+            self.outlets(node).start()
         elif method == "wol":
             send = self._relays[group.wol_from].send_magic_packet if group.wol_from else wol.send_magic_packet
             send(node, group.mac_of(node) or "", group.broadcast)
         else:
             _require_success("commands.wake", self._site_command(node, group.commands.wake))
 
+    def cut_outlets(self, node: str, silent_s: float) -> bool:
+        if not self._groups[node].cuts_outlets(node):
+            raise GridnapError('its outlets are not to be cut, as "pdu" is not among its sleep methods')
+        return self.outlets(node).cut(silent_s)
+
     def power(self, node: str) -> Power:
+        group = self._groups[node]
+        # A cut node's BMC is dead, so there the outlets go first; elsewhere a silent PDU must cost nothing.
+        is_cut_by_us = group.cuts_outlets(node)
+        if is_cut_by_us and self._outlets_are_off(node, must_tell=not self._has_own_reading(node)):
+            return Power.OFF
+        try:
+            power = self.own_power(node)
+        except GridnapError:
+            if not is_cut_by_us and self._outlets_are_off(node):
+                return Power.OFF
+            raise
+        return Power.OFF if power is Power.UNKNOWN and not is_cut_by_us and self._outlets_are_off(node) else power
+
+    def own_power(self, node: str) -> Power:
+        """By commands.status or the BMC, whatever its outlets say."""
         status_command = self._groups[node].commands.status
         if not status_command:
-            return self._bmcs[node].power() if node in self._bmcs else Power.UNKNOWN
+            return self.bmc(node).power() if self._groups[node].bmc_of(node) else Power.UNKNOWN
         result = self._site_command(node, status_command)
         if result.status not in (0, 1):
             raise GridnapError(f"commands.status gave {result.complaint}")
@@ -62,16 +112,19 @@ class RealHardware:
 
     def veto(self, node: str) -> str:
         group = self._groups[node]
-        if self._ssh:
-            survey = self.survey(node)
-            if veto := survey.veto or self._doubt_about_bmc(node, survey.system_uuid):
-                return veto
+        self._note_running(node)
+        survey = self.survey(node) if self._ssh else None
+        if survey and (veto := survey.veto or self._doubt_about_bmc(node, survey.system_uuid)):
+            return veto
+        if "pdu" in group.wake_methods_of(node) and (doubt := self.outlets(node).doubt(is_running=True)):
+            return doubt
         if group.commands.veto and (result := self._site_command(node, group.commands.veto)).status != 0:
             return f"commands.veto gave {result.complaint}"
-        return ""
+        return self._arm_wol(node, survey) if survey and not self._dry_run else ""
 
     def health(self, node: str) -> str:
         group = self._groups[node]
+        self._note_running(node)
         if group.health_command:
             result = self._shell(node).run_line(group.health_command, group.commands.timeout_s)
             if result.status != 0:
@@ -86,15 +139,27 @@ class RealHardware:
     def relay_problem(self, host: str) -> str:
         return self._relays[host].problem()
 
-    def bmc_power(self, node: str) -> Power:
-        return self._bmc(node).power()
+    def unarmed_cards(self, node: str, survey: on_node.Survey) -> list[str]:
+        return list(wol_arming.unarmed_cards(self._shell(node), survey.cards_with(self._groups[node].mac_of(node))))
+
+    def bmc(self, node: str, protocol: str = "") -> Bmc:
+        """By default, by the protocol of its address."""
+        address = self._groups[node].bmc_of(node)
+        if not address:
+            raise GridnapError("it has no BMC address")
+        return self._bmcs[node, protocol or protocol_of(address)]
+
+    def outlets(self, node: str) -> NodeOutlets:
+        if node not in self._outlets:
+            raise GridnapError("it has no outlet")
+        return self._outlets[node]
 
     def bmc_mismatch(self, node: str, node_uuid: bytes | None) -> str:
         """Empty unless both sides name a machine, and not the same one."""
         settings = self._groups[node].bmc
-        if not (settings and settings.check_identity and node in self._bmcs and _is_real_id(node_uuid)):
+        if not (settings and settings.check_identity and self._groups[node].bmc_of(node) and _is_real_id(node_uuid)):
             return ""
-        guid = self._bmcs[node].system_guid()
+        guid = self.bmc(node).system_guid()
         # Makers disagree about the order of the bytes, but not about the bytes.
         if not _is_real_id(guid) or sorted(guid or b"") == sorted(node_uuid or b""):
             return ""
@@ -104,14 +169,50 @@ class RealHardware:
         try:
             return self.bmc_mismatch(node, node_uuid)
         except GridnapError:
-            if "ipmi" in self._groups[node].sleep:
+            if {*BMC_METHODS, "pdu"}.intersection(self._groups[node].sleep):
                 raise  # it could switch off another machine
             return ""
 
-    def _bmc(self, node: str) -> Bmc:
-        if node not in self._bmcs:
-            raise GridnapError("it has no BMC address")
-        return self._bmcs[node]
+    def _arm_wol(self, node: str, survey: on_node.Survey) -> str:
+        group = self._groups[node]
+        methods = group.wake_methods_of(node)
+        if "wol" not in methods:
+            return ""
+        try:
+            with contextlib.closing(self._shell(node, keep=True)) as shell:
+                problem = wol_arming.arm(shell, survey.cards_with(group.mac_of(node)))
+        except GridnapError:
+            return ""  # no card has said that it is off
+        return problem if methods == ("wol",) else ""
+
+    def _note_running(self, node: str) -> None:
+        if node in self._outlets:
+            self._outlets[node].note_running()
+
+    def _outlets_are_off(self, node: str, *, must_tell: bool = False) -> bool:
+        try:
+            return node in self._outlets and self._outlets[node].are_off()
+        except GridnapError:
+            if must_tell:
+                raise
+            return False
+
+    def _has_own_reading(self, node: str) -> bool:
+        return bool(self._groups[node].commands.status or self._groups[node].bmc_of(node))
+
+    def _witnesses(self, node: str) -> Witnesses:
+        power = functools.partial(self._power_before_cut, node) if self._has_own_reading(node) else None
+        return Witnesses(power, functools.partial(self._is_heard, node))
+
+    def _power_before_cut(self, node: str) -> Power:
+        power = self.own_power(node)
+        is_suspended = power is Power.OFF and self._groups[node].has_bmc_reading(node) and self.bmc(node).is_suspended()
+        return Power.ON if is_suspended else power
+
+    def _is_heard(self, node: str) -> bool:
+        if self._ssh and self._ssh.jump:
+            raise GridnapError("behind a jump host its silence tells nothing; give it a bmc or commands.status")
+        return presence.is_heard(node, self._ssh.port if self._ssh else SSH_PORT)
 
     def _run_sleep_command(self, node: str) -> None:
         with contextlib.closing(self._shell(node, keep=True)) as shell:

@@ -1,6 +1,8 @@
 """Questions put to a node over SSH: is someone using it, and which machine is it?"""
 
+import re
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
@@ -26,6 +28,10 @@ class Survey:
     veto: str
     system_uuid: bytes | None
     macs: frozenset[str]
+    own_macs: Mapping[str, str]  # by interface; the permanent one, where a bond has changed it
+
+    def cards_with(self, mac: str | None) -> list[str]:
+        return [card for card, own in self.own_macs.items() if own == mac]
 
 
 def survey(shell: Shell, inhibit_file: str) -> Survey:
@@ -44,7 +50,17 @@ def survey(shell: Shell, inhibit_file: str) -> Survey:
         vetoes.append(f"the inhibit file {inhibit_file} exists")
     vetoes += _blocking_inhibitors(said("inhibitor"))
     macs = frozenset(word for words in said("link") for word in words if word.count(":") == 5)
-    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")), macs)
+    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")), macs, _own_macs(said("link")))
+
+
+def _own_macs(links: list[list[str]]) -> dict[str, str]:
+    macs = {}
+    for line in map(" ".join, links):
+        card = re.match(r"\d+: (\w[\w.-]*)[:@]", line)
+        mac = re.search(r"(?:permaddr|perm_hwaddr) (\S+)", line) or re.search(r"link/ether (\S+)", line)
+        if card and mac:
+            macs[card[1]] = mac[1]
+    return macs
 
 
 def _blocking_inhibitors(lines: list[list[str]]) -> list[str]:

@@ -9,8 +9,11 @@ def write_script(path, body):
     path.chmod(0o755)
 
 
-def prepare_bmc(folder, address, port, guid, switch):
-    """Returns the command to run. The file `power` beside the folder is its state; `switch` gets on, soft or hard."""
+def prepare_bmc(folder, address, port, guid, switch, sensors=()):
+    """Returns the command to run. The file `power` beside the folder is its state; `switch` gets on, soft or hard.
+
+    Each sensor is a name, one of celsius, rpm and watts, and a value; None for one that gives no reading.
+    """
     (folder / "state").mkdir(parents=True)
     write_script(
         folder / "chassis",
@@ -37,6 +40,21 @@ def prepare_bmc(folder, address, port, guid, switch):
         """
     )
     (folder / "node.emu").write_text(
-        "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\nmc_enable 0x20\n"
+        "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x1291 0xf02\n"
+        + "".join(_sensor(number, *sensor) for number, sensor in enumerate(sensors, 1))
+        + "mc_enable 0x20\n"
     )
     return [IPMI_SIM, "-n", "-c", folder / "lan.conf", "-f", folder / "node.emu", "-s", folder / "state"]
+
+
+def _sensor(number, name, unit, value):
+    kind, unit_code, step = {"celsius": (1, 1, 1), "rpm": (4, 18, 100), "watts": (11, 6, 4)}[unit]
+    record = bytearray(48) + name.encode()  # a full sensor record
+    record[:14] = number, 0, 0x51, 1, len(record) - 5, 0x20, 0, number, 7, 1, 0x41, 0x43, kind, 1
+    record[21], record[24], record[47] = unit_code, step, 0xC0 | len(name)
+    scanning = "no-scanning" if value is None else "scanning"
+    return (
+        f"sensor_add 0x20 0 {number} {kind} 1\nsensor_set_value 0x20 0 {number} {(value or 0) // step} 0\n"
+        f"sensor_set_event_support 0x20 0 {number} enable {scanning} none{' 000000000000000' * 4}\n"
+        f"main_sdr_add 0x20 {' '.join(map(hex, record))}\n"
+    )

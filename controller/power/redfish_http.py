@@ -1,0 +1,260 @@
+"""HTTP to one Redfish service: the login, TLS and the deadline."""
+
+import base64
+import contextlib
+import functools
+import json
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from controller.errors import GridnapError, NoAnswerError
+from controller.settings.devices import BmcSettings, RedfishAddress
+from controller.settings.file import read_secret
+
+ROOT = "/redfish/v1/"
+MAX_REPLY_BYTES = 4 << 20
+MAX_REDIRECTS = 3
+LOG_OUT_S = 3.0
+Document = dict[str, Any]
+
+# One for each BMC and login, whatever number of systems and readers it serves: BMCs have few sessions.
+_services: dict[tuple[object, ...], "Service"] = {}
+_services_lock = threading.Lock()
+
+
+def service_at(address: RedfishAddress, settings: BmcSettings) -> "Service":
+    key = *address[:3], settings.user, settings.password_file, settings.login, settings.verify_tls, settings.ca_file
+    with _services_lock:
+        return _services.setdefault(key, Service(address, settings))
+
+
+def log_out_of_all() -> None:
+    """To be called before the process ends. A later call to a BMC logs in again."""
+    with _services_lock:
+        services = [service for service in _services.values() if service.session]
+    deadline_s = time.monotonic() + 3 * LOG_OUT_S
+    with ThreadPoolExecutor(64) as pool:
+        for service in services:
+            pool.submit(service.log_out, deadline_s)
+
+
+@dataclass(frozen=True, slots=True)
+class _Reply:
+    status: int
+    headers: Mapping[str, str]
+    document: Document | None
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Session:
+    token: str
+    link: str
+
+
+class Service:
+    def __init__(self, address: RedfishAddress, settings: BmcSettings) -> None:
+        self.address = address
+        self.settings = settings
+        self.session: _Session | None = None
+        self.login_lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def visit(self, timeout_s: float) -> Iterator["Visit"]:
+        import httpx
+
+        tls = _tls(self.settings.ca_file, verify=self.settings.verify_tls)
+        with httpx.Client(verify=tls, trust_env=False, follow_redirects=False) as client:
+            yield Visit(self, client, timeout_s)
+
+    def log_out(self, deadline_s: float) -> None:
+        session, self.session = self.session, None
+        with contextlib.suppress(GridnapError), self.visit(min(LOG_OUT_S, deadline_s - time.monotonic())) as visit:
+            visit.end(session)
+
+
+class Visit:
+    """The requests of one operation, under one deadline."""
+
+    def __init__(self, service: Service, client: Any, timeout_s: float) -> None:
+        self._service = service
+        self._client = client
+        self._timeout_s = timeout_s
+        self._deadline_s = time.monotonic() + timeout_s
+        self._title = f"the BMC {service.address.host}"
+
+    def fault(self, problem: str) -> GridnapError:
+        return GridnapError(f"{self._title}: {problem}")
+
+    def get(self, link: str) -> Document:
+        if (document := self.find(link)) is None:
+            raise self.fault(f"it has no {link[:100]}")
+        return document
+
+    def find(self, link: str) -> Document | None:
+        """None for a resource that the service does not have."""
+        reply = self._logged_in("GET", link) if link else None
+        if reply is None or reply.status in (404, 405, 501):
+            return None
+        self._require_success(reply, link)
+        if reply.document is None:
+            raise self.fault(f"its answer for {link[:100]} is not Redfish")
+        return reply.document
+
+    def post(self, link: str, body: Document) -> None:
+        self._require_success(self._logged_in("POST", link, body), link)
+
+    def end(self, session: _Session | None) -> None:
+        if session and session.link:
+            self._send("DELETE", session.link, {"X-Auth-Token": session.token})
+
+    def _require_success(self, reply: _Reply, link: str) -> None:
+        if not 200 <= reply.status < 300:
+            details = listed(at(reply.document, "error", "@Message.ExtendedInfo"))
+            said = at(details[0], "Message") if details else at(reply.document, "error", "message")
+            text = str(said or "").replace(read_secret(self._service.settings.password_file) or "\0", "***")
+            hint = f"; {self._service.settings.user} lacks the right" if reply.status == 403 else ""
+            raise self.fault(
+                f"HTTP {reply.status} for {link[:100]}{hint}" + (text and f": {' '.join(text.split())[:200]}")
+            )
+
+    def _logged_in(self, method: str, link: str, body: Document | None = None) -> _Reply:
+        settings, session = self._service.settings, self._service.session
+        if session:
+            reply = self._send(method, link, {"X-Auth-Token": session.token}, body)
+        elif settings.login != "token":  # first, as it leaves nothing behind on the BMC
+            pair = base64.b64encode(f"{settings.user}:{read_secret(settings.password_file)}".encode()).decode()
+            reply = self._send(method, link, {"Authorization": f"Basic {pair}"}, body)
+        else:
+            reply = _Reply(401, {}, None)
+        if reply.status == 401 and settings.login != "basic" and (session := self._renew(session)):
+            reply = self._send(method, link, {"X-Auth-Token": session.token}, body)
+        if reply.status == 401:
+            raise self.fault(f"the login of {settings.user} failed: wrong user or password")
+        return reply
+
+    def _renew(self, refused: _Session | None) -> _Session | None:
+        service = self._service
+        if not service.login_lock.acquire(timeout=max(0.0, self._deadline_s - time.monotonic())):
+            raise self._too_slow()
+        try:
+            if service.session in (refused, None):  # otherwise another thread has just done it
+                self.end(refused)  # it may still count against the BMC's limit
+                service.session = None
+                service.session = self._log_in()
+            return service.session
+        finally:
+            service.login_lock.release()
+
+    def _log_in(self) -> _Session | None:
+        settings = self._service.settings
+        link = link_at(self._send("GET", ROOT, {}).document, "Links", "Sessions") or ROOT + "SessionService/Sessions"
+        body = {"UserName": settings.user, "Password": read_secret(settings.password_file)}
+        reply = self._send("POST", link, {}, body)
+        if 200 <= reply.status < 300 and (token := reply.headers.get("x-auth-token")):
+            import httpx
+
+            # Its path alone: a BMC often calls itself by another name than ours.
+            return _Session(token, httpx.URL(reply.headers.get("location") or link_at(reply.document)).path.rstrip("/"))
+        if reply.status in (400, 401, 403) or (reply.status in (404, 405, 501) and settings.login == "auto"):
+            return None
+        raise self.fault(f'it opens no session (HTTP {reply.status}); if it has none, set bmc.login = "basic"')
+
+    def _send(self, method: str, link: str, login: dict[str, str], body: Document | None = None) -> _Reply:
+        import httpx
+
+        host, port, scheme, _ = self._service.address
+        try:
+            url = home = httpx.URL(scheme=scheme, host=host, port=port, path="/")
+            for _ in range(MAX_REDIRECTS + 1):
+                url = url.join(link)
+                if (url.scheme, url.netloc.lower(), url.userinfo) != (home.scheme, home.netloc.lower(), b""):
+                    raise self.fault(
+                        f"it points to {url.scheme}://{url.netloc.decode()}, which bmc.address does not name"
+                    )
+                reply = self._exchange(method, url, login, body)
+                if reply.status not in (301, 302, 307, 308) or not (link := reply.headers.get("location", "")):
+                    return reply
+        except httpx.TimeoutException:
+            raise self._too_slow() from None
+        except httpx.ConnectError as error:
+            is_tls = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            mend = "; name its certificate or authority in bmc.ca_file, or set bmc.verify_tls = false"
+            raise self.fault(f"cannot connect: {error}{mend * is_tls}") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # its text may quote a header
+            raise self.fault(f"the exchange broke off ({type(error).__name__})") from None
+        raise self.fault("it redirects without end")
+
+    def _exchange(self, method: str, url: Any, login: dict[str, str], body: Document | None) -> _Reply:
+        headers = {"Accept": "application/json", "Accept-Encoding": "identity", "OData-Version": "4.0", **login}
+        options = {"json": body, "headers": headers, "timeout": self._left_s(), "extensions": {"trace": self._watch}}
+        content = bytearray()
+        with self._client.stream(method, url, **options) as response:
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > MAX_REPLY_BYTES:
+                    raise self.fault(f"its answer is longer than {MAX_REPLY_BYTES >> 20} MiB")
+        self._client.cookies.clear()  # some BMCs take a cookie for a second login
+        try:
+            document = json.loads(content)
+        except (ValueError, RecursionError):
+            document = None
+        return _Reply(response.status_code, response.headers, document if isinstance(document, dict) else None)
+
+    def _watch(self, event: str, details: dict[str, Any]) -> None:
+        """httpx times each read alone, which a server that drips bytes outlasts. So each gets only what is left."""
+        if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
+            stream = details["return_value"]
+            stream.read = self._bounded(stream.read)
+            stream.write = self._bounded(stream.write)
+            start_tls = stream.start_tls
+            stream.start_tls = lambda **given: start_tls(**{**given, "timeout": self._left_s()})
+
+    def _bounded(self, call: Callable[[Any, float], Any]) -> Callable[..., Any]:
+        return lambda first, timeout=None: call(first, self._left_s())
+
+    def _left_s(self) -> float:
+        if (left_s := self._deadline_s - time.monotonic()) <= 0:
+            raise self._too_slow()
+        return left_s
+
+    def _too_slow(self) -> NoAnswerError:
+        return NoAnswerError(f"{self._title}: no answer in {self._timeout_s:g} s")
+
+
+@functools.cache
+def _tls(ca_file: Path | None, *, verify: bool) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise GridnapError(f"bmc.ca_file: no certificate can be read from {ca_file}: {error.strerror}") from None
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # few BMCs' certificates pass it
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that ca_file may hold the BMC's own
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def at(document: object, *keys: str) -> Any:
+    """None wherever the document has another shape than it should."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def link_at(document: object, *keys: str) -> str:
+    link = at(document, *keys, "@odata.id")
+    return link if isinstance(link, str) else ""
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def links_at(document: object, *keys: str) -> list[str]:
+    return [link for item in listed(at(document, *keys)) if (link := link_at(item))]

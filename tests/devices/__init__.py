@@ -1,0 +1,1 @@
+"""Simulated BMCs, PDUs, thermometers and UPSes, and the tests of the drivers against them."""
