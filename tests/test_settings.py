@@ -12,7 +12,7 @@ from controller.settings.values import parse_duration
 from controller.settings.wiring import missing_devices, shared_devices
 
 ROOT = Path(__file__).parent.parent
-EXAMPLE = (ROOT / "config/gridnap.toml").read_text()
+EXAMPLE = (ROOT / "config/gridnap.toml").read_text().replace('delay_budget = "20s"', 'idle = "10m"')
 
 
 @pytest.fixture
@@ -82,6 +82,10 @@ def test_all_bad_settings_are_reported_together(load):
     with pytest.raises(UsageError) as raised:
         load(EXAMPLE.replace('"10m"', '"soon"').replace("spare", "spares").replace('"wol"', '"wal"'))
     assert len(str(raised.value).splitlines()) == 3
+
+
+def test_the_example_loads_as_it_is():
+    assert load_settings(ROOT / "config/gridnap.toml").clusters[0].policy == "adaptive"
 
 
 def test_ssh_is_not_used_without_its_table(load):

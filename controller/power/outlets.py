@@ -99,7 +99,7 @@ class NodeOutlets:
                 except GridnapError as error:
                     faults.append(str(error))
                     dead = self._dead_now()
-            faults += self._switch_on(dead, readings, is_start=not wait)
+            faults += self._switch_on(dead, readings, is_start=len(dead) == len(readings))
             if faults:
                 raise GridnapError("; ".join(dict.fromkeys(faults)))
             if wait:

@@ -93,7 +93,7 @@ class Pdu:
             unanswered = f": {error}"
         deadline_s = time.monotonic() + self.settings.switch_timeout_s
         while True:
-            with contextlib.suppress(NoAnswerError):
+            with contextlib.suppress(GridnapError):  # some PDUs stumble while a relay moves
                 if self.read(outlet).power is wanted:
                     return
             if time.monotonic() > deadline_s:

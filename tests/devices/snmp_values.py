@@ -32,7 +32,7 @@ def write(folder, oid, value):
 
 
 def serve(folder):
-    while command := sys.stdin.readline().strip():
+    for command in filter(None, map(str.strip, sys.stdin)):  # a blank line follows each write
         oid = "" if command == "PING" else sys.stdin.readline().strip().lstrip(".")
         if command == "PING":
             answer = "PONG"

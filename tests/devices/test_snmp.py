@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from controller.cli import checking
 from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.measurement import Source, Telemetry
@@ -255,6 +256,22 @@ def test_a_slow_pdu_is_asked_again_and_holds_up_no_other(agent):
         assert (telemetry(site(pdu(agent))).watts, told) == (150, [])
         release.set()
         assert wait_for(lambda: told)[0].watts == 150
+
+
+def test_check_covers_every_device_switches_nothing_and_leaves_no_session(agent, bmc, tmp_path, monkeypatch):
+    class NoEngine:
+        def read(self):
+            raise GridnapError("there is none")
+
+    monkeypatch.setattr(checking, "open_engine", lambda *_: NoEngine())
+    agent.outlet(MODEL, 1, 150)
+    device = {"name": "room", "address": agent.address, "snmp": agent.login()}
+    top = {"state_dir": tmp_path, "pdu": pdu(agent), "sensor": {**device, "oid": snmpd.THERMOMETER}, "ups": device}
+    group = {"sleep": ["redfish", "pdu"], "wake": "pdu", "bmc": {**bmc.table, "login": "token"}}
+    findings = checking.run_checks(settings(top, outlets={NODE: ["a:1", "a:2"]}, **group))
+    problems = " ".join(finding.problem for finding in findings)
+    assert [text for text in ("has no outlet 2", snmpd.THERMOMETER, snmpd.UPS_SOURCE) if text not in problems] == []
+    assert (agent.writes, bmc.resets, bmc.logins, bmc.sessions) == ([], [], 1, set())
 
 
 def room(agent, kind, **keys):
