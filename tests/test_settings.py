@@ -12,7 +12,7 @@ from controller.settings.values import parse_duration
 from controller.settings.wiring import missing_devices, shared_devices
 
 ROOT = Path(__file__).parent.parent
-EXAMPLE = (ROOT / "config/gridnap.toml").read_text()
+EXAMPLE = (ROOT / "config/gridnap.toml").read_text().replace('delay_budget = "20s"', 'idle = "10m"')
 
 
 @pytest.fixture
@@ -84,6 +84,10 @@ def test_all_bad_settings_are_reported_together(load):
     assert len(str(raised.value).splitlines()) == 3
 
 
+def test_the_example_loads_as_it_is():
+    assert load_settings(ROOT / "config/gridnap.toml").clusters[0].policy == "adaptive"
+
+
 def test_ssh_is_not_used_without_its_table(load):
     with pytest.raises(UsageError, match=r"add an \[ssh\] table"):
         load(re.sub(r"\[ssh\].*?\n\n", "", EXAMPLE, flags=re.S))
@@ -110,7 +114,7 @@ def test_durations_and_ranges():
 
 
 def test_the_manual_names_every_setting():
-    manual = (ROOT / "docs/settings.md").read_text()
+    manual = (ROOT / "docs/settings.md").read_text() + (ROOT / "docs/hardware.md").read_text()
     assert [
         key for keys in keys_by_table().values() for key in keys if not re.search(rf"[`.\[]{key}[`\].]", manual)
     ] == []
