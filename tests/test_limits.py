@@ -86,7 +86,7 @@ def test_the_room_goes_to_the_sleeper_that_a_job_needs():
     for name in set(site.world.nodes) - {barred}:
         site.world.nodes[name].slots = 0
     site.submit(2)
-    site.until(lambda: site.signalled(), 30)
+    site.until(site.signalled, 30)
     assert site.signalled() == [barred]
 
 

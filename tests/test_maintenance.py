@@ -86,7 +86,7 @@ def test_a_failing_hook_calls_the_sleep_off_and_is_undone():
     site = Site("n1", HOOKS)
     site.world.failing_hooks |= {"before", "after"}
     site.until(lambda: len(site.world.hooks) == 2)
-    assert (site.run(5).off(), site.closed(), "hook gave exit status 1" in site.reason("n1")) == ([], [], True)
+    assert (site.run(5).off(), site.closed(), len(site.events("hook-error"))) == ([], [], 2)
     assert len(site.run(1000).world.hooks) < 14
 
 

@@ -1,5 +1,7 @@
 """Repairs, on a simulated cluster. tests/lab/test_repairs.py has the real engines."""
 
+import math
+
 import pytest
 
 from controller.model.actions import HARD_OFF
@@ -148,7 +150,12 @@ def test_after_a_power_cut_nodes_come_back_in_stages_but_not_those_that_were_mea
     site.world.cut_power(*site.world.nodes)
     site.restart(down_s=600)
     booting = [0]
-    site.until(lambda: booting.append(list(site.states().values()).count("waking")) or len(site.off()) == 3)
+    site.until(
+        lambda: (
+            booting.append(sum(site.now < n.up_at < math.inf for n in site.world.nodes.values()))
+            or len(site.off()) == 3
+        )
+    )
     site.run(600)
     assert (site.off(), max(booting), site.closed()) == (["n6", "n7", "n8"], 2, ["n6"])
 

@@ -114,7 +114,7 @@ def test_durations_and_ranges():
 
 
 def test_the_manual_names_every_setting():
-    manual = (ROOT / "docs/settings.md").read_text() + (ROOT / "docs/hardware.md").read_text()
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
     assert [
         key for keys in keys_by_table().values() for key in keys if not re.search(rf"[`.\[]{key}[`\].]", manual)
     ] == []

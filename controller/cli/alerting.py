@@ -43,10 +43,10 @@ def alerting(daemon: Daemon) -> Iterator[None]:
         yield
     finally:
         sleepers = daemon.owned_nodes()
-        for error in alerts.tell_of_stop(
+        for failure in alerts.tell_of_stop(
             "it was stopped" + (f" with {names.fold(sleepers)} asleep" if sleepers else "")
         ):
-            log.warning("%s", error)
+            log.warning("%s", failure)
 
 
 def send_alert(settings: Settings, *, is_test: bool) -> str:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
 from controller.errors import GridnapError
 from controller.gridengine.protocol import Engine
@@ -69,6 +70,11 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
             f"admin_group: there is no group {settings.admin_group}", f"groupadd {settings.admin_group}", is_fault=False
         )
     try:
+        if settings.alerts:
+            destinations_of(settings.alerts)
+    except GridnapError as error:
+        yield Finding(f"alerts: {error}", "`gridnap alert --test` tries each")
+    try:
         Ledger(settings).check_login()
     except GridnapError as error:
         yield Finding(str(error), "check database and database_password_file")
@@ -84,6 +90,9 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mappin
         place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
         for finding in engine.check(snapshot, boots_s, dry_run=settings.dry_run):
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
+        for rule in cluster.lending:
+            if problem := snapshot.loans and snapshot.loans.problem(rule.queue, rule.group):
+                yield Finding(f"{place}lending: {problem}", "the queue's hostlist must have that host group")
     except GridnapError as error:
         yield Finding(f"{cluster.name}: the engine cannot be read: {error}", "check its master, and `environment`")
     for group in cluster.nodes:

@@ -76,6 +76,7 @@ def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, 
     from controller.daemon.control import serving_control
     from controller.daemon.loop import Daemon
     from controller.model.orders import Order, Verb
+    from controller.power.redfish_http import log_out_of_all
     from controller.settings.loading import load_settings
     from controller.state.lock import own_state_dir
 
@@ -93,5 +94,6 @@ def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, 
             finally:
                 daemon.stop()
                 cycles.join()
+                log_out_of_all()
     reply["refused"] |= dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
     return reply

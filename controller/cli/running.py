@@ -19,6 +19,7 @@ from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
+from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
 from controller.webstatus.app import start_web
@@ -40,7 +41,7 @@ def start_logging(level: int = logging.INFO, line_format: str = "%(asctime)s %(l
 
 def real_outside(settings: Settings) -> dict[str, Outside]:
     return {
-        cluster.name: Outside(open_engine(cluster, ssh), RealHardware(cluster, ssh))
+        cluster.name: Outside(open_engine(cluster, ssh), RealHardware(cluster, ssh, settings, dry_run=settings.dry_run))
         for cluster in settings.clusters
         for ssh in [settings.ssh_of(cluster)]
     }
@@ -51,6 +52,7 @@ def run_until_signalled(daemon: Daemon) -> None:
         signal.signal(number, lambda *_: daemon.stop())
     with serving_control(daemon), alerting(daemon):
         daemon.run()
+    log_out_of_all()
 
 
 def run_daemon(settings: Settings) -> None:

@@ -5,9 +5,9 @@ import functools
 import time
 
 from controller.errors import GridnapError, NoAnswerError
-from controller.model.actions import HARD_OFF, Power
+from controller.model.actions import HARD_OFF, Login, Power
 from controller.names import HostIndex
-from controller.power import on_node, presence, wol, wol_arming
+from controller.power import mending, on_node, presence, wol, wol_arming
 from controller.power.bmc import Bmc, open_bmc, protocol_of
 from controller.power.outlets import NodeOutlets, Witnesses
 from controller.power.pdu import Pdu
@@ -35,6 +35,7 @@ class RealHardware:
         """Without `settings` it knows no PDU. With `dry_run`, `veto` changes nothing on a node."""
         self._dry_run = dry_run
         self._groups = cluster.groups
+        self._restart_command = cluster.repair.restart_command
         self._ssh = ssh
         self._local = LocalRunner()
         self._bmcs = {
@@ -132,6 +133,17 @@ class RealHardware:
         if group.commands.health and (result := self._site_command(node, group.commands.health)).status != 0:
             return f"commands.health gave {result.complaint}"
         return ""
+
+    def try_login(self, node: str) -> tuple[Login, str]:
+        return mending.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
+
+    def restart_daemon(self, node: str) -> None:
+        result = self._shell(node).run_line(self._restart_command or "", self._groups[node].commands.timeout_s)
+        _require_success("restart_command", result)
+
+    def run_hook(self, node: str, *, is_before_sleep: bool) -> None:
+        key = "before_sleep" if is_before_sleep else "after_wake"
+        _require_success(f"commands.{key}", self._site_command(node, getattr(self._groups[node].commands, key)))
 
     def survey(self, node: str) -> on_node.Survey:
         return on_node.survey(self._shell(node), self._groups[node].inhibit_file)

@@ -3,7 +3,7 @@
 set -eu
 
 PACKAGES="gridengine-master gridengine-exec gridengine-client openssh-server openssh-client
-          iproute2 nftables util-linux procps openipmi mariadb-server ethtool snmpd snmp ipmitool
+          iproute2 nftables util-linux procps openipmi mariadb-server ethtool snmpd snmp ipmitool curl
           oar-server oar-server-mysql oar-user oar-user-mysql oar-node slurmctld slurmd slurm-client munge"
 
 missing=

@@ -24,6 +24,7 @@ class OarLab(Lab):
     engine = "oar"
     programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
     changing_program = "/usr/sbin/oarnodesetting"
+    restart_line = "/usr/sbin/sshd -f /etc/oar/sshd_config -o PidFile=/run/oar-sshd.pid -o UsePAM=no"
     poll = "2s"
     job_id_variable = "OAR_JOB_ID"
     boot_script = """
@@ -82,6 +83,9 @@ class OarLab(Lab):
 
     def is_ready(self):
         return ":6666" in self.run("ss -tln")
+
+    def kill_node_daemon(self, node):
+        self.run(["sh", "-c", "kill $(cat /run/oar-sshd.pid)"], host=self.nodes[node])
 
     def sql(self, statement):
         return self.database.query(statement, "oar")

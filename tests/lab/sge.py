@@ -25,6 +25,8 @@ class SgeLab(Lab):
     programs = (PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd")
     changing_program = PROGRAMS / "qmod"
     boot_script = f'[ "$name" = master ] || {PROGRAMS}/sge_execd'
+    node_daemon = "sge_execd"
+    restart_line = f"SGE_ROOT={{lab}}/root SGE_CELL=default {PROGRAMS}/sge_execd"
     job_id_variable = "JOB_ID"
     variables: ClassVar = {
         "PATH": f"{PROGRAMS}:/usr/sbin:/usr/bin:/sbin:/bin",

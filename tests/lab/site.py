@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ class Lab:
     engine = ""
     programs = ()  # that must be installed
     changing_program = ""  # by which gridnap closes and opens nodes
+    node_daemon = ""
+    restart_line = ""  # which starts that daemon on a node, with {lab}
     poll = "1s"
     boot_script = ""  # run by each host's PID 1, with $lab and $name
     job_id_variable = ""
@@ -91,6 +94,10 @@ class Lab:
 
     def ssh_flags(self):
         return ["--ssh-key", f"{self.folder}/id", "--ssh-known-hosts", f"{self.folder}/known_hosts"]
+
+    def kill_node_daemon(self, node):
+        for pid in self.nodes[node].pids(self.node_daemon):
+            os.kill(pid, signal.SIGKILL)
 
     def start_bmc(self, node, guid=None):
         host, address = self.nodes[node], f"127.0.1.{list(self.nodes).index(node) + 1}"

@@ -26,6 +26,8 @@ class SlurmLab(Lab):
     engine = "slurm"
     programs = (f"{PREFIX}/sbin/slurmctld", f"{PREFIX}/sbin/slurmd", f"{PREFIX}/bin/sbatch", "/usr/sbin/munged")
     changing_program = f"{PREFIX}/bin/scontrol"
+    node_daemon = "slurmd"
+    restart_line = f"SLURM_CONF={{lab}}/slurm/slurm.conf {PREFIX}/sbin/slurmd"
     job_id_variable = "SLURM_JOB_ID"
     variables: ClassVar = {
         "SLURM_CONF": "{lab}/slurm/slurm.conf",

@@ -42,10 +42,10 @@ def bar(clusters: Sequence[Cluster], watt_limits: Sequence[WattLimit], trips: Se
                 bars[node] = str(full)
     for cluster in clusters:
         for node in cluster.nodes.values():
-            limit = bars.get(node, "") if loads.is_off(node) else ""
-            if bool(limit) != bool(node.barred_by):
+            barred_by = bars.get(node, "") if loads.is_off(node) else ""
+            if bool(barred_by) != bool(node.barred_by):
                 cluster.roster.touched[node.name], node.barred_at = node, cluster.now
-            node.barred_by = limit
+            node.barred_by = barred_by
 
 
 def _may_be_woken(node: Node) -> bool:

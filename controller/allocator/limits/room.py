@@ -66,7 +66,8 @@ class Room:
         return ""
 
     def describe(self, name: str) -> str:
-        return next((str(limit) for limit in (*self.watt_limits, *self.trips) if limit.name == name), name)
+        limits: list[WattLimit | Trip] = [*self.watt_limits, *self.trips]
+        return next((str(limit) for limit in limits if limit.name == name), name)
 
     def was_on_battery(self, now: float) -> bool:
         return any(t.source.kind == "ups" and (t.cause or now - t.ended_at < RECENT_S) for t in self.trips)
