@@ -23,8 +23,9 @@ def start_wakes(cluster: Cluster) -> None:
         if node.is_acting or not (node.phase in _WAKEABLE_PHASES or _is_due_on(node)):
             continue
         # The jobs of a node that lost its power are gone already.
-        has_job = bool(node.seen and node.seen.has_jobs and not node.record.power_on_due) or node.is_called
-        if node.is_called and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
+        is_awaited = node.is_called and node.phase is not Phase.LOST
+        has_job = bool(node.seen and node.seen.has_jobs and not node.record.power_on_due) or is_awaited
+        if is_awaited and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
             continue  # only if the engine will not let go of it does it boot all the same
         is_urgent = has_job or node.record.order == "wake"
         if cluster.record.pause == "all" and node.record.order != "wake":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.limits import barring, loads, shedding
-from controller.allocator.limits.kinds import Member, WattLimit, limits_of
+from controller.allocator.limits.kinds import Member, Trip, WattLimit, limits_of
 from controller.allocator.node import Node
 from controller.allocator.phases import WAKING_PHASES, Phase
 from controller.model.measurement import Measurement
