@@ -11,3 +11,7 @@ class UsageError(GridnapError):
 
 class NoAnswerError(GridnapError):
     """A call was made and outlasted its deadline, so it may or may not have had its effect."""
+
+
+class NotYetError(GridnapError):
+    """Nothing was done, and nothing is wrong: the time for it has not come."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import cast
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine
 from controller.model.actions import (
     Action,
@@ -66,7 +66,7 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 is_lent = cast(LendingEngine, engine).lend(node, action.group)
                 return Outcome(action, now(), is_put_off=not is_lent)
     except GridnapError as error:
-        return Outcome(action, now(), str(error))
+        return Outcome(action, now(), str(error), is_put_off=isinstance(error, NotYetError))
     return Outcome(action, now())
 
 

@@ -89,6 +89,10 @@ def _problem(cluster: Cluster, node: Node) -> str:
     record, seen = node.record, node.seen
     if maintenance.progress(node) == "failed":
         return "never came up for its maintenance"
+    if maintenance.progress(node) == "open":
+        return "in maintenance, but someone has opened it to jobs"
+    if maintenance.is_stuck_after(node):
+        return "down or unhealthy after its maintenance, so it stays closed"
     if record.quarantine:
         return "quarantined" + ("; it may need its button pressed" if "its button" in record.quarantine else "")
     if record.needs_person:

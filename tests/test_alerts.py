@@ -4,7 +4,6 @@ import contextlib
 import http.server
 import json
 import os
-import socket
 import subprocess
 import threading
 from email import message_from_bytes, policy
@@ -16,12 +15,13 @@ from aiosmtpd.smtp import AuthResult
 
 from controller.daemon import alerts, incidents
 from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Destination
+from controller.daemon.destinations import Destination, destinations_of
 from controller.daemon.incidents import Incident
+from controller.settings.care import AlertSettings
 from controller.state.store import StateStore
 from tests.failing import Site
 from tests.replays import write_settings
-from tests.support import GRIDNAP, gridnap, require_programs, wait_for
+from tests.support import GRIDNAP, free_port, gridnap, require_programs, wait_for
 from tests.test_limits import SENSOR, heat
 
 HOT = {"hot": Incident("heat at sensor a", "35 °C")}
@@ -117,12 +117,6 @@ def test_a_destination_that_fails_gets_its_alert_later_and_holds_up_no_other(tmp
         assert bad.titles() == webhook.titles() == ["heat at sensor a", "the daemon is not running"]
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @pytest.mark.filterwarnings("ignore:Requiring AUTH while not requiring TLS", "ignore:Session.login_data")
 def test_mail_goes_out_and_a_wrong_password_or_a_silent_server_is_named(tmp_path):
     class Box(list):
@@ -140,6 +134,11 @@ def test_mail_goes_out_and_a_wrong_password_or_a_silent_server_is_named(tmp_path
         assert password not in result.stdout + result.stderr
         return result.returncode, "alert URL 1 (mailto)" in result.stdout + result.stderr
 
+    async def refuse_one(server, session, envelope, address, options):
+        envelope.rcpt_tos += [] if address.startswith("gone") else [address]
+        return "550 no such user" if address.startswith("gone") else "250 OK"
+
+    Box.handle_RCPT = staticmethod(refuse_one)
     box, port = Box(), free_port()
     assert test_alert("right-word") == (1, True)
     server = Controller(box, "127.0.0.1", port, authenticator=check_login, auth_required=True, auth_require_tls=False)
@@ -147,6 +146,10 @@ def test_mail_goes_out_and_a_wrong_password_or_a_silent_server_is_named(tmp_path
     try:
         assert (test_alert("wrong-word"), box) == ((1, True), [])
         assert (test_alert("right-word"), [mail["Subject"].endswith("] a test") for mail in box]) == ((0, True), [True])
+        url = f"mailto://127.0.0.1:{port}?user=me&pass=right-word&from=a@x.org&to=gone@x.org,b@x.org&mode=insecure"
+        destinations, problems = destinations_of(AlertSettings(urls=["b@x.org", url]))
+        errors = Alerts(destinations, StateStore(tmp_path)).tell_of_stop("it was stopped")
+        assert (len(problems), len(box), ["recipient 1" in error for error in errors]) == (1, 2, [True])
     finally:
         server.stop()
 
@@ -186,6 +189,19 @@ def test_the_incidents_are_found_and_like_ones_are_told_together():
     assert titles(heat(site, 20, 500)) == "n3: not repaired"
     site.order("hold", "n3")
     assert titles(heat(site, 40).run(200)) == "heat at sensor aisle; sensor aisle is silent"
+
+
+def test_only_a_node_that_works_has_recovered():
+    site = Site("n1").all_asleep()
+    site.world.ignores.add(("n1", "on"))
+    site.order("wake", "n1")
+    known = incidents.find(site.run(100).state, {}, blind_after_s=300)
+    for verb in ("hold", "unhold", "wake"):
+        site.order(verb, "n1")
+        assert titles(site.run(5), known) == "n1: quarantined"
+    site.world.ignores.clear()
+    site.until(lambda: not titles(site, known))
+    assert site.states() == {"n1": "idle"}
 
 
 def test_what_cannot_be_seen_is_not_taken_for_recovered():

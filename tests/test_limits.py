@@ -207,3 +207,16 @@ def test_under_random_work_and_crashes_no_boot_breaks_the_circuit_and_every_job_
         if chance.random() < 0.3:
             site.restart(actions_happened=chance.random() < 0.5)
     site.until(lambda: not (site.world.waiting or site.world.running), 6000)
+
+
+def test_no_job_waits_behind_a_circuit_that_has_room_for_it_but_not_for_the_boot():
+    site = Site(group=WATTS, top=circuit(500, "n[1-2]") + circuit(2000, "n[3-4]", "b")).all_asleep()
+    for count in (1, 2):
+        site.submit(2, run_s=9000)
+        site.until(lambda count=count: len(site.world.running) == count, 200)
+
+
+def test_such_an_engine_is_offered_all_that_can_run_though_not_all_can_boot_at_once():
+    site = PlannedSite(group=WATTS, top=circuit(900))
+    site.until(lambda: len(site.off()) == 4)
+    assert len(site.run(100).closed()) == 1

@@ -123,11 +123,17 @@ def test_a_monitor_can_tell_asleep_from_down():
     assert site.run(10).field("condition")["n4"] == "unknown"
 
 
-def test_outlets_are_cut_once_the_driver_is_sure_and_the_proof_waits_for_that(monkeypatch):
-    pdu = '[[pdu]]\nname = "p"\nmodel = "eaton"\naddress = "x"\nsnmp.community_file = "c"'
-    group = 'sleep = ["command", "pdu"]\nwake = "pdu"\ncommands.sleep = ["x"]\noutlets.n1 = "p:1"'
-    site, asked = Site("n1", group, top=pdu, proven=False), []
-    monkeypatch.setattr(site.world, "cut_outlets", lambda node, silent_s: asked.append(silent_s) or silent_s > 100)
-    site.until(site.signalled)
-    assert [event.reason for event in site.events("switch-off")] == ["by command", "by pdu"]
-    assert (asked[0] < 20, 100 < asked[-1] < 110) == (True, True)
+def test_a_later_end_wakes_no_node_that_the_admin_has_switched_off_and_one_that_stays_down_is_told():
+    site = Site("n1", idle='"9h"').run(10)
+    maintain(site, "n1", for_s=300)
+    site.run(30).world.cut_power("n1")
+    maintain(site.run(100), "n1", for_s=500)
+    assert (site.run(400).signalled(), site.field("condition")["n1"], site.warnings()) == ([], "held", "")
+    assert (site.run(200).field("condition")["n1"], "after its maintenance" in site.warnings()) == ("down", True)
+
+
+def test_a_node_that_someone_opens_in_its_maintenance_is_not_called_ready():
+    site = Site("n1", idle='"9h"').run(10)
+    maintain(site, "n1")
+    site.run(30).world.nodes["n1"].closed = False
+    assert (site.run(30).field("maintenance")["n1"], "opened it" in site.warnings()) == ("open", True)

@@ -110,7 +110,7 @@ def test_when_many_fail_together_repairs_stop_but_a_later_single_fault_is_mended
     assert site.run(600).world.remedies == [("restart", "n8")]
 
 
-@pytest.mark.parametrize("crash_after_s", [None, *range(122, 150, 3)])
+@pytest.mark.parametrize("crash_after_s", [None, *range(300, 380, 5)])
 def test_a_hung_node_is_closed_cycled_and_reopened(crash_after_s):
     site = repairing()
     site.world.hung.add("n1")
@@ -223,3 +223,41 @@ def test_a_node_that_someone_switched_on_is_left_on_for_a_while():
     assert "someone switched it on" in site.reason("n1")
     site.run(300).restart()
     assert 1400 < site.until(lambda: "n1" in site.off()) < 1600
+
+
+@pytest.mark.parametrize("was_off_s", [0, 1000])
+def test_a_node_that_boots_is_not_taken_for_hung(was_off_s):
+    site = repairing()
+    site.world.cut_power("n1")
+    site.run(was_off_s).world.nodes["n1"].up_at = site.now + 250
+    site.until(lambda: site.world.answers("n1") and all_idle(site))
+    assert site.world.switchings == []
+
+
+def test_neither_a_later_battery_test_nor_anothers_fault_makes_a_power_cut():
+    site = repairing(top='[[ups]]\nname = "u"\naddress = "x"')
+    site.world.cut_power("n1")
+    site.run(200).world.dead_daemons.add("n3")
+    site.tell("ups", "u", on_battery=True).tell("ups", "u", on_battery=False)
+    assert site.run(600).signalled() == []
+    site.world.cut_power("n2")
+    assert site.run(300).signalled() == ["n2"]
+
+
+def test_a_hold_in_a_power_cycle_does_not_leave_the_node_off_for_good():
+    site = repairing()
+    site.world.hung.add("n1")
+    site.until(lambda: site.world.switchings)
+    site.order("hold", "n1")
+    assert site.run(100).signalled() == []
+    site.order("unhold", "n1")
+    site.until(lambda: site.signalled() and all_idle(site))
+
+
+def test_the_daemon_of_a_shed_node_is_restarted_too():
+    site = repairing(RESTART, "n1", power_cap=150)
+    site.submit(run_s=5000)
+    site.until(site.closed)
+    site.world.dead_daemons.add("n1")
+    assert site.until(lambda: site.world.remedies) < 300
+    site.until(site.closed, 400)

@@ -87,7 +87,9 @@ def reach(phase):
     return sim
 
 
-PHASES = sorted(set(Phase) - {Phase.LOST, Phase.PARKING})  # test_parking.py has the latter
+PHASES = sorted(
+    set(Phase) - {Phase.LOST, Phase.PARKING, Phase.REPAIRING, Phase.CORDONED}
+)  # those have files of their own
 
 
 @pytest.mark.parametrize("phase", PHASES)

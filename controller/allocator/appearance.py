@@ -87,7 +87,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
 def condition_of(node: Node, state: NodeState, *, is_blind: bool) -> str:
     """For a monitor, to which a sleeper and a dead node look alike."""
     record, seen, phase = node.record, node.seen, node.phase
-    if phase is Phase.LOST or record.cycling:
+    if phase is Phase.LOST or record.cycling or maintenance.is_stuck_after(node):
         return "held" if record.hold else "degraded" if node.attempt.answers else "down"
     if state is NodeState.HELD and not (node.off_limits or (seen and seen.suspected)):
         return "held"

@@ -112,9 +112,10 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     phase = record.phase
     if phase is Phase.UP:
         is_plain = seen is None or (seen.mark is None and (seen.heard or not node.is_settling(cluster.now)))
-        if is_plain and not record.owes_hook and cluster.settings.repair.is_on:
+        is_plain &= not (record.owes_hook or record.owes_outlets)
+        if is_plain and cluster.settings.repair.is_on:
             return _NOW if faults.needs_watching(cluster, node) else faults.probe_due_at(cluster, node)
-        return math.inf if is_plain and not record.owes_hook else _NOW
+        return math.inf if is_plain else _NOW
     if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
         return _NOW
     if phase is Phase.ASLEEP and not (record.closed or record.proving or seen.heard or seen.has_jobs):

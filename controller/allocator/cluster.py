@@ -36,7 +36,7 @@ class Limits(Protocol):
 
     def describe(self, name: str) -> str: ...
 
-    def was_on_battery(self, now: float) -> bool: ...
+    def was_on_battery(self, node: Node, now: float) -> bool: ...
 
 
 class RateLimit:
@@ -78,6 +78,7 @@ class Cluster:
     has_unbooked_jobs: bool = False
     # Faults
     first_sighted_at: float = 0.0
+    has_heard_a_node: bool = False
     sighted_at: float = 0.0  # last, or else when this run began
     sighted_since: float = 0.0  # without a break
     failing: dict[str, Node] = field(default_factory=dict)

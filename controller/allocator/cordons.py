@@ -1,6 +1,6 @@
 """A node that we keep closed to jobs while it runs: for maintenance, to shed it, or before a power cycle."""
 
-from controller.allocator import maintenance, objections, sleeping
+from controller.allocator import hooks, maintenance, objections, sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move
@@ -18,8 +18,6 @@ def cordoned(cluster: Cluster, node: Node) -> None:
         _note_close(cluster, node)
     if record.order == "wake":
         _heed_wake_order(node)
-    if record.maintenance_due and attempt.sighting:  # it was asked for anew
-        record.maintenance_due, record.power_on_due = False, not attempt.answers and bool(node.wake_methods)
     view = cluster.current_view(node)
     if record.power_on_due:
         return
@@ -39,6 +37,16 @@ def cordoned(cluster: Cluster, node: Node) -> None:
         cluster.probe(node, max(cluster.settings.poll_s, 1.0) * (1 if record.order else 3), is_routine=True)
     elif not view.has_jobs:
         _sleep(cluster, node, view)
+    elif cluster.settings.repair.restart_command:
+        _watch_its_daemon(cluster, node)
+
+
+def _watch_its_daemon(cluster: Cluster, node: Node) -> None:
+    """Its jobs come before the limit, and only an open node is repaired."""
+    grace_s = cluster.settings.repair.grace_s
+    cluster.probe(node, max(grace_s / 4, cluster.settings.poll_s), is_routine=True)
+    if node.attempt.silent_probes > 1:
+        node.record.shed, node.record.unshed_until = "", cluster.now + 2 * grace_s + 60
 
 
 def reason_of(cluster: Cluster, node: Node) -> str:
@@ -53,6 +61,7 @@ def reason_of(cluster: Cluster, node: Node) -> str:
         cause = "its maintenance is over, and it reopens once it is up and healthy"
     notes = [
         cause,
+        "someone has opened it to jobs" if maintenance.progress(node) == "open" else "",
         "its jobs run to their end" if seen and seen.has_jobs else "",
         attempt.stays_on and f"it stays on, as {attempt.stays_on}",
         "its engine daemon does not answer" if attempt.silent_probes and not record.cycling else "",
@@ -110,9 +119,12 @@ def _sleep(cluster: Cluster, node: Node, view: EngineNode) -> None:
     if objection or is_vetted:
         attempt.stays_on = objection or sleeping.sighted_veto(node)
     if objection:
+        if record.owes_hook:
+            hooks.after_wake(cluster, node)
         return
     if not is_vetted:
         cluster.probe(node, 0, power=True, vetoes=True)
-    elif not attempt.stays_on:
+    elif not attempt.stays_on and cluster.sleep_rate.left(now) > 0:
+        cluster.sleep_rate.count(now)
         record.memo, record.proving = view.memo, False
         cluster.move(node, Move.CHECK)

@@ -118,6 +118,8 @@ class Lender:
             loan, view = node.record.loan, cluster.current_view(node)
             if loan is None or view is None or snapshot.loans is None:
                 continue
+            if loan.queue in view.closed_gates - node.record.closed and not cluster.record.is_released:
+                continue  # an admin has disabled it there, which the end of the loan would erase
             is_in_use = snapshot.loans.is_in_use(loan.queue, name)
             self._used.update([name] if is_in_use else [])
             if (is_in_use or name in cluster.claims) and not cluster.record.is_released:

@@ -109,7 +109,7 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     if seen is None:
         return
     if seen.heard and not (node.was_heard or seen.suspected):
-        node.was_heard = record.was_up = True
+        node.was_heard = record.was_up = cluster.has_heard_a_node = True
     # A reading from before our last change would show our own close as an admin's.
     if not (is_first_sight or cluster.current_view(node)):
         cluster.roster.unseen[node.name] = node
@@ -131,6 +131,8 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
 
 def _up(cluster: Cluster, node: Node) -> None:
     record = node.record
+    if record.owes_outlets and outlets.refeed(cluster, node):
+        return
     _heed_mark(cluster, node)
     if node.phase is not Phase.UP:
         return

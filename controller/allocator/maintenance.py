@@ -19,7 +19,7 @@ def begin(cluster: Cluster, node: Node, order: Order) -> str:
         return refusal
     record.maintenance = order.user + (order.note and f" ({order.note})")
     record.maintenance_until_epoch_s, record.needs_check = order.until_epoch_s, True
-    record.maintenance_due = node.phase not in WAKING_PHASES
+    record.maintenance_due = node.phase not in WAKING_PHASES and node.phase is not Phase.CORDONED
     record.order, record.shed, record.proving, record.cut_due = "", "", False, False
     faults.forget(cluster, node)
     if node.phase is Phase.VETTING:
@@ -52,12 +52,14 @@ def progress(node: Node) -> str | None:
     record, phase = node.record, node.phase
     if not record.maintenance:
         return None
-    if record.maintenance_due and phase is not Phase.CORDONED:
+    if record.maintenance_due:
         return "waiting"
     if phase is Phase.LOST:
         return "failed"
     if phase is not Phase.CORDONED or not record.is_shut or node.attempt.sighting is None:
         return "waking"
+    if node.seen and node.seen.open_gates - record.closed:
+        return "open"
     return "down" if not node.attempt.answers else "draining" if node.seen and node.seen.has_jobs else "ready"
 
 
@@ -65,3 +67,10 @@ def describe(node: Node) -> str:
     until_epoch_s = node.record.maintenance_until_epoch_s
     until = "until `gridnap maintenance --end`" if until_epoch_s is None else f"until {format_time(until_epoch_s)}"
     return f"in maintenance by {node.record.maintenance} {until}"
+
+
+def is_stuck_after(node: Node) -> bool:
+    """Its maintenance is over, and it is not fit to reopen."""
+    sighting = node.attempt.sighting
+    is_over = node.phase is Phase.CORDONED and node.record.needs_check and not (node.is_cordoned or node.record.hold)
+    return bool(is_over and sighting and (not sighting.answers or sighting.unhealthy))

@@ -39,6 +39,10 @@ class Attempt:
     ready_at: float | None = None
     answering_since: float | None = None
     next_shelving_at: float = 0.0
+    refused: tuple[str, ...] = ()  # wake methods whose last signal failed, the least recently tried first
+    retried_at: float = 0.0
+    accepted_at: float = 0.0  # the last signal that went through after one that did not
+    is_put_off: bool = False
     next_cut_at: float = 0.0
     is_hooked: bool = False
     stays_on: str = ""  # why, though it is shed and empty
@@ -80,6 +84,8 @@ class Node:
     barred_by: str = ""  # a limit that has no room for its wake
     barred_at: float = 0.0  # when that last began or ended
     is_silent: bool = False  # to our last probe
+    is_dark: bool = False  # off or down, when it was last examined
+    lit_at: float = 0.0  # when it was then first found with its power on
     was_heard: bool = False  # in this run
     checked_at: float = 0.0  # by a routine probe while it was up
     diagnose_at: float = 0.0
@@ -120,6 +126,10 @@ class Node:
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
         return self.seen is not None and not self.usable_gates
+
+    @property
+    def is_asked_for(self) -> bool:
+        return bool(self.record.order or self.record.maintenance)
 
     @property
     def is_cordoned(self) -> bool:

@@ -98,7 +98,7 @@ def _hold(cluster: Cluster, node: Node, order: Order) -> str:
     record.order = ""
     cluster.forget_failed_wake(node)
     faults.forget(cluster, node)
-    record.cycling = ""
+    record.cycling = "off" if record.cycling == "off" else ""
     if node.phase is Phase.VETTING:
         cluster.move(node, Move.KEEP)
     return ""

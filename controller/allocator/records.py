@@ -58,6 +58,8 @@ class NodeRecord:
     # This sleep
     owes_hook: bool = False
     cut_due: bool = False
+    is_uncut: bool = False  # halted by us, and its outlets have stayed live since
+    owes_outlets: bool = False  # a PDU was away at its wake
     slept_by_us: bool = False
     proving: bool = False
     halt_step: int = 0  # how many of its sleep methods have been tried

@@ -221,6 +221,7 @@ def _fall_asleep(cluster: Cluster, node: Node) -> None:
     if record.confirmed_off and node.group.has_bmc_reading(node.name):
         record.bmc_seen_for = node.wiring  # it read "on" at the vetting, and "off" once the node fell silent
     record.cut_due, record.shed = node.group.cuts_outlets(node.name) and not record.maintenance, ""
+    record.is_uncut = "pdu" in node.wake_methods
     record.rests_by_order = record.order == "sleep"
     if record.order == "sleep" and not record.proving:
         record.order = ""

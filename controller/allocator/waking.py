@@ -3,17 +3,13 @@
 import math
 
 from controller import names
-from controller.allocator import maintenance, outlets, parking
+from controller.allocator import maintenance, outlets, parking, signals
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import LONGEST_BOOT_S, UNSHED_S, Node
+from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move, Phase
 from controller.allocator.repair import faults, quarantines
-from controller.clock import format_duration
-from controller.model.actions import Close, Open, Power, SwitchOn
+from controller.model.actions import Close, Open, Power
 
-SIGNALS_PER_METHOD = 2
-SIGNAL_INTERVAL_S = 15.0
-POWER_ON_TIMEOUT_S = 60.0  # for a node whose power reading stays off
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
 SLEEPER_PROBE_INTERVAL_S = 300.0
 LONGEST_OPEN_RETRY_S = 60.0
@@ -81,6 +77,7 @@ def _disown(cluster: Cluster, node: Node) -> None:
     record.left_on_until = cluster.now + (cluster.settings.repair.leave_on_s or 0.0)
     record.unshed_until = max(cluster.now + UNSHED_S, record.left_on_until)
     record.proving = record.signalled = record.slept_by_us = record.cut_due = record.maintenance_due = False
+    record.is_uncut = False
 
 
 def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
@@ -107,7 +104,7 @@ def guarding(cluster: Cluster, node: Node) -> None:
         return
     if (result := node.attempt.take_result()) and result.error:
         cluster.log(node.name, "guard-error", result.error)
-    if result and not result.error and node.is_disabled and not (_is_asked_for(node) or cluster.parks):
+    if result and not result.error and node.is_disabled and not (node.is_asked_for or cluster.parks):
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
     elif cluster.record.pause == "all" and node.record.order != "wake" and node.record.slept_by_us:
         cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
@@ -115,22 +112,17 @@ def guarding(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.SIGNAL)
 
 
-def _is_asked_for(node: Node) -> bool:
-    return bool(node.record.order or node.record.maintenance)
-
-
 def waking(cluster: Cluster, node: Node) -> None:
     attempt, now = node.attempt, cluster.now
     attempt.give_up_at = attempt.give_up_at or now + node.boot_timeout_s
-    if (result := attempt.take_result()) and result.error:
-        cluster.log(node.name, "signal-error", result.error)
-        attempt.error, attempt.next_try_at = result.error, min(attempt.next_try_at, now + 2)
+    if result := attempt.take_result():
+        signals.note(cluster, node, result)
     if attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
         _await_engine(cluster, node)
-    elif failure := _failure(cluster, node):
+    elif failure := signals.failure(cluster, node):
         _fail(cluster, node, failure)
-    elif method := _signal_due(cluster, node):
-        _signal(cluster, node, method)
+    elif method := signals.due(cluster, node):
+        signals.send(cluster, node, method)
     elif not (_must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False)):
         is_heard = bool(node.seen and node.seen.heard)
         attempt.was_unheard |= not is_heard
@@ -142,59 +134,6 @@ def waking(cluster: Cluster, node: Node) -> None:
 def _must_keep_jobs_off(node: Node, now: float) -> bool:
     sighting = node.attempt.sighting
     return node.is_late(now) or bool(sighting and sighting.unhealthy and node.seen and node.seen.heard)
-
-
-def _signal_due(cluster: Cluster, node: Node) -> str | None:
-    attempt, methods = node.attempt, node.wake_methods
-    # Every signal but the first of a new wake follows a finished probe: the node may be up already.
-    is_first = node.wake_began_at is not None and not attempt.tried_at
-    has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
-    if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
-        return None
-    if (
-        (seen := node.seen)
-        and seen.disabled
-        and not (seen.dropped or seen.suspected or node.is_called or _is_asked_for(node))
-    ):
-        return None  # someone has taken it out in the meantime, and may have their hands in it
-    index = attempt.tries // SIGNALS_PER_METHOD
-    if index < len(methods) and attempt.power is not Power.ON:
-        return methods[index]
-    # Signals go on to the end: they are lost on a node that is still shutting down, and a suspended one may read "on".
-    if "wol" in methods:
-        return "wol"
-    is_repeat_due = cluster.now - attempt.tried_at >= 2 * SIGNAL_INTERVAL_S
-    return methods[-1] if attempt.power is Power.UNKNOWN and is_repeat_due else None
-
-
-def _signal(cluster: Cluster, node: Node, method: str) -> None:
-    attempt = node.attempt
-    if attempt.power is not Power.ON and attempt.tries < SIGNALS_PER_METHOD * len(node.wake_methods):
-        if attempt.tries % SIGNALS_PER_METHOD == 0:
-            attempt.give_up_at = cluster.now + node.boot_timeout_s
-        attempt.tries += 1
-        cluster.log(node.name, "switch-on", f"by {method}")
-    attempt.tried_at, attempt.probed_at = cluster.now, None
-    attempt.next_try_at = cluster.now + min(SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)
-    node.record.signalled = True
-    cluster.do(node, SwitchOn(cluster=cluster.name, node=node.name, method=method))
-
-
-def _failure(cluster: Cluster, node: Node) -> str:
-    attempt = node.attempt
-    waited_s = cluster.now - attempt.began_at
-    waited, error = format_duration(waited_s), attempt.probe_error or attempt.error
-    if attempt.sighting and attempt.sighting.unhealthy:
-        is_over = waited_s > (node.group.boot_timeout_s or max(LONGEST_BOOT_S, node.boot_timeout_s))
-        return f"it was still unhealthy after {waited}: {attempt.sighting.unhealthy}" if is_over else ""
-    has_tried_all = attempt.tries >= SIGNALS_PER_METHOD * len(node.wake_methods)
-    tried = f"by {', '.join(node.wake_methods)}" + (error and f" ({error})")
-    if has_tried_all and attempt.power is Power.OFF and attempt.sighted_at - attempt.began_at > POWER_ON_TIMEOUT_S:
-        return f"its power was still off {waited} after its wake {tried}"
-    # The verdict needs a probe made after the deadline: the daemon itself may have been held up.
-    if attempt.sighted_at > attempt.give_up_at and (attempt.probed_at or 0) >= attempt.give_up_at:
-        return f"it did not answer within {waited} of its wake {tried}"
-    return ""
 
 
 def _await_engine(cluster: Cluster, node: Node) -> None:
@@ -219,6 +158,7 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
         _note_success(cluster, node, ready_at=attempt.ready_at)
     if record.maintenance or record.shed:
         record.order, record.maintenance_due, record.slept_by_us, record.is_shut = "", False, False, False
+        record.is_uncut = False
         cluster.move(node, Move.CORDON, maintenance.describe(node) if record.maintenance else record.reason)
     else:
         cluster.move(node, Move.OPEN)
@@ -277,7 +217,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
         record.extra_halts, node.is_silent, node.checked_at = 0, False, cluster.now
         record.brought_back |= record.needs_check
-        record.is_shut = record.needs_check = record.cut_due = False
+        record.is_shut = record.needs_check = record.cut_due = record.is_uncut = False
         if record.order == "wake":
             record.order = ""
         cluster.move(node, Move.FINISH)

@@ -23,13 +23,8 @@ def alerting(daemon: Daemon) -> Iterator[None]:
     if settings is None:
         yield
         return
-    try:
-        alerts = Alerts(destinations_of(settings), StateStore(daemon.settings.state_dir))
-    except UsageError as error:  # it must not keep the sleepers asleep
-        warning = f"no alert is sent: {error}"
-        daemon.more_warnings = lambda: [warning]
-        yield
-        return
+    destinations, problems = destinations_of(settings)  # which must not keep the sleepers asleep
+    alerts = Alerts(destinations, StateStore(daemon.settings.state_dir))
 
     def find(known: Mapping[str, Incident]) -> dict[str, Incident] | None:
         if stop := daemon.why_stopped():
@@ -37,7 +32,7 @@ def alerting(daemon: Daemon) -> Iterator[None]:
         with daemon.state(timeout_s=5.0) as state:
             return incidents.find(state, known, settings.blind_after_s) if state else None
 
-    daemon.more_warnings = alerts.errors
+    daemon.more_warnings = lambda: [*problems, *alerts.errors()]
     alerts.watch(find)
     try:
         yield
@@ -52,7 +47,7 @@ def alerting(daemon: Daemon) -> Iterator[None]:
 def send_alert(settings: Settings, *, is_test: bool) -> str:
     if settings.alerts is None:
         raise UsageError("the settings have no [alerts] table")
-    destinations, errors = destinations_of(settings.alerts), []
+    destinations, errors = destinations_of(settings.alerts)
     if is_test:
         for destination in destinations:
             try:
@@ -63,7 +58,7 @@ def send_alert(settings: Settings, *, is_test: bool) -> str:
     elif _daemon_answers(settings):
         said = "The daemon runs, and sends its own alerts."
     else:
-        errors = Alerts(destinations, StateStore(settings.state_dir)).tell_of_stop("it does not answer")
+        errors += Alerts(destinations, StateStore(settings.state_dir)).tell_of_stop("it does not answer")
         said = "The daemon does not answer, and that has been told."
     if errors:
         raise GridnapError("\n".join(errors))

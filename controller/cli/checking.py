@@ -69,11 +69,8 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
         yield Finding(
             f"admin_group: there is no group {settings.admin_group}", f"groupadd {settings.admin_group}", is_fault=False
         )
-    try:
-        if settings.alerts:
-            destinations_of(settings.alerts)
-    except GridnapError as error:
-        yield Finding(f"alerts: {error}", "`gridnap alert --test` tries each")
+    for problem in destinations_of(settings.alerts)[1] if settings.alerts else ():
+        yield Finding(f"alerts: {problem}", "`gridnap alert --test` tries each")
     try:
         Ledger(settings).check_login()
     except GridnapError as error:

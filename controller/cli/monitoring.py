@@ -4,8 +4,6 @@ from collections import Counter, defaultdict
 from enum import IntEnum
 from typing import Any
 
-from controller import names
-
 MOST_NAMED = 5
 
 
@@ -27,6 +25,8 @@ def plain(text: str) -> str:
 
 def judge(document: dict[str, Any]) -> tuple[Level, str]:
     """Of the JSON of `status`, or of `why`."""
+    from controller import names  # slow to load, and the other commands can do without
+
     nodes, warnings = document["nodes"], document.get("warnings", [])
     if not nodes:
         return Level.UNKNOWN, "that is a job, not a node"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controller import names, status
+from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.cycle import ClusterRun, State, room_of
 
 
@@ -23,11 +24,23 @@ def find(state: State, known: Mapping[str, Incident], blind_after_s: float) -> d
             if cluster.now - cluster.sighted_at >= blind_after_s:
                 found[key + "blind"] = Incident(f"{name} cannot be read", f"{cluster.blindness}; nothing sleeps")
         else:
+            found |= {old: own for old, own in known.items() if old.startswith(key) and _is_unwell(run, own.node)}
             found |= {key + own: incident for own, incident in _of_cluster(run)}
     room, now = room_of(state), next(iter(state.values())).cluster.now
     found |= {key: Incident(title, text) for key, title, text in room.troubles(now)}
     unheard = {f"{trip.name} silent" for trip in room.trips if not trip.has_answered}
     return {key: known[key] for key in unheard & known.keys()} | found
+
+
+def _is_unwell(run: ClusterRun, name: str) -> bool:
+    """A hold or a new try takes the flag off a node, but only its working is a recovery."""
+    node = run.cluster.nodes.get(name)
+    if node is None or node.seen is None or (node.phase is Phase.ASLEEP and node.is_proven):
+        return False
+    if node.phase is Phase.CORDONED:
+        return not node.attempt.answers
+    is_up = node.phase in OPEN_PHASES and node.seen.heard and not node.is_silent
+    return not is_up or node.seen.suspected or bool(node.seen.errors)
 
 
 def _of_cluster(run: ClusterRun) -> Iterator[tuple[str, Incident]]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 HARD_OFF = "ipmi-hard"  # the sleep method of last resort
+CYCLE_OUTLETS = "pdu-cycle"  # the wake by "pdu" of a node that we halted, and whose outlets are still live
 MAX_SWITCH_OFFS_AT_ONCE = 32  # the executor has a worker for each, so none waits while its second look goes stale
 
 
@@ -127,7 +128,7 @@ class Outcome:
     error: str = ""
     not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
     sighting: Sighting | None = None  # of a Probe
-    is_put_off: bool = False  # of a CutOutlets or Lend that had reason to do nothing
+    is_put_off: bool = False  # of a CutOutlets, SwitchOn or Lend that had reason to do nothing
 
 
 def leads_to_sleep(action: Action) -> bool:

@@ -5,7 +5,7 @@ import functools
 import time
 
 from controller.errors import GridnapError, NoAnswerError
-from controller.model.actions import HARD_OFF, Login, Power
+from controller.model.actions import CYCLE_OUTLETS, HARD_OFF, Login, Power
 from controller.names import HostIndex
 from controller.power import mending, on_node, presence, wol, wol_arming
 from controller.power.bmc import Bmc, open_bmc, protocol_of
@@ -74,8 +74,8 @@ class RealHardware:
         group = self._groups[node]
         if method in BMC_METHODS:
             self.bmc(node, method).power_on()
-        elif method == "pdu":
-            self.outlets(node).start()
+        elif method in ("pdu", CYCLE_OUTLETS):
+            self.outlets(node).start(may_cut=method == CYCLE_OUTLETS)
         elif method == "wol":
             send = self._relays[group.wol_from].send_magic_packet if group.wol_from else wol.send_magic_packet
             send(node, group.mac_of(node) or "", group.broadcast)

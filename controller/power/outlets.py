@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.model.actions import Power
 from controller.names import HostIndex, short
 from controller.power.pdu import OutletReading, Pdu
@@ -80,7 +80,8 @@ class NodeOutlets:
             self._switch_off(readings)
             return True
 
-    def start(self) -> None:
+    def start(self, *, may_cut: bool) -> None:
+        """Only the caller knows that it has halted the node: silence alone may be a network that has failed."""
         with self._one_switch:
             readings, faults = {}, []
             for outlet in self._outlets:
@@ -91,7 +92,7 @@ class NodeOutlets:
             dead = [outlet for outlet, reading in readings.items() if reading.power is Power.OFF]
             has_power, wait = len(dead) < len(readings), ""
             # A node starts when its power comes back, so one that never lost all of it must lose it first.
-            if has_power and not faults and not self._has_just_started:
+            if may_cut and has_power and not faults and not self._has_just_started:
                 try:
                     if not (wait := self._why_not_cut(readings, math.inf)):
                         self._switch_off(readings)
@@ -103,7 +104,7 @@ class NodeOutlets:
             if faults:
                 raise GridnapError("; ".join(dict.fromkeys(faults)))
             if wait:
-                raise GridnapError(f"its outlets are live, and the start waits until it has shut down: {wait}")
+                raise NotYetError(f"its outlets are live, and the start waits until it has shut down: {wait}")
 
     @property
     def _has_just_started(self) -> bool:

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 _SUPPLY = re.compile(r"(?<![a-z])(psu?|pws|(power|pwr)[ _]?supply|supply)(?![a-z])|psu")
 _NO_INTAKE = re.compile(
     r"cpu|proc|gpu|mem|dimm|dram|fan|disk|hdd|storage|pci|fpga|vr|pkg|package|out|max|peak|(?<![a-z])min|cap|limit"
+    r"|subsys|nic|riser|\d\.?\d*[ _]?v(?![a-z])"
 )
 _TOTAL = re.compile(r"total|sys|consum|meter|node|platform|chassis")
+_PLAIN = re.compile(r"((power|pwr|watts?|input|pin|in|ac|avg|average|level|draw|usage|reading)[ _]?)+")
 _INTAKE = re.compile(r"input|(?<![a-z])(p?in|ac)(?![a-z])")
 
 
@@ -18,13 +20,14 @@ def whole_node(names: Iterable[str], on_supplies: Collection[str] = ()) -> list[
     # A number in the name of a supply's sensor means that it has siblings.
     others = [name for name in others if not (name in on_supplies and re.search(r"\d", name))]
     if totals := [name for name in others if _TOTAL.search(name.lower())]:
-        return totals[:1]
+        is_of_many = len({re.sub(r"\d+", "", name) for name in totals}) < len(totals)  # such as Node1 and Node2
+        return [] if is_of_many else totals[:1]
     supplies = [name for name in fit if name not in others]
     supplies = [name for name in supplies if _INTAKE.search(name.lower())] or supplies
     numbers = [tuple(re.findall(r"\d+", name)) for name in supplies]
     if supplies:
         return supplies if len(set(numbers)) == len(numbers) else []
-    return others if len(others) == 1 else []
+    return others if len(others) == 1 and _PLAIN.fullmatch(others[0].lower()) else []
 
 
 def add_up(names: Collection[str], readings: Mapping[str, float]) -> tuple[float | None, str]:

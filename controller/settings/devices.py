@@ -59,21 +59,42 @@ def _parse_outlet_oid(value: object) -> str:
     return text if "{outlet}" in text else text + ".{outlet}"
 
 
+def _as_algorithm(value: object) -> str:
+    text = re.sub(r"[- _]", "", _as_text(value))
+    return {"sha1": "sha", "aes128": "aes"}.get(text, text)
+
+
+def _as_version(value: object) -> str:
+    text = _as_text(value).removeprefix("v")
+    return "2c" if text == "2" else text
+
+
+def _as_protocol(value: object) -> str:
+    return {"lanplus": "2.0", "2": "2.0", "lan": "1.5"}.get(_as_text(value), _as_text(value))
+
+
+def _parse_snmp_address(value: object) -> values.Address:
+    if "@" in str(value):  # not shown, as it may hold a community
+        raise ValueError('write "host" or "host:161", and the community in a file that snmp.community_file names')
+    return values.parse_address(value, SNMP_PORT)
+
+
 def _as_text(value: object) -> str:
     return str(value).strip().lower()
 
 
+_Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 Oid = Annotated[str, PlainValidator(_parse_oid)]
 OutletOid = Annotated[str, PlainValidator(_parse_outlet_oid)]
-Outlets = Annotated[tuple[Annotated[Outlet, PlainValidator(_parse_outlet)], ...], Field(min_length=1), OneOrMore]
-Integers = Annotated[tuple[int, ...], BeforeValidator(lambda value: [value] if isinstance(value, int) else value)]
+Outlets = Annotated[tuple[Annotated[Outlet, PlainValidator(_parse_outlet)], ...], Field(min_length=1), _Listed]
+Integers = Annotated[tuple[int, ...], _Listed]
 
 
 class BmcSettings(Table):
     address: str | dict[str, str]
     user: str
     password_file: values.FilePath
-    protocol: Annotated[Literal["2.0", "1.5", "redfish"], BeforeValidator(_as_text)] = "2.0"
+    protocol: Annotated[Literal["2.0", "1.5", "redfish"], BeforeValidator(_as_protocol)] = "2.0"
     cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
     check_identity: bool = True
     watts_sensor: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -115,14 +136,16 @@ class BmcSettings(Table):
 
 class SnmpSettings(Table):
     user: str | None = None
-    version: Annotated[Literal["1", "2c", "3"], BeforeValidator(lambda value: _as_text(value).removeprefix("v"))] = (
-        Field(default_factory=lambda given: "3" if given.get("user") else "2c")
+    version: Annotated[Literal["1", "2c", "3"], BeforeValidator(_as_version)] = Field(
+        default_factory=lambda given: "3" if given.get("user") else "2c"
     )
     community_file: values.FilePath | None = None
     write_community_file: values.FilePath | None = None
-    auth: Annotated[Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"], AnyCase] = "sha"
+    auth: Annotated[Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"], BeforeValidator(_as_algorithm)] = (
+        "sha"
+    )
     auth_password_file: values.FilePath | None = None
-    privacy: Annotated[Literal["des", "aes", "aes192", "aes256"], AnyCase] = "aes"
+    privacy: Annotated[Literal["des", "aes", "aes192", "aes256"], BeforeValidator(_as_algorithm)] = "aes"
     privacy_password_file: values.FilePath | None = None
     timeout_s: values.PositiveSeconds = Field(3.0, alias="timeout")
 
@@ -141,7 +164,7 @@ class SnmpSettings(Table):
 
 
 class SnmpDevice(Table):
-    address: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, SNMP_PORT))]
+    address: Annotated[values.Address, PlainValidator(_parse_snmp_address)]
     snmp: SnmpSettings = SnmpSettings.model_validate({})
 
 

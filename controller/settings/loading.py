@@ -76,6 +76,8 @@ def _explain(fault: ErrorDetails) -> str:
 
 def _explain_unknown(name: str, table: str) -> str:
     keys = keys_by_table()
+    if table.endswith("snmp") and name in ("password", "community", "auth_password", "privacy_password"):
+        return "secrets do not belong in this file; use community_file, auth_password_file or privacy_password_file"
     if name == "password":
         return "passwords do not belong in this file; use password_file or database_password_file"
     if f"{name}_file" in keys.get(table, []):

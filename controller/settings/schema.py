@@ -101,6 +101,9 @@ class NodeGroup(Table):
 
     @model_validator(mode="after")
     def _outlets_are_safe(self) -> Self:
+        index = HostIndex(self.names if self.outlets else ())
+        if unknown := [name for name in self.outlets if not index.find(name)]:
+            raise ValueError(f"outlets: {unknown[0]} is not among this group's names; give each node a line of its own")
         if "pdu" not in self.sleep + self.wake:
             return self
         if not self.outlets:

@@ -67,6 +67,9 @@ def test_without_dcmi_the_watts_are_those_of_the_whole_node_or_none(tmp_path, se
         (["CPU0 Power"], []),
         (["PS1 A", "PS1 B"], []),
         (["Power"], [0]),
+        (["IO Subsystem Power", "SYS_12V_Power", "PS1 Input Power", "PS2 Input Power"], [2, 3]),
+        (["Backplane Power"], []),
+        (["Node1 Power", "Node2 Power"], []),
     ],
 )
 def test_which_sensors_are_the_whole_node(names, chosen):

@@ -7,7 +7,7 @@ import pytest
 
 from controller.cli import checking
 from controller.errors import GridnapError
-from controller.model.actions import Power
+from controller.model.actions import CYCLE_OUTLETS, Power
 from controller.model.measurement import Source, Telemetry
 from controller.power import presence
 from controller.power.checks import check_gauge, check_node
@@ -86,7 +86,7 @@ def test_each_model_is_read_cut_and_switched_on(agent, model, version):
         outlet.set(watts=5)
     wait_for(lambda: driver.cut_outlets(NODE, LONG_S))
     assert (driver.power(NODE), outlet.is_on) == (Power.OFF, False)
-    driver.switch_on(NODE, "pdu")
+    driver.switch_on(NODE, CYCLE_OUTLETS)
     assert (outlet.switchings, neighbour.switchings) == (["off", "on"], [])
     outlet.set(label="Rack 2, n2.example.org")
     other = {"names": "n2", "sleep": "command", "wake": "wol", "commands": {"sleep": ["true"]}}
@@ -124,10 +124,10 @@ def test_silence_alone_must_last_and_never_cuts_a_node_that_may_be_booting(agent
     assert not driver.cut_outlets(NODE, LONG_S)
     network.clear()
     wait_for(lambda: driver.cut_outlets(NODE, LONG_S))
-    driver.switch_on(NODE, "pdu")
+    driver.switch_on(NODE, CYCLE_OUTLETS)
     for _ in range(3):
         with pytest.raises(GridnapError, match="may be booting"):
-            driver.switch_on(NODE, "pdu")
+            driver.switch_on(NODE, CYCLE_OUTLETS)
     assert outlet.switchings == ["off", "on"]
     driver.switch_off(NODE, "command")
     wait_for(lambda: driver.cut_outlets(NODE, LONG_S))
@@ -182,11 +182,11 @@ def test_a_wake_before_the_cut_waits_for_the_shutdown_and_then_cycles_once(agent
     second.set(is_on=not is_half_cut)
     driver = hardware(site(pdu(agent), pdu(agent, "b", model="eaton"), outlets=["a:1", "b:1"]))
     with pytest.raises(GridnapError, match=r"waits.*92 W"):
-        driver.switch_on(NODE, "pdu")
+        driver.switch_on(NODE, CYCLE_OUTLETS)
     assert (first.switchings, second.is_on) == ([], True)
     first.set(watts=3)
     for _ in range(2):
-        driver.switch_on(NODE, "pdu")
+        driver.switch_on(NODE, CYCLE_OUTLETS)
     assert not driver.cut_outlets(NODE, LONG_S)
     assert (first.switchings, second.switchings) == (["off", "on"], ["on"] * is_half_cut + ["off", "on"])
     assert [write.split()[-1] for write in agent.writes[-4:]] == ["2", "0", "1", "0"], "both off, then both on"
@@ -201,7 +201,7 @@ def test_with_one_of_two_pdus_silent_nothing_is_cut_or_summed_but_the_node_gets_
             hardware(given).cut_outlets(NODE, LONG_S)
         outlet.set(is_on=False)
         with pytest.raises(GridnapError, match="the PDU b: no answer"):
-            hardware(given).switch_on(NODE, "pdu")
+            hardware(given).switch_on(NODE, CYCLE_OUTLETS)
     assert outlet.switchings == ["on"]
 
 

@@ -81,7 +81,7 @@ def test_a_hung_node_is_cycled_and_after_a_power_cut_all_that_can_be_are_powered
     for node in ("node1", "node2"):
         lab.start_bmc(node)
     keys = f'power_cycle = true, power_on = true, return_nodes = true, restart_command = "{lab.restart_line}"'
-    groups = daemon.by_ipmi("node[1-2]"), daemon.by_command("node3", status=False)
+    groups = daemon.by_ipmi("node[1-2]", extra='boot_timeout = "30s"'), daemon.by_command("node3", status=False)
     repairing(daemon, keys.format(lab=lab.folder), *groups, stage_size=1)
     lab.nodes["node1"].freeze()
     has_logged(daemon, "node1: repaired")

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from controller.allocator import draws
 from controller.allocator.cluster import Cluster
 from controller.allocator.limits import loads
 from controller.allocator.limits.kinds import Member, Trip, WattLimit
@@ -14,6 +15,7 @@ TURN_S = 120.0
 def bar(clusters: Sequence[Cluster], watt_limits: Sequence[WattLimit], trips: Sequence[Trip]) -> None:
     bars = {member.node: str(trip) for trip in trips if trip.cause for member in trip.members}
     left = {limit: limit.watts - sum(map(loads.promised_watts, limit.members)) for limit in watt_limits}
+    unused = {limit: limit.watts - sum(map(loads.settled_watts, limit.members)) for limit in watt_limits}
     under: dict[Node, list[WattLimit]] = defaultdict(list)
     for limit in watt_limits:
         for _, node in limit.members:
@@ -23,10 +25,17 @@ def bar(clusters: Sequence[Cluster], watt_limits: Sequence[WattLimit], trips: Se
     def short_of_room(group: Sequence[Member]) -> WattLimit | None:
         """If there is none, the room is taken."""
         adds: dict[WattLimit, float] = defaultdict(float)
+        idle_adds: dict[WattLimit, float] = defaultdict(float)
+        full = None
         for member in group:
+            watts = draws.watts_of(member.node)
+            # A job's nodes idle until its last has booted. An engine's own choice of nodes may all be busy by then.
+            slack = loads.last_boot_watts(member) if member.cluster.parks else 0.0
             for limit in under.get(member.node, ()):
                 adds[limit] += loads.wake_watts(member)
-        full = next((limit for limit, watts in adds.items() if watts > left[limit]), None)
+                can_boot = idle_adds[limit] + loads.boot_watts(member.node) - watts.off <= unused[limit]
+                idle_adds[limit] += watts.idle - watts.off
+                full = full if can_boot and adds[limit] + slack <= left[limit] else limit
         if full is None:
             left.update({limit: left[limit] - watts for limit, watts in adds.items()})
             for member in group:

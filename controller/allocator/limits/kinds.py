@@ -54,6 +54,8 @@ class Trip:
     def __post_init__(self) -> None:
         self.clusters = list(dict.fromkeys(member.cluster for member in self.members))
         self.cause = next(filter(None, (cluster.record.tripped.get(self.name) for cluster in self.clusters)), "")
+        if self.cause:  # time enough for the sensor to say that it is over
+            self.shed_from = self.heard_at + SILENT_AFTER_READINGS * self.settings.every_s
 
     def __str__(self) -> str:
         return f"{self.name} ({self.cause})"
@@ -75,8 +77,9 @@ class Trip:
         if not self.cause:
             self.shed_from, self.escalated_at = math.inf, -math.inf
             self.ended_at = now if was_tripped else self.ended_at
-        elif self.shed_from == math.inf:
-            self.shed_from = now + (self.settings.shed_after_s if isinstance(self.settings, UpsSettings) else 0.0)
+        else:
+            wait_s = self.settings.shed_after_s if isinstance(self.settings, UpsSettings) else 0.0
+            self.shed_from = min(self.shed_from, now + wait_s)
         for cluster in self.clusters if was_tripped != bool(self.cause) else ():
             others = {name: cause for name, cause in cluster.record.tripped.items() if name != self.name}
             cluster.record.tripped = others | ({self.name: self.cause} if self.cause else {})

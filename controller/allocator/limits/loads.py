@@ -1,5 +1,7 @@
 """What a node counts for against a limit in watts."""
 
+import math
+
 from controller.allocator import draws
 from controller.allocator.limits.kinds import Member
 from controller.allocator.node import Node
@@ -47,9 +49,29 @@ def lasting_watts(member: Member) -> float:
 
 
 def wake_watts(member: Member) -> float:
-    """What a sleeper adds. An engine that calls nodes up may call all at once, and must not be kept waiting."""
+    """What a sleeper adds. An engine that calls nodes up may call all at once, and waits for only so many boots."""
     watts = draws.watts_of(member.node)
-    return (max(watts.busy, boot_watts(member.node)) if member.cluster.parks else watts.busy) - watts.off
+    return watts.busy - watts.off + _boot_excess_watts(member.node) / _waves(member)
+
+
+def last_boot_watts(member: Member) -> float:
+    """The room that must be left beside that, so that there is always room for one boot."""
+    return _boot_excess_watts(member.node) * (1 - 1 / _waves(member))
+
+
+def settled_watts(member: Member) -> float:
+    """Once the boots under way are over, and before their jobs begin."""
+    return draws.watts_of(member.node).idle if member.node.phase in WAKING_PHASES else present_watts(member)
+
+
+def _boot_excess_watts(node: Node) -> float:
+    return max(boot_watts(node) - draws.watts_of(node).busy, 0.0)
+
+
+def _waves(member: Member) -> float:
+    cluster, node = member
+    limit_s = node.seen.boot_limit_s if node.seen else None
+    return max(limit_s // cluster.wake_lead_s(node.expected_boot_s), 1) if limit_s else math.inf
 
 
 def boot_watts(node: Node) -> float:

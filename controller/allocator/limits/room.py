@@ -12,6 +12,7 @@ from controller.model.measurement import Measurement
 from controller.settings.schema import Settings
 
 RECENT_S = 3600.0
+NODES_PER_S = 1000  # the sums are made anew no faster; `admit` keeps count in between
 
 
 class Room:
@@ -22,6 +23,11 @@ class Room:
         for limit in self.watt_limits:
             for _, node in limit.members:
                 self._over.setdefault(node, []).append(limit)
+        self._trips_of: dict[Node, list[Trip]] = {}
+        for trip in self.trips:
+            for _, node in trip.members:
+                self._trips_of.setdefault(node, []).append(trip)
+        self._summed_at = -math.inf
         self._forget_limits_that_have_gone()
 
     def _forget_limits_that_have_gone(self) -> None:
@@ -40,6 +46,9 @@ class Room:
             for trip in self.trips if measurement.source.kind != "node" else ():
                 if trip.source == measurement.source:
                     trip.take(measurement.telemetry, now)
+        if now - self._summed_at < max(len(self._over), len(self._trips_of)) / NODES_PER_S:
+            return
+        self._summed_at = now
         for trip in self.trips:
             shedding.shed_for(trip, now)
         for limit in self.watt_limits:
@@ -52,12 +61,13 @@ class Room:
     def admit(self, cluster: Cluster, node: Node, *, is_ordered: bool, has_job: bool) -> str:
         """Why the node may not boot now. If it may, the caller must begin its wake."""
         must_boot = is_ordered or has_job
-        if node.barred_by and not must_boot:
-            return f"{node.barred_by} holds wakes back"
+        bar = node.barred_by or next((str(trip) for trip in self._trips_of.get(node, ()) if trip.cause), "")
+        if bar and not must_boot:
+            return f"{bar} holds wakes back"
         limits = self._over.get(node, ())
         adds = limits and max(loads.boot_watts(node) - loads.present_watts(Member(cluster, node)), 0.0)
         for limit in limits:
-            is_exempt = must_boot and not (limit.binds_orders and limit.boots)
+            is_exempt = (must_boot and not limit.boots) or (is_ordered and not limit.binds_orders)
             if adds and limit.drawn_watts + adds > limit.watts and not is_exempt:
                 return f"{limit} has no room for another boot yet"
         for limit in limits:
@@ -69,8 +79,9 @@ class Room:
         limits: list[WattLimit | Trip] = [*self.watt_limits, *self.trips]
         return next((str(limit) for limit in limits if limit.name == name), name)
 
-    def was_on_battery(self, now: float) -> bool:
-        return any(t.source.kind == "ups" and (t.cause or now - t.ended_at < RECENT_S) for t in self.trips)
+    def was_on_battery(self, node: Node, now: float) -> bool:
+        trips = self._trips_of.get(node, ())
+        return any(trip.source.kind == "ups" and (trip.cause or now - trip.ended_at < RECENT_S) for trip in trips)
 
     def troubles(self, now: float) -> Iterator[tuple[str, str, str]]:
         """Each as a key that lasts as long as it does, a title, and a sentence."""

@@ -5,7 +5,7 @@ import math
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import OPEN_PHASES, Move
+from controller.allocator.phases import OPEN_PHASES, Move, Phase
 from controller.allocator.repair import attempts, quarantines
 from controller.model.snapshot import Standby
 
@@ -56,7 +56,7 @@ def watch(cluster: Cluster, node: Node) -> None:
     else:
         if record.failing_since is None:
             attempts.forget_old(cluster, node)
-            record.failing_since = now
+            record.failing_since, record.failed_with_others = now, cluster.room.was_on_battery(node, now)
             record.failed_unwatched = cluster.sighted_since == cluster.first_sighted_at and not node.was_heard
         cluster.failing[node.name] = node
         # After a master's restart, nodes look dead for a while.
@@ -74,9 +74,10 @@ def forget(cluster: Cluster, node: Node) -> None:
     if record.failing_since and record.repairs and node.phase in OPEN_PHASES and node.usable_gates and not record.hold:
         cluster.log(node.name, "repaired", "it works again")
     record.failing_since, record.repair_note, record.needs_person = None, "", False
-    record.failed_with_others = record.failed_unwatched = record.power_on_due = False
+    record.failed_with_others = record.failed_unwatched = False
+    record.power_on_due &= node.phase is Phase.CORDONED  # there, it was we who cut its power
     cluster.failing.pop(node.name, None)
-    node.diagnose_at = 0.0
+    node.diagnose_at, node.is_dark = 0.0, False
 
 
 def survey(cluster: Cluster) -> None:
@@ -93,11 +94,16 @@ def survey(cluster: Cluster) -> None:
     onsets, repair = [onset for onset, _ in unexplained], cluster.settings.repair
     most = repair.max_failing or max(LEAST_MAX_FAILING, MAX_FAILING_SHARE * len(cluster.nodes))
     cluster.failed_together = {}
+    dark_onsets = [onset for onset, name in unexplained if cluster.nodes[name].is_dark]
     for onset, name in unexplained:
-        company = bisect.bisect(onsets, onset + TOGETHER_S) - bisect.bisect_left(onsets, onset - TOGETHER_S)
-        cluster.nodes[name].record.failed_with_others |= company > 1
-        if company > most:
+        if cluster.nodes[name].is_dark and _count_near(onset, dark_onsets) > 1:
+            cluster.nodes[name].record.failed_with_others = True
+        if _count_near(onset, onsets) > most:
             cluster.failed_together[name] = None
+
+
+def _count_near(onset: float, onsets: list[float]) -> int:
+    return bisect.bisect(onsets, onset + TOGETHER_S) - bisect.bisect_left(onsets, onset - TOGETHER_S)
 
 
 def _is_explained(cluster: Cluster, node: Node) -> bool:

@@ -63,6 +63,12 @@ def _choose(cluster: Cluster, node: Node, view: EngineNode, sighting: Sighting) 
 
 def _for_silence(cluster: Cluster, node: Node, view: EngineNode, sighting: Sighting) -> Remedy:
     repair, record = cluster.settings.repair, node.record
+    was_dark, node.is_dark = (
+        node.is_dark,
+        sighting.login in (Login.SILENT, Login.UNTRIED) and sighting.power is not Power.ON,
+    )
+    if sighting.power is Power.ON and was_dark:
+        node.lit_at, record.left_on_until = cluster.now, cluster.now + (repair.leave_on_s or 0.0)
     if sighting.login is Login.WORKS:
         return Remedy("restart", "restarting its engine daemon") if repair.restart_command else Remedy("", "it is up")
     if sighting.login is Login.REFUSED:
@@ -76,6 +82,9 @@ def _for_silence(cluster: Cluster, node: Node, view: EngineNode, sighting: Sight
         return Remedy("", "it is off, and someone may have meant that" if sighting.power is Power.OFF else "it is down")
     if sighting.login is not Login.SILENT or not repair.power_cycle:
         return Remedy("", "its power is on")
+    silent_since = max(record.failing_since or 0.0, node.lit_at, cluster.first_sighted_at)
+    if cluster.now < max(silent_since + node.boot_timeout_s, record.left_on_until):
+        return Remedy("", "its power is on, and it may be booting")
     if view.has_jobs:
         return Remedy("", "it seems hung, but holds a job, so it is not power-cycled", needs_person=True)
     if not (node.group.can_force(node.name) and record.bmc_seen_for == node.wiring and node.wake_methods):
@@ -85,8 +94,7 @@ def _for_silence(cluster: Cluster, node: Node, view: EngineNode, sighting: Sight
 
 def _looks_like_power_cut(cluster: Cluster, node: Node) -> bool:
     """One node that is off by itself is more likely someone's doing."""
-    is_dark = node.record.failed_unwatched and not any(n.was_heard for n in cluster.nodes.values())
-    node.record.failed_with_others |= is_dark or cluster.room.was_on_battery(cluster.now)
+    node.record.failed_with_others |= node.record.failed_unwatched and not cluster.has_heard_a_node
     return node.record.failed_with_others
 
 
