@@ -14,6 +14,7 @@ FRESH_VETOES_S = 30.0
 
 def cordoned(cluster: Cluster, node: Node) -> None:
     record, attempt = node.record, node.attempt
+    record.maintenance_due = False
     if attempt.result and isinstance(attempt.result.action, Close):
         _note_close(cluster, node)
     if record.order == "wake":

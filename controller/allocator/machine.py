@@ -137,7 +137,6 @@ def _up(cluster: Cluster, node: Node) -> None:
     if node.phase is not Phase.UP:
         return
     if node.is_cordoned and not (record.maintenance_due and maintenance.must_be_woken(node)):
-        record.maintenance_due = False
         cluster.move(node, Move.CORDON, cordons.reason_of(cluster, node))
     elif record.owes_hook:
         hooks.after_wake(cluster, node)
