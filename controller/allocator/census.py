@@ -3,7 +3,7 @@
 import heapq
 import math
 
-from controller.allocator import outlets, parking, waking
+from controller.allocator import parking, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
@@ -89,7 +89,7 @@ def _file(node: Node, filing: Filing, own: NodeClass, now: float) -> None:
 def _shelf(node: Node, own: NodeClass, now: float) -> Nodes | None:
     seen, record = node.seen, node.record
     phase = record.phase
-    if seen is None or seen.trouble or not node.usable_gates or node.is_cordoned or phase is Phase.CORDONED:
+    if seen is None or seen.trouble or not node.usable_gates or record.maintenance or record.shed:
         return None
     if phase in (Phase.UP, Phase.REPAIRING):
         return own.up if seen.heard and not seen.has_jobs else None
@@ -99,7 +99,7 @@ def _shelf(node: Node, own: NodeClass, now: float) -> Nodes | None:
         return None if node.is_late(now) else own.coming
     if phase is Phase.ASLEEP:
         return None if record.quarantine or node.barred_by or node.attempt.power is Power.ON else own.resting
-    return None if phase is Phase.LOST else own.leaving
+    return None if phase in (Phase.LOST, Phase.CORDONED) else own.leaving
 
 
 def _settled_until(cluster: Cluster, node: Node) -> float:
@@ -107,7 +107,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     record, seen, attempt = node.record, node.seen, node.attempt
     if node.is_acting:
         return math.inf
-    if record.order or attempt.result or node.is_cordoned:
+    if record.order or attempt.result or record.maintenance or record.shed or record.cycling:
         return _NOW
     phase = record.phase
     if phase is Phase.UP:
@@ -119,7 +119,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
         return _NOW
     if phase is Phase.ASLEEP and not (record.closed or record.proving or seen.heard or seen.has_jobs):
-        if outlets.is_cut_due(node) or parking.must_be_shelved(cluster, node):
+        if record.cut_due or (node.barred_by and parking.must_be_shelved(cluster, node)):
             return _NOW
         overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
         return min(overslept_at, math.inf if node.in_flight else waking.routine_probe_at(cluster, node))

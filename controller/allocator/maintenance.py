@@ -2,7 +2,7 @@
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import OPEN_PHASES, WAKING_PHASES, Move, Phase
+from controller.allocator.phases import OPEN_PHASES, SLEEPING_PHASES, WAKING_PHASES, Move, Phase
 from controller.allocator.repair import faults
 from controller.clock import format_time
 from controller.model.orders import Order
@@ -30,7 +30,7 @@ def begin(cluster: Cluster, node: Node, order: Order) -> str:
 def end(cluster: Cluster, node: Node, _: Order | None = None) -> str:
     record = node.record
     record.maintenance, record.maintenance_until_epoch_s, record.maintenance_due = "", None, False
-    record.needs_check &= node.phase not in OPEN_PHASES
+    record.needs_check &= node.phase not in OPEN_PHASES | SLEEPING_PHASES
     cluster.roster.touched[node.name] = node
     return ""
 

@@ -9,6 +9,7 @@ from controller.allocator.records import PolicyRecord
 from controller.errors import GridnapError
 from controller.model.demand import Demand, Matcher
 from controller.model.snapshot import Reading, Snapshot
+from controller.replay.haste import hastened
 from controller.replay.logs.records import LoggedJob
 from controller.replay.site import Policy, Site
 from controller.replay.world import World
@@ -31,6 +32,7 @@ class Result:
     learned: PolicyRecord | None = None  # None unless the policy has seen enough to be trained
 
 
+@hastened()
 def play(
     site: Site,
     jobs: Sequence[LoggedJob],
