@@ -7,7 +7,7 @@ import os
 from controller.replay.logs.records import LoggedJob
 from controller.replay.site import Site, changed, ideal_cluster, numbered_groups
 from controller.replay.workload import synthetic_jobs
-from controller.settings.schema import WattSettings
+from controller.settings.groups import WattSettings
 from tests.simulation import COMMANDS, MONDAY_NOON_UTC
 from tests.support import gridnap
 

@@ -294,7 +294,7 @@ def test_a_long_shutdown_is_not_absurd(read):
     ("content", "said"),
     [
         (b"", "empty"),
-        (gzip.compress(b"\n\n"), "empty"),
+        (gzip.compress(b"\n\n", mtime=0), "empty"),
         (b"# Version: 8.1.9\n", "only comments"),
         (b"Dear admin,\n", oar.COMMAND),
         (b'{"nodes": []}', oar.COMMAND),

@@ -5,7 +5,7 @@ from controller.allocator.node import Node
 from controller.allocator.phases import WAKING_PHASES, Phase
 from controller.model.actions import Power
 from controller.model.history import Basis, Draw, NodeState
-from controller.settings.schema import WattSettings
+from controller.settings.groups import WattSettings
 
 _OURS: dict[NodeState, Mode] = {NodeState.HALTING: "halt", NodeState.ASLEEP: "off", NodeState.WAKING: "boot"}
 

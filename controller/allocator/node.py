@@ -9,7 +9,7 @@ from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.allocator.records import NodeRecord
 from controller.model.actions import Action, Outcome, Power, Probe, Sighting
 from controller.model.snapshot import EngineNode, Standby
-from controller.settings.schema import NodeGroup, WattSettings
+from controller.settings.groups import NodeGroup, WattSettings
 
 UNMEASURED_BOOT_S = 180.0
 LONGEST_BOOT_S = 600.0

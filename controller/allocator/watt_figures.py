@@ -6,7 +6,7 @@ from collections.abc import Collection
 from controller.allocator import draws, plausibility
 from controller.allocator.gauge import Figure, Gauge, Mode
 from controller.allocator.node import Node
-from controller.settings.schema import WattSettings
+from controller.settings.groups import WattSettings
 
 BATCH_READINGS = 5
 BRIEF_BATCH_READINGS = 3  # a boot or a halt gives one or two

@@ -16,8 +16,9 @@ from controller.names import MAX_NAMES, fold
 from controller.replay.logs.records import JobLog
 from controller.replay.site import USUAL_BOOT_S, Site, changed, ideal_cluster, numbered_groups
 from controller.settings.file import DEFAULT_PATH
+from controller.settings.groups import NodeGroup, WattSettings
 from controller.settings.loading import load_settings
-from controller.settings.schema import ClusterSettings, NodeGroup, Settings, WattSettings
+from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.values import parse_duration
 
 STATUS_TIMEOUT_S = 10.0

@@ -10,7 +10,7 @@ from controller.model.measurement import Source, is_plausible_celsius
 from controller.power.hardware import BMC_METHODS, RealHardware
 from controller.power.protocol import Gauges
 from controller.power.redfish import RedfishBmc
-from controller.settings.schema import NodeGroup
+from controller.settings.groups import NodeGroup
 
 
 def check_site_commands(group: NodeGroup) -> Iterator[Finding]:

@@ -11,7 +11,8 @@ from controller.power.bmc import Bmc, open_bmc, protocol_of
 from controller.power.pdu import Pdu
 from controller.power.room_devices import read_thermometer, read_ups
 from controller.settings.devices import Outlet
-from controller.settings.schema import NodeGroup, Settings
+from controller.settings.groups import NodeGroup
+from controller.settings.schema import Settings
 from controller.settings.wiring import shared_outlets
 
 

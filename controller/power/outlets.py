@@ -13,7 +13,7 @@ from controller.model.actions import Power
 from controller.names import HostIndex, short
 from controller.power.pdu import OutletReading, Pdu
 from controller.settings.devices import Outlet
-from controller.settings.schema import NodeGroup
+from controller.settings.groups import NodeGroup
 
 Readings = dict[Outlet, OutletReading]
 

@@ -7,7 +7,8 @@ from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
 
 from controller.clock import format_duration
-from controller.settings.schema import ClusterSettings, NodeGroup, Settings, WattSettings
+from controller.settings.groups import NodeGroup, WattSettings
+from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.table import Table
 
 USUAL_BOOT_S = 150.0

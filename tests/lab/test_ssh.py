@@ -19,7 +19,8 @@ from controller.power.checks import check_node
 from controller.runner import pool
 from controller.runner.remote import close_jump_hosts, open_shell
 from controller.runner.route import route_to
-from controller.settings.schema import NodeGroup, Settings, SshSettings
+from controller.settings.groups import NodeGroup
+from controller.settings.schema import Settings, SshSettings
 from tests.lab.bmc import write_script
 from tests.lab.sshd import HOST, Site, descendants, is_running
 from tests.lab.test_drivers import hardware
