@@ -92,7 +92,7 @@ def _shelf(node: Node, own: NodeClass, now: float) -> Nodes | None:
     if seen is None or seen.trouble or not node.usable_gates or record.maintenance or record.shed:
         return None
     if phase in (Phase.UP, Phase.REPAIRING):
-        return own.up if seen.heard and not seen.has_jobs else None
+        return None if seen.has_jobs else own.up if seen.heard else own.coming if node.is_settling(now) else None
     if record.hold and node.is_frozen:
         return None
     if phase in COMING_PHASES:

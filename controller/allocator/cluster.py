@@ -82,6 +82,7 @@ class Cluster:
     sighted_at: float = 0.0  # last, or else when this run began
     sighted_since: float = 0.0  # without a break
     failing: dict[str, Node] = field(default_factory=dict)
+    dark_onsets: dict[str, float] = field(default_factory=dict)  # of each node's last fault in which it was off
     failed_together: dict[str, None] = field(default_factory=dict)
     breaks: dict[str, tuple[frozenset[str], float]] = field(default_factory=dict)  # by job: queues, and when last
     blamed_in: Snapshot | None = None

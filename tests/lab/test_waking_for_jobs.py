@@ -55,6 +55,8 @@ def test_a_spare_serves_an_immediate_job_and_queues_wait_for_the_health_command(
     wait_for(lambda: sum(node["state"] == "asleep" and node["proven"] for node in daemon.nodes().values()) == 2)
     assert lab.run("qrsh -now y -noshell /bin/hostname", "alice").strip() in lab.nodes
 
+    daemon.wait_for_readings()
+    wait_for(lambda: sorted(daemon.states().values()) == ["asleep", "asleep", "idle"], what=daemon.nodes)
     daemon.cli("pause")
     sleeper = wait_for(lambda: next((n for n, state in daemon.states().items() if state == "asleep"), None))
     (lab.folder / f"sick-{sleeper}").touch()

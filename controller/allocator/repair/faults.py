@@ -94,7 +94,7 @@ def survey(cluster: Cluster) -> None:
     onsets, repair = [onset for onset, _ in unexplained], cluster.settings.repair
     most = repair.max_failing or max(LEAST_MAX_FAILING, MAX_FAILING_SHARE * len(cluster.nodes))
     cluster.failed_together = {}
-    dark_onsets = [onset for onset, name in unexplained if cluster.nodes[name].is_dark]
+    dark_onsets = sorted(cluster.dark_onsets.values())
     for onset, name in unexplained:
         if cluster.nodes[name].is_dark and _count_near(onset, dark_onsets) > 1:
             cluster.nodes[name].record.failed_with_others = True

@@ -67,6 +67,8 @@ def _for_silence(cluster: Cluster, node: Node, view: EngineNode, sighting: Sight
         node.is_dark,
         sighting.login in (Login.SILENT, Login.UNTRIED) and sighting.power is not Power.ON,
     )
+    if node.is_dark:
+        cluster.dark_onsets[node.name] = record.failing_since or cluster.now
     if sighting.power is Power.ON and was_dark:
         node.lit_at, record.left_on_until = cluster.now, cluster.now + (repair.leave_on_s or 0.0)
     if sighting.login is Login.WORKS:

@@ -94,6 +94,8 @@ class Slurm:
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
         if is_going_down or "POWERED_DOWN" in listed.states:
             self._commands.update(listed.name, "State=POWER_UP")
+            if "DRAIN" in listed.states and listed.reason:  # that erases the reason, which alone tells whose it is
+                self._commands.update(listed.name, "State=DRAIN", f"Reason={listed.reason}")
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
