@@ -64,7 +64,7 @@ def test_heat_holds_wakes_back_and_drains_a_busy_node_and_loses_no_job(lab, daem
 def test_slurm_is_offered_only_the_sleepers_that_a_circuit_has_room_for(lab, daemon):
     daemon.configure(top='[[circuit]]\nname = "a"\nwatts = 250\nnodes = "node[1-3]"').skip_proofs().start()
     daemon.wait_until_asleep()
-    wait_for(lambda: sum(map(lab.is_resting, lab.nodes)) == 1, what=lab.node_states)
+    wait_for(lambda: str(lab.node_states()).count("DRAIN") == 2, what=lab.node_states)
     position, jobs = len(lab.room.log), [lab.submit(node_count=1) for _ in range(3)]
     wait_for(lambda: set(jobs) <= set(lab.ends()), 240, what=daemon.status)
     switchings = [entry.verb for entry in lab.room.log[position:] if entry.verb != "ready"]

@@ -32,6 +32,7 @@ from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, SshSettings
 
 CONFIG_MAX_AGE_S = 60.0
+POWER_UP_WAIT_S = 20.0
 _SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
 
 log = logging.getLogger(__name__)
@@ -94,8 +95,16 @@ class Slurm:
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
         if is_going_down or "POWERED_DOWN" in listed.states:
             self._commands.update(listed.name, "State=POWER_UP")
-            if "DRAIN" in listed.states and listed.reason:  # that erases the reason, which alone tells whose it is
-                self._commands.update(listed.name, "State=DRAIN", f"Reason={listed.reason}")
+            if "DRAIN" in listed.states and listed.reason:
+                self._keep_drain(node, listed.reason)
+
+    def _keep_drain(self, node: str, reason: str) -> None:
+        """As it begins the power-up, Slurm erases the reason, which alone tells whose drain it is."""
+        deadline_s = time.monotonic() + POWER_UP_WAIT_S
+        while "POWERING_UP" not in (listed := self._fetch(node)).states and time.monotonic() < deadline_s:
+            time.sleep(0.3)
+        if not listed.reason or "DRAIN" not in listed.states:
+            self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
