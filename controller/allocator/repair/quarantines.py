@@ -44,6 +44,6 @@ def take_back_if_fit(cluster: Cluster, node: Node) -> None:
 
 def end_after_wake(cluster: Cluster, node: Node) -> None:
     record = node.record
-    if record.quarantine and node.attempt.was_silent:
+    if record.quarantine:
         record.quarantine, record.repairs = "", {k: tries for k, tries in record.repairs.items() if k != WAKE}
         cluster.log(node.name, "repaired", "its wake has worked, so its quarantine is over")
