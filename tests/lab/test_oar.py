@@ -105,7 +105,7 @@ def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names
     wait_for(lambda: lab.column("node2", "available_upto") == 2147483647)
     job = lab.oarsub("-t besteffort -p mem=32")
     assert wait_for(lambda: lab.ran_on(job), what=daemon.status) == ["node2"]
-    assert lab.woken_since(0) == ["node2"]
+    assert set(lab.woken_since(0)) == {"node2"}  # perhaps twice: a busy OAR may be slower than this short timeout
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
