@@ -11,7 +11,7 @@ from controller.allocator.policy import Target
 from controller.allocator.records import ClusterRecord
 from controller.allocator.roster import Roster
 from controller.clock import format_duration
-from controller.model.actions import Action, Probe, SwitchOff
+from controller.model.actions import Action, Close, Probe, SwitchOff
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
 from controller.names import fold
@@ -201,6 +201,12 @@ class Cluster:
         self.actions.append(action)
         if isinstance(action, SwitchOff):
             self.switching_off.add(node.name)
+
+    def keep_jobs_off(self, node: Node, gates: frozenset[str]) -> None:
+        """Closes these gates too, with no sleep to follow."""
+        record = node.record
+        record.closed, record.marked = record.closed | gates, False
+        self.do(node, Close(cluster=self.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False))
 
     def probe(
         self,

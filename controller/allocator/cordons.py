@@ -1,6 +1,6 @@
 """A node that we keep closed to jobs while it runs: for maintenance, to shed it, or before a power cycle."""
 
-from controller.allocator import hooks, maintenance, objections, sleeping
+from controller.allocator import hooks, maintenance, objections, parking, sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move
@@ -9,7 +9,6 @@ from controller.model.actions import Close
 from controller.model.snapshot import EngineNode
 
 RETRY_S = 10.0
-FRESH_VETOES_S = 30.0
 
 
 def cordoned(cluster: Cluster, node: Node) -> None:
@@ -96,17 +95,12 @@ def _shut(cluster: Cluster, node: Node, view: EngineNode) -> None:
     if not (gates := view.open_gates):
         record.is_shut = True
     elif cluster.now >= node.attempt.next_try_at:
-        record.closed, record.marked = record.closed | gates, False
-        cluster.do(
-            node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False)
-        )
+        cluster.keep_jobs_off(node, gates)
 
 
 def _reopen(cluster: Cluster, node: Node) -> None:
     """After maintenance, anything may have been done to it."""
-    sighting = node.attempt.sighting
-    is_fit = sighting and sighting.answers and node.attempt.asked_health and not sighting.unhealthy
-    if is_fit or not node.record.needs_check:
+    if node.attempt.is_healthy or not node.record.needs_check:
         cluster.move(node, Move.OPEN)
     else:
         cluster.probe(node, max(cluster.settings.poll_s, 1.0) if node.attempt.asked_health else 0, health=True)
@@ -116,7 +110,7 @@ def _sleep(cluster: Cluster, node: Node, view: EngineNode) -> None:
     record, attempt, now = node.record, node.attempt, cluster.now
     backed_off = record.no_sleep_reason if now < record.no_sleep_until else ""
     objection = objections.forbids_sleep(cluster, node) or sleeping.change_of_mind(cluster, node) or backed_off
-    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < FRESH_VETOES_S
+    is_vetted = attempt.asked_vetoes and now - attempt.sighted_at < parking.FRESH_VETOES_S
     if objection or is_vetted:
         attempt.stays_on = objection or sleeping.sighted_veto(node)
     if objection:

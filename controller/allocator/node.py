@@ -57,6 +57,11 @@ class Attempt:
         return self.sighting is not None and self.sighting.answers
 
     @property
+    def is_healthy(self) -> bool:
+        """By a probe that asked."""
+        return self.asked_health and self.sighting is not None and self.sighting.answers and not self.sighting.unhealthy
+
+    @property
     def power(self) -> Power:
         return self.sighting.power if self.sighting else Power.UNKNOWN
 

@@ -8,7 +8,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move, Phase
 from controller.allocator.repair import faults, quarantines
-from controller.model.actions import Close, Open, Power
+from controller.model.actions import Open, Power
 
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
 SLEEPER_PROBE_INTERVAL_S = 300.0
@@ -93,10 +93,7 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     # With the master away the wake goes on unguarded: no job can be sent to the node then.
     gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
     if gates:
-        record.closed, record.marked = record.closed | gates, False
-        cluster.do(
-            node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False)
-        )
+        cluster.keep_jobs_off(node, gates)
 
 
 def guarding(cluster: Cluster, node: Node) -> None:

@@ -22,8 +22,8 @@ def is_wake_due(cluster: Cluster, node: Node) -> bool:
 
 def is_fit(cluster: Cluster, node: Node) -> bool:
     """Probes it meanwhile."""
-    attempt, sighting = node.attempt, node.attempt.sighting
-    if sighting and sighting.answers and attempt.asked_health and not sighting.unhealthy:
+    attempt = node.attempt
+    if attempt.is_healthy:
         return True
     every_s = max(min(cluster.settings.repair.backoff_s, 300.0), cluster.settings.poll_s)
     cluster.probe(node, 0 if attempt.answers and not attempt.asked_health else every_s, power=True, health=True)
