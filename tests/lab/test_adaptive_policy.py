@@ -11,8 +11,7 @@ from tests.support import wait_for
 @pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
 def test_it_is_primed_keeps_what_it_learned_and_holds_spares_as_its_budget_asks(lab, daemon):
     daemon.configure(idle=None, delay_budget='"1h"').skip_proofs(boot_s=2.0).start().wait_for_readings(1)
-    wait_for(lambda: set(daemon.states().values()) == {"idle"}, what=daemon.nodes)
-    slots = daemon.nodes()["node1"]["slots"]
+    slots = wait_for(lambda: daemon.nodes()["node1"]["slots"], what=daemon.nodes)
     log = write_swf(lab.folder / "jobs.swf", [job._replace(slots=slots, run_s=5) for job in bursts(1, 200)])
     said = daemon.cli("replay", str(log), "--prime", "--json")
     assert (json.loads(said[: said.rindex("}") + 1])["cores_per_node"], "is primed" in said) == (slots, True)

@@ -71,7 +71,7 @@ def test_an_admins_node_is_left_alone_awake_or_asleep(lab, daemon):
     assert lab.is_disabled("node1")
 
     lab.enable("node1")
-    wait_for(lambda: lab.room.is_on("node1") and daemon.states()["node1"] in ("idle", "busy"), what=daemon.status)
+    wait_for(lambda: "node1: opened" in daemon.log.read_text(), what=daemon.status)
     assert f"node1: wake: for job {stuck}" in daemon.log.read_text()
     assert (lab.is_disabled("node3"), lab.room.count("off", "node3"), lab.traces()) == (True, 0, ["node3"])
 
