@@ -277,6 +277,7 @@ def sample(run: ClusterRun) -> Sample:
         watts=run.meter.watts,
         used_kwh=run.meter.used_joules / JOULES_PER_KWH,
         saved_kwh=run.meter.saved_joules / JOULES_PER_KWH,
+        saved_watts=run.meter.saved_watts,
         measured_watts=run.meter.measured_watts,
         measured_kwh=run.meter.measured_joules / JOULES_PER_KWH,
     )

@@ -46,6 +46,7 @@ node_spans = _table(
     *_required(sa.Boolean, "unconfirmed", "default_watts"),
     *(sa.Column(name, sa.String(16), nullable=False, server_default="") for name in ("source", "baseline")),
     sa.Index("ix_node_spans_end_s", "end_s"),
+    sa.Index("ix_node_spans_node", "node", "end_s"),
 )
 actions = _table(
     "actions",
@@ -53,6 +54,7 @@ actions = _table(
     *_required(sa.String(255), "node"),
     *_required(sa.String(32), "action"),
     *_required(sa.Text, "reason"),
+    sa.Index("ix_actions_node", "node", "id"),
 )
 boot_delays = _table(
     "boot_delays", *_origin(), *_required(sa.String(255), "job_id", "user_name"), *_required(sa.Double, "delay_s")
@@ -63,6 +65,7 @@ samples = _table(
     *_required(sa.Integer, "machines_on", "machines_asleep", "slots_used", "slots_wasted", "slots_asleep"),
     *_required(sa.Double, "watts", "used_kwh", "saved_kwh"),
     *(sa.Column(name, sa.Double, nullable=False, server_default="0") for name in ("measured_watts", "measured_kwh")),
+    sa.Column("saved_watts", sa.Double),
 )
 
 
@@ -77,6 +80,7 @@ def _gauge_table(name: str, unit: str) -> sa.Table:
         *_required(sa.Integer, "readings"),
         *(sa.Column(column, sa.Double) for column in (unit, f"min_{unit}", f"max_{unit}")),
         *_required(sa.String(255), "detail"),
+        sa.Index(f"ix_{name}_node", "node", "time_s"),
     )
 
 

@@ -98,6 +98,7 @@ class Sample:
     saved_kwh: float
     measured_watts: float = 0.0  # the parts that are not estimates
     measured_kwh: float = 0.0
+    saved_watts: float = 0.0
 
 
 class GaugeSample(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from controller.names import HostIndex
+from controller.names import HostIndex, fold
 from controller.settings import values
 from controller.settings.devices import BmcSettings, Outlet, Outlets, RedfishAddress
-from controller.settings.table import AnyCase, OneOrMore, Table
+from controller.settings.table import AnyCase, Name, OneOrMore, Table
 
 SleepMethod = Annotated[Literal["ssh", "ipmi", "redfish", "pdu", "command"], AnyCase]
 WakeMethod = Annotated[Literal["wol", "ipmi", "redfish", "pdu", "command"], AnyCase]
@@ -45,6 +45,7 @@ class WattSettings(Table):
 
 class NodeGroup(Table):
     names: values.NodeNames
+    name: Name | None = Field(None, alias="group")
     sleep: Annotated[tuple[SleepMethod, ...], Field(min_length=1), OneOrMore]
     wake: Annotated[tuple[WakeMethod, ...], Field(min_length=1), OneOrMore]
     sleep_command: str = "systemctl poweroff"
@@ -65,6 +66,10 @@ class NodeGroup(Table):
     boot_timeout_s: values.PositiveSeconds | None = Field(None, alias="boot_timeout")
     halt_timeout_s: values.PositiveSeconds = Field(300.0, alias="halt_timeout")
     watts: WattSettings = WattSettings()
+
+    @cached_property
+    def label(self) -> str:
+        return self.name or fold(self.names)
 
     @field_validator("bmc")
     @classmethod

@@ -5,25 +5,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PlainValidator, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from controller.names import HostIndex, fold, short
 from controller.settings import values
 from controller.settings.care import AlertSettings, Lending, RepairSettings
 from controller.settings.devices import PduSettings
+from controller.settings.energy import EnergySettings
 from controller.settings.file import DEFAULT_STATE_DIR
 from controller.settings.groups import NodeGroup
 from controller.settings.meters import MeterSettings
 from controller.settings.room import Circuit, SensorSettings, UpsSettings
 from controller.settings.table import AnyCase, Name, OneOrMore, Table
-
-DEFAULT_WEB_PORT = 8740
-
-
-class WebSettings(Table):
-    listen: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_WEB_PORT))] = (
-        values.Address("127.0.0.1", DEFAULT_WEB_PORT)
-    )
+from controller.settings.web import WebSettings
 
 
 class SshSettings(Table):
@@ -103,6 +97,7 @@ class Settings(Table):
     web: WebSettings = WebSettings()
     ssh: SshSettings | None = None
     meters: MeterSettings = MeterSettings.model_validate({})
+    energy: EnergySettings = EnergySettings.model_validate({})
     alerts: AlertSettings | None = None
     circuits: Annotated[tuple[Circuit, ...], OneOrMore] = Field((), alias="circuit")
     sensors: Annotated[tuple[SensorSettings, ...], OneOrMore] = Field((), alias="sensor")

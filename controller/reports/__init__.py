@@ -1,0 +1,1 @@
+"""Energy, money, carbon and delay over a period, in each format."""
