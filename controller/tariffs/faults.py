@@ -1,0 +1,13 @@
+"""What is wrong with a series, in words for the admin."""
+
+
+class SeriesError(Exception):
+    """`setting` is what to add to the series' table to mend it."""
+
+    def __init__(self, line: int | None, problem: str, setting: str = "") -> None:
+        super().__init__(problem)
+        self.line, self.setting = line, setting
+
+
+def quoted(cell: str) -> str:
+    return repr(cell if len(cell) <= 60 else cell[:60] + "...")
