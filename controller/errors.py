@@ -15,3 +15,11 @@ class NoAnswerError(GridnapError):
 
 class NotYetError(GridnapError):
     """Nothing was done, and nothing is wrong: the time for it has not come."""
+
+
+class ForbiddenError(GridnapError):
+    """The caller is known, and may not do this."""
+
+
+class NotFoundError(GridnapError):
+    """What was asked for does not exist."""

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from controller.allocator.limits.room import Room
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
 from controller.cycle import ClusterRun, State, room_of, sample
+from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
 MAX_LISTED_JOBS = 100
@@ -22,6 +23,16 @@ Document = dict[str, Any]
 
 
 def describe(state: State, warnings: Sequence[str]) -> Document:
+    runs = list(state.values())
+    jobs = ((run, job) for run in runs for job in itertools.islice(unstarted_jobs(run), MAX_LISTED_JOBS))
+    return {
+        **summarise(state, warnings),
+        "nodes": [node for run in runs for node in describe_nodes(run, list(run.cluster.nodes))],
+        "jobs": [describe_job(run, job) for run, job in jobs],
+    }
+
+
+def summarise(state: State, warnings: Sequence[str]) -> Document:
     runs, room = list(state.values()), room_of(state)
     warnings = [*warnings, *(text for _, _, text in room.troubles(runs[0].cluster.now)), *room.excesses()]
     return {
@@ -31,8 +42,6 @@ def describe(state: State, warnings: Sequence[str]) -> Document:
         "warnings": [*warnings, *(warning for run in runs for warning in _warnings(run))],
         "limits": list(_limits(room)),
         "clusters": [_cluster(run) for run in runs],
-        "nodes": [node for run in runs for node in describe_nodes(run, list(run.cluster.nodes))],
-        "jobs": [describe_job(run, job) for run in runs for job in itertools.islice(_unstarted(run), MAX_LISTED_JOBS)],
     }
 
 
@@ -47,18 +56,25 @@ def _limits(room: Room) -> Iterator[Document]:
 def _cluster(run: ClusterRun) -> Document:
     cluster, figures = run.cluster, dataclasses.asdict(sample(run))
     del figures["time_s"]
+    waits_s = _waits_for_boots_s(run)
     return {
         "name": figures.pop("cluster"),
         "pause": cluster.record.pause or None,
+        "paused_by": cluster.record.paused_by or None,
+        "engine": cluster.settings.engine,
         "policy": cluster.settings.policy,
         "delay_budget_s": cluster.settings.delay_budget_s if run.learning else None,
         "mean_boot_delay_s": run.learning.budget.mean_delay_s if run.learning else None,
         "reading_age_s": cluster.now - cluster.good_reading.finished_at if cluster.good_reading else None,
         "reading_error": (cluster.reading.error or None) if cluster.reading else None,
+        "blindness": cluster.blindness or None,
         **figures,
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
         "saved_kwh_by_baseline": run.meter.saved_kwh_by_baseline,
-        "waiting_jobs": sum(1 for _ in _unstarted(run)),
+        "states": dict.fromkeys(NodeState, 0) | Counter(state for _, state in _states(run)),
+        "waiting_jobs": sum(1 for _ in unstarted_jobs(run)),
+        "jobs_waiting_for_boots": len(waits_s),
+        "longest_wait_for_boots_s": max(waits_s, default=0.0),
         "pools": [
             {"name": pool.name, "status": pool.status, "tasks": dict(pool.tasks)}
             for pool in run.tree.root.children.values()
@@ -66,8 +82,27 @@ def _cluster(run: ClusterRun) -> Document:
     }
 
 
-def _unstarted(run: ClusterRun) -> Iterator[Job]:
-    return (job for job in run.tree.jobs.values() if any(not tasks.nodes for tasks in job.tasks))
+def unstarted_jobs(run: ClusterRun) -> Iterator[Job]:
+    return (job for job in run.tree.jobs.values() if job.unstarted_tasks)
+
+
+def _waits_for_boots_s(run: ClusterRun) -> list[float]:
+    now, needed_at = run.cluster.now, (watch.record.needed_at for watch in run.allocation.watch.watches.values())
+    return [now - since for since in needed_at if since is not None and since <= now]
+
+
+def _states(run: ClusterRun) -> Iterator[tuple[Node, NodeState]]:
+    is_blind = bool(run.cluster.blindness)
+    return ((node, appearance.state_of(node, is_blind=is_blind)) for node in run.cluster.nodes.values())
+
+
+def describe_map(run: ClusterRun) -> Document:
+    groups: dict[str, Document] = defaultdict(lambda: {"nodes": [], "states": []})
+    for node, state in _states(run):
+        group = groups[node.group.label]
+        group["nodes"].append(node.name)
+        group["states"].append(state)
+    return {"name": run.cluster.name, "groups": [{"name": name, **group} for name, group in groups.items()]}
 
 
 def stops(run: ClusterRun) -> Iterator[tuple[str, str]]:
@@ -130,6 +165,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
     return {
         "name": node.name,
         "cluster": run.cluster.name,
+        "group": node.group.label,
         "state": state,
         "reason": appearance.reason_of(run.cluster, node, state),
         "slots": node.seen.slots if node.seen else 0,
@@ -155,6 +191,8 @@ def describe_job(run: ClusterRun, job: Job) -> Document:
         "user": job.user,
         "pool": job.pool,
         "state": run.tree.status_of(job),
+        "slots": job.slots,
+        "submitted_epoch_s": job.submitted_epoch_s,
         "waiting_tasks": job.count(JobState.WAITING),
         "reason": reason or f"it runs on {running_on}",
     }

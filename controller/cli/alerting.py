@@ -32,7 +32,7 @@ def alerting(daemon: Daemon) -> Iterator[None]:
         with daemon.state(timeout_s=5.0) as state:
             return incidents.find(state, known, settings.blind_after_s) if state else None
 
-    daemon.more_warnings = lambda: [*problems, *alerts.errors()]
+    daemon.more_warnings.append(lambda: [*problems, *alerts.errors()])
     alerts.watch(find)
     try:
         yield

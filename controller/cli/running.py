@@ -22,7 +22,7 @@ from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
-from controller.webstatus.app import start_web
+from controller.webstatus.server import start_web
 
 log = logging.getLogger(__name__)
 

@@ -49,8 +49,8 @@ class Alerts:
         self._stopping = threading.Event()
         self._errors: dict[str, str] = {}
         self._record = AlertRecord()
-        with contextlib.suppress(KeyError, ValidationError):
-            self._record = _FORMAT.validate_json(store.records()[KEY])
+        with contextlib.suppress(ValidationError):
+            self._record = _FORMAT.validate_json(store.record(KEY) or "{}")
         self._record.waiting = {own.key: self._record.waiting.get(own.key, []) for own in destinations}
         self._threads = [
             threading.Thread(target=self._deliver, args=[own], name=own.name, daemon=True) for own in destinations

@@ -2,12 +2,8 @@
 
 import collections
 import contextlib
-import dataclasses
-import grp
 import json
 import logging
-import os
-import pwd
 import re
 import socket
 import socketserver
@@ -20,16 +16,18 @@ from pydantic import TypeAdapter
 
 from controller import names, status
 from controller.allocator.records import PolicyRecord
+from controller.daemon import token_requests
+from controller.daemon.accounts import Caller, identify, require_admin
 from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.loop import Daemon
+from controller.daemon.ordering import find_nodes, give_order, known_cluster
 from controller.errors import GridnapError, UsageError
 from controller.ledger.report import summarise
-from controller.model.orders import Order, Verb
+from controller.model.orders import Verb
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
 CLIENT_TIMEOUT_S = 10.0
-_NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +82,8 @@ class _Handler(socketserver.StreamRequestHandler):
     def _answer(self, uid: int, gid: int) -> dict[str, Any]:
         line = self.rfile.readline(MAX_REQUEST_BYTES)
         try:
-            return _execute(self.server.gridnap, json.loads(line), uid, gid)
+            daemon = self.server.gridnap
+            return _execute(daemon, json.loads(line), identify(daemon.settings.admin_group, uid, gid))
         except GridnapError as error:
             return {"error": str(error), "is_usage": isinstance(error, UsageError)}
         except (ValueError, TypeError, KeyError, RecursionError):
@@ -92,76 +91,47 @@ class _Handler(socketserver.StreamRequestHandler):
             return {"error": "the daemon does not understand this request; is it the same version?", "is_usage": True}
 
 
-def _execute(daemon: Daemon, request: dict[str, Any], uid: int, gid: int) -> dict[str, Any]:
+def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[str, Any]:
     match request["command"]:
         case "status":
             return daemon.status()
         case "why":
             return _why(daemon, str(request["subject"]))
         case "nudge":
-            return _nudge(daemon, str(request["nodes"]), uid, gid)
+            return _nudge(daemon, str(request["nodes"]), caller)
         case "report":
             since_s, until_s = (None if request[key] is None else float(request[key]) for key in ("since_s", "until_s"))
             return summarise(daemon.ledger, since_s, until_s)
         case "prime":
-            _admin_name(daemon.settings.admin_group, uid, gid)
+            require_admin(caller, daemon.settings.admin_group)
             daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))
             return {}
-    verb, user = Verb(request["command"]), _admin_name(daemon.settings.admin_group, uid, gid)
-    nodes = _find_nodes(daemon, str(request["nodes"])) if verb in _NODE_VERBS else ()
-    note = " ".join(str(request.get("note") or "").encode(errors="replace").decode().split())[:200]
-    until_epoch_s = float(request["until_epoch_s"]) if request.get("until_epoch_s") else None
-    order = Order(verb, user, nodes, note, str(request.get("cluster") or ""), until_epoch_s)
-    return dataclasses.asdict(daemon.order(order))
+        case "token":
+            require_admin(caller, daemon.settings.admin_group)
+            return token_requests.answer(daemon.tokens, caller, request, daemon.note)
+    verb = Verb(request["command"])
+    require_admin(caller, daemon.settings.admin_group)
+    return give_order(daemon, verb, caller.name, request)
 
 
-def _identify(admin_group: str | None, uid: int, gid: int) -> tuple[str, bool]:
-    """The caller's name, and whether that is an admin."""
-    user, groups = f"uid {uid}", [gid]
-    with contextlib.suppress(KeyError):
-        account = pwd.getpwuid(uid)
-        user, groups = account.pw_name, [gid, *os.getgrouplist(account.pw_name, account.pw_gid)]
-    with contextlib.suppress(KeyError):
-        return user, uid in (0, os.geteuid()) or bool(admin_group and grp.getgrnam(admin_group).gr_gid in groups)
-    return user, False
-
-
-def _admin_name(admin_group: str | None, uid: int, gid: int) -> str:
-    user, is_admin = _identify(admin_group, uid, gid)
-    if is_admin:
-        return user
-    members = f", and members of {admin_group}" if admin_group else ""
-    raise GridnapError(f"permission denied: {user} may only look; admins are root, the daemon's user{members}")
-
-
-def _nudge(daemon: Daemon, ranges: str, uid: int, gid: int) -> dict[str, Any]:
+def _nudge(daemon: Daemon, ranges: str, caller: Caller) -> dict[str, Any]:
     """An engine also names nodes that we do not control, so those are no error."""
     index = daemon.settings.node_index
     nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
-    user, is_admin = _identify(daemon.settings.admin_group, uid, gid)
-    return {"clusters": daemon.nudge(nodes, user, is_admin=is_admin)}
-
-
-def _find_nodes(daemon: Daemon, ranges: str) -> tuple[str, ...]:
-    index = daemon.settings.node_index
-    found = {name: index.find(name) for name in names.expand(ranges)}
-    if unknown := [name for name, node in found.items() if node is None]:
-        raise UsageError(f"{names.fold(unknown)}: not among the nodes in the settings")
-    return tuple(dict.fromkeys(filter(None, found.values())))
+    return {"clusters": daemon.nudge(nodes, caller.name, is_admin=caller.is_admin)}
 
 
 def _why(daemon: Daemon, subject: str) -> dict[str, Any]:
     cluster, _, job = subject.strip().rpartition(":")
+    known_cluster(daemon.settings, cluster)
     job_id = re.split(r"[._+]", job)[0]  # a task's number may follow
     with daemon.state() as state:
         runs = [run for name, run in state.items() if cluster in ("", name) and job_id in run.tree.jobs]
         jobs = [status.describe_job(run, run.tree.jobs[job_id]) for run in runs]
-        if cluster and cluster not in state:
-            raise UsageError(f"there is no cluster {cluster}; the settings have {', '.join(state)}")
     if jobs:
         return {"nodes": [], "jobs": jobs}
     try:
-        nodes = _find_nodes(daemon, subject)
+        nodes = find_nodes(daemon.settings, subject)
     except UsageError:
         if job_id.isdecimal():
             raise GridnapError(f"job {job_id} is not in the engine's latest listing: it has ended, or is new") from None

@@ -30,12 +30,10 @@ class Journal:
         self._run_key = run_key
         self._unwritten: deque[tuple[str | None, str]] = deque(maxlen=MAX_UNWRITTEN_ROWS)
         self._written: dict[Key, Any] = {}
-        for key, text in store.records().items():
-            if key.kind == "alerts":  # they keep their own record, and must work when the cycles do not
-                continue
+        for key, text in store.records(*_FORMATS).items():  # other kinds have their own keepers
             try:
                 self._written[key] = _FORMATS[key.kind].validate_json(text)
-            except (KeyError, ValidationError):
+            except ValidationError:
                 raise GridnapError(f"the journal's record of {key.kind} {key.name} is damaged, or too new") from None
 
     def records(self) -> dict[str, Records]:

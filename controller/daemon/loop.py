@@ -22,23 +22,24 @@ from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
+from controller.daemon.tokens import Tokens
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
+from controller.model.events import is_trouble
 from controller.model.history import Event, Row, Sample, Session
 from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
+from controller.status import Document
 
 TICK_S = 0.5
 SESSION_UPDATE_S = 5.0
 STOP_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
-
-_TROUBLES = ("quarantine", "common-fault", "limit-tripped")
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -62,6 +63,7 @@ class Daemon:
         self._clock = clock
         self._outside = outside
         self._store = StateStore(settings.state_dir)
+        self.tokens = Tokens(StateStore(settings.state_dir))
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
         self._state = cycle.start(settings, self._journal.records(), matchers, socket.gethostname(), clock.now())
@@ -69,6 +71,7 @@ class Daemon:
         self._poke = threading.Event()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         self._orders: queue.SimpleQueue[tuple[Order, Future[Reply]]] = queue.SimpleQueue()
+        self._notes: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._executor = Executor(outside, clock, self._take_outcome)
         self._writer = LedgerWriter(self._store, self.ledger)
         self._metering = Metering(settings, gauges, self.ledger, clock)
@@ -81,8 +84,8 @@ class Daemon:
         self._stepped_monotonic_s = time.monotonic()
         self._stop_by_monotonic_s: float | None = None
         self._journal_error = self._bug = ""
-        self._status: status.Document | None = None
-        self.more_warnings: Callable[[], list[str]] = list
+        self._status: Document | None = None
+        self.more_warnings: list[Callable[[], list[str]]] = []
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
 
     def _controls(self, cluster: str, node: str) -> bool:
@@ -125,7 +128,7 @@ class Daemon:
             reader.stop()
         self._executor.stop()
         self._metering.stop()
-        self._write(self._metering.flush())
+        self._write([*_drain(self._notes), *self._metering.flush()])
         for run in self._state.values():
             if run.learning:
                 run.learning.save()
@@ -157,7 +160,7 @@ class Daemon:
                 future.set_exception(GridnapError(self._bug))
             return
         self._bug, self._stepped_monotonic_s = "", time.monotonic()
-        decisions.rows += self._metering.rows_due(decisions.gauge_samples)
+        decisions.rows += [*_drain(self._notes), *self._metering.rows_due(decisions.gauge_samples)]
         is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
         self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
         self._act(decisions)
@@ -189,7 +192,7 @@ class Daemon:
         self._session_written_at = self._clock.now()
         return Session(
             start_s=self._started_epoch_s,
-            end_s=self._clock.now() + self._clock.calendar_offset_s(),
+            end_s=self.epoch_s,
             program_version=__version__,
             machine_name=socket.gethostname(),
             pid=os.getpid(),
@@ -203,6 +206,10 @@ class Daemon:
         self._orders.put((order, future))
         self._poke.set()
         return future
+
+    def note(self, action: str, reason: str) -> None:
+        """Adds to the event log."""
+        self._notes.put(Event(self.epoch_s, "", "", action, reason))
 
     def nudge(self, nodes: Collection[str], user: str, *, is_admin: bool) -> list[str]:
         """Reads the clusters of these nodes soon, or else all, and returns their names."""
@@ -242,15 +249,27 @@ class Daemon:
     def why_stopped(self) -> str:
         return self._bug or self._journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
-    def status(self) -> status.Document:
+    def status(self) -> Document:
         with self._lock:
             if self._status is None:
                 self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
             return self._status
 
+    def summary(self) -> Document:
+        with self._lock:
+            return {**status.summarise(self._state, self._warnings()), "simulated": self.simulated}
+
+    @property
+    def epoch_s(self) -> float:
+        return self._clock.now() + self._clock.calendar_offset_s()
+
+    @property
+    def cycle_age_s(self) -> float:
+        return time.monotonic() - self._stepped_monotonic_s
+
     @property
     def is_healthy(self) -> bool:
-        return time.monotonic() - self._stepped_monotonic_s < STALLED_AFTER_S
+        return self.cycle_age_s < STALLED_AFTER_S
 
     def _warnings(self) -> list[str]:
         strays = self.strays and (
@@ -258,7 +277,7 @@ class Daemon:
             "name them again and run `gridnap wake`"
         )
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
-        others = *self._metering.warnings(), *self.more_warnings()
+        others = *self._metering.warnings(), *(warning for more in self.more_warnings for warning in more())
         return [warning for warning in (self._bug, strays, ledger, *others) if warning]
 
 
@@ -268,11 +287,10 @@ def _drain(source: queue.SimpleQueue[T]) -> list[T]:
 
 def _log_row(row: Row) -> None:
     if isinstance(row, Event):
-        is_trouble = row.action.endswith(("-error", "-failed")) or row.action in _TROUBLES
         log.log(
-            logging.WARNING if is_trouble else logging.INFO,
+            logging.WARNING if is_trouble(row.action) else logging.INFO,
             "%s: %s: %s",
-            row.node or row.cluster,
+            row.node or row.cluster or "gridnap",
             row.action,
             row.reason,
         )

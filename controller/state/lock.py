@@ -9,13 +9,20 @@ from pathlib import Path
 from controller.errors import GridnapError
 
 
-@contextlib.contextmanager
-def own_state_dir(state_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so a restart after a crash takes over at once."""
+def make_state_dir(state_dir: Path) -> None:
     try:
         if not state_dir.exists():
             state_dir.mkdir(parents=True)
             state_dir.chmod(0o755)  # anyone may reach the control socket
+    except OSError as error:
+        raise GridnapError(f"cannot use state_dir {state_dir}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def own_state_dir(state_dir: Path) -> Iterator[None]:
+    """The kernel drops the lock with the process, so a restart after a crash takes over at once."""
+    make_state_dir(state_dir)
+    try:
         descriptor = os.open(state_dir / "lock", os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise GridnapError(f"cannot use state_dir {state_dir}: {error.strerror}") from None

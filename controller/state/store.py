@@ -59,11 +59,16 @@ class StateStore:
         except sqlite3.Error as error:
             raise GridnapError(f"cannot use {self._path}: {error}") from None
 
-    def records(self) -> dict[Key, str]:
+    def records(self, *kinds: str) -> dict[Key, str]:
+        query = f"SELECT kind, cluster, name, record FROM journal WHERE kind IN ({', '.join('?' * len(kinds))})"
         with self._transaction() as database:
-            return {
-                Key(*row[:3]): row[3] for row in database.execute("SELECT kind, cluster, name, record FROM journal")
-            }
+            rows = database.execute(query if kinds else query.partition(" WHERE")[0], kinds)
+            return {Key(*row[:3]): row[3] for row in rows}
+
+    def record(self, key: Key) -> str | None:
+        with self._transaction() as database:
+            query = "SELECT record FROM journal WHERE kind = ? AND cluster = ? AND name = ?"
+            return next((record for (record,) in database.execute(query, key)), None)
 
     def write(self, records: Mapping[Key, str | None], rows: Sequence[tuple[str | None, str]]) -> None:
         """All or nothing. A record of None is deleted."""

@@ -1,0 +1,34 @@
+"""Who is asking, by the host's own accounts."""
+
+import contextlib
+import grp
+import os
+import pwd
+from typing import NamedTuple
+
+from controller.errors import ForbiddenError
+
+
+class Caller(NamedTuple):
+    name: str
+    uid: int
+    is_admin: bool
+
+
+def identify(admin_group: str | None, uid: int, gid: int | None = None) -> Caller:
+    name, groups = f"uid {uid}", [gid]
+    with contextlib.suppress(KeyError):
+        account = pwd.getpwuid(uid)
+        name, groups = account.pw_name, [gid, *os.getgrouplist(account.pw_name, account.pw_gid)]
+    with contextlib.suppress(KeyError):
+        is_admin = uid in (0, os.geteuid()) or bool(admin_group and grp.getgrnam(admin_group).gr_gid in groups)
+        return Caller(name, uid, is_admin)
+    return Caller(name, uid, is_admin=False)
+
+
+def require_admin(caller: Caller, admin_group: str | None) -> None:
+    if not caller.is_admin:
+        members = f", and members of {admin_group}" if admin_group else ""
+        raise ForbiddenError(
+            f"permission denied: {caller.name} may only look; admins are root, the daemon's user{members}"
+        )

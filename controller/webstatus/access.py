@@ -1,0 +1,61 @@
+"""Who may read and who may change.
+
+A token travels only in the Authorization header, never in a cookie, so no other site can have a browser send it.
+"""
+
+from urllib.parse import urlsplit
+
+import flask
+from werkzeug.exceptions import Forbidden, Unauthorized
+
+from controller.daemon.accounts import identify
+from controller.daemon.loop import Daemon
+from controller.daemon.tokens import Token
+
+READING_METHODS = frozenset({"GET", "HEAD"})
+_OPEN_ENDPOINTS = frozenset({"page", "static", "health", "api.openapi", "api.session"})  # they hold no data
+
+
+def bearer_secret(authorization: str) -> str:
+    scheme, _, secret = authorization.strip().partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
+def presented_token(daemon: Daemon) -> Token | None:
+    secret = bearer_secret(flask.request.headers.get("Authorization", ""))
+    return daemon.tokens.find(secret) if secret else None
+
+
+def may_control(daemon: Daemon, token: Token) -> bool:
+    """Whoever leaves the admins' group loses the use of their tokens too."""
+    return token.role == "admin" and identify(daemon.settings.admin_group, token.uid).is_admin
+
+
+def guard(daemon: Daemon) -> None:
+    request = flask.request
+    is_reading = request.method in READING_METHODS
+    if is_reading and (request.endpoint in _OPEN_ENDPOINTS or not daemon.settings.web.read_needs_token):
+        return
+    if (token := presented_token(daemon)) is None:
+        if bearer_secret(request.headers.get("Authorization", "")):
+            raise Unauthorized("this token is unknown, revoked or expired; `gridnap token` makes a new one")
+        raise Unauthorized("this needs a token, sent as `Authorization: Bearer TOKEN`; `gridnap token` makes one")
+    if not is_reading:
+        if _is_cross_site(request):
+            raise Forbidden("a change may not come from another site's page")
+        if not may_control(daemon, token):
+            raise Forbidden(f"the token {token.name} may only look")
+    flask.g.token = token
+
+
+def _is_cross_site(request: flask.Request) -> bool:
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    if (origin := request.headers.get("Origin")) is None:
+        return False  # no browser
+    own = (request.headers.get(name, "") for name in ("Host", "X-Forwarded-Host"))
+    try:
+        # Without the ports, which a proxy often drops from these.
+        return urlsplit(origin).hostname not in {urlsplit(f"//{host}").hostname for host in own if host}
+    except ValueError:
+        return True

@@ -1,0 +1,5 @@
+"""/metrics, for Prometheus."""
+
+import flask
+
+blueprint = flask.Blueprint("metrics", __name__)

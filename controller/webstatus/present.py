@@ -1,0 +1,92 @@
+"""What the daemon knows now, as the page and the API show it."""
+
+import functools
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from controller import status
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError, NotFoundError
+from controller.webstatus.cached import Cached
+
+FRESH_S, USABLE_S, PATIENCE_S = 0.5, 20.0, 5.0
+_SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
+_SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "jobs_waiting_for_boots"
+
+Document = dict[str, Any]
+T = TypeVar("T")
+
+
+class JobPage(NamedTuple):
+    cluster: str
+    user: str
+    search: str
+    offset: int
+    limit: int
+
+
+def _cached(make: Callable[[], T]) -> Cached[T]:
+    return Cached(make, fresh_s=FRESH_S, usable_s=USABLE_S, patience_s=PATIENCE_S)
+
+
+class Present:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self.forget()
+
+    def forget(self) -> None:
+        """So that whoever has given an order sees its effect."""
+        self._summary, self._status = _cached(self._daemon.summary), _cached(self._daemon.status)
+        self._status_json = _cached(lambda: json.dumps(self._daemon.status()))
+        self._map_json = _cached(self._draw_map)
+        self._jobs = functools.lru_cache(64)(lambda page: _cached(lambda: self._list_jobs(page)))
+
+    def overview(self) -> Document:
+        summary, age_s = self._summary.with_age_s()
+        totals = {key: sum(cluster[key] for cluster in summary["clusters"]) for key in (*_SUMMED, *_SUMMED_TOO)}
+        return {**summary, "age_s": age_s, "stopped": self._daemon.why_stopped() or None, "totals": totals}
+
+    def status_json(self) -> str:
+        if not self._daemon.is_healthy:  # it has no field for its age, so an old one would pass for new
+            raise GridnapError(f"gridnap has stopped deciding: {self._daemon.why_stopped()}")
+        return self._status_json.get()
+
+    def map_json(self) -> str:
+        return self._map_json.get()
+
+    def nodes(self) -> list[Document]:
+        nodes: list[Document] = self._status.get()["nodes"]
+        return nodes
+
+    def node_name(self, spelled: str) -> str:
+        if name := self._daemon.settings.node_index.find(spelled):
+            return name
+        raise NotFoundError(f"{spelled}: not among the nodes in the settings")
+
+    def node(self, spelled: str) -> Document:
+        name = self.node_name(spelled)
+        return next(node for node in self.nodes() if node["name"] == name)
+
+    def jobs(self, page: JobPage) -> tuple[list[Document], int]:
+        """One page, and how many match."""
+        return self._jobs(page).get()
+
+    def _draw_map(self) -> str:
+        with self._daemon.state() as state:
+            return json.dumps({"clusters": [status.describe_map(run) for run in state.values()]})
+
+    def _list_jobs(self, page: JobPage) -> tuple[list[Document], int]:
+        search = page.search.casefold()
+        with self._daemon.state() as state:
+            runs = (run for name, run in state.items() if page.cluster in ("", name))
+            matching = [
+                (run, job)
+                for run in runs
+                for job in status.unstarted_jobs(run)
+                if page.user in ("", job.user)
+                and (not search or search in f"{job.id} {job.name} {job.user}".casefold())
+            ]
+            shown = itertools.islice(matching, page.offset, page.offset + page.limit)
+            return list(itertools.starmap(status.describe_job, shown)), len(matching)

@@ -1,0 +1,125 @@
+"""The shape of each answer of the API, as JSON Schema."""
+
+from typing import Any
+
+from controller.ledger.history import CURVES
+from controller.model.history import BASES, NodeState
+
+Schema = dict[str, Any]
+TEXT, NUMBER, COUNT, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def record(**fields: Schema) -> Schema:
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+def listed(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def by_name(value: Schema) -> Schema:
+    return {"type": "object", "additionalProperties": value}
+
+
+def maybe(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def each(schema: Schema, names: str) -> dict[str, Schema]:
+    return dict.fromkeys(names.split(), schema)
+
+
+def said(schema: Schema, description: str) -> Schema:
+    return {**schema, "description": description}
+
+
+def _page(item: str, **more: Schema) -> Schema:
+    return record(items=listed(ref(item)), next=said(maybe(TEXT), "The next page, relative to this one."), **more)
+
+
+_STATE = {"type": "string", "enum": [state.value for state in NodeState]}
+_CURVE = said(listed(maybe(NUMBER)), "The mean of each step of `time_s`; null where nothing was recorded.")
+_SENSORS = listed(record(sensor=TEXT, values=_CURVE))
+_SLOTS_AND_MACHINES = each(COUNT, "machines_on machines_asleep slots_used slots_wasted slots_asleep")
+_TOTALS = {
+    **each(NUMBER, "watts always_on_watts measured_watts"),
+    **_SLOTS_AND_MACHINES,
+    **each(COUNT, "waiting_jobs jobs_waiting_for_boots"),
+}
+_SUMMARY = {
+    "version": TEXT,
+    "epoch_s": said(NUMBER, "The time of the last cycle."),
+    **each(FLAG, "dry_run simulated"),
+    "warnings": listed(TEXT),
+    "limits": listed(record(name=TEXT, **each(maybe(NUMBER), "allowed_watts watts"), tripped=maybe(TEXT))),
+    "clusters": listed(ref("Cluster")),
+}
+
+SCHEMAS: dict[str, Schema] = {
+    "Error": record(error=TEXT),
+    "Session": record(token=maybe(record(**each(TEXT, "name owner role"))), **each(FLAG, "may_read may_control")),
+    "Cluster": record(
+        **each(TEXT, "name engine policy"),
+        **each(maybe(TEXT), "pause paused_by reading_error"),
+        blindness=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
+        **each(maybe(NUMBER), "delay_budget_s mean_boot_delay_s reading_age_s"),
+        **_TOTALS,
+        **each(NUMBER, "saved_watts longest_wait_for_boots_s"),
+        **each(said(NUMBER, "Since the daemon started."), "used_kwh saved_kwh measured_kwh"),
+        saved_kwh_by_baseline=record(**each(NUMBER, " ".join(BASES))),
+        states=by_name(COUNT),
+        pools=listed(record(name=TEXT, status=TEXT, tasks=by_name(COUNT))),
+    ),
+    "Node": record(
+        **each(TEXT, "name cluster group reason condition"),
+        state=_STATE,
+        **each(COUNT, "slots slots_used"),
+        watts=NUMBER,
+        learned_watts=by_name(NUMBER),
+        **each(maybe(NUMBER), "max_celsius min_rpm boot_s"),
+        **each(maybe(TEXT), "watts_source meter_problem order maintenance lent_to"),
+        **each(FLAG, "ours proven"),
+    ),
+    "Job": record(
+        **each(TEXT, "id cluster name user pool state reason"),
+        **each(COUNT, "slots waiting_tasks"),
+        submitted_epoch_s=maybe(NUMBER),
+    ),
+    "Event": record(id=COUNT, time_s=NUMBER, **each(TEXT, "cluster node action reason"), is_trouble=FLAG),
+    "Status": record(**_SUMMARY, nodes=listed(ref("Node")), jobs=listed(ref("Job"))),
+    "Overview": record(
+        **_SUMMARY,
+        age_s=said(NUMBER, "How long ago this answer was made."),
+        stopped=said(maybe(TEXT), "Why the daemon has stopped deciding."),
+        totals=record(**_TOTALS),
+    ),
+    "Savings": record(
+        epoch_s=NUMBER,
+        currency=TEXT,
+        **each(maybe(NUMBER), "price_per_kwh co2_grams_per_kwh"),
+        **each(ref("Report"), "today last_30_days all_time"),
+    ),
+    "Map": record(
+        clusters=listed(record(name=TEXT, groups=listed(record(name=TEXT, nodes=listed(TEXT), states=listed(_STATE)))))
+    ),
+    "Nodes": _page("Node", total=COUNT),
+    "Jobs": _page("Job", total=COUNT),
+    "Events": _page("Event"),
+    "Series": record(step_s=COUNT, time_s=listed(NUMBER), **each(_CURVE, " ".join(CURVES))),
+    "NodeHistory": record(
+        **each(NUMBER, "start_s end_s"),
+        step_s=COUNT,
+        time_s=listed(NUMBER),
+        watts=_CURVE,
+        timeline=listed(record(state=_STATE, **each(NUMBER, "start_s end_s"), unconfirmed=FLAG)),
+        is_cut=said(FLAG, "The range holds more than can be listed, so its oldest part is left out."),
+        boots=listed(record(**each(NUMBER, "start_s seconds"), then=_STATE)),
+        sensors=record(**each(_SENSORS, "watts celsius rpm")),
+    ),
+    "Reply": record(accepted=listed(TEXT), refused=said(by_name(TEXT), "Why, for each node.")),
+    "Report": {"type": "object"},
+}

@@ -1,0 +1,75 @@
+"""Runs the app under waitress."""
+
+import contextlib
+import logging
+import threading
+from typing import Any
+
+from waitress.channel import HTTPChannel
+from waitress.parser import HTTPRequestParser
+from waitress.server import BaseWSGIServer, create_server
+
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError
+from controller.settings.values import Address
+from controller.webstatus.access import READING_METHODS, bearer_secret
+from controller.webstatus.app import create_app
+from controller.webstatus.past import MAX_WAITING_REQUESTS
+
+MAX_CONNECTIONS = 400  # each is a descriptor, and the engine's commands must not run out of them
+MAX_BODY_BYTES = 128 << 20
+MAX_HEADER_BYTES = 64 << 10
+IDLE_CONNECTION_S = 30
+
+
+def start_web(daemon: Daemon, address: Address) -> str:
+    """Serves until the process ends. Returns the page's URL."""
+    logging.getLogger("waitress").setLevel(logging.ERROR)
+    host, prefix = f"[{address.host}]" if ":" in address.host else address.host, daemon.settings.web.prefix
+    sockets: dict[int, Any] = {}
+    try:
+        server = create_server(
+            create_app(daemon),
+            map=sockets,
+            listen=f"{host}:{address.port}",
+            url_prefix=prefix,
+            ident="gridnap",
+            threads=MAX_WAITING_REQUESTS + 8,  # so some are free while the ledger hangs
+            connection_limit=MAX_CONNECTIONS,
+            channel_timeout=IDLE_CONNECTION_S,
+            cleanup_interval=IDLE_CONNECTION_S // 3,
+            max_request_body_size=MAX_BODY_BYTES,
+            max_request_header_size=MAX_HEADER_BYTES,
+            clear_untrusted_proxy_headers=False,
+            asyncore_use_poll=True,
+        )
+    except (OSError, ValueError) as error:
+        raise GridnapError(f"the status page cannot listen on {host}:{address.port}: {error}") from None
+    for listener in sockets.values():
+        if isinstance(listener, BaseWSGIServer):
+            listener.channel_class = _wary_channel(daemon)
+    threading.Thread(target=server.run, name="web", daemon=True).start()
+    return f"http://{host}:{getattr(server, 'effective_port', address.port)}{prefix}/"
+
+
+def _wary_channel(daemon: Daemon) -> type[HTTPChannel]:
+    """Waitress stores a whole body before the app sees its request. A stranger's is never read."""
+
+    def may_send_body(request: HTTPRequestParser) -> bool:
+        secret = bearer_secret(request.headers.get("AUTHORIZATION", ""))
+        with contextlib.suppress(GridnapError):
+            token = daemon.tokens.find(secret) if secret and str(request.command) not in READING_METHODS else None
+            return bool(token and token.role != "viewer")
+        return False
+
+    class Parser(HTTPRequestParser):
+        def parse_header(self, header_plus: bytes) -> None:
+            super().parse_header(header_plus)
+            if self.body_rcv and not may_send_body(self):
+                self.body_rcv, self.content_length, self.expect_continue, self.chunked = None, 0, False, False
+                self.headers = {**self.headers, "CONTENT_LENGTH": "0", "CONNECTION": "close"}
+
+    class Channel(HTTPChannel):
+        parser_class = Parser
+
+    return Channel
