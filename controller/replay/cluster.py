@@ -173,6 +173,14 @@ class SimulatedCluster:
             own = self.nodes[node]
             return Power.OFF if own.up_at == math.inf and own.off_at <= now else Power.ON
 
+    def mode_of(self, node: str) -> str:
+        """Which of its group's watts it draws."""
+        with self._present() as now:
+            own = self.nodes[node]
+            if own.up_at <= now:
+                return "busy" if own.jobs else "idle"
+            return "boot" if own.up_at < math.inf else "off" if own.off_at <= now else "halt"
+
     def veto(self, node: str) -> str:
         return ""
 

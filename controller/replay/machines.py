@@ -67,6 +67,7 @@ class Machines:
         self.changed: dict[str, Machine] = {}
         self.free_slots = sum(site.slots.values())
         self.joules = self.wasted_joules = 0.0  # the second is what nodes without a job draw above sleep
+        self.saved_joules = 0.0  # against idling, as the ledger counts it
         self._whole_nodes = site.whole_nodes
         self._ready: Shelf = {}
         self._booting: Shelf = {}
@@ -86,6 +87,7 @@ class Machines:
             watts = machine.watts[machine.level]
             self.joules += seconds * watts
             self.wasted_joules += seconds * (watts - machine.watts[Level.OFF])
+            self.saved_joules += seconds * (machine.watts[Level.UP] - watts)
 
     def file(self, machine: Machine) -> None:
         """After any change."""

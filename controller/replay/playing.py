@@ -13,6 +13,7 @@ from controller.replay.haste import hastened
 from controller.replay.logs.records import LoggedJob
 from controller.replay.site import Policy, Site
 from controller.replay.world import World
+from controller.settings.schema import Settings
 
 LONGEST_STALL_S = 7 * 86400.0
 JOBS_PER_PROGRESS = 200
@@ -42,7 +43,7 @@ def play(
     keeps_switchings: bool = False,
 ) -> Result:
     world = World(site, jobs, keeps_switchings=keeps_switchings)
-    daemon = None if policy.kind == "always-on" else _Daemon(site, policy, world)
+    daemon = None if policy.kind == "always-on" else ReplayDaemon(site, site.settings_for(policy), world)
     reported = 0
     while world.ended < len(jobs):
         if daemon:
@@ -67,17 +68,17 @@ def play(
     )
 
 
-class _Daemon:
+class ReplayDaemon:
     """Steps when there is news or a timer runs out. In a quiet tick, nothing would be decided."""
 
-    def __init__(self, site: Site, policy: Policy, world: World) -> None:
+    def __init__(self, site: Site, settings: Settings, world: World, *, is_proven: bool = False) -> None:
         self._site, self._world, self._name = site, world, site.cluster.name
         matchers = {self._name: _booked_anyway}
-        self._state = cycle.start(site.settings_for(policy), {}, matchers, own_host="", now=world.now)
+        self._state = cycle.start(settings, {}, matchers, own_host="", now=world.now)
         for name, node in self._state[self._name].cluster.nodes.items():
             node.record.boot_s = site.boots_s[name]
-            node.record.proven_for = node.wiring if site.is_ideal else ""
-        self._learns = policy.kind == "adaptive"
+            node.record.proven_for = node.wiring if site.is_ideal or is_proven else ""
+        self._learns = settings.clusters[0].policy == "adaptive"
         self._step_at = world.now
         self._ticked_at = -math.inf
 
@@ -86,6 +87,15 @@ class _Daemon:
         now = min(world.next_event_at, self._step_at)
         if now - world.moved_at > LONGEST_STALL_S and world.is_stalled:
             raise GridnapError("the replay is stuck: a job waits for nodes that these settings never wake")
+        self._go_to(now)
+
+    def run_until(self, moment: float) -> None:
+        while (now := min(self._world.next_event_at, self._step_at)) < moment:
+            self._go_to(now)
+        self._go_to(moment)
+
+    def _go_to(self, now: float) -> None:
+        world = self._world
         world.advance(now)
         if world.has_news if self._learns else world.has_news_of_nodes():
             self._step_at = min(self._step_at, now if self._site.is_ideal else self._tick_from(now))
@@ -99,14 +109,16 @@ class _Daemon:
             outcomes, world.outcomes = world.outcomes, []
             readings = {self._name: Reading(now, now, world.read())}
             may_sleep = is_tick or not self._site.is_ideal
-            inputs = cycle.Inputs(readings, outcomes, may_begin_sleeps=may_sleep, keeps_account=False)
-            decisions = cycle.step(self._state, inputs, now)
+            decisions = self._decide(cycle.Inputs(readings, outcomes, may_begin_sleeps=may_sleep, keeps_account=False))
             for action in decisions.actions:
                 world.perform(action)
             if not world.outcomes:
                 break
         self._ticked_at = now if is_tick else self._ticked_at
         self._step_at = self._tick_from(max(decisions.quiet_until, now))
+
+    def _decide(self, inputs: cycle.Inputs) -> cycle.Decisions:
+        return cycle.step(self._state, inputs, self._world.now)
 
     def _tick_from(self, moment: float) -> float:
         """The first that has not been used."""

@@ -2,8 +2,11 @@
 
 import itertools
 import random
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+BURSTS_PER_WORKING_HOUR = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,3 +32,26 @@ def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[
             at += chance.expovariate(1 / 5)
             yield SimulatedJob(str(next(numbers)), user, at, typical_run_s * chance.uniform(0.6, 1.4), slots)
         at += chance.expovariate(1 / 500)
+
+
+def office_jobs(seed: int, start_at: float, end_at: float, slots_per_node: int) -> list[SimulatedJob]:
+    """Bursts that come mostly in the local working hours, in order of submission."""
+    chance, at = random.Random(seed), start_at
+    jobs: list[SimulatedJob] = []
+    while (at := at + chance.expovariate(BURSTS_PER_WORKING_HOUR / 3600)) < end_at:
+        if chance.random() > _busyness(at):
+            continue
+        number = chance.randint(1, 6)
+        slots = slots_per_node * (1, 1, 2, 2, 3, 4)[number - 1] // chance.choice([1, 1, 2])
+        limit_s = 3600.0 * chance.choice([1, 2, 4, 8])
+        run_s = limit_s * chance.uniform(0.3, 0.8)
+        for _ in range(chance.randint(1, 4)):
+            job_id = str(100_001 + len(jobs))  # apart from those of `synthetic_jobs`
+            jobs.append(SimulatedJob(job_id, f"user{number}", at, run_s * chance.choice([1, 1, 1.2]), slots, limit_s))
+    return jobs
+
+
+def _busyness(epoch_s: float) -> float:
+    local = time.localtime(epoch_s)
+    by_hour = 1.0 if 8 <= local.tm_hour < 18 else 0.3 if 18 <= local.tm_hour < 23 else 0.08
+    return by_hour * (0.25 if local.tm_wday >= 5 else 1.0)

@@ -19,9 +19,11 @@ _WAITING = (Tasks(JobState.WAITING, 1),)
 
 
 class World:
-    def __init__(self, site: Site, jobs: Sequence[LoggedJob], *, keeps_switchings: bool = False) -> None:
-        """The jobs stand in order of submission, and each fits the site."""
-        self.now = self.began_at = self.moved_at = jobs[0].submitted_epoch_s
+    def __init__(
+        self, site: Site, jobs: Sequence[LoggedJob], *, keeps_switchings: bool = False, begins_at: float | None = None
+    ) -> None:
+        """The jobs stand in order of submission, and each fits the site. Time begins with the first, unless told."""
+        self.now = self.began_at = self.moved_at = jobs[0].submitted_epoch_s if begins_at is None else begins_at
         self.machines = Machines(site, self.now)
         self.outcomes: list[Outcome] = []
         self.switchings: list[tuple[float, str, str]] = []

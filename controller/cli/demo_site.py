@@ -1,0 +1,92 @@
+"""The demo's simulated site: its settings and its past."""
+
+import os
+import socket
+import uuid
+
+from controller import __version__
+from controller.errors import UsageError
+from controller.ledger import outbox
+from controller.ledger.database import Ledger
+from controller.model.history import Session
+from controller.replay.history import make_history
+from controller.replay.site import USUAL_BOOT_S, Site, changed
+from controller.settings.schema import ClusterSettings, Settings
+from controller.settings.values import parse_duration
+
+SLOTS_PER_NODE = 8
+SHORTEST_HISTORY_S, LONGEST_HISTORY_S = 3600, 400 * 86400
+UNMETERED_GROUP = "old"
+# The simulated cluster stands in for the engine and the commands; `false` is never run.
+SETTINGS = """
+state_dir = "."
+
+[energy]
+currency = "EUR"
+carbon = 300
+price = { base = 0.18, hours = [{ days = "mon-fri", from = "08:00", to = "20:00", rate = 0.31 }] }
+
+[meters]
+every = "5m"
+
+[[cluster]]
+name = "simulated"
+engine = "sge"
+delay_budget = "20s"
+idle = "5m"
+min_on = "2m"
+spare = 1
+proofs_at_once = 6
+
+[cluster.repair]
+clear_errors = true
+
+[[cluster.nodes]]
+group = "compute"
+names = "sim[01-14]"
+sleep = ["command"]
+wake = ["command"]
+commands = { sleep = ["false"], wake = ["false"], status = ["false"] }
+watts = { idle = 95, busy = 190, off = 10 }
+
+[[cluster.nodes]]
+group = "bigmem"
+names = "sim[15-18]"
+sleep = ["command"]
+wake = ["command"]
+commands = { sleep = ["false"], wake = ["false"], status = ["false"] }
+watts = { idle = 160, busy = 340, off = 14 }
+
+[[cluster.nodes]]
+group = "old"
+names = "sim[19-24]"
+sleep = ["command"]
+wake = ["command"]
+commands = { sleep = ["false"], wake = ["false"], status = ["false"] }
+watts = { idle = 130, busy = 220, off = 12 }
+"""
+
+
+def parse_history(text: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"--history: {error}") from None
+    if seconds and not SHORTEST_HISTORY_S <= seconds <= LONGEST_HISTORY_S:
+        raise UsageError(f"--history: {text!r} is not between 1h and 400d; 0 means none")
+    return seconds
+
+
+def metered(own: ClusterSettings) -> list[str]:
+    return [name for name, group in own.groups.items() if group.name != UNMETERED_GROUP]
+
+
+def write_history(settings: Settings, seed: int, seconds: float, end_s: float) -> None:
+    """As an earlier run of the daemon, with a timeout: the adaptive policy would take minutes to play weeks."""
+    own, start_s = changed(settings.clusters[0], policy="timeout", idle_s=3600.0, spare=5), end_s - seconds
+    site = Site(own, dict.fromkeys(own.groups, SLOTS_PER_NODE), dict.fromkeys(own.groups, USUAL_BOOT_S))
+    rows = make_history(site, metered(own), seed, start_s, end_s)
+    origin = __version__, socket.gethostname(), os.getpid()
+    rows.append(Session(start_s, end_s, *origin, len(own.groups), dry_run=False, simulated=True))
+    run_key = uuid.uuid4().hex
+    Ledger(settings).write([(number, outbox.encode(run_key, row)[1]) for number, row in enumerate(rows, 1)])
