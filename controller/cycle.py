@@ -18,6 +18,7 @@ from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, P
 from controller.allocator.repair import faults
 from controller.allocator.sleep_starts import start_sleeps
 from controller.allocator.wake_starts import start_wakes
+from controller.allocator.witness import Witness
 from controller.dispatch.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
@@ -58,6 +59,7 @@ class ClusterRun:
     room: Room  # the same for every cluster
     lender: Lender
     gauging: Gauging
+    witness: Witness | None = None  # of a dry run
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -116,7 +118,8 @@ def start(
         allocation = Allocation(JobWatch(kept.jobs))
         learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
         parts = learning, meter, matchers[own.name], room, Lender(cluster), Gauging(cluster, meters)
-        state[own.name] = ClusterRun(cluster, allocation, *parts, sampled_at=now)
+        witness = Witness(cluster) if settings.dry_run else None
+        state[own.name] = ClusterRun(cluster, allocation, *parts, witness, sampled_at=now)
     return state
 
 
@@ -195,7 +198,7 @@ def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
-    return delays
+    return [*delays, *run.witness.see(news)] if run.witness else delays
 
 
 def _matcher(run: ClusterRun, snapshot: Snapshot) -> Matcher:

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 
-from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, Session, Span
+from controller.ledger.seen_jobs import seen_jobs, seen_nodes
+from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, SeenNode, SeenTasks, Session, Span
 
 GAUGE_BATCH = "gauge_batch"  # stands for the three tables of samples
 # In a long outage new batches take the place of the oldest, so samples never crowd the account out.
@@ -15,6 +16,8 @@ _TABLES = {
     BootDelay: "boot_delays",
     Sample: "samples",
     GaugeBatch: GAUGE_BATCH,
+    SeenTasks: seen_jobs.name,
+    SeenNode: seen_nodes.name,
 }
 
 

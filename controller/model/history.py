@@ -120,4 +120,30 @@ class GaugeBatch:
     samples: tuple[GaugeSample, ...]
 
 
-Row = Session | Event | Span | BootDelay | Sample | GaugeBatch
+@dataclass(frozen=True, slots=True)
+class SeenTasks:
+    """Tasks of one job that a dry run first saw running together. One row tells their start, and later ones ends."""
+
+    time_s: float
+    cluster: str
+    batch: int
+    job_id: str
+    user_name: str
+    tasks: int  # that start, or end
+    slots: int  # of each
+    submitted_s: float | None
+    limit_s: float | None
+    start_s: float
+    end_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SeenNode:
+    time_s: float
+    cluster: str
+    node: str
+    slots: int
+    boot_s: float | None  # if an earlier run has timed it
+
+
+Row = Session | Event | Span | BootDelay | Sample | GaugeBatch | SeenTasks | SeenNode
