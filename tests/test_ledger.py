@@ -14,8 +14,9 @@ from controller.daemon.ledger_writer import LedgerWriter
 from controller.errors import GridnapError
 from controller.ledger import gauge_samples, outbox, tables
 from controller.ledger.database import Ledger
-from controller.ledger.report import summarise
 from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Session, Span
+from controller.reports.building import build_report
+from controller.reports.request import Request
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
 from tests.lab.mariadb import MariaDb
@@ -59,6 +60,11 @@ def numbered(rows, run="run", first=1):
     return [(number, outbox.encode(run, row)[1]) for number, row in enumerate(rows, start=first)]
 
 
+def summarise(ledger, since_s, until_s):
+    settings = Settings.model_validate({"ssh": {}, "cluster": CLUSTER})
+    return build_report(ledger, settings, Request(since_s, until_s), START_S + 7 * 86400)
+
+
 def select(ledger, query):
     with ledger.reading() as connection:
         return [tuple(row) for row in connection.execute(sa.text(query))]
@@ -83,7 +89,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
         assert compare_metadata(context, tables.metadata) == []
         connection.execute(sa.text("DELETE FROM gridnap_version"))  # as after a crash between the DDL and its record
     ledger.migrate()
-    assert select(ledger, "SELECT * FROM gridnap_version") == [("2",)]
+    assert select(ledger, "SELECT * FROM gridnap_version") == [("4",)]
 
 
 def test_rows_arrive_once_and_coclutos_views_show_them(ledger):

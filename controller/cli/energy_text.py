@@ -1,7 +1,7 @@
 """Energy figures as text, each with where it comes from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from controller.model.provenance import baselines, provenance
@@ -31,20 +31,3 @@ def _together(nodes: list[Document]) -> str:
     if len(measured) == len(nodes):
         return f"{watts:.0f} measured"
     return f"{watts:.0f} {provenance(sum(measured), watts)}" if watts else ""
-
-
-def of_report(document: Document) -> Iterator[str]:
-    by_source = dict(document["used_kwh_by_source"])
-    if measured_kwh := by_source.pop("measured"):
-        yield f"{measured_kwh:.3f} kWh of the use is measured."
-    if estimates := _parts(by_source, "from"):
-        what = "The rest" if measured_kwh else "Energy"
-        yield f"{what} is estimated, as the time in each state times its watts: {estimates}."
-    if savings := _parts(document["saved_kwh_by_baseline"], "against"):
-        yield f"The saving rests on an estimate of the same nodes left idle: {savings}."
-    if measured_saved_kwh := document["measured_saved_kwh"]:
-        yield f"For {measured_saved_kwh:z.3f} kWh of it, what they drew instead was measured."
-
-
-def _parts(kwh_by_basis: Mapping[str, float], link: str) -> str:
-    return ", ".join(f"{kwh:z.3f} kWh {link} {basis} watts" for basis, kwh in kwh_by_basis.items() if kwh)

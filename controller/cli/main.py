@@ -1,18 +1,16 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `status` starts fast."""
 
 import dataclasses
-import datetime
 import os
 import sys
 import threading
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from controller import __version__
-from controller.cli import caring, initialising, render, replaying
+from controller.cli import caring, initialising, render, replaying, reporting, tokens
 from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
@@ -29,13 +27,8 @@ app = typer.Typer(
 
 Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Names or ranges, such as node[01-04].")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is done, and fail if it is not.")]
-Time = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 2026-03-01 or 2026-03-01T08:00; local time.")]
 
 WAIT_TIMEOUT_S = 1800.0
-
-
-class ReportFormat(StrEnum):
-    TEXT = "text"
 
 
 @app.callback(invoke_without_command=True)
@@ -58,11 +51,12 @@ def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The status page's port.")] = 8740,
     speed: Annotated[float, typer.Option(min=1, max=600, help="Simulated seconds in a real one.")] = 60,
     seed: Annotated[int, typer.Option(help="Chooses the synthetic jobs.")] = 7,
+    history: Annotated[str, typer.Option(metavar="D", help="The simulated past to begin with; 0 for none.")] = "21d",
 ) -> None:
     """Run the daemon on a simulated cluster."""
     from controller.cli.demo import run_demo
 
-    run_demo(port, speed, seed)
+    run_demo(port, speed, seed, history)
 
 
 app.command()(initialising.init)
@@ -204,40 +198,12 @@ def inspect(files: Annotated[list[Path], typer.Argument(metavar="FILE...")], as_
         raise type(errors[0])("\n".join(map(str, errors)))
 
 
-@app.command()
-def report(
-    since: Time = None,
-    until: Time = None,
-    _format: Annotated[ReportFormat, typer.Option("--format")] = ReportFormat.TEXT,
-    config: Config = None,
-    as_json: Json = False,
-) -> None:
-    """Sum up energy and boot delay; by default from the first record to now."""
-    since_s, until_s = _epoch_s("--since", since), _epoch_s("--until", until)
-    if since_s is not None and until_s is not None and since_s > until_s:
-        raise UsageError("--since is after --until")
-    try:
-        summary = client.call(find_state_dir(config), "report", since_s=since_s, until_s=until_s)
-    except client.NoDaemonError:
-        from controller.ledger.database import Ledger
-        from controller.ledger.report import summarise
-        from controller.settings.loading import load_settings
-
-        summary = summarise(Ledger(load_settings(config)), since_s, until_s)
-    render.show(summary, render.report, as_json=as_json)
-
-
+app.command()(reporting.report)
 app.command()(replaying.replay)
 app.command()(caring.maintenance)
 app.command()(caring.nagios)
 app.command()(caring.alert)
-
-
-def _epoch_s(flag: str, text: str | None) -> float | None:
-    try:
-        return datetime.datetime.fromisoformat(text.strip()).timestamp() if text else None
-    except (ValueError, OverflowError):
-        raise UsageError(f"{flag}: {text!r} is not a time; write it as 2026-03-01 or 2026-03-01T08:00") from None
+app.command()(tokens.token)
 
 
 def _order_nodes(

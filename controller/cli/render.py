@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from controller.cli import energy_text
-from controller.clock import format_duration, format_time
-from controller.model.provenance import provenance
+from controller.clock import format_duration
 
 Document = dict[str, Any]
 
@@ -133,44 +132,6 @@ def inspection(document: Document) -> Iterator[str]:
     yield from (item["summary"] for items in document.values() for item in items)
     if not any(document.values()):
         yield "No nodes and no jobs."
-
-
-def report(document: Document) -> Iterator[str]:
-    start, end = format_time(document["start_epoch_s"]), format_time(document["end_epoch_s"])
-    yield f"From {start} to {end}, {document['nodes']} nodes"
-    if document["simulated"]:
-        yield "This cluster is simulated."
-    share = document["saved_kwh"] / document["always_on_kwh"] if document["always_on_kwh"] else 0
-    yield ""
-    yield f"Used       {document['used_kwh']:12.3f} kWh ({provenance(document['measured_kwh'], document['used_kwh'])})"
-    yield "Always on  {always_on_kwh:12.3f} kWh (estimated)".format(**document)
-    yield f"Saved      {document['saved_kwh']:z12.3f} kWh ({share:z.1%}), net of boots and halts"
-    yield "Sleeps     {sleeps:12d}".format(**document)
-    yield ""
-    yield (
-        f"Boot delay: {document['delayed_jobs']} of {document['jobs']} jobs waited for a wake; the mean over all is "
-        f"{document['mean_boot_delay_s']:.1f} s, the longest {format_duration(document['longest_boot_delay_s'])}."
-    )
-    yield ""
-    rows = (
-        (
-            row["state"],
-            f"{row['node_s'] / 3600:10.2f}",
-            f"{row['used_kwh']:10.3f}",
-            f"{row['saved_kwh']:z10.3f}",
-            provenance(row["measured_kwh"], row["used_kwh"]),
-        )
-        for row in document["states"]
-    )
-    yield from _table(("STATE", "NODE-HOURS", "  USED KWH", " SAVED KWH", "USE IS"), rows)
-    yield ""
-    yield from energy_text.of_report(document)
-    if document["uses_default_watts"]:
-        yield "Some of those watts are mere defaults. Set `watts` for each group of nodes."
-    if unconfirmed_kwh := document["unconfirmed_saved_kwh"]:
-        yield f"{unconfirmed_kwh:.3f} kWh of the saving is unconfirmed: the nodes were silent, with no power reading."
-    if document["uncovered_node_s"] >= 18:
-        yield f"{document['uncovered_node_s'] / 3600:.2f} node-hours were not watched, and count for nothing."
 
 
 def replay(document: Document) -> Iterator[str]:

@@ -22,8 +22,9 @@ from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order, known_cluster
 from controller.errors import GridnapError, UsageError
-from controller.ledger.report import summarise
 from controller.model.orders import Verb
+from controller.reports.building import build_report
+from controller.reports.request import parse_request
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
@@ -100,8 +101,8 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
         case "nudge":
             return _nudge(daemon, str(request["nodes"]), caller)
         case "report":
-            since_s, until_s = (None if request[key] is None else float(request[key]) for key in ("since_s", "until_s"))
-            return summarise(daemon.ledger, since_s, until_s)
+            asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
+            return build_report(daemon.ledger, daemon.settings, parse_request(daemon.settings, *asked), daemon.epoch_s)
         case "prime":
             require_admin(caller, daemon.settings.admin_group)
             daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))

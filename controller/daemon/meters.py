@@ -17,7 +17,7 @@ LONGEST_HOLD_S = 60.0
 
 
 class Metering:
-    """Without gauges it does nothing."""
+    """Without gauges it only runs the roll-ups."""
 
     def __init__(self, settings: Settings, gauges: Gauges | None, ledger: Ledger, clock: Clock) -> None:
         self._settings = own = settings.meters.for_site(sum(len(cluster.groups) for cluster in settings.clusters))
@@ -26,7 +26,7 @@ class Metering:
         self._flushed_at = clock.now()
         self._batch_numbers = itertools.count()
         self._failing: dict[str, tuple[float, str]] = {}  # room sensors: since when, and why
-        self._rollups = Rollups(ledger, own)
+        self._rollups = Rollups(ledger, settings, own)
         self._poller = None
         if gauges:
             every_s = {Source("sensor", sensor.name): sensor.every_s for sensor in settings.sensors}
@@ -41,12 +41,12 @@ class Metering:
     def start(self) -> None:
         if self._poller:
             self._poller.start()
-            self._rollups.start()
+        self._rollups.start()
 
     def stop(self) -> None:
         if self._poller:
             self._poller.stop()
-            self._rollups.stop()
+        self._rollups.stop()
 
     def take(self) -> list[Measurement]:
         """What has been read since the last call."""

@@ -1,4 +1,4 @@
-"""Has the ledger roll its old samples up, once an hour."""
+"""Has the ledger roll its old samples up, and keep the sums that make reports quick."""
 
 import datetime
 import logging
@@ -8,19 +8,24 @@ from typing import Any
 
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
+from controller.reports.summing import keep_sums
 from controller.settings.meters import MeterSettings
+from controller.settings.schema import Settings
 
 FIRST_AFTER_S = 120.0
 INTERVAL_S = 3600.0
+FIRST_SUMS_AFTER_S = 15.0
+SUMS_INTERVAL_S = 300.0
 REST_S = 0.15  # longer than SQLite's writers sleep between tries for the lock
 
 log = logging.getLogger(__name__)
 
 
 class Rollups:
-    def __init__(self, ledger: Ledger, settings: MeterSettings) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings, meters: MeterSettings) -> None:
         self._ledger = ledger
         self._settings = settings
+        self._meters = meters
         self._stopping = threading.Event()
         self._scheduler: Any = None
 
@@ -30,8 +35,12 @@ class Rollups:
         # By default a run that is a second late is dropped. A clock that is set back only puts the next one off.
         defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
         self._scheduler = BackgroundScheduler(timezone=datetime.UTC, job_defaults=defaults)
-        first = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=FIRST_AFTER_S)
-        self._scheduler.add_job(self._run, "interval", seconds=INTERVAL_S, next_run_time=first, name="roll-up")
+        for job, after_s, every_s in (
+            (self._roll_up, FIRST_AFTER_S, INTERVAL_S),
+            (self._keep_sums, FIRST_SUMS_AFTER_S, SUMS_INTERVAL_S),
+        ):
+            first = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=after_s)
+            self._scheduler.add_job(job, "interval", seconds=every_s, next_run_time=first)
         self._scheduler.start()
 
     def stop(self) -> None:
@@ -39,8 +48,19 @@ class Rollups:
         if self._scheduler:
             self._scheduler.shutdown(wait=False)
 
-    def _run(self) -> None:
-        now_s, settings = time.time(), self._settings
+    def _keep_sums(self) -> None:
+        began_s = time.monotonic()
+        try:
+            for _ in keep_sums(self._ledger, self._settings):
+                # It rests as long as it has worked, so that the cycles have the interpreter half the time at least.
+                if self._stopping.wait(max(time.monotonic() - began_s, REST_S)):
+                    return
+                began_s = time.monotonic()
+        except GridnapError as error:
+            log.info("the reports' sums are not renewed this time: %s", error)  # the ledger's writer warns
+
+    def _roll_up(self) -> None:
+        now_s, settings = time.time(), self._meters
         try:
             while self._ledger.roll_up(now_s, settings.keep_raw_s, settings.keep_hourly_s):
                 if self._stopping.wait(REST_S):

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import json
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, sqlite
 
 from controller.errors import GridnapError, UsageError
-from controller.ledger import gauge_samples, outbox, tables
+from controller.ledger import gauge_samples, outbox, tables, upkeep
 from controller.model.history import JOULES_PER_KWH, GaugeSample
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
@@ -26,6 +27,7 @@ class Ledger:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._is_migrated = False
+        self._writing = threading.Lock()
         try:
             default = sa.URL.create("sqlite", database=str(settings.state_dir / "ledger.sqlite"))
             self._url = sa.make_url(settings.database or default)
@@ -69,6 +71,12 @@ class Ledger:
                 raise GridnapError(f"the ledger {self.name} has no tables yet; `gridnap run` makes them")
             yield connection
 
+    @contextlib.contextmanager
+    def between_writes(self) -> Iterator[sa.Connection]:
+        """A transaction that no `write` overlaps, whatever the database's isolation level."""
+        with self._writing, self._transaction() as connection:
+            yield connection
+
     def check_login(self) -> None:
         if not self._is_sqlite:
             with self._transaction() as connection:
@@ -98,7 +106,7 @@ class Ledger:
         for number, text in numbered_rows:
             row = json.loads(text)
             by_run[row["run"]][number] = row
-        with self._transaction() as connection:
+        with self.between_writes() as connection:
             for run_key, rows in by_run.items():
                 self._write_run(connection, run_key, rows)
         self._is_migrated = True
@@ -119,6 +127,7 @@ class Ledger:
             session.update(values, start_time=_utc(values["start_s"]), end_time=_utc(values["end_s"]))
             del session["start_s"], session["end_s"]
         connection.execute(tables.sessions.update().where(tables.sessions.c.id == session_id).values(session))
+        upkeep.before_writing(connection, session_id, by_table)
         if spans := by_table.pop(tables.node_spans.name, None):
             connection.execute(self._span_upsert(), [_with_energy(span) | {"session_id": session_id} for span in spans])
         batches = by_table.pop(outbox.GAUGE_BATCH, [])

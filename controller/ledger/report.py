@@ -1,97 +1,67 @@
-"""Sums the ledger over a period."""
+"""What a report reads: kept sums where they hold, and raw rows for the rest."""
 
-import time
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from controller.ledger import tables
-from controller.ledger.database import Ledger
-from controller.model.history import BASES, JOULES_PER_KWH, NodeState
+from controller.ledger import kept_sums, tables
+from controller.ledger.curves import Curves
+from controller.ledger.sums import NodeKey, RawReader, Stretch, Summed
 
 
-def summarise(ledger: Ledger, since_s: float | None, until_s: float | None) -> dict[str, Any]:
-    """By default from the first record to now. A span that crosses an end of the period counts in part."""
-    spans, delays, actions = tables.node_spans.c, tables.boot_delays.c, tables.actions.c
-    with ledger.reading() as connection:
-        first_s, last_s = connection.execute(sa.select(sa.func.min(spans.start_s), sa.func.max(spans.end_s))).one()
-        end_s = max(time.time(), last_s or 0) if until_s is None else until_s
-        start_s = min(first_s or end_s, end_s) if since_s is None else since_s
-        seconds = sa.case((spans.end_s < end_s, spans.end_s), else_=end_s) - sa.case(
-            (spans.start_s > start_s, spans.start_s), else_=start_s
+class Records(NamedTuple):
+    nodes: dict[NodeKey, Stretch]  # from each one's first record to its last
+    extent: Stretch | None  # of all that a report counts; None while there is nothing
+    is_simulated: bool
+
+
+def survey(connection: sa.Connection) -> Records:
+    spans, nodes = tables.node_spans.c, []
+    if sa.inspect(connection).has_table(tables.known_nodes.name):
+        nodes = list(connection.execute(sa.select(tables.known_nodes)))
+    if not nodes:
+        ends = sa.func.min(spans.start_s), sa.func.max(spans.end_s)
+        nodes = list(
+            connection.execute(sa.select(spans.cluster, spans.node, *ends).group_by(spans.cluster, spans.node))
         )
-        overlaps = sa.and_(spans.end_s > start_s, spans.start_s < end_s)
-        kinds = spans.state, spans.unconfirmed, spans.default_watts, *_sources(connection)
-        sums = connection.execute(
-            sa.select(
-                *kinds,
-                sa.func.sum(seconds).label("seconds"),
-                sa.func.sum(seconds * spans.watts / JOULES_PER_KWH).label("used_kwh"),
-                sa.func.sum(seconds * spans.saved_watts / JOULES_PER_KWH).label("saved_kwh"),
-            )
-            .where(overlaps)
-            .group_by(*kinds)
-        ).all()
-        nodes = connection.scalar(sa.select(sa.func.count(spans.node.distinct())).where(overlaps)) or 0
-        jobs, delayed_jobs, mean_delay_s, longest_delay_s = connection.execute(
-            sa.select(
-                sa.func.count(),
-                sa.func.count(sa.case((delays.delay_s > 0, 1))),
-                sa.func.avg(delays.delay_s),
-                sa.func.max(delays.delay_s),
-            ).where(delays.time_s.between(start_s, end_s))
-        ).one()
-        is_sleep = sa.and_(actions.action == "asleep", actions.time_s.between(start_s, end_s))
-        sleeps = connection.scalar(sa.select(sa.func.count()).where(is_sleep))
-        is_simulated = connection.scalar(sa.select(sa.func.count()).where(tables.sessions.c.simulated))
-
-    def total(rows: Sequence[Any], column: str) -> float:
-        return float(sum(getattr(row, column) for row in rows))
-
-    def split(column: str, by: str, kinds: Sequence[str]) -> dict[str, float]:
-        return {kind: total([row for row in sums if getattr(row, by) == kind], column) for kind in kinds}
-
-    def measured(rows: Sequence[Any], column: str) -> float:
-        return total([row for row in rows if row.source == "measured"], column)
-
-    by_state = {state.value: [row for row in sums if row.state == state] for state in NodeState}
-    used_kwh, saved_kwh = total(sums, "used_kwh"), total(sums, "saved_kwh")
-    watched_s = total([row for row in sums if row.state != NodeState.UNKNOWN], "seconds")
-    return {
-        "start_epoch_s": start_s,
-        "end_epoch_s": end_s,
-        "simulated": bool(is_simulated),
-        "nodes": nodes,
-        "used_kwh": used_kwh,
-        "saved_kwh": saved_kwh,
-        "always_on_kwh": used_kwh + saved_kwh,
-        "measured_kwh": measured(sums, "used_kwh"),
-        "measured_saved_kwh": measured(sums, "saved_kwh"),
-        "used_kwh_by_source": split("used_kwh", "source", ("measured", *BASES)),
-        "saved_kwh_by_baseline": split("saved_kwh", "baseline", BASES),
-        "unconfirmed_saved_kwh": total([row for row in sums if row.unconfirmed], "saved_kwh"),
-        "uses_default_watts": any(row.default_watts for row in sums),
-        "uncovered_node_s": max(nodes * (end_s - start_s) - watched_s, 0.0),
-        "sleeps": sleeps,
-        "jobs": jobs,
-        "delayed_jobs": delayed_jobs,
-        "mean_boot_delay_s": float(mean_delay_s or 0),
-        "longest_boot_delay_s": float(longest_delay_s or 0),
-        "states": [
-            {"state": state, "node_s": total(rows, "seconds")}
-            | {c: total(rows, c) for c in ("used_kwh", "saved_kwh")}
-            | {"measured_kwh": measured(rows, "used_kwh")}
-            for state, rows in by_state.items()
-            if rows
-        ],
-    }
+    times_s = [time_s for row in nodes for time_s in row[2:]]
+    times_s += connection.scalars(sa.select(spans.start_s).order_by(spans.end_s).limit(1))
+    for column in (tables.actions.c.time_s, tables.boot_delays.c.time_s):
+        if (first_s := connection.scalar(sa.select(sa.func.min(column)))) is not None:
+            last_s = connection.execute(sa.select(sa.func.max(column))).scalar_one()
+            times_s += first_s, math.nextafter(last_s, math.inf)
+    return Records(
+        nodes={(cluster, node): Stretch(first_s, last_s) for cluster, node, first_s, last_s in nodes},
+        extent=Stretch(min(times_s), max(times_s)) if times_s else None,
+        is_simulated=bool(connection.scalar(sa.select(sa.func.count()).where(tables.sessions.c.simulated))),
+    )
 
 
-def _sources(connection: sa.Connection) -> list[sa.ColumnElement[str]]:
-    """A report changes nothing, so it must also read a ledger that no daemon has migrated yet."""
-    spans = tables.node_spans.c
-    if any(column["name"] == "baseline" for column in sa.inspect(connection).get_columns(tables.node_spans.name)):
-        return [spans.source, spans.baseline]
-    basis = "CASE WHEN default_watts THEN 'default' ELSE 'configured' END"
-    return [sa.literal_column(basis, sa.String).label(name) for name in ("source", "baseline")]
+def sum_days(
+    connection: sa.Connection, days: Sequence[Stretch], curves: Curves, *, with_nodes: bool
+) -> Iterator[tuple[int, Summed]]:
+    """The parts of each day, with its place in `days`. Those are in order and adjoin; the outer two may be short."""
+    if not days:
+        return
+    place_of: dict[Stretch, int] = {}
+    place = 0
+    for stretch in kept_sums.usable(connection, Stretch(days[0].start_s, days[-1].end_s), curves):
+        while days[place].end_s <= stretch.start_s:
+            place += 1
+        if stretch.end_s <= days[place].end_s:  # else it is a day of another time zone
+            place_of[stretch] = place
+    done: list[list[Stretch]] = [[] for _ in days]
+    for stretch, summed in kept_sums.read(connection, list(place_of), curves, with_nodes=with_nodes):
+        done[place_of[stretch]].append(stretch)
+        yield place_of[stretch], summed
+    raw = RawReader(connection)
+    for place, day in enumerate(days):
+        for gap in _gaps(day, sorted(done[place])):
+            yield place, raw.sum(gap, curves.within(*gap))
+
+
+def _gaps(day: Stretch, done: Sequence[Stretch]) -> Iterator[Stretch]:
+    starts_s, ends_s = [day.start_s, *(part.end_s for part in done)], [*(part.start_s for part in done), day.end_s]
+    return (Stretch(start_s, end_s) for start_s, end_s in zip(starts_s, ends_s, strict=True) if start_s < end_s)

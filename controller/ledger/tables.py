@@ -3,6 +3,9 @@
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
+
+LONG_SPAN_S = 21600
 
 metadata = sa.MetaData()
 _ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -45,6 +48,8 @@ node_spans = _table(
     *_required(sa.Double, "start_s", "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"),
     *_required(sa.Boolean, "unconfirmed", "default_watts"),
     *(sa.Column(name, sa.String(16), nullable=False, server_default="") for name in ("source", "baseline")),
+    sa.Column("long_start_s", sa.Double, sa.Computed(f"CASE WHEN end_s - start_s > {LONG_SPAN_S} THEN start_s END")),
+    sa.Index("ix_node_spans_long", "long_start_s", "end_s"),
     sa.Index("ix_node_spans_end_s", "end_s"),
     sa.Index("ix_node_spans_node", "node", "end_s"),
 )
@@ -66,6 +71,19 @@ samples = _table(
     *_required(sa.Double, "watts", "used_kwh", "saved_kwh"),
     *(sa.Column(name, sa.Double, nullable=False, server_default="0") for name in ("measured_watts", "measured_kwh")),
     sa.Column("saved_watts", sa.Double),
+)
+known_nodes = _table(
+    "known_nodes",
+    sa.Column("cluster", sa.String(64), primary_key=True),
+    sa.Column("node", sa.String(255), primary_key=True),
+    *_required(sa.Double, "first_s", "last_s"),
+)
+report_sums = _table(
+    "report_sums",
+    sa.Column("start_s", sa.Double, primary_key=True, autoincrement=False),
+    sa.Column("end_s", sa.Double, nullable=False, index=True),
+    *_required(sa.String(64), "stamp"),
+    *_required(sa.LargeBinary().with_variant(mysql.LONGBLOB(), "mysql"), "by_cluster", "by_node"),
 )
 
 

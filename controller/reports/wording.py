@@ -1,0 +1,148 @@
+"""The labels and roundings that the text and the HTML share."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from controller.clock import format_duration
+from controller.model.provenance import provenance
+
+Document = dict[str, Any]
+
+DRY_RUN_TITLE = "Dry run: what would have been saved"
+DRY_RUN_WARNING = (
+    "This is a replay of the jobs that a dry run saw. None of it happened, and no other figure includes it."
+)
+
+
+class Table(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def amount(value: float) -> str:
+    return f"{value:z,.{_decimals(value)}f}"
+
+
+def _decimals(largest: float) -> int:
+    return 0 if abs(largest) >= 1000 else 1 if abs(largest) >= 10 else 3
+
+
+def money(value: float) -> str:
+    return f"{value:z,.2f}"
+
+
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:z.1%}"
+
+
+def delay(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 60 else format_duration(seconds)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def period(report: Document) -> str:
+    start, end = (report[key][:16].replace("T", " ") for key in ("start", "end"))
+    return f"From {start} to {end}"
+
+
+def _hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.2f}"
+
+
+def _alike(rows: Sequence[Document], key: str) -> Callable[[float], str]:
+    """One number of decimals for a whole column."""
+    decimals = _decimals(max((math.fabs(row[key] or 0) for row in rows), default=0))
+    return lambda value: f"{value:z,.{decimals}f}"
+
+
+def _table(rows: Sequence[Document], columns: Sequence[tuple[str, str, Callable[[Any], str] | None]]) -> Table:
+    """Without the columns that no row has a figure for."""
+    shown = [
+        (title, key, how or _alike(rows, key)) for title, key, how in columns if any(r[key] is not None for r in rows)
+    ]
+    cells = [["-" if row[key] is None else how(row[key]) for _, key, how in shown] for row in rows]
+    return Table([title for title, _, _ in shown], cells)
+
+
+def totals(report: Document) -> Table:
+    measures = [("Energy, kWh", "kwh", amount), (f"Money, {report['currency']}", "money", money)]
+    measures.append(("CO2, kg", "co2_kg", amount))
+    rows = []
+    for prefix in ("", "facility_"):
+        for title, unit, how in measures:
+            used, saved = report[f"{prefix}used_{unit}"], report[f"{prefix}saved_{unit}"]
+            if used is not None:
+                label = f"{title}, with PUE {report['pue']:g}" if prefix else title
+                rows.append([label, how(used), how(used + saved), how(saved)])
+    return Table(["", "Used", "Always on", "Saved"], rows)
+
+
+def facts(report: Document) -> Iterator[tuple[str, str]]:
+    saved_share = report["saved_kwh"] / report["always_on_kwh"] if report["always_on_kwh"] else None
+    yield "Saved of always-on", share(saved_share)
+    yield "Idle energy recovered", share(report["recovered_share"])
+    yield "Energy used", f"{amount(report['used_kwh'])} kWh ({provenance(report['measured_kwh'], report['used_kwh'])})"
+    cycles = report["cycles_per_node_day"]
+    yield "Power cycles", f"{report['sleeps']:,}" + (f" ({cycles:.2f} a node and day)" if cycles else "")
+    yield "Jobs that waited for a wake", f"{report['delayed_jobs']:,} of {report['jobs']:,}"
+    mean, p95, longest = (delay(report[f"{key}_boot_delay_s"]) for key in ("mean", "p95", "longest"))
+    yield "Boot delay", f"mean {mean}, 95th percentile {p95}, longest {longest}"
+    yield "Time not covered", f"{_hours(report['uncovered_node_s'])} node-hours"
+
+
+def rows(report: Document) -> Table:
+    """The last is the total."""
+    currency = report["currency"]
+    return _table(
+        [*report["rows"], report | {"label": "Total"}],
+        [
+            (report["by"].capitalize(), "label", str),
+            ("Used kWh", "used_kwh", None),
+            ("Saved kWh", "saved_kwh", None),
+            ("Idle recovered", "recovered_share", share),
+            (f"Used {currency}", "used_money", money),
+            (f"Saved {currency}", "saved_money", money),
+            ("Saved kg CO2", "saved_co2_kg", None),
+            ("Cycles", "sleeps", "{:,}".format),
+            *([] if report["by"] in ("group", "node") else [("Mean delay", "mean_boot_delay_s", delay)]),
+            ("Hours uncovered", "uncovered_node_s", _hours),
+        ],
+    )
+
+
+def states(report: Document) -> Table:
+    listed = [row | {"origin": provenance(row["measured_kwh"], row["used_kwh"])} for row in report["states"]]
+    energy = ("Used kWh", "used_kwh", None), ("Saved kWh", "saved_kwh", None)
+    return _table(
+        listed, [("State", "state", str), ("Node-hours", "node_s", _hours), *energy, ("Use is", "origin", str)]
+    )
+
+
+def users(report: Document) -> Table:
+    """Only those who waited."""
+    counts = ("Jobs", "jobs", "{:,}".format), ("Waited", "delayed_jobs", "{:,}".format)
+    waited = [user for user in report["users"] if user["delayed_jobs"]]
+    return _table(waited, [("User", "user", str), *counts, ("Worst delay", "longest_boot_delay_s", delay)])
+
+
+def dry_run(report: Document) -> Iterator[tuple[str, str]]:
+    replay = report["dry_run"]
+    if replay["saved_kwh"] is None:  # its method says why
+        return
+    yield "Would have saved", f"{amount(replay['saved_kwh'])} kWh of {amount(replay['always_on_kwh'])} kWh"
+    if replay["saved_money"] is not None:
+        yield "In money", f"{money(replay['saved_money'])} {report['currency']}"
+    if replay["saved_co2_kg"] is not None:
+        yield "In CO2", f"{amount(replay['saved_co2_kg'])} kg"
+    yield "Power cycles", f"{replay['sleeps']:,}"
+    yield "Mean boot delay", delay(replay["mean_boot_delay_s"])
+    yield "Replayed", f"{count(replay['jobs'], 'job')} in {format_duration(replay['watched_s'])}"
+
+
+def printable(text: str) -> str:
+    """Users choose their names; those bytes must not steer a terminal or turn a line around."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in text)
