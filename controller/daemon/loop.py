@@ -22,6 +22,7 @@ from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
+from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
@@ -60,6 +61,7 @@ class Daemon:
         self.settings = settings
         self.simulated = simulated
         self.ledger = Ledger(settings)
+        self.tally = Tally(own.name for own in settings.clusters)
         self._clock = clock
         self._outside = outside
         self._store = StateStore(settings.state_dir)
@@ -177,6 +179,7 @@ class Daemon:
             self._readers[name].read_soon()
 
     def _write(self, rows: list[Row]) -> None:
+        self.tally.add(rows)
         for row in rows:
             _log_row(row)
         try:
