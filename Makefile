@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
 WORKERS ?= 6
+UPLOT_VERSION := 1.6.32
+UPLOT := controller/webstatus/static/vendor/uplot
 
-.PHONY: demo test lint lab-deps benchmark benchmark-scale lock
+.PHONY: demo test lint lab-deps benchmark benchmark-scale lock chart-library screenshot
 
 demo: $(READY)
 	$(BIN)/gridnap demo $(ARGS)
@@ -27,6 +29,17 @@ benchmark: $(READY)
 
 benchmark-scale: $(READY)
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+screenshot: $(READY)
+	$(BIN)/python -m tests.browser.screenshot docs/images/overview.png
+
+# Its files are kept in the repository, unchanged, so only an upgrade needs npm.
+chart-library:
+	mkdir -p build $(UPLOT)
+	npm pack --silent --pack-destination build uplot@$(UPLOT_VERSION)
+	tar -xzf build/uplot-$(UPLOT_VERSION).tgz -C $(UPLOT) --strip-components 1 package/LICENSE
+	tar -xzf build/uplot-$(UPLOT_VERSION).tgz -C $(UPLOT) --strip-components 2 \
+		package/dist/uPlot.iife.min.js package/dist/uPlot.min.css
 
 # Pins the newest versions that pyproject.toml allows.
 lock:
