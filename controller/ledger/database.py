@@ -21,6 +21,7 @@ from controller.settings.schema import Settings
 
 CONNECT_TIMEOUT_S = 5
 QUERY_TIMEOUT_S = 30
+MIGRATION_TIMEOUT_S = 3600  # a new index on years of spans takes minutes
 
 
 class Ledger:
@@ -33,13 +34,15 @@ class Ledger:
             self._url = sa.make_url(settings.database or default)
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError('database: not a URL such as "mysql+pymysql://user@host:3306/database"') from None
+        self._engine = self._new_engine(QUERY_TIMEOUT_S)
+
+    def _new_engine(self, timeout_s: int) -> sa.Engine:
         if self._is_sqlite:
-            self._engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
-        else:
-            limits = {"read_timeout": QUERY_TIMEOUT_S, "write_timeout": QUERY_TIMEOUT_S}
-            arguments = {"connect_timeout": CONNECT_TIMEOUT_S, **limits}
-            self._engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args=arguments)
-            sa.event.listen(self._engine, "do_connect", self._add_password)
+            return sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
+        limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
+        engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args=limits)
+        sa.event.listen(engine, "do_connect", self._add_password)
+        return engine
 
     @property
     def _is_sqlite(self) -> bool:
@@ -54,9 +57,9 @@ class Ledger:
             parameters["password"] = read_secret(self._settings.database_password_file).encode()
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[sa.Connection]:
+    def _transaction(self, engine: sa.Engine | None = None) -> Iterator[sa.Connection]:
         try:
-            with self._engine.begin() as connection:
+            with (engine or self._engine).begin() as connection:
                 yield connection
         except (sa.exc.SQLAlchemyError, OSError, RuntimeError, TypeError) as error:
             # The driver's own message: SQLAlchemy's would add the statement and its values.
@@ -88,7 +91,11 @@ class Ledger:
         with contextlib.suppress(OSError):
             if self._is_sqlite and not Path(self._url.database or "").exists():
                 Path(self._url.database or "").touch(mode=0o600)
-        with self._transaction() as connection:
+        self.check_login()  # a server that hangs is found out under the short deadline
+        patient = self._new_engine(MIGRATION_TIMEOUT_S)
+        with contextlib.ExitStack() as stack:
+            stack.callback(patient.dispose)
+            connection = stack.enter_context(self._transaction(patient))
             alembic = config.Config(attributes={"connection": connection})
             alembic.set_main_option("script_location", "controller.ledger:migrations")
             try:

@@ -38,7 +38,8 @@ def read(
     connection: sa.Connection, stretches: Sequence[Stretch], curves: Curves, *, with_nodes: bool
 ) -> Iterator[tuple[Stretch, Summed]]:
     """Leaves out any that has been dropped meanwhile."""
-    query = sa.select(_kept.start_s, _kept.end_s, _kept.stamp, _kept.by_cluster, _kept.by_node if with_nodes else None)
+    nodes = _kept.by_node if with_nodes else sa.null()
+    query = sa.select(_kept.start_s, _kept.end_s, _kept.stamp, _kept.by_cluster, nodes)
     for at in range(0, len(stretches), STRETCHES_AT_ONCE):
         some = stretches[at : at + STRETCHES_AT_ONCE]
         rows = connection.execute(query.where(_kept.start_s.in_([stretch.start_s for stretch in some]))).all()

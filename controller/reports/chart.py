@@ -29,12 +29,12 @@ def draw(trend: Sequence[Document]) -> Chart | None:
     highest_kwh = max((row["used_kwh"] + max(row["saved_kwh"], 0) for row in trend), default=0)
     if highest_kwh <= 0:
         return None
-    magnitude = 10 ** math.floor(math.log10(highest_kwh / 5))
+    magnitude = 10.0 ** math.floor(math.log10(highest_kwh / 5))
     step_kwh = next(magnitude * factor for factor in (1, 2, 5, 10, 20) if magnitude * factor * 5 >= highest_kwh)
     steps, pitch = math.ceil(highest_kwh / step_kwh), (RIGHT - LEFT) / len(trend)
 
     def y_of(kwh: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * kwh / (steps * float(step_kwh)), 1)
+        return round(BOTTOM - (BOTTOM - TOP) * kwh / (steps * step_kwh), 1)
 
     bars = [
         Bar(

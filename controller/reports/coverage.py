@@ -30,7 +30,8 @@ class Coverage:
 
     def seconds(self, stretch: Stretch) -> Floats:
         """For each of `keys`."""
-        return np.maximum(np.minimum(self._left_s, stretch.end_s) - np.maximum(self._joined_s, stretch.start_s), 0.0)
+        seconds: Floats = np.minimum(self._left_s, stretch.end_s) - np.maximum(self._joined_s, stretch.start_s)
+        return seconds.clip(min=0.0)
 
     def of_all(self, stretch: Stretch) -> tuple[int, float]:
         return self.of_some(self.seconds(stretch), slice(None))
