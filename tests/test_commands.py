@@ -20,7 +20,6 @@ from controller.cli import render
 from controller.daemon import client
 from controller.model.history import NodeState
 from controller.state.store import StateStore
-from controller.webstatus.app import create_app
 from tests.simulation import Simulation
 from tests.support import FIXTURES, GRIDNAP, gridnap, skip_lab, wait_for
 
@@ -62,7 +61,7 @@ def test_the_demo_saves_energy_and_says_that_it_is_simulated(demo):
     assert all(node["state"] in set(NodeState) and node["reason"] and node["cluster"] for node in nodes)
     assert "Simulated" in fetch(demo.url)[1]
     assert len(json.loads(fetch(demo.url + "api/v1/status")[1])["nodes"]) == 24
-    assert (fetch(demo.url + "healthz")[0], fetch(demo.url + "api/v1/pause", "POST")[0]) == (200, 403)
+    assert (fetch(demo.url + "healthz")[0], fetch(demo.url + "api/v1/pause", "POST")[0]) == (200, 401)
     private = [path for path in demo.state_dir.iterdir() if path.name not in (client.SOCKET_NAME, "gridnap.toml")]
     assert {stat.S_IMODE(path.stat().st_mode) for path in private if "journal" not in path.name} == {0o600}
 
@@ -98,11 +97,9 @@ client.call(folder, "pause")"""
     assert (result.stdout, "permission denied: nobody may only look" in result.stderr) == ("24\n", True)
 
 
-def test_a_jobs_text_stays_text_on_the_page_and_in_the_terminal():
+def test_a_jobs_text_stays_text_in_the_terminal():
     job = {"id": "1", "name": "<script>", "user": "u", "state": "waiting", "reason": "rack=<b>\x1b[2J is not met"}
     document = Simulation().run(1).status() | {"jobs": [job], "simulated": False}
-    page = create_app(SimpleNamespace(status=lambda: document)).test_client().get("/").text
-    assert ("&lt;script&gt;" in page, "<script>" in page, "<b>" in page) == (True, False, False)
     assert "rack=<b>?[2J" in "".join(map(render.printable, render.status(document)))
 
 

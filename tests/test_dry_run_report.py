@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from controller.settings.schema import Settings
 from controller.tariffs.rates import Step
 from tests.simulation import COMMANDS, Simulation
 from tests.simulation import MONDAY_NOON_UTC as NOON
+from tests.support import wait_for
 
 GROUP = COMMANDS + "\nwatts = { idle = 100, busy = 200, off = 10 }"
 FOREVER = 0, 2 * NOON
@@ -136,6 +138,15 @@ def test_a_replay_that_cannot_finish_says_so_and_an_answer_is_kept(tmp_path, mon
     assert dry_run.would_have_saved(dry.ledger, dry.settings, *FOREVER) == known
     late = dry_run.would_have_saved(dry.ledger, dry.settings, NOON + 50, NOON + 150)
     assert (late.keys(), late["saved_kwh"], "takes too long" in late["method"][0]) == (known.keys(), None, True)
+    monkeypatch.undo()
+    monkeypatch.setattr(dry_run, "PATIENCE_S", 0)
+    with ThreadPoolExecutor(1) as daemon:
+
+        def ask():
+            return daemon.submit(dry_run.would_have_saved, dry.ledger, dry.settings, NOON + 50, NOON + 150).result()
+
+        assert "still under way" in ask()["method"][0]
+        wait_for(lambda: ask()["saved_kwh"] is not None)
     with dry.ledger.reading() as connection:
         connection.execute(sa.text("drop table seen_jobs"))
     assert dry_run.would_have_saved(dry.ledger, dry.settings, *FOREVER) is None

@@ -8,6 +8,7 @@ from pathlib import Path
 from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, write_history
 from controller.cli.running import run_until_signalled, start_logging
 from controller.clock import Clock
+from controller.daemon.accounts import identify
 from controller.daemon.executor import Outside
 from controller.daemon.loop import Daemon
 from controller.replay.cluster import SimulatedCluster
@@ -37,5 +38,7 @@ def run_demo(port: int, speed: float, seed: int, history: str) -> None:
         print(f"A simulated cluster of {len(cluster.nodes)} nodes with synthetic jobs, at {speed:g} times real speed.")
         print(f"Status page:  {start_web(daemon, Address('127.0.0.1', port))}")
         print(f"Commands:     gridnap status --config {path}   (also why, report, hold, ...)")
+        admin = identify(None, os.geteuid())
+        print(f"Admin token:  {daemon.tokens.create(admin, 'demo', 'admin', None)[0]}")
         print("Stop it with Ctrl-C.", flush=True)
         run_until_signalled(daemon)

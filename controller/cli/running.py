@@ -15,6 +15,7 @@ from controller.clock import Clock
 from controller.daemon.control import serving_control
 from controller.daemon.executor import Outside
 from controller.daemon.loop import Daemon
+from controller.daemon.report_mail import mailing_reports
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.power.gauges import RealGauges
@@ -50,7 +51,9 @@ def real_outside(settings: Settings) -> dict[str, Outside]:
 def run_until_signalled(daemon: Daemon) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
-    with serving_control(daemon), alerting(daemon):
+    mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
+    with serving_control(daemon), alerting(daemon), mailing as mail_warnings:
+        daemon.more_warnings.append(mail_warnings)
         daemon.run()
     log_out_of_all()
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,7 +20,9 @@ from controller.ledger.tables import node_spans, sessions
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
 
-DEADLINE_S = 40.0  # the control socket's client waits 60 s for the whole report
+PATIENCE_S = 40.0  # the control socket's client waits 60 s for the whole report
+DEADLINE_S = 3600.0
+MOST_UNDER_WAY = 3
 FIGURES = (
     *("jobs", "saved_kwh", "used_kwh", "always_on_kwh", "mean_boot_delay_s"),
     *("sleeps", "watched_s", "saved_money", "saved_co2_kg"),
@@ -27,7 +30,8 @@ FIGURES = (
 _TOO_SLOW = "it takes too long; ask for a shorter period, or give the engine's job log to `gridnap replay`"
 
 _one_at_a_time = threading.Lock()
-_answers: dict[str, dict[str, Any]] = {}
+_asking = threading.Lock()
+_answers: dict[str, Future[dict[str, Any]]] = {}
 _MOST_ANSWERS = 32
 
 
@@ -35,13 +39,16 @@ def would_have_saved(ledger: Ledger, settings: Settings, start_s: float, end_s: 
     """None if no dry run overlaps the period. The figures are None if the replay fails, and `method` says why."""
     if (extent := _extent(ledger, start_s, end_s)) is None:
         return None
+    if extent[1] < end_s and extent[1] - extent[0] > 86400 and extent[1] > time.time() - 3600:
+        # So that whoever asks again, after a replay that outlasted their patience, asks the same.
+        extent = extent[0], extent[1] // 3600 * 3600
     rates = load_rates(settings.energy)
     steps = [rate.steps(*extent) if rate else [] for rate in (rates.price, rates.carbon)]
     question = settings, *extent, *steps
     try:
         return copy.deepcopy(_answer(hashlib.sha256(repr((ledger.name, question)).encode()).hexdigest(), question))
     except GridnapError as error:
-        return {**dict.fromkeys(FIGURES), "method": [f"The dry run's jobs could not be replayed: {error}."]}
+        return {**dict.fromkeys(FIGURES), "method": [f"The dry run's jobs have not been replayed: {error}."]}
 
 
 def _extent(ledger: Ledger, start_s: float, end_s: float) -> tuple[float, float] | None:
@@ -63,19 +70,31 @@ def _extent(ledger: Ledger, start_s: float, end_s: float) -> tuple[float, float]
 
 
 def _answer(key: str, question: tuple[Any, ...]) -> dict[str, Any]:
-    if known := _answers.get(key):
-        return known
-    give_up_at = time.monotonic() + DEADLINE_S
-    if not _one_at_a_time.acquire(timeout=DEADLINE_S):
-        raise GridnapError("other replays are under way; ask again in a minute")
-    try:
+    with _asking:
         if key not in _answers:
-            _answers[key] = _ask_child(question, give_up_at - time.monotonic())
-        if len(_answers) > _MOST_ANSWERS:
-            del _answers[next(iter(_answers))]
-        return _answers[key]
-    finally:
-        _one_at_a_time.release()
+            if sum(not answer.done() for answer in _answers.values()) >= MOST_UNDER_WAY:
+                raise GridnapError("other replays are under way; ask again later")
+            for old in [old for old, answer in _answers.items() if answer.done()][:-_MOST_ANSWERS]:
+                del _answers[old]
+            _answers[key] = Future()
+            threading.Thread(target=_work_out, args=[_answers[key], question], name="replay", daemon=True).start()
+        answer = _answers[key]
+    try:
+        # A command with no daemon has nobody to leave the replay to.
+        return answer.result(None if threading.current_thread() is threading.main_thread() else PATIENCE_S)
+    except TimeoutError:
+        raise GridnapError("that is still under way; ask again in a few minutes") from None
+    except GridnapError:
+        _answers.pop(key, None)
+        raise
+
+
+def _work_out(answer: Future[dict[str, Any]], question: tuple[Any, ...]) -> None:
+    with _one_at_a_time:
+        try:
+            answer.set_result(_ask_child(question, DEADLINE_S))
+        except Exception as error:
+            answer.set_exception(error)
 
 
 def _ask_child(question: tuple[Any, ...], timeout_s: float) -> dict[str, Any]:

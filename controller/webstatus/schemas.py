@@ -4,6 +4,7 @@ from typing import Any
 
 from controller.ledger.history import CURVES
 from controller.model.history import BASES, NodeState
+from controller.reports.figures import AT_THE_FACILITY
 
 Schema = dict[str, Any]
 TEXT, NUMBER, COUNT, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
@@ -57,6 +58,16 @@ _SUMMARY = {
     "warnings": listed(TEXT),
     "limits": listed(record(name=TEXT, **each(maybe(NUMBER), "allowed_watts watts"), tripped=maybe(TEXT))),
     "clusters": listed(ref("Cluster")),
+}
+_FIGURES = {
+    **each(COUNT, "nodes sleeps"),
+    **each(NUMBER, "used_kwh saved_kwh always_on_kwh measured_kwh idle_kwh watched_node_s uncovered_node_s"),
+    **each(maybe(NUMBER), "used_money saved_money unpriced_used_kwh unpriced_saved_kwh"),
+    **each(maybe(NUMBER), "used_co2_kg saved_co2_kg no_carbon_used_kwh no_carbon_saved_kwh"),
+    **{f"facility_{name}": maybe(NUMBER) for name in AT_THE_FACILITY},
+    **each(maybe(NUMBER), "recovered_share measured_share cycles_per_node_day"),
+    **each(maybe(COUNT), "jobs delayed_jobs"),
+    **each(maybe(NUMBER), "mean_boot_delay_s p95_boot_delay_s longest_boot_delay_s"),
 }
 
 SCHEMAS: dict[str, Schema] = {
@@ -121,5 +132,24 @@ SCHEMAS: dict[str, Schema] = {
         sensors=record(**each(_SENSORS, "watts celsius rpm")),
     ),
     "Reply": record(accepted=listed(TEXT), refused=said(by_name(TEXT), "Why, for each node.")),
-    "Report": {"type": "object"},
+    "Report": record(
+        **each(NUMBER, "start_epoch_s end_epoch_s measured_saved_kwh unconfirmed_saved_kwh"),
+        **each(TEXT, "start end currency"),
+        **each(maybe(TEXT), "timezone cluster by"),
+        **each(listed(TEXT), "clusters method caveats"),
+        **each(FLAG, "simulated uses_default_watts"),
+        pue=maybe(NUMBER),
+        **_FIGURES,
+        **each(by_name(NUMBER), "used_kwh_by_source saved_kwh_by_baseline"),
+        states=listed(record(state=_STATE, **each(NUMBER, "node_s used_kwh saved_kwh measured_kwh"))),
+        users=listed(record(user=TEXT, **each(COUNT, "jobs delayed_jobs"), longest_boot_delay_s=NUMBER)),
+        rows=listed(record(label=TEXT, **_FIGURES)),
+        trend=listed(record(label=TEXT, **each(NUMBER, "used_kwh saved_kwh"))),
+        dry_run=said(maybe(ref("DryRun")), "What a dry run would have saved; no part of the other figures."),
+    ),
+    "DryRun": record(
+        **each(maybe(NUMBER), "saved_kwh used_kwh always_on_kwh saved_money saved_co2_kg mean_boot_delay_s watched_s"),
+        **each(maybe(COUNT), "jobs sleeps"),
+        method=listed(TEXT),
+    ),
 }

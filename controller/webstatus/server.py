@@ -65,7 +65,7 @@ def _wary_channel(daemon: Daemon) -> type[HTTPChannel]:
     class Parser(HTTPRequestParser):
         def parse_header(self, header_plus: bytes) -> None:
             super().parse_header(header_plus)
-            if self.body_rcv and not may_send_body(self):
+            if self.body_rcv is not None and not may_send_body(self):
                 self.body_rcv, self.content_length, self.expect_continue, self.chunked = None, 0, False, False
                 self.headers = {**self.headers, "CONTENT_LENGTH": "0", "CONNECTION": "close"}
 
