@@ -1,6 +1,7 @@
 """The real daemon on a simulated cluster. Nothing leaves this process but the status page."""
 
 import logging
+import os
 import tempfile
 import time
 from pathlib import Path
