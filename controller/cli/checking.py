@@ -2,12 +2,16 @@
 
 import dataclasses
 import grp
+import math
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.clock import format_time
 from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
+from controller.daemon.mail_server import check_server
 from controller.errors import GridnapError
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
@@ -21,6 +25,8 @@ from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.state.store import StateStore
+from controller.tariffs.loading import load_rates
+from controller.tariffs.series import Series
 
 NODES_AT_ONCE = 32
 
@@ -34,6 +40,7 @@ def run_checks(settings: Settings) -> list[Finding]:
 
 def _all_findings(settings: Settings) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
+    findings += [*check_rates(settings, time.time()), *check_mail(settings)]
     boots_s = _measured_boots_s(settings)
     with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
         for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):
@@ -75,6 +82,27 @@ def _check_host(settings: Settings) -> Iterator[Finding]:
         Ledger(settings).check_login()
     except GridnapError as error:
         yield Finding(str(error), "check database and database_password_file")
+
+
+def check_rates(settings: Settings, now_s: float) -> Iterator[Finding]:
+    rates = load_rates(settings.energy)
+    for problem in rates.problems:
+        yield Finding(problem, "docs/tariffs.md tells what a series may look like")
+    for kind, rate in ("price", rates.price), ("carbon", rates.carbon):
+        if isinstance(rate, Series) and (gap := rate.gap_at(now_s)):
+            since = f" from {format_time(gap.start_s)}" if math.isfinite(gap.start_s) else ""
+            until = f" until {format_time(gap.end_s)}" if math.isfinite(gap.end_s) else " on"
+            effect = f"the present {kind} is unknown" if gap.per_kwh is None else "the fallback holds now"
+            mend = "update the file" + (", or set fallback" if gap.per_kwh is None else "")
+            yield Finding(f"energy.{kind}: the series has no figure{since}{until}, so {effect}", mend, is_fault=False)
+
+
+def check_mail(settings: Settings) -> Iterator[Finding]:
+    try:
+        if settings.mail:
+            check_server(settings.mail)
+    except GridnapError as error:
+        yield Finding(f"mail: {error}", "once it is mended, `gridnap report --mail` sends a report")
 
 
 def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mapping[str, float]) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from controller.settings.devices import PduSettings
 from controller.settings.energy import EnergySettings
 from controller.settings.file import DEFAULT_STATE_DIR
 from controller.settings.groups import NodeGroup
+from controller.settings.mail import MailSettings
 from controller.settings.meters import MeterSettings
 from controller.settings.room import Circuit, SensorSettings, UpsSettings
 from controller.settings.table import AnyCase, Name, OneOrMore, Table
@@ -97,13 +98,15 @@ class Settings(Table):
     web: WebSettings = WebSettings()
     ssh: SshSettings | None = None
     meters: MeterSettings = MeterSettings.model_validate({})
-    energy: EnergySettings = EnergySettings.model_validate({})
     alerts: AlertSettings | None = None
     circuits: Annotated[tuple[Circuit, ...], OneOrMore] = Field((), alias="circuit")
     sensors: Annotated[tuple[SensorSettings, ...], OneOrMore] = Field((), alias="sensor")
     upses: Annotated[tuple[UpsSettings, ...], OneOrMore] = Field((), alias="ups")
     pdus: Annotated[tuple[PduSettings, ...], OneOrMore] = Field((), alias="pdu")
     clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), OneOrMore] = Field(alias="cluster")
+    # Last, since a stray key is sent to the first table that has one of its name.
+    energy: EnergySettings = EnergySettings.model_validate({})
+    mail: MailSettings | None = None
 
     @field_validator("database")
     @classmethod

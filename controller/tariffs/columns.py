@@ -62,8 +62,11 @@ def unit_factor(
     """What makes its figures per kWh, and how that is known."""
     given = parse_unit(setting, kind, currency) if setting else None
     mend = f"unit = {EXAMPLES[kind].format(currency)}"
-    first = sheet.rows[0]
-    places = [(sheet.header.line, sheet.header.cell(column)), (first.line, " ".join(first.cells[column + 1 :][:1]))]
+    first, heading = sheet.rows[0], sheet.header.cell(column)
+    other = find_unit(heading, "carbon" if kind == "price" else "price", currency)
+    if other and other.amount:
+        raise SeriesError(sheet.header.line, f"{quoted(heading)} is not in a unit of {kind}; check file and column")
+    places = [(sheet.header.line, heading), (first.line, " ".join(first.cells[column + 1 :][:1]))]
     for line, text in (*places, *((row.line, " ".join(row.cells)) for row in sheet.titles)):
         if not (unit := find_unit(text, kind, currency)):
             continue
@@ -78,7 +81,7 @@ def unit_factor(
     if given:
         return given.factor, f"in {setting}"
     size = statistics.median([abs(number) for number in numbers if number] or [0])
-    says_kwh = "kwh" in sheet.header.cell(column).lower()
+    says_kwh = "kwh" in heading.lower()
     if guess := _unit_by_size(size, kind, currency, may_be_mwh=not says_kwh):
         return parse_unit(guess, kind, currency).factor, f"taken by its size to be in {guess}"
     problem = f"no unit is given, and figures of about {size:g} fit more than one"

@@ -47,7 +47,11 @@ def read_sheet(path: Path) -> Sheet:
     # A title may have a date in it too, so the table is where most dates are.
     shapes = [_time_columns(row) for row in rows[:_SAMPLE_ROWS]]
     if not any(shapes):
-        raise SeriesError(None, 'no row has a time and a figure; write rows such as "2024-01-31 13:00,0.25"')
+        mend = 'write rows such as "2024-01-31 13:00,0.25"'
+        for row in rows[:_SAMPLE_ROWS]:
+            if serial := re.match(r"[3-6]\d{4}(\.\d+)?(?!\d)", row.cells[0]):
+                raise SeriesError(row.line, f"{serial[0]} looks like a spreadsheet's number for a date; {mend}")
+        raise SeriesError(None, f"no row has a time and a figure; {mend}" if rows else "it is empty")
     columns = max(filter(None, reversed(shapes)), key=shapes.count)
     first = next(index for index, shape in enumerate(shapes) if columns[0] in shape and _is_data(rows, index, shape))
     while (

@@ -1,0 +1,188 @@
+"""Mails each week's or month's report once, across restarts and while the mail server is away."""
+
+import contextlib
+import datetime
+import email.policy
+import email.utils
+import logging
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from email.message import EmailMessage
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from controller.daemon.mail_server import deliver
+from controller.errors import GridnapError, UsageError
+from controller.ledger.database import Ledger
+from controller.settings.mail import MailSettings
+from controller.settings.schema import Settings
+from controller.state.store import Key, StateStore
+
+KEY = Key("mail", "", "")
+LOOK_EVERY_S = 60.0  # and before the first look, so that rows which waited out a restart reach the ledger
+RETRY_S = 900.0
+MOST_MISSED = 12
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class MailRecord:
+    """A stored format. Days and not instants, so that a new time zone repeats no report."""
+
+    owed_from: dict[str, datetime.date] = field(default_factory=dict)  # by recipient
+
+
+_FORMAT = TypeAdapter(MailRecord)
+
+
+class Period(NamedTuple):
+    first_day: datetime.date
+    end_day: datetime.date  # the day after its last
+
+    def __str__(self) -> str:
+        return f"{self.first_day} to {self.end_day - datetime.timedelta(days=1)}"
+
+
+def _last_whole_period(every: str, today: datetime.date) -> Period:
+    if every == "week":
+        monday = today - datetime.timedelta(days=today.weekday())
+        return Period(monday - datetime.timedelta(days=7), monday)
+    first = today.replace(day=1)
+    return Period((first - datetime.timedelta(days=1)).replace(day=1), first)
+
+
+def send_report(settings: Settings, ledger: Ledger, now_s: float) -> str:
+    """Mails the last whole period at once, whatever the daemon has sent. Returns what it did, in words."""
+    if not (mail := settings.mail):
+        raise UsageError("there is nowhere to mail the report; add a [mail] table with recipients and sender")
+    period = _last_whole_period(mail.every, datetime.datetime.fromtimestamp(now_s, settings.energy.timezone).date())
+    message = _message(mail, period, _document(settings, mail, ledger, period, now_s))
+    if refused := deliver(mail, message, mail.recipients):
+        others = "; the others have the report" if refused.keys() < set(mail.recipients) else ""
+        raise GridnapError("; ".join(refused.values()) + others)
+    return f"Mailed the report for {period} to {', '.join(mail.recipients)}."
+
+
+@contextlib.contextmanager
+def mailing_reports(settings: Settings, ledger: Ledger, now: Callable[[], float]) -> Iterator[Callable[[], list[str]]]:
+    """Yields a function that gives the present warnings. `now` gives the calendar's time."""
+    if not settings.mail:
+        yield list
+        return
+    from apscheduler.schedulers.background import BackgroundScheduler
+
+    mailer = ReportMailer(settings, settings.mail, ledger)
+    # A look at what is owed, rather than a cron trigger, also covers downtime, retries and a clock that is set.
+    defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
+    scheduler = BackgroundScheduler(timezone=datetime.UTC, job_defaults=defaults)
+    scheduler.add_job(lambda: mailer.look(now()), "interval", seconds=LOOK_EVERY_S, name="report mail")
+    scheduler.start()
+    try:
+        yield lambda: list(mailer.warnings)
+    finally:
+        mailer.stopping.set()
+        scheduler.shutdown(wait=False)
+
+
+class ReportMailer:
+    def __init__(self, settings: Settings, mail: MailSettings, ledger: Ledger) -> None:
+        self._settings, self._mail, self._ledger = settings, mail, ledger
+        self._owed_from: dict[str, datetime.date] | None = None
+        self._settled: Period | None = None
+        self._failed_s: float | None = None
+        self.warnings: Sequence[str] = ()
+        self.stopping = threading.Event()
+
+    def look(self, now_s: float) -> None:
+        wall = datetime.datetime.fromtimestamp(now_s, self._settings.energy.timezone)
+        latest = _last_whole_period(self._mail.every, (wall - datetime.timedelta(minutes=self._mail.at_minute)).date())
+        if latest == self._settled or (self._failed_s is not None and 0 <= now_s - self._failed_s < RETRY_S):
+            return
+        try:
+            with contextlib.closing(StateStore(self._settings.state_dir)) as store:
+                problems = self._send_owed(store, latest, now_s)
+        except GridnapError as error:
+            problems = [str(error)]
+        except Exception as error:  # a bug must show, and must not cost the reports that follow
+            log.exception("the report could not be made")
+            problems = [f"an unexpected {type(error).__name__}, which the log has"]
+        warnings = [f"the {self._mail.every}ly report is not mailed yet: {problem}" for problem in problems]
+        for warning in warnings:
+            if warning not in self.warnings:
+                log.warning("%s", warning)
+        self.warnings = warnings
+        self._settled, self._failed_s = (None, now_s) if problems else (latest, None)
+
+    def _send_owed(self, store: StateStore, latest: Period, now_s: float) -> list[str]:
+        if self._owed_from is None:
+            known = _stored(store).owed_from
+            self._owed_from = {name: known.get(name, latest.first_day) for name in self._mail.recipients}
+        owed_from, refused = self._owed_from, dict[str, str]()
+        _save(store, owed_from)  # first, so that nothing is sent which could not be recorded
+        periods = [latest]
+        while len(periods) < MOST_MISSED:
+            periods.append(_last_whole_period(self._mail.every, periods[-1].first_day))
+        for period in reversed(periods):
+            recipients = [name for name, day in owed_from.items() if day < period.end_day and name not in refused]
+            if not recipients or self.stopping.is_set():
+                continue
+            if _has_records_before(self._ledger, _bounds_s(self._settings, period)[1]):
+                document = _document(self._settings, self._mail, self._ledger, period, now_s)
+                refused |= deliver(self._mail, _message(self._mail, period, document), recipients)
+                if taken := [name for name in recipients if name not in refused]:
+                    log.info("mailed the report for %s to %s", period, ", ".join(taken))
+            owed_from.update({name: period.end_day for name in recipients if name not in refused})
+            _save(store, owed_from)
+        return list(refused.values())
+
+
+def _stored(store: StateStore) -> MailRecord:
+    try:
+        return _FORMAT.validate_json(store.records()[KEY])
+    except (KeyError, ValidationError):
+        return MailRecord()
+
+
+def _save(store: StateStore, owed_from: dict[str, datetime.date]) -> None:
+    store.write({KEY: _FORMAT.dump_json(MailRecord(owed_from)).decode()}, ())
+
+
+def _has_records_before(ledger: Ledger, end_s: float) -> bool:
+    """A later period with no records is still mailed: that the daemon was down is news."""
+    from controller.ledger.report import survey
+
+    with ledger.reading() as connection:
+        extent = survey(connection).extent
+    return extent is not None and extent.start_s < end_s
+
+
+def _document(settings: Settings, mail: MailSettings, ledger: Ledger, period: Period, now_s: float) -> dict[str, Any]:
+    from controller.reports.building import build_report
+    from controller.reports.request import Request
+
+    since_s, until_s = _bounds_s(settings, period)
+    return build_report(ledger, settings, Request(since_s, until_s, by=mail.by), now_s)
+
+
+def _bounds_s(settings: Settings, period: Period) -> list[float]:
+    return [datetime.datetime.combine(day, datetime.time(), settings.energy.timezone).timestamp() for day in period]
+
+
+def _message(mail: MailSettings, period: Period, document: dict[str, Any]) -> EmailMessage:
+    from controller.reports.formats import render
+
+    message = EmailMessage(email.policy.SMTP.clone(cte_type="7bit"))  # any server takes that
+    message["Subject"] = f"[gridnap on {socket.gethostname()}] Energy report, {period}"
+    message["From"], message["To"] = mail.sender, ", ".join(mail.recipients)
+    message["Date"] = email.utils.formatdate(localtime=True)
+    message["Message-ID"] = email.utils.make_msgid(domain=mail.sender.partition("@")[2])
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(render(document, "text"))
+    name = f"gridnap-{mail.every}-{period.first_day}"
+    message.add_attachment(render(document, "html"), subtype="html", filename=f"{name}.html")
+    message.add_attachment(render(document, "csv"), subtype="csv", filename=f"{name}.csv")
+    return message
