@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from controller.names import HostIndex, fold
 from controller.settings import values
 from controller.settings.devices import BmcSettings, Outlet, Outlets, RedfishAddress
+from controller.settings.pools import Characteristics
 from controller.settings.table import AnyCase, Name, OneOrMore, Table
 
 SleepMethod = Annotated[Literal["ssh", "ipmi", "redfish", "pdu", "command"], AnyCase]
@@ -66,6 +67,7 @@ class NodeGroup(Table):
     boot_timeout_s: values.PositiveSeconds | None = Field(None, alias="boot_timeout")
     halt_timeout_s: values.PositiveSeconds = Field(300.0, alias="halt_timeout")
     watts: WattSettings = WattSettings()
+    characteristics: Characteristics = Field(default_factory=dict)
 
     @cached_property
     def label(self) -> str:

@@ -16,6 +16,7 @@ from controller.settings.file import DEFAULT_STATE_DIR
 from controller.settings.groups import NodeGroup
 from controller.settings.mail import MailSettings
 from controller.settings.meters import MeterSettings
+from controller.settings.pools import ClusterDispatch, DispatchSettings, LicenceSettings, PoolSettings
 from controller.settings.room import Circuit, SensorSettings, UpsSettings
 from controller.settings.table import AnyCase, Name, OneOrMore, Table
 from controller.settings.web import WebSettings
@@ -69,6 +70,7 @@ class ClusterSettings(Table):
     repair: RepairSettings = RepairSettings.model_validate({})
     lending: Annotated[tuple[Lending, ...], OneOrMore] = ()
     nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), OneOrMore]
+    dispatch: ClusterDispatch = ClusterDispatch.model_validate({})
 
     @model_validator(mode="before")
     @classmethod
@@ -107,6 +109,9 @@ class Settings(Table):
     # Last, since a stray key is sent to the first table that has one of its name.
     energy: EnergySettings = EnergySettings.model_validate({})
     mail: MailSettings | None = None
+    pools: Annotated[tuple[PoolSettings, ...], OneOrMore] = Field((), alias="pool")
+    licences: Annotated[tuple[LicenceSettings, ...], OneOrMore] = Field((), alias="licence")
+    dispatch: DispatchSettings = DispatchSettings.model_validate({})
 
     @field_validator("database")
     @classmethod
@@ -155,6 +160,22 @@ class Settings(Table):
         if problems:
             raise ValueError("\n".join(problems))
         return self
+
+    @model_validator(mode="after")
+    def _pools_have_their_clusters(self) -> Self:
+        problems, known = [], [cluster.name for cluster in self.clusters]
+        for key, tables in ("pool", self.pools), ("licence", self.licences):
+            if len({table.name for table in tables}) < len(tables):
+                problems.append(f"two [[{key}]] tables have the same name; give each its own")
+        for pool in self.pools:
+            if pool.cluster not in known and (pool.cluster or len(known) > 1):
+                problems.append(f"pool {pool.name}: its `cluster` must be one of {', '.join(known)}")
+        if problems:
+            raise ValueError("\n".join(problems))
+        return self
+
+    def cluster_of(self, pool: PoolSettings) -> ClusterSettings:
+        return next(cluster for cluster in self.clusters if pool.cluster in (None, cluster.name))
 
     @cached_property
     def node_index(self) -> HostIndex:

@@ -1,0 +1,1 @@
+"""All that is done as a user: submitting, reading the spool and logs, staging."""

@@ -1,0 +1,1 @@
+"""From what users submit to a validated graph."""

@@ -1,0 +1,79 @@
+"""A graph as it was submitted and validated. A stored format: add fields with defaults, and rename none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+
+class Status(StrEnum):
+    """Of a task or a group, in the order of Puli's numbers."""
+
+    BLOCKED = "blocked"
+    READY = "ready"
+    RUNNING = "running"
+    DONE = "done"
+    ERROR = "error"
+    CANCELED = "canceled"
+    PAUSED = "paused"
+
+
+Strategy = Literal["fifo", "as-is", "priority", "fair", "weighted-fair"]
+Requirement = bool | int | float | str | tuple[str, ...] | tuple[float, float]
+
+
+class CommandSpec(NamedTuple):
+    """With all that it inherits."""
+
+    description: str
+    line: str
+    start: int = 1
+    end: int = 1
+    timeout_s: float = 0.0
+    environment: Mapping[str, str] | None = None  # a combination's parameters
+
+
+@dataclass(slots=True)
+class NodeSpec:
+    """A task or a group. Only its own values, none of its ancestors'."""
+
+    name: str
+    parent: int | None = None
+    is_group: bool = False
+    listed_at: int = 0  # its place in the submitted list, which "fifo" goes by
+    dependencies: tuple[tuple[int, tuple[Status, ...]], ...] = ()  # each target once
+    environment: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    priority: int = 0
+    dispatch_key: int = 0
+    max_running: int = 0  # commands at once; 0 is no cap
+    timer_epoch_s: float | None = None
+    starts_paused: bool = False
+    strategy: Strategy = "fifo"
+    # Of a task
+    commands: list[CommandSpec] = field(default_factory=list)
+    cores: int = 1
+    most_cores: int = 0
+    nodes: int = 1
+    memory_mb: int = 0
+    walltime_s: float | None = None
+    estimate_s: float | None = None  # of each command
+    licences: tuple[str, ...] = ()
+    requirements: Mapping[str, Requirement] = field(default_factory=dict)
+    max_attempts: int = 1
+    best_effort: bool = False
+    pilot: bool = False
+    data: str = ""  # the name of one of the owner's data sets
+
+
+@dataclass(slots=True)
+class GraphSpec:
+    name: str
+    nodes: list[NodeSpec]  # breadth first from the root, siblings in their group's order; all references are to this
+    pools: tuple[str, ...] = ("default",)
+    kind: Literal["graph", "sweep"] = "graph"
+    max_running: int = 0
+    directory: str = ""  # absolute; empty is the owner's home
+    deadline_epoch_s: float | None = None
+    estimate_s: float | None = None  # of the whole
+    prefer: Literal["cheap", "clean"] = "cheap"

@@ -1,0 +1,134 @@
+"""The words in which submitted work is handed to an engine, and followed in the spool."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Protocol
+
+from controller.model.jobs import Job
+from controller.model.snapshot import Snapshot
+from controller.settings.pools import PoolSettings
+
+SKIP_STATUS = 77  # as test harnesses have it
+
+
+class RunId(NamedTuple):
+    """One try of one command or pilot. No two ever share one."""
+
+    site: str  # 6 hex digits, which tell this state folder's work from any other's
+    graph: int
+    item: str  # a command's number, or "p" and a pilot's
+    number: int  # of the try, from 1
+
+    @property
+    def tag(self) -> str:
+        """The name of its engine job."""
+        return f"gn-{self.site}-{self.graph}-{self.item}-{self.number}"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What one engine job asks for."""
+
+    cores: int = 1  # on each node
+    most_cores: int = 0  # if more than `cores`: it takes up to so many, where the engine can do that
+    nodes: int = 1
+    memory_mb: int = 0  # on each node; 0 asks for none
+    walltime_s: float | None = None
+    best_effort: bool = False
+    only_on: tuple[str, ...] | None = None  # by their names in a snapshot
+    words: tuple[str, ...] = ()  # more for the submit program, from the settings
+
+    @property
+    def slots(self) -> int:
+        return self.cores * self.nodes
+
+
+@dataclass(frozen=True, slots=True)
+class CommandText:
+    """All that a node needs to run one command."""
+
+    line: str  # for sh, once for each frame
+    start: int = 1
+    end: int = 1
+    timeout_s: float = 0.0  # for all its frames together; 0 is none
+    directory: str = ""  # empty is the owner's home
+    environment: Mapping[str, str] = field(default_factory=dict)  # strongest, but for PULI_LOG and GRIDNAP_OUTPUT
+    cores: int = 1  # PULI_ALLOCATED_CORES, unless the engine tells more
+
+
+class Launch(NamedTuple):
+    run: RunId
+    pool: PoolSettings
+    shape: Shape
+    script: str  # it finds the owner's spool folder in $GRIDNAP_SPOOL
+    files: Mapping[str, str] = {}  # private ones by name, for the run's folder
+
+
+class Submitted(NamedTuple):
+    """Without an id, a job may exist or not."""
+
+    job_id: str = ""
+    error: str = ""  # empty with no id: an earlier call has begun this submission, and may be at it still
+
+
+class Trace(NamedTuple):
+    """What the spool tells of a run."""
+
+    has_started: bool = False
+    host: str = ""
+    frames_done: int = 0
+    ending: Literal["", "exit", "timeout", "killed", "fenced"] = ""
+    exit_status: int | None = None
+    seconds: float | None = None  # that it ran, by its node's clock
+
+
+class LogPart(NamedTuple):
+    text: str
+    next_offset: int
+    size_bytes: int
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Where a data set lies. A stored format."""
+
+    path: str
+    host: str = ""  # that serves it by SFTP, as [user@]host[:port]
+    site: str = ""
+    machine: str = ""
+
+
+class Launcher(Protocol):
+    """One cluster. Every call with a `user` is done as that user, has a deadline, and may raise GridnapError."""
+
+    def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
+        """No I/O. The slots that each node has for the pool, asleep or not. Raises if there is no such queue."""
+
+    def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
+        """No I/O. Why this cannot even be asked of the engine, or nothing."""
+
+    def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
+        """However often it is called for a run, the engine is asked at most once."""
+
+    def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:
+        """The traces of both. Those of `fenced` that have not started are first kept from ever starting."""
+
+    def cancel(self, user: str, job_ids: Sequence[str]) -> None:
+        """A job that has gone already is no error."""
+
+    def read_log(self, user: str, run: RunId, offset: int, most_bytes: int) -> LogPart:
+        """A negative offset counts from the end."""
+
+    def stage(self, user: str, key: str, copy: Copy) -> str:
+        """Fetches and checks a data set, and returns the folder in the spool that has it. It may take hours."""
+
+    def unstage(self, user: str, key: str) -> None: ...
+
+    def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        """No user. For each waiting job that the engine can favour, what `raise_priority` would have to undo."""
+
+    def raise_priority(self, formers: Mapping[str, str]) -> None: ...
+
+    def restore_priority(self, formers: Mapping[str, str]) -> None:
+        """Leaves alone a job that has gone, or whose priority is no longer the one that we set."""
