@@ -1,0 +1,64 @@
+"""From bytes to a table, in JSON or in TOML."""
+
+import json
+import math
+import re
+import tomllib
+from typing import Any
+
+from controller.dispatch.formats import limits
+from controller.errors import UsageError
+
+_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
+# tomllib's time and memory grow with the square of a key's parts.
+_ENDLESS_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""")
+
+
+def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
+    """The table, and whether it was JSON."""
+    if len(content) > limits.CONTENT_BYTES:
+        raise limits.TooLargeError(limits.CONTENT_BYTES, "bytes in one submission")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"byte {error.start} is not text; save the file as UTF-8") from None
+    is_json = bool(_JSON_START.match(text))
+    try:
+        return _json(text) if is_json else _toml(text), is_json
+    except ValueError as error:
+        raise UsageError(f"not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+
+
+def _json(text: str) -> dict[str, Any]:
+    constants = []
+
+    def note(word: str) -> float:
+        constants.append(word)
+        return math.nan
+
+    document = json.loads(text, parse_constant=note)
+    if not isinstance(document, dict):
+        raise UsageError('the JSON should be an object, such as {"name": ..., "tasks": [...]}')
+    if constants:
+        raise UsageError(f"{_place_of_nan(document)}: NaN and Infinity are not numbers in JSON")
+    return document
+
+
+def _place_of_nan(document: dict[str, Any]) -> str:
+    def search(value: Any) -> str | None:
+        if not isinstance(value, dict | list):
+            return "" if value is math.nan else None
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            if (rest := search(inner)) is not None:
+                return (f"[{key}]" if isinstance(key, int) else f".{ascii(key[:60])[1:-1]}") + rest
+        return None
+
+    return (search(document) or "a repeated key").lstrip(".")
+
+
+def _toml(text: str) -> dict[str, Any]:
+    if len(text) > limits.TOML_BYTES:
+        raise limits.TooLargeError(limits.TOML_BYTES, "characters of TOML; JSON may be larger")
+    if _ENDLESS_KEY.search(text):
+        raise limits.TooLargeError(limits.DEPTH, "levels in a dotted name")
+    return tomllib.loads(text)

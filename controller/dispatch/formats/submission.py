@@ -1,0 +1,153 @@
+"""What every form shares: the settings, the command line's options, and the checks of the whole."""
+
+import posixpath
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from controller.dispatch.formats import limits, moments, values
+from controller.dispatch.formats.faults import Faults, shown, unknown
+from controller.dispatch.formats.precedence import find_cycle
+from controller.dispatch.spec import GraphSpec, NodeSpec, Status
+from controller.settings.schema import Settings
+
+Reader = Callable[[Any], Any]
+Fields = dict[str, tuple[str, Reader]]  # for each key, the field that it sets and how it is read
+Given = dict[str, tuple[str, Any]]  # for each key, its place and its value
+
+GRAPH_KEYS = ("name", "pools", "deadline", "estimate", "prefer", "directory")
+TASK_OPTIONS: Fields = {
+    "pilot": ("pilot", values.flag),
+    "best_effort": ("best_effort", values.flag),
+    "attempts": ("max_attempts", values.positive),
+    "cores": ("cores", values.positive),
+    "nodes": ("nodes", values.positive),
+    "data": ("data", lambda value: "" if value == "" else values.name(value)),
+}
+_MOST_NAMED_IN_CYCLE = 12
+
+
+class Submission:
+    def __init__(self, settings: Settings, options: Mapping[str, Any], now_epoch_s: float) -> None:
+        self.options = {key: value for key, value in options.items() if value not in (None, "", [], ())}
+        self.faults = Faults()
+        self.budget = limits.Budget()
+        self._settings = settings
+        self._now_epoch_s = now_epoch_s
+
+    def moment(self, value: object) -> float:
+        return moments.epoch_s(value, self._settings.energy.timezone, self._now_epoch_s)
+
+    def licences(self, value: object) -> tuple[str, ...]:
+        if isinstance(value, str):
+            value = [word.strip() for word in value.split("&") if word.strip()]
+        return _among("licence", value, [licence.name for licence in self._settings.licences])
+
+    def finish(
+        self, nodes: list[NodeSpec], given: Given, place_of: Callable[[int], str], kind: Literal["graph", "sweep"]
+    ) -> GraphSpec:
+        spec = self._graph(nodes, given)
+        spec.kind = kind
+        self._check_tasks(nodes, place_of)
+        if cycle := find_cycle(nodes):
+            named = [place_of(index) for index in cycle[:_MOST_NAMED_IN_CYCLE]]
+            named += [f"{len(cycle) - len(named):,} more"] if len(cycle) > len(named) else []
+            has_group = any(nodes[index].is_group for index in cycle)
+            why = " (a group's members wait for what it waits for, and it ends after them)" if has_group else ""
+            self.faults.add(
+                named[0], f"a cycle, in which each waits for the next: {' -> '.join(named + named[:1])}{why}"
+            )
+        self.faults.raise_any()
+        return spec
+
+    def _graph(self, nodes: list[NodeSpec], in_file: Given) -> GraphSpec:
+        given = in_file | {key: (f"--{key}", self.options[key]) for key in GRAPH_KEYS if key in self.options}
+
+        def read(key: str, reader: Reader, otherwise: Any, source: Given = given) -> Any:
+            place, value = source.get(key, ("", None))
+            return otherwise if value is None else self.faults.read(place, reader, value, otherwise)
+
+        base = self.faults.read("--directory", _absolute, self.options.get("directory", ""), "/")
+        return GraphSpec(
+            name=read("name", values.name, nodes[0].name),
+            nodes=nodes,
+            pools=self.faults.read(*self._pools_given(given), ()),
+            max_running=read("max_running", values.cap, 0),
+            directory=read("directory", lambda value: _absolute(posixpath.join(base, _path(value))), base, in_file),
+            deadline_epoch_s=read("deadline", self._deadline, None),
+            estimate_s=read("estimate", values.seconds, None) or None,
+            prefer=read("prefer", _preference, "cheap"),
+        )
+
+    def _pools_given(self, given: Given) -> tuple[str, Callable[[Any], tuple[str, ...]], Any]:
+        place, value = given.get("pools", ("pools", None))
+        return place, self._pools, value
+
+    def _pools(self, value: object) -> tuple[str, ...]:
+        known = [pool.name for pool in self._settings.pools]
+        if not known:
+            raise ValueError("the settings name no pool, so no work is taken")
+        if value not in (None, "", []):
+            return _among("pool", value, known)
+        if "default" not in known and len(known) > 1:
+            raise ValueError(f"name a pool; the choices are {', '.join(known)}")
+        return ("default" if "default" in known else known[0],)
+
+    def _deadline(self, value: object) -> float:
+        if (deadline_epoch_s := self.moment(value)) <= self._now_epoch_s:
+            raise ValueError(f"{shown(value if isinstance(value, int | float) else str(value))} is in the past")
+        return deadline_epoch_s
+
+    def _check_tasks(self, nodes: list[NodeSpec], place_of: Callable[[int], str]) -> None:
+        forced = {
+            field: self.faults.read(f"--{key.replace('_', '-')}", reader, self.options[key], getattr(nodes[0], field))
+            for key, (field, reader) in TASK_OPTIONS.items()
+            if key in self.options
+        }
+        if "cores" in forced:
+            forced["most_cores"] = 0
+        for index, node in enumerate(nodes):
+            if node.is_group:
+                continue
+            for field, value in forced.items():
+                setattr(node, field, value)
+            if node.requirements:
+                self.budget.spend(characters=len(repr(node.requirements)))
+            if 0 < node.most_cores < node.cores:
+                self.faults.add(place_of(index), f"it needs {node.cores} cores, yet may have only {node.most_cores}")
+            if node.pilot and node.nodes > 1:
+                self.faults.add(place_of(index), f"a pilot runs commands on one node, not {node.nodes}")
+            if node.pilot and not self._settings.dispatch.pilot_listen:
+                self.faults.add(place_of(index), "pilots are off, since the settings have no dispatch.pilot_listen")
+
+
+def add_dependency(held: dict[int, tuple[Status, ...]], target: int, statuses: tuple[Status, ...]) -> None:
+    """Two entries for one target must both hold."""
+    if target in held:
+        statuses = tuple(status for status in held[target] if status in statuses)
+        if not statuses:
+            raise ValueError("it shares no status with an earlier entry for that target, so both can never hold")
+    held[target] = statuses
+
+
+def _among(what: str, value: object, known: list[str]) -> tuple[str, ...]:
+    for name in (names := values.names(value)):
+        if name not in known:
+            raise ValueError(unknown(what, name, known))
+    return names
+
+
+def _preference(value: object) -> str:
+    return _among("preference", values.text(value).lower(), ["cheap", "clean"])[0]
+
+
+def _path(value: object) -> str:
+    path = values.text(value)
+    if len(path) > 4096 or values.CONTROL.search(path) or path.startswith("~"):
+        raise ValueError(f"{shown(path)} is not a path of up to 4,096 characters, with no ~ first and no control code")
+    return path
+
+
+def _absolute(value: object) -> str:
+    if (path := _path(value)) and not path.startswith("/"):
+        raise ValueError(f"{shown(path)} is relative, and there is no working folder to start from; begin it with /")
+    return path and posixpath.normpath(path)

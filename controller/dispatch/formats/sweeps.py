@@ -1,0 +1,109 @@
+"""A sweep: one task, with a command for each combination of its parameters."""
+
+import hashlib
+import re
+import shlex
+from typing import Any
+
+from controller.dispatch.formats import limits, values
+from controller.dispatch.formats.exclusions import Exclusions
+from controller.dispatch.formats.faults import shown
+from controller.dispatch.formats.parameters import Parameters, Words
+from controller.dispatch.formats.placeholders import Template, variable
+from controller.dispatch.formats.submission import GRAPH_KEYS, Submission
+from controller.dispatch.formats.task_keys import TaskKeys, given_in, respell
+from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec
+
+_WHOLE_KEYS = (*(key for key in GRAPH_KEYS if key != "estimate"), "max_running")
+
+
+def sweep_from(document: dict[str, Any], submission: Submission) -> GraphSpec:
+    table, faults = respell(document), submission.faults
+    own, fields = TaskKeys(submission).read(table, "", ("run", "parameters", "exclude", *_WHOLE_KEYS))
+    timeout_s = fields.pop("timeout_s", 0.0)
+    if (run := submission.options.get("run", table.get("run"))) is None:
+        faults.add("run", 'missing; give a line for the shell, such as "simulate {size}"')
+    else:
+        run = faults.read("run", values.line, run, "")
+    parameters = _parameters(table, submission)
+    faults.raise_any()
+    assert parameters is not None
+    task = NodeSpec(_name_from(run), **own, **fields)
+    task.commands = _commands(run, parameters, _rules(table, submission), timeout_s, submission)
+    spec = submission.finish([task], given_in(table, _WHOLE_KEYS), lambda _: "the sweep", "sweep")
+    task.name = spec.name
+    return spec
+
+
+def _name_from(run: str) -> str:
+    program = re.sub(r"[^\w.-]", "", run.split()[0].rpartition("/")[2])[:40].strip(".-") or "sweep"
+    return f"{program}-{hashlib.sha256(run.strip().encode()).hexdigest()[:8]}"
+
+
+def _parameters(table: dict[str, Any], submission: Submission) -> Parameters | None:
+    faults = submission.faults
+    flagged: dict[str, Words] = {}
+    for flag in values.listed(submission.options.get("parameters", [])):
+        for name, words in faults.read("--parameter", _parameter_flag, flag, {}).items():
+            flagged.setdefault(name, Words()).extend(words)
+    given = faults.read("parameters", values.table, table.get("parameters", {}), {}) | flagged
+    parameters: Parameters | None = faults.read("parameters", Parameters, given, None)
+    if parameters and not parameters.count:
+        faults.add("parameters", "none has a value; give one such as size = [1, 2, 3]")
+    if parameters and parameters.count > limits.COMMANDS:
+        faults.add("parameters", f"{parameters.count:,} combinations; the limit is {limits.COMMANDS:,}")
+    return parameters
+
+
+def _parameter_flag(flag: object) -> dict[str, Words]:
+    name, equals, words = values.text(flag).partition("=")
+    if not equals:
+        raise ValueError(f"{shown(flag)} should read name=1,2,3 or name=1..10")
+    return {name.strip(): Words(word.strip() for word in words.split(",") if word.strip())}
+
+
+def _exclusion_flag(flag: object) -> dict[str, Words]:
+    rule: dict[str, Words] = {}
+    name = ""
+    for part in values.text(flag).split(","):
+        if "=" in part:
+            name, _, part = part.partition("=")  # noqa: PLW2901
+        if not name:
+            raise ValueError(f"{shown(flag)} should read a=1,b=x")
+        rule.setdefault(name.strip(), Words()).append(part.strip())
+    return rule
+
+
+def _rules(table: dict[str, Any], submission: Submission) -> list[tuple[str, object]]:
+    rules = [(f"exclude[{at}]", rule) for at, rule in enumerate(values.listed(table.get("exclude", [])))]
+    for flag in values.listed(submission.options.get("exclude", [])):
+        if rule := submission.faults.read("--exclude", _exclusion_flag, flag, {}):
+            rules.append((f"--exclude {shown(flag)}", rule))
+    return rules
+
+
+def _commands(
+    run: str, parameters: Parameters, rules: list[tuple[str, object]], timeout_s: float, submission: Submission
+) -> list[CommandSpec]:
+    faults, commands = submission.faults, []
+    exclusions = Exclusions(rules, parameters.values, faults)
+    template: Template | None = faults.read("run", lambda line: Template(line, parameters.values), run, None)
+    faults.raise_any()
+    assert template is not None
+    variables = {name: variable(name) for name in parameters.values}
+    try:
+        for combination in parameters.combinations():
+            if not exclusions.covers(combination):
+                description = " ".join([f"{name}={shlex.quote(combination[name])}" for name in sorted(combination)])
+                line = values.text(template.fill(combination, limits.LINE_BYTES))
+                submission.budget.spend(1, len(line) + 2 * len(description))  # once more for the variables
+                environment = {variables[name]: value for name, value in combination.items()}
+                commands.append(CommandSpec(description, line, 1, 1, timeout_s, environment))
+    except (ValueError, limits.TooLargeError) as error:
+        faults.add("run", error)
+        faults.raise_any()
+    for place in exclusions.unmatched():
+        faults.add(place, "it matches nothing")
+    if not commands:
+        faults.add("exclude", "it leaves no combination to run")
+    return commands
