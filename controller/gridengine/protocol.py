@@ -1,11 +1,14 @@
 """What the rest of the program may ask of an engine. Every call but `matcher` has a deadline and may raise."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.jobs import Job
+from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
+from controller.settings.pools import PoolSettings
 
 
 class Closing(NamedTuple):
@@ -55,3 +58,40 @@ class LendingEngine(Engine, Protocol):
         """False if the node was in the group already."""
 
     def recall(self, node: str, group: str) -> None: ...
+
+
+class Submitter(Protocol):
+    """An engine's language for submitted work. Only the three calls on priority do I/O, with the daemon's rights."""
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """What the engine's programs need in an otherwise clean environment. Jobs may inherit it."""
+
+    def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
+        """The slots that each node has for the pool, asleep or not. Raises if there is no such queue."""
+
+    def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
+        """Why this cannot even be asked of the engine, or nothing."""
+
+    def submit_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str) -> list[str]:
+        """All but the last word, which `script_word` gives. Raises the refusal, if there is one."""
+
+    def script_word(self, path: str) -> str:
+        """For the absolute path of an sh script, which the nodes must be able to read."""
+
+    def job_id(self, output: str) -> str:
+        """From the submit program's standard output. Empty if it names no job."""
+
+    def cancel_words(self, job_ids: Sequence[str]) -> list[str]: ...
+
+    def cancel_error(self, status: int, output: str) -> str:
+        """From both outputs of those words. Empty if each job is cancelled, or had gone already."""
+
+    def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        """For each waiting job that the engine can favour, what `raise_priority` would have to undo."""
+
+    def raise_priority(self, formers: Mapping[str, str]) -> None:
+        """May be repeated."""
+
+    def restore_priority(self, formers: Mapping[str, str]) -> None:
+        """Leaves alone a job that has gone, or whose priority is no longer the one that we set."""

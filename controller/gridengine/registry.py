@@ -11,28 +11,33 @@ from controller.errors import GridnapError, UsageError
 from controller.gridengine.inspection import Findings, Inspector
 from controller.gridengine.oar.engine import Oar
 from controller.gridengine.oar.inspection import OarInspector
-from controller.gridengine.protocol import Engine
+from controller.gridengine.oar.submitting import OarSubmitter
+from controller.gridengine.protocol import Engine, Submitter
 from controller.gridengine.sge.engine import GridEngine
 from controller.gridengine.sge.inspection import SgeInspector
+from controller.gridengine.sge.submitting import SgeSubmitter
 from controller.gridengine.slurm.engine import Slurm
 from controller.gridengine.slurm.inspection import SlurmInspector
+from controller.gridengine.slurm.submitting import SlurmSubmitter
+from controller.gridengine.submitting import SERVICE_PATH
 from controller.model.snapshot import EngineNode
 from controller.settings.schema import ClusterSettings, SshSettings
-
-_SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class _Adapter(NamedTuple):
     engine: Callable[[ClusterSettings, SshSettings | None], Engine]
     inspector: Callable[[], Inspector]
+    submitter: Callable[[ClusterSettings, SshSettings | None, Sequence[str]], Submitter]
     program: str
     variables: tuple[str, ...]  # by which its programs find their cluster
 
 
 _ADAPTERS = {
-    "oar": _Adapter(Oar, OarInspector, "oarstat", ("OARCONFFILE",)),
-    "slurm": _Adapter(Slurm, SlurmInspector, "scontrol", ("SLURM_CONF", "SLURM_CONF_SERVER")),
-    "sge": _Adapter(GridEngine, SgeInspector, "qstat", ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")),
+    "oar": _Adapter(Oar, OarInspector, OarSubmitter, "oarstat", ("OARCONFFILE",)),
+    "slurm": _Adapter(Slurm, SlurmInspector, SlurmSubmitter, "scontrol", ("SLURM_CONF", "SLURM_CONF_SERVER")),
+    "sge": _Adapter(
+        GridEngine, SgeInspector, SgeSubmitter, "qstat", ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+    ),
 }
 
 
@@ -44,6 +49,11 @@ class Discovery(NamedTuple):
 
 def open_engine(cluster: ClusterSettings, ssh: SshSettings | None) -> Engine:
     return _ADAPTERS[cluster.engine].engine(cluster, ssh)
+
+
+def open_submitter(cluster: ClusterSettings, ssh: SshSettings | None) -> Submitter:
+    adapter = _ADAPTERS[cluster.engine]
+    return adapter.submitter(cluster, ssh, adapter.variables)
 
 
 def discover(
@@ -74,8 +84,8 @@ def discover(
 def _inherited(adapter: _Adapter) -> dict[str, str]:
     """What the admin's shell has and a service would lack."""
     variables = {name: os.environ[name] for name in adapter.variables if name in os.environ}
-    if (program := shutil.which(adapter.program)) and not shutil.which(adapter.program, path=_SERVICE_PATH):
-        variables["PATH"] = f"{Path(program).parent}:{_SERVICE_PATH}"
+    if (program := shutil.which(adapter.program)) and not shutil.which(adapter.program, path=SERVICE_PATH):
+        variables["PATH"] = f"{Path(program).parent}:{SERVICE_PATH}"
     return variables
 
 

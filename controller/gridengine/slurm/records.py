@@ -30,6 +30,7 @@ class ListedNode:
     port: int | None = None
     load: float | None = None
     partitions: tuple[str, ...] = ()
+    memory_mb: int = 0
 
 
 @dataclass(frozen=True, slots=True)

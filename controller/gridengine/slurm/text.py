@@ -47,6 +47,7 @@ def parse_nodes(text: str) -> list[ListedNode]:
                 cpus_used=int(node["CPUAlloc"]),
                 reason=re.sub(r"\s*\[[^\[\]]*@[^\[\]]*\]\s*", " ", node.get("Reason", "")).strip(),
                 comment=present(node.get("Comment")),
+                memory_mb=int(node.get("RealMemory") or 0),
                 address=present(node.get("NodeAddr")),
                 host_name=present(node.get("NodeHostName")),
                 port=int(node["Port"]) if "Port" in node else None,

@@ -1,0 +1,190 @@
+"""Submitted work in the words of qsub, qdel and qalter."""
+
+import contextlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
+
+from controller.errors import GridnapError
+from controller.gridengine import submitting
+from controller.gridengine.listings import understanding
+from controller.gridengine.priorities import PriorityChanges, former
+from controller.gridengine.sge import documents
+from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.qconf import Table, assignments, words
+from controller.gridengine.sge.state import ClusterState
+from controller.gridengine.submitting import BaseSubmitter, Queue
+from controller.model.jobs import Job
+from controller.model.launching import Shape
+from controller.model.snapshot import Snapshot
+from controller.runner.local import Result
+from controller.settings.pools import PoolSettings
+from controller.settings.schema import ClusterSettings, SshSettings
+
+TOP_PRIORITY = 1024
+MAX_HOST_EXPRESSION = 2000  # characters; Grid Engine evaluates none beyond 2048
+_MEMORY_CONSUMABLES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem")
+_LIMITS_FOR_EACH_SLOT = frozenset(f"{kind}_{what}" for kind in "hs" for what in ("vmem", "data", "rss"))
+_PASSING_STATES = frozenset("uaA")
+# These come last, to beat a site's defaults. A binary is not read for directives, and needs no shell of the queue's.
+_FIXED = ("-terse", "-w", "n", "-now", "n", "-sync", "n", "-r", "n", "-wd", "/", "-o", "/dev/null", "-e", "/dev/null")
+_AS_BINARY = ("-b", "y", "-shell", "no", "/bin/sh")
+
+
+class SgeSubmitter(BaseSubmitter, PriorityChanges):
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
+        self._commands, program = Commands(cluster, ssh), None
+        is_local = self._commands.is_local
+        with contextlib.suppress(GridnapError):  # the first submission will tell
+            program = self._commands.locate("qsub") if is_local else None
+        super().__init__(submitting.user_variables(cluster, inherited if is_local else (), program))
+
+    def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
+        state = cast(ClusterState, snapshot.detail)
+        if name and name not in state.config.queues:
+            raise submitting.no_such_queue(name, list(state.config.queues))
+        slots: dict[str, int] = {}
+        usable: dict[str, int] = {}
+        for instance in state.listing.queues:
+            if name in (None, instance.queue) and instance.slots:
+                node = snapshot.nodes[state.node_of[instance.host]]
+                slots[node.name] = min(node.slots, slots.get(node.name, 0) + instance.slots)
+                letters = instance.state.replace("d", "") if instance.queue in (node.mark or ()) else instance.state
+                if node.slots and _PASSING_STATES.issuperset(letters):
+                    usable[node.name] = min(node.slots, usable.get(node.name, 0) + instance.slots)
+        return Queue(name, slots, usable)
+
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]:
+        state = cast(ClusterState, snapshot.detail)
+        parallel, slots_per_node = _parallel(state, pool, shape, queue)
+        resources = _memory(state, pool, shape.memory_mb, slots_per_node, queue) if shape.memory_mb else []
+        if walltime_s := shape.walltime_s or pool.walltime_s:
+            resources.append(f"h_rt={math.ceil(walltime_s)}")
+        allowed, barred = ([state.host_of[node] for node in part] for part in submitting.split_by_only_on(queue, shape))
+        if barred:
+            expression = min(_any_of(allowed), f"!({_any_of(barred)})", key=len)
+            resources.append(f"hostname={submitting.within_limit(expression, MAX_HOST_EXPRESSION)}")
+        return [
+            *("qsub", "-hard"),
+            *(["-q", queue.name] if queue.name else []),
+            *parallel,
+            *(word for resource in resources for word in ("-l", resource)),
+            *(pool.options or ()),
+            *shape.words,
+            *("-N", tag, *_FIXED, *_AS_BINARY),
+        ]
+
+    def script_word(self, path: str) -> str:
+        return path
+
+    def job_id(self, output: str) -> str:
+        return submitting.last_match(r"(\d+)(?:\.\d+-\d+:\d+)?", output)
+
+    def cancel_words(self, job_ids: Sequence[str]) -> list[str]:
+        return ["qdel", *job_ids]
+
+    def cancel_error(self, status: int, output: str) -> str:
+        return submitting.other_complaints(status, output, "does not exist|has deleted job|for deletion|in deletion")
+
+    def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        waiting = [job.id for job in jobs if job.waiting_tasks]
+        current = self._current_priorities() if waiting else {}
+        return {
+            job: former(current[job], TOP_PRIORITY) for job in waiting if current.get(job, TOP_PRIORITY) < TOP_PRIORITY
+        }
+
+    def _current_priorities(self) -> Mapping[str, int]:
+        root = documents.parse(self._commands.output("qstat", "-xml", "-pri", "-u", "*", "-s", "a"), "job_info")
+        with understanding("the output of qstat -pri"):
+            return {
+                documents.text(job, "JB_job_number"): int(documents.text(job, "JB_priority"))
+                for job in root.iter("job_list")
+            }
+
+    def _set_priority(self, job_ids: list[str], value: int) -> Result:
+        return self._commands.run("qalter", "-p", str(value), ",".join(job_ids))
+
+
+def _queue_tables(state: ClusterState, queue: Queue) -> Iterator[Table]:
+    return (table for name, table in state.config.queues.items() if queue.name in (None, name))
+
+
+def _parallel(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue) -> tuple[list[str], int]:
+    """The words, and the fewest slots that they give on a node."""
+    is_spread, most = shape.nodes > 1, max(shape.cores, shape.most_cores)
+    if not is_spread and most == 1:
+        return [], 1
+    setting = "multi_node_environment" if is_spread else "parallel_environment"
+    chosen = pool.multi_node_environment if is_spread else pool.parallel_environment
+    wanted_rule, pes = str(shape.cores) if is_spread else "$pe_slots", state.config.pes
+    # Also those that only some hosts offer, as in `NONE,[@big=smp]`.
+    lists = (re.sub(r"\[[^=\]]*=|\]", " ", table.get("pe_list", "")) for table in _queue_tables(state, queue))
+    offered = {name for written in lists for name in words(written) if name in pes}
+    where = f"queue {queue.name}" if queue.name else "any queue"
+    if chosen and chosen not in offered:
+        raise GridnapError(f"the pool's {setting}, {chosen}, is not in the pe_list of {where}")
+    suitable = sorted(name for name in offered if pes[name].get("allocation_rule") == wanted_rule)
+    chosen = chosen or min(suitable, key=lambda name: bool(words(pes[name].get("user_lists", ""))), default=None)
+    if not chosen and shape.slots == 1:
+        return [], 1
+    if not chosen:
+        raise GridnapError(
+            f"it needs a parallel environment, and none in the pe_list of {where} has the allocation_rule "
+            f"{wanted_rule}; add one, or set the pool's {setting}"
+        )
+    rule = pes[chosen].get("allocation_rule", "")
+    if rule.isdecimal() and int(rule) >= shape.cores:
+        return ["-pe", chosen, str(int(rule) * shape.nodes)], int(rule)
+    if rule.isdecimal() or (is_spread and rule == "$pe_slots"):
+        raise GridnapError(
+            f"the allocation_rule of {chosen} is {rule}, and it needs {wanted_rule}; set the pool's {setting} to another"
+        )
+    return [
+        "-pe",
+        chosen,
+        str(shape.slots) if is_spread or most == shape.cores else f"{shape.cores}-{most}",
+    ], shape.cores
+
+
+def _memory(state: ClusterState, pool: PoolSettings, memory_mb: int, slots_per_node: int, queue: Queue) -> list[str]:
+    name = pool.memory_resource or _usual_memory_resource(state, queue)
+    if not name:
+        return []
+    if not (complex_ := state.config.complexes.get(name)):
+        raise GridnapError(f"the pool's memory_resource, {name}, is not among the full names in `qconf -sc`")
+    is_per_slot = complex_.consumable == "YES" or (complex_.consumable == "NO" and name in _LIMITS_FOR_EACH_SLOT)
+    return [f"{name}={math.ceil(memory_mb / slots_per_node) if is_per_slot else memory_mb}M"]
+
+
+def _usual_memory_resource(state: ClusterState, queue: Queue) -> str:
+    """What the site counts memory by. Failing that, a node's size, which stays known while it sleeps."""
+    for name in _MEMORY_CONSUMABLES:
+        if (complex_ := state.config.complexes.get(name)) and complex_.consumable != "NO":
+            on_hosts = (state.host_table(state.host_of[node]).get("complex_values", "") for node in queue.slots)
+            in_queues = (table.get("complex_values", "") for table in _queue_tables(state, queue))
+            if any(re.search(rf"\b{name}=", text) for text in in_queues) or any(
+                name in assignments(t) for t in on_hosts if name in t
+            ):
+                return name
+    is_known = any("mem_total" in state.report(state.host_of[node]).loads for node in queue.slots)
+    return "mem_total" if is_known else ""
+
+
+def _any_of(hosts: Sequence[str]) -> str:
+    """Hosts that differ only in their last digit share a pattern, such as node1[0-9]."""
+    digits = defaultdict(list)
+    for host in sorted(hosts):
+        found = re.fullmatch(r"([^.]*)(\d)([^.\d]*(?:\..*)?)", host)
+        digits[(found[1], found[3]) if found else (host, "")].append(found[2] if found else "")
+    patterns = []
+    for (start, end), own in digits.items():
+        if "" in own:
+            patterns.append(start)
+        if run := "".join(own):
+            is_span = len(run) > 3 and run in "0123456789"
+            patterns.append(
+                start + (run if len(run) == 1 else f"[{run[0]}-{run[-1]}]" if is_span else f"[{run}]") + end
+            )
+    return "|".join(patterns)

@@ -1,0 +1,123 @@
+"""Submitted work in the words of sbatch, scancel and scontrol."""
+
+import functools
+import math
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from controller import names
+from controller.errors import GridnapError
+from controller.gridengine import submitting
+from controller.gridengine.listings import understanding
+from controller.gridengine.priorities import PriorityChanges, former
+from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm.state import ClusterState
+from controller.gridengine.submitting import BaseSubmitter, Queue
+from controller.model.jobs import Job
+from controller.model.launching import Shape
+from controller.model.snapshot import Snapshot
+from controller.runner.local import Result
+from controller.settings.pools import PoolSettings
+from controller.settings.schema import ClusterSettings, SshSettings
+
+MAX_HOST_LIST = 50_000  # characters
+_UNSET_MEMORY_MB = 1
+_HIGHEST_PRIORITY = 0xFFFFFFFD
+_LOWEST_NICE = -0x7FFFFFFD
+# The first that fits is used. priority/basic counts down from 65,535 under the top, and would wrap round.
+_NICE_STEPS = (1_000_000_000, 60_000)
+# Only a job that may be requeued survives a failed boot. With --wrap, sbatch does not read the script for directives.
+_FIXED = ("--parsable", "--requeue", "--chdir=/", "--output=/dev/null", "--error=/dev/null", "--wrap")
+
+_fold = functools.lru_cache(maxsize=64)(names.fold)
+
+
+class SlurmSubmitter(BaseSubmitter, PriorityChanges):
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
+        self._commands = Commands(cluster, ssh)
+        is_local = self._commands.is_local
+        program = shutil.which("sbatch", path=cluster.environment.get("PATH")) if is_local else None
+        super().__init__(submitting.user_variables(cluster, inherited if is_local else (), program))
+
+    def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
+        state = cast(ClusterState, snapshot.detail)
+        partitions = state.config.partitions
+        name = name or next((own for own, values in partitions.items() if values.get("Default") == "YES"), None)
+        if name is None:
+            raise GridnapError("Slurm has no default partition; set the pool's queue")
+        slots = {node: listed.cpus for node, listed in state.listed.items() if name in listed.partitions}
+        if not slots and name not in partitions:
+            raise submitting.no_such_queue(name, list(partitions))
+        return Queue(name, slots, {node: count for node, count in slots.items() if not snapshot.nodes[node].disabled})
+
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]:
+        state = cast(ClusterState, snapshot.detail)
+        words = ["sbatch", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
+        if shape.nodes > 1:
+            words.append(f"--ntasks-per-node={shape.cores}")
+        else:
+            words += ["--ntasks=1", f"--cpus-per-task={shape.cores}"]
+        if shape.memory_mb:
+            words += _memory(state, pool, shape, queue)
+        if walltime_s := shape.walltime_s or pool.walltime_s:
+            words.append(f"--time={math.ceil(walltime_s / 60)}")
+        allowed, barred = submitting.split_by_only_on(queue, shape)
+        if barred:
+            # A job gets every node of its --nodelist.
+            flag, nodes = ("--nodelist", allowed) if len(allowed) == shape.nodes else ("--exclude", barred)
+            listed = _fold(tuple(state.listed[node].name for node in nodes))
+            words.append(f"{flag}={submitting.within_limit(listed, MAX_HOST_LIST)}")
+        return [*words, *(pool.options or ()), *shape.words, f"--job-name={tag}", *_FIXED]
+
+    def script_word(self, path: str) -> str:
+        return submitting.shell_line(path)
+
+    def job_id(self, output: str) -> str:
+        return submitting.last_match(r"(?:Submitted batch job )?(\d+)(?:;\S+)?", output)
+
+    def cancel_words(self, job_ids: Sequence[str]) -> list[str]:
+        return ["scancel", *job_ids]
+
+    def cancel_error(self, status: int, output: str) -> str:
+        return submitting.other_complaints(status, output, "Invalid job id specified|already completing or completed")
+
+    def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        """By Nice: a Priority that is set outright never ages again, and cannot be put back."""
+        waiting = {job.id for job in jobs if job.waiting_tasks}
+        formers = {}
+        for job, (nice, priority) in (self._standings() if waiting else {}).items():
+            room = min(_HIGHEST_PRIORITY - priority, nice - _LOWEST_NICE)
+            if job in waiting and priority and (step := next((step for step in _NICE_STEPS if step <= room), 0)):
+                formers[job] = former(nice, nice - step)
+        return formers
+
+    def _standings(self) -> dict[str, tuple[int, int]]:
+        """Nice and priority. An array whose tasks differ in Nice is left out, as one value would not put it back."""
+        listing = self._commands.output("squeue", "--noheader", "--Format", "ArrayJobID:|,Nice:|,PriorityLong:|")
+        rows = defaultdict(set)
+        with understanding("the output of squeue"):
+            for line in listing.decode(errors="replace").splitlines():
+                job, nice, priority, _ = line.split("|")
+                rows[job.strip()].add((int(nice), int(priority)))
+        return {job: max(own) for job, own in rows.items() if min(own)[0] == max(own)[0]}
+
+    def _current_priorities(self) -> Mapping[str, int]:
+        return {job: nice for job, (nice, _) in self._standings().items()}
+
+    def _set_priority(self, job_ids: list[str], value: int) -> Result:
+        return self._commands.run("scontrol", "update", f"JobId={','.join(job_ids)}", f"Nice={value}")
+
+
+def _memory(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
+    if pool.memory_resource not in (None, "mem", "mem-per-cpu"):
+        raise GridnapError(f"the pool's memory_resource is {pool.memory_resource}; with Slurm write mem or mem-per-cpu")
+    largest_mb = max(state.listed[node].memory_mb for node in queue.slots)
+    if largest_mb <= _UNSET_MEMORY_MB and not pool.memory_resource:
+        return []
+    if largest_mb < shape.memory_mb:
+        raise GridnapError(f"it needs {shape.memory_mb} MB, and the largest RealMemory in {queue.name} is {largest_mb}")
+    if pool.memory_resource == "mem-per-cpu":
+        return [f"--mem-per-cpu={math.ceil(shape.memory_mb / shape.cores)}M"]
+    return [f"--mem={shape.memory_mb}M"]
