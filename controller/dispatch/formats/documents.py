@@ -1,10 +1,13 @@
 """From bytes to a table, in JSON or in TOML."""
 
+import contextlib
 import json
 import math
 import re
 import tomllib
 from typing import Any
+
+import pydantic_core
 
 from controller.dispatch.formats import limits
 from controller.errors import UsageError
@@ -30,6 +33,10 @@ def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
 
 
 def _json(text: str) -> dict[str, Any]:
+    # pydantic's parser is the quicker; the standard one words a fault better, and lets us find its place.
+    with contextlib.suppress(ValueError):
+        if isinstance(document := pydantic_core.from_json(text, allow_inf_nan=False), dict):
+            return document
     constants = []
 
     def note(word: str) -> float:
@@ -47,7 +54,7 @@ def _json(text: str) -> dict[str, Any]:
 def _place_of_nan(document: dict[str, Any]) -> str:
     def search(value: Any) -> str | None:
         if not isinstance(value, dict | list):
-            return "" if value is math.nan else None
+            return "" if isinstance(value, float) and math.isnan(value) else None
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             if (rest := search(inner)) is not None:
                 return (f"[{key}]" if isinstance(key, int) else f".{ascii(key[:60])[1:-1]}") + rest

@@ -3,7 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from controller.dispatch.formats.limits import TooLargeError
 from controller.errors import UsageError
@@ -34,12 +34,12 @@ class Faults:
         if len(self._lines) >= _MOST_FAULTS or isinstance(fault, TooLargeError):
             self.raise_any()
 
-    def read(self, place: str, reader: Callable[[Any], _T], value: object, otherwise: _T) -> _T:
+    def read(self, place: str, reader: Callable[[Any], _T], value: object, otherwise: Any) -> _T:
         try:
             return reader(value)
         except (ValueError, TooLargeError) as error:
             self.add(place, error)
-            return otherwise
+            return cast("_T", otherwise)
 
     def raise_any(self) -> None:
         if self._lines:
@@ -53,9 +53,9 @@ def shown(value: object) -> str:
         return "a huge number"
 
 
-def unknown(what: str, word: object, known: Collection[str]) -> str:
+def unknown(what: str, word: object, known: Collection[str], synonym: str = "") -> str:
     close = difflib.get_close_matches(str(word)[:200], list(known)[:2000], n=1) if isinstance(word, str) else []
-    if close:
-        return f"unknown {what} {shown(word)}; did you mean {close[0]}?"
+    if meant := synonym if synonym and synonym in known else "".join(close):
+        return f"unknown {what} {shown(word)}; did you mean {meant}?"
     choice = f"; the choices are {', '.join(known)}" if 0 < len(known) <= 40 else ""
     return f"unknown {what} {shown(word)}{choice if known else '; there are none'}"

@@ -28,6 +28,11 @@ class Parameters:
     def count(self) -> int:
         return _count(self._space) if self._space else 0
 
+    @property
+    def characters(self) -> int:
+        """Of all the combinations' names and values."""
+        return _characters(self._space)
+
     def combinations(self) -> Iterator[dict[str, str]]:
         return map(dict, _expand(self._space))
 
@@ -108,6 +113,17 @@ def _range(first: str, last: str, stride: str) -> Iterator[str]:
 
 def _count(space: Space) -> int:
     return math.prod(sum(_count(sub) if sub else 1 for sub in choices.values()) for choices in space.values())
+
+
+def _characters(space: Space) -> int:
+    total, count = 0, _count(space)
+    for name, choices in space.items():
+        own = sum(
+            (len(name) + len(value) + 2) * (_count(sub) if sub else 1) + (_characters(sub) if sub else 0)
+            for value, sub in choices.items()
+        )
+        total += own * (count // _count({name: choices}))
+    return total
 
 
 def _expand(space: Space) -> Iterator[tuple[tuple[str, str], ...]]:

@@ -41,8 +41,18 @@ def precedence(nodes: Sequence[NodeSpec]) -> Precedence:
     return Precedence(followers, order, set() if len(order) == len(followers) else followers.keys() - order)
 
 
+def _only_waits_for_elder_siblings(nodes: Sequence[NodeSpec]) -> bool:
+    return all(
+        target < index and nodes[target].parent == node.parent
+        for index, node in enumerate(nodes)
+        for target, _ in node.dependencies
+    )
+
+
 def find_cycle(nodes: Sequence[NodeSpec]) -> list[int]:
     """Nodes of which each waits for the next, and the last for the first; or none."""
+    if _only_waits_for_elder_siblings(nodes):  # the usual case, and much quicker to tell
+        return []
     followers, _, stuck = precedence(nodes)
     if not stuck:
         return []

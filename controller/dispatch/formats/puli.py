@@ -60,7 +60,7 @@ class PuliReader:
             "lic": ("licences", submission.licences),
         }
         self._group_fields, self._task_fields = (
-            [(key, _DEFAULTS.get(key), *how) for key, how in fields.items()]
+            [(key, _DEFAULTS.get(key), field, reader) for key, (field, reader) in fields.items()]
             for fields in (both | {"strategy": ("strategy", values.strategy)}, both | of_task)
         )
 

@@ -1,7 +1,8 @@
 """The TOML form for people: a table with `run` is a task, and a table of tables is a group."""
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from controller.dispatch.formats import frames, limits, values
@@ -58,7 +59,12 @@ class ShortFormReader:
         return f"[{self._paths[position]}] " if position else ""
 
     def _add(
-        self, name: str, table: dict[str, Any], parent: int | None, inherited: dict[str, Any], graph_keys: Any
+        self,
+        name: str,
+        table: dict[str, Any],
+        parent: int | None,
+        inherited: dict[str, Any],
+        graph_keys: Collection[str],
     ) -> tuple[list[str], dict[str, Any]]:
         position = len(self._nodes)
         place, prefix = self._place(position), self._prefix(position)
@@ -81,7 +87,9 @@ class ShortFormReader:
             for field, value in fields.items():
                 setattr(node, field, value)
         elif not members:
-            self._faults.add(place, 'nothing to run; add run = "...", or a table for each task')
+            close = difflib.get_close_matches(name[:200], _TABLE_KEYS, n=1, cutoff=0.8)
+            mend = f"did you mean {close[0]}?" if close else 'add run = "...", or a table for each task'
+            self._faults.add(place, f"nothing to run; {mend}")
         elif "frames" in keyed or "packet" in keyed:
             self._faults.add(place, "frames and packet belong in a task, beside run")
         self._nodes.append(node)

@@ -67,20 +67,17 @@ class Submission:
             return otherwise if value is None else self.faults.read(place, reader, value, otherwise)
 
         base = self.faults.read("--directory", _absolute, self.options.get("directory", ""), "/")
+        pools_place, pools = given.get("pools", ("pools", None))
         return GraphSpec(
             name=read("name", values.name, nodes[0].name),
             nodes=nodes,
-            pools=self.faults.read(*self._pools_given(given), ()),
+            pools=self.faults.read(pools_place, self._pools, pools, ()),
             max_running=read("max_running", values.cap, 0),
             directory=read("directory", lambda value: _absolute(posixpath.join(base, _path(value))), base, in_file),
             deadline_epoch_s=read("deadline", self._deadline, None),
             estimate_s=read("estimate", values.seconds, None) or None,
             prefer=read("prefer", _preference, "cheap"),
         )
-
-    def _pools_given(self, given: Given) -> tuple[str, Callable[[Any], tuple[str, ...]], Any]:
-        place, value = given.get("pools", ("pools", None))
-        return place, self._pools, value
 
     def _pools(self, value: object) -> tuple[str, ...]:
         known = [pool.name for pool in self._settings.pools]

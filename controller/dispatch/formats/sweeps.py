@@ -21,10 +21,7 @@ def sweep_from(document: dict[str, Any], submission: Submission) -> GraphSpec:
     table, faults = respell(document), submission.faults
     own, fields = TaskKeys(submission).read(table, "", ("run", "parameters", "exclude", *_WHOLE_KEYS))
     timeout_s = fields.pop("timeout_s", 0.0)
-    if (run := submission.options.get("run", table.get("run"))) is None:
-        faults.add("run", 'missing; give a line for the shell, such as "simulate {size}"')
-    else:
-        run = faults.read("run", values.line, run, "")
+    run = faults.read("run", _run, submission.options.get("run", table.get("run")), "")
     parameters = _parameters(table, submission)
     faults.raise_any()
     assert parameters is not None
@@ -33,6 +30,12 @@ def sweep_from(document: dict[str, Any], submission: Submission) -> GraphSpec:
     spec = submission.finish([task], given_in(table, _WHOLE_KEYS), lambda _: "the sweep", "sweep")
     task.name = spec.name
     return spec
+
+
+def _run(value: object) -> str:
+    if value is None:
+        raise ValueError('missing; give a line for the shell, such as "simulate {size}"')
+    return values.line(value)
 
 
 def _name_from(run: str) -> str:
@@ -92,11 +95,13 @@ def _commands(
     assert template is not None
     variables = {name: variable(name) for name in parameters.values}
     try:
+        # Names and values are kept twice, as the description and as variables.
+        submission.budget.spend(characters=parameters.count * len(run) + 2 * parameters.characters)
         for combination in parameters.combinations():
             if not exclusions.covers(combination):
                 description = " ".join([f"{name}={shlex.quote(combination[name])}" for name in sorted(combination)])
                 line = values.text(template.fill(combination, limits.LINE_BYTES))
-                submission.budget.spend(1, len(line) + 2 * len(description))  # once more for the variables
+                submission.budget.spend(1, max(len(line) - len(run), 0))
                 environment = {variables[name]: value for name, value in combination.items()}
                 commands.append(CommandSpec(description, line, 1, 1, timeout_s, environment))
     except (ValueError, limits.TooLargeError) as error:

@@ -46,8 +46,7 @@ class TaskKeys:
             fields, into = (self._own, own) if key in self._own else (self._handed_down, handed_down)
             if key not in fields:
                 known = [*others, *self._own, *self._handed_down]
-                meant = [_OTHERS_WORDS[key]] if _OTHERS_WORDS.get(key) in known else known
-                self._faults.add(prefix + key[:60], unknown("key", key, meant))
+                self._faults.add(prefix + key[:60], unknown("key", key, known, _OTHERS_WORDS.get(key, "")))
             elif (read := self._faults.read(prefix + key, fields[key][1], value, self)) is not self:
                 into[fields[key][0]] = read
         return own, handed_down
