@@ -46,7 +46,7 @@ class Connection(Protocol):
     def is_alive(self) -> bool:
         """As far as is known without asking the host."""
 
-    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
         """Raises NotStartedError or NoAnswerError."""
 
     def close(self) -> None: ...

@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Protocol
 
 from controller.errors import GridnapError, NoAnswerError
@@ -35,7 +36,7 @@ class Result:
 
 
 class Runner(Protocol):
-    def run(self, argv: Sequence[str], timeout_s: float) -> Result:
+    def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
         """Raises NoAnswerError past the deadline, and GridnapError if the command could not be started."""
 
 
@@ -43,13 +44,13 @@ class LocalRunner:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._environment = {**os.environ, **(environment or {})}
 
-    def run(self, argv: Sequence[str], timeout_s: float) -> Result:
+    def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
         # Not pipes, which a child left in the background would hold open; not files, which a full disk would refuse.
-        with memory_file() as stdout, memory_file() as stderr:
+        with _input_file(stdin) as given, memory_file() as stdout, memory_file() as stderr:
             try:
                 process = subprocess.Popen(
                     argv,
-                    stdin=subprocess.DEVNULL,
+                    stdin=given,
                     stdout=stdout,
                     stderr=stderr,
                     env=self._environment,
@@ -69,6 +70,15 @@ class LocalRunner:
 
 def memory_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("output"), "w+b")
+
+
+def _input_file(content: bytes) -> IO[bytes]:
+    if not content:
+        return Path(os.devnull).open("rb")
+    file = memory_file()
+    file.write(content)
+    file.seek(0)
+    return file
 
 
 def _contents(file: IO[bytes], program: str) -> bytes:

@@ -52,7 +52,7 @@ class ParamikoConnection:
     def is_alive(self) -> bool:
         return self._transport.is_active() and not self._is_silent
 
-    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
         channel = self._open_session(start_by)
         accepted = threading.Event()
 
@@ -60,7 +60,10 @@ class ParamikoConnection:
             try:
                 channel.exec_command(command if isinstance(command, str) else shlex.join(command))
                 accepted.set()
-                channel.shutdown_write()
+                if stdin:
+                    threading.Thread(target=_feed, args=(channel, stdin), name="ssh input", daemon=True).start()
+                else:
+                    channel.shutdown_write()
                 return _collect(channel, end_by)
             finally:
                 with contextlib.suppress(*_TRANSPORT_ERRORS):
@@ -180,6 +183,12 @@ def _within(deadline: Deadline, call: Callable[[], T]) -> T:
 
     threading.Thread(target=work, name="ssh call", daemon=True).start()
     return outcome.result(deadline.left_s)
+
+
+def _feed(channel: paramiko.Channel, stdin: bytes) -> None:
+    with contextlib.suppress(*_TRANSPORT_ERRORS):  # the command may end without reading it all
+        channel.sendall(stdin)
+        channel.shutdown_write()
 
 
 def _collect(channel: paramiko.Channel, end_by: Deadline) -> Result | None:

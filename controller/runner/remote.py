@@ -52,8 +52,8 @@ class _SshShell:
         if self._kept:
             weakref.finalize(self, self._kept.close)
 
-    def run(self, argv: Sequence[str], timeout_s: float) -> Result:
-        return self._run(["env", *self._assignments, *argv], timeout_s)
+    def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
+        return self._run(["env", *self._assignments, *argv], timeout_s, stdin)
 
     def run_line(self, shell_line: str, timeout_s: float) -> Result:
         return self._run(shell_line, timeout_s)
@@ -62,11 +62,13 @@ class _SshShell:
         if self._kept:
             self._kept.close()
 
-    def _run(self, command: Command, timeout_s: float) -> Result:
+    def _run(self, command: Command, timeout_s: float, stdin: bytes = b"") -> Result:
         deadline, target = Deadline(timeout_s), self._route[-1]
         pool = self._kept or self._new_pool()
         try:
-            result, give_back = pool.borrow(lambda link, start_by: link.run(command, start_by, deadline), deadline)
+            result, give_back = pool.borrow(
+                lambda link, start_by: link.run(command, start_by, deadline, stdin), deadline
+            )
             give_back()
             return result
         except NotStartedError as error:

@@ -6,6 +6,7 @@ import select
 import shlex
 import signal
 import subprocess
+import threading
 from collections.abc import Iterator
 from typing import IO
 
@@ -23,7 +24,7 @@ _IN_LOGIN_SHELL = ["sh", "-c", 'exec "${SHELL:-sh}" -c "$1"', "sh"]
 _KILLED = {128 + number for number in (signal.SIGHUP, signal.SIGKILL, signal.SIGTERM)}
 
 
-def run(ssh: list[str], command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+def run(ssh: list[str], command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
     words = [*_IN_LOGIN_SHELL, command] if isinstance(command, str) else command
     with contextlib.ExitStack() as stack:
         try:
@@ -42,7 +43,7 @@ def run(ssh: list[str], command: Command, start_by: Deadline, end_by: Deadline) 
         stack.callback(process.kill)
         _await_ready(process, errors, start_by)
         try:
-            return _start_and_collect(process, errors, end_by)
+            return _start_and_collect(process, errors, end_by, stdin)
         except (OSError, subprocess.TimeoutExpired):
             raise NoAnswerError from None
 
@@ -69,10 +70,13 @@ def _await_ready(process: subprocess.Popen[bytes], errors: IO[bytes], start_by: 
     raise StaleError("the connection closed")
 
 
-def _start_and_collect(process: subprocess.Popen[bytes], errors: IO[bytes], end_by: Deadline) -> Result:
+def _start_and_collect(process: subprocess.Popen[bytes], errors: IO[bytes], end_by: Deadline, stdin: bytes) -> Result:
     if process.stdin:
         with process.stdin:
             process.stdin.write(b"go\n")
+            if stdin:
+                feeding = os.dup(process.stdin.fileno()), stdin
+                threading.Thread(target=_feed, args=feeding, name="ssh input", daemon=True).start()
     stdout = bytearray()
     for chunk in _chunks(process.stdout, end_by):
         stdout += chunk
@@ -82,6 +86,12 @@ def _start_and_collect(process: subprocess.Popen[bytes], errors: IO[bytes], end_
     if status < 0 or status in _KILLED or (status == SSH_FAILED and _OWN_255.encode() not in stderr):
         raise NoAnswerError
     return Result(status, bytes(stdout), stderr.replace(_OWN_255.encode(), b""))
+
+
+def _feed(descriptor: int, stdin: bytes) -> None:
+    # The command may end without reading it all.
+    with contextlib.suppress(OSError), os.fdopen(descriptor, "wb") as pipe:
+        pipe.write(stdin)
 
 
 def _chunks(pipe: IO[bytes] | None, deadline: Deadline) -> Iterator[bytes]:
