@@ -78,7 +78,7 @@ class Lab:
         (folder / "known_hosts").write_text(f"{prefix}*,master* " + (folder / "host_key.pub").read_text())
         (folder / "sshd_config").write_text(
             f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/id.pub\nStrictModes no\nUsePAM no\n"
-            "PasswordAuthentication no\nPidFile /run/sshd.pid\n"
+            "PasswordAuthentication no\nPidFile /run/sshd.pid\nSubsystem sftp internal-sftp\n"
         )
         (folder / "bmc_password").write_text(bmc.PASSWORD + "\n")
         (folder / "boot").write_text(self.boot_script)
