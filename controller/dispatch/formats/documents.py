@@ -12,7 +12,7 @@ import pydantic_core
 from controller.dispatch.formats import limits
 from controller.errors import UsageError
 
-_JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
+_JSON_START = re.compile(r"\s*(\{|/[/*]|\[\s*[{\]])")
 # tomllib's time and memory grow with the square of a key's parts.
 _ENDLESS_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""")
 
