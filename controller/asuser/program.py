@@ -13,6 +13,7 @@ import signal
 import stat
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from controller.asuser.children import SilenceError, run
@@ -182,7 +183,7 @@ def _stage(spool_path: str, request: Any) -> str:
     return f"{spool_path}/data/{request['key']}/copy"
 
 
-_OPERATIONS = {
+_OPERATIONS: "dict[str, Callable[[str, Any], object]]" = {
     "locate": lambda spool_path, _request: open_spool(spool_path).path,
     "submit": _submit,
     "look": _look,
