@@ -31,12 +31,17 @@ class BaseSubmitter(ABC):
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = variables
         self._queues: WeakKeyDictionary[Snapshot, dict[str | None, Queue]] = WeakKeyDictionary()
+        self._requests: WeakKeyDictionary[Snapshot, dict[tuple[str, Shape], list[str]]] = WeakKeyDictionary()
 
     @abstractmethod
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue: ...
 
     @abstractmethod
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]: ...
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]: ...
+
+    @abstractmethod
+    def _last_words(self, tag: str) -> list[str]:
+        """Those that no option of a pool may undo."""
 
     def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
         return self._queue(snapshot, pool.queue).usable
@@ -49,6 +54,12 @@ class BaseSubmitter(ABC):
         return ""
 
     def submit_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str) -> list[str]:
+        known, key = self._requests.setdefault(snapshot, {}), (repr(pool), shape)
+        if key not in known:  # it may take a look at every node
+            known[key] = self._request(snapshot, pool, shape)
+        return [*known[key], *self._last_words(tag)]
+
+    def _request(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
         queue = self._queue(snapshot, (pool.best_effort_queue if shape.best_effort else None) or pool.queue)
         allowed = queue.slots if shape.only_on is None else set(shape.only_on)
         large_enough = (node for node in allowed if queue.slots.get(node, 0) >= shape.cores)
@@ -58,7 +69,7 @@ class BaseSubmitter(ABC):
                 f"it needs {shape.nodes} node{'s' * (shape.nodes > 1)} of {shape.cores} core{'s' * (shape.cores > 1)}, "
                 f"and {f'queue {queue.name}' if queue.name else 'the cluster'} has {found}{among}"
             )
-        return self._words(snapshot, pool, shape, tag, queue)
+        return self._words(snapshot, pool, shape, queue)
 
     def _queue(self, snapshot: Snapshot, name: str | None) -> Queue:
         known = self._queues.setdefault(snapshot, {})

@@ -31,7 +31,7 @@ class OarSubmitter(BaseSubmitter):
         slots = {node.name: node.slots for node in snapshot.nodes.values() if node.slots}
         return Queue(name, slots, {node: count for node, count in slots.items() if not snapshot.nodes[node].disabled})
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]:
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = cast(ClusterState, snapshot.detail)
         request = f"/network_address={shape.nodes}/resource_id={shape.cores}"
         if walltime_s := math.ceil(shape.walltime_s or pool.walltime_s or 0):
@@ -51,8 +51,10 @@ class OarSubmitter(BaseSubmitter):
             *(["-t", "besteffort"] if shape.best_effort else []),
             *(["-p", " AND ".join(f"({condition})" for condition in conditions)] if conditions else []),
             *others,
-            *("-n", tag, "-d", "/", "-O", "/dev/null", "-E", "/dev/null"),
         ]
+
+    def _last_words(self, tag: str) -> list[str]:
+        return ["-n", tag, "-d", "/", "-O", "/dev/null", "-E", "/dev/null"]
 
     def script_word(self, path: str) -> str:
         return submitting.shell_line(path)

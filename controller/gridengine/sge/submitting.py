@@ -13,7 +13,7 @@ from controller.gridengine.listings import understanding
 from controller.gridengine.priorities import PriorityChanges, former
 from controller.gridengine.sge import documents
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.qconf import Table, assignments, words
+from controller.gridengine.sge.qconf import Table, assignments, parse_table, words
 from controller.gridengine.sge.state import ClusterState
 from controller.gridengine.submitting import BaseSubmitter, Queue
 from controller.model.jobs import Job
@@ -24,12 +24,14 @@ from controller.settings.pools import PoolSettings
 from controller.settings.schema import ClusterSettings, SshSettings
 
 TOP_PRIORITY = 1024
+MANY_TICKETS = 10_000_000
 MAX_HOST_EXPRESSION = 2000  # characters; Grid Engine evaluates none beyond 2048
+_QALTER_FLAGS = {"JB_priority": "-p", "JB_override_tickets": "-ot"}
 _MEMORY_CONSUMABLES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem")
 _LIMITS_FOR_EACH_SLOT = frozenset(f"{kind}_{what}" for kind in "hs" for what in ("vmem", "data", "rss"))
 _PASSING_STATES = frozenset("uaA")
 # These come last, to beat a site's defaults. A binary is not read for directives, and needs no shell of the queue's.
-_FIXED = ("-terse", "-w", "n", "-now", "n", "-sync", "n", "-r", "n", "-wd", "/", "-o", "/dev/null", "-e", "/dev/null")
+_FIXED = ("-terse", "-w", "n", "-now", "n", "-r", "n", "-wd", "/", "-o", "/dev/null", "-e", "/dev/null")
 _AS_BINARY = ("-b", "y", "-shell", "no", "/bin/sh")
 
 
@@ -56,7 +58,7 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
                     usable[node.name] = min(node.slots, usable.get(node.name, 0) + instance.slots)
         return Queue(name, slots, usable)
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]:
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = cast(ClusterState, snapshot.detail)
         parallel, slots_per_node = _parallel(state, pool, shape, queue)
         resources = _memory(state, pool, shape.memory_mb, slots_per_node, queue) if shape.memory_mb else []
@@ -73,8 +75,10 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
             *(word for resource in resources for word in ("-l", resource)),
             *(pool.options or ()),
             *shape.words,
-            *("-N", tag, *_FIXED, *_AS_BINARY),
         ]
+
+    def _last_words(self, tag: str) -> list[str]:
+        return ["-N", tag, *_FIXED, *_AS_BINARY]
 
     def script_word(self, path: str) -> str:
         return path
@@ -89,22 +93,24 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
         return submitting.other_complaints(status, output, "does not exist|has deleted job|for deletion|in deletion")
 
     def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        waiting = [job.id for job in jobs if job.waiting_tasks]
-        current = self._current_priorities() if waiting else {}
-        return {
-            job: former(current[job], TOP_PRIORITY) for job in waiting if current.get(job, TOP_PRIORITY) < TOP_PRIORITY
-        }
+        if not (waiting := [job.id for job in jobs if job.waiting_tasks]):
+            return {}
+        # As Debian ships it, the scheduler gives -p no weight.
+        with understanding("the output of qconf -ssconf"):
+            weight = float(parse_table(self._commands.qconf("-ssconf"))["weight_priority"])
+        field, top = ("JB_priority", TOP_PRIORITY) if weight else ("JB_override_tickets", MANY_TICKETS)
+        current = self._current_priorities(field)
+        return {job: former(field, current[job], top) for job in waiting if current.get(job, top) < top}
 
-    def _current_priorities(self) -> Mapping[str, int]:
-        root = documents.parse(self._commands.output("qstat", "-xml", "-pri", "-u", "*", "-s", "a"), "job_info")
+    def _current_priorities(self, field: str) -> Mapping[str, int]:
+        root = documents.parse(self._commands.output("qstat", "-xml", "-pri", "-ext", "-u", "*", "-s", "a"), "job_info")
         with understanding("the output of qstat -pri"):
             return {
-                documents.text(job, "JB_job_number"): int(documents.text(job, "JB_priority"))
-                for job in root.iter("job_list")
+                documents.text(job, "JB_job_number"): int(documents.text(job, field)) for job in root.iter("job_list")
             }
 
-    def _set_priority(self, job_ids: list[str], value: int) -> Result:
-        return self._commands.run("qalter", "-p", str(value), ",".join(job_ids))
+    def _set_priority(self, field: str, job_ids: list[str], value: int) -> Result:
+        return self._commands.run("qalter", _QALTER_FLAGS[field], str(value), ",".join(job_ids))
 
 
 def _queue_tables(state: ClusterState, queue: Queue) -> Iterator[Table]:
@@ -139,7 +145,7 @@ def _parallel(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queu
         return ["-pe", chosen, str(int(rule) * shape.nodes)], int(rule)
     if rule.isdecimal() or (is_spread and rule == "$pe_slots"):
         raise GridnapError(
-            f"the allocation_rule of {chosen} is {rule}, and it needs {wanted_rule}; set the pool's {setting} to another"
+            f"the allocation_rule of {chosen} is {rule}, and it needs {wanted_rule}; change the pool's {setting}"
         )
     return [
         "-pe",

@@ -52,7 +52,7 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
             raise submitting.no_such_queue(name, list(partitions))
         return Queue(name, slots, {node: count for node, count in slots.items() if not snapshot.nodes[node].disabled})
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str, queue: Queue) -> list[str]:
+    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = cast(ClusterState, snapshot.detail)
         words = ["sbatch", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
         if shape.nodes > 1:
@@ -69,7 +69,10 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
             flag, nodes = ("--nodelist", allowed) if len(allowed) == shape.nodes else ("--exclude", barred)
             listed = _fold(tuple(state.listed[node].name for node in nodes))
             words.append(f"{flag}={submitting.within_limit(listed, MAX_HOST_LIST)}")
-        return [*words, *(pool.options or ()), *shape.words, f"--job-name={tag}", *_FIXED]
+        return [*words, *(pool.options or ()), *shape.words]
+
+    def _last_words(self, tag: str) -> list[str]:
+        return [f"--job-name={tag}", *_FIXED]
 
     def script_word(self, path: str) -> str:
         return submitting.shell_line(path)
@@ -90,7 +93,7 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
         for job, (nice, priority) in (self._standings() if waiting else {}).items():
             room = min(_HIGHEST_PRIORITY - priority, nice - _LOWEST_NICE)
             if job in waiting and priority and (step := next((step for step in _NICE_STEPS if step <= room), 0)):
-                formers[job] = former(nice, nice - step)
+                formers[job] = former("Nice", nice, nice - step)
         return formers
 
     def _standings(self) -> dict[str, tuple[int, int]]:
@@ -103,11 +106,11 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
                 rows[job.strip()].add((int(nice), int(priority)))
         return {job: max(own) for job, own in rows.items() if min(own)[0] == max(own)[0]}
 
-    def _current_priorities(self) -> Mapping[str, int]:
+    def _current_priorities(self, field: str) -> Mapping[str, int]:
         return {job: nice for job, (nice, _) in self._standings().items()}
 
-    def _set_priority(self, job_ids: list[str], value: int) -> Result:
-        return self._commands.run("scontrol", "update", f"JobId={','.join(job_ids)}", f"Nice={value}")
+    def _set_priority(self, field: str, job_ids: list[str], value: int) -> Result:
+        return self._commands.run("scontrol", "update", f"JobId={','.join(job_ids)}", f"{field}={value}")
 
 
 def _memory(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
