@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from controller.allocator import appearance, census, draws, machine, orders, policy
@@ -23,6 +23,7 @@ from controller.dispatch.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
 from controller.model.demand import Matcher
+from controller.model.expectation import Expectation
 from controller.model.history import JOULES_PER_KWH, Draw, GaugeSample, NodeState, Row, Sample
 from controller.model.jobs import Work
 from controller.model.measurement import Measurement
@@ -76,6 +77,8 @@ class Inputs:
     outcomes: Sequence[Outcome] = ()
     orders: Sequence[Order] = ()
     measurements: Sequence[Measurement] = ()  # new since the last step
+    expected: Mapping[str, Sequence[Expectation]] = field(default_factory=dict)  # by cluster
+    favoured: Collection[tuple[str, str]] = ()  # users that come first, each with a job's name or for all jobs
     calendar_offset_s: float = 0.0
     sleep_brake: str = ""  # why nothing may sleep, such as a journal that cannot be written
     # For a replay, which decides on sleeps at set times and counts the energy itself
@@ -161,7 +164,8 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
         cluster = run.cluster
         cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
         cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
-        decisions.rows += _observe(run, inputs.readings.get(name))
+        cluster.expected = inputs.expected.get(name, ())
+        decisions.rows += _observe(run, inputs.readings.get(name), inputs.favoured)
         if inputs.keeps_account:
             decisions.gauge_samples += run.gauging.take(inputs.measurements)
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
@@ -184,7 +188,7 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
     return decisions
 
 
-def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
+def _observe(run: ClusterRun, reading: Reading | None, favoured: Collection[tuple[str, str]]) -> Sequence[Row]:
     cluster, before = run.cluster, run.cluster.snapshot
     machine.observe(cluster, reading)
     census.take(cluster)
@@ -194,6 +198,8 @@ def _observe(run: ClusterRun, reading: Reading | None) -> Sequence[Row]:
         return ()
     news = run.tree.update(snapshot)
     run.work = list(run.tree.runnable(cluster.epoch_s, cluster.horizon_s))
+    if favoured:
+        run.work.sort(key=lambda w: (w.job.user, "") not in favoured and (w.job.user, w.job.name) not in favoured)
     run.matcher = _matcher(run, snapshot)
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
     if run.learning:

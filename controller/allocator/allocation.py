@@ -1,11 +1,13 @@
 """Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.bookings import follow_bookings, why_not_followed
 from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Claim, Cluster
+from controller.allocator.expected import claims_for
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.phases import Phase
 from controller.allocator.planning import Allotment, Need, Plan, make_plan
@@ -14,8 +16,11 @@ from controller.allocator.trial import Trial
 from controller.allocator.unplaced import Explainer
 from controller.clock import format_duration
 from controller.model.demand import Matcher
+from controller.model.expectation import Expectation
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
+
+_NEVER = Claim("", math.inf)
 
 
 class Allocation:
@@ -32,17 +37,30 @@ class Allocation:
         self._unbarred: Mapping[str, Allotment] = {}  # the plan, if no limit barred a sleeper
         self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
+        self._job_claims: dict[str, Claim] = {}
+        self._expected: Sequence[Expectation] = ()
 
     @property
     def allotments(self) -> Mapping[str, Allotment]:
         return self._plan.allotments
 
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
-        if not (work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches):
+        expected = cluster.expected
+        if not (work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected):
             cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
             return
-        if not self._candidates.update(cluster, snapshot) and work is self._work:
+        if self._candidates.update(cluster, snapshot) or work is not self._work:
+            self._plan_for(cluster, snapshot, work, matcher)
+        elif expected is self._expected:
             return
+        cluster.claims, self._expected = self._job_claims, expected
+        if expected:
+            free_slots = self._plan.free_slots | {n: 0 for n in self._job_claims if n not in self._plan.free_slots}
+            ahead = claims_for(expected, cluster, snapshot, self.candidates(), free_slots)
+            sooner = {n: c for n, c in ahead.items() if c.due_in_s < self._job_claims.get(n, _NEVER).due_in_s}
+            cluster.claims = self._job_claims | sooner
+
+    def _plan_for(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         if work is not self._work:
             self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
             self._has_bookings = any(item.job.booking for item in work)
@@ -51,7 +69,7 @@ class Allocation:
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
-        cluster.claims = self._claims(cluster, snapshot)
+        self._job_claims = self._claims(cluster, snapshot)
         self._plan_unbarred(cluster)
 
     def _plan_unbarred(self, cluster: Cluster) -> None:

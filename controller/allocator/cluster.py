@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -12,6 +13,7 @@ from controller.allocator.records import ClusterRecord
 from controller.allocator.roster import Roster
 from controller.clock import format_duration
 from controller.model.actions import Action, Close, Probe, SwitchOff
+from controller.model.expectation import Expectation
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
 from controller.names import fold
@@ -70,6 +72,7 @@ class Cluster:
     slowest_boot_s: float = UNMEASURED_BOOT_S
     switching_off: set[str] = field(default_factory=set)
     claims: dict[str, Claim] = field(default_factory=dict)
+    expected: Sequence[Expectation] = ()
     wakes_begun: int = 0
     failed_trials: int = 0  # of single nodes, during a common fault
     last_good_wake_began_at: float = 0.0

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from controller import __version__
-from controller.cli import caring, initialising, render, replaying, reporting, tokens
+from controller.cli import caring, initialising, render, replaying, reporting, submitting, tokens, work
 from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
@@ -204,6 +204,11 @@ app.command()(caring.maintenance)
 app.command()(caring.nagios)
 app.command()(caring.alert)
 app.command()(tokens.token)
+app.command()(submitting.submit)
+app.command()(submitting.sweep)
+app.command()(work.jobs)
+app.command()(work.priority)
+app.command()(work.data)
 
 
 def _order_nodes(

@@ -38,7 +38,7 @@ def _fold(nodes: Iterable[str]) -> str:
     return fold(nodes)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     cells = [list(header), *([str(cell) for cell in row] for row in rows)]
     # One long range must not push every other row's text off the screen.
     widths = [min(max(map(len, column)), 32) for column in zip(*cells, strict=True)]
@@ -70,14 +70,14 @@ def status(document: Document) -> Iterator[str]:
     like_nodes = (
         (nodes, state, watts[state, reason], reason) for nodes, state, reason in _like_nodes(document["nodes"])
     )
-    yield from _table(("NODES", "STATE", "WATTS", "WHY"), like_nodes)
+    yield from table(("NODES", "STATE", "WATTS", "WHY"), like_nodes)
     if jobs := document["jobs"][:MAX_SHOWN_JOBS]:
         yield ""
         has_several = len(document["clusters"]) > 1
         rows = (
             (f"{j['cluster']}:{j['id']}" if has_several else j["id"], j["user"], j["state"], j["reason"]) for j in jobs
         )
-        yield from _table(("JOB", "USER", "STATE", "WHY"), rows)
+        yield from table(("JOB", "USER", "STATE", "WHY"), rows)
         if more := sum(cluster["waiting_jobs"] for cluster in document["clusters"]) - len(jobs):
             yield f"and {more} more; `gridnap why JOB` tells of any"
 
@@ -98,7 +98,7 @@ def maintenance(document: Document, *, has_ended: bool) -> Iterator[str]:
         yield from [f"{_fold(document['accepted'])}: reopened once up and healthy"] if document["accepted"] else []
     elif document["nodes"]:
         by_progress = (node | {"state": node["maintenance"]} for node in document["nodes"])
-        yield from _table(("NODES", "PROGRESS", "WHY"), _like_nodes(by_progress))
+        yield from table(("NODES", "PROGRESS", "WHY"), _like_nodes(by_progress))
         yield from [f"Never came up: {_fold(document['never_came_up'])}"] if document["never_came_up"] else []
     elif not document["refused"]:
         yield "No node is in maintenance."
@@ -160,7 +160,7 @@ def replay(document: Document) -> Iterator[str]:
         )
         for row in document["policies"]
     )
-    yield from _table(header, rows)
+    yield from table(header, rows)
     yield ""
     idle_kwh = document["always_on_kwh"] - document["floor_kwh"]
     yield f"Idle waste is what empty nodes use above sleep; always on, that is {idle_kwh:,.{decimals}f} kWh."

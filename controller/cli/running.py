@@ -14,6 +14,7 @@ from controller.cli.render import printable
 from controller.clock import Clock
 from controller.daemon.control import serving_control
 from controller.daemon.executor import Outside
+from controller.daemon.launcher import RealLauncher
 from controller.daemon.loop import Daemon
 from controller.daemon.report_mail import mailing_reports
 from controller.errors import GridnapError
@@ -48,6 +49,12 @@ def real_outside(settings: Settings) -> dict[str, Outside]:
     }
 
 
+def _launchers(settings: Settings) -> dict[str, RealLauncher]:
+    """For every cluster, since a user's priority holds in those without a pool too."""
+    is_on = settings.pools and not settings.dry_run
+    return {cluster.name: RealLauncher(settings, cluster) for cluster in settings.clusters if is_on}
+
+
 def run_until_signalled(daemon: Daemon) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: daemon.stop())
@@ -61,7 +68,9 @@ def run_until_signalled(daemon: Daemon) -> None:
 def run_daemon(settings: Settings) -> None:
     start_logging()
     with own_state_dir(settings.state_dir):
-        daemon = Daemon(settings, real_outside(settings), Clock(), gauges=RealGauges(settings))
+        daemon = Daemon(
+            settings, real_outside(settings), Clock(), gauges=RealGauges(settings), launchers=_launchers(settings)
+        )
         marked: list[str] = []
         if settings.dry_run:
             _refuse_dry_run(daemon.owned_nodes())

@@ -8,11 +8,18 @@ from typing import NamedTuple
 
 from controller.errors import ForbiddenError
 
+_NOBODY_UIDS = 65534, 2**32 - 2
+
 
 class Caller(NamedTuple):
     name: str
     uid: int
     is_admin: bool
+    token: str = ""  # its name, if that is how they are known
+
+    @property
+    def logged(self) -> str:
+        return f"{self.name} (token {self.token})" if self.token else self.name
 
 
 def identify(admin_group: str | None, uid: int, gid: int | None = None) -> Caller:
@@ -32,3 +39,9 @@ def require_admin(caller: Caller, admin_group: str | None) -> None:
         raise ForbiddenError(
             f"permission denied: {caller.name} may only look; admins are root, the daemon's user{members}"
         )
+
+
+def require_person(caller: Caller, min_uid: int) -> None:
+    """Work runs as whoever submits it, and so never as one of these."""
+    if caller.uid < min_uid or caller.uid in _NOBODY_UIDS or caller.name == f"uid {caller.uid}":
+        raise ForbiddenError(f"permission denied: {caller.name} is root or a system account; submit as yourself")

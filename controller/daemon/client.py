@@ -18,6 +18,10 @@ class NoDaemonError(GridnapError):
     pass
 
 
+class CutOffError(GridnapError):
+    """The request may have had its effect."""
+
+
 @contextlib.contextmanager
 def socket_address(state_dir: Path) -> Iterator[str]:
     """By way of the folder's descriptor, since a socket's path may have only 107 bytes."""
@@ -28,19 +32,21 @@ def socket_address(state_dir: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
-def call(state_dir: Path, command: str, timeout_s: float = TIMEOUT_S, **arguments: Any) -> dict[str, Any]:
+def call(
+    state_dir: Path, command: str, timeout_s: float = TIMEOUT_S, body: bytes = b"", /, **arguments: Any
+) -> dict[str, Any]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout_s)
             with socket_address(state_dir) as address:
                 connection.connect(address)
-            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n")
+            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n" + body)
             with connection.makefile("rb") as stream:
                 answer: dict[str, Any] = json.loads(stream.readline())
     except (FileNotFoundError, ConnectionRefusedError):
         raise NoDaemonError(f"no daemon is running on {state_dir}; start it with `gridnap run`") from None
     except (OSError, ValueError) as error:
-        raise GridnapError(f"no answer from the daemon at {state_dir / SOCKET_NAME}: {error}") from None
+        raise CutOffError(f"no answer from the daemon at {state_dir / SOCKET_NAME}: {error}") from None
     if "error" in answer:
         raise (UsageError if answer.get("is_usage") else GridnapError)(answer["error"])
     return answer

@@ -17,8 +17,9 @@ from pydantic import TypeAdapter
 from controller import names, status
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
-from controller.daemon.accounts import Caller, identify, require_admin
+from controller.daemon.accounts import Caller, identify, require_admin, require_person
 from controller.daemon.client import SOCKET_NAME, socket_address
+from controller.daemon.dispatching import commands as work
 from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order, known_cluster
 from controller.errors import GridnapError, UsageError
@@ -83,11 +84,14 @@ class _Handler(socketserver.StreamRequestHandler):
     def _answer(self, uid: int, gid: int) -> dict[str, Any]:
         line = self.rfile.readline(MAX_REQUEST_BYTES)
         try:
-            daemon = self.server.gridnap
-            return _execute(daemon, json.loads(line), identify(daemon.settings.admin_group, uid, gid))
+            daemon, request = self.server.gridnap, json.loads(line)
+            caller = identify(daemon.settings.admin_group, uid, gid)
+            if request["command"] in work.COMMANDS:
+                return work.answer(daemon, caller, request, self.rfile.read)
+            return _execute(daemon, request, caller)
         except GridnapError as error:
             return {"error": str(error), "is_usage": isinstance(error, UsageError)}
-        except (ValueError, TypeError, KeyError, RecursionError):
+        except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
             log.debug("a bad request from uid %d", uid, exc_info=True)
             return {"error": "the daemon does not understand this request; is it the same version?", "is_usage": True}
 
@@ -108,7 +112,10 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
             daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))
             return {}
         case "token":
-            require_admin(caller, daemon.settings.admin_group)
+            if daemon.settings.pools and not caller.is_admin:
+                require_person(caller, daemon.settings.dispatch.min_uid)
+            else:
+                require_admin(caller, daemon.settings.admin_group)
             return token_requests.answer(daemon.tokens, caller, request, daemon.note)
     verb = Verb(request["command"])
     require_admin(caller, daemon.settings.admin_group)

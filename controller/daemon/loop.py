@@ -13,10 +13,12 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from controller import __version__, cycle, names, status
+from controller.allocator.cluster import Cluster
 from controller.allocator.learning import Learning
 from controller.allocator.phases import DRAINING_PHASES, Phase
 from controller.allocator.records import PolicyRecord
 from controller.clock import Clock
+from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.executor import Executor, Outside
 from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
@@ -24,12 +26,15 @@ from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
 from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
+from controller.dispatch.deciding import Advice
+from controller.dispatch.pools import ClusterView
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
 from controller.model.events import is_trouble
 from controller.model.history import Event, Row, Sample, Session
+from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
@@ -57,6 +62,7 @@ class Daemon:
         *,
         simulated: bool = False,
         gauges: Gauges | None = None,
+        launchers: Mapping[str, Launcher] | None = None,
     ) -> None:
         self.settings = settings
         self.simulated = simulated
@@ -81,17 +87,21 @@ class Daemon:
             own.name: EngineReader(own.name, outside[own.name].engine, own.poll_s, clock, self._poke.set)
             for own in settings.clusters
         }
+        self.dispatcher = Dispatcher(settings, launchers, clock, self._read_soon) if launchers else None
         self._started_epoch_s = clock.now()
         self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()
         self._stop_by_monotonic_s: float | None = None
         self._journal_error = self._bug = ""
         self._status: Document | None = None
-        self.more_warnings: list[Callable[[], list[str]]] = []
+        self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
 
     def _controls(self, cluster: str, node: str) -> bool:
         return cluster in self._state and node in self._state[cluster].cluster.nodes
+
+    def _read_soon(self, cluster: str) -> None:
+        self._readers[cluster].read_soon()
 
     def owned_nodes(self) -> list[str]:
         return [key.name for key in self._journal.owned_nodes()]
@@ -103,16 +113,20 @@ class Daemon:
             thread.start()
         self._metering.start()
         try:
-            while not self._may_stop():
-                self._poke.clear()
-                began_s = time.monotonic()
-                with self._lock:
-                    self._cycle()
-                # On a large cluster, outcomes are gathered rather than each given a step.
-                time.sleep(max(time.monotonic() - began_s, 0.02))
-                self._clock.wait(self._poke, TICK_S)
+            with self.dispatcher.running() if self.dispatcher else contextlib.nullcontext():
+                while not self._may_stop():
+                    self._cycle_and_rest()
         finally:
             self._shut_down()
+
+    def _cycle_and_rest(self) -> None:
+        self._poke.clear()
+        began_s = time.monotonic()
+        with self._lock:
+            self._cycle()
+        # On a large cluster, outcomes are gathered rather than each given a step.
+        time.sleep(max(time.monotonic() - began_s, 0.02))
+        self._clock.wait(self._poke, TICK_S)
 
     def stop(self) -> None:
         """Safe in a signal handler."""
@@ -142,11 +156,13 @@ class Daemon:
         self._poke.set()
 
     def _cycle(self) -> None:
-        orders = _drain(self._orders)
+        orders, advice = _drain(self._orders), self.dispatcher.advice if self.dispatcher else Advice()
         inputs = cycle.Inputs(
             outcomes=_drain(self._outcomes),
             readings={name: reading for name, reader in self._readers.items() if (reading := reader.latest)},
             orders=[order for order, _ in orders],
+            expected=advice.expected,
+            favoured=advice.favoured,
             measurements=self._metering.take(),
             calendar_offset_s=self._clock.calendar_offset_s(),
             sleep_brake="the daemon is stopping" if self._stop_by_monotonic_s else self._journal_error,
@@ -166,6 +182,8 @@ class Daemon:
         is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
         self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
         self._act(decisions)
+        if self.dispatcher:
+            self.dispatcher.see({name: _view_of(run.cluster) for name, run in self._state.items()})
         for (_, future), reply in zip(orders, decisions.replies, strict=True):
             future.set_result(reply)
 
@@ -176,7 +194,7 @@ class Daemon:
             else:
                 self._executor.submit(action)
         for name in decisions.read_soon:
-            self._readers[name].read_soon()
+            self._read_soon(name)
 
     def _write(self, rows: list[Row]) -> None:
         self.tally.add(rows)
@@ -282,6 +300,11 @@ class Daemon:
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
         others = *self._metering.warnings(), *(warning for more in self.more_warnings for warning in more())
         return [warning for warning in (self._bug, strays, ledger, *others) if warning]
+
+
+def _view_of(cluster: Cluster) -> ClusterView:
+    read_at = cluster.good_reading.started_at if cluster.good_reading else 0.0
+    return ClusterView(cluster.snapshot, read_at, cluster.blindness, cluster.horizon_s)
 
 
 def _drain(source: queue.SimpleQueue[T]) -> list[T]:

@@ -18,7 +18,7 @@ from controller.state.store import Key, StateStore
 KIND = "token"
 MAX_TOKENS_PER_OWNER = 100
 
-Role = Literal["admin", "viewer"]
+Role = Literal["admin", "user", "viewer"]
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ class Tokens:
     def listed(self) -> list[Token]:
         return sorted(self._stored().values(), key=lambda token: token.name)
 
-    def revoke(self, name: str) -> Token:
+    def revoke(self, name: str, caller: Caller) -> Token:
         for key, token in self._stored().items():
-            if token.name == name:
+            if token.name == name and (caller.is_admin or token.uid == caller.uid):
                 self._store.write({key: None}, ())
                 return token
         raise NotFoundError(f"there is no token named {name}; `gridnap token --list` shows them")

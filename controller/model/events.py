@@ -4,7 +4,7 @@ TROUBLE_ENDINGS = ("-error", "-failed")
 TROUBLES = ("quarantine", "common-fault", "limit-tripped")
 SWITCHINGS = ("wake", "came-back", "opened", "wake-cancelled", "wake-failed", "halt", "asleep", "halt-failed")
 REPAIRS = ("repair", "repaired", "repair-error", "repair-failed", "quarantine")
-ORDER_BEGINNINGS = ("order-", "token-", "pause", "resume", "release")
+ORDER_BEGINNINGS = ("order-", "token-", "graph-", "pause", "resume", "release")
 
 
 def is_trouble(action: str) -> bool:

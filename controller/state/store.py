@@ -65,6 +65,11 @@ class StateStore:
             rows = database.execute(query if kinds else query.partition(" WHERE")[0], kinds)
             return {Key(*row[:3]): row[3] for row in rows}
 
+    def records_of(self, kind: str, cluster: str) -> dict[Key, str]:
+        with self._transaction() as database:
+            rows = database.execute("SELECT name, record FROM journal WHERE kind = ? AND cluster = ?", (kind, cluster))
+            return {Key(kind, cluster, name): record for name, record in rows}
+
     def record(self, key: Key) -> str | None:
         with self._transaction() as database:
             query = "SELECT record FROM journal WHERE kind = ? AND cluster = ? AND name = ?"

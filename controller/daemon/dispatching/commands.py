@@ -1,0 +1,45 @@
+"""The control socket's requests that concern submitted work."""
+
+from collections.abc import Callable
+from typing import Any
+
+from controller.daemon.accounts import Caller
+from controller.daemon.dispatching import requests
+from controller.daemon.loop import Daemon
+from controller.errors import UsageError
+
+COMMANDS = "may-submit", "submit", "graphs", "graph", "steer", "log", "priority", "data"
+MAX_LISTED = 10_000
+
+
+def answer(daemon: Daemon, caller: Caller, request: dict[str, Any], read: Callable[[int], bytes]) -> dict[str, Any]:
+    """`read` gives the bytes that follow the request."""
+    subject = str(request.get("subject") or "")
+    page = {
+        "offset": max(int(request.get("offset", 0)), 0),
+        "limit": min(max(int(request.get("limit", 100)), 0), MAX_LISTED),
+    }
+    match request["command"]:
+        case "may-submit":
+            requests.require_submitter(daemon, caller)
+            return {"most_bytes": requests.MAX_GRAPH_BYTES}
+        case "submit":
+            requests.require_submitter(daemon, caller)
+            size = int(request["size"])
+            if not 0 <= size <= requests.MAX_GRAPH_BYTES or len(content := read(size)) != size:
+                raise UsageError(f"a graph has at most {requests.MAX_GRAPH_BYTES >> 20} MB, and must arrive whole")
+            return requests.submit(
+                daemon, caller, content, dict(request["options"]), is_sweep=bool(request["is_sweep"])
+            )
+        case "graphs":
+            user, with_archived = str(request.get("user") or ""), bool(request.get("with_archived"))
+            return requests.overview(daemon, user=user, with_archived=with_archived, **page)
+        case "graph":
+            return requests.detail(daemon, subject, state=str(request.get("state") or ""), **page)
+        case "steer":
+            return requests.steer(daemon, caller, str(request["verb"]), subject)
+        case "log":
+            return requests.read_log(daemon, caller, subject, back=int(request["back"]), offset=int(request["at"]))
+        case "priority":
+            return requests.give_priority(daemon, caller, subject, float(request["lasts_s"]))
+    return requests.data(daemon, caller, request)
