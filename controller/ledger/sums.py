@@ -114,12 +114,13 @@ class RawReader:
     def _span_queries(self, stretch: Stretch) -> Iterator[sa.Select[*tuple[Any, ...]]]:
         spans = tables.node_spans.c
         basis = sa.case((spans.default_watts, "default"), else_="configured")
-        sources = (
-            (spans.source, spans.baseline) if "baseline" in self._columns else (basis.label("s"), basis.label("b"))
-        )
+        sources = (spans.source, spans.baseline) if "baseline" in self._columns else (basis, basis)
         amounts = spans.start_s, spans.end_s, spans.watts, spans.saved_watts
-        kind = spans.state, spans.unconfirmed, spans.default_watts, *sources
-        query = sa.select(spans.cluster, spans.node, *amounts, *kind)
+        # As one text, since PyMySQL's time goes by the number of fields.
+        kind: sa.ColumnElement[str] = spans.state
+        for part in (spans.unconfirmed, spans.default_watts, *sources, spans.cluster):
+            kind = kind.concat(",").concat(sa.type_coerce(part, sa.String))
+        query = sa.select(kind, spans.node, *amounts)
         overlapping = query.where(spans.end_s > stretch.start_s, spans.start_s < stretch.end_s)
         if "long_start_s" not in self._columns:
             yield overlapping
@@ -142,24 +143,29 @@ def _add_spans(
     clusters: dict[str, Sums],
     nodes: dict[NodeKey, Floats],
 ) -> None:
-    cluster_names, node_names, starts, ends, watts, saved_watts, *kind_columns = zip(*rows, strict=True)
+    kind_texts, node_names, starts, ends, watts, saved_watts = zip(*rows, strict=True)
     starts_s, ends_s = np.maximum(starts, stretch.start_s), np.minimum(ends, stretch.end_s)
     used, saved = np.array(watts) / JOULES_PER_KWH, np.array(saved_watts) / JOULES_PER_KWH  # kWh a second
     seconds = ends_s - starts_s
-    kind_keys, kind_of = _numbered(zip(cluster_names, *kind_columns, strict=True))
-    kinds = [Kind(*key[1:]) for key in kind_keys]
+    texts, kind_of = _numbered(kind_texts)
+    owners, kinds = zip(*map(_cluster_and_kind, texts), strict=True)
     amounts = _totals(kind_of, [seconds, used * seconds, saved * seconds]).tolist()
-    for key, kind, own in zip(kind_keys, kinds, amounts, strict=True):
-        clusters[key[0]].add_kind(kind, own)
+    for cluster, kind, own in zip(owners, kinds, amounts, strict=True):
+        clusters[cluster].add_kind(kind, own)
     traits = [(kind.state != NodeState.UNKNOWN, kind.source == "measured", kind.state in _WORKLESS) for kind in kinds]
     watched_s, measured_s, workless_s = np.array(traits)[kind_of].T * seconds
     money, unpriced_s = curves.price.integrals(starts_s, ends_s)
     grams, no_carbon_s = curves.carbon.integrals(starts_s, ends_s)
     columns = [watched_s, used * seconds, saved * seconds, used * measured_s, used * workless_s]
     columns += [rate * factor for factor in (money, unpriced_s, grams / 1000, no_carbon_s) for rate in (used, saved)]
-    node_keys, node_of = _numbered(zip(cluster_names, node_names, strict=True))
+    node_keys, node_of = _numbered(zip(map(owners.__getitem__, kind_of.tolist()), node_names, strict=True))
     for node_key, figures in zip(node_keys, _totals(node_of, [*columns, np.zeros(len(rows))]), strict=True):
         nodes[node_key] += figures
+
+
+def _cluster_and_kind(text: str) -> tuple[str, Kind]:
+    state, unconfirmed, default_watts, source, baseline, cluster = text.split(",", 5)
+    return cluster, Kind(state, unconfirmed == "1", default_watts == "1", source, baseline)
 
 
 def _numbered(keys: Iterable[K]) -> tuple[list[K], Any]:
