@@ -45,7 +45,7 @@ def read(
         rows = connection.execute(query.where(_kept.start_s.in_([stretch.start_s for stretch in some]))).all()
         for start_s, end_s, stamp, by_cluster, by_node in rows:
             if (stretch := Stretch(start_s, end_s)) in some and stamp == stamp_of(curves, stretch):
-                yield stretch, Summed(_decode_clusters(by_cluster), _decode_nodes(by_node) if with_nodes else None)
+                yield stretch, Summed(_decode_clusters(by_cluster), _decode_nodes(by_node) if by_node else None)
 
 
 def keep(ledger: Ledger, stretch: Stretch, curves: Curves) -> None:
