@@ -52,7 +52,7 @@ export async function ask(path, { body, signal, timeoutS = QUICK_S, secret = tok
   } catch {
     throw new ApiError(timeout.aborted ? `no answer within ${timeoutS} s` : "the daemon cannot be reached", 0);
   }
-  if (response.status === 401) dispatchEvent(new Event("token-refused"));
+  if (response.status === 401 && path !== "session") dispatchEvent(new Event("token-refused"));
   const refusal = await response.json().catch(() => null); // a proxy's own error page is not JSON
   throw new ApiError(refusal?.error ?? `the server answered ${response.status}`, response.status);
 }

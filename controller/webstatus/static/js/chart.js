@@ -25,39 +25,52 @@ function timeTicks(_plot, ticks, _axis, _space, stepS) {
 /** A value between two gaps has no line to show it. */
 function lonePoints(plot, at) {
   const values = plot.data[at];
-  return values.flatMap((value, index) => (value != null && values[index - 1] == null && values[index + 1] == null ? [index] : []));
+  const isGap = (index) => values[index] === null || index < 0 || index >= values.length;
+  return values.flatMap((value, index) => (value != null && isGap(index - 1) && isGap(index + 1) ? [index] : []));
 }
 
-function options({ write, fillsGap, height = 220 }, lines, width) {
+/** Each line on top of those before it. */
+function stacked(lines) {
+  let sums = [];
+  return lines.map(({ values }) => (sums = values.map((value, at) => (value == null ? null : value + (sums[at] ?? 0)))));
+}
+
+/** `linesNow()` gives the latest lines, whose own values the legend shows even if they are stacked. */
+function options({ write, fillsGap, isStacked, height = 220 }, linesNow, width) {
+  const lines = linesNow();
   const axis = { stroke: () => colour("quiet"), font: "11px system-ui, sans-serif", ticks: { show: false } };
   const series = lines.map((line) => ({
     label: line.label,
     stroke: () => colour(line.colour),
-    fill: line.isFilled ? () => `${colour(line.colour)}26` : undefined,
+    fill: line.isFilled || isStacked ? () => colour(line.colour) + (line.opacity ?? "26") : undefined,
     dash: line.dash,
-    width: 1.5,
+    width: isStacked ? 0 : 1.5,
     points: { show: false, filter: lonePoints, size: 5 },
-    value: (plot, value, at, index) => write(index == null ? plot.data[at].findLast((own) => own != null) : value),
+    value(_plot, _value, at, index) {
+      const { values } = linesNow()[at - 1];
+      return write(index == null ? values.findLast((own) => own != null) : values[index]);
+    },
   }));
+  const saving = { series: [2, 1], fill: () => `${colour("green")}26` };
   return {
     width,
     height,
     padding: [10, 18, 0, 0],
     cursor: { y: false, drag: { x: false, y: false } },
-    legend: { markers: { dash: (_plot, at) => (lines[at - 1]?.dash ? "dashed" : "solid") } },
+    legend: { markers: { width: 2, dash: (_plot, at) => (lines[at - 1]?.dash ? "dashed" : "solid") } },
     scales: { y: { range: (_plot, _least, most) => [0, Math.max(most * 1.08, 1)] } },
     axes: [
       { ...axis, space: 70, size: 28, grid: { show: false }, values: timeTicks },
       {
         ...axis,
-        size: 66,
+        size: (_plot, labels) => 14 + 7 * Math.max(4, ...(labels ?? []).map((label) => label.length)),
         incrs: WHOLE_STEPS,
         grid: { stroke: () => colour("line"), width: 1 },
         values: (_plot, ticks) => ticks.map((tick) => write(tick).replace(/\.0+ /, " ")),
       },
     ],
     series: [{ label: "Time", value: (_plot, time) => (time == null ? "latest" : format.minute(time)) }, ...series],
-    bands: fillsGap ? [{ series: [2, 1], fill: () => `${colour("green")}26` }] : [],
+    bands: isStacked ? lines.slice(1).map((_, at) => ({ series: [at + 2, at + 1] })) : fillsGap ? [saving] : [],
   };
 }
 
@@ -74,13 +87,13 @@ function summary(lines, write) {
   return table(columns, known);
 }
 
-/** A line is {label, values, colour, dash, isFilled}. */
+/** A line is {label, values, colour, dash, isFilled, opacity}. */
 export function chart(signal, kind) {
   const holder = el("div.plot", { role: "img", "aria-label": `${kind.name} over time; its figures follow` });
   const figures = el("div");
   const drawn = el("div", holder, el("details", el("summary", "Figures"), figures));
   const nothing = empty("Nothing was recorded in this range.");
-  let plot, drawnLabels;
+  let plot, drawnLabels, latest;
 
   const resizing = new ResizeObserver(() => {
     if (plot && holder.clientWidth) requestAnimationFrame(() => plot.setSize({ width: holder.clientWidth, height: plot.height }));
@@ -96,13 +109,14 @@ export function chart(signal, kind) {
     nothing.hidden = lines.some((line) => line.values.some((value) => value != null));
     drawn.hidden = !nothing.hidden;
     if (drawn.hidden) return;
-    const data = [timesS, ...lines.map((line) => line.values)];
+    latest = lines;
+    const data = [timesS, ...(kind.isStacked ? stacked(lines) : lines.map((line) => line.values))];
     const labels = JSON.stringify(lines.map((line) => line.label));
     if (labels === drawnLabels) {
       plot.setData(data);
     } else {
       plot?.destroy();
-      plot = new uPlot(options(kind, lines, holder.clientWidth || 300), data, holder);
+      plot = new uPlot(options(kind, () => latest, holder.clientWidth || 300), data, holder);
       drawnLabels = labels;
     }
     show(figures, summary(lines, kind.write));

@@ -25,7 +25,7 @@ export const celsius = unlessNull((value) => `${number(value)} °C`);
 export const rpm = unlessNull((value) => `${number(value)} rpm`);
 
 export const duration = unlessNull((seconds) => {
-  if (seconds < 120) return `${number(Math.max(seconds, 0), seconds > 0 && seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 300) return `${number(Math.max(seconds, 0), seconds < 10 && !Number.isInteger(seconds) ? 1 : 0)} s`;
   if (seconds < 7200) return `${number(seconds / 60)} min`;
   return seconds < 172800 ? `${number(seconds / 3600, 1)} h` : `${number(seconds / 86400, 1)} days`;
 });

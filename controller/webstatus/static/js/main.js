@@ -130,7 +130,7 @@ const checkSession = poll({
   everyS: SESSION_EVERY_S,
   load: (signal) => ask("session", { signal }),
   onData: takeSession,
-  onError: takeFailure,
+  onError: (failure) => change({ failure }), // here even a 401 is a failure: only a proxy gives one
 });
 addEventListener("token-refused", checkSession);
 addEventListener("hashchange", () => {

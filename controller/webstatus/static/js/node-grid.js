@@ -21,6 +21,7 @@ export function nodeGrid(onPoint) {
     const isLabelled = names.length <= MOST_LABELLED;
     const hadFocus = element.contains(document.activeElement);
     const [formerName, formerPlace] = [stop?.dataset.node, cells.indexOf(stop)];
+    element.classList.toggle("is-dense", !isLabelled);
     cells = [];
     const cellOf = (name) => {
       const cell = document.createElement("a");

@@ -47,9 +47,9 @@ export function table(columns, rows, { key, folding = true } = {}) {
 export function eventTable(events, { withNode = true } = {}) {
   const place = (event) => (event.node ? el("a", { href: nodeHref(event.node) }, event.node) : event.cluster);
   const columns = [
-    ["Time", (event) => el("span.quiet", { title: format.fullTime(event.time_s) }, format.second(event.time_s)), "tight"],
-    withNode && ["Where", place, "name"],
-    ["Event", (event) => (event.is_trouble ? el("span.tag.bad", `! ${event.action}`) : event.action), "tight"],
+    ["Time", (event) => el("span.quiet", { title: format.fullTime(event.time_s) }, format.second(event.time_s)), "tight.steady"],
+    withNode && ["Where", place, "name.steady"],
+    ["Event", (event) => (event.is_trouble ? el("span.tag.bad", `! ${event.action}`) : event.action), "tight.steady"],
     ["Why", (event) => prose(event.reason), "prose"],
   ];
   return table(columns.filter(Boolean), events, { key: (event) => event.id });

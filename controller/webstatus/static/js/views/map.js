@@ -7,7 +7,7 @@ import { count, number } from "../format.js";
 import { panel, poll } from "../live.js";
 import { nodeGrid } from "../node-grid.js";
 import { nodeButtons } from "../orders.js";
-import { button, empty, heading, STATES, stateLabel } from "../parts.js";
+import { button, empty, heading, note, STATES, stateLabel } from "../parts.js";
 
 const SEARCH_EVERY_S = 10;
 
@@ -37,7 +37,7 @@ export function mapView(context) {
   const { signal, mayControl, site } = context;
   const filters = new Filters(context, { search: "", cluster: "", state: "" });
   const controls = el("div.filters", filters.search("Name, reason or node[01-40]"), filters.cluster(site.overview));
-  const chips = el("div.row", { role: "group", "aria-label": "Filter by state" });
+  const chips = el("div.row.chips", { role: "group", "aria-label": "Filter by state" });
   const [summary, nothing, problem, readout] = [el("div.row.apart"), empty("No node matches."), el("div"), el("p.readout")];
   let map, pointed, found = { search: "" };
   const grid = nodeGrid((name) => {
@@ -47,15 +47,15 @@ export function mapView(context) {
 
   function showReadout() {
     const state = grid.stateOf(pointed);
-    const hint = el("span.quiet.small", "Arrow keys move among the nodes, and Enter opens one.");
+    const hint = el("span.quiet.small", "Point at a node, or move with the arrow keys.");
     show(readout, state ? [el("strong", pointed), " ", stateLabel(state)] : hint);
   }
 
   function chip(state, nodes) {
     const isChosen = state === filters.values.state;
     const label = [state ? stateLabel(state) : "All", " ", el("span.quiet", number(nodes))];
-    const more = { "aria-pressed": String(isChosen), "data-key": state };
-    return (nodes > 0 || isChosen || !state) && button(label, () => filters.set({ state: isChosen ? "" : state }), more);
+    const more = { "aria-pressed": String(isChosen), "data-key": state, class: !nodes && !isChosen && state ? "vacant" : null };
+    return button(label, () => filters.set({ state: isChosen ? "" : state }), more);
   }
 
   function draw() {
@@ -68,7 +68,7 @@ export function mapView(context) {
     const isSettled = found.search === search; // until then an order would go to the last search's nodes
     show(chips, chip("", states.length), STATES.map((own) => chip(own, states.filter((other) => other === own).length)));
     const tally = isSettled ? `${number(names.length)} of ${count(all(map.clusters, "nodes").length, "node")} shown` : "Searching…";
-    show(summary, el("p.quiet", tally), mayControl && nodeButtons(isSettled ? names : []));
+    show(summary, el("p.quiet", tally), mayControl && el("div.row", note("For all that are shown:"), nodeButtons(isSettled ? names : [])));
     nothing.hidden = names.length > 0;
     grid.draw(shown);
     showReadout();

@@ -11,6 +11,7 @@ import { card, empty, eventTable, facts, heading, note, STATES, stateLabel, tabl
 
 const LISTED = 8;
 const MOST_LISTED_STAYS = 100;
+const LONGEST_BRIDGE_S = 3600;
 const SENSOR_COLOURS = ["blue", "amber", "green", "violet", "grey"];
 const SENSOR_DASHES = [undefined, [6, 4], [2, 3]];
 
@@ -84,9 +85,21 @@ function boots(listed) {
   ];
 }
 
-function sensorLines(sensors, first = 0) {
-  return sensors.map(({ sensor, values }, place) => {
-    const at = place + first;
+/** Sensors are read less often than a chart has points. uPlot draws across `undefined`, and leaves `null` as a gap. */
+function bridged(values, stepS) {
+  const joined = [...values];
+  let last = -Infinity;
+  values.forEach((value, at) => {
+    if (value == null) return;
+    if ((at - last - 1) * stepS <= LONGEST_BRIDGE_S) joined.fill(undefined, last + 1, at);
+    last = at;
+  });
+  return joined;
+}
+
+function sensorLines(history, unit, first = 0) {
+  return history.sensors[unit].map(({ sensor, values: readings }, place) => {
+    const [at, values] = [place + first, bridged(readings, history.step_s)];
     return { label: sensor, values, colour: SENSOR_COLOURS[at % SENSOR_COLOURS.length], dash: SENSOR_DASHES[at % SENSOR_DASHES.length] };
   });
 }
@@ -99,10 +112,10 @@ function past(signal, path, filters) {
   const draw = (history) => {
     show(states, timeline(history));
     show(booted, boots(history.boots));
-    const counted = { label: "Counted", values: history.watts, colour: "blue", isFilled: true };
-    power.draw(history.time_s, [counted, ...sensorLines(history.sensors.watts, 1)]);
-    heat.draw(history.time_s, sensorLines(history.sensors.celsius));
-    fans.draw(history.time_s, sensorLines(history.sensors.rpm));
+    const counted = { label: "In the ledger", values: history.watts, colour: "blue", isFilled: true };
+    power.draw(history.time_s, [counted, ...sensorLines(history, "watts", 1)]);
+    heat.draw(history.time_s, sensorLines(history, "celsius"));
+    fans.draw(history.time_s, sensorLines(history, "rpm"));
   };
   const body = el("div.stack", card("Timeline", states), el("div.halves", cards));
   const { element, refresh } = panel({ signal, path: () => withQuery(`${path}/history`, filters.values), everyS: 5, body, draw });

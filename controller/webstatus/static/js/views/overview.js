@@ -17,7 +17,7 @@ function attention({ warnings }) {
 }
 
 function powerTile({ totals: { watts, always_on_watts: alwaysOn, measured_watts: measured } }) {
-  const less = alwaysOn > watts && `${format.percent(1 - watts / alwaysOn)} below `;
+  const less = watts < alwaysOn * 0.995 && `${format.percent(1 - watts / alwaysOn)} below `;
   return tile(
     "Power now",
     format.watts(watts),
@@ -40,14 +40,14 @@ function nodesTile({ totals, clusters }) {
 }
 
 function costTile({ totals }, savings) {
-  if (!savings) return tile("Cost now", format.NONE, note("The price has not been read."));
+  if (!savings) return tile("Cost now", format.NONE, note("It comes with the savings, below."));
   const { price_per_kwh: price, currency, today } = savings;
   const usedToday = el("p", `${today.used_money == null ? format.kwh(today.used_kwh) : format.money(today.used_money, currency)} so far today`);
   if (price == null) {
     const advice = today.used_money == null ? "Set `price = 0.25` under `[energy]` to see money." : "No price covers this hour.";
     return tile("Cost now", "No price", usedToday, note(prose(advice)));
   }
-  const perHour = [format.money((totals.watts / 1000) * price, currency), el("small", " an hour")];
+  const perHour = [format.money((totals.watts / 1000) * price, currency), " ", el("small", "an hour")];
   return tile("Cost now", perHour, usedToday, note(`at ${format.number(price, 3)} ${currency} per kWh`));
 }
 
@@ -69,8 +69,8 @@ function savedPeriods(savings, isDryRun) {
       report.saved_money != null && format.money(report.saved_money, savings.currency),
       report.saved_co2_kg != null && `${format.kg(report.saved_co2_kg)} CO₂`,
     ];
-    const share = report.recovered_share != null && `${format.percent(report.recovered_share)} of idle energy; `;
-    const figure = el("p.figure.good", format.kwh(report.saved_kwh));
+    const share = report.recovered_share > 0 && `${format.percent(report.recovered_share)} of idle energy; `;
+    const figure = el(report.saved_kwh > 0 ? "p.figure.good" : "p.figure", format.kwh(report.saved_kwh));
     const parts = [el("h3", title), figure, el("p", worth.filter(Boolean).join(" · ")), note(share, `${format.kwh(report.used_kwh)} used`)];
     return el("div.period", { role: "group", "aria-label": title }, parts);
   };
@@ -106,9 +106,9 @@ function against(name, value, allowed, write) {
 function delayCard({ clusters }, savings) {
   const budget = (own) => own.delay_budget_s == null
     ? note(`${own.name} sleeps after a timeout, with no budget.`)
-    : against(clusters.length > 1 ? own.name : "Mean, of its budget", own.mean_boot_delay_s ?? 0, own.delay_budget_s, format.duration);
+    : against(clusters.length > 1 ? own.name : "Recent mean", own.mean_boot_delay_s ?? 0, own.delay_budget_s, format.duration);
   const month = savings?.last_30_days;
-  return card("Boot delay per job", [
+  return card("Boot delay against its budget", [
     clusters.map(budget),
     month?.jobs > 0 && facts([
       ["Mean, 30 days", format.duration(month.mean_boot_delay_s)],
@@ -149,13 +149,13 @@ export function overviewView({ signal, site, mayControl, onOverview }) {
 
   function draw() {
     const { overview } = site;
+    const fresh = saved.element.classList.contains("is-stale") ? null : savings; // only its own panel is marked as old
     const calm = el("p.calm", el("span.good", "✓ "), "Nothing needs you.");
     show(warnings, attention(overview) ?? (!overview.clusters.some((own) => own.blindness) && calm));
-    show(tiles, powerTile(overview), nodesTile(overview), costTile(overview, savings), waitingTile(overview));
-    show(side, slotsCard(overview), delayCard(overview, savings), limitsCard(overview));
+    show(tiles, powerTile(overview), nodesTile(overview), costTile(overview, fresh), waitingTile(overview));
+    show(side, slotsCard(overview), delayCard(overview, fresh), limitsCard(overview));
     show(clusters, clustersCard(overview, mayControl));
   }
-  onOverview(draw);
 
   const saved = panel({
     signal,
@@ -167,9 +167,10 @@ export function overviewView({ signal, site, mayControl, onOverview }) {
       return savedPeriods(savings, site.overview.dry_run);
     },
   });
-  const power = chart(signal, { ...POWER, height: 210 });
+  onOverview(draw);
+  const power = chart(signal, { ...POWER, height: 228 });
   const drawPower = (series) => power.draw(series.time_s, powerLines(series));
-  const lastDay = panel({ signal, path: () => "series?range=day", everyS: 15, body: power.element, draw: drawPower });
+  const lastDay = panel({ signal, path: () => "series?range=day", everyS: 10, body: power.element, draw: drawPower });
   const drawEvents = ({ items }) => (items.length ? eventTable(items) : empty("Nothing has happened yet."));
   const events = panel({ signal, path: () => "events?limit=6", everyS: 4, draw: drawEvents });
   return [

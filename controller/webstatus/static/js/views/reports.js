@@ -89,10 +89,11 @@ function details(report) {
 }
 
 function rows(report) {
-  const column = (title, key, write) => report.rows.some((row) => row[key] != null) && [title, (row) => write(row[key]), "number"];
+  const column = (title, key, write) =>
+    report.rows.some((row) => row[key] != null) && [title, (row) => write(row.watched_node_s ? row[key] : null), "number"];
   const places = (digits) => (value) => format.number(value, digits);
   const columns = [
-    [GROUPINGS[report.by], (row) => el("strong", row.label), "prose.name"],
+    [GROUPINGS[report.by], (row) => [el("strong", row.label), !row.watched_node_s && el("span.quiet", " not watched")], "prose.name"],
     column("Used, kWh", "used_kwh", places(1)),
     column("Saved, kWh", "saved_kwh", places(1)),
     column("Recovered", "recovered_share", format.percent),
