@@ -69,7 +69,7 @@ function options({ write, fillsGap, isStacked, height = 220 }, linesNow, width) 
         values: (_plot, ticks) => ticks.map((tick) => write(tick).replace(/\.0+ /, " ")),
       },
     ],
-    series: [{ label: "Time", value: (_plot, time) => (time == null ? "latest" : format.minute(time)) }, ...series],
+    series: [{ label: "Time", value: (plot, time) => format.minute(time ?? plot.data[0].at(-1)) }, ...series],
     bands: isStacked ? lines.slice(1).map((_, at) => ({ series: [at + 2, at + 1] })) : fillsGap ? [saving] : [],
   };
 }

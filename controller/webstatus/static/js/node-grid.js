@@ -5,6 +5,7 @@ import { count } from "./format.js";
 import { nodeHref } from "./parts.js";
 
 const MOST_LABELLED = 240;
+const [PITCH_PX, WIDEST_PX] = [20, 1240];
 
 /** `onPoint(name)` is told which node has the pointer or the focus. */
 export function nodeGrid(onPoint) {
@@ -32,11 +33,14 @@ export function nodeGrid(onPoint) {
       cells.push(cell);
       return cell;
     };
+    // A group that is off the screen is not laid out, so the scroll bar goes by a guess.
+    const columns = Math.floor(Math.min(innerWidth - 60, WIDEST_PX) / PITCH_PX);
+    const unseenSize = ({ nodes }) => ({ containIntrinsicHeight: `auto ${Math.ceil(nodes.length / columns) * PITCH_PX}px` });
     const groupOf = (group) => el(
       "div",
       { role: "group", "aria-label": group.name },
       el("h3.quiet.small", `${group.name} · ${count(group.nodes.length, "node")}`),
-      el(isLabelled ? "div.cells.labelled" : "div.cells.dense", group.nodes.map(cellOf)),
+      el(isLabelled ? "div.cells.labelled" : "div.cells.dense", { style: unseenSize(group) }, group.nodes.map(cellOf)),
     );
     element.replaceChildren(...clusters.map((own) => el("section.card.stack", el("h2", own.name), own.groups.map(groupOf))));
     makeStop(cells[names.indexOf(formerName)] ?? cells[hadFocus ? Math.min(formerPlace, cells.length - 1) : 0]);
@@ -58,12 +62,13 @@ export function nodeGrid(onPoint) {
 
   /** The nearest cell of the next row, which may be in another group. */
   function vertically(at, step) {
-    const { offsetTop: top, offsetLeft: left } = cells[at];
-    while (cells[at + step] && cells[at].offsetTop === top) at += step;
-    const distance = (cell) => Math.abs(cell.offsetLeft - left);
-    const isNearer = (cell) => cell?.offsetTop === cells[at].offsetTop && distance(cell) < distance(cells[at]);
-    while (isNearer(cells[at + step])) at += step;
-    return cells[at].offsetTop === top ? null : cells[at];
+    const start = cells[at];
+    const shareRow = (one, other) => one?.parentNode === other.parentNode && one.offsetTop === other.offsetTop;
+    while (shareRow(cells[at], start)) at += step;
+    const distance = (cell) => Math.abs(cell.offsetLeft - start.offsetLeft);
+    const isNearer = (cell) => shareRow(cell, cells[at]) && distance(cell) < distance(cells[at]);
+    while (cells[at] && isNearer(cells[at + step])) at += step;
+    return cells[at];
   }
 
   const moves = {
