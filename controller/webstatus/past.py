@@ -98,13 +98,16 @@ class Past:
         local = datetime.datetime.fromtimestamp(now_s, daemon.settings.energy.timezone)
         midnight = local.replace(hour=0, minute=0, second=0, microsecond=0)
         starts_s = {"today": midnight.timestamp(), "last_30_days": (midnight - datetime.timedelta(29)).timestamp()}
-        reports = {
-            name: build_report(daemon.ledger, daemon.settings, Request(start_s), now_s, with_dry_run=False)
-            for name, start_s in {**starts_s, "all_time": None}.items()
-        }
+
+        def since(start_s: float | None) -> Document:
+            return build_report(daemon.ledger, daemon.settings, Request(start_s), now_s, with_dry_run=False)
+
+        whole = since(None)
+        # A period that holds all there is must not differ from it by the moments between two queries.
+        reports = {name: since(s) if s > whole["start_epoch_s"] else whole for name, s in starts_s.items()}
         rates = load_rates(daemon.settings.energy)
         now = {"price_per_kwh": _at(rates.price, now_s), "co2_grams_per_kwh": _at(rates.carbon, now_s)}
-        return {"epoch_s": now_s, "currency": rates.currency, **now, **reports}
+        return {"epoch_s": now_s, "currency": rates.currency, **now, **reports, "all_time": whole}
 
 
 def _at(rate: Rate | None, epoch_s: float) -> float | None:

@@ -5,18 +5,19 @@ import threading
 
 import pytest
 
-from controller.cli import render
 from controller.clock import Clock
 from controller.daemon import rollups
 from controller.daemon.executor import Outside
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
-from controller.ledger.report import summarise
 from controller.model.history import GaugeBatch, GaugeSample
 from controller.model.orders import Order, Verb
 from controller.power.gauges import RealGauges
 from controller.replay.cluster import SimulatedCluster
 from controller.replay.workload import SimulatedJob
+from controller.reports import formats
+from controller.reports.building import build_report
+from controller.reports.request import Request
 from controller.settings.loading import load_settings
 from controller.webstatus.app import create_app
 from tests.lab import bmc
@@ -111,10 +112,10 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
         daemon.stop()
         cycles.join()
 
-    report = summarise(daemon.ledger, None, None)
+    report = build_report(daemon.ledger, daemon.settings, Request(), daemon.epoch_s)
     assert 0 < report["measured_kwh"] < report["used_kwh"]
     assert 0 < report["measured_saved_kwh"] < report["saved_kwh"] == report["saved_kwh_by_baseline"]["learned"]
-    text = "\n".join(render.report(report))
+    text = formats.render(report, "text")
     assert "% measured)" in text
     assert "against learned watts" in text
     assert select(daemon.ledger, "SELECT DISTINCT watts FROM watt_samples WHERE status = 'zero'") == [(None,)]
