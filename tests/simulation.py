@@ -85,6 +85,7 @@ class Simulation:
             dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
         )
         self.rows = []
+        self.advice = {}  # of the dispatch tree
         self.measurements = []  # for the next step
         self.takes_s = collections.Counter()  # by kind of action, and for "Reading"; the others take one tick
         self._submitted = 0
@@ -128,7 +129,8 @@ class Simulation:
         if self._coming and self.now >= self._coming.finished_at:
             self._reading, self._coming = self._coming, None
         measurements, self.measurements = self.measurements, []
-        inputs = cycle.Inputs({"main": self._reading}, outcomes, orders, measurements, sleep_brake=self.sleep_brake)
+        given = outcomes, orders, measurements
+        inputs = cycle.Inputs({"main": self._reading}, *given, sleep_brake=self.sleep_brake, **self.advice)
         decisions = cycle.step(self.state, inputs, self.now)
         self._pending += [(self.now + self.takes_s[type(action).__name__], action) for action in decisions.actions]
         self._read_at = self.now if decisions.read_soon else self._read_at

@@ -17,6 +17,7 @@ from tests.web import GROUPS, ServedSite
 
 DESCRIPTION = describe_api()
 OPERATIONS = [(method, path) for path, methods in DESCRIPTION["paths"].items() for method in methods]
+READS = [path for method, path in OPERATIONS if method == "get" and "{id}" not in path]  # test_work_api.py has those
 
 
 def closed(schema):
@@ -70,7 +71,7 @@ def test_the_description_is_valid_and_has_just_the_routes_that_exist(busy_site):
     assert routes == set(OPERATIONS)
 
 
-@pytest.mark.parametrize("path", [path for method, path in OPERATIONS if method == "get"])
+@pytest.mark.parametrize("path", READS)
 def test_each_answer_and_each_refusal_is_as_described(busy_site, path):
     def ask(place="node3", **parameters):
         return checked(busy_site.http.get("api/v1" + path.replace("{name}", place), params=parameters), path)
@@ -196,8 +197,7 @@ def test_a_dead_database_costs_only_the_past_and_its_password_is_never_served(tm
         patch.setattr(unstarted.daemon.ledger, "migrate", patch.undo)
         with unstarted.running() as site:
             wait_for(lambda: "ledger rows wait" in json.dumps(site.get("overview")))
-            paths = [path for method, path in OPERATIONS if method == "get"]
-            answers = {path: checked(site.http.get("api/v1" + path.replace("{name}", "node1")), path) for path in paths}
+            answers = {path: checked(site.http.get("api/v1" + path.replace("{name}", "node1")), path) for path in READS}
             texts = [site.http.get(path).text for path in ("", "metrics")] + [own.text for own in answers.values()]
     failed = {path for path, answer in answers.items() if answer.status_code == 503}
     assert failed == {"/savings", "/nodes/{name}/history", "/events", "/series", "/report"}

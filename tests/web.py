@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import threading
 
 import httpx
@@ -15,10 +16,13 @@ from controller.replay.workload import SimulatedJob
 from controller.settings.loading import load_settings
 from controller.settings.values import Address
 from controller.webstatus.server import start_web
-from tests.simulation import COMMANDS, FaultyCluster
+from tests.simulation import COMMANDS
+from tests.spooling import SpoolingCluster
 from tests.support import wait_for
 
 SLOTS = 4
+# Every system has these two accounts.
+POOL, USERS = 'dispatch.min_uid = 1\npool.name = "default"\npool.cluster = "main"', ("daemon", "bin")
 GROUPS = {"main": {"small": "node[1-4]", "big": "big[1-2]"}}
 
 
@@ -36,11 +40,13 @@ class ServedSite:
         self.settings, self.clock = load_settings(self.config), Clock(speed)
         times = {"boot_s": 2.0, "halt_s": 0.5, "unheard_s": 1.0}
         self.worlds = {
-            own.name: FaultyCluster(dict.fromkeys(own.groups, SLOTS), [], self.clock.now, **times)
+            own.name: SpoolingCluster(dict.fromkeys(own.groups, SLOTS), [], self.clock.now, **times)
             for own in self.settings.clusters
         }
         outside = {name: Outside(world, world) for name, world in self.worlds.items()}
-        self.daemon = Daemon(self.settings, outside, self.clock, gauges=gauges)
+        self.daemon = Daemon(
+            self.settings, outside, self.clock, gauges=gauges, launchers=self.worlds if self.settings.pools else None
+        )
         for run in self.daemon._state.values():
             for node in run.cluster.nodes.values():
                 node.record.proven_for, node.record.boot_s = node.wiring, times["boot_s"]
@@ -60,8 +66,9 @@ class ServedSite:
                 self.daemon.stop()
                 thread.join(60)
 
-    def token(self, name, role="admin", lasts_s=None):
-        return self.daemon.tokens.create(identify(None, os.geteuid()), name, role, lasts_s)[0]
+    def token(self, name, role="admin", lasts_s=None, user=None):
+        uid = pwd.getpwnam(user).pw_uid if user else os.geteuid()
+        return self.daemon.tokens.create(identify(None, uid), name, role, lasts_s)[0]
 
     def client(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}

@@ -22,7 +22,8 @@ def claims_for(
     every, awake = list(room), [own.node for own in in_order if own.tier not in SLEEPER_TIERS]
     claims: dict[str, Claim] = {}
     credited: set[int] = set()
-    for own in expected:
+    # What only keeps nodes comes last. The engine may list it by now, and counted twice it would wake one too many.
+    for own in sorted(expected, key=lambda own: own.due_in_s is None):
         held = [node for node in own.held_slots if node in room]
         if id(own.held_slots) not in credited:
             credited.add(id(own.held_slots))

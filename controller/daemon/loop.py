@@ -183,7 +183,7 @@ class Daemon:
         self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
         self._act(decisions)
         if self.dispatcher:
-            self.dispatcher.see({name: _view_of(run.cluster) for name, run in self._state.items()})
+            self.dispatcher.see({name: view_of(run.cluster) for name, run in self._state.items()})
         for (_, future), reply in zip(orders, decisions.replies, strict=True):
             future.set_result(reply)
 
@@ -302,7 +302,7 @@ class Daemon:
         return [warning for warning in (self._bug, strays, ledger, *others) if warning]
 
 
-def _view_of(cluster: Cluster) -> ClusterView:
+def view_of(cluster: Cluster) -> ClusterView:
     read_at = cluster.good_reading.started_at if cluster.good_reading else 0.0
     return ClusterView(cluster.snapshot, read_at, cluster.blindness, cluster.horizon_s)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import flask
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from controller.daemon.accounts import identify
+from controller.daemon.accounts import Caller, identify
 from controller.daemon.loop import Daemon
 from controller.daemon.tokens import Token
 
@@ -36,16 +36,30 @@ def guard(daemon: Daemon) -> None:
     is_reading = request.method in READING_METHODS
     if is_reading and (request.endpoint in _OPEN_ENDPOINTS or not daemon.settings.web.read_needs_token):
         return
-    if (token := presented_token(daemon)) is None:
-        if bearer_secret(request.headers.get("Authorization", "")):
-            raise Unauthorized("this token is unknown, revoked or expired; `gridnap token` makes a new one")
-        raise Unauthorized("this needs a token, sent as `Authorization: Bearer TOKEN`; `gridnap token` makes one")
+    token = _required_token(daemon)
     if not is_reading:
         if _is_cross_site(request):
             raise Forbidden("a change may not come from another site's page")
-        if not may_control(daemon, token):
+        if token.role == "viewer":
             raise Forbidden(f"the token {token.name} may only look")
-    flask.g.token = token
+        if not (request.blueprint == "work" or may_control(daemon, token)):
+            raise Forbidden(f"the token {token.name} is not an admin's")
+
+
+def caller(daemon: Daemon) -> Caller:
+    token = _required_token(daemon)
+    found = identify(daemon.settings.admin_group, token.uid)
+    if token.role == "viewer" or found.name != token.owner:  # its maker's uid may be someone else's by now
+        raise Forbidden(f"the token {token.name} acts for nobody")
+    return found._replace(is_admin=found.is_admin and token.role == "admin", token=token.name)
+
+
+def _required_token(daemon: Daemon) -> Token:
+    if token := presented_token(daemon):
+        return token
+    if bearer_secret(flask.request.headers.get("Authorization", "")):
+        raise Unauthorized("this token is unknown, revoked or expired; `gridnap token` makes a new one")
+    raise Unauthorized("this needs a token, sent as `Authorization: Bearer TOKEN`; `gridnap token` makes one")
 
 
 def _is_cross_site(request: flask.Request) -> bool:

@@ -44,6 +44,7 @@ def session() -> ResponseReturnValue:
     return {
         "token": token and {"name": token.name, "owner": token.owner, "role": token.role},
         "may_read": bool(token) or not daemon.settings.web.read_needs_token,
+        "takes_work": daemon.dispatcher is not None,
         "may_control": bool(token and access.may_control(daemon, token)),
     }
 

@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 from controller import __version__
 from controller.daemon.loop import Daemon
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
-from controller.webstatus import access, api, controls, metrics
+from controller.webstatus import access, api, controls, metrics, work
 from controller.webstatus.past import Past
 from controller.webstatus.present import Present
 from controller.webstatus.site import Site, site
@@ -32,7 +32,7 @@ def create_app(daemon: Daemon) -> flask.Flask:
     app.register_error_handler(Exception, _as_json)
     app.add_url_rule("/", view_func=page)
     app.add_url_rule("/healthz", view_func=health)
-    for part in (api, controls, metrics):
+    for part in (api, controls, metrics, work):
         app.register_blueprint(part.blueprint)
     return app
 

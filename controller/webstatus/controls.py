@@ -10,7 +10,7 @@ from controller.daemon.ordering import MAX_NOTE_CHARACTERS, give_order
 from controller.errors import UsageError
 from controller.model.orders import Verb
 from controller.settings.values import as_list
-from controller.webstatus import query
+from controller.webstatus import access, query
 from controller.webstatus.site import site
 
 MAX_BODY_BYTES = 2 << 20
@@ -38,7 +38,7 @@ class Pause(Resume):
 SomeBody = TypeVar("SomeBody", bound=Body)
 
 
-def _body(kind: type[SomeBody]) -> SomeBody:
+def read_body(kind: type[SomeBody]) -> SomeBody:
     query.allow_only()
     flask.request.max_content_length = MAX_BODY_BYTES
     try:
@@ -49,24 +49,23 @@ def _body(kind: type[SomeBody]) -> SomeBody:
 
 
 def _order(verb: Verb, **words: str) -> ResponseReturnValue:
-    token = flask.g.token
-    reply = give_order(site().daemon, verb, f"{token.owner} (token {token.name})", words)
+    reply = give_order(site().daemon, verb, access.caller(site().daemon).logged, words)
     site().present.forget()
     return reply
 
 
 @blueprint.post("/<any(wake, sleep, hold, unhold):verb>")
 def order_nodes(verb: str) -> ResponseReturnValue:
-    body = _body(NodeOrder)
+    body = read_body(NodeOrder)
     return _order(Verb(verb), nodes=",".join(body.nodes), note=body.reason)
 
 
 @blueprint.post("/pause")
 def pause() -> ResponseReturnValue:
-    body = _body(Pause)
+    body = read_body(Pause)
     return _order(Verb.PAUSE_ALL if body.all else Verb.PAUSE, cluster=body.cluster)
 
 
 @blueprint.post("/resume")
 def resume() -> ResponseReturnValue:
-    return _order(Verb.RESUME, cluster=_body(Resume).cluster)
+    return _order(Verb.RESUME, cluster=read_body(Resume).cluster)

@@ -3,18 +3,22 @@
 from collections.abc import Iterable
 
 from controller import __version__
+from controller.daemon.dispatching.requests import COMMAND_STATES
+from controller.dispatch.steering import VERBS
 from controller.ledger.history import EVENT_KINDS
 from controller.model.history import NodeState
 from controller.reports.formats import MEDIA_TYPES
 from controller.reports.request import GROUPINGS
-from controller.webstatus import controls, query
+from controller.webstatus import controls, query, work
 from controller.webstatus.past import RANGES_S
 from controller.webstatus.schemas import COUNT, SCHEMAS, TEXT, Schema, ref
+from controller.webstatus.work_schemas import WORK_SCHEMAS
 
 _ABOUT = (
     "Later versions may add routes, fields and state names. Names that end in `_s` are seconds, since the epoch where "
-    "they are times. Reading needs a token only if the settings say so; a change always needs an admin's."
+    "they are times. Reading needs a token only if the settings say so; a change always needs one."
 )
+_NEEDS_TOKEN: Schema = {"security": [{"token": []}]}
 _ERRORS = {
     400: "A bad parameter or body",
     401: "No valid token",
@@ -46,13 +50,13 @@ def _get(summary: str, answer: str, *parameters: Schema) -> Schema:
     return {"get": {"summary": summary, "parameters": list(parameters), "responses": _answers(ref(answer), *codes)}}
 
 
-def _post(summary: str, body: type[controls.Body]) -> Schema:
+def _post(summary: str, body: type[controls.Body], answer: str = "Reply", *codes: int) -> Schema:
     schema = body.model_json_schema()
     operation = {
         "summary": summary,
-        "security": [{"token": []}],
+        **_NEEDS_TOKEN,
         "requestBody": {"required": "required" in schema, "content": {"application/json": {"schema": schema}}},
-        "responses": _answers(ref("Reply"), 400, 401, 403, 413, 503),
+        "responses": _answers(ref(answer), 400, 401, 403, 413, 503, *codes),
     }
     return {"post": operation}
 
@@ -117,6 +121,45 @@ def _paths() -> Schema:
         "/unhold": _post("End a hold or a quarantine", controls.NodeOrder),
         "/pause": _post("Stop sleeps and repairs; with `all`, wakes too", controls.Pause),
         "/resume": _post("End a pause", controls.Resume),
+        **_work_paths(paging),
+    }
+
+
+def _work_paths(paging: tuple[Schema, ...]) -> Schema:
+    about_id = "12 for a graph, a group or a task; 12.3 for a graph's command."
+    id_, count = (
+        {"name": "id", "in": "path", "required": True, "schema": TEXT, "description": about_id},
+        {**COUNT, "minimum": 0},
+    )
+
+    def change(summary: str, answer: str, *parameters: Schema, **more: Schema) -> Schema:
+        answers = _answers(ref(answer), 400, 401, 403, 404, 413, 503)
+        return {
+            "post": {"summary": summary, **_NEEDS_TOKEN, "parameters": list(parameters), "responses": answers, **more}
+        }
+
+    body = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}, "application/toml": {}}}
+    log = _get("A command's log, for its owner", "Log", id_, _parameter("back", count, "1 is the try before the last."))
+    log["get"]["parameters"].append(_parameter("offset", count, "In bytes; without it, the last 64 KiB."))
+    log["get"] |= {**_NEEDS_TOKEN, "responses": _answers(ref("Log"), 400, 401, 403, 404, 503)}
+    retry = _one_of("retry", ["true", "false"])
+    return {
+        "/graphs": _get(
+            "Graphs and sweeps, with pools, users and licences",
+            "Graphs",
+            _parameter("user"),
+            _one_of("archived", ["true", "false"]),
+            *paging,
+        )
+        | change("Submit a graph, as the token's maker", "Submitted", requestBody=body),
+        "/sweeps": change("Submit a sweep, or resume the one of its name", "Submitted", retry, requestBody=body),
+        "/graphs/{id}": _get("A graph or a part of it", "Part", id_, _one_of("state", COMMAND_STATES), *paging),
+        "/graphs/{id}/log": log,
+        **{
+            f"/graphs/{{id}}/{verb}": change(f"{verb.title()} it, as its owner or an admin", "Steered", id_)
+            for verb in VERBS
+        },
+        "/priority": _post("Serve a user or a graph first, for a time", work.Priority, "Priority", 404),
     }
 
 
@@ -127,5 +170,8 @@ def describe_api() -> Schema:
         "servers": [{"url": "."}],
         "security": [{}, {"token": []}],
         "paths": _paths(),
-        "components": {"schemas": SCHEMAS, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": SCHEMAS | WORK_SCHEMAS,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
     }

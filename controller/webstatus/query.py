@@ -32,6 +32,10 @@ def choice(name: str, choices: Collection[str], default: str = "") -> str:
     return value or default
 
 
+def flag(name: str) -> bool:
+    return choice(name, ("true", "false")) == "true"
+
+
 def number(name: str, least: int = 0, most: int = _LARGEST_NUMBER) -> int | None:
     if not (value := text(name)):
         return None

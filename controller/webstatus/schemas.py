@@ -72,7 +72,9 @@ _FIGURES = {
 
 SCHEMAS: dict[str, Schema] = {
     "Error": record(error=TEXT),
-    "Session": record(token=maybe(record(**each(TEXT, "name owner role"))), **each(FLAG, "may_read may_control")),
+    "Session": record(
+        token=maybe(record(**each(TEXT, "name owner role"))), **each(FLAG, "may_read may_control takes_work")
+    ),
     "Cluster": record(
         **each(TEXT, "name engine policy"),
         **each(maybe(TEXT), "pause paused_by reading_error"),

@@ -138,9 +138,12 @@ class Dispatcher:
             self.advice = self._decider.decide(rates)
             self.store()
             for errand in self._decider.errands():
-                threading.Thread(target=self._carry_out, args=[errand], name="errand", daemon=True).start()
+                self._begin(errand)
             while board.wants_reading:
                 self._read_soon(board.wants_reading.pop())
+
+    def _begin(self, errand: Errand) -> None:
+        threading.Thread(target=self._carry_out, args=[errand], name="errand", daemon=True).start()
 
     def _carry_out(self, errand: Errand) -> None:
         result, error = None, ""
