@@ -1,6 +1,5 @@
 """`step`: everything that gridnap decides, with no I/O and no clock of its own."""
 
-import gc
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from controller.allocator.sleep_starts import start_sleeps
 from controller.allocator.wake_starts import start_wakes
 from controller.allocator.witness import Witness
 from controller.dispatch.tree import DispatchTree
+from controller.garbage import uncollected
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome
 from controller.model.demand import Matcher
@@ -146,14 +146,8 @@ def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], o
 
 def step(state: State, inputs: Inputs, now: float) -> Decisions:
     """Updates `state` in place. The same state, inputs and time always give the same decisions."""
-    # A step makes few cycles of references, and the search for them would take a third of a large one.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with uncollected:
         return _step(state, inputs, now)
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _step(state: State, inputs: Inputs, now: float) -> Decisions:

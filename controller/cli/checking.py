@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from controller.clock import format_time
 from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
+from controller.daemon.launcher import RealLauncher
 from controller.daemon.mail_server import check_server
 from controller.errors import GridnapError
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger
 from controller.model.findings import Finding
-from controller.model.snapshot import EngineNode
+from controller.model.snapshot import EngineNode, Snapshot
 from controller.power.checks import check_gauge, check_node, check_site_commands
 from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
@@ -115,6 +116,7 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mappin
         place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
         for finding in engine.check(snapshot, boots_s, dry_run=settings.dry_run):
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
+        yield from _check_pools(settings, cluster, snapshot)
         for rule in cluster.lending:
             if problem := snapshot.loans and snapshot.loans.problem(rule.queue, rule.group):
                 yield Finding(f"{place}lending: {problem}", "the queue's hostlist must have that host group")
@@ -133,6 +135,17 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mappin
     with ThreadPoolExecutor(NODES_AT_ONCE) as pool:
         for findings in pool.map(check_one, cluster.groups):
             yield from findings
+
+
+def _check_pools(settings: Settings, cluster: ClusterSettings, snapshot: Snapshot) -> Iterator[Finding]:
+    if pools := [pool for pool in settings.pools if settings.cluster_of(pool) is cluster]:
+        launcher = RealLauncher(settings, cluster)
+        yield from launcher.check()
+        for pool in pools:
+            try:
+                launcher.queue_nodes(snapshot, pool)
+            except GridnapError as error:
+                yield Finding(f"pool {pool.name}: {error}", "correct its `queue`")
 
 
 def _check_in_engine(engine: Engine, node: str, view: EngineNode | None, *, is_up: bool) -> Iterator[Finding]:

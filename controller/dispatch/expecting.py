@@ -92,7 +92,7 @@ class _Outlook:
             limits, name = pool.cluster.dispatch, pool.cluster.name
             room = min(owed_slots[pool], pool.slots - usage.slots[pool.name]) // shape.slots
             count = min(left, room, limits.max_live_jobs - usage.live[name] - self._owed_jobs)
-            if count > 0 and usage.queued[name] >= limits.max_queued_jobs:
+            if count > 0 and usage.queued[name] >= limits.max_queued_jobs and _may_wake(pool, shape):
                 self._wanted[_Like(pool, shape, 0.0)] += count
                 owed_slots[pool] -= count * shape.slots
                 left, self._owed_jobs = left - count, self._owed_jobs + count
@@ -142,7 +142,7 @@ class _Outlook:
         count = min(count, 1 if task.spec.pilot else count, self._left, *caps)
         for pool, shape in self._shapes(task) if count > 0 else ():
             if own := min(count, self._unpromised[pool] // shape.slots):
-                self._wanted[_Like(pool, shape, due_in_s, True, only_held)] += own
+                self._wanted[_Like(pool, shape, due_in_s if _may_wake(pool, shape) else None, True, only_held)] += own
                 self._unpromised[pool] -= 0 if only_held else own * shape.slots
                 count, self._left = count - own, self._left - own
 
@@ -152,6 +152,10 @@ class _Outlook:
         for run in (run for run in self._runs if run.record.cluster == pool.cluster.name):
             held.update(dict.fromkeys(_nodes_of(run), run.task.spec.cores))
         return held
+
+
+def _may_wake(pool: Pool, shape: Shape) -> bool:
+    return pool.cluster.wake_for_best_effort or not shape.best_effort
 
 
 def _nodes_of(run: Run) -> list[str]:

@@ -15,6 +15,7 @@ from controller.dispatch.graph import Graph
 from controller.dispatch.records import GraphRecord
 from controller.dispatch.spec import GraphSpec
 from controller.errors import GridnapError, UsageError
+from controller.garbage import uncollected
 
 MOST_GRAPHS_PER_USER, MOST_COMMANDS_PER_USER = 2000, 1_000_000  # that are not archived
 PATIENCE_S = 45.0
@@ -39,7 +40,8 @@ def accept(
 
 def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float) -> dict[str, Any]:
     record = GraphRecord(0, owner.name, owner.uid, epoch_s)
-    graph, text = Graph(record, spec, {}), packed(spec)
+    with uncollected:
+        graph, text = Graph(record, spec, {}), packed(spec)
     paused = (node for node in graph.nodes if node.spec.starts_paused)
     graph.set_paused(list({task: None for node in paused for task in node.tasks()}), is_paused=True)
     with dispatcher.board(changes=True) as board:

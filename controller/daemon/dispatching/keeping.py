@@ -14,6 +14,7 @@ from controller.dispatch.graph import Graph
 from controller.dispatch.pools import Queues
 from controller.dispatch.spec import GraphSpec
 from controller.errors import GridnapError
+from controller.garbage import uncollected
 from controller.settings.schema import Settings
 from controller.state.store import Key, StateStore
 
@@ -71,7 +72,8 @@ class Keeper:
         except (ValueError, zlib.error):
             raise GridnapError(f"the state file's record of graph {record.id} is damaged, or too new") from None
         stored = self._store.records_of("command", str(record.id))
-        return Graph(record, spec, {int(key.name): _parse(key, text) for key, text in stored.items()})
+        with uncollected:
+            return Graph(record, spec, {int(key.name): _parse(key, text) for key, text in stored.items()})
 
     def _all(self, kind: str) -> list[Any]:
         return [_parse(key, text) for key, text in self._store.records(kind).items()]

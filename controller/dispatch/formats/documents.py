@@ -43,7 +43,8 @@ def _json(text: str) -> dict[str, Any]:
         constants.append(word)
         return math.nan
 
-    document = json.loads(text, parse_constant=note)
+    # The hook lets other threads run, which the parser alone would keep waiting to the end.
+    document = json.loads(text, parse_constant=note, object_hook=lambda table: table)
     if not isinstance(document, dict):
         raise UsageError('the JSON should be an object, such as {"name": ..., "tasks": [...]}')
     if constants:

@@ -1,7 +1,6 @@
 """From the bytes that a user submits to a validated graph. Every fault is a UsageError that names its place."""
 
 import contextlib
-import gc
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ from controller.dispatch.formats.submission import Submission
 from controller.dispatch.formats.sweeps import sweep_from
 from controller.dispatch.spec import GraphSpec
 from controller.errors import UsageError
+from controller.garbage import uncollected
 from controller.settings.schema import Settings
 
 
@@ -29,13 +29,8 @@ def read_sweep(content: bytes, settings: Settings, options: Mapping[str, Any], n
 
 @contextlib.contextmanager
 def _reading() -> Iterator[None]:
-    # A large graph is a million new objects with no cycle, which the collector would walk again and again.
-    was_collecting = gc.isenabled()
-    gc.disable()
     try:
-        yield
+        with uncollected:
+            yield
     except RecursionError:
         raise UsageError("its lists and tables are nested too deeply to be read") from None
-    finally:
-        if was_collecting:
-            gc.enable()
