@@ -9,6 +9,8 @@ import { button, empty, heading } from "./parts.js";
 import { signInForm } from "./sign-in.js";
 import { chartsView } from "./views/charts.js";
 import { eventsView } from "./views/events.js";
+import { graphView } from "./views/graph.js";
+import { graphsView } from "./views/graphs.js";
 import { jobsView } from "./views/jobs.js";
 import { mapView } from "./views/map.js";
 import { nodeView } from "./views/node.js";
@@ -20,10 +22,12 @@ const VIEWS = new Map([
   ["", ["Overview", overviewView]],
   ["nodes", ["Nodes", mapView]],
   ["jobs", ["Jobs", jobsView]],
+  ["graphs", ["Graphs", graphsView]],
   ["events", ["Events", eventsView]],
   ["charts", ["Charts", chartsView]],
   ["reports", ["Reports", reportsView]],
 ]);
+const VIEWS_OF_ONE = new Map([["nodes", nodeView], ["graphs", graphView]]);
 
 const [main, nav, account, skip] = ["view", "nav", "account", "skip"].map((id) => document.getElementById(id));
 const site = { session: null, overview: null, failure: null, lostToken: false };
@@ -48,7 +52,8 @@ function route() {
   } catch {
     // A broken address names no node, and the node's view says so.
   }
-  return { section, query: new URLSearchParams(query), ...(section === "nodes" && name ? { title: name, view: nodeView, name } : { title, view }) };
+  const ofOne = name && VIEWS_OF_ONE.get(section);
+  return { section, query: new URLSearchParams(query), ...(ofOne ? { title: name, view: ofOne, name } : { title, view }) };
 }
 
 function showView() {
@@ -56,9 +61,9 @@ function showView() {
   viewing = new AbortController();
   overviewListeners = [];
   const { section, title, view, name, query } = route();
-  const { may_read: mayRead, may_control: mayControl } = site.session;
+  const { may_read: mayRead, may_control: mayControl, takes_work: takesWork } = site.session;
   const link = ([path, [label]]) => el("a", { href: `#/${path}`, "aria-current": path === section && "page" }, label);
-  show(nav, mayRead && [...VIEWS].map(link));
+  show(nav, mayRead && [...VIEWS].filter(([path]) => takesWork || path !== "graphs").map(link));
   viewTitle = mayRead ? title : "Sign in";
   showFrame();
   if (!mayRead) {
@@ -103,7 +108,8 @@ function takeFailure(failure) {
 }
 
 function showAccount({ token, may_read: mayRead, may_control: mayControl }) {
-  const who = token && el("span.quiet.small", `${token.owner} · ${mayControl ? "admin" : "may only look"}`);
+  const role = mayControl ? "admin" : token?.role === "user" ? "user" : "may only look";
+  const who = token && el("span.quiet.small", `${token.owner} · ${role}`);
   show(account, mayRead && el("span", who, token ? button("Sign out", signOut) : button("Sign in", askForToken)));
 }
 
@@ -122,7 +128,7 @@ function signedIn() {
 
 function signOut() {
   keepToken("");
-  takeSession({ token: null, may_read: site.session.may_read, may_control: false }); // even if the daemon is away
+  takeSession({ ...site.session, token: null, may_control: false }); // even if the daemon is away
   checkSession();
 }
 

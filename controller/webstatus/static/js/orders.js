@@ -24,7 +24,11 @@ const PAUSES = [
 export function nodeButtons(names) {
   const buttons = Object.entries(NODE_ORDERS).map(([path, [label, effect]]) => {
     const title = `${label} ${names.length === 1 ? names[0] : count(names.length, "node")}?`;
-    const open = () => confirmOrder({ title, label, effect, path, targets: fold(names), body: { nodes: names } });
+    function open() {
+      const reason = path === "hold" ? el("input", { maxlength: 200, placeholder: "For whoever finds it held" }) : null;
+      const body = () => ({ nodes: names, reason: reason?.value });
+      confirmOrder({ title, label, effect, path, targets: fold(names), body, inputs: reason ? [["Reason", reason]] : [] });
+    }
     return button(label, open, { disabled: !names.length });
   });
   return el("div.row", { role: "group", "aria-label": "Orders" }, buttons);
@@ -32,7 +36,7 @@ export function nodeButtons(names) {
 
 export function pauseButtons({ name, pause }) {
   const buttons = PAUSES.filter(({ gives }) => gives !== pause).map(({ label, path, all, effect }) => {
-    const order = { title: `${label} on this cluster?`, label, effect, path, targets: name, body: { cluster: name, all } };
+    const order = { title: `${label} on this cluster?`, label, effect, path, targets: name, body: () => ({ cluster: name, all }) };
     return button(label, () => confirmOrder(order));
   });
   return el("div.row", buttons);
@@ -51,19 +55,19 @@ function outcome({ accepted, refused }) {
   ];
 }
 
-function confirmOrder({ title, label, effect, path, targets, body }) {
-  const reason = path === "hold" ? el("input", { maxlength: 200, placeholder: "For whoever finds it held" }) : null;
+/** `inputs` are [label, element]; `body()` may read them. `describe(answer)` says what came of it. */
+export function confirmOrder({ title, label, effect, path, targets, body, inputs = [], describe = outcome, dismissal = "Cancel" }) {
   const result = el("div.stack.close", { role: "alert" });
-  const close = button("Cancel", () => dialog.close());
+  const close = button(dismissal, () => dialog.close());
   const submit = el("button.primary", label);
 
   async function onsubmit(event) {
     event.preventDefault();
     submit.disabled = true;
     try {
-      show(result, outcome(await ask(path, { body: { ...body, reason: reason?.value }, timeoutS: ORDER_TIMEOUT_S })));
+      show(result, describe(await ask(path, { body: body(), timeoutS: ORDER_TIMEOUT_S })));
       submit.hidden = true;
-      if (reason) reason.disabled = true;
+      for (const [, input] of inputs) input.disabled = true;
       close.textContent = "Close";
       refreshAll();
     } catch (error) {
@@ -75,6 +79,6 @@ function confirmOrder({ title, label, effect, path, targets, body }) {
     close.focus();
   }
 
-  const parts = [el("p.targets", targets), el("p.quiet", effect), reason && field("Reason", reason), result];
+  const parts = [targets && el("p.targets", targets), el("p.quiet", effect), inputs.map((own) => field(...own)), result];
   const dialog = openDialog(title, el("form.stack", { onsubmit }, parts, el("div.row.end", close, submit)));
 }
