@@ -1,15 +1,21 @@
 """The API against its OpenAPI description, on a real daemon and server."""
 
 import copy
+import gc
 import json
 import re
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from controller.daemon import loop
+from controller.daemon import client, loop, report_turns, rollups
+from controller.errors import GridnapError
+from controller.webstatus import present
 from controller.webstatus.app import create_app
 from controller.webstatus.openapi import describe_api
 from tests.support import wait_for
@@ -176,16 +182,70 @@ def test_other_errors_are_json_too(busy_site):
     assert [(answer.status_code, list(answer.json())) for answer in answers] == [(404, ["error"]), (405, ["error"])]
 
 
-def test_while_a_cycle_hangs_health_fails_and_the_overview_says_so(site, monkeypatch):
-    site.get("overview")
-    with site.daemon.state():
-        monkeypatch.setattr(loop, "STALLED_AFTER_S", 1.0)
+def test_while_a_cycle_hangs_health_fails_and_only_the_overview_gives_old_figures(tmp_path, monkeypatch):
+    monkeypatch.setattr(present, "USABLE_S", 1.0)
+    monkeypatch.setattr(present, "PATIENCE_S", 0.2)
+    paths = "status", "nodes", "nodes/node1", "map", "jobs"
+    with ServedSite(tmp_path).running() as site:
+        for path in ("overview", *paths):
+            site.get(path)
+        with site.daemon.state(), monkeypatch.context() as patch:
+            patch.setattr(loop, "STALLED_AFTER_S", 1.0)
+            wait_for(lambda: site.http.get("healthz").status_code == 503)
+            overview = site.get("overview")
+            assert (overview["stopped"], overview["age_s"] > 0) == ("its cycles have stalled", True)
+            wait_for(lambda: {site.http.get(f"api/v1/{path}").status_code for path in paths} == {503})
+            checked(site.http.get("api/v1/status"), "/status")
+        assert site.http.get("healthz").status_code == 200
+        assert all(map(site.get, paths))
+
+
+def test_while_a_bug_stops_the_cycles_the_status_tells_of_it(site, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("controller.cycle.step", lambda *_: 1 / 0)
+        patch.setattr(loop, "STALLED_AFTER_S", 1.0)
         wait_for(lambda: site.http.get("healthz").status_code == 503)
-        overview = site.get("overview")
-        assert (overview["stopped"], overview["age_s"] > 0) == ("its cycles have stalled", True)
-        assert checked(site.http.get("api/v1/status"), "/status").status_code == 503
-        monkeypatch.undo()
-    assert site.http.get("healthz").status_code == 200
+        wait_for(lambda: "ZeroDivisionError" in "".join(site.get("status")["warnings"]))
+
+
+def test_a_bad_or_outdated_series_is_a_warning_until_it_is_mended(tmp_path, monkeypatch):
+    def warned():
+        return " ".join(site.get("overview")["warnings"])
+
+    monkeypatch.setattr(rollups, "RATES_INTERVAL_S", 0.2)
+    (tmp_path / "carbon.csv").write_text("time,g/kWh\n2020-01-01,100\n2020-01-02,100\n")
+    top = 'energy = { price = { file = "price.csv" }, carbon = { file = "carbon.csv" } }'
+    with ServedSite(tmp_path, top).running() as site:
+        wait_for(lambda: "price.csv: cannot be read" in warned() and "carbon is unknown" in warned())
+        (tmp_path / "price.csv").write_text("time,EUR/kWh\n2020-01-01,0.2\n2020-03-17,0.3\n")
+        wait_for(lambda: "price" not in warned().replace(str(tmp_path), ""))
+
+
+def test_slow_reports_go_two_at_a_time_hold_up_nothing_else_and_are_not_kept(site, monkeypatch):
+    begun, released = [], threading.Event()
+
+    class Report(dict):
+        pass
+
+    def build(*_):
+        begun.append(weakref.ref(report := Report(rows=[])))
+        released.wait()
+        return report
+
+    monkeypatch.setattr(report_turns, "build_report", build)
+    with ThreadPoolExecutor(4) as pool:
+        try:
+            asked = [pool.submit(site.get, "report", by=by) for by in ("day", "month", "node", "group")]
+            wait_for(lambda: len(begun) == 2)
+            assert all(site.get(path) for path in ("events", "series", "savings"))
+            monkeypatch.setattr(report_turns, "PATIENCE_S", 0.01)
+            with pytest.raises(GridnapError, match="2 other reports"):
+                client.call(site.settings.state_dir, "report", 60)
+            assert len(begun) == 2
+        finally:
+            released.set()
+        assert [answer.result() for answer in asked] == [{"rows": []}] * 4
+    wait_for(lambda: gc.collect() >= 0 and not any(report() for report in begun))
 
 
 def test_a_dead_database_costs_only_the_past_and_its_password_is_never_served(tmp_path, monkeypatch):

@@ -59,6 +59,7 @@ def test_the_demo_saves_energy_and_says_that_it_is_simulated(demo):
     nodes = json.loads(demo.run("status", "--json").stdout)["nodes"]
     assert len(nodes) == 24
     assert all(node["state"] in set(NodeState) and node["reason"] and node["cluster"] for node in nodes)
+    assert all(node["boot_s"] for node in nodes)  # its history has boots of each
     assert "Simulated" in fetch(demo.url)[1]
     assert len(json.loads(fetch(demo.url + "api/v1/status")[1])["nodes"]) == 24
     assert (fetch(demo.url + "healthz")[0], fetch(demo.url + "api/v1/pause", "POST")[0]) == (200, 401)

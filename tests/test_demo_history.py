@@ -58,6 +58,11 @@ def test_every_view_has_something_to_show(ask):
     assert sum(by_hour[12:18]) > 2 * sum(by_hour[1:7])
 
 
+def test_its_boot_delay_is_within_the_budget_of_the_demo(ask):
+    assert 'delay_budget = "20s"' in demo_site.SETTINGS
+    assert 0 < ask("select avg(delay_s) from boot_delays")[0][0] < 20
+
+
 @pytest.mark.parametrize(("text", "message"), [("soon", "--history: "), ("5m", "between 1h"), ("401d", "and 400d")])
 def test_a_bad_length_is_refused(text, message):
     with pytest.raises(UsageError, match=message):

@@ -17,7 +17,7 @@ from controller.errors import UsageError
 from controller.ledger import outbox, sums
 from controller.ledger.database import Ledger
 from controller.model.history import BootDelay, Event, Span
-from controller.reports import building, summing
+from controller.reports import building, formats, summing
 from controller.reports.building import FORMER_NODES, build_report
 from controller.reports.request import GROUPINGS, Request, parse_request
 from controller.settings.schema import Settings
@@ -137,6 +137,9 @@ def brute_force(account, rates, start_s, end_s, wanted):
                         found[f"{gap}_{side}_kwh"] += kwh
                     else:
                         found[f"{side}_{unit}"] += kwh * step.per_kwh * scale
+    for unit in ("money", "co2_kg"):
+        if (found["used_kwh"] or found["saved_kwh"]) and not (found[f"used_{unit}"] or found[f"saved_{unit}"]):
+            found[f"used_{unit}"] = found[f"saved_{unit}"] = None
     events = [event for event in account.events if start_s <= event.time_s < end_s and wanted(event)]
     found["sleeps"] = sum(isinstance(event, Event) and event.action == "asleep" for event in events)
     if delays_s := sorted(event.delay_s for event in events if isinstance(event, BootDelay)):
@@ -162,7 +165,7 @@ def check_every_grouping(account, rates, chance):
 
         assert agrees(whole, brute_force(account, rates, start_s, end_s, wanted))
         for key in ADDITIVE:
-            assert sum(row[key] for row in whole["rows"]) == pytest.approx(whole[key], abs=1e-4), (by, key)
+            assert sum(row[key] or 0 for row in whole["rows"]) == pytest.approx(whole[key], abs=1e-4), (by, key)
         for row in whole["rows"]:
             if by == "day":
                 midnight = datetime.datetime.fromisoformat(row["label"]).replace(tzinfo=BERLIN)
@@ -319,3 +322,18 @@ def test_a_time_may_be_spelled_in_several_ways(tmp_path, text):
 def test_a_bad_request_names_its_cause(tmp_path, asked, message):
     with pytest.raises(UsageError, match=message):
         parse_request(site(tmp_path), **asked)
+
+
+def test_money_and_co2_that_no_figure_covers_are_unknown_and_partial_ones_are_marked(tmp_path):
+    (path := tmp_path / "rates.csv").write_text("time,figure\n2025-03-27,0.5\n2025-03-28,0.5\n")
+    rates = {"price": {"file": path, "unit": "EUR/kWh"}, "carbon": {"file": path, "unit": "kg/kWh"}}
+    account = Account(site(tmp_path, **rates))
+    account.write(stay(1, "n1", 0, 48))
+    partial, unknown = account.report(START_S, START_S + 2 * DAY_S, "day"), account.report(START_S + DAY_S)
+    for key in ("saved_money", "saved_co2_kg"):
+        assert [row[key] for row in partial["rows"]] == [pytest.approx(1.08), None]
+        assert (partial[key], unknown[key], unknown[f"facility_{key}"]) == (pytest.approx(1.08), None, None)
+    for form in ("text", "html"):
+        assert all(mark in formats.render(partial, form) for mark in ("1.08*", "1.080*", "A * marks"))
+        assert "so the money is unknown" in formats.render(unknown, form)
+    assert ["Money,", "EUR", *["unknown"] * 3] in map(str.split, formats.render(unknown, "text").splitlines())

@@ -245,6 +245,29 @@ def test_counted_hours_on_a_day_of_23_or_25(series, day, start, count):
     assert hourly(price, start, count + 1) == [*range(1, count + 1), None]
 
 
+@pytest.mark.parametrize(
+    ("dates", "end"),
+    [
+        (["2026-01-01", "2026-02-01", "2026-03-01"], "2026-04-01"),
+        (["2026-01-01", "2026-02-01"], "2026-03-01"),
+        (["2025-08-01", "2025-09-01", "2025-11-01", "2025-12-01"], "2026-01-01"),
+        (["2026-01-01", "2026-04-01", "2026-07-01"], "2026-10-01"),
+        (["2026-03-09", "2026-03-16", "2026-03-23"], "2026-03-30"),
+        (["2025-01-01", "2025-04-15", "2025-11-03", "2026-06-20"], None),
+        (["2024-01-01", "2024-04-01", "2025-02-01"], None),
+    ],
+)
+def test_rows_far_apart_hold_until_the_next(series, dates, end):
+    price = series("from,EUR/kWh\n" + "".join(f"{date},0.{n}\n" for n, date in enumerate(dates, 1))).price
+    edges_s = [
+        datetime.datetime.fromisoformat(date).replace(tzinfo=ZoneInfo(ZONE)).timestamp()
+        for date in (*dates, end or "2040-01-01")
+    ]
+    expected = [(*ends_s, n / 10) for n, ends_s in enumerate(itertools.pairwise(edges_s), 1)]
+    assert price.steps(edges_s[0], edges_s[-1]) == expected
+    assert bool(price.gap_at(edges_s[-1])) == bool(end)
+
+
 def test_the_step_may_change(series):
     quarters = "".join(f"2024-01-31 {7 + n // 4}:{n % 4 * 15:02},{7 + n}\n" for n in range(6))
     price = series("time,EUR/kWh\n" + rows("2024-01-31", range(1, 7)) + quarters).price

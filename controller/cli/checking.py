@@ -2,13 +2,11 @@
 
 import dataclasses
 import grp
-import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from controller.clock import format_time
 from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
 from controller.daemon.mail_server import check_server
@@ -25,8 +23,8 @@ from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.state.store import StateStore
+from controller.tariffs.gaps import present_gaps
 from controller.tariffs.loading import load_rates
-from controller.tariffs.series import Series
 
 NODES_AT_ONCE = 32
 
@@ -88,13 +86,8 @@ def check_rates(settings: Settings, now_s: float) -> Iterator[Finding]:
     rates = load_rates(settings.energy)
     for problem in rates.problems:
         yield Finding(problem, "docs/tariffs.md tells what a series may look like")
-    for kind, rate in ("price", rates.price), ("carbon", rates.carbon):
-        if isinstance(rate, Series) and (gap := rate.gap_at(now_s)):
-            since = f" from {format_time(gap.start_s)}" if math.isfinite(gap.start_s) else ""
-            until = f" until {format_time(gap.end_s)}" if math.isfinite(gap.end_s) else " on"
-            effect = f"the present {kind} is unknown" if gap.per_kwh is None else "the fallback holds now"
-            mend = "update the file" + (", or set fallback" if gap.per_kwh is None else "")
-            yield Finding(f"energy.{kind}: the series has no figure{since}{until}, so {effect}", mend, is_fault=False)
+    for problem, mend in present_gaps(rates, now_s):
+        yield Finding(problem, mend, is_fault=False)
 
 
 def check_mail(settings: Settings) -> Iterator[Finding]:

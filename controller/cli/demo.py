@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, write_history
+from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, remember_boots, write_history
 from controller.cli.running import run_until_signalled, start_logging
 from controller.clock import Clock
 from controller.daemon.accounts import identify
@@ -36,6 +36,9 @@ def run_demo(port: int, speed: float, seed: int, history: str) -> None:
         cluster = SimulatedCluster(dict.fromkeys(own.groups, SLOTS_PER_NODE), jobs, clock.now)
         gauges = SimulatedGauges(own, metered(own), cluster.mode_of, clock.now)
         daemon = Daemon(settings, {own.name: Outside(cluster, cluster)}, clock, simulated=True, gauges=gauges)
+        if history_s:
+            with daemon.state() as state:
+                remember_boots(state)
         print(f"A simulated cluster of {len(cluster.nodes)} nodes with synthetic jobs, at {speed:g} times real speed.")
         print(f"Status page:  {start_web(daemon, Address('127.0.0.1', port))}")
         print(f"Commands:     gridnap status --config {path}   (also why, report, hold, ...)")

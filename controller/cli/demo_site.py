@@ -5,6 +5,7 @@ import socket
 import uuid
 
 from controller import __version__
+from controller.cycle import State
 from controller.errors import UsageError
 from controller.ledger import outbox
 from controller.ledger.database import Ledger
@@ -83,10 +84,18 @@ def metered(own: ClusterSettings) -> list[str]:
 
 def write_history(settings: Settings, seed: int, seconds: float, end_s: float) -> None:
     """As an earlier run of the daemon, with a timeout: the adaptive policy would take minutes to play weeks."""
-    own, start_s = changed(settings.clusters[0], policy="timeout", idle_s=3600.0, spare=5), end_s - seconds
+    # A timeout knows no budget; these spares keep its mean boot delay within the demo's.
+    own, start_s = changed(settings.clusters[0], policy="timeout", idle_s=3600.0, spare=7), end_s - seconds
     site = Site(own, dict.fromkeys(own.groups, SLOTS_PER_NODE), dict.fromkeys(own.groups, USUAL_BOOT_S))
     rows = make_history(site, metered(own), seed, start_s, end_s)
     origin = __version__, socket.gethostname(), os.getpid()
     rows.append(Session(start_s, end_s, *origin, len(own.groups), dry_run=False, simulated=True))
     run_key = uuid.uuid4().hex
     Ledger(settings).write([(number, outbox.encode(run_key, row)[1]) for number, row in enumerate(rows, 1)])
+
+
+def remember_boots(state: State) -> None:
+    """The run that made the history would have left the boot times that it measured."""
+    for run in state.values():
+        for node in run.cluster.nodes.values():
+            node.record.boot_s = USUAL_BOOT_S

@@ -21,9 +21,9 @@ from controller.daemon.accounts import Caller, identify, require_admin
 from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order, known_cluster
+from controller.daemon.report_turns import report_in_turn
 from controller.errors import GridnapError, UsageError
 from controller.model.orders import Verb
-from controller.reports.building import build_report
 from controller.reports.request import parse_request
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
@@ -102,7 +102,8 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
             return _nudge(daemon, str(request["nodes"]), caller)
         case "report":
             asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
-            return build_report(daemon.ledger, daemon.settings, parse_request(daemon.settings, *asked), daemon.epoch_s)
+            wanted = parse_request(daemon.settings, *asked)
+            return report_in_turn(daemon.ledger, daemon.settings, wanted, daemon.epoch_s)
         case "prime":
             require_admin(caller, daemon.settings.admin_group)
             daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))

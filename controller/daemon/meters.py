@@ -84,4 +84,5 @@ class Metering:
     def warnings(self) -> list[str]:
         after_s, now = self._settings.warn_after_s, self._clock.now()
         failing = [f"{name} ({why})" for name, (since, why) in self._failing.items() if now - since >= after_s]
-        return [f"no good temperature for {format_duration(after_s)} or more: {', '.join(failing)}"] if failing else []
+        own = [f"no good temperature for {format_duration(after_s)} or more: {', '.join(failing)}"] if failing else []
+        return [*own, *self._rollups.rate_warnings]

@@ -161,11 +161,11 @@ def _has_records_before(ledger: Ledger, end_s: float) -> bool:
 
 
 def _document(settings: Settings, mail: MailSettings, ledger: Ledger, period: Period, now_s: float) -> dict[str, Any]:
-    from controller.reports.building import build_report
+    from controller.daemon.report_turns import report_in_turn
     from controller.reports.request import Request
 
     since_s, until_s = _bounds_s(settings, period)
-    return build_report(ledger, settings, Request(since_s, until_s, by=mail.by), now_s)
+    return report_in_turn(ledger, settings, Request(since_s, until_s, by=mail.by), now_s)
 
 
 def _bounds_s(settings: Settings, period: Period) -> list[float]:

@@ -1,4 +1,4 @@
-"""Has the ledger roll its old samples up, and keep the sums that make reports quick."""
+"""Has the ledger roll its old samples up, keeps the sums that make reports quick, and watches their rates."""
 
 import datetime
 import logging
@@ -11,11 +11,14 @@ from controller.ledger.database import Ledger
 from controller.reports.summing import keep_sums
 from controller.settings.meters import MeterSettings
 from controller.settings.schema import Settings
+from controller.tariffs.gaps import present_gaps
+from controller.tariffs.loading import load_rates
 
 FIRST_AFTER_S = 120.0
 INTERVAL_S = 3600.0
 FIRST_SUMS_AFTER_S = 15.0
 SUMS_INTERVAL_S = 300.0
+RATES_INTERVAL_S = 30.0
 REST_S = 0.15  # longer than SQLite's writers sleep between tries for the lock
 
 log = logging.getLogger(__name__)
@@ -28,6 +31,7 @@ class Rollups:
         self._meters = meters
         self._stopping = threading.Event()
         self._scheduler: Any = None
+        self.rate_warnings: list[str] = []  # made here, since no cycle may wait for a file
 
     def start(self) -> None:
         from apscheduler.schedulers.background import BackgroundScheduler
@@ -38,6 +42,7 @@ class Rollups:
         for job, after_s, every_s in (
             (self._roll_up, FIRST_AFTER_S, INTERVAL_S),
             (self._keep_sums, FIRST_SUMS_AFTER_S, SUMS_INTERVAL_S),
+            (self._check_rates, 0.0, RATES_INTERVAL_S),
         ):
             first = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=after_s)
             self._scheduler.add_job(job, "interval", seconds=every_s, next_run_time=first)
@@ -47,6 +52,10 @@ class Rollups:
         self._stopping.set()
         if self._scheduler:
             self._scheduler.shutdown(wait=False)
+
+    def _check_rates(self) -> None:
+        rates = load_rates(self._settings.energy)
+        self.rate_warnings = [*rates.problems, *map("; ".join, present_gaps(rates, time.time()))]
 
     def _keep_sums(self) -> None:
         began_s = time.monotonic()

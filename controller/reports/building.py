@@ -59,6 +59,8 @@ def build_report(
         "clusters": sorted({cluster for cluster, _ in coverage.keys}),
         "simulated": records.is_simulated,
         "currency": rates.currency,
+        "has_price": settings.energy.price is not None,
+        "has_carbon": settings.energy.carbon is not None,
         "pue": settings.energy.pue,
         **account.figures_of(whole.figures, coverage.of_all(period), whole),
         **figures.origins(whole),

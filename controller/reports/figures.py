@@ -8,6 +8,7 @@ import numpy as np
 from controller.ledger.curves import Floats
 from controller.ledger.sums import FIGURES, Kind, Sums
 from controller.model.history import BASES, NodeState
+from controller.reports.wording import GAPS
 from controller.tariffs.rates import Rates
 
 Document = dict[str, Any]
@@ -23,6 +24,9 @@ def energy(figures: Floats, nodes: int, node_s: float, rates: Rates, pue: float 
         own |= dict.fromkeys(["used_money", "saved_money", "unpriced_used_kwh", "unpriced_saved_kwh"])
     if rates.carbon is None:
         own |= dict.fromkeys(["used_co2_kg", "saved_co2_kg", "no_carbon_used_kwh", "no_carbon_saved_kwh"])
+    for unit, gap in GAPS.items():
+        if own[f"used_{unit}"] is not None and _is_all_unrated(own, gap):
+            own |= dict.fromkeys([f"used_{unit}", f"saved_{unit}"])
     uncovered_s = node_s - own["watched_node_s"]
     return {
         "nodes": nodes,
@@ -35,6 +39,11 @@ def energy(figures: Floats, nodes: int, node_s: float, rates: Rates, pue: float 
         "cycles_per_node_day": _ratio(own["sleeps"] * 86400, own["watched_node_s"]),
         **{f"facility_{key}": None if pue is None or own[key] is None else own[key] * pue for key in AT_THE_FACILITY},
     }
+
+
+def _is_all_unrated(own: Document, gap: str) -> bool:
+    pairs = [(own[f"{gap}_{side}_kwh"], own[f"{side}_kwh"]) for side in ("used", "saved")]
+    return any(whole for _, whole in pairs) and all(math.isclose(*pair, rel_tol=1e-7) for pair in pairs)
 
 
 def _ratio(part: float, whole: float) -> float | None:

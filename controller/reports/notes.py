@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from controller.reports.figures import Document
-from controller.reports.wording import amount
+from controller.reports.wording import GAPS, amount
 from controller.tariffs.rates import Rates
 
 LEAST_UNCOVERED_S = 18  # what still rounds to a hundredth of an hour
@@ -58,11 +58,12 @@ def caveats(report: Document, rates: Rates, *, is_unfinished: bool) -> Iterator[
             f"{uncovered_s / 3600:,.2f} node-hours ({part}) were not watched: gridnap was not running, or did not "
             "know the nodes' state. No saving is claimed for them."
         )
-    for prefix, rate, figure in ("unpriced", "price", "money"), ("no_carbon", "carbon figure", "CO2"):
-        used_kwh, saved_kwh = report[f"{prefix}_used_kwh"], report[f"{prefix}_saved_kwh"]
+    for unit, rate, figure in ("money", "price", "money"), ("co2_kg", "carbon figure", "CO2"):
+        used_kwh, saved_kwh = report[f"{GAPS[unit]}_used_kwh"], report[f"{GAPS[unit]}_saved_kwh"]
         if used_kwh or saved_kwh:
+            effect = "is unknown" if report[f"used_{unit}"] is None else "leaves them out. A * marks such a figure"
             yield (
                 f"No {rate} covers {amount(used_kwh)} kWh of the use and {amount(saved_kwh)} kWh of the saving, "
-                f"so the {figure} leaves them out."
+                f"so the {figure} {effect}."
             )
     yield from rates.problems

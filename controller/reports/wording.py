@@ -13,6 +13,7 @@ DRY_RUN_TITLE = "Dry run: what would have been saved"
 DRY_RUN_WARNING = (
     "This is a replay of the jobs that a dry run saw. None of it happened, and no other figure includes it."
 )
+GAPS = {"money": "unpriced", "co2_kg": "no_carbon"}  # the fields with the energy that each leaves out
 
 
 class Table(NamedTuple):
@@ -30,6 +31,12 @@ def _decimals(largest: float) -> int:
 
 def money(value: float) -> str:
     return f"{value:z,.2f}"
+
+
+def partial_mark(row: Document, key: str) -> str:
+    """For money or CO2 that leaves some of its energy out."""
+    gap = next((gap for unit, gap in GAPS.items() if key.endswith(unit)), None)
+    return "*" if gap and (row[f"{gap}_used_kwh"] or row[f"{gap}_saved_kwh"]) else ""
 
 
 def share(value: float | None) -> str:
@@ -64,7 +71,9 @@ def _table(rows: Sequence[Document], columns: Sequence[tuple[str, str, Callable[
     shown = [
         (title, key, how or _alike(rows, key)) for title, key, how in columns if any(r[key] is not None for r in rows)
     ]
-    cells = [["-" if row[key] is None else how(row[key]) for _, key, how in shown] for row in rows]
+    cells = [
+        ["-" if row[key] is None else how(row[key]) + partial_mark(row, key) for _, key, how in shown] for row in rows
+    ]
     return Table([title for title, _, _ in shown], cells)
 
 
@@ -77,7 +86,9 @@ def totals(report: Document) -> Table:
             used, saved = report[f"{prefix}used_{unit}"], report[f"{prefix}saved_{unit}"]
             if used is not None:
                 label = f"{title}, with PUE {report['pue']:g}" if prefix else title
-                rows.append([label, how(used), how(used + saved), how(saved)])
+                rows.append([label, *(how(own) + partial_mark(report, unit) for own in (used, used + saved, saved))])
+            elif not prefix and partial_mark(report, unit):
+                rows.append([title, *["unknown"] * 3])
     return Table(["", "Used", "Always on", "Saved"], rows)
 
 

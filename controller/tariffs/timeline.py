@@ -4,6 +4,7 @@ import datetime
 import itertools
 import math
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from controller.tariffs.stamps import Span, Stamp, as_clock, parse_span, settle_
 Zone = datetime.tzinfo | None  # None is this host's
 _RUN_OF_A_STEP = 4  # so many like distances in a row are a step, not holes
 _LIKE = 1.12  # months, and days with a clock change, differ by less
+_LONGEST_DAY_S = 25 * 3600
 
 
 class _Entry(NamedTuple):
@@ -60,7 +62,7 @@ def steps_of(
     entries = _distinct(
         sorted(_entries(rows[::-1] if first > last else rows, midnights, zone), key=lambda own: own[0]), zone
     )
-    ends_s = _ends_s(entries)
+    ends_s = _ends_s(entries, zone)
     return [
         Step(own.start_s, end_s, own.figure)
         for own, end_s in zip(entries, ends_s, strict=True)
@@ -153,11 +155,20 @@ def _distinct(entries: Sequence[_Entry], zone: Zone) -> list[_Entry]:
     return kept
 
 
-def _ends_s(entries: Sequence[_Entry]) -> Iterator[float]:
+def _ends_s(entries: Sequence[_Entry], zone: Zone) -> Iterator[float]:
     """A figure lasts until the next row if that is one of the file's steps away, and else for one step."""
     gaps_s = [later.start_s - earlier.start_s for earlier, later in itertools.pairwise(entries)]
     if not gaps_s and entries[0].end_s is None:
         raise SeriesError(entries[0].line, "one row does not tell how long its figure lasts; add the next")
+    if gaps_s and statistics.median_low(gaps_s) > _LONGEST_DAY_S:
+        # A list of changes, in which a missing row means no change.
+        nexts_s = [*(entry.start_s for entry in entries[1:]), math.inf]
+        for entry, next_s in zip(entries, nexts_s, strict=True):
+            if entry.end_s is not None:
+                yield min(entry.end_s, next_s)
+            else:
+                yield next_s if next_s < math.inf else _last_end_s([own.start_s for own in entries], zone)
+        return
     counts = Counter(gaps_s)
     steps_s = {min(counts, key=lambda gap_s: (-counts[gap_s], gap_s), default=0.0)}
     runs = zip(*(gaps_s[n:] for n in range(_RUN_OF_A_STEP)), strict=False)
@@ -168,6 +179,27 @@ def _ends_s(entries: Sequence[_Entry]) -> Iterator[float]:
         step_s = gap_s if gap_s in usual_s else step_s
         end_s = entry.start_s + step_s if entry.end_s is None else entry.end_s
         yield min(end_s, entry.start_s + gap_s)
+
+
+def _last_end_s(starts_s: Sequence[float], zone: Zone) -> float:
+    """One more step by the calendar, if the rows have one; otherwise the last figure holds on."""
+    for own_zone in (zone, datetime.UTC):
+        walls = [datetime.datetime.fromtimestamp(start_s, own_zone) for start_s in starts_s]
+        if all(wall.day == 1 and wall.time() == datetime.time() for wall in walls):
+            months = [wall.year * 12 + wall.month - 1 for wall in walls]
+            if not (step := _regular_step(months, plain=(1, 12))):
+                return math.inf
+            year, month = divmod(months[-1] + step, 12)
+            return walls[-1].replace(year=year, month=month + 1).timestamp()
+    walls = [datetime.datetime.fromtimestamp(start_s, zone) for start_s in starts_s]
+    days = _regular_step([wall.toordinal() for wall in walls], plain=(7,))
+    return (walls[-1] + datetime.timedelta(days)).timestamp() if days else math.inf
+
+
+def _regular_step(places: Sequence[int], plain: Sequence[int]) -> int | None:
+    """The distance between most of them. One that occurs once may be chance, unless it is a plain one."""
+    step, times = Counter(later - earlier for earlier, later in itertools.pairwise(places)).most_common(1)[0]
+    return step if 2 * times > len(places) - 1 and (times > 1 or step in plain) else None
 
 
 def _name(zone: Zone) -> str:

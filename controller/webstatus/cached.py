@@ -18,8 +18,17 @@ T = TypeVar("T")
 
 
 class Cached(Generic[T]):
-    def __init__(self, make: Callable[[], T], *, fresh_s: float, usable_s: float, patience_s: float) -> None:
-        """An answer older than `usable_s` is given only once a new one has been awaited for `patience_s`."""
+    def __init__(
+        self,
+        make: Callable[[], T],
+        *,
+        fresh_s: float,
+        usable_s: float,
+        patience_s: float,
+        on_expiry: Callable[[], object] | None = None,
+    ) -> None:
+        """Once the last answer is older than `usable_s`, a new one is awaited for `patience_s`."""
+        self._on_expiry = on_expiry
         self._make, self._fresh_s, self._usable_s, self._patience_s = make, fresh_s, usable_s, patience_s
         self._changed = threading.Condition()
         self._last: tuple[T] | Exception | None = None
@@ -27,12 +36,18 @@ class Cached(Generic[T]):
         self._making_since: float | None = None
 
     def get(self) -> T:
-        return self.with_age_s()[0]
+        """Raises rather than let an answer older than `usable_s` pass for new."""
+        return self._answer(may_be_old=False)[0]
 
     def with_age_s(self) -> tuple[T, float]:
+        """The last answer, however old."""
+        return self._answer(may_be_old=True)
+
+    def _answer(self, *, may_be_old: bool) -> tuple[T, float]:
         with self._changed:
             now = time.monotonic()
-            if self._making_since is None and now >= self._fresh_until:
+            is_too_old = not may_be_old and now - self._made_at >= self._usable_s
+            if self._making_since is None and (now >= self._fresh_until or (is_too_old and self._usable_s)):
                 self._making_since = now
                 threading.Thread(target=self._renew, name="web-answer", daemon=True).start()
             if (since := self._making_since) is not None:
@@ -40,7 +55,7 @@ class Cached(Generic[T]):
                 # Counted from its start: one that hangs then keeps nobody waiting.
                 left_s = since + (GLANCE_S if would_do else self._patience_s) - now
                 self._changed.wait_for(lambda: self._making_since != since, max(left_s, 0))
-            if self._last is None or (self._making_since is not None and not self._usable_s):
+            if self._last is None or (is_too_old and since is not None and self._making_since == since):
                 raise GridnapError("the answer is not ready; ask again in a moment")
             if isinstance(self._last, Exception):
                 raise self._last.with_traceback(None)
@@ -61,3 +76,8 @@ class Cached(Generic[T]):
             self._last, self._made_at, self._making_since = made, time.monotonic(), None
             self._fresh_until = self._made_at + (max(self._fresh_s, rest_s) if isinstance(made, tuple) else 1.0)
             self._changed.notify_all()
+            expires_at = self._fresh_until
+        if self._on_expiry:
+            time.sleep(max(expires_at - time.monotonic(), 0))
+            if self._making_since is None and self._fresh_until == expires_at:  # or else a later one will call it
+                self._on_expiry()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from controller.daemon.loop import Daemon
+from controller.daemon.report_turns import report_in_turn
 from controller.errors import GridnapError
 from controller.ledger import history
 from controller.reports.building import build_report
@@ -19,6 +20,8 @@ from controller.webstatus.cached import Cached
 RANGES_S = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 31 * 86400, "year": 366 * 86400}
 QUERIES_AT_ONCE = 3
 MAX_WAITING_REQUESTS = 56
+MAX_WAITING_REPORTS = 32  # of those
+MAX_KEPT_REPORTS = 8
 PATIENCE_S = 70.0
 SAVINGS_EVERY_S = 60.0
 
@@ -29,17 +32,21 @@ class Past:
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
         self._places = threading.Semaphore(MAX_WAITING_REQUESTS)
-        self._turns = threading.Semaphore(QUERIES_AT_ONCE)
+        self._report_places = threading.Semaphore(MAX_WAITING_REPORTS)
+        self._turns = threading.Semaphore(QUERIES_AT_ONCE)  # reports have their own, since they may wait long
+        self._reports: dict[Request, Cached[Document]] = {}
+        self._reports_lock = threading.Lock()
         self._answers = functools.lru_cache(64)(self._new_answer)
         every_s = 3.0 if daemon.simulated else SAVINGS_EVERY_S
         self._savings = Cached(self._sum_savings, fresh_s=every_s, usable_s=900.0, patience_s=PATIENCE_S)
 
     def savings(self) -> Document:
-        with self._place():
+        with _place(self._places):
             return self._savings.get()
 
     def report(self, request: Request) -> Document:
-        return self._ask(self._report, request=request)
+        with _place(self._report_places), _place(self._places):
+            return self._shared_report(request).get()
 
     def events(self, **filters: Any) -> list[Document]:
         listed: list[Document] = self._ask(self._events, **filters)["events"]
@@ -51,17 +58,25 @@ class Past:
     def node_history(self, range_name: str, node: str) -> Document:
         return self._ask(self._node_history, range_s=RANGES_S[range_name], node=node)
 
-    @contextlib.contextmanager
-    def _place(self) -> Iterator[None]:
-        if not self._places.acquire(blocking=False):
-            raise GridnapError("too many requests wait for the ledger; ask again in a moment")
-        try:
-            yield
-        finally:
-            self._places.release()
+    def _shared_report(self, request: Request) -> Cached[Document]:
+        """One by node is megabytes, so it is kept only while it is fresh."""
+
+        def make() -> Document:
+            return report_in_turn(self._daemon.ledger, self._daemon.settings, request, self._daemon.epoch_s)
+
+        def drop() -> None:
+            with self._reports_lock:
+                self._reports.pop(request, None)
+
+        with self._reports_lock:
+            if request not in self._reports:
+                if len(self._reports) >= MAX_KEPT_REPORTS:
+                    del self._reports[next(iter(self._reports))]
+                self._reports[request] = Cached(make, fresh_s=0.5, usable_s=0.0, patience_s=PATIENCE_S, on_expiry=drop)
+            return self._reports[request]
 
     def _ask(self, query: Callable[..., Document], **arguments: Any) -> Document:
-        with self._place():
+        with _place(self._places):
             return self._answers(query, **arguments).get()
 
     def _new_answer(self, query: Callable[..., Document], **arguments: Any) -> Cached[Document]:
@@ -90,9 +105,6 @@ class Past:
     def _node_history(self, range_s: float, node: str) -> Document:
         return history.node_history(self._daemon.ledger, self._grid(range_s), node)
 
-    def _report(self, request: Request) -> Document:
-        return build_report(self._daemon.ledger, self._daemon.settings, request, self._daemon.epoch_s)
-
     def _sum_savings(self) -> Document:
         daemon, now_s = self._daemon, self._daemon.epoch_s
         local = datetime.datetime.fromtimestamp(now_s, daemon.settings.energy.timezone)
@@ -108,6 +120,16 @@ class Past:
         rates = load_rates(daemon.settings.energy)
         now = {"price_per_kwh": _at(rates.price, now_s), "co2_grams_per_kwh": _at(rates.carbon, now_s)}
         return {"epoch_s": now_s, "currency": rates.currency, **now, **reports, "all_time": whole}
+
+
+@contextlib.contextmanager
+def _place(places: threading.Semaphore) -> Iterator[None]:
+    if not places.acquire(blocking=False):
+        raise GridnapError("too many requests wait for the ledger; ask again in a moment")
+    try:
+        yield
+    finally:
+        places.release()
 
 
 def _at(rate: Rate | None, epoch_s: float) -> float | None:

@@ -1,5 +1,6 @@
 """What the daemon knows now, as the page and the API show it."""
 
+import datetime
 import functools
 import itertools
 import json
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from controller import status
 from controller.daemon.loop import Daemon
-from controller.errors import GridnapError, NotFoundError
+from controller.errors import NotFoundError
 from controller.webstatus.cached import Cached
 
 FRESH_S, USABLE_S, PATIENCE_S = 0.5, 20.0, 5.0
@@ -46,11 +47,11 @@ class Present:
     def overview(self) -> Document:
         summary, age_s = self._summary.with_age_s()
         totals = {key: sum(cluster[key] for cluster in summary["clusters"]) for key in (*_SUMMED, *_SUMMED_TOO)}
-        return {**summary, "age_s": age_s, "stopped": self._daemon.why_stopped() or None, "totals": totals}
+        today = datetime.datetime.fromtimestamp(self._daemon.epoch_s, self._daemon.settings.energy.timezone).date()
+        stopped = self._daemon.why_stopped() or None
+        return {**summary, "age_s": age_s, "today": today.isoformat(), "stopped": stopped, "totals": totals}
 
     def status_json(self) -> str:
-        if not self._daemon.is_healthy:  # it has no field for its age, so an old one would pass for new
-            raise GridnapError(f"gridnap has stopped deciding: {self._daemon.why_stopped()}")
         return self._status_json.get()
 
     def map_json(self) -> str:

@@ -105,6 +105,7 @@ SCHEMAS: dict[str, Schema] = {
     "Overview": record(
         **_SUMMARY,
         age_s=said(NUMBER, "How long ago this answer was made."),
+        today=said(TEXT, "The date in the time zone of the reports, such as 2026-03-01."),
         stopped=said(maybe(TEXT), "Why the daemon has stopped deciding."),
         totals=record(**_TOTALS),
     ),
@@ -138,6 +139,7 @@ SCHEMAS: dict[str, Schema] = {
         **each(maybe(TEXT), "timezone cluster by"),
         **each(listed(TEXT), "clusters method caveats"),
         **each(FLAG, "simulated uses_default_watts"),
+        **each(said(FLAG, "The settings name one, whether or not it can be read."), "has_price has_carbon"),
         pue=maybe(NUMBER),
         **_FIGURES,
         **each(by_name(NUMBER), "used_kwh_by_source saved_kwh_by_baseline"),

@@ -131,6 +131,21 @@ def test_totals_and_reports_equal_those_of_the_api(lived_in, visit):
         assert "node1" in visitor.download("CSV")
 
 
+def test_a_broken_price_and_a_partial_carbon_figure_are_plain_to_see(tmp_path, visit):
+    days = (time.strftime("%Y-%m-%d", time.gmtime(time.time() - ago * DAY_S)) for ago in (5, 4))
+    (tmp_path / "carbon.csv").write_text("time,g/kWh\n" + "".join(f"{day},1000\n" for day in days))
+    top = '[energy]\ntimezone = "UTC"\nprice = { file = "none.csv" }\ncarbon = { file = "carbon.csv" }'
+    write_past(site := ServedSite(tmp_path, top))
+    with site.running(), visit(site) as visitor:
+        expect(visitor.card("Warnings")).to_contain_text("none.csv: cannot be read")
+        expect(visitor.card("Cost now")).to_contain_text("The price file gives no figure")
+        expect(visitor.card("Saved")).to_contain_text(re.compile(r"43.2 kg CO₂\*.*\* No carbon figure covers"))
+        expect(visitor.main).not_to_contain_text(re.compile("under .energy|0 jobs waiting"))
+        visitor.open("reports")
+        expect(visitor.card("CO₂ saved")).to_contain_text("43.2 kg*")
+        expect(visitor.card("Money saved")).to_contain_text("The price file gives no figure")
+
+
 def test_it_can_be_read_without_scripts(lived_in, visit):
     with visit(lived_in, java_script_enabled=False) as visitor:
         expect(visitor.main).to_contain_text("Nodes: 6 on, 0 asleep")
@@ -270,6 +285,9 @@ def test_each_failure_is_plain_to_see_and_passes(site, visit, monkeypatch):
         site.worlds["main"].is_away = True
         expect(visitor.notices).to_contain_text("No fresh reading of main")
         expect(visitor.main).not_to_contain_text("Nothing needs you")
+        expect(visitor.card("Warnings")).to_have_count(0)
+        page = site.http.get("").text
+        assert ("No fresh reading" in page, "Warning: main" in page) == (True, False)
         assert mark_on("Power now") == "uncertain"
         site.worlds["main"].is_away = False
 

@@ -93,7 +93,8 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
             42,
             5400,
         ]
-        assert "120 <small>measured</small>" in create_app(daemon).test_client().get("/").text
+        client = create_app(daemon).test_client()
+        wait_for(lambda: client.get("/api/v1/nodes/n1").json.get("watts_source") == "measured")
         world.waiting.append(SimulatedJob("1", "alice", clock.now(), 3600, 2))
         set_sensor(tmp_path / "n1", "watts", 300)
         wait_for(lambda: node()["learned_watts"].get("busy") == pytest.approx(300, abs=30), what=node)

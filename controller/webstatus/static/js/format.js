@@ -44,6 +44,12 @@ export const minute = timeFormat({ ...DAY, ...MINUTE });
 export const second = timeFormat({ ...DAY, ...MINUTE, second: "2-digit" });
 export const fullTime = timeFormat({ dateStyle: "medium", timeStyle: "long" });
 
+const GAPS = { money: "unpriced", co2_kg: "no_carbon" };
+
+/** The use and the saving that a report's "money" or "co2_kg" leaves out, in kWh. */
+export const unrated = (report, unit) => ["used", "saved"].map((side) => report[`${GAPS[unit]}_${side}_kwh`]);
+export const partialMark = (report, unit) => (report[`used_${unit}`] != null && unrated(report, unit).some(Boolean) ? "*" : "");
+
 export function measuredShare(share) {
   if (!share) return "estimated";
   return share > 0.9999 ? "measured" : `${percent(Math.min(Math.max(share, 0.01), 0.99))} measured, the rest estimated`;

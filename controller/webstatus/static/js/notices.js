@@ -6,16 +6,23 @@ import * as format from "./format.js";
 const OLD_AFTER_S = 15;
 
 const notice = (tone, title, ...text) => el(`p.notice.${tone}`, el("strong", title), " ", text);
+const isOutdated = (overview, failure) => Boolean(failure || overview?.stopped || overview?.age_s > OLD_AFTER_S);
 
 function blindNotice(cluster) {
   const age = cluster.reading_age_s == null ? "" : ` The last good one is ${format.duration(cluster.reading_age_s)} old.`;
   return notice("bad", `No fresh reading of ${cluster.name}:`, prose(cluster.blindness), ".", el("span", { "aria-live": "off" }, age));
 }
 
+/** The warnings without those that a notice gives already. */
+export function otherWarnings({ overview, failure }) {
+  const told = isOutdated(overview, failure) ? [] : overview.clusters.map((own) => `${own.name}: ${own.blindness}`);
+  return overview.warnings.filter((warning) => !told.includes(warning));
+}
+
 /** `failure` is why the last request got no answer; `overview` is the last answer, if there was one. */
 export function showNotices({ overview, failure, lostToken }) {
   const isLate = overview?.age_s > OLD_AFTER_S;
-  const isOld = Boolean(failure || overview?.stopped || isLate);
+  const isOld = isOutdated(overview, failure);
   const blind = isOld ? [] : (overview?.clusters.filter((cluster) => cluster.blindness) ?? []);
   const asOf = overview && ` What you see is from ${format.second(overview.epoch_s)}.`;
   const dryRunReport = el("a", { href: "#/reports" }, "See what it would have saved.");

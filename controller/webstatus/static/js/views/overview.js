@@ -4,13 +4,14 @@ import { chart, POWER, powerLines } from "../chart.js";
 import { el, prose, show } from "../dom.js";
 import * as format from "../format.js";
 import { panel } from "../live.js";
+import { otherWarnings } from "../notices.js";
 import { pauseButtons } from "../orders.js";
 import { bar, bullets, card, empty, eventTable, facts, note, STATES, stateLabel, table, tile } from "../parts.js";
 
 const PERIODS = { today: "Today", last_30_days: "Last 30 days", all_time: "All time" };
 const link = (href, text) => el("a.small", { href }, text);
 
-function attention({ warnings }) {
+function attention(warnings) {
   if (!warnings.length) return null;
   const title = warnings.length === 1 ? "1 thing needs you" : `${warnings.length} things need you`;
   return el("section.notice.warn", { "aria-label": "Warnings" }, el("h2", title), bullets(warnings));
@@ -42,9 +43,9 @@ function nodesTile({ totals, clusters }) {
 function costTile({ totals }, savings) {
   if (!savings) return tile("Cost now", format.NONE, note("It comes with the savings, below."));
   const { price_per_kwh: price, currency, today } = savings;
-  const usedToday = el("p", `${today.used_money == null ? format.kwh(today.used_kwh) : format.money(today.used_money, currency)} so far today`);
+  const usedToday = el("p", `${today.used_money == null ? format.kwh(today.used_kwh) : format.money(today.used_money, currency)}${format.partialMark(today, "money")} so far today`);
   if (price == null) {
-    const advice = today.used_money == null ? "Set `price = 0.25` under `[energy]` to see money." : "No price covers this hour.";
+    const advice = today.has_price ? "The price file gives no figure for now." : "Set `price = 0.25` under `[energy]` to see money.";
     return tile("Cost now", "No price", usedToday, note(prose(advice)));
   }
   const perHour = [format.money((totals.watts / 1000) * price, currency), " ", el("small", "an hour")];
@@ -58,16 +59,22 @@ function waitingTile({ totals, clusters }) {
     "Waiting for a boot",
     format.count(ours, "job"),
     el("p", ours ? `The longest for ${longest}` : "No job waits for a node to boot"),
-    link("#/jobs", `${format.count(waiting, "job")} waiting in all`),
+    waiting > 0 && link("#/jobs", `${format.count(waiting, "job")} waiting in all`),
   );
+}
+
+function gapRemark(report, unit, rate) {
+  const [used, saved] = format.unrated(report, unit);
+  const mark = format.partialMark(report, unit);
+  return (used || saved) && `${mark && "* "}No ${rate} covers ${format.kwh(used)} of the use and ${format.kwh(saved)} of the saving.`;
 }
 
 function savedPeriods(savings, isDryRun) {
   const period = ([key, title]) => {
     const report = savings[key];
     const worth = [
-      report.saved_money != null && format.money(report.saved_money, savings.currency),
-      report.saved_co2_kg != null && `${format.kg(report.saved_co2_kg)} CO₂`,
+      report.saved_money != null && format.money(report.saved_money, savings.currency) + format.partialMark(report, "money"),
+      report.saved_co2_kg != null && `${format.kg(report.saved_co2_kg)} CO₂${format.partialMark(report, "co2_kg")}`,
     ];
     const share = report.recovered_share > 0 && `${format.percent(report.recovered_share)} of idle energy; `;
     const figure = el(report.saved_kwh > 0 ? "p.figure.good" : "p.figure", format.kwh(report.saved_kwh));
@@ -79,8 +86,9 @@ function savedPeriods(savings, isDryRun) {
     `Savings are estimated against the same nodes left idle. Use is ${format.measuredShare(whole.measured_share)}.`,
     whole.uses_default_watts && "Some watts are mere defaults: set `watts` for each group.",
     whole.unconfirmed_saved_kwh > 0 && `${format.kwh(whole.unconfirmed_saved_kwh)} rests on unconfirmed sleeps.`,
-    whole.unpriced_saved_kwh > 0 && `No price covers ${format.kwh(whole.unpriced_saved_kwh)}.`,
-    whole.saved_co2_kg == null && "Set `carbon` under `[energy]` to see CO₂.",
+    gapRemark(whole, "money", "price"),
+    gapRemark(whole, "co2_kg", "carbon figure"),
+    !whole.has_carbon && "Set `carbon` under `[energy]` to see CO₂.",
   ];
   return [
     isDryRun && el("p", "A dry run saves nothing. ", el("a", { href: "#/reports" }, "The report gives what it would have saved.")),
@@ -151,7 +159,7 @@ export function overviewView({ signal, site, mayControl, onOverview }) {
     const { overview } = site;
     const fresh = saved.element.classList.contains("is-stale") ? null : savings; // only its own panel is marked as old
     const calm = el("p.calm", el("span.good", "✓ "), "Nothing needs you.");
-    show(warnings, attention(overview) ?? (!overview.clusters.some((own) => own.blindness) && calm));
+    show(warnings, attention(otherWarnings(site)) ?? (!overview.clusters.some((own) => own.blindness) && calm));
     show(tiles, powerTile(overview), nodesTile(overview), costTile(overview, fresh), waitingTile(overview));
     show(side, slotsCard(overview), delayCard(overview, fresh), limitsCard(overview));
     show(clusters, clustersCard(overview, mayControl));

@@ -22,10 +22,9 @@ function daysAfter(date, days) {
 }
 
 /** The API leaves out the day that `until` names; the form includes its last day. */
-async function periodOf({ period, from, to }, signal) {
+function periodOf({ period, from, to }, today) {
   if (period === "all") return {};
   if (period === "dates") return { since: from, until: to && daysAfter(to, 1) };
-  const today = (await ask("savings", { signal, timeoutS: PATIENT_S })).today.start.slice(0, 10); // in the site's zone
   const month = today.slice(0, 7);
   if (period === "last-month") return { since: daysAfter(`${month}-01`, -1).slice(0, 7), until: month };
   return { since: { "30-days": daysAfter(today, -29), today, month, year: `${today.slice(0, 4)}-01` }[period] };
@@ -55,8 +54,8 @@ function dryRun({ dry_run: replay, currency }) {
 function headline(report) {
   const money = (value) => format.money(value, report.currency);
   const rated = (title, key, write, setting) => report[`saved_${key}`] == null
-    ? tile(title, format.NONE, note(prose(`Set \`${setting}\` under \`[energy]\`.`)))
-    : tile(title, write(report[`saved_${key}`]), note(`${write(report[`used_${key}`])} for what was used`));
+    ? tile(title, format.NONE, note(prose(report[`has_${setting}`] ? `The ${setting} file gives no figure for this period.` : `Set \`${setting}\` under \`[energy]\`.`)))
+    : tile(title, write(report[`saved_${key}`]) + format.partialMark(report, key), note(`${write(report[`used_${key}`])} for what was used`));
   return el(
     "div.tiles",
     tile("Energy saved", format.kwh(report.saved_kwh), note(`of ${format.kwh(report.always_on_kwh)} always on`)),
@@ -89,16 +88,17 @@ function details(report) {
 }
 
 function rows(report) {
-  const column = (title, key, write) =>
-    report.rows.some((row) => row[key] != null) && [title, (row) => write(row.watched_node_s ? row[key] : null), "number"];
+  const column = (title, key, write, unit) =>
+    report.rows.some((row) => row[key] != null) &&
+    [title, (row) => write(row.watched_node_s ? row[key] : null) + (unit ? format.partialMark(row, unit) : ""), "number"];
   const places = (digits) => (value) => format.number(value, digits);
   const columns = [
     [GROUPINGS[report.by], (row) => [el("strong", row.label), !row.watched_node_s && el("span.quiet", " not watched")], "prose.name"],
     column("Used, kWh", "used_kwh", places(1)),
     column("Saved, kWh", "saved_kwh", places(1)),
     column("Recovered", "recovered_share", format.percent),
-    column(`Saved, ${report.currency}`, "saved_money", places(2)),
-    column("Saved, kg CO₂", "saved_co2_kg", places(1)),
+    column(`Saved, ${report.currency}`, "saved_money", places(2), "money"),
+    column("Saved, kg CO₂", "saved_co2_kg", places(1), "co2_kg"),
     column("Cycles", "sleeps", places(0)),
     column("Mean delay", "mean_boot_delay_s", format.duration),
   ];
@@ -129,7 +129,7 @@ export function reportsView(context) {
 
   async function fetchReport(own, kind, as) {
     const { by, cluster } = filters.values;
-    const path = withQuery("report", { ...(await periodOf(filters.values, own)), by, cluster, format: kind });
+    const path = withQuery("report", { ...periodOf(filters.values, site.overview.today), by, cluster, format: kind });
     return ask(path, { signal: own, timeoutS: PATIENT_S, as });
   }
 

@@ -1,0 +1,24 @@
+"""However they are asked for, the daemon makes only a few reports at a time."""
+
+import threading
+
+from controller.errors import GridnapError
+from controller.ledger.database import Ledger
+from controller.reports.building import build_report
+from controller.reports.figures import Document
+from controller.reports.request import Request
+from controller.settings.schema import Settings
+
+REPORTS_AT_ONCE = 2
+PATIENCE_S = 15.0  # with the wait for a dry run's replay, within what the control socket's client allows
+
+_turns = threading.Semaphore(REPORTS_AT_ONCE)
+
+
+def report_in_turn(ledger: Ledger, settings: Settings, request: Request, now_s: float) -> Document:
+    if not _turns.acquire(timeout=PATIENCE_S):
+        raise GridnapError(f"{REPORTS_AT_ONCE} other reports are being made; ask again in a moment")
+    try:
+        return build_report(ledger, settings, request, now_s)
+    finally:
+        _turns.release()
