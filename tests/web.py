@@ -70,6 +70,9 @@ class ServedSite:
         uid = pwd.getpwnam(user).pw_uid if user else os.geteuid()
         return self.daemon.tokens.create(identify(None, uid), name, role, lasts_s)[0]
 
+    def revoke(self, name):
+        self.daemon.tokens.revoke(name, identify(None, os.geteuid()))
+
     def client(self, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return httpx.Client(base_url=self.url, headers=headers, trust_env=False, timeout=90)

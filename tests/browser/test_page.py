@@ -235,7 +235,7 @@ def test_only_a_good_admin_token_gives_control(site, visit):
         visitor.sign_in(site.token("leaver"), remember=True)
         visitor.button("Hold").click()
         assert visitor.page.evaluate("[localStorage.length, sessionStorage.length]") == [1, 0]
-        site.daemon.tokens.revoke("leaver")
+        site.revoke("leaver")
         visitor.expects_failed_requests = True
         visitor.dialog.get_by_role("button", name="Hold").click()
         expect(visitor.dialog).to_contain_text("Refused")
@@ -258,7 +258,7 @@ def test_a_closed_site_shows_only_the_sign_in(tmp_path, visit):
         assert "<style" in visitor.download("HTML")
 
         visitor.expects_failed_requests = True
-        site.daemon.tokens.revoke("guest")
+        site.revoke("guest")
         expect(visitor.page.get_by_label("Token")).to_be_visible()
         expect(visitor.page.get_by_role("region")).to_have_count(0)
 
