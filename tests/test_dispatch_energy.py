@@ -96,16 +96,40 @@ def test_otherwise_it_runs_at_once(tmp_path, options, note):
     assert (shop.run(10).running(graph), shop.graph(graph)["window_note"]) == (1, note)
 
 
-@pytest.mark.parametrize(("count", "where"), [(2, ["b", "b"]), (3, ["b", "b", "a"])])
-def test_the_cluster_that_is_awake_is_filled_first(count, where):
+def two_clusters(text, a_engine="sge", b_engine="sge"):
+    """Of one node each. Only b's is awake."""
+    engines = {"a": a_engine, "b": b_engine}
     means = {"sleep": "command", "wake": "command", "commands": {"sleep": ["x"], "wake": ["x"]}}
-    clusters = [{"name": name, "engine": "sge", "nodes": {"names": f"{name}1", **means}} for name in "ab"]
+    clusters = [{"name": name, "engine": engines[name], "nodes": {"names": f"{name}1", **means}} for name in "ab"]
     settings = Settings.model_validate({"cluster": clusters, "pool": [{"name": n, "cluster": n} for n in "ab"]})
     worlds = {name: SpoolingCluster({f"{name}1": 2}, [], lambda: 0.0) for name in "ab"}
     worlds["a"].nodes["a1"].closed = True
     board = Board(settings, BoardRecord("abcdef"), worlds)
     board.views = {name: ClusterView(world.read(), 1.0, "", 300.0) for name, world in worlds.items()}
-    spec = read_graph(f"run = 'x'\nframes = '1-{count}'\npools = ['a', 'b']".encode(), settings, {}, 0.0)
+    spec = read_graph(f"{text}\npools = ['a', 'b']".encode(), settings, {}, 0.0)
     board.adopt(Graph(GraphRecord(1, "alice", 62001, 0.0), spec, {}))
+    return board
+
+
+@pytest.mark.parametrize(("count", "where"), [(2, ["b", "b"]), (3, ["b", "b", "a"])])
+def test_the_cluster_that_is_awake_is_filled_first(count, where):
+    board = two_clusters(f"run = 'x'\nframes = '1-{count}'")
     Decider(board).decide(None)
     assert [run.record.pool for run in board.runs.values()] == where
+
+
+def test_best_effort_work_is_not_left_on_an_oar_that_wakes_nothing_for_it():
+    board = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", b_engine="oar")
+    decider = Decider(board)
+    decider.decide(None)
+    assert [run.record.pool for run in board.runs.values()] == ["b", "b", "a", "a"]
+
+    for run in board.runs.values():
+        run.record.stage = "queued"
+    board.now += 61
+    decider.decide(None)
+    assert [run.record.doom for run in board.runs.values()] == ["withdraw", "withdraw", "", ""]
+
+    board = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", a_engine="oar")
+    Decider(board).decide(None)
+    assert [run.record.pool for run in board.runs.values()] == ["b", "b"]

@@ -52,7 +52,7 @@ class _Outlook:
         self._wanted = Counter[_Like]()
 
     def expectations(self) -> Iterator[tuple[Pool, Expectation]]:
-        self._add_unlisted()
+        self._add_unplaced()
         self._add_ready()
         self._add_next_stages()
         held = {pool: self._held(pool) for pool in self._pools} if self._wanted else {}
@@ -61,10 +61,11 @@ class _Outlook:
             places = shape.cores, count * shape.nodes
             yield pool, Expectation(f"graph {self._graph.id}", nodes, *places, due_in_s, own, only_held)
 
-    def _add_unlisted(self) -> None:
-        """The engine will choose their nodes in a moment, so none is woken for them."""
+    def _add_unplaced(self) -> None:
+        """The engine will choose their nodes in a moment, so none is woken for them. It may list them before."""
         pools = {pool.name: pool for pool in self._pools}
-        for run in (run for run in self._runs if run.job is None and run.record.pool in pools):
+        unplaced = (run for run in self._runs if run.job is None or (run.job.waiting_tasks and self._is_moving))
+        for run in (run for run in unplaced if run.record.pool in pools):
             record, pool = run.record, pools[run.record.pool]
             shape = pool.shape_for(want_of(run.task.spec))
             if isinstance(shape, Shape) and not (record.in_pilot or record.doom or record.error):
@@ -155,7 +156,7 @@ class _Outlook:
 
 
 def _may_wake(pool: Pool, shape: Shape) -> bool:
-    return pool.cluster.wake_for_best_effort or not shape.best_effort
+    return pool.cluster.best_effort_wakes_nodes or not shape.best_effort
 
 
 def _nodes_of(run: Run) -> list[str]:

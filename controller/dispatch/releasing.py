@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from controller.dispatch import piloting, shares
 from controller.dispatch.board import Board, Run
 from controller.dispatch.graph import Graph, Node
-from controller.dispatch.placing import Place, place
+from controller.dispatch.placing import Place, place, pools_of
 from controller.dispatch.pools import Pool, want_of
 from controller.dispatch.records import RunRecord
 from controller.dispatch.strategies import headroom, timer_of, turns
@@ -67,6 +67,7 @@ def release(board: Board) -> Usage:
         pool.held_back = usage.limit_reached(pool)
         if pool.held_back and any(usage.graph_slots[pool.name, id_] < share for id_, share in pool.shares.items()):
             _make_way(board, pool, usage)
+    _take_back_stranded(board)
     return usage
 
 
@@ -101,6 +102,8 @@ def _fill(
         return not is_owed_first, used / share if share else math.inf, -graph.root.spec.dispatch_key, graph.id
 
     def admits(graph: Graph, task: Node) -> bool:
+        if not only_awake and _would_strand(board, graph, task, pool):
+            return False
         is_wanted = pilots.missing(graph, task) if task.spec.pilot else board.free_licences(task)[0]
         return bool(is_wanted) and isinstance(place(board, graph, task, pool), Place)
 
@@ -118,6 +121,24 @@ def _fill(
         if setback := board.setbacks.get(key := (graph, pool.name, want_of(task.spec))):
             board.set_back(key, setback.reason)
         heapq.heappush(line, rank(graph))
+
+
+def _would_strand(board: Board, graph: Graph, task: Node, pool: Pool) -> bool:
+    """Whether no node would be woken for it here, though one would be in another of its pools."""
+    if not task.spec.best_effort or pool.cluster.best_effort_wakes_nodes:
+        return False
+    waking = (own for own in pools_of(board, graph) if own.cluster.best_effort_wakes_nodes and not own.blindness)
+    return any(isinstance(place(board, graph, task, own), Place) for own in waking)
+
+
+def _take_back_stranded(board: Board) -> None:
+    """Its node may have gone to other work, or to sleep, since it was released."""
+    for run in board.runs.values():
+        record, pool = run.record, board.pools.get(run.record.pool)
+        is_overdue = record.stage == "queued" and not record.doom and board.now - run.changed_at > YIELDS_AFTER_S
+        if is_overdue and pool and _would_strand(board, run.graph, run.task, pool):
+            record.doom = "withdraw"
+            board.save_run(run)
 
 
 def _begin(board: Board, graph: Graph, task: Node, pool: Pool, found: Place, pilots: piloting.Needs) -> Run:

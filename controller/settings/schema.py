@@ -85,6 +85,11 @@ class ClusterSettings(Table):
         return {name: group for group in self.nodes for name in group.names}
 
     @property
+    def best_effort_wakes_nodes(self) -> bool:
+        """To the other engines it is an ordinary job."""
+        return self.wake_for_best_effort or self.engine != "oar"
+
+    @property
     def uses_ssh(self) -> bool:
         if self.repair.restart_command or self.repair.power_cycle:
             return True
