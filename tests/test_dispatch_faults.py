@@ -101,3 +101,10 @@ def test_while_the_state_file_cannot_be_written_nothing_is_acknowledged_or_submi
     assert shop.world.launches == {}
     shop.dispatcher.keeper._store._database.execute("PRAGMA query_only = OFF")
     assert (shop.finish(graph), shop.hand_in("run = 'z'")) == ("succeeded", graph + 1)
+
+
+def test_a_job_that_came_and_went_while_the_daemon_was_away_holds_nothing_up(shop):
+    graph = shop.hand_in("run = 'takes=2'")
+    shop.until(lambda: shop.dispatcher.errands)
+    shop.crash(down_s=20)
+    assert shop.until(lambda: shop.graph(graph)["outcome"]) < 15

@@ -144,6 +144,7 @@ def take_traces(board: Board, errand: Look, traces: Mapping[RunId, Trace], error
         run.trace = traces.get(run_id, run.trace)
         if run.trace.has_started:
             endings.note_start(board, run)
+            run.settled_at = min(run.settled_at, board.now)  # so no helper is still to submit it
             if run.record.doom in ("withdraw", "fail") and run.canceled_at < 0:
                 run.record.doom = ""
                 board.save_run(run)
