@@ -24,7 +24,7 @@ def shop(tmp_path):
 def test_a_stage_follows_its_frames_and_the_branch_for_errors_is_not_needed(shop):
     graph = shop.hand_in(example("frames_then_encode") | {"user": "bob"})
     assert shop.statuses(graph) == {"render": "ready", "encode": "blocked", "report_failure": "blocked"}
-    assert shop.part(graph + 2)["node"]["reason"] == "it runs once render is done, and that is ready"
+    assert shop.part(graph + 2)["node"]["reason"] == "it runs once render is done (now: ready)"
     assert shop.finish(graph) == "succeeded"
     assert shop.started(graph) == ["render_1_2", "render_3_4", "render_5_5", "encode"]
     assert [shop.graph(graph)[key] for key in ("status", "completion", "user")] == ["blocked", 0.8, "alice"]

@@ -16,7 +16,9 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def _tally(own: Document) -> str:
-    counts = own.get("combinations") or own["counts"]
+    counts = own["counts"]
+    if combinations := own.get("combinations"):  # which count as running once the engine has them
+        counts = {"to do": 0, "queued": counts["queued"]} | combinations | {"running": counts["running"]}
     if own.get("outcome") == "succeeded":
         counts = {"not needed" if state == "pending" else state: count for state, count in counts.items()}
     return _counts(counts)
@@ -124,7 +126,7 @@ def _standing(graph: Document) -> Iterator[str]:
 
 
 def _percent(own: Document) -> str:
-    return f"{int(100 * own['completion'])}%"
+    return "100%" if own.get("outcome") == "succeeded" else f"{int(100 * own['completion'])}%"
 
 
 def _took(command: Document) -> str:

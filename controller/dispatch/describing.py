@@ -30,10 +30,15 @@ class _Live:
         self.by_command = {run.record.command: run for run in runs if run.record.command}
         self.by_node: dict[Node, Run] = {}
         self.progress = dict.fromkeys((run.task for run in self.by_command.values()), 0.0)
-        for number, run in sorted(self.by_command.items(), key=lambda item: item[1].record.stage != "running"):
+        for number, run in sorted(self.by_command.items(), key=lambda item: _telling_first(item[1])):
             for node in run.task.lineage():
                 self.by_node.setdefault(node, run)
             self.progress[run.task] += _completion(graph, number, run)
+
+
+def _telling_first(run: Run) -> tuple[bool, bool]:
+    """A task that has commands left has not "just ended"."""
+    return bool(run.trace.ending), run.record.stage != "running"
 
 
 def _completion(graph: Graph, number: int, run: Run) -> float:
@@ -117,6 +122,8 @@ def detail(board: Board, graph: Graph, node: Node, *, state: str, offset: int, l
 
 def _numbers(graph: Graph, node: Node, wanted: str) -> Iterator[int]:
     states = {state for state in CommandState if wanted in (state, SWEEP_STATES[state])}
+    if wanted == CommandState.RUNNING and graph.spec.kind != "sweep":
+        states.discard(CommandState.QUEUED)
     for task in node.tasks():
         yield from (n for n in task.numbers if graph.state_of(task, n) in states) if wanted else task.numbers
 

@@ -46,7 +46,7 @@ def _awaited(graph: Graph, task: Node) -> str:
         for index, statuses in node.spec.dependencies:
             if (target := graph.nodes[index]).status not in statuses:
                 wanted = " or ".join(statuses) or "in two statuses at once"
-                return f"it runs once {target.spec.name} is {wanted}, and that is {target.status}"
+                return f"it runs once {target.spec.name} is {wanted} (now: {target.status})"
     return ""
 
 

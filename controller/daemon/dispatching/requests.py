@@ -43,7 +43,8 @@ def require_submitter(daemon: Daemon, caller: Caller) -> None:
 def submit(daemon: Daemon, caller: Caller, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
     require_submitter(daemon, caller)
     made = accept(_dispatcher(daemon), caller, content, options, daemon.epoch_s, is_sweep=is_sweep)
-    daemon.note("graph-submit", f"by {caller.logged}: {made['id']} ({made['name']}), {made['total']} commands")
+    commands = f"{made['total']} command{'s' * (made['total'] != 1)}"
+    daemon.note("graph-submit", f"by {caller.logged}: {made['id']} ({made['name']}), {commands}")
     return made
 
 
@@ -72,7 +73,8 @@ def _add_verdicts(daemon: Daemon, items: list[Document]) -> None:
     if queued := [item for item in items if item["job"] and "it is queued as" in item["reason"]]:
         with daemon.state(timeout_s=1.0) as state:
             for item in queued:
-                if (run := state.get(item["cluster"])) and (job := run.tree.jobs.get(item["job"])):
+                run = state.get(item["cluster"])
+                if run and (job := run.tree.jobs.get(item["job"])) and not job.started_tasks:
                     item["reason"] += f": {status.describe_job(run, job)['reason']}"
 
 

@@ -49,7 +49,9 @@ class ShortFormReader:
             except (ValueError, limits.TooLargeError) as error:
                 self._faults.add(f"{self._prefix(position)}after", error)
         spec = self._submission.finish(self._nodes, given, self._place, "graph")
-        spec.nodes[0].name = spec.name
+        root = spec.nodes[0]
+        root.name = spec.name  # known only now, so a lone task's commands have the stand-in
+        root.commands = [c._replace(description=spec.name + c.description.removeprefix("graph")) for c in root.commands]
         return spec
 
     def _place(self, position: int) -> str:
