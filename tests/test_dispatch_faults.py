@@ -1,11 +1,12 @@
 """No acknowledged graph is lost, and no command is submitted or run twice, whatever fails."""
 
 import collections
+import contextlib
 import random
 
 import pytest
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, UsageError
 from tests.workshop import Workshop
 
 GRAPH = """
@@ -108,3 +109,44 @@ def test_a_job_that_came_and_went_while_the_daemon_was_away_holds_nothing_up(sho
     shop.until(lambda: shop.dispatcher.errands)
     shop.crash(down_s=20)
     assert shop.until(lambda: shop.graph(graph)["outcome"]) < 15
+
+
+def random_graph(chance):
+    """Each node awaits only earlier ones outside its own groups, whose groups are closed, so there is no cycle."""
+    nodes, ended = [], []
+
+    def add(depth):
+        index, awaited = len(nodes), chance.sample(ended, min(len(ended), chance.randint(0, 2)))
+        dependencies = [[target, chance.choice([[3], [3], [3, 4, 5], [4], [2, 3]])] for target in awaited]
+        nodes.append(node := {"name": f"n{index}", "dependencies": dependencies, "maxRN": chance.choice([0, 0, 2])})
+        if depth == 0 or (depth < 3 and chance.random() < 0.4):
+            strategy = chance.choice(["fifo", "as-is", "priority", "fair", "weighted-fair"])
+            node |= {"type": "TaskGroup", "strategy": strategy}
+            node["tasks"] = [add(depth + 1) for _ in range(chance.randint(2, 3))]
+        else:
+            line = f"takes={chance.randint(1, 9)} exits={chance.choice('0001')},0"
+            node |= {"type": "Task", "arguments": {"cmd": line, "start": 1, "end": chance.randint(1, 3)}}
+            node |= {"maxAttempt": chance.randint(1, 2), "tags": {"pilot": chance.random() < 0.3}}
+        ended.append(index)
+        return index
+
+    add(0)
+    return {"name": "random", "tasks": nodes}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_however_a_graph_is_steered_it_stands_as_a_restart_would_load_it_and_it_ends(shop, seed):
+    def standing(graph):
+        return [(node.status, +collections.Counter(node.counts), node in graph.open_tasks) for node in graph.nodes]
+
+    chance = random.Random(seed)
+    graph = shop.dispatcher._board.graphs[shop.hand_in(random_graph(chance))]
+    for _ in range(40):
+        subjects = chance.randint(1, len(graph.nodes)), f"1.{chance.randint(1, graph.root.total)}"
+        with contextlib.suppress(UsageError):
+            shop.steer(chance.choice(["pause", "resume", "cancel", "retry", "retry", "skip"]), chance.choice(subjects))
+        shop.run(chance.randint(0, 5))
+        assert standing(graph) == standing(shop.dispatcher.keeper.graph(graph.record))
+    shop.steer("resume", 1)
+    shop.finish(1)
+    assert (shop.run(40).world.jobs(), graph.root.live) == ([], 0)

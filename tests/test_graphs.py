@@ -240,3 +240,28 @@ def test_best_effort_work_that_is_killed_keeps_its_attempts(shop):
         shop.run(3).world.kill(shop.world.jobs()[0].id)
         shop.run(2)
     assert (shop.finish(sweep), shop.command(sweep)["kills"], shop.command(sweep)["failures"]) == ("succeeded", 3, 0)
+
+
+def test_a_sweep_in_another_folder_is_not_taken_for_the_first(shop):
+    one, other = (shop.sweep("KEY=hunter2 solve {n}", "n=1", directory=folder) for folder in ("/a", "/b"))
+    assert (one != other, "hunter" in shop.graph(one)["name"]) == (True, False)
+    shop.sweep("solve {n}", "n=1", directory="/a", name="s")
+    with pytest.raises(UsageError, match="another folder"):
+        shop.sweep("solve {n}", "n=1", directory="/b", name="s")
+
+
+def test_a_skip_outlasts_a_cancel_and_a_retry(shop):
+    graph = shop.hand_in("run = 'takes=50'\nframes = '1-2'")
+    shop.until(lambda: shop.running(graph) == 2)
+    for verb, subject in ("skip", f"{graph}.1"), ("cancel", graph), ("retry", graph):
+        shop.steer(verb, subject)
+    assert shop.finish(graph) == "succeeded"
+    assert [command["state"] for command in shop.part(graph)["commands"]] == ["skipped", "done"]
+
+
+def test_many_tasks_go_in_their_order_though_early_ones_come_again(tmp_path):
+    shop = Workshop(tmp_path, 'dispatch.retry_after = "0s"', idle='"1h"')
+    graph = shop.hand_in("attempts = 2\n" + "".join(f"t{n}.run = 'exits={int(n == 3)},0'\n" for n in range(130)))
+    assert shop.finish(graph) == "succeeded"
+    started = shop.started(graph)
+    assert (list(dict.fromkeys(started)), "t3" in started[4:20]) == ([f"t{n}" for n in range(130)], True)

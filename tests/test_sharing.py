@@ -141,7 +141,10 @@ def test_work_goes_where_its_data_is_and_else_the_data_is_staged(tmp_path):
     }
 
     graph = shop.hand_in("run = 'x'\ndata = 'maps'")
-    assert "could not be staged: dead does not answer" in shop.run(20).graph(graph)["reason"]
+    assert "could not be staged" in shop.run(20).graph(graph)["reason"]
+    assert data("list", "")[0]["problem"] == "dead does not answer"
+    with pytest.raises(UsageError, match="UTF-8"):
+        data("add", "odd", "store:/caf\udce9")
     with pytest.raises(UsageError, match="still needs maps"):
         data("remove", "maps")
     data("add", "maps", "store:2222:/maps", site="lille", machine="other")
@@ -156,3 +159,29 @@ def test_work_goes_where_its_data_is_and_else_the_data_is_staged(tmp_path):
     shop.crash()
     shop.run(5)
     assert (shop.world.staged, data("list", "")) == ({}, [])
+
+
+def test_pilots_take_turns_at_a_licence_with_other_graphs(tmp_path):
+    shop = Workshop(tmp_path, f'{PILOTS}\n[[licence]]\nname = "nuke"\ncount = 1', idle='"1h"')
+    hog = shop.hand_in(MANY + "licences = ['nuke']\npilot = true")
+    shop.until(lambda: shop.running(hog))
+    for kind in ("true", "false"):
+        assert shop.finish(shop.hand_in(f"run = 'x'\nlicences = ['nuke']\npilot = {kind}", BOB), 100) == "succeeded"
+    shop.until(lambda: shop.running(hog), 100)
+
+
+def test_a_sweep_that_is_resumed_with_other_needs_keeps_the_counts_right(tmp_path):
+    shop = Workshop(tmp_path, f'{PILOTS}\n[[licence]]\nname = "nuke"\ncount = 2', idle='"1h"')
+    text = "name = 's'\nrun = 'takes=30 {n}'\nparameters.n = '1..12'\npilot = true\n"
+    sweep = shop.hand_in(text + "licences = ['nuke']", is_sweep=True)
+    shop.until(lambda: shop.running(sweep) == 2)
+    shop.hand_in(text + "cores = 2", is_sweep=True)
+    assert shop.finish(sweep) == "succeeded"
+    assert {launch.shape.cores for launch in list(shop.world.launches.values())[2:]} == {2}
+    assert shop.dispatcher._board.licences_held["nuke"] == 0
+
+
+def test_a_pool_can_bound_the_keys_that_users_choose(tmp_path):
+    shop = Workshop(tmp_path, pool="max_dispatch_key = 2", idle='"1h"')
+    graphs = shop.hand_in(MANY), shop.hand_in(MANY + "dispatch_key = 1000", BOB)
+    assert live(shop.run(100), *graphs) == [2, 6]

@@ -50,7 +50,7 @@ class Run:
     ended_at: float | None = None  # when we learned that
     canceled_at: float = -math.inf
     working_on: "Run | None" = None  # of a pilot
-    is_dismissed: bool = False  # a pilot that is to leave after its present command
+    framed_s: float = 0.0  # how long it had run when its last frame was seen to be done
 
     @property
     def owner(self) -> str:
@@ -71,6 +71,8 @@ class Progress:
     moved_at: float = -math.inf  # when it last had something submitted, started or ended
     planned_at: float = -math.inf
     window_note: str = ""
+    licences_held: Counter[str] = field(default_factory=Counter)
+    licensed_at: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -90,6 +92,7 @@ class Board:
     raised: dict[tuple[str, str], RaisedRecord] = field(default_factory=dict)
     licences_held: Counter[str] = field(default_factory=Counter)
     licences_elsewhere: dict[str, int | str] = field(default_factory=dict)  # or why that is not known
+    licence_takers: dict[str, set[Graph]] = field(default_factory=dict)  # that could use one now
     setbacks: dict[Hashable, Setback] = field(default_factory=dict)
     lanes: set[Hashable] = field(default_factory=set)  # each has one errand under way
     remembered_s: dict[tuple[str, str, str], float] = field(default_factory=dict)  # how long like tasks took
@@ -132,12 +135,15 @@ class Board:
         run = Run(RunId(self.record.site, graph.id, *item), record, graph, graph.nodes[record.task], self.now)
         progress = self.active.setdefault(graph, Progress())
         self.runs[run.id.tag] = progress.runs[run.id.tag] = run
-        self.licences_held.update(run.task.spec.licences if record.command else ())
+        self.licences_held.update(record.licences)
+        progress.licences_held.update(record.licences)
+        progress.licensed_at |= dict.fromkeys(record.licences, self.now)
         return run
 
     def drop_run(self, run: Run) -> None:
         del self.runs[run.id.tag], self.active[run.graph].runs[run.id.tag]
-        self.licences_held.subtract(run.task.spec.licences if run.record.command else ())
+        self.licences_held.subtract(run.record.licences)
+        self.active[run.graph].licences_held.subtract(run.record.licences)
         self.changed[RecordKey("run", "", run.id.tag)] = None
         if (pilot := self.runs.get(run.record.in_pilot)) and pilot.working_on is run:
             pilot.working_on = None

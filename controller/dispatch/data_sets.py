@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from controller.dispatch.board import Board
 from controller.dispatch.errands import Errand, Stage, Unstage
-from controller.dispatch.graph import PENDING
+from controller.dispatch.graph import PENDING, Graph
 from controller.dispatch.placing import data_set, save_data, source_for
 from controller.dispatch.records import DataRecord
 from controller.errors import NotFoundError, UsageError
@@ -16,6 +16,8 @@ _PLACE = re.compile(r"(?:((?:\w[\w.-]*@)?\w[\w.-]*(?::\d{1,5})?):)?(/[^\x00-\x1f
 
 
 def parse_copy(place: str, site: str, machine: str) -> Copy:
+    if not (place + site + machine).isprintable():
+        raise UsageError("a place and its labels must be printable text in UTF-8")
     if not (found := _PLACE.fullmatch(place)):
         raise UsageError(f"{place[:200]!r} is not a place; write /absolute/folder or host:/absolute/folder")
     if not (found[1] or site or machine):
@@ -44,14 +46,20 @@ def register(board: Board, owner: str, name: str, copies: Sequence[Copy], new_ke
 def remove(board: Board, owner: str, name: str) -> DataRecord:
     if (data := data_set(board, owner, name)) is None:
         raise NotFoundError(f"{owner} has no data set {name}")
-    for graph in (graph for graph in board.active if graph.record.owner == owner):
-        if any(task.spec.data == name and (task.live or task.counts[PENDING]) for task in graph.nodes):
-            raise UsageError(f"graph {graph.id} still needs {name}; let it end, or cancel it")
+    if graph := _user_of(board, data):
+        raise UsageError(f"graph {graph.id} still needs {name}; let it end, or cancel it")
     data.is_removed = True
     for cluster in data.staged:
         board.setbacks.pop(("stage", data.key, cluster), None)
     save_data(board, data)
     return data
+
+
+def _user_of(board: Board, data: DataRecord) -> Graph | None:
+    own = (graph for graph in board.active if graph.record.owner == data.owner)
+    return next(
+        (g for g in own if any(t.live or t.counts[PENDING] for t in g.tasks_with_data.get(data.name, ()))), None
+    )
 
 
 def errands(board: Board) -> Iterator[Errand]:
@@ -66,8 +74,9 @@ def errands(board: Board) -> Iterator[Errand]:
             failure = board.setbacks.get(("stage", data.key, cluster))
             if data.is_removed:
                 yield Unstage(cluster, data.owner, data.key)
-            elif not folder and (source := source_for(data, pool.settings.site, failure.failures if failure else 0)):
-                yield Stage(cluster, data.owner, data.key, source)
+            elif not folder and _user_of(board, data):
+                source = source_for(data, pool.settings.site, failure.failures if failure else 0)
+                yield from [Stage(cluster, data.owner, data.key, source)] if source else []
 
 
 def take_staging(board: Board, errand: Stage | Unstage, folder: str) -> None:

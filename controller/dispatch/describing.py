@@ -97,13 +97,13 @@ def detail(board: Board, graph: Graph, node: Node, *, state: str, offset: int, l
     live, page = _Live(board, graph), (offset, offset + limit)
     nodes, commands = [], []
     if node.spec.is_group and not state:
-        listed = list(node.beneath())[1:]
+        listed = itertools.islice(node.beneath(), 1, None)
         depth = sum(1 for _ in node.lineage())
         nodes = [
             _node(board, graph, own, live) | {"depth": sum(1 for _ in own.lineage()) - depth}
             for own in itertools.islice(listed, *page)
         ]
-        total = len(listed)
+        total = node.size - 1
     else:
         numbers = list(_numbers(graph, node, state))
         commands = [_command(board, graph, number, live) for number in itertools.islice(numbers, *page)]

@@ -34,9 +34,12 @@ def remaining_s(board: Board, run: Run) -> float | None:
     if run.trace.ending:
         return 0.0
     spent_s, whole_s = elapsed_s(board, run), typical_s(board, run.graph, run.task)
-    if run.trace.frames_done and run.record.command:
+    if run.framed_s and run.trace.frames_done and run.record.command:
         command = run.graph.command(run.record.command)
-        whole_s = spent_s * (command.end - command.start + 1) / (run.trace.frames_done + 0.5)
+        frames, frame_s = command.end - command.start + 1, run.framed_s / run.trace.frames_done
+        if spent_s - run.framed_s > frame_s + max(frame_s / 2, LEAST_OVERRUN_S):
+            return None
+        whole_s = frames * frame_s
     if whole_s is None or spent_s > whole_s + max(whole_s / 2, LEAST_OVERRUN_S):
         return None
     return max(whole_s - spent_s, 0.0)

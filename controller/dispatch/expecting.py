@@ -1,5 +1,6 @@
 """Tells the allocator of work that the engines have not heard of yet."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -77,7 +78,7 @@ class _Outlook:
         for task in islice(graph.open_tasks, MOST_TASKS):
             if not graph.offers(task):
                 continue
-            count, due_in_s = len(task.queue), timer_of(graph, task) - board.epoch_s
+            count, due_in_s = task.offered, timer_of(graph, task) - board.epoch_s
             if 0 < due_in_s <= self._horizon_s:
                 self._add(task, count, due_in_s)
             elif due_in_s <= 0 and graph.record.has_begun:
@@ -102,21 +103,24 @@ class _Outlook:
     def _add_next_stages(self) -> None:
         graph, ends_in_s = self._graph, self._last_commands()
         dependants = {dependant: None for target in ends_in_s for dependant, _ in target.dependants}
-        tasks = {task: None for node in islice(dependants, MOST_TASKS) for task in islice(node.tasks(), MOST_TASKS)}
-        for task in islice(tasks, MOST_TASKS):
-            if not task.is_gated or not task.counts[PENDING] or task.index in graph.record.paused:
-                continue
-            awaited = [
-                (graph.nodes[target], statuses)
-                for node in task.lineage()
-                for target, statuses in node.spec.dependencies
-                if graph.nodes[target].status not in statuses
-            ]
-            if all(target in ends_in_s and Status.DONE in statuses for target, statuses in awaited):
-                waits_s = [ends_in_s[target] for target, _ in awaited]
+
+        @functools.cache
+        def waits_s(node: Node) -> frozenset[float | None] | None:
+            """None unless all that it and its groups await is about to be done."""
+            found = waits_s(node.parent) if node.parent else frozenset()
+            if found is None or node.unmet > len(ends_in_s):
+                return None
+            own = ((graph.nodes[target], statuses) for target, statuses in node.spec.dependencies if node.unmet)
+            awaited = [(target, statuses) for target, statuses in own if target.status not in statuses]
+            is_near = all(target in ends_in_s and Status.DONE in statuses for target, statuses in awaited)
+            return found.union(ends_in_s[target] for target, _ in awaited) if is_near else None
+
+        near = (node for node in islice(dependants, MOST_TASKS) if waits_s(node))
+        for task in dict.fromkeys(islice((task for node in near for task in node.tasks()), MOST_TASKS)):
+            if (own_s := waits_s(task)) and task.counts[PENDING] and task.index not in graph.record.paused:
                 timer_in_s = timer_of(graph, task) - self._board.epoch_s
-                known_s = max(timer_in_s, *(wait_s or 0.0 for wait_s in waits_s))
-                if None not in waits_s and known_s <= self._horizon_s:
+                known_s = max(timer_in_s, 0.0, *filter(None, own_s))
+                if None not in own_s and known_s <= self._horizon_s:
                     self._add(task, task.counts[PENDING], known_s)
                 elif timer_in_s <= self._horizon_s:
                     # Its own nodes are busy anyway. Others stay only while it may well be about to go.

@@ -8,7 +8,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from controller.dispatch import endings, piloting
+from controller.dispatch import durations, endings, piloting
 from controller.dispatch.board import Board, Run
 from controller.dispatch.command_text import text_of
 from controller.dispatch.errands import Cancel, Errand, Look, Start, Submit
@@ -23,7 +23,7 @@ MISSING_FOR_S = 2.0  # so in two readings
 LEAVES_WITHIN_S = 30.0  # once its script has ended
 ERRS_FOR_S = CANCEL_AGAIN_S = 30.0
 LONGEST_LOOK_GAP_S = 30.0
-UNREADABLE_FOR_S = 3600.0
+UNREADABLE_FOR_S, CANCELED_UNREAD_S = 3600.0, 300.0
 WALLTIME_MARGIN_S = 120.0
 
 
@@ -141,7 +141,9 @@ def take_traces(board: Board, errand: Look, traces: Mapping[RunId, Trace], error
         if (run := board.runs.get(run_id.tag)) is None:
             continue
         run.looked_at, run.look_error = errand.asked_at, error
-        run.trace = traces.get(run_id, run.trace)
+        earlier, run.trace = run.trace, traces.get(run_id, run.trace)
+        if run.trace.frames_done > earlier.frames_done:
+            run.framed_s = durations.elapsed_s(board, run)
         if run.trace.has_started:
             endings.note_start(board, run)
             run.settled_at = min(run.settled_at, board.now)  # so no helper is still to submit it
@@ -210,8 +212,8 @@ def _is_over(board: Board, run: Run) -> bool:
         return bool(run.missed) or (run.ended_at is not None and board.now - run.ended_at > LEAVES_WITHIN_S)
     if not (run.missed and _is_gone(run) and run.looked_at > run.missed[0]):
         return False
-    if record.doom in ENDING_DOOMS:
-        return True
+    if record.doom in ENDING_DOOMS:  # it may yet have succeeded
+        return not run.look_error or run.looked_at - run.missed[0] >= CANCELED_UNREAD_S
     lag_s = next(own.dispatch.spool_lag_s for own in board.settings.clusters if own.name == record.cluster)
     waited_s = run.looked_at - run.missed[0]
     return waited_s >= UNREADABLE_FOR_S if run.look_error else trace.has_started and waited_s >= lag_s

@@ -6,7 +6,7 @@ A change costs only the nodes that it reaches, so a large graph is as quick as a
 import bisect
 import heapq
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from controller.dispatch.records import CommandRecord, CommandState, GraphRecord
 from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec, Status
@@ -21,6 +21,7 @@ class Node:
 
     __slots__ = (
         *("assignments", "child_statuses", "children", "counts", "dependants", "first", "index", "is_gated"),
+        *("first_offer", "line", "place", "size"),
         *("offering", "parent", "queue", "spec", "status", "timed", "total", "unmet"),
     )
 
@@ -37,11 +38,19 @@ class Node:
         self.is_gated: bool = bool(self.unmet or (parent and parent.is_gated))
         self.queue: list[int] = []  # a heap of the commands that may be taken
         self.offering: dict[Node, None] = {}  # the children that have such commands
+        self.line: list[Node] = []  # its children, by its strategy's fixed part
+        self.place = self.first_offer = 0  # in its parent's line; in its own, before which none offers
+        self.size = 1  # itself and all beneath it
         self.timed = 0, 0.0  # how many commands are done, and the seconds that they took
 
     @property
     def numbers(self) -> range:
         return range(self.first, self.first + len(self.spec.commands))
+
+    @property
+    def offered(self) -> int:
+        """The heap may still hold some that a person has skipped."""
+        return min(len(self.queue), self.counts[PENDING])
 
     @property
     def live(self) -> int:
@@ -69,11 +78,19 @@ class Node:
         return (node for node in self.beneath() if not node.spec.is_group)
 
 
+_FIXED_RANKS: dict[str, Callable[[Node], tuple[int, int]]] = {
+    "fifo": lambda child: (0, child.spec.listed_at),
+    "as-is": lambda child: (0, child.index),
+    "priority": lambda child: (-child.spec.priority, child.spec.listed_at),
+}
+
+
 class Graph:
     def __init__(self, record: GraphRecord, spec: GraphSpec, commands: dict[int, CommandRecord]) -> None:
         self.record, self.spec, self.commands = record, spec, commands
         self.nodes: list[Node] = []
         self.open_tasks: dict[Node, None] = {}  # those with commands that will run unless a person objects
+        self.tasks_with_data: dict[str, list[Node]] = {}
         self._delayed: list[tuple[float, int]] = []
         first = 1
         for index, own in enumerate(spec.nodes):
@@ -103,7 +120,14 @@ class Graph:
             elif record.state is CommandState.DONE:
                 note_seconds(node, record.seconds)
         node.total += len(node.spec.commands)
+        if node.spec.data:
+            self.tasks_with_data.setdefault(node.spec.data, []).append(node)
+        if node.children:
+            node.line = sorted(node.children, key=_FIXED_RANKS.get(node.spec.strategy, _FIXED_RANKS["fifo"]))
+            for place, child in enumerate(node.line):
+                child.place = place
         if parent := node.parent:
+            parent.size += node.size
             parent.total, parent.assignments = parent.total + node.total, parent.assignments + node.assignments
             for state, count in node.counts.items():
                 parent.counts[state] += count
@@ -219,7 +243,7 @@ class Graph:
         node, offers = task, bool(queue) and not self.is_held(task)
         while (parent := node.parent) and offers != (node in parent.offering):
             if offers:
-                parent.offering[node] = None
+                parent.offering[node], parent.first_offer = None, min(parent.first_offer, node.place)
             else:
                 del parent.offering[node]
             node, offers = parent, bool(parent.offering)

@@ -10,6 +10,7 @@ from controller.tariffs.rates import Rates
 
 REPLAN_S = 300.0  # tomorrow's prices may have come
 OVERRUN = 1.2
+LONGEST_WAIT_S = 14 * 86400.0
 
 
 def begin_if_due(board: Board, graph: Graph, rates: Rates | None) -> None:
@@ -34,12 +35,14 @@ def _plan(board: Board, graph: Graph, rates: Rates) -> str:
         return f"the settings have no {what}"
     if (duration_s := expected_duration_s(spec, max(pool.slots for pool in pools_of(board, graph)))) is None:
         return "it has no estimate of its run time"
+    if duration_s > 2 * LONGEST_WAIT_S:
+        return "it runs too long for any window to matter"
     margin_s = max(view.horizon_s for view in board.views.values())
     earliest_s = max(board.epoch_s, graph.root.spec.timer_epoch_s or 0)
     latest_s = (spec.deadline_epoch_s or 0) - OVERRUN * duration_s - margin_s
     if latest_s <= earliest_s:
         return f"its {format_duration(duration_s)} leave no time to wait"
-    if (window := choose_window(rate, earliest_s, latest_s, duration_s)) is None:
+    if (window := choose_window(rate, earliest_s, min(latest_s, earliest_s + LONGEST_WAIT_S), duration_s)) is None:
         return f"no {what} is known for now"
     if window.start_s <= earliest_s:
         return f"no later window has a lower {what}"

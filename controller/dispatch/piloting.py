@@ -53,7 +53,7 @@ def _missing(board: Board, graph: Graph) -> Counter[Want]:
         if task.spec.pilot and graph.offers(task) and timer_of(graph, task) <= board.epoch_s:
             want, typical_s = want_of(task.spec), durations.typical_s(board, graph, task)
             each_s = max(UNTIMED_COMMAND_S if typical_s is None else typical_s, longest_s[want], SHORTEST_COMMAND_S)
-            work_s[want] += len(task.queue) * each_s
+            work_s[want] += task.offered * each_s
             most[want] += min(headroom(graph, task), board.free_licences(task)[0])
     cap = graph.spec.max_running or graph.root.total
     wanted = {want: min(math.ceil(work_s[want] / WORK_PER_PILOT_S), most[want], cap) for want in work_s}
@@ -64,7 +64,9 @@ def has_work(pilot: Run, *, for_now: bool) -> bool:
     """For now, or at least for later."""
     graph, want = pilot.graph, want_of(pilot.task.spec)
     if for_now:
-        return any(graph.offers(task) and want_of(task.spec) == want for task in graph.open_tasks)
+        return not pilot.record.is_dismissed and any(
+            graph.offers(task) and want_of(task.spec) == want for task in graph.open_tasks
+        )
     return bool(graph.root.counts[PENDING] and (graph.root.live or graph.open_tasks))
 
 
@@ -81,7 +83,7 @@ def pull(board: Board, pilot: Run, finished: tuple[str, Trace] | None) -> Run | 
     graph.admit_delayed(board.epoch_s)
 
     def admits(task: Node) -> bool:
-        return want_of(task.spec) == want and bool(board.free_licences(task)[0])
+        return want_of(task.spec) == want and board.free_licences(task)[0] > _owed_to_others(board, graph, task)
 
     board.setbacks.pop((graph, record.pool, want), None)  # a pilot has got through
     task = next(turns(graph, board.epoch_s, admits), None)
@@ -89,14 +91,26 @@ def pull(board: Board, pilot: Run, finished: tuple[str, Trace] | None) -> Run | 
         return None
     command = graph.take(task)
     own = RunRecord(graph.id, task.index, command, graph.commands[command].tries, record.pool, record.cluster, slots=0)
-    own.in_pilot, own.directory = pilot.id.tag, found.directory
+    own.in_pilot, own.directory, own.licences = pilot.id.tag, found.directory, task.spec.licences
     pilot.working_on = board.add_run(graph, own)
     endings.note_start(board, pilot.working_on)
     return pilot.working_on
 
 
+def _owed_to_others(board: Board, graph: Graph, task: Node) -> int:
+    """A pilot frees a licence and asks again in one call, so no pass would ever find it free."""
+
+    def rank(own: Graph, name: str) -> tuple[bool, int, float, int]:
+        progress = board.active[own]
+        held, last_at = progress.licences_held[name], progress.licensed_at.get(name, -math.inf)
+        return board.priority_until(own) is None, held, last_at, own.id
+
+    takers = ((other, name) for name in task.spec.licences for other in board.licence_takers.get(name, ()))
+    return int(any(other in board.active and rank(other, name) < rank(graph, name) for other, name in takers))
+
+
 def must_leave(board: Board, pilot: Run) -> bool:
-    if (pool := board.pools.get(pilot.record.pool)) is None or pilot.record.doom or pilot.is_dismissed:
+    if (pool := board.pools.get(pilot.record.pool)) is None or pilot.record.doom or pilot.record.is_dismissed:
         return True
     life_s = min(LONGEST_LIFE_S, (pool.settings.walltime_s or math.inf) / 2)
     return durations.elapsed_s(board, pilot) > life_s or not has_work(pilot, for_now=False)

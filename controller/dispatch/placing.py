@@ -63,7 +63,7 @@ def _await_data(board: Board, data: DataRecord, want: Want, pool: Pool, pools: l
     if coming := next((own for own in able if own.cluster.name in data.staged), None):
         failure = board.setbacks.get(("stage", data.key, coming.cluster.name))
         return f"the data set {data.name} " + (
-            f"could not be staged: {failure.reason}" if failure else "is being staged"
+            "could not be staged; `gridnap data` tells why" if failure else "is being staged"
         )
     if source_for(data, pool.settings.site) is None:
         return f"no copy of {data.name} has this pool's labels, and none names a host to fetch it from"

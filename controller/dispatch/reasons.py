@@ -1,9 +1,14 @@
 """Why a task or a command is where it is."""
 
+import itertools
+from collections.abc import Callable
+
 from controller.clock import format_time
 from controller.dispatch.board import Board, Run
 from controller.dispatch.graph import FAILED_STATES, PENDING, Graph, Node
 from controller.dispatch.placing import place, pools_of
+from controller.dispatch.records import CommandState
+from controller.dispatch.spec import Status
 from controller.dispatch.strategies import is_capped, timer_of
 
 _DOOMS = {"withdraw": "taken back", "cancel": "canceled", "redo": "canceled", "skip": "skipped", "fail": "given up"}
@@ -77,16 +82,23 @@ def of_run(board: Board, run: Run) -> str:
 def of_node(board: Board, graph: Graph, node: Node, runs: dict[Node, Run]) -> str:
     """`runs` has one for each node above a live command."""
     if node.spec.is_group:
-        waiting = next((task for task in graph.open_tasks if node in task.lineage()), None)
+        if _has_failed(node) and (task := _descend(node, _has_failed)):
+            return f"{task.spec.name}: {_first_note(graph, task)}"
+        waiting = _descend(node, graph.offers) if graph.offers(node) else None
         task = runs[node].task if node in runs and not (waiting and is_stalled(board, graph, waiting)) else waiting
-        task = task or _first_unfinished(node)
+        task = task or _descend(node, lambda own: own.status not in (Status.DONE, Status.BLOCKED))
+        task = task or _descend(node, lambda own: own.finished < own.total)
         return f"{task.spec.name}: {why}" if task and (why := of_node(board, graph, task, runs)) else ""
     if node in runs and not (node.counts[PENDING] and is_stalled(board, graph, node)):
         return of_run(board, runs[node])
     if node.counts[PENDING]:
         return of_pending(board, graph, node)
-    records = (graph.commands.get(number) for number in node.numbers) if node.finished < node.total else ()
-    return next((record.note for record in records if record and record.note), "")
+    return _first_note(graph, node) if node.finished < node.total else ""
+
+
+def _first_note(graph: Graph, task: Node) -> str:
+    records = filter(None, map(graph.commands.get, task.numbers))
+    return next((own.note for own in records if own.note and own.state in (*FAILED_STATES, CommandState.CANCELED)), "")
 
 
 def is_stalled(board: Board, graph: Graph, task: Node) -> bool:
@@ -94,11 +106,12 @@ def is_stalled(board: Board, graph: Graph, task: Node) -> bool:
     return graph.offers(task) and all(isinstance(place(board, graph, task, p), str) for p in pools_of(board, graph))
 
 
-def _first_unfinished(node: Node) -> Node | None:
-    """A failure before all else."""
-    while node.children:
-        failed = (child for child in node.children if any(child.counts[state] for state in FAILED_STATES))
-        if (child := next(failed, None) or next((c for c in node.children if c.finished < c.total), None)) is None:
-            return None
-        node = child
+def _has_failed(node: Node) -> bool:
+    return any(node.counts[state] for state in FAILED_STATES)
+
+
+def _descend(group: Node, suits: Callable[[Node], bool]) -> Node | None:
+    node: Node | None = group
+    while node and node.spec.is_group:
+        node = next(filter(suits, itertools.chain(itertools.islice(node.offering, 1), node.children)), None)
     return node

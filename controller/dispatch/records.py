@@ -80,6 +80,8 @@ class RunRecord:
     started_epoch_s: float | None = None
     doom: Doom = ""
     error: str = ""  # of its submission
+    licences: tuple[str, ...] = ()
+    is_dismissed: bool = False  # a pilot that is to leave after its present command
 
 
 @dataclass(slots=True)

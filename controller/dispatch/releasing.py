@@ -52,7 +52,7 @@ def release(board: Board) -> Usage:
     usage, pilots = Usage(board), piloting.Needs(board)
     offering = [graph for graph in board.active if graph.record.has_begun]
     users = {name: [graph for graph in offering if name in graph.spec.pools] for name in board.pools}
-    wants = {}
+    wants, board.licence_takers = {}, {}
     for pool in board.pools.values():
         claimants = {graph.id: _claimant(board, graph, pool, usage, pilots) for graph in users[pool.name]}
         wants[pool] = claimants = {id_: own for id_, own in claimants.items() if own.wants}
@@ -83,13 +83,19 @@ def _claimant(board: Board, graph: Graph, pool: Pool, usage: Usage, pilots: pilo
             break
         if not isinstance(found := place(board, graph, task, pool, may_stage=not pool.blindness), Place):
             continue
+        may_get = board.free_licences(task)[0] or all(board.licences_held[name] for name in task.spec.licences)
+        for name in task.spec.licences if may_get and headroom(graph, task) else ():
+            board.licence_takers.setdefault(name, set()).add(graph)
         if not task.spec.pilot:
             count = int(min(headroom(graph, task), board.free_licences(task)[0], left))
             wants, left = wants + count * found.shape.slots, left - count
         elif (want := want_of(task.spec)) not in counted:
             counted.add(want)
             wants += pilots.missing(graph, task) * found.shape.slots
-    return shares.Claimant(graph.root.spec.dispatch_key, wants, board.priority_until(graph) is not None)
+    key, most = graph.root.spec.dispatch_key, pool.settings.max_dispatch_key
+    return shares.Claimant(
+        key if most is None else min(max(key, 0), most), wants, board.priority_until(graph) is not None
+    )
 
 
 def _fill(
@@ -152,7 +158,9 @@ def _begin(board: Board, graph: Graph, task: Node, pool: Pool, found: Place, pil
         number = graph.commands[command].tries
         board.save_command(graph, command)
     where = pool.name, pool.cluster.name, found.shape.slots
-    run = board.add_run(graph, RunRecord(graph.id, task.index, command, number, *where, directory=found.directory))
+    record = RunRecord(graph.id, task.index, command, number, *where, directory=found.directory)
+    record.licences = task.spec.licences if command else ()
+    run = board.add_run(graph, record)
     board.save_run(run)
     return run
 
@@ -161,11 +169,11 @@ def _make_way(board: Board, pool: Pool, usage: Usage) -> None:
     """Nothing that runs is ended. But jobs that may never start must not fill the pool or the queue for everyone."""
     cluster = pool.cluster
     pilots = [run for run in board.runs.values() if run.record.pool == pool.name and run.record.command is None]
-    for pilot in sorted(pilots, key=lambda pilot: not pilot.is_dismissed):
+    for pilot in sorted(pilots, key=lambda pilot: not pilot.record.is_dismissed):
         record = pilot.record
         excess = usage.graph_slots[pool.name, record.graph] - pool.shares.get(record.graph, 0)
         if record.stage == "running" and excess >= record.slots:
-            pilot.is_dismissed = True
+            record.is_dismissed = True
             usage.graph_slots[pool.name, record.graph] -= record.slots
     waiting = [run for run in board.runs.values() if (run.record.cluster, run.record.stage) == (cluster.name, "queued")]
     if any(run.record.doom for run in waiting):

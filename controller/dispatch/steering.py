@@ -6,6 +6,7 @@ from typing import NamedTuple
 from controller.dispatch import lifecycle
 from controller.dispatch.board import Board, Progress
 from controller.dispatch.graph import FAILED_STATES, PENDING, Graph, Node
+from controller.dispatch.pools import want_of
 from controller.dispatch.records import CommandState, Doom
 from controller.dispatch.spec import GraphSpec
 from controller.errors import UsageError
@@ -65,7 +66,7 @@ def _cancel(board: Board, target: Target) -> int:
     for run in board.active[graph].runs.values() if graph in board.active else ():
         # A pilot may serve other tasks too, and leaves by itself when they have no more.
         if target.node in run.task.lineage() and (run.record.command or target.node is graph.root):
-            run.record.doom = "cancel"
+            run.record.doom = "skip" if run.record.doom == "skip" else "cancel"
             board.save_run(run)
     return count
 
@@ -145,6 +146,10 @@ def resume_sweep(board: Board, old: Graph, spec: GraphSpec, dropped: list[int], 
         board.active[graph] = progress
         for run in progress.runs.values():
             run.graph, run.task = graph, graph.nodes[run.record.task]
+            if (want_of(old.root.spec), old.spec.pools) != (want_of(graph.root.spec), spec.pools):
+                run.record.is_dismissed = True
+                run.record.doom = run.record.doom or ("" if run.record.stage == "running" else "withdraw")
+                board.save_run(run)
     gone, target = set(dropped), Target(graph, graph.root)
     for number, record in list(graph.commands.items()):
         if record.note == _DROPPED and number not in gone:
@@ -152,7 +157,7 @@ def resume_sweep(board: Board, old: Graph, spec: GraphSpec, dropped: list[int], 
     _resume(board, target)
     _retry(board, target, _RETRIED_STATES if retries else (CommandState.CANCELED,))
     for number in dropped:
-        if graph.state_of(graph.nodes[-1], number) is PENDING:
+        if graph.state_of(graph.nodes[-1], number) in (PENDING, *_RETRIED_STATES):
             board.set_state(graph, number, CommandState.SKIPPED, _DROPPED)
     board.save_graph(graph)
     reopen(board, graph)

@@ -4,19 +4,8 @@ import heapq
 from collections.abc import Callable, Iterator
 
 from controller.dispatch.graph import Graph, Node
-from controller.dispatch.spec import Strategy
 
-# Of a child, and the lowest dispatch key among its siblings. The least goes first.
-_RANKS: dict[Strategy, Callable[[Node, int], tuple[float, int]]] = {
-    "fifo": lambda child, _: (0, child.spec.listed_at),
-    "as-is": lambda child, _: (0, child.index),
-    "priority": lambda child, _: (-child.spec.priority, child.spec.listed_at),
-    "fair": lambda child, _: (child.assignments, child.spec.listed_at),
-    "weighted-fair": lambda child, lowest: (
-        (child.assignments + 0.5) / (child.spec.dispatch_key - lowest + 1),
-        child.spec.listed_at,
-    ),
-}
+FEW = 100
 
 
 def turns(graph: Graph, epoch_s: float, admits: Callable[[Node], bool]) -> Iterator[Node]:
@@ -35,20 +24,41 @@ def _turns(graph: Graph, node: Node, epoch_s: float, admits: Callable[[Node], bo
         while graph.offers(node) and not is_capped(node) and admits(node):
             yield node
         return
-    rank = _RANKS[spec.strategy]
-    lowest = (
-        min((child.spec.dispatch_key for child in node.children), default=0) if spec.strategy == "weighted-fair" else 0
-    )
-    line = [(rank(child, lowest), child.index) for child in node.offering]
-    heapq.heapify(line)
-    begun: dict[int, Iterator[Node]] = {}
-    while line and not is_capped(node):
-        child = graph.nodes[heapq.heappop(line)[1]]
-        own = begun.pop(child.index, None) or _turns(graph, child, epoch_s, admits)
+    served = _by_assignments if spec.strategy in ("fair", "weighted-fair") else _in_line
+    for task in served(node, lambda child: _turns(graph, child, epoch_s, admits)):
+        if is_capped(node):
+            return
+        yield task
+
+
+def _in_line(group: Node, turns_of: Callable[[Node], Iterator[Node]]) -> Iterator[Node]:
+    line, offering = group.line, group.offering
+    while offering and line[group.first_offer] not in offering:
+        group.first_offer += 1
+    # A few among many are found sooner by sorting them, and many by walking the line.
+    places = range(group.first_offer, len(line)) if len(offering) > FEW else sorted(child.place for child in offering)
+    for place in places:
+        if line[place] in offering:
+            yield from turns_of(line[place])
+
+
+def _by_assignments(group: Node, turns_of: Callable[[Node], Iterator[Node]]) -> Iterator[Node]:
+    is_weighted = group.spec.strategy == "weighted-fair"
+    lowest = min((child.spec.dispatch_key for child in group.children), default=0) if is_weighted else 0
+
+    def rank(child: Node) -> tuple[float, int]:
+        return (child.assignments + 0.5) / (child.spec.dispatch_key - lowest + 1 if is_weighted else 1), child.place
+
+    heap = list(map(rank, group.offering))
+    heapq.heapify(heap)
+    begun: dict[Node, Iterator[Node]] = {}
+    while heap:
+        child = group.line[heapq.heappop(heap)[1]]
+        own = begun.pop(child, None) or turns_of(child)
         if task := next(own, None):
             yield task
-            begun[child.index] = own
-            heapq.heappush(line, (rank(child, lowest), child.index))
+            begun[child] = own
+            heapq.heappush(heap, rank(child))
 
 
 def is_capped(node: Node) -> bool:
@@ -58,7 +68,7 @@ def is_capped(node: Node) -> bool:
 def headroom(graph: Graph, task: Node) -> int:
     """How many of its commands the caps would let go now."""
     caps = [(node.spec.max_running, node.live) for node in task.lineage()] + [(graph.spec.max_running, graph.root.live)]
-    return max(min([len(task.queue), *(cap - live for cap, live in caps if cap)]), 0)
+    return max(min([task.offered, *(cap - live for cap, live in caps if cap)]), 0)
 
 
 def timer_of(graph: Graph, task: Node) -> float:

@@ -19,6 +19,7 @@ class PoolSettings(Table):
     cluster: Name | None = None  # needed only where there are several
     queue: str | None = Field(None, pattern=_WORD)  # else the engine chooses
     slots: int | None = Field(None, ge=1)  # else all that the queue has
+    max_dispatch_key: int | None = Field(None, ge=0)
     walltime_s: values.PositiveSeconds | None = Field(None, alias="walltime")
     parallel_environment: str | None = Field(None, pattern=_WORD)
     multi_node_environment: str | None = Field(None, pattern=_WORD)

@@ -44,7 +44,7 @@ def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float)
         graph, text = Graph(record, spec, {}), packed(spec)
     paused = (node for node in graph.nodes if node.spec.starts_paused)
     graph.set_paused(list({task: None for node in paused for task in node.tasks()}), is_paused=True)
-    with dispatcher.board(changes=True) as board:
+    with dispatcher.board() as board:
         _require_room(board, owner, graph.root.total, more_graphs=1)
         record.id = board.record.next_id
         following = dataclasses.replace(board.record, next_id=record.id + len(spec.nodes))
@@ -52,6 +52,7 @@ def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float)
         dispatcher.keeper.write(records, {spec_key(record.id): text})
         board.record = following
         board.adopt(graph)
+        dispatcher.poke()
         return describing.summary(board, graph) | {"nodes": len(spec.nodes), "resumed": False}
 
 
@@ -64,6 +65,10 @@ def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: 
         )
         if (old := next(same, None)) is None:
             return None
+        if old.spec.directory != spec.directory:
+            raise UsageError(
+                f"your sweep {old.id} of this name ran in another folder; resume it from there, or give --name"
+            )
         spec, dropped = steering.merged_sweep(old.spec, spec)
         _require_room(board, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
         dispatcher.keeper.write({}, {spec_key(old.id): packed(spec)})

@@ -103,10 +103,16 @@ class Dispatcher:
             board.epoch_s = board.now + self._clock.calendar_offset_s()
             yield board
             if changes:
-                self.store()
-                self._poke.set()
+                self.poke()
+                try:
+                    self.store()
+                except GridnapError as error:
+                    raise GridnapError(f"{error}; this holds all the same, unless the daemon stops first") from None
         finally:
             self._lock.release()
+
+    def poke(self) -> None:
+        self._poke.set()
 
     def store(self) -> None:
         self.keeper.write(self._board.changed)

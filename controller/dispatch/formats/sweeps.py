@@ -25,10 +25,10 @@ def sweep_from(document: dict[str, Any], submission: Submission) -> GraphSpec:
     parameters = _parameters(table, submission)
     faults.raise_any()
     assert parameters is not None
-    task = NodeSpec(_name_from(run), **own, **fields)
+    task = NodeSpec(unnamed := _name_from(run, ""), **own, **fields)
     task.commands = _commands(run, parameters, _rules(table, submission), timeout_s, submission)
     spec = submission.finish([task], given_in(table, _WHOLE_KEYS), lambda _: "the sweep", "sweep")
-    task.name = spec.name
+    task.name = spec.name = _name_from(run, spec.directory) if spec.name == unnamed else spec.name
     return spec
 
 
@@ -38,9 +38,11 @@ def _run(value: object) -> str:
     return values.line(value)
 
 
-def _name_from(run: str) -> str:
-    program = re.sub(r"[^\w.-]", "", run.split()[0].rpartition("/")[2])[:40].strip(".-") or "sweep"
-    return f"{program}-{hashlib.sha256(run.strip().encode()).hexdigest()[:8]}"
+def _name_from(run: str, directory: str) -> str:
+    """Anyone sees it, so it has nothing of an assignment, which may be a secret."""
+    first = run.split()[0]
+    program = re.sub(r"[^\w.-]", "", "" if "=" in first else first.rpartition("/")[2])[:40].strip(".-") or "sweep"
+    return f"{program}-{hashlib.sha256(repr((run.strip(), directory)).encode()).hexdigest()[:8]}"
 
 
 def _parameters(table: dict[str, Any], submission: Submission) -> Parameters | None:
