@@ -13,7 +13,7 @@ GRIDNAP = [sys.executable, "-m", "controller"]
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-def wait_for(condition, timeout_s=90, what=None):
+def wait_for(condition, timeout_s=90, what=None, every_s=0.05):
     """Returns the condition's first true value."""
     deadline_s = time.monotonic() + timeout_s
     while not (value := condition()):
@@ -21,7 +21,7 @@ def wait_for(condition, timeout_s=90, what=None):
             code = getattr(condition, "__code__", None)
             place = f"{code.co_filename}:{code.co_firstlineno}" if code else condition
             raise AssertionError(f"still false after {timeout_s} s: {what() if what else place}")
-        time.sleep(0.05)
+        time.sleep(every_s)
     return value
 
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from pathlib import Path
 
@@ -81,18 +83,30 @@ class LabDaemon:
         return self
 
     def install_nudge(self):
-        """Returns a `gridnap-nudge` that the engine's own user can run, wherever Python and this checkout are."""
+        return self.install("gridnap-nudge")
+
+    def install(self, program):
+        """Returns a copy of one of our programs that any user can run, wherever Python and this checkout are."""
         places = {"python": sys.base_prefix, "source": Path(__file__).parents[2]}
         places |= {"packages": sysconfig.get_path("purelib"), "scripts": sysconfig.get_path("scripts")}
         for name, path in places.items():
             self.lab.run(["mount", "--mkdir", "--bind", path, f"/run/{name}"])
         python = Path("/run/python", Path(sys.executable).resolve().relative_to(Path(sys.base_prefix).resolve()))
         bmc.write_script(
-            self.lab.folder / "gridnap-nudge",
+            self.lab.folder / program,
             f"""export PYTHONPATH=/run/source:/run/packages PYTHONHOME=/run/python GRIDNAP_CONFIG={self.settings}
-            LD_LIBRARY_PATH=/run/python/lib exec {python} -B /run/scripts/gridnap-nudge "$@" """,
+            LD_LIBRARY_PATH=/run/python/lib exec {python} -B /run/scripts/{program} "$@" """,
         )
-        return self.lab.folder / "gridnap-nudge"
+        return self.lab.folder / program
+
+    def users(self, *names):
+        program = self.install("gridnap")
+        return [LabUser(self, name, program) for name in names]
+
+    def add_settings(self, text):
+        with self.settings.open("a") as settings:
+            settings.write(f"\n{text}\n")
+        return self
 
     def start(self, *flags):
         with self.log.open("a") as log:
@@ -130,6 +144,15 @@ class LabDaemon:
     def verdict(self, job):
         return next((listed["reason"] for listed in self.status()["jobs"] if listed["id"] == job), "")
 
+    def work(self, subject, state=""):
+        return client.call(self.state_dir, "graph", subject=str(subject), state=state)
+
+    def commands(self, graph):
+        """By name."""
+        whole = self.work(graph)
+        tasks = [self.work(node["id"]) for node in whole["nodes"] if node["type"] == "task"] or [whole]
+        return {command["name"]: command for task in tasks for command in task["commands"]}
+
     def report(self):
         return client.call(self.state_dir, "report", since_s=None, until_s=None)
 
@@ -152,3 +175,50 @@ class LabDaemon:
             return len(seen) > count
 
         wait_for(has_read_enough)
+
+
+class LabUser:
+    """Types `gridnap` on the master, and is known to the daemon only by the socket."""
+
+    def __init__(self, daemon, name, program):
+        self.daemon, self.name = daemon, name
+        self._words = ["setpriv", "--reuid", name, "--regid", name, "--clear-groups", program]
+
+    def begin(self, *arguments, text=""):
+        return Typed(self.daemon, [*self._words, *map(str, arguments)], text)
+
+    def cli(self, *arguments, text="", status=0):
+        return self.begin(*arguments, text=text).end(status)
+
+    def submit(self, text):
+        return self.begin("submit", "-", "--wait", text=text)
+
+    def log(self, command):
+        return self.cli("jobs", "log", command["id"])
+
+
+class Typed:
+    """A command that a user has begun."""
+
+    def __init__(self, daemon, words, text):
+        self._daemon, self._words = daemon, words
+        descriptor, name = tempfile.mkstemp(prefix="said-", dir=daemon.lab.folder)
+        self._output = Path(name)
+        with os.fdopen(descriptor, "a") as output:
+            self._process = daemon.lab.launch(words, stdin=subprocess.PIPE, stdout=output, stderr=output)
+        with self._process.stdin as typing:
+            typing.write(text.encode())
+
+    def said(self):
+        return self._output.read_text()
+
+    @property
+    def graph(self):
+        """The id of what it has submitted."""
+        return int(wait_for(lambda: re.search(r"`gridnap jobs (\d+)` shows", self.said()), what=self.said)[1])
+
+    def end(self, status=0):
+        wait_for(lambda: self._process.poll() is not None, 300, lambda: self.said() + self._daemon.cli("jobs"))
+        print(f"{self._words[2]}$ gridnap", *self._words[7:], f"\n{self.said()}")
+        assert self._process.returncode == status, self.said()
+        return self.said()
