@@ -287,7 +287,7 @@ def only_its_owner_reads_or_cancels_work(site):
     assert len(site.lines("sleepers")) == 3
 
     if lab.engine == "sge":  # the engine plays no part in this
-        token = alice.cli("token").splitlines()[0]
+        [token] = (line for line in alice.cli("token").splitlines() if " " not in line)
         url = f"http://127.0.0.1:{DEFAULT_PORT}/graphs/"
         reply = lab.run(["python3", "-c", POST, url, token, site.examples / "single_task.json"], "bob")
         posted = int(reply.removeprefix("Graph created.\nCreated nodes: "))
