@@ -9,7 +9,7 @@ from controller.model.launching import SKIP_STATUS
 
 MOST_BEST_EFFORT_KILLS, MOST_LOST_PILOTS = 100, 5  # then each counts as a failure
 MOST_LOGS = 20
-_KILLED_STATUSES = 128 + 9, 128 + 15
+_KILLED, _TERMINATED = 128 + 9, 128 + 15
 
 
 def note_start(board: Board, run: Run) -> None:
@@ -72,7 +72,9 @@ def _verdict(run: Run) -> tuple[CommandState, str]:
             CommandState.TIMEOUT,
             f"it outlasted its timeout of {format_duration(run.graph.command(record.command).timeout_s)}",
         )
-    if trace.ending == "exit" and not (task.best_effort and trace.exit_status in _KILLED_STATUSES):
+    # An engine may signal the command before the script round it, which then sees only an exit.
+    signalled = (_KILLED, _TERMINATED) if task.best_effort else (_TERMINATED,) if record.in_pilot else ()
+    if trace.ending == "exit" and trace.exit_status not in signalled:
         return CommandState.ERROR, f"it exited with {trace.exit_status}"
     if task.best_effort or record.in_pilot:
         return PENDING, "the engine has killed it" if task.best_effort else "its pilot was lost"
