@@ -25,6 +25,7 @@ from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
 from controller.daemon.tally import Tally
+from controller.daemon.state_lock import StateLock
 from controller.daemon.tokens import Tokens
 from controller.dispatch.deciding import Advice
 from controller.dispatch.pools import ClusterView
@@ -75,7 +76,7 @@ class Daemon:
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
         self._state = cycle.start(settings, self._journal.records(), matchers, socket.gethostname(), clock.now())
-        self._lock = threading.Lock()
+        self._lock = StateLock()
         self._poke = threading.Event()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         self._orders: queue.SimpleQueue[tuple[Order, Future[Reply]]] = queue.SimpleQueue()
@@ -121,8 +122,8 @@ class Daemon:
 
     def _cycle_and_rest(self) -> None:
         self._poke.clear()
-        began_s = time.monotonic()
-        with self._lock:
+        with self._lock.for_cycle():
+            began_s = time.monotonic()
             self._cycle()
         # On a large cluster, outcomes are gathered rather than each given a step.
         time.sleep(max(time.monotonic() - began_s, 0.02))
@@ -251,33 +252,28 @@ class Daemon:
     def prime(self, cluster: str, record: PolicyRecord) -> None:
         if cluster not in self._state:
             raise UsageError(f"the running daemon has no cluster {cluster}; restart it with the present settings")
-        with self._lock:
+        with self._lock.for_others():
             run = self._state[cluster]
             self._journal.replace_policy(cluster, record)
             run.learning = run.learning and Learning(run.cluster, record)
 
     @contextlib.contextmanager
-    def state(self, timeout_s: float = -1) -> Iterator[cycle.State]:
+    def state(self, timeout_s: float | None = None) -> Iterator[cycle.State]:
         """Cycles wait while this is held. It is empty if a cycle outlasts the timeout."""
-        if not self._lock.acquire(timeout=timeout_s):
-            yield {}
-            return
-        try:
-            yield self._state
-        finally:
-            self._lock.release()
+        with self._lock.for_others(timeout_s) as is_had:
+            yield self._state if is_had else {}
 
     def why_stopped(self) -> str:
         return self._bug or self._journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
     def status(self) -> Document:
-        with self._lock:
+        with self._lock.for_others():
             if self._status is None:
                 self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
             return self._status
 
     def summary(self) -> Document:
-        with self._lock:
+        with self._lock.for_others():
             return {**status.summarise(self._state, self._warnings()), "simulated": self.simulated}
 
     @property

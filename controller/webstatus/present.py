@@ -13,6 +13,7 @@ from controller.errors import NotFoundError
 from controller.webstatus.cached import Cached
 
 FRESH_S, USABLE_S, PATIENCE_S = 0.5, 20.0, 5.0
+NODES_AT_ONCE = 500  # a cycle may come between them
 _SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
 _SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "jobs_waiting_for_boots"
 
@@ -39,7 +40,11 @@ class Present:
 
     def forget(self) -> None:
         """So that whoever has given an order sees its effect."""
-        self._summary, self._status = _cached(self._daemon.summary), _cached(self._daemon.status)
+        self._summary = _cached(self._daemon.summary)
+        self._nodes = _cached(
+            lambda: self._describe([name for own in self._daemon.settings.clusters for name in own.groups])
+        )
+        self._node = functools.lru_cache(256)(lambda name: _cached(lambda: self._describe([name])[0]))
         self._status_json = _cached(lambda: json.dumps(self._daemon.status()))
         self._map_json = _cached(self._draw_map)
         self._jobs = functools.lru_cache(64)(lambda page: _cached(lambda: self._list_jobs(page)))
@@ -58,8 +63,7 @@ class Present:
         return self._map_json.get()
 
     def nodes(self) -> list[Document]:
-        nodes: list[Document] = self._status.get()["nodes"]
-        return nodes
+        return self._nodes.get()
 
     def node_name(self, spelled: str) -> str:
         if name := self._daemon.settings.node_index.find(spelled):
@@ -67,16 +71,26 @@ class Present:
         raise NotFoundError(f"{spelled}: not among the nodes in the settings")
 
     def node(self, spelled: str) -> Document:
-        name = self.node_name(spelled)
-        return next(node for node in self.nodes() if node["name"] == name)
+        return self._node(self.node_name(spelled)).get()
 
     def jobs(self, page: JobPage) -> tuple[list[Document], int]:
         """One page, and how many match."""
         return self._jobs(page).get()
 
+    def _describe(self, names: list[str]) -> list[Document]:
+        nodes = []
+        for at in range(0, len(names), NODES_AT_ONCE):
+            with self._daemon.state() as state:
+                for run in state.values():
+                    nodes += status.describe_nodes(
+                        run, [n for n in names[at : at + NODES_AT_ONCE] if n in run.cluster.nodes]
+                    )
+        return nodes
+
     def _draw_map(self) -> str:
         with self._daemon.state() as state:
-            return json.dumps({"clusters": [status.describe_map(run) for run in state.values()]})
+            clusters = [status.describe_map(run) for run in state.values()]
+        return json.dumps({"clusters": clusters})
 
     def _list_jobs(self, page: JobPage) -> tuple[list[Document], int]:
         search = page.search.casefold()

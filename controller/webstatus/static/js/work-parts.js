@@ -34,9 +34,9 @@ export function tally({ counts, combinations, outcome }) {
 /** Rounded down, so that 100% means all. */
 export const doneShare = (completion) => `${Math.floor(100 * completion + 1e-9)}%`;
 
-export function progress({ counts, completion, total }) {
+export function progress({ counts, completion, total, outcome }) {
   const parts = [[counts.done + counts.skipped, "green"], [counts.running, "blue.unfinished"], [counts.queued, "amber.unfinished"], [counts.error + counts.timeout, "red"], [counts.canceled, "grey"]];
-  return el("div.progress", bar(parts, total), el("span", doneShare(completion), el("span.unseen", " done")));
+  return el("div.progress", bar(parts, total), el("span", doneShare(outcome === "succeeded" ? 1 : completion), el("span.unseen", " done")));
 }
 
 /** The line above a list: which part of it this is, and the way to the others. */
