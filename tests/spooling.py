@@ -7,6 +7,7 @@ import re
 from types import SimpleNamespace
 
 from controller.errors import GridnapError
+from controller.model.jobs import JobState, Tasks
 from controller.model.launching import LogPart, Submitted, Trace
 from controller.replay.workload import SimulatedJob
 from tests.simulation import FaultyCluster
@@ -19,7 +20,7 @@ class SpoolingCluster(FaultyCluster):
         self.tags = {}  # by job id
         self.starts = []  # the graph and the item of each script that has got its claim
         self.refusal_text = self.spool_error = ""
-        self.hidden, self.staged, self.raised = set(), {}, set()
+        self.hidden, self.held, self.staged, self.raised = set(), set(), {}, set()
         self.after_submit = lambda: None
         self._numbers, self._tries = itertools.count(1001), collections.Counter()
 
@@ -45,7 +46,8 @@ class SpoolingCluster(FaultyCluster):
         return now + seconds
 
     def _listed(self, job):
-        return dataclasses.replace(super()._listed(job), name=self.tags.get(job.id, "simulated"))
+        listed = dataclasses.replace(super()._listed(job), name=self.tags.get(job.id, "simulated"))
+        return dataclasses.replace(listed, tasks=(Tasks(JobState.HELD, 1),)) if job.id in self.held else listed
 
     def read(self):
         snapshot = super().read()

@@ -61,12 +61,14 @@ def test_a_pool_is_lent_until_others_come_and_a_cap_holds(tmp_path):
 def test_only_so_many_are_live_and_queued_and_jobs_that_never_start_give_way(tmp_path):
     shop = Workshop(tmp_path, dispatch="{ max_live_jobs = 5, max_queued_jobs = 3 }", idle='"1h"')
     shop.world.declines = {str(number) for number in range(1001, 1004)}
+    shop.world.held = {"1003"}
     stuck = shop.hand_in(MANY)
     other = shop.run(20).hand_in(MANY, BOB)
     for _ in range(300):
         shop.tick()
         assert (len(shop.world.jobs()) <= 5, len(shop.world.waiting) <= 3) == (True, True)
     assert shop.graph(other)["counts"]["done"] > 5
+    assert "1003" in {job.id for job in shop.world.waiting}
     assert not any(command["failures"] for command in shop.part(stuck)["commands"])
 
 

@@ -1,7 +1,7 @@
 """Follows each run from its record to its end, by the engine's listing and the spool.
 
-A run is asked of the engine at most once, and its script claims it in the spool before it does anything. So a run is
-given up only after a fence, which takes that claim first: no command can run twice, whatever the engine hides.
+A run is asked of the engine at most once, and its script claims it in the spool before it does anything. One that has
+not started is given up only after a fence, which takes that claim first, so a job that shows up late does nothing.
 """
 
 import dataclasses

@@ -13,6 +13,7 @@ from controller.dispatch.placing import Place, place, pools_of
 from controller.dispatch.pools import Pool, want_of
 from controller.dispatch.records import RunRecord
 from controller.dispatch.strategies import headroom, timer_of, turns
+from controller.model.jobs import JobState
 
 YIELDS_AFTER_S = 60.0  # a job that the engine has not started by then gives way to a graph that lacks its share
 
@@ -137,12 +138,17 @@ def _would_strand(board: Board, graph: Graph, task: Node, pool: Pool) -> bool:
     return any(isinstance(place(board, graph, task, own), Place) for own in waking)
 
 
+def _may_take_back(board: Board, run: Run) -> bool:
+    """Not a job that a person has held: its command would come again without the hold."""
+    is_overdue = run.record.stage == "queued" and board.now - run.changed_at > YIELDS_AFTER_S
+    return is_overdue and not run.record.doom and not (run.job and run.job.count(JobState.HELD))
+
+
 def _take_back_stranded(board: Board) -> None:
     """Its node may have gone to other work, or to sleep, since it was released."""
     for run in board.runs.values():
         record, pool = run.record, board.pools.get(run.record.pool)
-        is_overdue = record.stage == "queued" and not record.doom and board.now - run.changed_at > YIELDS_AFTER_S
-        if is_overdue and pool and _would_strand(board, run.graph, run.task, pool):
+        if _may_take_back(board, run) and pool and _would_strand(board, run.graph, run.task, pool):
             record.doom = "withdraw"
             board.save_run(run)
 
@@ -188,7 +194,7 @@ def _make_way(board: Board, pool: Pool, usage: Usage) -> None:
         excess = usage.graph_slots[pool.name, record.graph] - pool.shares.get(record.graph, 0)
         is_over_share = record.pool == pool.name and excess >= record.slots
         is_in_the_way = is_over_share or (is_queue_unfair and queued[record.graph] > fair_count)
-        if is_in_the_way and board.now - run.changed_at > YIELDS_AFTER_S:
+        if is_in_the_way and _may_take_back(board, run):
             record.doom = "withdraw"
             queued[record.graph] -= 1
             usage.graph_slots[record.pool, record.graph] -= record.slots
