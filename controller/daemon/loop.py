@@ -24,8 +24,8 @@ from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
-from controller.daemon.tally import Tally
 from controller.daemon.state_lock import StateLock
+from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
 from controller.dispatch.deciding import Advice
 from controller.dispatch.pools import ClusterView
