@@ -261,3 +261,12 @@ def test_the_daemon_of_a_shed_node_is_restarted_too():
     site.world.dead_daemons.add("n1")
     assert site.until(lambda: site.world.remedies) < 300
     site.until(site.closed, 400)
+
+
+def test_nodes_that_the_engine_suspects_for_our_own_power_on_are_no_common_fault():
+    site = repairing()
+    site.world.cut_power(*site.world.nodes)
+    site.restart(down_s=600)
+    site.until(lambda: len(site.events("opened")) == 4)
+    site.world.suspected.update(site.world.nodes)
+    site.until(lambda: not site.world.suspected, 900)

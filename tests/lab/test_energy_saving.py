@@ -56,8 +56,7 @@ def test_nodes_sleep_wake_by_each_method_and_the_saving_is_in_mysql(lab, daemon)
     daemon.wait_until_asleep()
     assert not any(map(lab.room.is_on, lab.nodes))
     assert {entry.by for entry in lab.room.log if entry.verb in ("off", "freeze")} == {"ssh", "ipmi-soft", "command"}
-    page = lab.run(["bash", "-c", r"exec 3<>/dev/tcp/127.0.0.1/8740; printf 'GET / HTTP/1.0\r\n\r\n' >&3; cat <&3"])
-    assert page.count(">asleep</span>") == 4
+    wait_for(lambda: lab.run("curl -s http://127.0.0.1:8740/").count("<td>asleep</td>") == 4)
     wait_for(lambda: database.query("SELECT * FROM samples"))
     assert daemon.stop() == 0
 

@@ -73,7 +73,8 @@ def test_an_admins_node_is_left_alone_awake_or_asleep(lab, daemon):
     lab.enable("node1")
     wait_for(lambda: "node1: opened" in daemon.log.read_text(), what=daemon.status)
     assert f"node1: wake: for job {stuck}" in daemon.log.read_text()
-    assert (lab.is_disabled("node3"), lab.room.count("off", "node3"), lab.traces()) == (True, 0, ["node3"])
+    wait_for(lambda: lab.traces() == ["node3"], what=lab.traces)
+    assert (lab.is_disabled("node3"), lab.room.count("off", "node3")) == (True, 0)
 
 
 def test_after_a_failed_boot_the_job_runs_elsewhere_and_the_mended_node_returns(lab, daemon):

@@ -107,7 +107,12 @@ def _count_near(onset: float, onsets: list[float]) -> int:
 
 
 def _is_explained(cluster: Cluster, node: Node) -> bool:
-    blamed = node.seen.errors.values() if node.seen and node.seen.heard else ()
+    record, seen = node.record, node.seen
+    # Slurm sets down a node that has booted before it was missed, and may tell so only after we have reopened it.
+    is_fresh_from_power_on = "power-on" in record.repairs and (record.failing_since or 0) - record.woke_at < TOGETHER_S
+    if is_fresh_from_power_on and seen and seen.heard and seen.suspected:
+        return True
+    blamed = seen.errors.values() if seen and seen.heard else ()
     return any(job in cluster.breaks and len(cluster.breaks[job][0]) >= QUEUES_TO_BLAME for job in blamed)
 
 
