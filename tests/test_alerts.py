@@ -162,7 +162,8 @@ def test_a_real_daemon_tells_of_a_blind_reader_and_its_death_is_told_for_it(tmp_
             wait_for(lambda: webhook.titles() == ["main cannot be read"], what=webhook.titles)
             wait_for(
                 lambda: (
-                    '"waiting":{' in (told := StateStore(tmp_path / "state").records()[alerts.KEY]) and "[]}" in told
+                    '"waiting":{' in (told := StateStore(tmp_path / "state").records("alerts")[alerts.KEY])
+                    and "[]}" in told
                 )
             )
             assert "The daemon runs" in gridnap("alert", "--config", settings).stdout

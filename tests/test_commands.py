@@ -20,6 +20,7 @@ from controller.cli import render
 from controller.daemon import client
 from controller.model.history import NodeState
 from controller.state.store import StateStore
+from controller.text import printable
 from tests.simulation import Simulation
 from tests.support import FIXTURES, GRIDNAP, gridnap, skip_lab, wait_for
 
@@ -101,7 +102,7 @@ client.call(folder, "pause")"""
 def test_a_jobs_text_stays_text_in_the_terminal():
     job = {"id": "1", "name": "<script>", "user": "u", "state": "waiting", "reason": "rack=<b>\x1b[2J is not met"}
     document = Simulation().run(1).status() | {"jobs": [job], "simulated": False}
-    assert "rack=<b>?[2J" in "".join(map(render.printable, render.status(document)))
+    assert "rack=<b>?[2J" in "".join(map(printable, render.status(document)))
 
 
 @pytest.mark.parametrize(

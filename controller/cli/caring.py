@@ -14,6 +14,7 @@ from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
+from controller.text import printable
 
 POLL_S = 0.5
 
@@ -89,7 +90,7 @@ def nagios(
         # Nobody wakes the sleepers now; of one node, though, we simply do not know.
         is_down = isinstance(error, client.NoDaemonError) and not nodes
         level, line = monitoring.Level.CRITICAL if is_down else monitoring.Level.UNKNOWN, monitoring.plain(str(error))
-    print(f"GRIDNAP {level.name} - {render.printable(line)}")
+    print(f"GRIDNAP {level.name} - {printable(line)}")
     raise typer.Exit(level)
 
 

@@ -14,6 +14,7 @@ from controller.cli import render
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
 from controller.settings.file import locate
+from controller.text import printable
 
 if TYPE_CHECKING:
     from controller.inventory.gathering import Entry
@@ -137,7 +138,7 @@ def _describe(entry: "Entry") -> render.Document:
 def _show(document: render.Document, *, as_json: bool) -> None:
     if not as_json:
         for line in _findings(document["findings"]):
-            print(render.printable(line), file=sys.stderr)
+            print(printable(line), file=sys.stderr)
     render.show(document, _outcome, as_json=as_json)
 
 

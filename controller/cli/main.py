@@ -16,6 +16,7 @@ from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
 from controller.settings.file import find_state_dir
+from controller.text import printable
 
 app = typer.Typer(
     help="Puts a batch cluster's idle nodes to sleep, wakes them for jobs, and accounts for the energy.",
@@ -244,7 +245,7 @@ def main() -> None:
         status = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     except GridnapError as error:
         for line in str(error).splitlines():
-            print(f"gridnap: {render.printable(line)}", file=sys.stderr)
+            print(f"gridnap: {printable(line)}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
     if threading.active_count() > 1:
         # Python would wait for each worker, though one may be stuck on a hung engine. Everything is saved by now.

@@ -7,6 +7,7 @@ from typing import Any
 
 from controller.cli import energy_text
 from controller.clock import format_duration
+from controller.text import printable
 
 Document = dict[str, Any]
 
@@ -25,11 +26,6 @@ _DONE = {
 def show(document: Document, as_lines: Callable[[Document], Iterable[str]], *, as_json: bool) -> None:
     for line in [json.dumps(document, indent=1)] if as_json else map(printable, as_lines(document)):
         print(line)
-
-
-def printable(text: str) -> str:
-    """Users choose job names and requests; their bytes must not steer the admin's terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _fold(nodes: Iterable[str]) -> str:

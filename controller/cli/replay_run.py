@@ -14,6 +14,7 @@ from controller.replay.logs.reading import read_log
 from controller.replay.site import Policy, ideal_cluster
 from controller.settings.file import locate
 from controller.settings.schema import ClusterSettings
+from controller.text import printable
 
 
 class PolicyFlags(NamedTuple):
@@ -47,7 +48,7 @@ def run_replay(
         raise UsageError("--prime runs the adaptive policy on the nodes of a settings file; give --config, not --nodes")
     sources = {"the job log itself": log_path, "the settings file": locate(config)}
     replay_files.check_targets({"--events": outputs.events, "--html": outputs.page}, sources, as_json=outputs.as_json)
-    with showing_progress(f"Reading {render.printable(log_path.name)}") as progress:
+    with showing_progress(f"Reading {printable(log_path.name)}") as progress:
         log = read_log(log_path, progress)
     site, notes = replay_site.make_site(site_flags, settings, own, log, may_guess_cores=not outputs.primes)
     with showing_progress(f"Replaying {len(log.jobs):,} jobs") as progress:

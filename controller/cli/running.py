@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from controller import __version__, names
 from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
-from controller.cli.render import printable
 from controller.clock import Clock
 from controller.daemon.control import serving_control
 from controller.daemon.executor import Outside
@@ -24,6 +23,7 @@ from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
+from controller.text import printable
 from controller.webstatus.server import start_web
 
 log = logging.getLogger(__name__)

@@ -14,6 +14,7 @@ from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import UsageError
 from controller.settings.file import find_state_dir
+from controller.text import printable
 
 POLL_S = 0.5
 DAEMON_AWAY_S = 600.0
@@ -78,7 +79,7 @@ def await_end(state_dir: Path, subject: str, *, as_json: bool, must_succeed: boo
             break
         if (line := work_text.progress(graph)) != said and answered_at - said_at >= 5:
             said, said_at = line, answered_at
-            print(render.printable(line), file=sys.stderr)
+            print(printable(line), file=sys.stderr)
         time.sleep(POLL_S)
     render.show(graph, lambda own: [work_text.progress(own)], as_json=as_json)
     if must_succeed and graph["outcome"] != "succeeded":

@@ -142,8 +142,8 @@ class ReportMailer:
 
 def _stored(store: StateStore) -> MailRecord:
     try:
-        return _FORMAT.validate_json(store.records()[KEY])
-    except (KeyError, ValidationError):
+        return _FORMAT.validate_json(store.record(KEY) or "{}")
+    except ValidationError:
         return MailRecord()
 
 

@@ -10,7 +10,7 @@ from controller.reports.request import Request
 from controller.settings.schema import Settings
 
 REPORTS_AT_ONCE = 2
-PATIENCE_S = 15.0  # with the wait for a dry run's replay, within what the control socket's client allows
+PATIENCE_S = 15.0  # with the wait for a dry run's replay, within what a viewer's request allows
 
 _turns = threading.Semaphore(REPORTS_AT_ONCE)
 

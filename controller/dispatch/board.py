@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -116,6 +116,9 @@ class Board:
         """The only graph that may have this node."""
         ids = list(self.records)
         return self.records[ids[place - 1]] if (place := bisect.bisect(ids, node_id)) else None
+
+    def runs_of(self, graph: Graph) -> Collection[Run]:
+        return self.active[graph].runs.values() if graph in self.active else ()
 
     def save_graph(self, graph: Graph) -> None:
         self.changed[RecordKey("graph", "", str(graph.id))] = graph.record

@@ -26,8 +26,7 @@ class _Live:
     """A graph's running commands, as the descriptions need them."""
 
     def __init__(self, board: Board, graph: Graph) -> None:
-        runs = board.active[graph].runs.values() if graph in board.active else ()
-        self.by_command = {run.record.command: run for run in runs if run.record.command}
+        self.by_command = {run.record.command: run for run in board.runs_of(graph) if run.record.command}
         self.by_node: dict[Node, Run] = {}
         self.progress = dict.fromkeys((run.task for run in self.by_command.values()), 0.0)
         for number, run in sorted(self.by_command.items(), key=lambda item: _telling_first(item[1])):
@@ -47,12 +46,16 @@ def _completion(graph: Graph, number: int, run: Run) -> float:
 
 
 def summary(board: Board, graph: Graph) -> Document:
+    return _summary(board, graph, _Live(board, graph))
+
+
+def _summary(board: Board, graph: Graph, live: _Live) -> Document:
     record, spec, progress = graph.record, graph.spec, board.active.get(graph)
     combinations = Counter(dict.fromkeys(SWEEP_STATES.values(), 0))
     for state, count in graph.root.counts.items():
         combinations[SWEEP_STATES[state]] += count
     return {
-        **_node(board, graph, graph.root, _Live(board, graph)),
+        **_node(board, graph, graph.root, live),
         "name": spec.name,
         "kind": spec.kind,
         "user": record.owner,
@@ -60,7 +63,7 @@ def summary(board: Board, graph: Graph) -> Document:
         "outcome": outcome(graph),
         "combinations": dict(combinations) if spec.kind == "sweep" else None,
         "share_slots": sum(pool.shares.get(graph.id, 0) for pool in board.pools.values()) if progress else 0,
-        "pilots": sum(run.record.command is None for run in progress.runs.values()) if progress else 0,
+        "pilots": sum(run.record.command is None for run in board.runs_of(graph)),
         "submitted_epoch_s": record.submitted_epoch_s,
         "ended_epoch_s": record.over_epoch_s,
         "priority_until_epoch_s": board.priority_until(graph),
@@ -111,7 +114,7 @@ def detail(board: Board, graph: Graph, node: Node, *, state: str, offset: int, l
     path = [{"id": graph.id + own.index, "name": own.spec.name} for own in reversed(list(node.lineage()))]
     own = _node(board, graph, node, live)
     return {
-        "graph": summary(board, graph),
+        "graph": _summary(board, graph, live),
         "node": own,
         "path": path,
         "nodes": nodes,

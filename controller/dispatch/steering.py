@@ -63,7 +63,7 @@ def _cancel(board: Board, target: Target) -> int:
     count = sum(task.counts[PENDING] + task.live for task in tasks)
     graph.set_paused(tasks, is_paused=False)
     graph.set_canceled(tasks, is_canceled=True)
-    for run in board.active[graph].runs.values() if graph in board.active else ():
+    for run in board.runs_of(graph):
         # A pilot may serve other tasks too, and leaves by itself when they have no more.
         if target.node in run.task.lineage() and (run.record.command or target.node is graph.root):
             run.record.doom = "skip" if run.record.doom == "skip" else "cancel"
@@ -78,8 +78,7 @@ def _skip(board: Board, target: Target) -> int:
 
 
 def _end_command(board: Board, graph: Graph, number: int, state: CommandState, doom: Doom) -> int:
-    runs = board.active[graph].runs.values() if graph in board.active else ()
-    if run := next((run for run in runs if run.record.command == number), None):
+    if run := next((run for run in board.runs_of(graph) if run.record.command == number), None):
         run.record.doom = doom
         board.save_run(run)
     elif graph.state_of(graph.task_of(number), number) in (PENDING, *(_RETRIED_STATES if doom == "skip" else ())):
@@ -91,7 +90,7 @@ def _end_command(board: Board, graph: Graph, number: int, state: CommandState, d
 
 def _retry(board: Board, target: Target, states: tuple[CommandState, ...] = _RETRIED_STATES) -> int:
     graph, tasks = target.graph, list(target.node.tasks())
-    for run in board.active[graph].runs.values() if graph in board.active else ():
+    for run in board.runs_of(graph):
         is_meant = run.record.command == target.command if target.command else target.node in run.task.lineage()
         if is_meant and run.record.doom == "cancel" and run.record.command:
             run.record.doom = "redo"

@@ -20,7 +20,7 @@ from controller.ledger.tables import node_spans, sessions
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
 
-PATIENCE_S = 40.0  # the control socket's client waits 60 s for the whole report
+PATIENCE_S = 40.0  # a viewer is then told to ask again
 DEADLINE_S = 3600.0
 MOST_UNDER_WAY = 3
 FIGURES = (

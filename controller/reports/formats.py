@@ -7,6 +7,7 @@ from controller.reports import chart, wording
 from controller.reports.spreadsheet import as_csv
 from controller.reports.text import as_text
 from controller.reports.wording import Document
+from controller.text import printable
 
 MEDIA_TYPES = {"text": "text/plain", "csv": "text/csv", "html": "text/html", "json": "application/json"}
 
@@ -35,4 +36,7 @@ def _as_html(report: Document) -> str:
         lstrip_blocks=True,
     )
     page = templates.get_template("report.html")
-    return page.render(report=report, words=wording, frame=chart, chart=chart.draw(report["trend"])) + "\n"
+    return (
+        page.render(report=report, words=wording, printable=printable, frame=chart, chart=chart.draw(report["trend"]))
+        + "\n"
+    )

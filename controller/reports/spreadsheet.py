@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from controller.reports import wording
 from controller.reports.wording import Document
+from controller.text import printable
 
 COLUMNS = (
     *("section", "label", "nodes", "used_kwh", "saved_kwh", "always_on_kwh", "recovered_share", "measured_share"),
@@ -46,7 +47,7 @@ def _cell(value: object) -> object:
         return f"{value:z.6f}".rstrip("0").rstrip(".")
     if isinstance(value, str):
         # Where the list separator is a semicolon, a spreadsheet begins a new cell after each.
-        return ";".join(map(_inert, wording.printable(value).split(";")))
+        return ";".join(map(_inert, printable(value).split(";")))
     return value
 
 

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from controller.reports import wording
 from controller.reports.wording import Document, Table
+from controller.text import printable
 
 MAX_LABEL_WIDTH = 40  # one long range must not push every row's figures off the screen
 
 
 def as_text(report: Document) -> str:
-    return "".join(f"{wording.printable(line)}\n" for line in _lines(report))
+    return "".join(f"{printable(line)}\n" for line in _lines(report))
 
 
 def _lines(report: Document) -> Iterator[str]:

@@ -152,8 +152,3 @@ def dry_run(report: Document) -> Iterator[tuple[str, str]]:
     yield "Power cycles", f"{replay['sleeps']:,}"
     yield "Mean boot delay", delay(replay["mean_boot_delay_s"])
     yield "Replayed", f"{count(replay['jobs'], 'job')} in {format_duration(replay['watched_s'])}"
-
-
-def printable(text: str) -> str:
-    """Users choose their names; those bytes must not steer a terminal or turn a line around."""
-    return text if text.isprintable() else "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -62,8 +62,7 @@ class StateStore:
     def records(self, *kinds: str) -> dict[Key, str]:
         query = f"SELECT kind, cluster, name, record FROM journal WHERE kind IN ({', '.join('?' * len(kinds))})"
         with self._transaction() as database:
-            rows = database.execute(query if kinds else query.partition(" WHERE")[0], kinds)
-            return {Key(*row[:3]): row[3] for row in rows}
+            return {Key(*row[:3]): row[3] for row in database.execute(query, kinds)}
 
     def records_of(self, kind: str, cluster: str) -> dict[Key, str]:
         with self._transaction() as database:

@@ -23,3 +23,7 @@ class Rates(NamedTuple):
     carbon: Rate | None = None  # in grams
     currency: str = ""
     problems: tuple[str, ...] = ()  # why a series that the settings name could not be read
+
+
+def per_kwh_at(rate: Rate | None, epoch_s: float) -> float | None:
+    return rate.steps(epoch_s, epoch_s + 1)[0].per_kwh if rate else None

@@ -20,6 +20,7 @@ from controller.daemon.tally import DELAY_BOUNDS_S, Counts
 from controller.errors import GridnapError
 from controller.model.history import JOULES_PER_KWH
 from controller.tariffs.loading import load_rates
+from controller.tariffs.rates import per_kwh_at
 from controller.webstatus import query
 from controller.webstatus.cached import Cached
 
@@ -210,7 +211,7 @@ def _limit_metrics(limits: list[Document]) -> Iterator[Metric]:
 
 def _rate_metrics(daemon: Daemon) -> Iterator[Metric]:
     rates, now_s = load_rates(daemon.settings.energy), daemon.epoch_s
-    per_kwh = (rate.steps(now_s, now_s + 1)[0].per_kwh if rate else None for rate in (rates.price, rates.carbon))
+    per_kwh = (per_kwh_at(rate, now_s) for rate in (rates.price, rates.carbon))
     price, grams = (None if figure is None else figure / JOULES_PER_KWH for figure in per_kwh)
     yield _single("price_per_joule", "The present price of electricity.", price, currency=rates.currency)
     yield _single("co2_grams_per_joule", "The present carbon intensity of electricity.", grams)

@@ -14,7 +14,7 @@ from controller.ledger import history
 from controller.reports.building import build_report
 from controller.reports.request import Request
 from controller.tariffs.loading import load_rates
-from controller.tariffs.rates import Rate
+from controller.tariffs.rates import per_kwh_at
 from controller.webstatus.cached import Cached
 
 RANGES_S = {"hour": 3600, "day": 86400, "week": 7 * 86400, "month": 31 * 86400, "year": 366 * 86400}
@@ -118,7 +118,7 @@ class Past:
         # A period that holds all there is must not differ from it by the moments between two queries.
         reports = {name: since(s) if s > whole["start_epoch_s"] else whole for name, s in starts_s.items()}
         rates = load_rates(daemon.settings.energy)
-        now = {"price_per_kwh": _at(rates.price, now_s), "co2_grams_per_kwh": _at(rates.carbon, now_s)}
+        now = {"price_per_kwh": per_kwh_at(rates.price, now_s), "co2_grams_per_kwh": per_kwh_at(rates.carbon, now_s)}
         return {"epoch_s": now_s, "currency": rates.currency, **now, **reports, "all_time": whole}
 
 
@@ -130,7 +130,3 @@ def _place(places: threading.Semaphore) -> Iterator[None]:
         yield
     finally:
         places.release()
-
-
-def _at(rate: Rate | None, epoch_s: float) -> float | None:
-    return rate.steps(epoch_s, epoch_s + 1)[0].per_kwh if rate else None
