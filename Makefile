@@ -7,7 +7,7 @@ WORKERS ?= 6
 UPLOT_VERSION := 1.6.32
 UPLOT := controller/webstatus/static/vendor/uplot
 
-.PHONY: demo test lint lab-deps benchmark benchmark-scale lock chart-library screenshot
+.PHONY: demo test lint campaign soak fuzz manual lab-deps benchmark benchmark-scale lock chart-library screenshot
 
 demo: $(READY)
 	$(BIN)/gridnap demo $(ARGS)
@@ -20,6 +20,19 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+campaign: $(READY)
+	$(BIN)/python -m tests.campaign $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: $(READY)
+	GRIDNAP_HYPOTHESIS=fuzz $(BIN)/pytest -n auto -m hypothesis --timeout 3600 $(ARGS)
+
+# The pages that are generated from the code.
+manual: $(READY)
+	$(BIN)/python -m tests.manual
 
 lab-deps:
 	tests/lab/install-packages.sh

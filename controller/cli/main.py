@@ -5,12 +5,12 @@ import os
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from controller import __version__
-from controller.cli import caring, initialising, render, replaying, reporting, submitting, tokens, work
+from controller.cli import caring, initialising, releasing, render, replaying, reporting, submitting, tokens, work
 from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
@@ -156,21 +156,7 @@ def resume(config: Config = None, as_json: Json = False) -> None:
     render.show(client.call(find_state_dir(config), "resume"), lambda _: ["Resumed."], as_json=as_json)
 
 
-@app.command()
-def release(
-    timeout: Annotated[str, typer.Option(help="How long to wait for the nodes.")] = "30m",
-    config: Config = None,
-    as_json: Json = False,
-) -> None:
-    """Pause, wake all our sleepers and undo our marks. Works with no daemon too."""
-    from controller.cli.releasing import release_nodes
-    from controller.settings.values import parse_duration
-
-    try:
-        timeout_s = parse_duration(timeout)
-    except ValueError as error:
-        raise UsageError(f"--timeout: {error}") from None
-    _conclude(release_nodes(config, timeout_s), "release", as_json=as_json)
+app.command()(releasing.release)
 
 
 @app.command()
@@ -218,23 +204,11 @@ def _order_nodes(
     state_dir = find_state_dir(config)
     reply = client.call(state_dir, verb, nodes=",".join(nodes), note=note)
     if wait:
-        from controller.cli.releasing import await_orders
-
-        reply = await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
+        reply = releasing.await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
     if verb == "hold":
         for line in render.caught_midway(client.call(state_dir, "why", subject=",".join(nodes))):
             print(f"gridnap: {line}", file=sys.stderr)
-    _conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
-
-
-def _conclude(reply: dict[str, Any], command: str, *, as_json: bool) -> None:
-    render.show(reply, lambda document: render.accepted(document, command), as_json=as_json)
-    for line in render.refused(reply):
-        print(f"gridnap: {line}", file=sys.stderr)
-    if unread := reply.get("unread_clusters"):
-        raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
-    if reply["refused"]:
-        raise typer.Exit(1)
+    releasing.conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
 
 
 def main() -> None:

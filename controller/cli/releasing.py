@@ -1,15 +1,46 @@
 """Orders that are waited for: `release`, and `wake` and `sleep` with `--wait`."""
 
 import logging
+import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import typer
+
+from controller.cli import render
+from controller.cli.options import Config, Json
 from controller.daemon import client
+from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
 
 POLL_S = 0.3
+
+
+def release(
+    timeout: Annotated[str, typer.Option(help="How long to wait for the nodes.")] = "30m",
+    config: Config = None,
+    as_json: Json = False,
+) -> None:
+    """Pause, wake all our sleepers and undo our marks. Works with no daemon too."""
+    from controller.settings.values import parse_duration
+
+    try:
+        timeout_s = parse_duration(timeout)
+    except ValueError as error:
+        raise UsageError(f"--timeout: {error}") from None
+    conclude(release_nodes(config, timeout_s), "release", as_json=as_json)
+
+
+def conclude(reply: dict[str, Any], command: str, *, as_json: bool) -> None:
+    render.show(reply, lambda document: render.accepted(document, command), as_json=as_json)
+    for line in render.refused(reply):
+        print(f"gridnap: {line}", file=sys.stderr)
+    if unread := reply.get("unread_clusters"):
+        raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
+    if reply["refused"]:
+        raise typer.Exit(1)
 
 
 def await_orders(

@@ -5,7 +5,7 @@ set -eu
 PACKAGES="gridengine-master gridengine-exec gridengine-client openssh-server openssh-client
           iproute2 nftables util-linux procps openipmi mariadb-server ethtool snmpd snmp ipmitool curl
           oar-server oar-server-mysql oar-user oar-user-mysql oar-node slurmctld slurmd slurm-client munge
-          chromium fonts-dejavu-core prometheus nginx-light openssl sudo python3"
+          chromium fonts-dejavu-core prometheus nginx-light openssl sudo python3 systemd git"
 
 missing=
 for package in $PACKAGES; do
