@@ -60,6 +60,31 @@ class LendingEngine(Engine, Protocol):
     def recall(self, node: str, group: str) -> None: ...
 
 
+class Purged(NamedTuple):
+    removed: Sequence[str] = ()
+    kept: Sequence[str] = ()  # ours, but not safe to remove; each says why
+    admins_own: Sequence[str] = ()  # what an admin may have set up for us
+
+
+class Footprint(Protocol):
+    """What gridnap keeps in an engine beyond one sleep. A holder is one word of letters, digits, dots and dashes."""
+
+    def claims(self) -> Mapping[str, Collection[str]]:
+        """The hosts that each holder has claimed, by the engine's names or those of the holder's settings."""
+
+    def stake(self, holder: str, nodes: Collection[str]) -> None: ...
+
+    def withdraw(self, holder: str) -> None: ...
+
+    def purge(self) -> Purged:
+        """Removes what no mark or claim needs any more. May be repeated."""
+
+
+class RealEngine(Engine, Protocol):
+    @property
+    def footprint(self) -> Footprint: ...
+
+
 class Submitter(Protocol):
     """An engine's language for submitted work. Only the three calls on priority do I/O, with the daemon's rights."""
 
