@@ -9,6 +9,7 @@ from controller.errors import GridnapError
 from controller.gridengine.listings import left_to_engine
 from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import ALIVE, IN_MAINTENANCE, all_unused, among, marked
+from controller.gridengine.oar.footprint import OarFootprint
 from controller.gridengine.oar.output import MARK_PREFIX, MARK_PROPERTY, ListedJob, Resource, parse_resources
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.stand_ins import StandIns
@@ -39,6 +40,7 @@ class Oar:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
         self._commands = Commands(cluster, ssh)
+        self.footprint = OarFootprint(self._commands)
         self._reader = Reader(self._commands, cluster)
         self._state: ClusterState | None = None
         self._property_lock = threading.Lock()

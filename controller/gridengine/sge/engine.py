@@ -12,6 +12,7 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.protocol import Closing
 from controller.gridengine.sge.checks import check_engine
 from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.footprint import MARK_DEFINITION, SgeFootprint
 from controller.gridengine.sge.loans import SgeLoans
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qconf import parse_complexes
@@ -38,6 +39,7 @@ class GridEngine:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
         self._commands = Commands(cluster, ssh)
+        self.footprint = SgeFootprint(self._commands, cluster)
         self._reader = Reader(self._commands, list(cluster.groups))
         self._host_of: Mapping[str, str] = {}
         self._mark_lock = threading.Lock()

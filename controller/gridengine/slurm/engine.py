@@ -14,6 +14,7 @@ from controller.gridengine.protocol import Closing
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
+from controller.gridengine.slurm.footprint import WOKEN_REASON, SlurmFootprint
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import (
     MARK,
@@ -42,6 +43,7 @@ class Slurm:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
         self._commands = Commands(cluster, ssh)
+        self.footprint = SlurmFootprint(self._commands)
         self._state = ClusterState((), ())
         self._config_read_at: float | None = None
 
@@ -130,7 +132,7 @@ class Slurm:
         unmarking = ["Comment="] if listed.comment == MARK else []
         # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
         if listed.reason.startswith(f"{MARK}:") and not others_doing(listed):
-            unmarking.append(f"Reason=woken by {MARK}")
+            unmarking.append(f"Reason={WOKEN_REASON}")
         if unmarking and not keep_mark:
             try:
                 self._commands.update(listed.name, *unmarking)

@@ -1,0 +1,62 @@
+"""What gridnap keeps in Slurm: a claim in the Extra of each node that has no other use for it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from controller import names
+from controller.gridengine.protocol import Purged
+from controller.gridengine.slurm import text
+from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm.config import read_configuration
+from controller.gridengine.slurm.records import present
+from controller.gridengine.slurm.state import MARK
+
+NAMES_IN_ONE_CALL = 1000
+WOKEN_REASON = f"woken by {MARK}"
+_POWER_SETTINGS = ("SuspendProgram", "ResumeProgram", "SuspendTime", "ResumeTimeout")
+
+
+class SlurmFootprint:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+
+    def claims(self) -> Mapping[str, Collection[str]]:
+        claims = defaultdict(list)
+        for node, extra in self._extras().items():
+            if holder := _holder(extra):
+                claims[holder].append(node)
+        return dict(claims)
+
+    def stake(self, holder: str, nodes: Collection[str]) -> None:
+        extras = self._extras()
+        own = filter(None, map(names.HostIndex(extras).find, nodes))
+        # JSON, which extra_constraints demands of every Extra.
+        self._set([node for node in own if not extras[node] or _holder(extras[node])], f'{{"{MARK}":"{holder}"}}')
+
+    def withdraw(self, holder: str) -> None:
+        self._set(list(self.claims().get(holder, ())), "")
+
+    def purge(self) -> Purged:
+        nodes, kept = text.parse_nodes(self._commands.show("nodes")), []
+        if marked := [n.name for n in nodes if n.comment.split()[:1] == [MARK] or n.reason.startswith(f"{MARK}:")]:
+            kept.append(f"the comment or the reason that still marks {names.fold(marked)}")
+        values = read_configuration(self._commands).values
+        lines = ", ".join(f"{key}={values[key]}" for key in _POWER_SETTINGS if present(values.get(key)))
+        others = [f"{lines} in slurm.conf"] if present(values.get("ResumeProgram")) else []
+        if woken := [node.name for node in nodes if node.reason == WOKEN_REASON]:
+            others.append(f'the reason "{WOKEN_REASON}" on {names.fold(woken)}, which this Slurm cannot clear')
+        return Purged(kept=kept, admins_own=others)
+
+    def _extras(self) -> dict[str, str]:
+        shown = text.objects(self._commands.show("nodes"), "NodeName")
+        return {node["NodeName"]: present(node.get("Extra")) for node in shown}
+
+    def _set(self, nodes: list[str], extra: str) -> None:
+        for at in range(0, len(nodes), NAMES_IN_ONE_CALL):
+            self._commands.update(",".join(nodes[at : at + NAMES_IN_ONE_CALL]), f"Extra={extra}")
+
+
+def _holder(extra: str) -> str:
+    found = re.fullmatch(rf'\{{"{MARK}":"([\w.-]+)"\}}', extra)
+    return found[1] if found else ""
