@@ -1,9 +1,9 @@
 """Orders that are waited for: `release`, and `wake` and `sleep` with `--wait`."""
 
-import logging
+import contextlib
 import sys
-import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,12 +14,16 @@ from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
+from controller.text import printable
 
 POLL_S = 0.3
 
 
 def release(
     timeout: Annotated[str, typer.Option(help="How long to wait for the nodes.")] = "30m",
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Then remove all that gridnap has added to the engine's configuration.")
+    ] = False,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
@@ -30,17 +34,28 @@ def release(
         timeout_s = parse_duration(timeout)
     except ValueError as error:
         raise UsageError(f"--timeout: {error}") from None
-    conclude(release_nodes(config, timeout_s), "release", as_json=as_json)
+    reply = _release_and_purge(config, timeout_s) if purge else release_nodes(config, timeout_s)
+    conclude(reply, "release", as_json=as_json)
 
 
 def conclude(reply: dict[str, Any], command: str, *, as_json: bool) -> None:
-    render.show(reply, lambda document: render.accepted(document, command), as_json=as_json)
-    for line in render.refused(reply):
-        print(f"gridnap: {line}", file=sys.stderr)
+    render.show(reply, lambda document: [*render.accepted(document, command), *_purged(document)], as_json=as_json)
+    kept = [f"{own['cluster']}: not removed: {what}" for own in reply.get("purged", ()) for what in own["kept"]]
+    faults = [*render.refused(reply), *reply.get("errors", ()), *kept]
+    for line in faults:
+        print(f"gridnap: {printable(line)}", file=sys.stderr)
     if unread := reply.get("unread_clusters"):
         raise GridnapError(f"the engine of {', '.join(unread)} cannot be read, so its marks were not looked for")
-    if reply["refused"]:
+    if faults:
         raise typer.Exit(1)
+
+
+def _purged(reply: dict[str, Any]) -> Iterator[str]:
+    for own in reply.get("purged", ()):
+        yield from (f"{own['cluster']}: removed {what}" for what in own["removed"])
+        if not (own["removed"] or own["kept"]):
+            yield f"{own['cluster']}: there was nothing to remove"
+        yield from (f"{own['cluster']}: left to you: {what}" for what in own["admins_own"])
 
 
 def await_orders(
@@ -72,6 +87,18 @@ def await_orders(
     }
 
 
+def _release_and_purge(config: Path | None, timeout_s: float) -> dict[str, Any]:
+    from controller.cli.purging import purge_engines
+    from controller.settings.loading import load_settings
+
+    settings = load_settings(config)
+    with contextlib.suppress(client.NoDaemonError):
+        if client.call(settings.state_dir, "status")["dry_run"]:  # it would not know of a real daemon beside it
+            raise GridnapError(f"a dry run is using {settings.state_dir}; stop it before a purge")
+    reply = release_nodes(config, timeout_s)
+    return reply | {"purged": purge_engines(settings, reply["unread_clusters"])}
+
+
 def release_nodes(config: Path | None, timeout_s: float) -> dict[str, Any]:
     try:
         return _release(find_state_dir(config), timeout_s)
@@ -83,6 +110,7 @@ def _release(state_dir: Path, timeout_s: float) -> dict[str, Any]:
     """Each cluster as soon as its engine has been asked: only that tells of marks, and of an admin's disables."""
     deadline_s = time.monotonic() + timeout_s
     client.call(state_dir, "pause")
+    errors = list(_end_priorities(state_dir))
     reply: dict[str, Any] = {"accepted": [], "refused": {}}
     released: set[str] = set()
     while True:
@@ -97,34 +125,27 @@ def _release(state_dir: Path, timeout_s: float) -> dict[str, Any]:
         time.sleep(POLL_S)
     reply = await_orders(state_dir, reply, deadline_s - time.monotonic(), wants_asleep=False, ends_loans=True)
     unread = [name for name, own in clusters.items() if own["reading_age_s"] is None or own["reading_error"]]
-    return reply | {"unread_clusters": unread}
+    return reply | {"unread_clusters": unread, "errors": errors}
+
+
+def _end_priorities(state_dir: Path) -> Iterator[str]:
+    """The daemon then restores the jobs' priorities by itself. Yields each failure."""
+    for given in client.call(state_dir, "graphs", limit=0)["priorities"]:
+        try:
+            client.call(state_dir, "priority", subject=given["subject"].partition(" ")[2], lasts_s=0)
+        except GridnapError as error:
+            yield f"the priority of {given['subject']} was not ended: {error}"
 
 
 def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, Any]:
-    """Runs the daemon, paused, for as long as the release takes."""
-    from controller.cli.running import real_outside, start_logging
-    from controller.clock import Clock
-    from controller.daemon.control import serving_control
-    from controller.daemon.loop import Daemon
-    from controller.model.orders import Order, Verb
-    from controller.power.redfish_http import log_out_of_all
+    from controller.cli.purging import restore_priorities
+    from controller.cli.rescuing import paused_daemon, stranded_nodes
     from controller.settings.loading import load_settings
-    from controller.state.lock import own_state_dir
 
     # Settings that say dry_run must not keep an earlier run's sleepers asleep.
     settings = load_settings(config).model_copy(update={"dry_run": False})
-    start_logging(logging.INFO, "%(message)s")
-    with own_state_dir(settings.state_dir):
-        daemon = Daemon(settings, real_outside(settings), Clock())
-        daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
-        cycles = threading.Thread(target=daemon.run, name="cycles")
-        with serving_control(daemon):
-            cycles.start()
-            try:
-                reply = _release(settings.state_dir, timeout_s)
-            finally:
-                daemon.stop()
-                cycles.join()
-                log_out_of_all()
-    reply["refused"] |= dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
+    with paused_daemon(settings) as daemon:
+        reply = _release(settings.state_dir, timeout_s)
+        reply["errors"] += restore_priorities(settings)
+        reply["refused"] |= stranded_nodes(daemon)
     return reply

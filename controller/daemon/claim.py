@@ -8,7 +8,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import cast
 
@@ -30,137 +30,120 @@ log = logging.getLogger(__name__)
 
 
 class ClaimedError(GridnapError):
-    pass
+    def __init__(self, holder: Holder, cluster: str, nodes: Collection[str]) -> None:
+        self.fact = f"{holder} is running, and controls {names.fold(nodes)} of cluster {cluster}"
+        super().__init__(f"{self.fact}; stop it first, or take those nodes out of its settings")
 
 
-class ClusterClaim(threading.Thread):
-    def __init__(self, cluster: ClusterSettings, footprint: Footprint) -> None:
-        super().__init__(name=f"claim-{cluster.name}", daemon=True)
-        self._cluster, self._footprint = cluster, footprint
-        self._index, self._me = names.HostIndex(cluster.groups), this_process()
-        self._guarded: Future[Daemon | None] = Future()
-        self._ended = threading.Event()
-        self._is_staked = self._has_warned = False
-        self.has_asked = threading.Event()  # the engine has answered or failed
-        self.has_verdict = threading.Event()
-        self.refusal: ClaimedError | None = None
+def open_footprint(settings: Settings, cluster: ClusterSettings) -> Footprint:
+    return cast(RealEngine, open_engine(cluster, settings.ssh_of(cluster))).footprint
 
-    def guard(self, daemon: Daemon) -> None:
-        self._guarded.set_result(daemon)
 
-    def end(self) -> None:
-        self._ended.set()
-        if not self._guarded.done():
-            self._guarded.set_result(None)
+class ClusterClaim:
+    """One daemon's claim on the nodes of one cluster. Its calls raise ClaimedError, or the engine's error."""
 
-    def run(self) -> None:
-        try:
-            with contextlib.suppress(_EngineTroubleError), _engine_trouble():
-                claims = self._footprint.claims()
-                self.has_asked.set()
-                self._outlast(self._rivals(claims))
-            self._conclude()
-            while (daemon := self._guarded.result()) and not self._ended.is_set():
-                self._look_despite_trouble(daemon)
-                self._ended.wait(LOOK_EVERY_S)
-        except ClaimedError as refusal:
-            self.refusal = refusal
-            self._conclude()
-            if daemon := self._guarded.result():
-                daemon.stop()
-        finally:
-            self._conclude()
+    def __init__(self, cluster: ClusterSettings, footprint: Footprint, me: Holder) -> None:
+        self.name = cluster.name
+        self._nodes, self._index = cluster.groups, names.HostIndex(cluster.groups)
+        self._footprint, self._me = footprint, me
+        self._is_staked = False
 
-    def _conclude(self) -> None:
-        self.has_asked.set()
-        self.has_verdict.set()
-
-    def _look_despite_trouble(self, daemon: Daemon) -> None:
-        try:
-            with _engine_trouble():
-                self._look(daemon)
-        except _EngineTroubleError as error:
-            if not self._has_warned:
-                log.warning("%s: cannot claim its nodes, so a second daemon could start: %s", self._cluster.name, error)
-            self._has_warned = True
-
-    def _look(self, daemon: Daemon) -> None:
-        claims = self._footprint.claims()
-        rivals, is_there = self._rivals(claims), self._me.word in claims
-        if self._is_staked:
-            # A rival has come since we staked. Where an engine shows both claims, one of the two must give way.
-            for rival, nodes in rivals.items():
-                if rival.is_alive() is not False and (not is_there or rival.word < self._me.word):
-                    raise self._refusal(rival, nodes)
-        else:
-            self._outlast(rivals)
-        # A released daemon puts nothing to sleep, and must not undo a purge.
-        if (rivals or not (is_there and self._is_staked)) and not self._is_released(daemon):
-            for rival in rivals if self._is_staked else (rival for rival in rivals if rival.is_alive() is False):
-                self._footprint.withdraw(rival.word)
-            self._footprint.stake(self._me.word, self._cluster.groups)
-            self._is_staked, self._has_warned = True, False
-
-    def _is_released(self, daemon: Daemon) -> bool:
-        with daemon.state() as state:
-            return state[self._cluster.name].cluster.record.is_released
+    def rivals(self) -> dict[Holder, list[str]]:
+        return self._rivals(self._footprint.claims())
 
     def _rivals(self, claims: Mapping[str, Collection[str]]) -> dict[Holder, list[str]]:
         shared = {Holder.parse(word): list(filter(None, map(self._index.find, own))) for word, own in claims.items()}
         return {holder: nodes for holder, nodes in shared.items() if holder and holder != self._me and nodes}
 
-    def _outlast(self, rivals: Mapping[Holder, list[str]]) -> None:
+    def outlast(self, rivals: Mapping[Holder, list[str]]) -> None:
         """Returns once each of them is known to have gone."""
-        self._refuse_the_living(rivals, is_proven=False)
+        for rival, nodes in rivals.items():
+            if rival.is_alive():
+                raise ClaimedError(rival, self.name, nodes)
         unknown = [rival for rival in rivals if rival.is_alive() is None]
         for rival in unknown:
-            log.warning("%s has claimed %s; waiting %g s for a sign of its life", rival, *self._terms(rivals[rival]))
+            folded = names.fold(rivals[rival])
+            log.warning("%s has claimed %s; waiting %g s for a sign of its life", rival, folded, ANSWER_WITHIN_S)
             self._footprint.withdraw(rival.word)
         deadline_s, is_over = time.monotonic() + ANSWER_WITHIN_S, not unknown
-        while not (is_over or self._ended.wait(CHALLENGE_POLL_S)):
+        while not is_over:
+            time.sleep(CHALLENGE_POLL_S)
             is_over = time.monotonic() > deadline_s
-            self._refuse_the_living(self._rivals(self._footprint.claims()), is_proven=True)
+            for rival, nodes in self.rivals().items():
+                if rival.is_alive() is not False:
+                    raise ClaimedError(rival, self.name, nodes)
         for rival in unknown:
-            log.warning("%s gave no sign of life; its claim is removed", rival)
+            log.warning("%s gave no sign of life, so its claim has ended", rival)
 
-    @staticmethod
-    def _terms(nodes: Collection[str]) -> tuple[str, float]:
-        return names.fold(nodes), ANSWER_WITHIN_S
+    def keep_up(self, is_released: Callable[[], bool]) -> None:
+        claims = self._footprint.claims()
+        rivals, is_there = self._rivals(claims), self._me.word in claims
+        if not self._is_staked:
+            self.outlast(rivals)
+        elif is_there and not rivals:
+            return
+        for rival, nodes in rivals.items() if self._is_staked else ():
+            # It has come since we staked. Where the engine shows both claims, just one of us must give way.
+            if rival.is_alive() is not False and (not is_there or rival < self._me):
+                raise ClaimedError(rival, self.name, nodes)
+        if is_released():  # then it puts nothing to sleep, and must not undo a purge
+            return
+        # Our own too, if it is from before an exec, when the settings may have named other nodes.
+        for holder in [*rivals, *([self._me] if is_there and not self._is_staked else [])]:
+            self._footprint.withdraw(holder.word)
+        self._footprint.stake(self._me.word, self._nodes)
+        self._is_staked = True
 
-    def _refuse_the_living(self, rivals: Mapping[Holder, list[str]], *, is_proven: bool) -> None:
-        for rival, nodes in rivals.items():
-            if (is_alive := rival.is_alive()) or (is_alive is None and is_proven):
-                raise self._refusal(rival, nodes)
 
-    def _refusal(self, rival: Holder, nodes: Collection[str]) -> ClaimedError:
-        return ClaimedError(
-            f"{rival} is running, and controls {names.fold(nodes)} of cluster {self._cluster.name}; "
-            "stop it first, or take those nodes out of its settings"
-        )
+class _Keeper(threading.Thread):
+    def __init__(self, claim: ClusterClaim, guarded: Future[Daemon | None], ended: threading.Event) -> None:
+        super().__init__(name=f"claim-{claim.name}", daemon=True)
+        self._claim, self._guarded, self._ended = claim, guarded, ended
+        self._has_warned = False
+        self.has_asked = threading.Event()  # the engine has answered or failed
+        self.has_verdict = threading.Event()
+        self.refusal: ClaimedError | None = None
 
+    def run(self) -> None:
+        try:
+            self._attempt(self._ask_first)
+        finally:
+            self.has_asked.set()
+            self.has_verdict.set()
+        if daemon := self._guarded.result():
+            while not (self.refusal or self._ended.is_set()):
+                self._attempt(lambda: self._claim.keep_up(lambda: self._is_released(daemon)))
+                self._ended.wait(0 if self.refusal else LOOK_EVERY_S)
+            if self.refusal:
+                daemon.stop()
 
-class _EngineTroubleError(Exception):
-    pass
+    def _ask_first(self) -> None:
+        rivals = self._claim.rivals()
+        self.has_asked.set()
+        self._claim.outlast(rivals)
 
+    def _is_released(self, daemon: Daemon) -> bool:
+        with daemon.state() as state:
+            return self._ended.is_set() or state[self._claim.name].cluster.record.is_released
 
-@contextlib.contextmanager
-def _engine_trouble() -> Iterator[None]:
-    try:
-        yield
-    except ClaimedError:
-        raise
-    except GridnapError as error:
-        raise _EngineTroubleError(error) from None
+    def _attempt(self, call: Callable[[], None]) -> None:
+        try:
+            call()
+        except ClaimedError as refusal:
+            self.refusal = refusal
+        except GridnapError as error:
+            if not self._has_warned:
+                log.warning("%s: a second daemon on its nodes would go unnoticed: %s", self._claim.name, error)
+            self._has_warned = True
 
 
 class Claim:
-    def __init__(self, clusters: Collection[ClusterClaim]) -> None:
-        self._clusters = clusters
+    def __init__(self, guarded: Future[Daemon | None]) -> None:
+        self._guarded = guarded
 
     def guard(self, daemon: Daemon) -> None:
         """Stakes the claim, keeps it up, and stops the daemon if another turns out to hold its nodes."""
-        for cluster in self._clusters:
-            cluster.guard(daemon)
+        self._guarded.set_result(daemon)
 
 
 @contextlib.contextmanager
@@ -175,26 +158,29 @@ def claiming_clusters(settings: Settings) -> Iterator[Claim]:
     adds up to ANSWER_WITHIN_S. A rival that shows only later stops the daemon, and the error is raised on leaving.
     A dry run claims nothing. The claim names the process, so it outlasts an exec and needs no cleaning up.
     """
-    clusters = [
-        ClusterClaim(cluster, cast(RealEngine, open_engine(cluster, settings.ssh_of(cluster))).footprint)
+    guarded: Future[Daemon | None] = Future()
+    ended = threading.Event()
+    keepers = [
+        _Keeper(ClusterClaim(cluster, open_footprint(settings, cluster), this_process()), guarded, ended)
         for cluster in (() if settings.dry_run else settings.clusters)
     ]
     try:
         deadline_s = time.monotonic() + MASTER_PATIENCE_S
-        for cluster in clusters:
-            cluster.start()
-        for cluster in clusters:
-            if cluster.has_asked.wait(max(deadline_s - time.monotonic(), 0)):
-                cluster.has_verdict.wait()
-        _raise_refusal(clusters)
-        yield Claim(clusters)
-        _raise_refusal(clusters)
+        for keeper in keepers:
+            keeper.start()
+        for keeper in keepers:
+            if keeper.has_asked.wait(max(deadline_s - time.monotonic(), 0)):
+                keeper.has_verdict.wait()
+        _raise_refusal(keepers)
+        yield Claim(guarded)
+        _raise_refusal(keepers)
     finally:
-        for cluster in clusters:
-            cluster.end()
+        ended.set()
+        if not guarded.done():
+            guarded.set_result(None)
 
 
-def _raise_refusal(clusters: Collection[ClusterClaim]) -> None:
-    for cluster in clusters:
-        if cluster.refusal:
-            raise cluster.refusal
+def _raise_refusal(keepers: Collection[_Keeper]) -> None:
+    for keeper in keepers:
+        if keeper.refusal:
+            raise keeper.refusal

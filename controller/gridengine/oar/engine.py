@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
@@ -34,6 +35,7 @@ from controller.settings.schema import ClusterSettings, SshSettings
 HOOK_USER = "oar"
 _NO_MARK = f"{MARK_PROPERTY}="
 DUE_SOON_S = 20
+_FORMER = "was"  # begins the part of a mark that keeps a last_available_upto other than 0
 
 
 class Oar:
@@ -86,10 +88,11 @@ class Oar:
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         resources, is_changed = in_service(self._fetch(node)), False
-        for upto in {resource.available_upto for resource in resources} - {0}:
+        for upto, last in {(own.available_upto, own.last_available_upto) for own in resources if own.available_upto}:
             # As `oarnodesetting -m on` does it, so that `-m off` undoes it too.
-            changes = "-p", _mark(ABSENT, SHELVED), "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
-            is_ours = f"state = 'Absent' AND {marked(ABSENT)} AND available_upto = {upto}"
+            mark = _mark(ABSENT, SHELVED, *([f"{_FORMER}{last}"] if last else []))
+            changes = "-p", mark, "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
+            is_ours = f"state = 'Absent' AND {marked(ABSENT)} AND {_has_uptos(upto, last)}"
             is_changed |= self._commands.change(f"{among(resources)} AND {is_ours}", *changes)
         return is_changed
 
@@ -116,11 +119,14 @@ class Oar:
             self._commands.change(own, "-p", _NO_MARK)
 
     def _unshelve(self, resources: Sequence[Resource]) -> None:
-        own = f"{among(resources)} AND {marked(SHELVED)}"
-        for upto in {resource.last_available_upto for resource in resources if SHELVED in (resource.mark or ())}:
-            is_ours = f"available_upto = 0 AND last_available_upto = {upto} AND NOT {IN_MAINTENANCE}"
-            self._commands.change(f"{own} AND {is_ours}", "-p", f"available_upto={upto}")
-        self._commands.change(own, "-p", _mark(ABSENT))
+        shelved = defaultdict(list)
+        for resource in (resource for resource in resources if SHELVED in (resource.mark or ())):
+            shelved[resource.last_available_upto, _former_last_upto(resource)].append(resource)
+        for (upto, last), alike in shelved.items():
+            is_ours = f"{marked(SHELVED)} AND {_has_uptos(0, upto)} AND NOT {IN_MAINTENANCE}"
+            changes = "-p", f"available_upto={upto}", "-p", f"last_available_upto={last}"
+            self._commands.change(f"{among(alike)} AND {is_ours}", *changes)
+        self._commands.change(f"{among(resources)} AND {marked(SHELVED)}", "-p", _mark(ABSENT))
 
     def answers(self, node: str) -> bool:
         state = self._state
@@ -163,6 +169,15 @@ class Oar:
             if MARK_PROPERTY in self._known(node)[0].properties or MARK_PROPERTY in self._fetch(node)[0].properties:
                 return
             self._commands.output("oarproperty", "--varchar", "--add", MARK_PROPERTY)
+
+
+def _has_uptos(upto: int, last: int) -> str:
+    return f"available_upto = {upto} AND last_available_upto = {last}"
+
+
+def _former_last_upto(resource: Resource) -> int:
+    kept = (part.removeprefix(_FORMER) for part in resource.mark or ())
+    return next((int(part) for part in kept if part.isdecimal()), 0)
 
 
 def _mark(*parts: str) -> str:

@@ -35,7 +35,9 @@ class OarFootprint:
         self._set(own, holder)
 
     def withdraw(self, holder: str) -> None:
-        self._set([own for own in self._select(_FIRST_OF_EACH_NODE) if own.properties.get(CLAIM_PROPERTY) == holder], "")
+        self._set(
+            [own for own in self._select(_FIRST_OF_EACH_NODE) if own.properties.get(CLAIM_PROPERTY) == holder], ""
+        )
 
     def purge(self) -> Purged:
         removed, kept = [], []

@@ -43,7 +43,6 @@ class GridEngine:
         self._reader = Reader(self._commands, list(cluster.groups))
         self._host_of: Mapping[str, str] = {}
         self._mark_lock = threading.Lock()
-        self._has_mark_complex = False
         self._has_warned_of_marks = False
 
     def read(self) -> Snapshot:
@@ -67,7 +66,7 @@ class GridEngine:
                 self._mark(node, all_ours - already)
         if gates <= changed | already:
             return Closing(gates - changed)
-        denied = _queues_in(result, "no permission") | _queues_in(result, "invalid queue")
+        denied = _queues_in(result, "no permission|not modified|invalid queue")
         return Closing(gates & (already | denied), f"qmod -d failed with {result.complaint}")
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
@@ -127,15 +126,13 @@ class GridEngine:
 
     def _mark(self, node: str, closed_queues: frozenset[str]) -> None:
         """Best effort: without a manager's rights, the journal alone tells what is ours."""
-        with self._mark_lock:
-            if not self._has_mark_complex:
-                if MARK_COMPLEX not in parse_complexes(self._commands.qconf("-sc")):
-                    definition = f"{MARK_COMPLEX} {MARK_COMPLEX} STRING == NO NO NONE 0"
-                    self._commands.shell(_ADD_COMPLEX, self._commands.locate("qconf"), definition)
-                self._has_mark_complex = True
         mark = f"{MARK_COMPLEX}={mark_value(closed_queues)}"
-        result = self._commands.run("qconf", "-mattr", "exechost", "complex_values", mark, self._host(node))
-        self._has_mark_complex = result.status == 0
+        arguments = "-mattr", "exechost", "complex_values", mark, self._host(node)
+        if (result := self._commands.run("qconf", *arguments)).status != 0:
+            with self._mark_lock:  # before the first sleep, and after a purge
+                if MARK_COMPLEX not in parse_complexes(self._commands.qconf("-sc")):
+                    self._commands.shell(_ADD_COMPLEX, self._commands.locate("qconf"), MARK_DEFINITION)
+            result = self._commands.run("qconf", *arguments)
         if result.status != 0 and not self._has_warned_of_marks:
             self._has_warned_of_marks = True
             log.warning("cannot mark hosts as ours, so only the journal knows them: qconf gave %s", result.complaint)

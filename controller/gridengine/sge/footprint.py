@@ -50,7 +50,9 @@ class SgeFootprint:
         if row[:7] != MARK_DEFINITION.split()[:7]:
             return Purged(admins_own=[f"{what}, which is not as gridnap defines it", *others])
         hosts = self._tables("-se", ["global", *self._names("-sel")], "hostname")
-        if marked := [h for h, own in hosts.items() if MARK_COMPLEX in qconf.assignments(own.get("complex_values", ""))]:
+        if marked := [
+            h for h, own in hosts.items() if MARK_COMPLEX in qconf.assignments(own.get("complex_values", ""))
+        ]:
             return Purged(kept=[f"{what}: it still marks {names.fold(marked)}"], admins_own=others)
         if self.claims():
             return Purged(kept=[f"{what}: another gridnap has claimed other nodes"], admins_own=others)
@@ -65,7 +67,7 @@ class SgeFootprint:
         for rule in (rule for rule in self._cluster.lending if rule.group in known):
             members = qconf.words(qconf.parse_table(self._commands.qconf("-shgrp", rule.group)).get("hostlist", ""))
             if lendable := list(filter(names.HostIndex(members).find, rule.nodes)):
-                yield f"{names.fold(lendable)} in {rule.group}: yours, or a loan that was made from another state folder"
+                yield f"{names.fold(lendable)} in {rule.group}: yours, or a loan made from another state folder"
 
     def _names(self, flag: str) -> list[str]:
         return self._commands.qconf(flag).split()

@@ -35,6 +35,7 @@ from controller.settings.schema import ClusterSettings, SshSettings
 CONFIG_MAX_AGE_S = 60.0
 POWER_UP_WAIT_S = 20.0
 _SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
+_NOTED = f"{MARK} keeps the reason: "  # begins our comment while a power-up may erase a drain's reason
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Slurm:
 
     def read(self) -> Snapshot:
         config, epoch_s = self._current_config(), time.time()
-        nodes = text.parse_nodes(self._commands.show("nodes"))
+        nodes = [_as_noted(node) for node in text.parse_nodes(self._commands.show("nodes"))]
         rows = self._read_jobs()
         reservations = list(text.objects(self._commands.show("reservations"), "ReservationName"))
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
@@ -96,9 +97,11 @@ class Slurm:
             self._commands.update(listed.name, "State=RESUME")
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
         if is_going_down or "POWERED_DOWN" in listed.states:
-            self._commands.update(listed.name, "State=POWER_UP")
-            if "DRAIN" in listed.states and listed.reason:
-                self._keep_drain(node, listed.reason)
+            reason = listed.reason if "DRAIN" in listed.states else ""
+            note = [f"Comment={_NOTED}{reason}"] if reason and listed.comment == MARK else []
+            self._commands.update(listed.name, "State=POWER_UP", *note)
+            if reason:
+                self._keep_drain(node, reason)
 
     def _keep_drain(self, node: str, reason: str) -> None:
         """As it begins the power-up, Slurm erases the reason, which alone tells whose drain it is."""
@@ -180,8 +183,22 @@ class Slurm:
         return findings
 
     def _fetch(self, node: str) -> ListedNode:
+        """Also puts back a reason that a power-up has erased, whichever daemon began that."""
         known = self._state.listed.get(node)
         listed = text.parse_nodes(self._commands.show("node", known.name)) if known else []
         if len(listed) != 1:
             raise GridnapError("Slurm does not list it")
-        return listed[0]
+        shown, meant = listed[0], _as_noted(listed[0])
+        if meant.reason != shown.reason:
+            self._commands.update(shown.name, "State=DRAIN", f"Reason={meant.reason}", f"Comment={MARK}")
+        elif meant.comment != shown.comment and "POWERED_DOWN" not in shown.states:
+            self._commands.update(shown.name, f"Comment={MARK}")
+        return meant
+
+
+def _as_noted(node: ListedNode) -> ListedNode:
+    """Slurm takes no drain without a reason, so one that has none has lost it."""
+    if not node.comment.startswith(_NOTED):
+        return node
+    noted = node.comment.removeprefix(_NOTED) if "DRAIN" in node.states else ""
+    return dataclasses.replace(node, comment=MARK, reason=node.reason or noted)

@@ -23,16 +23,16 @@ class SlurmFootprint:
 
     def claims(self) -> Mapping[str, Collection[str]]:
         claims = defaultdict(list)
-        for node, extra in self._extras().items():
-            if holder := _holder(extra):
+        for node, shown in self._shown().items():
+            if holder := _holder(shown):
                 claims[holder].append(node)
         return dict(claims)
 
     def stake(self, holder: str, nodes: Collection[str]) -> None:
-        extras = self._extras()
-        own = filter(None, map(names.HostIndex(extras).find, nodes))
+        shown = self._shown()
+        own = filter(None, map(names.HostIndex(shown).find, nodes))
         # JSON, which extra_constraints demands of every Extra.
-        self._set([node for node in own if not extras[node] or _holder(extras[node])], f'{{"{MARK}":"{holder}"}}')
+        self._set([node for node in own if _is_free(shown[node])], f'{{"{MARK}":"{holder}"}}')
 
     def withdraw(self, holder: str) -> None:
         self._set(list(self.claims().get(holder, ())), "")
@@ -48,15 +48,21 @@ class SlurmFootprint:
             others.append(f'the reason "{WOKEN_REASON}" on {names.fold(woken)}, which this Slurm cannot clear')
         return Purged(kept=kept, admins_own=others)
 
-    def _extras(self) -> dict[str, str]:
-        shown = text.objects(self._commands.show("nodes"), "NodeName")
-        return {node["NodeName"]: present(node.get("Extra")) for node in shown}
+    def _shown(self) -> dict[str, dict[str, str]]:
+        return {node["NodeName"]: node for node in text.objects(self._commands.show("nodes"), "NodeName")}
 
     def _set(self, nodes: list[str], extra: str) -> None:
         for at in range(0, len(nodes), NAMES_IN_ONE_CALL):
             self._commands.update(",".join(nodes[at : at + NAMES_IN_ONE_CALL]), f"Extra={extra}")
 
 
-def _holder(extra: str) -> str:
-    found = re.fullmatch(rf'\{{"{MARK}":"([\w.-]+)"\}}', extra)
+def _holder(shown: Mapping[str, str]) -> str:
+    found = re.fullmatch(rf'\{{"{MARK}":"([\w.-]+)"\}}', shown.get("Extra", ""))
     return found[1] if found else ""
+
+
+def _is_free(shown: Mapping[str, str]) -> bool:
+    """Any update erases the reason of a node that is in service."""
+    reason, states = present(shown.get("Reason")), shown.get("State", "").split("+")
+    would_lose_reason = reason and MARK not in reason and not {"DRAIN", "DOWN", "FAIL"}.intersection(states)
+    return bool(_holder(shown) or not present(shown.get("Extra"))) and not would_lose_reason

@@ -1,0 +1,68 @@
+"""A daemon that lasts for one `release`, where none is running."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+from controller import names
+from controller.cli.logs import start_logging
+from controller.cli.running import real_outside
+from controller.clock import Clock
+from controller.daemon.claim import ClaimedError, claiming_clusters, open_footprint
+from controller.daemon.control import serving_control
+from controller.daemon.holders import Holder
+from controller.daemon.loop import Daemon
+from controller.errors import GridnapError
+from controller.model.orders import Order, Verb
+from controller.power.redfish_http import log_out_of_all
+from controller.settings.schema import ClusterSettings, Settings
+from controller.state.lock import own_state_dir
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def paused_daemon(settings: Settings) -> Iterator[Daemon]:
+    """It heeds claims, and stakes none."""
+    start_logging(logging.INFO, "%(message)s")
+    try:
+        with own_state_dir(settings.state_dir), claiming_clusters(settings):
+            daemon = Daemon(settings, real_outside(settings), Clock())
+            daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
+            cycles = threading.Thread(target=daemon.run, name="cycles")
+            with serving_control(daemon):
+                cycles.start()
+                try:
+                    yield daemon
+                finally:
+                    daemon.stop()
+                    cycles.join()
+                    log_out_of_all()
+    except ClaimedError as error:
+        raise GridnapError(
+            f"{error.fact}, so it would put them back to sleep; run `gridnap release` there, with its settings"
+        ) from None
+
+
+def stranded_nodes(daemon: Daemon) -> dict[str, str]:
+    """Sleepers that the settings do not name, by the journal and by their marks."""
+    with daemon.state() as state:
+        snapshots = {name: run.cluster.snapshot for name, run in state.items()}
+    stranded = {}
+    for cluster in daemon.settings.clusters:
+        listed = snapshot.nodes if (snapshot := snapshots[cluster.name]) else {}
+        marked = [n for n, seen in listed.items() if seen.mark is not None and not daemon.settings.node_index.find(n)]
+        reason = "it carries gridnap's mark, but the settings do not name it; add it, and release again"
+        stranded |= dict.fromkeys(_unclaimed(daemon.settings, cluster, marked) if marked else (), reason)
+    return stranded | dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
+
+
+def _unclaimed(settings: Settings, cluster: ClusterSettings, nodes: list[str]) -> list[str]:
+    with contextlib.suppress(GridnapError):
+        for word, hosts in open_footprint(settings, cluster).claims().items():
+            holder, theirs = Holder.parse(word), set(filter(names.HostIndex(hosts).find, nodes))
+            if holder and theirs and holder.is_alive() is not False:
+                log.warning("%s: left asleep, since %s has claimed them", names.fold(theirs), holder)
+                nodes = [node for node in nodes if node not in theirs]
+    return nodes
