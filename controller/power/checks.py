@@ -1,16 +1,21 @@
 """Tries a node's SSH login, wol_from host, BMC, outlets and site commands, and the gauges. Switches nothing."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.findings import Finding
 from controller.model.measurement import Source, is_plausible_celsius
+from controller.power import on_node, wol_arming
 from controller.power.hardware import BMC_METHODS, RealHardware
+from controller.power.node_program import RefusedError, ask
 from controller.power.protocol import Gauges
 from controller.power.redfish import RedfishBmc
+from controller.runner.remote import Shell
 from controller.settings.groups import NodeGroup
+
+_ALLOW_IT = "allow it on the node; docs/security.md names the files"
 
 
 def check_site_commands(group: NodeGroup) -> Iterator[Finding]:
@@ -26,13 +31,13 @@ def check_node(
     node_uuid = None
     if uses_ssh and is_up is not False:
         try:
-            survey = hardware.survey(node)
-            node_uuid, mac = survey.system_uuid, group.mac_of(node)
-            if mac and survey.macs and mac not in survey.macs:
-                yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
-            for card in hardware.unarmed_cards(node, survey) if "wol" in group.wake else ():
-                problem = f"{card} has wake-on-LAN off; gridnap tries to turn it on before each sleep"
-                yield Finding(problem, f"`ethtool -s {card} wol g` at every boot", (node,), is_fault=False)
+            with hardware.login(node) as shell:
+                survey = on_node.survey(shell, group.inhibit_file)
+                node_uuid = survey.system_uuid
+                yield from _check_lines(shell, node, hardware.lines_run_on(node))
+                yield from _check_cards(shell, node, group, survey)
+        except RefusedError as error:
+            yield _fault(node, str(error), _ALLOW_IT)
         except GridnapError as error:
             yield _fault(node, str(error), "check [ssh] user, key_file and known_hosts")
     if group.wol_from and "wol" in group.wake and (problem := hardware.relay_problem(group.wol_from)):
@@ -61,6 +66,23 @@ def check_node(
                 yield _fault(node, "commands.status reports it off while it runs", mend)
         except GridnapError as error:
             yield _fault(node, str(error), mend)
+
+
+def _check_lines(shell: Shell, node: str, lines: Mapping[str, str]) -> Iterator[Finding]:
+    for key, line in lines.items():
+        try:
+            ask(shell, "allows", line)
+        except RefusedError as error:
+            yield _fault(node, f"{key}: {error}", _ALLOW_IT)
+
+
+def _check_cards(shell: Shell, node: str, group: NodeGroup, survey: on_node.Survey) -> Iterator[Finding]:
+    mac = group.mac_of(node)
+    if mac and survey.macs and mac not in survey.macs:
+        yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
+    for card in wol_arming.unarmed_cards(shell, survey.cards_with(mac)) if "wol" in group.wake else ():
+        problem = f"{card} has wake-on-LAN off; gridnap tries to turn it on before each sleep"
+        yield Finding(problem, f"`ethtool -s {card} wol g` at every boot", (node,), is_fault=False)
 
 
 def _check_bmc_methods(hardware: RealHardware, node: str, group: NodeGroup) -> Iterator[Finding]:

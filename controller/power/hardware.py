@@ -7,18 +7,18 @@ import time
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import CYCLE_OUTLETS, HARD_OFF, Login, Power
 from controller.names import HostIndex
-from controller.power import mending, on_node, presence, wol, wol_arming
+from controller.power import identity, mending, on_node, presence, wol, wol_arming
 from controller.power.bmc import Bmc, open_bmc, protocol_of
+from controller.power.node_program import RefusedError, ask
 from controller.power.outlets import NodeOutlets, Witnesses
 from controller.power.pdu import Pdu
 from controller.power.wol_relay import WolRelay
-from controller.runner.local import LocalRunner, Result
+from controller.runner.local import MAX_BRIEF_OUTPUT_BYTES, LocalRunner, Result
 from controller.runner.remote import Shell, open_shell
 from controller.runner.route import SSH_PORT
 from controller.settings.schema import ClusterSettings, Settings, SshSettings
 from controller.settings.wiring import shared_outlets
 
-LOGIN_WAIT_S = 20.0
 SLEEP_COMMAND_WAIT_S = 5.0
 BMC_METHODS = ("ipmi", "redfish")
 
@@ -37,7 +37,7 @@ class RealHardware:
         self._groups = cluster.groups
         self._restart_command = cluster.repair.restart_command
         self._ssh = ssh
-        self._local = LocalRunner()
+        self._local = LocalRunner(max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
         self._bmcs = {
             (node, protocol): open_bmc(address, group.bmc, protocol)
             for node, group in cluster.groups.items()
@@ -112,22 +112,19 @@ class RealHardware:
         return Power.ON if result.status == 0 else Power.OFF
 
     def veto(self, node: str) -> str:
-        group = self._groups[node]
         self._note_running(node)
-        survey = self.survey(node) if self._ssh else None
-        if survey and (veto := survey.veto or self._doubt_about_bmc(node, survey.system_uuid)):
-            return veto
-        if "pdu" in group.wake_methods_of(node) and (doubt := self.outlets(node).doubt(is_running=True)):
-            return doubt
-        if group.commands.veto and (result := self._site_command(node, group.commands.veto)).status != 0:
-            return f"commands.veto gave {result.complaint}"
-        return self._arm_wol(node, survey) if survey and not self._dry_run else ""
+        if not self._ssh:
+            return self._veto_from_outside(node)
+        with self.login(node) as shell:
+            survey = on_node.survey(shell, self._groups[node].inhibit_file)
+            veto = survey.veto or self._doubt_about_bmc(node, survey.system_uuid) or self._veto_from_outside(node)
+            return veto or ("" if self._dry_run else self._arm_wol(node, shell, survey))
 
     def health(self, node: str) -> str:
         group = self._groups[node]
         self._note_running(node)
         if group.health_command:
-            result = self._shell(node).run_line(group.health_command, group.commands.timeout_s)
+            result = ask(self._shell(node), "run", group.health_command, timeout_s=group.commands.timeout_s)
             if result.status != 0:
                 return f"health_command gave {result.complaint}"
         if group.commands.health and (result := self._site_command(node, group.commands.health)).status != 0:
@@ -138,21 +135,29 @@ class RealHardware:
         return mending.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
 
     def restart_daemon(self, node: str) -> None:
-        result = self._shell(node).run_line(self._restart_command or "", self._groups[node].commands.timeout_s)
-        _require_success("restart_command", result)
+        line, timeout_s = self._restart_command or "", self._groups[node].commands.timeout_s
+        _require_success("restart_command", ask(self._shell(node), "run", line, timeout_s=timeout_s))
 
     def run_hook(self, node: str, *, is_before_sleep: bool) -> None:
         key = "before_sleep" if is_before_sleep else "after_wake"
         _require_success(f"commands.{key}", self._site_command(node, getattr(self._groups[node].commands, key)))
 
-    def survey(self, node: str) -> on_node.Survey:
-        return on_node.survey(self._shell(node), self._groups[node].inhibit_file)
+    def login(self, node: str) -> contextlib.closing[Shell]:
+        """One for several commands."""
+        return contextlib.closing(self._shell(node, keep=True))
+
+    def lines_run_on(self, node: str) -> dict[str, str]:
+        """The shell lines of the settings that are run there, by their keys."""
+        group = self._groups[node]
+        lines = {
+            "sleep_command": group.sleep_command if "ssh" in group.sleep else None,
+            "health_command": group.health_command,
+            "restart_command": self._restart_command,
+        }
+        return {key: line for key, line in lines.items() if line}
 
     def relay_problem(self, host: str) -> str:
         return self._relays[host].problem()
-
-    def unarmed_cards(self, node: str, survey: on_node.Survey) -> list[str]:
-        return list(wol_arming.unarmed_cards(self._shell(node), survey.cards_with(self._groups[node].mac_of(node))))
 
     def bmc(self, node: str, protocol: str = "") -> Bmc:
         """By default, by the protocol of its address."""
@@ -167,15 +172,17 @@ class RealHardware:
         return self._outlets[node]
 
     def bmc_mismatch(self, node: str, node_uuid: bytes | None) -> str:
-        """Empty unless both sides name a machine, and not the same one."""
-        settings = self._groups[node].bmc
-        if not (settings and settings.check_identity and self._groups[node].bmc_of(node) and _is_real_id(node_uuid)):
-            return ""
-        guid = self.bmc(node).system_guid()
-        # Makers disagree about the order of the bytes, but not about the bytes.
-        if not _is_real_id(guid) or sorted(guid or b"") == sorted(node_uuid or b""):
-            return ""
-        return f"the identity of its BMC differs from its own: GUID {(guid or b'').hex()}, {(node_uuid or b'').hex()}"
+        group = self._groups[node]
+        is_checked = group.bmc and group.bmc.check_identity and group.bmc_of(node)
+        return identity.mismatch(self.bmc(node), node_uuid) if is_checked else ""
+
+    def _veto_from_outside(self, node: str) -> str:
+        group = self._groups[node]
+        if "pdu" in group.wake_methods_of(node) and (doubt := self.outlets(node).doubt(is_running=True)):
+            return doubt
+        if group.commands.veto and (result := self._site_command(node, group.commands.veto)).status != 0:
+            return f"commands.veto gave {result.complaint}"
+        return ""
 
     def _doubt_about_bmc(self, node: str, node_uuid: bytes | None) -> str:
         try:
@@ -185,14 +192,15 @@ class RealHardware:
                 raise  # it could switch off another machine
             return ""
 
-    def _arm_wol(self, node: str, survey: on_node.Survey) -> str:
+    def _arm_wol(self, node: str, shell: Shell, survey: on_node.Survey) -> str:
         group = self._groups[node]
         methods = group.wake_methods_of(node)
         if "wol" not in methods:
             return ""
         try:
-            with contextlib.closing(self._shell(node, keep=True)) as shell:
-                problem = wol_arming.arm(shell, survey.cards_with(group.mac_of(node)))
+            problem = wol_arming.arm(shell, survey.cards_with(group.mac_of(node)))
+        except RefusedError:
+            raise
         except GridnapError:
             return ""  # no card has said that it is off
         return problem if methods == ("wol",) else ""
@@ -227,18 +235,18 @@ class RealHardware:
         return presence.is_heard(node, self._ssh.port if self._ssh else SSH_PORT)
 
     def _run_sleep_command(self, node: str) -> None:
-        with contextlib.closing(self._shell(node, keep=True)) as shell:
+        with self.login(node) as shell:
             began_s = time.monotonic()
-            shell.run(["true"], LOGIN_WAIT_S)  # so that a slow login does not use up the short wait below
+            ask(shell, "hello")  # so that a slow login does not use up the short wait below
             wait_s = SLEEP_COMMAND_WAIT_S + 2 * (time.monotonic() - began_s)  # nor a slow login shell
             with contextlib.suppress(NoAnswerError):  # the command freezes or ends the host that runs it
-                result = shell.run_line(self._groups[node].sleep_command, wait_s)
+                result = ask(shell, "run", self._groups[node].sleep_command, timeout_s=wait_s)
                 _require_success("sleep_command", result)
 
     def _shell(self, host: str, *, keep: bool = False) -> Shell:
         if self._ssh is None:
             raise GridnapError("the settings have no [ssh] table")
-        return open_shell(self._ssh, host, keep=keep)
+        return open_shell(self._ssh, host, keep=keep, max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
 
     def _site_command(self, node: str, argv: tuple[str, ...] | None) -> Result:
         words = [word.replace("{name}", node) for word in argv or ()]
@@ -248,8 +256,3 @@ class RealHardware:
 def _require_success(setting: str, result: Result) -> None:
     if result.status != 0:
         raise GridnapError(f"{setting} gave {result.complaint}")
-
-
-def _is_real_id(guid: bytes | None) -> bool:
-    """Boards that have no id report all zeros or all ones."""
-    return len(set(guid or b"")) > 1

@@ -12,6 +12,7 @@ from pyipmi.interfaces import rmcp, rmcpplus
 from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.measurement import Telemetry
+from controller.power import ipmi_replies
 from controller.power.ipmi_meter import IpmiMeter
 from controller.settings.devices import BmcSettings
 from controller.settings.file import read_secret
@@ -21,7 +22,8 @@ PACKET_TIMEOUT_S = 1.0
 PACKET_RETRIES = 2
 _BMC_ADDRESS = 0x20
 _NETFN_APP, _GET_ACPI_POWER_STATE, _GET_SYSTEM_GUID = 0x06, 0x07, 0x37
-_ACPI_SUSPENDED = (1, 2, 3, 7, 8)  # S1 to S3, one of those, and G1
+_MAX_USER_BYTES = 16
+_MAX_PASSWORD_BYTES = {"1.5": 16, "2.0": 20}
 
 
 class _SessionKeys(rmcpplus.SessionKeys):  # type: ignore[misc]
@@ -78,14 +80,12 @@ class IpmiBmc:
 
     def system_guid(self) -> bytes | None:
         with self._session() as bmc:
-            reply = bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_SYSTEM_GUID])))
-        return reply[1:] if len(reply) == 17 and reply[0] == 0 else None
+            return ipmi_replies.system_guid(bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_SYSTEM_GUID]))))
 
     def is_suspended(self) -> bool:
         """Some boards report the power of a suspended machine as off."""
         with self._session() as bmc:
-            reply = bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_ACPI_POWER_STATE])))
-        return len(reply) > 1 and reply[0] == 0 and reply[1] & 0x7F in _ACPI_SUSPENDED
+            return ipmi_replies.is_suspended(bytes(bmc.send_raw(0, _NETFN_APP, bytes([_GET_ACPI_POWER_STATE]))))
 
     def telemetry(self) -> Telemetry:
         with self._session(self._one_meter_session) as bmc:
@@ -93,7 +93,7 @@ class IpmiBmc:
 
     @contextlib.contextmanager
     def _session(self, turn: contextlib.AbstractContextManager[Any] | None = None) -> Iterator[Any]:
-        password = read_secret(self._settings.password_file)
+        password = self._password()
         common = {"keep_alive_interval": 0, "max_retries": PACKET_RETRIES}
         is_lanplus = self._settings.protocol == "2.0"
         interface = _LanPlus(cipher_suite=self._settings.cipher_suite, **common) if is_lanplus else _Lan(**common)
@@ -114,6 +114,13 @@ class IpmiBmc:
                 with contextlib.suppress(Exception):
                     connection.session.close()
                 interface.close()
+
+    def _password(self) -> str:
+        password, version = read_secret(self._settings.password_file), self._settings.protocol
+        most = _MAX_PASSWORD_BYTES[version]
+        if len(self._settings.user.encode()) > _MAX_USER_BYTES or len(password.encode()) > most:
+            raise GridnapError(f"IPMI {version} allows {_MAX_USER_BYTES} bytes for bmc.user and {most} for a password")
+        return password
 
     def _explain(self, error: Exception) -> str:
         if isinstance(error, pyipmi.errors.AuthenticationError):

@@ -8,9 +8,11 @@ import pyipmi
 from pyipmi import helper, sdr
 
 from controller.model.measurement import Telemetry
-from controller.power import watt_sensors
+from controller.power import ipmi_replies, watt_sensors
+from controller.text import printable
 
 SDR_LIFE_S = 24 * 3600.0
+DCMI_PAUSE_S = 600.0
 _GET_DCMI_POWER = 0x2C, bytes([0x02, 0xDC, 0x01, 0x00, 0x00])
 _NETFN_SENSOR, _GET_SENSOR_READING = 0x04, 0x2D
 _CELSIUS, _FAHRENHEIT, _WATTS, _RPM = 1, 2, 6, 18
@@ -23,6 +25,7 @@ class IpmiMeter:
         self._watts_sensors = watts_sensors
         self._sensors: dict[str, Any] = {}
         self._next_record = 0  # a slow BMC's SDR is fetched over several readings
+        self._fetched: set[int] = set()
         self._record_count: int | None = None
         self._expires_s = 0.0
         self._dcmi_again_s = 0.0
@@ -57,10 +60,9 @@ class IpmiMeter:
             reply = bytes(bmc.send_raw(0, *_GET_DCMI_POWER))
         except _NO_ANSWER:  # some BMCs drop what they do not know
             bmc.send_raw(0, 0x06, b"\x01")  # Get Device ID, which raises if it is the BMC that has gone
-            self._dcmi_again_s = time.monotonic() + 600
+            self._dcmi_again_s = time.monotonic() + DCMI_PAUSE_S
             return None
-        is_measuring = len(reply) >= 19 and reply[0] == 0 and reply[18] & 0x40
-        return float(int.from_bytes(reply[2:4], "little")) if is_measuring else None
+        return ipmi_replies.dcmi_watts(reply)
 
     def _names_of_watts(self) -> list[str]:
         in_watts = {name: sensor for name, sensor in self._sensors.items() if sensor.units_2 == _WATTS}
@@ -75,7 +77,7 @@ class IpmiMeter:
                 raise
             count = 0
         if count != self._record_count or time.monotonic() > self._expires_s:
-            self._sensors, self._next_record = {}, 0 if count else _LAST_RECORD
+            self._sensors, self._fetched, self._next_record = {}, set(), 0 if count else _LAST_RECORD
             self._record_count, self._expires_s = count, time.monotonic() + SDR_LIFE_S
         reservation = bmc.reserve_sdr_repository() if self._next_record != _LAST_RECORD else None
         length = helper.ReadLength()
@@ -85,22 +87,26 @@ class IpmiMeter:
             return bmc._get_sdr_chunk(*arguments)
 
         while self._next_record != _LAST_RECORD:
+            if (asked := self._next_record) in self._fetched:
+                raise pyipmi.errors.DecodingError("its records lead in a circle")
             # Not pyipmi's own walk, which ends at the first record that it cannot decode.
             self._next_record, record = helper.get_sdr_data_helper(
-                bmc.reserve_sdr_repository, get_chunk, self._next_record, reservation, length
+                bmc.reserve_sdr_repository, get_chunk, asked, reservation, length
             )
+            self._fetched.add(asked)
             with contextlib.suppress(pyipmi.errors.DecodingError, IndexError, ValueError):
                 if record[3] == sdr.SDR_TYPE_FULL_SENSOR_RECORD:
                     self._keep(sdr.SdrFullSensorRecord(record))
 
     def _keep(self, sensor: Any) -> None:
         is_number = sensor.analog_data_format != _NOT_ANALOG and not sensor.percentage
+        is_energy = sensor.units_2 == _WATTS and sensor.modifier_unit  # such as watts times hours
         is_known = any(
             (kept.number, kept.owner_lun) == (sensor.number, sensor.owner_lun) for kept in self._sensors.values()
         )
         is_wanted = sensor.owner_id == _BMC_ADDRESS and sensor.units_2 in (_CELSIUS, _FAHRENHEIT, _WATTS, _RPM)
-        if is_number and is_wanted and not is_known:
-            name = str(sensor.device_id_string).strip("\0 ") or f"sensor {sensor.number}"
+        if is_number and is_wanted and not (is_known or is_energy):
+            name = printable(str(sensor.device_id_string).strip("\0 ")) or f"sensor {sensor.number}"
             self._sensors[watt_sensors.unique(name, self._sensors)] = sensor
 
 
@@ -111,9 +117,9 @@ def _check(deadline_s: float) -> None:
 
 def _value(bmc: Any, sensor: Any) -> float | None:
     reply = bytes(bmc.send_raw(sensor.owner_lun, _NETFN_SENSOR, bytes([_GET_SENSOR_READING, sensor.number])))
-    if len(reply) < 3 or reply[0] != 0 or reply[2] & 0x60 != 0x40:  # absent, not scanned, or marked as unavailable
+    if (raw := ipmi_replies.raw_sensor_value(reply)) is None:
         return None
     try:
-        return float(sensor.convert_sensor_raw_to_value(reply[1]))
+        return float(sensor.convert_sensor_raw_to_value(raw))
     except (ArithmeticError, ValueError, TypeError, pyipmi.errors.DecodingError):
         return None

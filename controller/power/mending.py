@@ -4,6 +4,7 @@ import re
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import Login
+from controller.power.node_program import ask
 from controller.runner.remote import Shell
 
 TIMEOUT_S = 15.0
@@ -13,7 +14,7 @@ _SILENCE = re.compile(r"^SSH to \S+ failed: .*(no answer in time$|No route to ho
 
 def try_login(shell: Shell) -> tuple[Login, str]:
     try:
-        shell.run(["true"], TIMEOUT_S)
+        ask(shell, "hello", timeout_s=TIMEOUT_S)
     except NoAnswerError as error:
         return Login.REFUSED, str(error)  # its sshd has let us in, so it may only be overloaded
     except GridnapError as error:

@@ -6,21 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
+from controller.power.node_program import RefusedError, ask
+from controller.runner.local import Result
 from controller.runner.remote import Shell
 
-TIMEOUT_S = 20.0
-# Each tool is optional; "end" proves that the whole script ran. One line with no `!`, as the login shell may be csh.
-_SURVEY = "; ".join(
-    [
-        'who 2>/dev/null | sed "s/^/login /"',
-        r'ps -eo args= 2>/dev/null | sed -n "s/^sshd[-a-z]*: \([^ ]*\)@pts.*/login \1/p"',
-        'if [ -e "$1" ]; then echo inhibit-file; fi',
-        'systemd-inhibit --list --no-pager 2>/dev/null | sed "s/^/inhibitor /"',
-        'echo "uuid $(cat /sys/class/dmi/id/product_uuid 2>/dev/null)"',
-        'PATH=$PATH:/usr/sbin:/sbin ip -d -o link 2>/dev/null | sed "s/^/link /"',
-        "echo end",
-    ]
-)
+MAX_NAMES = 20  # in a reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +25,25 @@ class Survey:
 
 
 def survey(shell: Shell, inhibit_file: str) -> Survey:
-    result = shell.run(["sh", "-c", _SURVEY, "sh", inhibit_file], TIMEOUT_S)
+    return parse_survey(ask(shell, "survey", inhibit_file), inhibit_file)
+
+
+def parse_survey(result: Result, inhibit_file: str) -> Survey:
     lines = [line.split() for line in result.text.splitlines()]
-    if ["end"] not in lines:
+    if result.status != 0 or ["end"] not in lines:
         raise GridnapError(f"the check for logins did not finish: {result.complaint}")
 
     def said(kind: str) -> list[list[str]]:
         return [line[1:] for line in lines if line[:1] == [kind]]
 
+    if said("inhibit-file-hidden"):
+        raise RefusedError(f"the login may not look into the folder of the inhibit file {inhibit_file}")
     vetoes = []
     if users := sorted({words[0] for words in said("login") if words}):
-        vetoes.append(f"{', '.join(users)} is logged in")
+        vetoes.append(f"{', '.join(users[:MAX_NAMES])} is logged in")
     if said("inhibit-file"):
         vetoes.append(f"the inhibit file {inhibit_file} exists")
-    vetoes += _blocking_inhibitors(said("inhibitor"))
+    vetoes += _blocking_inhibitors(said("inhibitor"))[:MAX_NAMES]
     macs = frozenset(word for words in said("link") for word in words if word.count(":") == 5)
     return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")), macs, _own_macs(said("link")))
 

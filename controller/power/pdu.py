@@ -47,6 +47,9 @@ MODELS = {
         watts_oid="1718.4.1.8.3.1.7", label_oid="1718.4.1.8.2.1.3",
     ),
 }  # fmt: skip
+# While this is false, the watts are no reading, and 0 would pass for a node that has shut down.
+_HAS_WATTS_OIDS = {"raritan": "1.3.6.1.4.1.13742.6.5.4.3.1.2.{outlet}.5"}
+_FALSE = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +71,14 @@ class Pdu:
 
     def read(self, outlet: Outlet) -> OutletReading:
         oids = self._oids
-        patterns = [oids.state_oid, oids.label_oid, *((oids.watts_oid, oids.watts_digits_oid) * self.is_metered)]
-        found = self._snmp.get([self._oid(pattern, outlet) for pattern in patterns if pattern])
-        state, label, raw, digits = (
-            found.get(self._oid(pattern or "", outlet))
-            for pattern in (oids.state_oid, oids.label_oid, oids.watts_oid, oids.watts_digits_oid)
-        )
+        of_watts = oids.watts_oid, oids.watts_digits_oid, _HAS_WATTS_OIDS.get(self.settings.model)
+        patterns = [oids.state_oid, oids.label_oid, *(pattern if self.is_metered else None for pattern in of_watts)]
+        asked = [self._oid(pattern or "", outlet) for pattern in patterns]
+        state, label, raw, digits, has_watts = map(self._snmp.get(list(filter(None, asked))).get, asked)
         if state is None and raw is None:
             raise GridnapError(f"the PDU {outlet.pdu} has no outlet {outlet.number}, or is no {self.settings.model}")
         digits = digits if oids.watts_digits_oid else 0
+        raw = None if has_watts == _FALSE else raw
         watts = None
         if isinstance(raw, int) and raw >= 0 and isinstance(digits, int) and 0 <= digits < 10:  # -1 means no meter
             watts = raw * oids.watts_scale / 10**digits

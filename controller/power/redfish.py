@@ -6,7 +6,8 @@ import uuid
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import Power
 from controller.model.measurement import Telemetry
-from controller.power.redfish_http import ROOT, Document, Visit, at, link_at, links_at, listed, service_at
+from controller.power.redfish_documents import Document, at, link_at, listed
+from controller.power.redfish_http import ROOT, Visit, service_at
 from controller.power.redfish_meter import read_meters
 from controller.settings.devices import BmcSettings, RedfishAddress
 
@@ -14,6 +15,7 @@ from controller.settings.devices import BmcSettings, RedfishAddress
 _POWER = {"off": Power.OFF, "on": Power.ON, "poweringon": Power.ON, "poweringoff": Power.ON, "paused": Power.ON}
 # Each in order of choice. The button toggles, so it is pressed only in a settled state.
 _ON, _SOFT_OFF, _HARD_OFF = ("On", "ForceOn", "PushPowerButton"), ("GracefulShutdown", "PushPowerButton"), ("ForceOff",)
+_RESUME = ("Resume",)
 
 
 class RedfishBmc:
@@ -38,6 +40,8 @@ class RedfishBmc:
                 raise visit.fault("the node is still powering off; its start waits for that")
             if state == "off":
                 self._reset(visit, system, _ON, ("on", "poweringon"))
+            elif state == "paused":
+                self._reset(visit, system, _RESUME, ("on", "poweringon"))
 
     def soft_off(self) -> None:
         with self._visit() as visit:
@@ -84,9 +88,9 @@ class RedfishBmc:
             return visit.get(self._given_link)
         if system := visit.find(self._found_link):
             return system
-        links = links_at(visit.get(link_at(visit.get(ROOT), "Systems") or ROOT + "Systems"), "Members")
+        links = visit.members(visit.get(link_at(visit.get(ROOT), "Systems") or ROOT + "Systems"))
         if len(links) != 1:
-            mend = f"; end bmc.address with the path of the node's own: {', '.join(links[:8])}" if links else ""
+            mend = f"; end bmc.address with the path of the node's own: {', '.join(links[:8])[:800]}" if links else ""
             raise visit.fault(f"it has {len(links)} systems{mend}")
         self._found_link = links[0]
         return visit.get(links[0])

@@ -12,16 +12,22 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from controller.errors import GridnapError, NoAnswerError
+from controller.power.redfish_documents import Document, at, link_at, links_at, listed
 from controller.settings.devices import BmcSettings, RedfishAddress
 from controller.settings.file import read_secret
+from controller.text import printable
 
 ROOT = "/redfish/v1/"
 MAX_REPLY_BYTES = 4 << 20
 MAX_REDIRECTS = 3
+MAX_MEMBERS = 1000
+MAX_PAGES = 100
+BUSY_RETRIES = 2
+BUSY_WAIT_S = 1.0  # where Retry-After gives no seconds
 LOG_OUT_S = 3.0
-Document = dict[str, Any]
 
 # One for each BMC and login, whatever number of systems and readers it serves: BMCs have few sessions.
 _services: dict[tuple[object, ...], "Service"] = {}
@@ -89,7 +95,7 @@ class Visit:
         self._title = f"the BMC {service.address.host}"
 
     def fault(self, problem: str) -> GridnapError:
-        return GridnapError(f"{self._title}: {problem}")
+        return GridnapError(f"{self._title}: {printable(problem)}")
 
     def get(self, link: str) -> Document:
         if (document := self.find(link)) is None:
@@ -98,13 +104,27 @@ class Visit:
 
     def find(self, link: str) -> Document | None:
         """None for a resource that the service does not have."""
-        reply = self._logged_in("GET", link) if link else None
+        reply = self._read(link) if link else None
         if reply is None or reply.status in (404, 405, 501):
             return None
         self._require_success(reply, link)
+        if reply.status == 202:  # the body is a task's, not the resource's
+            raise self.fault(f"its answer for {link[:100]} is not ready")
         if reply.document is None:
             raise self.fault(f"its answer for {link[:100]} is not Redfish")
         return reply.document
+
+    def members(self, collection: Document | None) -> list[str]:
+        """The links on all its pages. A part must not pass for the whole."""
+        links: list[str] = []
+        for _ in range(MAX_PAGES):
+            links += links_at(collection, "Members")
+            if len(links) > MAX_MEMBERS:
+                break
+            if not (following := at(collection, "Members@odata.nextLink")):
+                return list(dict.fromkeys(links))
+            collection = self.get(str(following))
+        raise self.fault(f"a collection has more than {MAX_MEMBERS} members or {MAX_PAGES} pages")
 
     def post(self, link: str, body: Document) -> None:
         self._require_success(self._logged_in("POST", link, body), link)
@@ -112,6 +132,18 @@ class Visit:
     def end(self, session: _Session | None) -> None:
         if session and session.link:
             self._send("DELETE", session.link, {"X-Auth-Token": session.token})
+
+    def _read(self, link: str) -> _Reply:
+        """Only a read is repeated: a second press of the power button would undo the first."""
+        reply = self._logged_in("GET", link)
+        for _ in range(BUSY_RETRIES):
+            asked = reply.headers.get("retry-after", "")
+            wait_s = float(asked) if asked.isdecimal() else BUSY_WAIT_S
+            if reply.status not in (429, 503) or time.monotonic() + wait_s >= self._deadline_s:
+                break
+            time.sleep(wait_s)
+            reply = self._logged_in("GET", link)
+        return reply
 
     def _require_success(self, reply: _Reply, link: str) -> None:
         if not 200 <= reply.status < 300:
@@ -157,10 +189,9 @@ class Visit:
         body = {"UserName": settings.user, "Password": read_secret(settings.password_file)}
         reply = self._send("POST", link, {}, body)
         if 200 <= reply.status < 300 and (token := reply.headers.get("x-auth-token")):
-            import httpx
-
-            # Its path alone: a BMC often calls itself by another name than ours.
-            return _Session(token, httpx.URL(reply.headers.get("location") or link_at(reply.document)).path.rstrip("/"))
+            return _Session(token, _path_of(reply.headers.get("location") or link_at(reply.document)))
+        if reply.status in (429, 503):
+            raise self.fault(f"it is busy, or has no session free (HTTP {reply.status})")
         if reply.status in (400, 401, 403) or (reply.status in (404, 405, 501) and settings.login == "auto"):
             return None
         raise self.fault(f'it opens no session (HTTP {reply.status}); if it has none, set bmc.login = "basic"')
@@ -227,6 +258,14 @@ class Visit:
         return NoAnswerError(f"{self._title}: no answer in {self._timeout_s:g} s")
 
 
+def _path_of(link: str) -> str:
+    """A BMC often calls itself by another name than ours. Empty for what is no URL."""
+    try:
+        return urlsplit(link).path.rstrip("/")
+    except ValueError:
+        return ""
+
+
 @functools.cache
 def _tls(ca_file: Path | None, *, verify: bool) -> ssl.SSLContext:
     try:
@@ -238,23 +277,3 @@ def _tls(ca_file: Path | None, *, verify: bool) -> ssl.SSLContext:
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context
-
-
-def at(document: object, *keys: str) -> Any:
-    """None wherever the document has another shape than it should."""
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
-
-
-def link_at(document: object, *keys: str) -> str:
-    link = at(document, *keys, "@odata.id")
-    return link if isinstance(link, str) else ""
-
-
-def listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def links_at(document: object, *keys: str) -> list[str]:
-    return [link for item in listed(at(document, *keys)) if (link := link_at(item))]

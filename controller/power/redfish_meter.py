@@ -7,14 +7,17 @@ from functools import cached_property
 from controller.errors import GridnapError
 from controller.model.measurement import Telemetry
 from controller.power import watt_sensors
-from controller.power.redfish_http import ROOT, Document, Visit, at, link_at, links_at, listed
+from controller.power.redfish_documents import Document, at, link_at, links_at, listed
+from controller.power.redfish_http import MAX_MEMBERS, ROOT, Visit
+from controller.text import printable
 
+MAX_NAME_LENGTH = 100
 Readings = dict[str, float]
 
 
 def read_meters(visit: Visit, system: Document, watts_sensors: tuple[str, ...]) -> Telemetry:
     links = links_at(system, "Links", "Chassis")
-    if not links and len(every := links_at(visit.find(ROOT + "Chassis"), "Members")) == 1:
+    if not links and len(every := visit.members(visit.find(ROOT + "Chassis"))) == 1:
         links = every
     boxes = [box for link in links[:4] if (box := visit.find(link))]
     # An enclosure's watts are those of all the systems in it.
@@ -48,7 +51,7 @@ class _Chassis:
         in_watts = [sensor for sensor in self._sensors if at(sensor, "ReadingType") == "Power"]
         readings: Readings = {}
         for sensor in in_watts:
-            _add(readings, sensor, "Reading")
+            self._add(readings, sensor, "Reading")
         watts, problem = watt_sensors.add_up(named or watt_sensors.whole_node(map(_name, in_watts)), readings)
         if problem:
             raise self._visit.fault(problem)
@@ -57,21 +60,21 @@ class _Chassis:
     def add_heat(self, celsius: Readings, rpm: Readings) -> None:
         thermal = self._part(self._document, "Thermal")
         for sensor in listed(at(thermal, "Temperatures")):
-            _add(celsius, sensor, "ReadingCelsius")
+            self._add(celsius, sensor, "ReadingCelsius")
         for fan in listed(at(thermal, "Fans")):
             if (at(fan, "ReadingUnits") or "RPM") == "RPM":  # others are in percent
-                _add(rpm, fan, "Reading")
+                self._add(rpm, fan, "Reading")
         subsystem = None if celsius or rpm else self._part(self._document, "ThermalSubsystem")
         for sensor in listed(at(self._part(subsystem, "ThermalMetrics"), "TemperatureReadingsCelsius")):
-            _add(celsius, sensor, "Reading")
+            self._add(celsius, sensor, "Reading")
         for fan in self._members(subsystem, "Fans"):
-            _add(rpm, fan, "SpeedPercent", "SpeedRPM")
+            self._add(rpm, fan, "SpeedPercent", "SpeedRPM")
         for readings, kind in () if thermal and celsius else ((celsius, "Temperature"), (rpm, "Rotational")):
             for sensor in () if readings else self._sensors:
                 if at(sensor, "ReadingType") == kind and at(sensor, "ReadingUnits") != "%":
-                    _add(readings, sensor, "Reading")
+                    self._add(readings, sensor, "Reading")
         if not celsius:
-            _add(celsius, self._environment, "TemperatureCelsius", "Reading")
+            self._add(celsius, self._environment, "TemperatureCelsius", "Reading")
 
     def _totals(self) -> Iterator[float | None]:
         yield _number(at(self._environment, "PowerWatts", "Reading"))
@@ -96,21 +99,18 @@ class _Chassis:
         return self._visit.find(link_at(parent, key))
 
     def _members(self, parent: Document | None, key: str) -> list[Document]:
-        members, page = [], self._part(parent, key)
-        while page:
-            members += [member for link in links_at(page, "Members") if (member := self._visit.find(link))]
-            page = self._visit.find(str(page.get("Members@odata.nextLink") or ""))
-        return members
+        return [member for link in self._visit.members(self._part(parent, key)) if (member := self._visit.find(link))]
 
-
-def _add(readings: Readings, item: object, *keys: str) -> None:
-    if _is_there(item) and (value := _number(at(item, *keys))) is not None:
-        readings[watt_sensors.unique(_name(item), readings)] = value
+    def _add(self, readings: Readings, item: object, *keys: str) -> None:
+        if _is_there(item) and (value := _number(at(item, *keys))) is not None:
+            if len(readings) >= MAX_MEMBERS:
+                raise self._visit.fault(f"it lists more than {MAX_MEMBERS} sensors of one kind")
+            readings[watt_sensors.unique(_name(item), readings)] = value
 
 
 def _name(item: object) -> str:
     name = at(item, "Name") or at(item, "FanName") or at(item, "DeviceName")
-    return str(name or str(at(item, "DataSourceUri") or "sensor").rpartition("/")[2])
+    return printable(str(name or str(at(item, "DataSourceUri") or "sensor").rpartition("/")[2])[:MAX_NAME_LENGTH])
 
 
 def _is_there(item: object) -> bool:

@@ -11,8 +11,8 @@ from controller.settings.room import SensorSettings, UpsSettings
 _UPS_MODELS = {
     # upsOutputSource: battery; normal, bypass, booster, reducer
     "rfc1628": ("1.3.6.1.2.1.33.1.4.1.0", (5,), (3, 4, 6, 7)),
-    # upsBasicOutputStatus: onBattery; onLine, boost, three bypasses, trim, eco, hot standby, and the self-test
-    "apc": ("1.3.6.1.4.1.318.1.1.1.4.1.1.0", (3,), (2, 4, 6, 9, 10, 12, 13, 14, 15)),
+    # upsBasicOutputStatus: onBattery; onLine, boost, five bypasses, trim, hot standby, self-test, and four eco modes
+    "apc": ("1.3.6.1.4.1.318.1.1.1.4.1.1.0", (3,), (2, 4, 6, 9, 10, 12, 13, 14, 15, 16, 17, 18, 19, 20)),
 }
 
 

@@ -13,9 +13,10 @@ from controller.settings.devices import SnmpDevice
 from controller.settings.file import read_secret
 
 Value = int | str | None  # None: the device has no such object
+_Pairs = list[tuple[tuple[int, ...], Value]]  # each OID that was answered, with its value
 TRIES = 3
 _START_UP_S = 10.0  # the first call loads pysnmp
-_NO_SUCH_NAME = 2
+_TOO_BIG, _NO_SUCH_NAME = 1, 2
 _AUTH = {
     "md5": "USM_AUTH_HMAC96_MD5",
     "sha": "USM_AUTH_HMAC96_SHA",
@@ -58,22 +59,26 @@ class SnmpClient:
         found: dict[str, Value] = dict.fromkeys(oids)
         asked = list(found)
         while asked:
-            status, place, values = self._call(asked, None)
+            status, place, pairs = self._call(asked, None)
             if int(status) == _NO_SUCH_NAME and 0 < place <= len(asked):
                 del asked[place - 1]  # v1 fails the whole request for one object that is missing
-            elif status or len(values) != len(asked):
+            elif int(status) == _TOO_BIG and len(asked) > 1:
+                return found | {oid: self.get([oid])[oid] for oid in asked}
+            elif status:
                 raise GridnapError(
                     f"{self._title} refuses to be read ({status.prettyPrint()}); check the rights of snmp"
                 )
+            elif [name for name, _ in pairs] != [tuple(map(int, oid.strip(".").split("."))) for oid in asked]:
+                raise GridnapError(f"{self._title} answers about other objects than it was asked about")
             else:
-                return found | dict(zip(asked, values, strict=True))
+                return found | {oid: value for oid, (_, value) in zip(asked, pairs, strict=True)}
         return found
 
     def set(self, oid: str, value: int) -> None:
         if status := self._call([oid], value)[0]:
             raise GridnapError(f"{self._title} refuses a write ({status.prettyPrint()}); check the rights of snmp")
 
-    def _call(self, oids: Sequence[str], value: int | None) -> tuple[Any, int, list[Value]]:
+    def _call(self, oids: Sequence[str], value: int | None) -> tuple[Any, int, _Pairs]:
         login = self._login(writes=value is not None)
         try:
             # Here, so that a slow name server holds up this call alone.
@@ -83,7 +88,7 @@ class SnmpClient:
         timeout_s = self._settings.timeout_s
         future = asyncio.run_coroutine_threadsafe(_request(login, family, place[:2], timeout_s, oids, value), _loop())
         try:
-            failure, status, index, values = future.result(2 * timeout_s + _START_UP_S)  # v3 first asks who is there
+            failure, status, index, pairs = future.result(2 * timeout_s + _START_UP_S)  # v3 first asks who is there
         except TimeoutError:
             future.cancel()
             failure = "timeout"
@@ -94,7 +99,7 @@ class SnmpClient:
             raise NoAnswerError(f"{self._title}: no answer, or a wrong {doubt}")
         if failure:
             raise GridnapError(f"{self._title}: the SNMP login failed ({failure}); check its user and passwords")
-        return status, index, values
+        return status, index, pairs
 
     def _login(self, *, writes: bool) -> _Login:
         given = self._settings
@@ -124,7 +129,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 async def _request(
     login: _Login, family: int, place: tuple[Any, ...], timeout_s: float, oids: Sequence[str], value: int | None
-) -> tuple[str, Any, int, list[Value]]:
+) -> tuple[str, Any, int, _Pairs]:
     from pyasn1.type import univ
     from pysnmp.hlapi.v3arch import asyncio as api
 
@@ -155,4 +160,4 @@ async def _request(
         is_text = isinstance(item, univ.OctetString) and not isinstance(item, univ.Null)
         return bytes(item).decode(errors="replace") if is_text else None
 
-    return str(failure or ""), status, int(index or 0), [plain(item) for _, item in pairs]
+    return str(failure or ""), status, int(index or 0), [(tuple(name), plain(item)) for name, item in pairs]

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Sequence
 
+from controller.power.node_program import ask
 from controller.runner.remote import Shell
-
-TIMEOUT_S = 20.0
-# Each is one line with no `!`, as the login shell may be csh.
-_ASK = 'PATH=$PATH:/usr/sbin:/sbin; for card; do ethtool "$card" 2>/dev/null | sed "s/^/$card /"; done'
-_ARM = 'PATH=$PATH:/usr/sbin:/sbin; ethtool -s "$1" wol "$2"'
 
 
 def unarmed_cards(shell: Shell, cards: Sequence[str]) -> dict[str, str]:
     """Those that support the magic packet and have it off, each with what else it wakes on."""
-    said = shell.run(["sh", "-c", _ASK, "sh", *cards], TIMEOUT_S).text if cards else ""
+    said = ask(shell, "cards", *cards).text if cards else ""
     supported = dict(re.findall(r"^(\S+)\s+Supports Wake-on: (\w+)", said, re.MULTILINE))
     present = re.findall(r"^(\S+)\s+Wake-on: (\w+)", said, re.MULTILINE)
     return {card: now.replace("d", "") for card, now in present if "g" in supported.get(card, "") and "g" not in now}
@@ -22,7 +18,7 @@ def unarmed_cards(shell: Shell, cards: Sequence[str]) -> dict[str, str]:
 def arm(shell: Shell, cards: Sequence[str]) -> str:
     """Why a card stays off; empty if none is known to."""
     unarmed = unarmed_cards(shell, cards)
-    results = {card: shell.run(["sh", "-c", _ARM, "sh", card, f"{now}g"], TIMEOUT_S) for card, now in unarmed.items()}
+    results = {card: ask(shell, "arm", card, f"{now}g") for card, now in unarmed.items()}
     for card in unarmed_cards(shell, list(unarmed)):
         complaint = f" ({results[card].complaint})" if results[card].status else ""
         return f"{card} supports wake-on-LAN, but has it off even after `ethtool -s {card} wol g`{complaint}"

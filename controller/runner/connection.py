@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from controller.errors import GridnapError
@@ -11,7 +12,12 @@ from controller.runner.route import Hop
 KEEPALIVE_S = 10
 KEEPALIVES_MISSED = 3
 
-Command = str | list[str]  # a line for the login shell, or a program and its arguments
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    words: list[str]
+    stdin: bytes
+    max_output_bytes: int
 
 
 class Deadline:
@@ -46,7 +52,7 @@ class Connection(Protocol):
     def is_alive(self) -> bool:
         """As far as is known without asking the host."""
 
-    def run(self, command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
         """Raises NotStartedError or NoAnswerError."""
 
     def close(self) -> None: ...

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,16 @@ from typing import IO, Protocol
 
 from controller.errors import GridnapError, NoAnswerError
 
-MAX_OUTPUT_BYTES = 1 << 30
+MAX_OUTPUT_BYTES = 1 << 30  # both streams together; sized for an engine's listing of 100,000 jobs
+MAX_BRIEF_OUTPUT_BYTES = 16 << 20  # for a command that is asked for a word or a status
+MEASURE_EVERY_S = 0.05
+
+
+class TooMuchOutputError(NoAnswerError):
+    """The command did start, so it may have had its effect."""
+
+    def __init__(self, who: str, max_bytes: int) -> None:
+        super().__init__(f"{who} printed more than {max_bytes / (1 << 20):g} MiB")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +47,12 @@ class Result:
 
 class Runner(Protocol):
     def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
-        """Raises NoAnswerError past the deadline, and GridnapError if the command could not be started."""
+        """Raises NoAnswerError past the deadline or the limit of output, and GridnapError if it could not start."""
 
 
 class LocalRunner:
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, environment: Mapping[str, str] | None = None, max_output_bytes: int = MAX_OUTPUT_BYTES) -> None:
+        self._max_output_bytes = max_output_bytes
         self._environment = {**os.environ, **(environment or {})}
 
     def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
@@ -58,14 +69,24 @@ class LocalRunner:
                 )
             except OSError as error:
                 raise GridnapError(f"cannot run {argv[0]}: {error.strerror}") from None
-            try:
-                status = process.wait(timeout_s)
-            except subprocess.TimeoutExpired:
-                with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
-                    os.killpg(process.pid, signal.SIGKILL)
-                    process.wait(1)
-                raise NoAnswerError(f"{argv[0]} gave no answer in {timeout_s:g} s") from None
-            return Result(status, _contents(stdout, argv[0]), _contents(stderr, argv[0]))
+            end_s = time.monotonic() + timeout_s
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(min(MEASURE_EVERY_S, max(0.0, end_s - time.monotonic())))
+                if size_of(stdout) + size_of(stderr) > self._max_output_bytes:
+                    _kill_group(process)
+                    raise TooMuchOutputError(argv[0], self._max_output_bytes)
+                if process.returncode is not None:
+                    return Result(process.returncode, contents_of(stdout), contents_of(stderr))
+                if time.monotonic() >= end_s:
+                    _kill_group(process)
+                    raise NoAnswerError(f"{argv[0]} gave no answer in {timeout_s:g} s")
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait(1)
 
 
 def memory_file() -> IO[bytes]:
@@ -81,8 +102,10 @@ def _input_file(content: bytes) -> IO[bytes]:
     return file
 
 
-def _contents(file: IO[bytes], program: str) -> bytes:
-    if file.seek(0, os.SEEK_END) > MAX_OUTPUT_BYTES:
-        raise GridnapError(f"{program} printed more than {MAX_OUTPUT_BYTES >> 20} MiB")
-    file.seek(0)
-    return file.read()
+def size_of(file: IO[bytes]) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def contents_of(file: IO[bytes]) -> bytes:
+    """What it holds now, though a child in the background may write on."""
+    return os.pread(file.fileno(), size_of(file), 0)

@@ -23,7 +23,7 @@ from controller.runner.connection import (
     StaleError,
 )
 from controller.runner.known_hosts import trust_known_keys
-from controller.runner.local import MAX_OUTPUT_BYTES, Result
+from controller.runner.local import Result, TooMuchOutputError
 from controller.runner.paramiko_channel import silent_after_close
 from controller.runner.route import SSH_PORT, Hop
 
@@ -52,19 +52,19 @@ class ParamikoConnection:
     def is_alive(self) -> bool:
         return self._transport.is_active() and not self._is_silent
 
-    def run(self, command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
         channel = self._open_session(start_by)
         accepted = threading.Event()
 
         def execute() -> Result | None:
             try:
-                channel.exec_command(command if isinstance(command, str) else shlex.join(command))
+                channel.exec_command(shlex.join(command.words))
                 accepted.set()
-                if stdin:
-                    threading.Thread(target=_feed, args=(channel, stdin), name="ssh input", daemon=True).start()
+                if command.stdin:
+                    threading.Thread(target=_feed, args=(channel, command.stdin), name="ssh input", daemon=True).start()
                 else:
                     channel.shutdown_write()
-                return _collect(channel, end_by)
+                return _collect(channel, end_by, command.max_output_bytes)
             finally:
                 with contextlib.suppress(*_TRANSPORT_ERRORS):
                     channel.close()
@@ -191,12 +191,14 @@ def _feed(channel: paramiko.Channel, stdin: bytes) -> None:
         channel.shutdown_write()
 
 
-def _collect(channel: paramiko.Channel, end_by: Deadline) -> Result | None:
+def _collect(channel: paramiko.Channel, end_by: Deadline, max_bytes: int) -> Result | None:
     stdout, stderr = bytearray(), bytearray()
     news = threading.Event()
     channel.in_buffer.set_event(news)
     channel.in_stderr_buffer.set_event(news)
-    while end_by.left_s and len(stdout) + len(stderr) <= MAX_OUTPUT_BYTES:
+    while end_by.left_s:
+        if len(stdout) + len(stderr) > max_bytes:
+            raise TooMuchOutputError("the command", max_bytes)
         news.clear()
         finished = channel.closed or channel.eof_received
         if channel.recv_ready():

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.runner.connection import Command, Deadline, LogIn, NotStartedError
-from controller.runner.local import Result, Runner
+from controller.runner.local import MAX_OUTPUT_BYTES, Result, Runner, TooMuchOutputError
 from controller.runner.pool import Pool
 from controller.runner.route import Hop, route_to
 from controller.settings.schema import SshSettings
@@ -23,17 +23,20 @@ _jump_pools_lock = threading.Lock()
 class Shell(Runner, Protocol):
     """After NoAnswerError the command may have had its effect. After any other GridnapError it has not started."""
 
-    def run_line(self, shell_line: str, timeout_s: float) -> Result: ...
-
     def close(self) -> None:
         """Ends the kept connections, once the commands in flight are done. To drop the shell does the same."""
 
 
 def open_shell(
-    settings: SshSettings, host: str, environment: Mapping[str, str] | None = None, *, keep: bool = False
+    settings: SshSettings,
+    host: str,
+    environment: Mapping[str, str] | None = None,
+    *,
+    keep: bool = False,
+    max_output_bytes: int = MAX_OUTPUT_BYTES,
 ) -> Shell:
     """`keep` holds the connection open from command to command. Nothing connects before the first."""
-    return _SshShell(_client(settings), route_to(settings, host), environment or {}, keep=keep)
+    return _SshShell(_client(settings), route_to(settings, host), environment or {}, max_output_bytes, keep=keep)
 
 
 def close_jump_hosts() -> None:
@@ -44,7 +47,16 @@ def close_jump_hosts() -> None:
 
 
 class _SshShell:
-    def __init__(self, log_in: LogIn, route: tuple[Hop, ...], environment: Mapping[str, str], *, keep: bool) -> None:
+    def __init__(
+        self,
+        log_in: LogIn,
+        route: tuple[Hop, ...],
+        environment: Mapping[str, str],
+        max_output_bytes: int,
+        *,
+        keep: bool,
+    ) -> None:
+        self._max_output_bytes = max_output_bytes
         self._log_in = log_in
         self._route = route
         self._assignments = [f"{name}={value}" for name, value in environment.items()]
@@ -52,28 +64,23 @@ class _SshShell:
         if self._kept:
             weakref.finalize(self, self._kept.close)
 
-    def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
-        return self._run(["env", *self._assignments, *argv], timeout_s, stdin)
-
-    def run_line(self, shell_line: str, timeout_s: float) -> Result:
-        return self._run(shell_line, timeout_s)
-
     def close(self) -> None:
         if self._kept:
             self._kept.close()
 
-    def _run(self, command: Command, timeout_s: float, stdin: bytes = b"") -> Result:
+    def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
+        command = Command(["env", *self._assignments, *argv], stdin, self._max_output_bytes)
         deadline, target = Deadline(timeout_s), self._route[-1]
         pool = self._kept or self._new_pool()
         try:
-            result, give_back = pool.borrow(
-                lambda link, start_by: link.run(command, start_by, deadline, stdin), deadline
-            )
+            result, give_back = pool.borrow(lambda link, start_by: link.run(command, start_by, deadline), deadline)
             give_back()
             return result
         except NotStartedError as error:
             place = "" if error.hop == target else f" at the jump host {error.hop}"
             raise GridnapError(f"SSH to {target.host} failed{place}: {error}") from None
+        except TooMuchOutputError:
+            raise TooMuchOutputError(f"SSH to {target.host}: the command", self._max_output_bytes) from None
         except NoAnswerError:
             fate = "was cut off" if deadline.left_s else f"gave no answer in {timeout_s:g} s"
             raise NoAnswerError(f"SSH to {target.host}: the command {fate}") from None

@@ -57,8 +57,8 @@ class SystemConnection:
     def is_alive(self) -> bool:
         return self._master.poll() is None
 
-    def run(self, command: Command, start_by: Deadline, end_by: Deadline, stdin: bytes = b"") -> Result:
-        return system_session.run([*self._through_master(), "-T", "--", self._host], command, start_by, end_by, stdin)
+    def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
+        return system_session.run([*self._through_master(), "-T", "--", self._host], command, start_by, end_by)
 
     def close(self) -> None:
         self._undo.close()

@@ -21,6 +21,7 @@ class RedfishMock(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.takes_basic, self.drips, self.closed = True, None, threading.Event()
         self.sessions, self.logins, self.resets, self.requests, self.redirects = set(), 0, [], [], {}
+        self.interruptions = []  # a status, a body and headers for each of the next requests
         self.action = {"target": SYSTEM + "/Reset"}
         self.system = {
             "PowerState": "On",
@@ -72,6 +73,9 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(mock.drips)
                 while not mock.closed.wait(0.02):
                     self.wfile.write(b"x")
+        elif mock.interruptions:
+            status, document, headers = mock.interruptions.pop(0)
+            self._reply(status, document, **headers)
         elif self.path == SESSIONS and body == {"UserName": USER, "Password": PASSWORD}:
             mock.logins += 1
             mock.sessions.add(token := secrets.token_hex())

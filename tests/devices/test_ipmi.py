@@ -9,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pyipmi import helper
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
@@ -46,6 +47,7 @@ def simulator(folder, sensors):
     [
         (SUPPLIES, [], 220),
         ([*SUPPLIES, ("Pwr Consumption", "watts", 200)], [], 200),
+        ([*SUPPLIES, ("Total Usage", "watt-hours", 800)], [], 220),
         (SUPPLIES, "cpu power", 60),
         (SUPPLIES, ["PS1 Input Power", "PS3"], None),
         ([SUPPLIES[0], ("PS2 Input Power", "watts", None)], [], None),
@@ -97,12 +99,21 @@ def test_the_sdr_is_fetched_once_and_a_stuck_meter_holds_up_no_power_reading(tmp
         assert reading.result() == first
 
 
+def test_a_list_of_sensors_that_leads_in_a_circle_is_given_up(tmp_path, monkeypatch):
+    fetch = helper.get_sdr_data_helper
+    monkeypatch.setattr(helper, "get_sdr_data_helper", lambda *arguments: (0, fetch(*arguments)[1]))
+    with simulator(tmp_path, HEAT) as port:
+        assert "in a circle" in telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}"))).error
+
+
 def test_a_meter_that_is_slow_silent_or_refused_tells_why(tmp_path, monkeypatch):
     with simulator(tmp_path, HEAT) as port:
         table = login(tmp_path, f"{NODE}:{port}")
         assert "in time" in telemetry(settings(bmc={**table, "timeout": "0.001ms"})).error
         table["password_file"].write_text("hunter2")
         assert "wrong user or password" in telemetry(settings(bmc=table)).error
+        table["password_file"].write_text("x" * 17)
+        assert "16 for a password" in telemetry(settings(bmc={**table, "protocol": "1.5"})).error
     monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.05)
     with silent_port() as port:
         told = telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}")))
@@ -144,9 +155,9 @@ def test_cipher_suite_17_switches_and_dcmi_gives_watts(suite17, suite):
     for watts, expected in (("317", Telemetry(317, "ipmi")), ("", Telemetry())):
         (folder / "watts").write_text(watts)
         assert telemetry(given) == expected
-    for state in (3, 5):
+    for state in (3, 5, 7, 9):
         (folder / "acpi").write_text(str(state))
-        assert driver.bmc(NODE).is_suspended() == (state == 3)
+        assert driver.bmc(NODE).is_suspended() == (state in (3, 9))
     (folder / "password").write_text("hunter2")
     with pytest.raises(GridnapError, match="wrong user or password"):
         driver.power(NODE)

@@ -121,6 +121,7 @@ def test_one_session_serves_all_is_renewed_and_is_ended(site, mock, login, tmp_p
         ("Off", [], "wake", ["On"]),
         ("PoweringOn", ["PushPowerButton"], "wake", []),
         ("PoweringOff", ["On"], "wake", "waits"),
+        ("Paused", ["On", "Resume"], "wake", ["Resume"]),
         (None, ["PushPowerButton"], "wake", "neither on nor off"),
     ],
 )
@@ -148,6 +149,61 @@ def test_check_finds_a_bmc_without_a_graceful_shutdown_and_switches_nothing(site
     (finding,) = check_node(hardware(given), NODE, given.clusters[0].nodes[0], uses_ssh=False, is_up=True)
     assert "does not allow GracefulShutdown" in finding.problem
     assert {method for method, _ in mock.requests} == {"GET"}
+
+
+def test_a_collection_is_all_its_pages_and_has_an_end(site, mock):
+    systems = mock.pages["/redfish/v1/Systems"]
+    systems["Members@odata.nextLink"] = "/more?$skip=1"
+    with pytest.raises(GridnapError, match="it has no /more"):
+        hardware(site(mock.url)).switch_off(NODE, "redfish")
+    for page, problem in [
+        ({"Members": [link(SYSTEM + "b")]}, "it has 2 systems"),
+        ({"Members": [link(f"/{number}") for number in range(1000)]}, "more than 1000 members"),
+        ({"Members": [], "Members@odata.nextLink": "/more?$skip=1"}, "100 pages"),
+    ]:
+        mock.pages["/more?$skip=1"] = page
+        with pytest.raises(GridnapError, match=problem):
+            hardware(site(mock.url)).switch_off(NODE, "redfish")
+    assert mock.resets == []
+
+
+def test_a_busy_service_is_read_again_but_no_reset_is_sent_twice(site, mock):
+    driver = hardware(site(mock.url + SYSTEM))
+    busy, system = (503, None, {"Retry_After": "0"}), (200, mock.system, {})
+    mock.interruptions = [busy, (429, None, {"Retry_After": "0"})]
+    assert driver.power(NODE) is Power.ON
+    for mock.interruptions, problem in [
+        ([busy] * 3, "HTTP 503"),
+        ([(503, None, {"Retry_After": "3600"})], "HTTP 503"),
+        ([(202, {"PowerState": "Off"}, {})], "not ready"),
+        ([(200, {"PowerState": "Off", "Padding": "x" * (4 << 20)}, {})], "longer than 4 MiB"),
+    ]:
+        with pytest.raises(GridnapError, match=problem):
+            driver.power(NODE)
+    mock.interruptions = [system, busy]
+    with pytest.raises(GridnapError, match="HTTP 503"):
+        driver.switch_off(NODE, "redfish")
+    mock.interruptions = [system, (202, {"TaskState": "New"}, {})]
+    driver.switch_off(NODE, "redfish")
+    assert (mock.resets, mock.requests.count(("POST", SYSTEM + "/Reset"))) == ([], 2)
+
+
+def test_a_session_may_be_refused_or_have_a_broken_address(site, mock):
+    driver, root = hardware(site(mock.url + SYSTEM, login="token")), (200, {}, {})
+    mock.interruptions = [root, (503, None, {})]
+    with pytest.raises(GridnapError, match="no session free"):
+        driver.power(NODE)
+    mock.sessions.add("known")
+    mock.interruptions = [root, (201, None, {"X_Auth_Token": "known", "Location": "http://[bmc"})]
+    assert driver.power(NODE) is Power.ON
+
+
+def test_sensors_are_limited_in_number_and_their_names_are_plain(site, mock):
+    sensor = {"Name": "\ud800\n" + "x" * 200, "ReadingCelsius": 20}
+    path = mock.add(CHASSIS, "Thermal", {"Temperatures": [sensor]})
+    assert telemetry(site(mock.url)).celsius == {"??" + "x" * 98: 20}
+    mock.pages[path]["Temperatures"] = [{**sensor, "Name": str(number)} for number in range(1001)]
+    assert "more than 1000 sensors" in telemetry(site(mock.url)).error
 
 
 def old_resources(mock):

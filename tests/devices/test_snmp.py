@@ -9,7 +9,7 @@ from controller.cli import checking
 from controller.errors import GridnapError
 from controller.model.actions import CYCLE_OUTLETS, Power
 from controller.model.measurement import Source, Telemetry
-from controller.power import presence
+from controller.power import presence, snmp
 from controller.power.checks import check_gauge, check_node
 from controller.power.gauges import RealGauges
 from controller.settings.wiring import shared_devices
@@ -94,6 +94,31 @@ def test_each_model_is_read_cut_and_switched_on(agent, model, version):
     assert "as that of n2" in driver.veto(NODE)
     with pytest.raises(GridnapError, match="as that of n2"):
         driver.cut_outlets(NODE, LONG_S)
+
+
+def test_a_meter_that_says_it_has_no_reading_is_no_sign_of_a_shutdown(agent):
+    outlet = agent.outlet("raritan", 1, 0)
+    agent["1.3.6.1.4.1.13742.6.5.4.3.1.2.1.1.5"] = 2
+    driver = hardware(site(pdu(agent, model="raritan")))
+    assert (driver.cut_outlets(NODE, LONG_S), outlet.switchings) == (False, [])
+    agent["1.3.6.1.4.1.13742.6.5.4.3.1.2.1.1.5"] = 1
+    assert driver.cut_outlets(NODE, LONG_S)
+
+
+def test_a_reply_that_is_too_big_is_fetched_in_parts_and_one_out_of_order_is_refused(agent, monkeypatch):
+    async def small(login, family, place, timeout_s, oids, value):
+        return ("", 1, 0, []) if len(oids) > 1 else await request(login, family, place, timeout_s, oids, value)
+
+    async def jumbled(*arguments):
+        *start, pairs = await request(*arguments)
+        return *start, pairs[1:] + pairs[:1]
+
+    request, given = snmp._request, site(pdu(agent))
+    agent.outlet(MODEL, 1, 150)
+    monkeypatch.setattr(snmp, "_request", small)
+    assert telemetry(given) == Telemetry(150, "pdu")
+    monkeypatch.setattr(snmp, "_request", jumbled)
+    assert "other objects" in telemetry(given).error
 
 
 def test_with_a_bmc_only_its_off_allows_the_cut_and_its_death_after_is_no_error(agent, bmc, network):
@@ -301,7 +326,7 @@ def test_a_thermometer(agent, value, keys, celsius, found):
     ("keys", "oid", "states"),
     [
         ({}, snmpd.UPS_SOURCE, {3: False, 5: True, 1: None}),
-        ({"model": "apc"}, "1.3.6.1.4.1.318.1.1.1.4.1.1.0", {2: False, 3: True, 1: None}),
+        ({"model": "apc"}, "1.3.6.1.4.1.318.1.1.1.4.1.1.0", {2: False, 20: False, 3: True, 1: None}),
         ({"oid": "1.3.6.1.4.1.9.0", "on_battery": 1}, "1.3.6.1.4.1.9.0", {2: False, 1: True, None: None}),
     ],
 )

@@ -12,7 +12,7 @@ def write_script(path, body):
 def prepare_bmc(folder, address, port, guid, switch, sensors=()):
     """Returns the command to run. The file `power` beside the folder is its state; `switch` gets on, soft or hard.
 
-    Each sensor is a name, one of celsius, rpm and watts, and a value; None for one that gives no reading.
+    Each sensor is a name, one of celsius, rpm, watts and watt-hours, and a value; None for one that gives no reading.
     """
     (folder / "state").mkdir(parents=True)
     write_script(
@@ -48,10 +48,14 @@ def prepare_bmc(folder, address, port, guid, switch, sensors=()):
 
 
 def _sensor(number, name, unit, value):
-    kind, unit_code, step = {"celsius": (1, 1, 1), "rpm": (4, 18, 100), "watts": (11, 6, 4)}[unit]
+    kind, unit_code, step = {"celsius": (1, 1, 1), "rpm": (4, 18, 100), "watts": (11, 6, 4)}[
+        unit.replace("watt-hours", "watts")
+    ]
     record = bytearray(48) + name.encode()  # a full sensor record
     record[:14] = number, 0, 0x51, 1, len(record) - 5, 0x20, 0, number, 7, 1, 0x41, 0x43, kind, 1
     record[21], record[24], record[47] = unit_code, step, 0xC0 | len(name)
+    if unit == "watt-hours":
+        record[20], record[22] = 0b100, 24  # times hours
     scanning = "no-scanning" if value is None else "scanning"
     return (
         f"sensor_add 0x20 0 {number} {kind} 1\nsensor_set_value 0x20 0 {number} {(value or 0) // step} 0\n"

@@ -1,22 +1,21 @@
 """Drivers against real peers on loopback: ipmi_sim and a shell."""
 
-import contextlib
 import hashlib
 import hmac
 import socket
-import subprocess
-from pathlib import Path
 
 import pytest
 from pyipmi.interfaces import rmcpplus
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
+from controller.power import ipmi
 from controller.power.hardware import RealHardware
 from controller.runner.local import LocalRunner
 from controller.settings.schema import ClusterSettings
+from tests.devices.serving import serving
 from tests.lab import bmc
-from tests.support import free_port, require_programs, wait_for
+from tests.support import free_port, require_programs
 
 NODE = "127.0.0.1"
 GUID = "00112233445566778899aabbccddeeff"
@@ -25,16 +24,6 @@ GUID = "00112233445566778899aabbccddeeff"
 def hardware(ssh=None, **group):
     group = {"names": NODE, "sleep": "ssh", "sleep_command": "true", "wake": "wol", **group}
     return RealHardware(ClusterSettings.model_validate({"engine": "sge", "nodes": [group]}), ssh)
-
-
-@contextlib.contextmanager
-def serving(command, port, table):
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_for(lambda: f"0100007F:{port:04X} " in Path("/proc/net", table).read_text())
-            yield
-        finally:
-            server.kill()
 
 
 @pytest.fixture
@@ -68,7 +57,8 @@ def test_ipmi_names_a_wrong_password_without_showing_it(bmc_settings, protocol):
     assert "hunter2" not in str(raised.value)
 
 
-def test_a_silent_bmc_is_an_error_and_gets_no_ping(bmc_settings):
+def test_a_silent_bmc_is_an_error_and_gets_no_ping(bmc_settings, monkeypatch):
+    monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.05)
     with socket.socket(type=socket.SOCK_DGRAM) as silent:
         silent.bind((NODE, 0))
         with pytest.raises(GridnapError, match="no answer"):
@@ -86,6 +76,13 @@ def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
     assert [bool(driver.bmc_mismatch(NODE, own)) for own in (guid[::-1], None, bytes(16), b"\x01" + guid[1:])] == [
         False
     ] * 3 + [True]
+
+
+@pytest.mark.parametrize("stream", ["1", "2"])
+def test_a_site_command_that_prints_without_end_is_ended(stream):
+    flood = ["sh", "-c", f"head -c 17M /dev/zero >&{stream}; sleep 600"]
+    with pytest.raises(GridnapError, match="sh printed more than 16 MiB"):
+        hardware(commands={"status": flood, "timeout": "5m"}).power(NODE)
 
 
 def test_site_commands_have_a_deadline_and_may_leave_children_behind(tmp_path):

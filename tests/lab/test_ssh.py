@@ -109,8 +109,16 @@ def test_text_stays_text_and_output_and_status_come_back_whole(site, server):
     shell = site.shell(server, environment={"ODD": "`id` b"})
     result = shell.run(["sh", "-c", 'seq 200000; echo "$1$ODD" >&2; exit 3', "sh", "$(id) 'a'"], LONG_S)
     assert (result.status, len(result.stdout.split()), result.stderr) == (3, 200000, b"$(id) 'a'`id` b\n")
-    result = shell.run_line("cat; echo died >&2; exit 255", LONG_S)
+    result = shell.run(["sh", "-c", "cat; echo died >&2; exit 255"], LONG_S)
     assert (result.status, result.stdout, result.stderr) == (255, b"", b"died\n")
+
+
+def test_too_much_output_on_either_stream_ends_the_call_at_once(site, server):
+    with contextlib.closing(open_shell(site.settings(server), HOST, keep=True, max_output_bytes=1 << 19)) as shell:
+        for stream in (1, 2):
+            with pytest.raises(NoAnswerError, match=rf"SSH to {HOST}: the command printed more than 0\.5 MiB"):
+                shell.run(["sh", "-c", f"head -c 600K /dev/zero >&{stream}; sleep 600"], LONG_S)
+        assert works(shell)
 
 
 def test_a_kept_connection_logs_in_once_and_ends_when_closed_or_dropped(site, server):
@@ -230,7 +238,7 @@ def test_a_connection_gone_silent_is_replaced_within_the_call(site, server, tmp_
     server.freeze(listener=False)
     monkeypatch.setattr(pool, "STALE_AFTER_S", 0.3)
     monkeypatch.setattr(pool, "HURRIED_BELOW_S", 0)
-    assert shell.run_line(f"echo once >>{tmp_path}/ran", LONG_S).status == 0
+    assert shell.run(["sh", "-c", f"echo once >>{tmp_path}/ran"], LONG_S).status == 0
     server.thaw()
     shell.close()
     wait_for(lambda: not server.sessions())
