@@ -1,5 +1,6 @@
 """Node names: ranges such as node[01-40], and short against full host names."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -8,40 +9,100 @@ from collections.abc import Iterable
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from controller.errors import UsageError
+from controller.text import quoted
 
 MAX_NAMES = 100_000
+MAX_NAME_CHARACTERS = 253
+MAX_RANGE_CHARACTERS = 4 << 20
+_MOST_ROWS_TO_MERGE = 300
 _HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_BRACKET = re.compile(r"\[([^\[\]]*+)\]")
+_TERM = re.compile(r"(^|[,!&^])((?:[^,!&^\[]++|\[[^\[\]]*+\]?)*+)")
+_NUMBER = re.compile(r"([0-9]+)")
+_OPERATIONS = {"!": set.difference_update, "&": set.intersection_update, "^": set.symmetric_difference_update}
 
 
 def expand(ranges: str) -> list[str]:
-    text = re.sub(r"\s*([,\[-])\s*|\s+(?=\])", r"\1", ranges.strip())
-    text = re.sub(r"\s+", ",", text).strip(",")
-    # NodeSet expands while it parses, so a mistyped bound must be caught before it.
-    for pattern in re.split(r"[,!&^](?![^\[]*\])", text):
-        if math.prod(_upper_bound(bracket) for bracket in re.findall(r"\[(.*?)\]", pattern)) > MAX_NAMES:
-            raise UsageError(f"{ranges!r} names more than {MAX_NAMES} nodes")
-    try:
-        names = list(NodeSet(text, resolver=RESOLVER_NOGROUP))
-    except (NodeSetException, ValueError) as error:
-        raise UsageError(f"{ranges!r} is not a node range such as node[01-40]: {error}") from None
+    """Term by term: NodeSet expands while it parses, and joins names such as r1n2 in quadratic time."""
+    if len(ranges) > MAX_RANGE_CHARACTERS:
+        raise UsageError(f"{quoted(ranges)} has more than {MAX_RANGE_CHARACTERS:,} characters")
+    text = re.sub(r" ?([,!&^\[-]) ?| (?=\])", r"\1", " ".join(ranges.split()))
+    text = _BRACKET.sub(lambda found: found[0].replace(" ", ","), text).replace(" ", ",").strip(",")
+    if not text:
+        raise UsageError(f"{quoted(ranges)} names no node; write a range such as node[01-40]")
+    terms = [found.groups() for found in itertools.islice(_TERM.finditer(text), MAX_NAMES + 1)]
+    if sum(_upper_bound(term) for _, term in terms) > MAX_NAMES:
+        raise UsageError(f"{quoted(ranges)} names more than {MAX_NAMES} nodes")
+    names: set[str] = set()
+    for operator, term in terms:
+        try:
+            _OPERATIONS.get(operator, set.update)(names, _expand_term(term))
+        except (NodeSetException, ValueError) as error:
+            raise UsageError(f"{quoted(ranges)} is not a node range such as node[01-40]: {error!s:.200}") from None
     if not names:
-        raise UsageError(f"{ranges!r} names no node; write a range such as node[01-40]")
-    for name in names:
-        if not _HOST_NAME.fullmatch(name):
-            raise UsageError(f"{name!r} is not a host name; write a range such as node[01-40]")
-    return names
+        raise UsageError(f"{quoted(ranges)} names no node; write a range such as node[01-40]")
+    if odd := [name for name in names if not _HOST_NAME.fullmatch(name)]:
+        raise UsageError(f"{quoted(min(odd))} is not a host name; write a range such as node[01-40]")
+    return sorted(names, key=_in_counting_order)
 
 
-def _upper_bound(bracket: str) -> int:
-    spans = re.findall(r"(\d{1,18})-(\d{1,18})", bracket)
-    return max(1, sum(int(last) - int(first) + 1 for first, last in spans))
+def _upper_bound(term: str) -> int:
+    """Also refuses a term whose names would be too long."""
+    if "[" not in term and len(term) <= MAX_NAME_CHARACTERS:
+        return 1
+    brackets = _BRACKET.findall(term)
+    widths = (max(map(len, re.split(r"[,/-]", bracket))) or 1 for bracket in brackets[: MAX_NAME_CHARACTERS + 1])
+    if len(_BRACKET.sub("", term).partition("[")[0]) + sum(widths) > MAX_NAME_CHARACTERS:
+        raise UsageError(f"{quoted(term)} has a name of more than {MAX_NAME_CHARACTERS} characters")
+    return math.prod(sum(map(_span_size, bracket.split(",", MAX_NAMES))) for bracket in brackets)
+
+
+def _span_size(span: str) -> int:
+    found = re.fullmatch(r"([0-9]+)-([0-9]+)(?:/[0-9]+)?", span)
+    return max(int(found[2]) - int(found[1]) + 1, 1) if found else 1
+
+
+def _expand_term(term: str) -> Iterable[str]:
+    if not term:
+        raise ValueError("a name is missing beside a comma or an operator")
+    if "[" not in term:
+        return [term]
+    # int() would also take 1_000 and the digits of other scripts, which the bound has not counted.
+    if not re.fullmatch(r"(?:[^\[\]]++|\[[0-9,/-]++\])*+", term):
+        raise ValueError("each [ needs its ], with only numbers between them")
+    return list(NodeSet(term, resolver=RESOLVER_NOGROUP))
+
+
+def _in_counting_order(name: str) -> tuple[str, list[tuple[int, str]]]:
+    parts = _NUMBER.split(name)
+    return "%".join(parts[::2]), [(len(number), number) for number in parts[1::2]]
 
 
 def fold(names: Iterable[str]) -> str:
     listed = sorted(names)
-    if all(_HOST_NAME.fullmatch(name) for name in listed):
-        return str(NodeSet.fromlist(listed, resolver=RESOLVER_NOGROUP))
-    return ",".join(listed)
+    if not all(len(name) <= 100 and _HOST_NAME.fullmatch(name) for name in listed):
+        return ",".join(listed)
+    rows = _rows(listed) if len(listed) > _MOST_ROWS_TO_MERGE else []
+    # NodeSet merges rows in quadratic time, so very many are only listed.
+    return ",".join(
+        row[0] if len(row) == 1 else str(NodeSet.fromlist(row, resolver=RESOLVER_NOGROUP))
+        for row in (rows if len(rows) > _MOST_ROWS_TO_MERGE else [listed])
+    )
+
+
+def _rows(names: list[str]) -> list[list[str]]:
+    """The names of a row differ in one number only."""
+    by_pattern = defaultdict(list)
+    for name in names:
+        parts = _NUMBER.split(name)
+        by_pattern[tuple(parts[::2])].append((name, parts[1::2]))
+    rows = defaultdict(list)
+    for pattern, members in by_pattern.items():
+        varieties = [len({numbers[at] for _, numbers in members}) for at in range(len(pattern) - 1)]
+        axis = varieties.index(max(varieties)) if varieties else 0
+        for name, numbers in members:
+            rows[pattern, *numbers[:axis], *numbers[axis + 1 :]].append(name)
+    return list(rows.values())
 
 
 def short(host: str) -> str:

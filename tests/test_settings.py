@@ -7,7 +7,8 @@ import pytest
 
 from controller.errors import UsageError
 from controller.names import expand
-from controller.settings.loading import keys_by_table, load_settings
+from controller.settings.file import read_secret
+from controller.settings.loading import load_settings
 from controller.settings.values import parse_duration
 from controller.settings.wiring import missing_devices, shared_devices
 
@@ -28,6 +29,7 @@ def load(tmp_path):
     ("old", "new"),
     [
         ("\n", "\r\n"),
+        ("\n", "\r"),
         ("# Example", "\ufeff# Example"),
         ('"sge"', '" SGE"'),
         ('"10m"', '"10 Minutes"'),
@@ -64,12 +66,24 @@ def test_another_spelling_gives_the_same_settings(load, old, new):
         ("00:00:01", "00:01", "cluster[1].nodes[1].mac.node01: '02:00:00:00:01' is not a MAC address"),
         ("bmc = {", "# {", "cluster[1].nodes[1]: IPMI needs bmc = "),
         ('password_file = "/etc/gridnap/bmc"', 'password = "hunter2"', "bmc.password: passwords do not belong"),
+        ("idle = 95", "idle = true", "watts.idle: should be a number, not true"),
+        ("idle = 95", f"idle = 0x{'f' * 5000}", "watts.idle: the number is too large"),
+        ("idle = 95", f"idle = {'9' * 5000}", "a number has thousands of digits"),
+        ("idle = 95", f"idle = {'[' * 40}{']' * 40}", "nested more than 32 deep"),
+        ("idle = 95", f"idle = {'[' * 9000}", "nested more than 32 deep"),
+        ("idle = 95", f"{'a.' * 90_000}a = 1", "nested more than 32 deep"),
+        ("/etc/gridnap/bmc", "/etc/\\u0000", "bmc.password_file: it has a NUL"),
+        ('idle = "10m"', 'idle = "999999999d"', "is more than 100 years"),
+        ('idle = "10m"', 'engine_timeout = "30d"', "is more than a week"),
+        ('idle = "10m"', 'dispatch.spool = "spool"', "spool: write an absolute path"),
+        ('"02:00:00:00:00:01"', "20000000001.0", "is a number; write a MAC address in quotes"),
         ("idle = 95", "idle = 500", "watts: expected off <= idle <= busy"),
         ("idle = 95", 'idle = "lots"', "watts.idle: should be a valid number"),
         ("watts =", 'commands.wake = "on {name}"\nwatts =', "commands.wake: no shell reads this; write a list"),
         ("dry_run = true", 'database = "postgres://u:hunter2@h/d"', 'database: write "mysql+pymysql://'),
         ("watts =", '[[cluster.nodes]]\nnames = "NODE02.x"\nsleep = "ssh"\nwake = "wol"\nwatts =', "named twice"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_a_bad_setting_gets_its_file_its_key_and_a_mend(load, old, new, message):
     with pytest.raises(UsageError) as raised:
@@ -82,6 +96,25 @@ def test_all_bad_settings_are_reported_together(load):
     with pytest.raises(UsageError) as raised:
         load(EXAMPLE.replace('"10m"', '"soon"').replace("spare", "spares").replace('"wol"', '"wal"'))
     assert len(str(raised.value).splitlines()) == 3
+
+
+def test_a_flood_of_faults_is_cut_short(load):
+    with pytest.raises(UsageError) as raised:
+        load("".join(f"key{n} = 1\n" for n in range(5000)) + EXAMPLE)
+    assert len(lines := str(raised.value).splitlines()) == 101 and lines[-1].endswith("and 4,900 more faults")
+
+
+def test_a_time_zone_in_any_case_and_the_home_of_nobody(load):
+    settings = load('state_dir = "~no-such-user"\nenergy.timezone = "europe/paris"\n' + EXAMPLE)
+    assert (settings.state_dir.name, str(settings.energy.timezone)) == ("~no-such-user", "Europe/Paris")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_settings_and_secrets_as_windows_saves_them(load, tmp_path, encoding):
+    (tmp_path / "saved").write_bytes(EXAMPLE.replace("\n", "\r\n").encode(encoding))
+    assert load_settings(tmp_path / "saved") == load(EXAMPLE)
+    (tmp_path / "saved").write_bytes(" pässword\r\n".encode(encoding))
+    assert read_secret(tmp_path / "saved") == " pässword"
 
 
 def test_the_example_loads_as_it_is():
@@ -111,10 +144,3 @@ def test_durations_and_ranges():
     assert expand("a[1-2] b07") == ["a1", "a2", "b07"]
     with pytest.raises(UsageError):
         expand("a;reboot")
-
-
-def test_the_manual_names_every_setting():
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    assert [
-        key for keys in keys_by_table().values() for key in keys if not re.search(rf"[`.\[]{key}[`\].]", manual)
-    ] == []

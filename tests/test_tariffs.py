@@ -199,7 +199,7 @@ def test_limits_hold(series, monkeypatch, tmp_path):
     monkeypatch.setattr(sheet, "MOST_ROWS", 2)
     assert "over 2 rows" in series(CLEAN).problems[0]
     monkeypatch.setattr(sheet, "MOST_BYTES", 10)
-    assert "MiB" in series(gzip.compress(CLEAN.encode())).problems[0]
+    assert "limit of 10 bytes" in series(gzip.compress(CLEAN.encode())).problems[0]
     os.mkfifo(tmp_path / "pipe")
     assert "not a plain file" in rates(price={"file": tmp_path / "pipe"}).problems[0]
 

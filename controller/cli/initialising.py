@@ -37,7 +37,7 @@ def init(
     engine: Annotated[
         str | None, _option("--engine", "ENGINE", "sge, oar or slurm; else the one that answers.")
     ] = None,
-    name: Annotated[str, _option("--name", "NAME", "The cluster's name; else main.")] = "main",
+    name: Annotated[str, _option("--name", "NAME", "The cluster's name.")] = "main",
     master: Annotated[str | None, _option("--master", "HOST", "Run the engine's commands there, over SSH.")] = None,
     env: Annotated[list[str] | None, _option("--env", "NAME=VALUE", "For the engine's commands. Repeatable.")] = None,
     nodes: Annotated[str | None, _option("--nodes", "RANGE", "Only these, such as node[01-40].")] = None,
@@ -46,8 +46,8 @@ def init(
         _option("--inventory", "PATH", "A CSV, ethers or Grid'5000 JSON file, or a folder of them. Repeatable."),
     ] = None,
     offline: Annotated[bool, _option("--offline", None, "Ask no engine and no node; use the inventory alone.")] = False,
-    ssh_user: Annotated[str | None, _option("--ssh-user", "USER", "Else root.")] = None,
-    ssh_port: Annotated[int | None, _option("--ssh-port", "PORT", "Else 22.")] = None,
+    ssh_user: Annotated[str | None, _option("--ssh-user", "USER", "The login on the nodes; else root.")] = None,
+    ssh_port: Annotated[int | None, _option("--ssh-port", "PORT", "Their sshd's port; else 22.")] = None,
     ssh_key: Annotated[Path | None, _option("--ssh-key", "FILE", "Else the agent's and ~/.ssh's keys.")] = None,
     ssh_known_hosts: Annotated[Path | None, _option("--ssh-known-hosts", "FILE", "Else ~/.ssh/known_hosts.")] = None,
     ssh_jump: Annotated[list[str] | None, _option("--ssh-jump", "HOST", "As for ssh -J. Repeatable.")] = None,

@@ -13,10 +13,11 @@ from controller.cli.work import await_end
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
+from controller.text import read_bounded, read_saved
 
 TIMEOUT_S = 300.0
 
-Name = Annotated[str | None, typer.Option(help="In place of the file's.")]
+Name = Annotated[str | None, typer.Option(help="Its name, in place of the file's.")]
 Pools = Annotated[list[str] | None, typer.Option("--pool", help="Where it may run; give it again for several.")]
 Deadline = Annotated[str | None, typer.Option(metavar="TIME", help="It may wait for cheap hours, and end by then.")]
 Estimate = Annotated[str | None, typer.Option(metavar="DURATION", help="How long all of it takes.")]
@@ -24,8 +25,8 @@ Prefer = Annotated[str | None, typer.Option(metavar="cheap|clean", help="What a 
 Pilot = Annotated[bool, typer.Option("--pilot", help="Pack the commands into pilot jobs.")]
 BestEffort = Annotated[bool, typer.Option("--best-effort", help="The engine may kill it; it is queued again.")]
 Attempts = Annotated[int | None, typer.Option(help="Tries of each command.")]
-Cores = Annotated[int | None, typer.Option(help="For each command, on each node.")]
-Nodes = Annotated[int | None, typer.Option(help="For each command.")]
+Cores = Annotated[int | None, typer.Option(help="Cores for each command, on each node.")]
+Nodes = Annotated[int | None, typer.Option(help="Nodes for each command.")]
 Data = Annotated[str | None, typer.Option(metavar="NAME", help="A data set to work in.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for its end, and fail unless it succeeds.")]
 
@@ -55,7 +56,10 @@ def submit(
 def sweep(
     file: Annotated[Path | None, typer.Argument(metavar="[SWEEP]", help="TOML or JSON; - is standard input.")] = None,
     run: Annotated[str | None, typer.Option(metavar="LINE", help="A shell line, with {name} for each value.")] = None,
-    parameters: Annotated[list[str] | None, typer.Option("--parameter", "-p", metavar="NAME=1,2,8..10")] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--parameter", "-p", metavar="NAME=1,2,8..10", help="A parameter's values. Repeatable."),
+    ] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="A=1,B=x", help="Leave such combinations out.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="In resuming it, run the failed ones again too.")] = False,
     wait: Wait = False,
@@ -103,10 +107,9 @@ def _send(path: Path | None, options: dict[str, Any], *, is_sweep: bool) -> None
 
 def _read(path: Path, most_bytes: int) -> bytes:
     try:
-        with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
-            content = file.read(most_bytes + 1)
+        if str(path) != "-":
+            return read_saved(path, most_bytes)
+        with open(0, "rb", closefd=False) as standard_input:
+            return read_bounded(standard_input, most_bytes)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
-    if len(content) > most_bytes:
-        raise UsageError(f"{path}: a graph has at most {most_bytes >> 20} MB")
-    return content

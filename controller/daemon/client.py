@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -32,15 +33,23 @@ def socket_address(state_dir: Path) -> Iterator[str]:
         os.close(descriptor)
 
 
+def _connect(connection: socket.socket, state_dir: Path, timeout_s: float) -> None:
+    """Waits its turn while others fill the socket's queue; under Python's own timeout it would fail at once."""
+    seconds, microseconds = divmod(max(round(timeout_s * 1e6), 1), 10**6)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", seconds, microseconds))
+    with socket_address(state_dir) as address:
+        connection.connect(address)
+    connection.settimeout(timeout_s)
+
+
 def call(
     state_dir: Path, command: str, timeout_s: float = TIMEOUT_S, body: bytes = b"", /, **arguments: Any
 ) -> dict[str, Any]:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout_s)
-            with socket_address(state_dir) as address:
-                connection.connect(address)
-            connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n" + body)
+            _connect(connection, state_dir, timeout_s)
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may come before the end
+                connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n" + body)
             with connection.makefile("rb") as stream:
                 answer: dict[str, Any] = json.loads(stream.readline())
     except (FileNotFoundError, ConnectionRefusedError):

@@ -1,14 +1,18 @@
 """The daemon's end of the control socket. Anyone may look; only admins may give orders."""
 
-import collections
 import contextlib
+import io
 import json
 import logging
+import math
+import os
 import re
 import socket
 import socketserver
 import struct
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,10 +30,15 @@ from controller.daemon.report_turns import report_in_turn
 from controller.errors import GridnapError, UsageError
 from controller.model.orders import Verb
 from controller.reports.request import parse_request
+from controller.text import quoted
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
-CLIENT_TIMEOUT_S = 10.0
+MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
+MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root and the daemon's own
+RATE_WINDOW_S = 10.0
+CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
+_CREDENTIALS = struct.Struct("iII")
 
 log = logging.getLogger(__name__)
 
@@ -61,39 +70,102 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     def __init__(self, address: str, daemon: Daemon) -> None:
         super().__init__(address, _Handler)
         self.gridnap = daemon
-        self.places: dict[int, threading.Semaphore] = collections.defaultdict(
-            lambda: threading.Semaphore(MAX_CONNECTIONS_PER_USER)
-        )
+        self.places_of_non_admins = threading.Semaphore(MAX_CONNECTIONS_OF_NON_ADMINS)
+        self._lock = threading.Lock()
+        self._open: Counter[int] = Counter()  # by uid
+        self._asked: Counter[int] = Counter()  # by uid, in this window
+        self._window = 0
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        """Before a thread is spent on it."""
+        if refusal := self._admit(_peer(request)[0]):
+            request.setblocking(False)
+            _reply(request, {"error": refusal})
+        return not refusal
+
+    def _admit(self, uid: int) -> str:
+        with self._lock:
+            if (window := int(time.monotonic() // RATE_WINDOW_S)) != self._window:
+                self._window, self._asked = window, Counter()
+            if self._open[uid] >= MAX_CONNECTIONS_PER_USER:
+                return f"you have {MAX_CONNECTIONS_PER_USER} other requests under way; ask again in a moment"
+            if self._asked[uid] >= MAX_REQUESTS_PER_WINDOW and uid not in (0, os.geteuid()):
+                return f"you have made {MAX_REQUESTS_PER_WINDOW} requests in {RATE_WINDOW_S:g} s; ask again in a moment"
+            self._open[uid] += 1
+            self._asked[uid] += 1
+            return ""
+
+    def leave(self, uid: int) -> None:
+        with self._lock:
+            self._open -= Counter([uid])
 
 
-class _Handler(socketserver.StreamRequestHandler):
+def _peer(connection: socket.socket) -> tuple[int, int]:
+    _, uid, gid = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return uid, gid
+
+
+def _reply(connection: socket.socket, answer: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError):  # the client has gone
+        connection.sendall(json.dumps(answer).encode() + b"\n")
+
+
+class _Hurried(io.RawIOBase):
+    """One deadline for a whole request, which a byte now and then does not put off."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._deadline_s = time.monotonic() + CLIENT_TIMEOUT_S
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if (left_s := self._deadline_s - time.monotonic()) > 0:
+            self._connection.settimeout(left_s)
+            with contextlib.suppress(TimeoutError, ConnectionError):
+                return self._connection.recv_into(buffer)
+        raise GridnapError(f"the request did not arrive within {CLIENT_TIMEOUT_S:g} s")
+
+
+class _Handler(socketserver.BaseRequestHandler):
     server: _Server
-    timeout = CLIENT_TIMEOUT_S
 
     def handle(self) -> None:
-        credentials = self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-        _, uid, gid = struct.unpack("iII", credentials)
-        place = self.server.places[uid]
-        if place.acquire(blocking=False):
-            with contextlib.suppress(OSError):  # the client has gone
-                try:
-                    self.wfile.write(json.dumps(self._answer(uid, gid)).encode() + b"\n")
-                finally:
-                    place.release()
+        uid, gid = _peer(self.request)
+        with contextlib.ExitStack() as places:
+            places.callback(self.server.leave, uid)
+            caller = identify(self.server.gridnap.settings.admin_group, uid, gid)
+            if caller.is_admin:
+                answer = self._answer(caller)
+            elif self.server.places_of_non_admins.acquire(blocking=False):
+                places.callback(self.server.places_of_non_admins.release)
+                answer = self._answer(caller)
+            else:
+                answer = {"error": f"{MAX_CONNECTIONS_OF_NON_ADMINS} requests are under way; ask again in a moment"}
+            self.request.settimeout(CLIENT_TIMEOUT_S)
+            _reply(self.request, answer)
 
-    def _answer(self, uid: int, gid: int) -> dict[str, Any]:
-        line = self.rfile.readline(MAX_REQUEST_BYTES)
+    def _answer(self, caller: Caller) -> dict[str, Any]:
+        daemon, stream = self.server.gridnap, io.BufferedReader(_Hurried(self.request), 1 << 16)
         try:
-            daemon, request = self.server.gridnap, json.loads(line)
-            caller = identify(daemon.settings.admin_group, uid, gid)
+            if len(line := stream.readline(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
+                raise UsageError(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
+            request = json.loads(line, parse_float=_finite, parse_constant=_finite)
             if request["command"] in work.COMMANDS:
-                return work.answer(daemon, caller, request, self.rfile.read)
+                return work.answer(daemon, caller, request, stream.read)
             return _execute(daemon, request, caller)
         except GridnapError as error:
             return {"error": str(error), "is_usage": isinstance(error, UsageError)}
         except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
-            log.debug("a bad request from uid %d", uid, exc_info=True)
+            log.debug("a bad request from %s", caller.name, exc_info=True)
             return {"error": "the daemon does not understand this request; is it the same version?", "is_usage": True}
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise UsageError(f"{quoted(text)} is not a usable number")
+    return number
 
 
 def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Reads inventory files, and tells their formats apart by content."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +7,10 @@ from pathlib import Path
 from controller.errors import UsageError
 from controller.inventory.formats import ethers, grid5000, spreadsheet
 from controller.inventory.records import Inventory, UnknownFormatError
+from controller.text import decode, read_saved
+
+MAX_FILE_BYTES = 256 << 20
+MAX_TABLE_LINES = 500_000
 
 
 def read_inventory(paths: Sequence[Path]) -> Inventory:
@@ -19,7 +22,7 @@ def read_inventory(paths: Sequence[Path]) -> Inventory:
             else:
                 _read_file(path, inventory)
         except OSError as error:
-            problems.append(f"{error.filename or path}: cannot read the inventory: {error.strerror}")
+            problems.append(f"{path}: cannot read the inventory: {error.strerror}")
         except UnknownFormatError as error:
             problems.append(f"{path}: {error}")
         except UsageError as error:
@@ -35,6 +38,8 @@ def _read_folder(folder: Path, inventory: Inventory) -> None:
         if path.is_file() and not path.name.startswith(".") and not path.name.endswith("~"):
             try:
                 _read_file(path, inventory)
+            except OSError as error:
+                raise UsageError(f"{path}: cannot read the inventory: {error.strerror}") from None
             except UnknownFormatError as error:
                 inventory.note(f"{path}: skipped: {error}")
     if len(inventory.records) == known_before:
@@ -42,15 +47,16 @@ def _read_folder(folder: Path, inventory: Inventory) -> None:
 
 
 def _read_file(path: Path, inventory: Inventory) -> None:
-    content = path.read_bytes()
     # Names and addresses are ASCII, so a legacy encoding can spoil only what we do not read.
-    text = re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), errors="replace"))
+    text = re.sub(r"\r\n?", "\n", decode(read_saved(path, MAX_FILE_BYTES), errors="replace"))
     if not text.strip():
         raise UnknownFormatError("it is empty")
     if "\0" in text:
         raise UnknownFormatError("it has NUL bytes, so it is not plain text; if it is a workbook, save it as CSV")
     if grid5000.is_json(text):
         grid5000.read(str(path), text, inventory)
+    elif text.count("\n") > MAX_TABLE_LINES:
+        raise UnknownFormatError(f"it has over {MAX_TABLE_LINES:,} lines")
     elif not ethers.begins_with_entry(text) and (header := spreadsheet.find_header(text)):
         spreadsheet.read(str(path), text, header, inventory)
     elif ethers.has_entry(text):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from controller.model.findings import Finding
 from controller.settings.devices import IPMI_PORT
 from controller.settings.values import parse_address, parse_mac
+from controller.text import quoted
 
 _HOST_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?e[+-]\d+|\d[.,]\d+e\d+|\d+[.,]\d+|\d{1,3}(,\d{3})+", re.IGNORECASE)
@@ -44,7 +45,7 @@ class Inventory:
             return
         try:
             if not is_host_name(name):
-                raise ValueError(f"{name!r} is not a host name; write one node's name, as the engine lists it")
+                raise ValueError(f"{quoted(name)} is not a host name; write one node's name, as the engine lists it")
             self.records.append(Record(place, name, mac and _mac(mac), _bmc(bmc), broadcast and _broadcast(broadcast)))
         except ValueError as error:
             self.refuse(place, name, str(error))

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from controller.errors import UsageError
 from controller.names import expand
 from controller.settings.schema import ClusterSettings, SshSettings
+from controller.text import open_saved
 
 _FLAG_OF = {"engine": "--engine", "name": "--name", "master": "--master", "key_file": "--ssh-key"}
 
@@ -53,7 +54,7 @@ def check_request(request: Request) -> None:
         for flag, path in (files | {"--bmc-password-file": request.bmc_password_file}).items():
             try:
                 if path:
-                    Path(path).open("rb").close()
+                    open_saved(Path(path)).close()
             except OSError as error:  # without the value, which may be the password itself
                 problems.append(f"{flag}: cannot read that file: {error.strerror}")
     try:

@@ -92,16 +92,29 @@ Integers = Annotated[tuple[int, ...], _Listed]
 
 class BmcSettings(Table):
     address: str | dict[str, str]
+    """A host, `host:port` or URL, with `{name}`; or a table by node. Behind a BMC with several systems, give the path:
+    `https://box1/redfish/v1/Systems/{name}`."""
     user: str
+    """The login. IPMI needs operator rights."""
     password_file: values.FilePath
+    """Holds its password."""
     protocol: Annotated[Literal["2.0", "1.5", "redfish"], BeforeValidator(_as_protocol)] = "2.0"
+    """Or `"1.5"` or `"redfish"`. It is Redfish by itself for a URL, and where the methods have `"redfish"` and no
+    `"ipmi"`. A bare host then means HTTPS."""
     cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
+    """For IPMI 2.0: 1, 2, 3, 15, 16 or 17. Default: tried in turn."""
     check_identity: bool = True
+    """Whether to test that the BMC [belongs to its node](hardware.md#bmcs)."""
     watts_sensor: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The name of a sensor, or a list to add up. Default: found."""
     login: Annotated[Literal["auto", "basic", "token"], AnyCase] = "auto"
+    """For Redfish: `"basic"`, `"token"`, or basic and then a token if that is refused."""
     verify_tls: bool = True
+    """Whether the certificate is verified."""
     ca_file: values.FilePath | None = None
-    timeout_s: values.PositiveSeconds = Field(20.0, alias="timeout")
+    """The BMCs' authority, or their own certificates. Default: the system's."""
+    timeout_s: values.TimeoutSeconds = Field(20.0, alias="timeout")
+    """For a whole Redfish operation, or a reading of IPMI's sensors. Name look-ups have the resolver's own limit."""
 
     @field_validator("address")
     @classmethod
@@ -136,18 +149,27 @@ class BmcSettings(Table):
 
 class SnmpSettings(Table):
     user: str | None = None
+    """The login, for v3. The password files that are given set the security level."""
     version: Annotated[Literal["1", "2c", "3"], BeforeValidator(_as_version)] = Field(
         default_factory=lambda given: "3" if given.get("user") else "2c"
     )
+    """`"1"`, `"2c"` or `"3"`. Default: `"3"` with a `user`, else `"2c"`."""
     community_file: values.FilePath | None = None
+    """For v1 and v2c. A PDU that is switched needs a file. Default: the community `public`."""
     write_community_file: values.FilePath | None = None
+    """For switching. Default: `community_file`."""
     auth: Annotated[Literal["md5", "sha", "sha224", "sha256", "sha384", "sha512"], BeforeValidator(_as_algorithm)] = (
         "sha"
     )
+    """Or `"md5"`, `"sha224"`, `"sha256"`, `"sha384"`, `"sha512"`."""
     auth_password_file: values.FilePath | None = None
+    """Holds v3's password for authentication."""
     privacy: Annotated[Literal["des", "aes", "aes192", "aes256"], BeforeValidator(_as_algorithm)] = "aes"
+    """Or `"des"`, `"aes192"`, `"aes256"`."""
     privacy_password_file: values.FilePath | None = None
-    timeout_s: values.PositiveSeconds = Field(3.0, alias="timeout")
+    """Holds v3's password for encryption."""
+    timeout_s: values.TimeoutSeconds = Field(3.0, alias="timeout")
+    """For a request, with its three tries."""
 
     @model_validator(mode="after")
     def _fits_its_version(self) -> Self:
@@ -165,20 +187,29 @@ class SnmpSettings(Table):
 
 class SnmpDevice(Table):
     address: Annotated[values.Address, PlainValidator(_parse_snmp_address)]
+    """A host or `host:port`."""
     snmp: SnmpSettings = SnmpSettings.model_validate({})
+    """The [SNMP](hardware.md#snmp) login."""
 
 
 class SnmpThermometer(SnmpDevice):
     oid: Oid
+    """The temperature, as a number or as text that begins with one."""
     scale: float = Field(1.0, gt=0)
+    """0.1 for tenths of a degree."""
     unit: Annotated[Literal["celsius", "fahrenheit"], AnyCase] = "celsius"
+    """Or `"fahrenheit"`."""
 
 
 class SnmpUps(SnmpDevice):
     model: Annotated[Literal["rfc1628", "apc"], AnyCase] = "rfc1628"
+    """The standard UPS-MIB, or `"apc"` for PowerNet, whose self-test counts as mains."""
     oid: Oid | None = None
+    """What to read, in place of `model`."""
     on_battery: Integers = ()
-    on_mains: Integers = ()  # empty: every other value
+    """Its values on battery."""
+    on_mains: Integers = ()
+    """If given, a value in neither list is an unknown state. Default: all others."""
 
     @model_validator(mode="after")
     def _custom_is_whole(self) -> Self:
@@ -195,16 +226,27 @@ class OutletOids(Table):
     """How one kind of PDU is read and switched."""
 
     state_oid: OutletOid
+    """What to read."""
     state_on: Integers = Field(min_length=1)
+    """Its values for on."""
     state_off: Integers = Field(min_length=1)
+    """Its values for off."""
     switch_oid: OutletOid
-    switch_off_oid: OutletOid | None = None  # where off is not written to switch_oid
+    """Where to write."""
+    switch_off_oid: OutletOid | None = None
+    """Where off is written. Default: `switch_oid`."""
     switch_on: int
+    """The integer for on."""
     switch_off: int
+    """The integer for off."""
     watts_oid: OutletOid | None = None
+    """The outlet's draw."""
     watts_scale: float = Field(1.0, gt=0)
+    """A factor from that to watts."""
     watts_digits_oid: OutletOid | None = None
+    """The number of its decimal digits."""
     label_oid: OutletOid | None = None
+    """The outlet's name."""
 
     @model_validator(mode="after")
     def _on_is_not_off(self) -> Self:
@@ -220,10 +262,15 @@ _FIRST_UNIT = {"raritan": ("1",), "eaton": ("0",), "sentry4": ("1", "1")}
 
 class PduSettings(SnmpDevice):
     name: Name
+    """What `outlets` calls it."""
     model: Annotated[Literal["apc-rpdu", "apc-rpdu2", "raritan", "eaton", "sentry4", "custom"], AnyCase]
+    """`"apc-rpdu"` (no watts), `"apc-rpdu2"`, `"raritan"`, `"eaton"`, `"sentry4"` or `"custom"`."""
     custom: OutletOids | None = None
+    """For `model = "custom"`. In each OID the outlet's number replaces `{outlet}`, or is appended."""
     metered: bool = True
-    switch_timeout_s: values.PositiveSeconds = Field(10.0, alias="switch_timeout")
+    """`false` if its outlets have no meters, or wrong ones."""
+    switch_timeout_s: values.TimeoutSeconds = Field(10.0, alias="switch_timeout")
+    """How long an outlet may take to read as switched."""
 
     @model_validator(mode="after")
     def _custom_has_its_oids(self) -> Self:

@@ -18,7 +18,7 @@ class Figure(NamedTuple):
 
 
 def _figure(value: object) -> Figure:
-    found = re.fullmatch(r"([€£$]?)\s*(-?\d{0,9}[.,]?\d+(?:e-\d+)?)\s*([^\d\s.,].*)?", str(value).strip())
+    found = re.fullmatch(r"([€£$]?)\s*(-?\d{0,9}[.,]?\d{1,30}(?:e-\d{1,3})?)\s*([^\d\s.,].*)?", str(value).strip())
     if not found or not isinstance(value, str | int | float):
         raise ValueError(f'{value!r} is not a figure; write 0.25, "250 EUR/MWh", or {{ file = "series.csv" }}')
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", found[2]):
@@ -31,21 +31,34 @@ AnyFigure = Annotated[Figure, PlainValidator(_figure)]
 
 class TariffHours(Table):
     days: values.Weekdays = frozenset(range(7))
+    """Such as `"mon-fri"`. A window over midnight belongs to the day on which it begins."""
     from_minute: values.MinuteOfDay = Field(0, alias="from")
+    """When the window begins."""
     to_minute: values.MinuteOfDay = Field(24 * 60, alias="to")
+    """When it ends."""
     rate: AnyFigure
+    """The figure in these hours."""
 
 
 class RateSettings(Table):
     base: AnyFigure | None = None
+    """The figure outside any `hours`."""
     hours: Annotated[tuple[TariffHours, ...], Field(max_length=200), OneOrMore] = ()
+    """Up to 200 windows. The first that covers a time gives its rate."""
     file: values.FilePath | None = None
+    """A [series](tariffs.md#a-series) in CSV, plain or gzipped, in place of `base` and `hours`."""
     unit: str | None = None
+    """Of bare figures here, and of a series that does not tell its own."""
     timezone: values.TimeZone | None = None
+    """Of the hours, or of a series that does not tell its own. Default: `energy.timezone`."""
     column: str | int | None = None
+    """A heading, or a number from 1, if several columns could hold the figure."""
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], AnyCase] | None = None
+    """`"dmy"`, `"mdy"` or `"ymd"`, if no date in the file settles what `01/02/2024` is."""
     decimal: Literal[".", ","] | None = None
+    """`","` or `"."`, if no figure in the file settles what `1,234` is."""
     fallback: AnyFigure | None = None
+    """For times without a figure, and while the file cannot be read. Without it, those are unknown, never zero."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -71,10 +84,15 @@ def _table_or_figure(given: object) -> object:
 
 class EnergySettings(Table):
     currency: str = "EUR"
+    """A label. Nothing is converted, and a unit in another currency is refused."""
     pue: float | None = Field(None, ge=1, le=5)
-    timezone: values.TimeZone | None = None  # of tariffs, of series without one, and of a report's days
+    """The room's power usage effectiveness, from 1 to 5."""
+    timezone: values.TimeZone | None = None
+    """Of tariffs, of series that name none, and of a report's days. Default: the host's."""
     price: Annotated[RateSettings, BeforeValidator(_table_or_figure)] | None = None
+    """A flat figure, as in `price = 0.25` for each kWh or `price = "250 EUR/MWh"`; or this table."""
     carbon: Annotated[RateSettings, BeforeValidator(_table_or_figure)] | None = None
+    """A flat figure, as in `carbon = 160` for g/kWh; or a table like that of `price`."""
 
     @field_validator("price", "carbon")
     @classmethod

@@ -4,13 +4,18 @@ import os
 import re
 import tomllib
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from controller.errors import UsageError
+from controller.text import decode, parse_toml, printable, read_saved
 
 DEFAULT_PATH = Path("/etc/gridnap/gridnap.toml")
 DEFAULT_STATE_DIR = Path("/var/lib/gridnap")
+MAX_SETTINGS_BYTES = 16 << 20
+MAX_SECRET_BYTES = 1 << 20
+MAX_DEPTH = 32
 
 
 def locate(given: Path | None) -> Path:
@@ -19,16 +24,44 @@ def locate(given: Path | None) -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text)
+        text = re.sub(r"\r\n?", "\n", decode(read_saved(path, MAX_SETTINGS_BYTES)))
+        document = parse_toml(text)
+        _refuse_unusable(document, [])
     except OSError as error:
         raise UsageError(
             f"{path}: cannot read the settings: {error.strerror}. Name the file with --config or GRIDNAP_CONFIG."
         ) from None
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: byte {error.start} is not UTF-8. Save the file as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: not valid TOML: {error}. {_likely_mend(text, str(error))}") from None
+    except ValueError:
+        raise UsageError(f"{path}: a number has thousands of digits") from None
+    except RecursionError:
+        raise UsageError(f"{path}: its lists and tables are nested more than {MAX_DEPTH} deep") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return document
+
+
+def _refuse_unusable(value: object, place: list[int | str]) -> None:
+    """What TOML can say, and neither the system nor a message can take."""
+    if len(place) > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_unusable(key, place)
+            _refuse_unusable(inner, [*place, key])
+    elif isinstance(value, str) and "\0" in value:
+        raise UsageError(f"{key_at(place) or 'a key'}: it has a NUL character; remove that")
+    elif isinstance(value, int) and value.bit_length() > 63:
+        raise UsageError(f"{key_at(place)}: the number is too large for 64 bits")
+
+
+def key_at(place: Sequence[int | str]) -> str:
+    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{printable(part[:100])}" for part in place)
+    return "".join(parts).lstrip(".")
 
 
 def _likely_mend(text: str, error: str) -> str:
@@ -42,7 +75,7 @@ def _likely_mend(text: str, error: str) -> str:
 
 def beside(settings_path: Path, path: Path | str) -> Path:
     """A relative path starts at the settings file, so that it means the same from any folder."""
-    return settings_path.absolute().parent / Path(path).expanduser()
+    return settings_path.absolute().parent / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def find_state_dir(given: Path | None) -> Path:
@@ -56,9 +89,11 @@ def find_state_dir(given: Path | None) -> Path:
 
 
 def read_secret(path: Path) -> str:
+    """Not from a pipe, since the daemon reads it again and again."""
     try:
-        return path.read_text(encoding="utf-8-sig").rstrip("\r\n")
+        secret = decode(read_saved(path, MAX_SECRET_BYTES, may_be_pipe=False))
     except OSError as error:
         raise UsageError(f"cannot read the password file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"the password file {path} is not UTF-8") from None
+    return secret.replace("\r\n", "\n").strip("\r\n")

@@ -19,23 +19,36 @@ _SUSPENDS = re.compile(r"suspend|hybrid-sleep|systemctl sleep|s2ram|s2idle|\b(me
 
 class SiteCommands(Table):
     sleep: values.Argv | None = None
+    """What the sleep method `"command"` runs."""
     wake: values.Argv | None = None
+    """What the wake method `"command"` runs."""
     status: values.Argv | None = None
+    """Exits with 0 for on, 1 for off, and anything else for unknown."""
     veto: values.Argv | None = None
+    """The node sleeps only if it exits with 0. Its output is shown as the reason."""
     health: values.Argv | None = None
+    """Like `health_command`, but run on the daemon's host."""
     before_sleep: values.Argv | None = None
+    """A [hook](alerts.md#hooks) before each sleep."""
     after_wake: values.Argv | None = None
-    timeout_s: values.PositiveSeconds = Field(60.0, alias="timeout")
+    """A hook after each wake."""
+    timeout_s: values.TimeoutSeconds = Field(60.0, alias="timeout")
+    """The deadline of these, of `health_command` and of `restart_command`."""
 
 
 class WattSettings(Table):
     """What is not given is scaled from the Batsim node model: 95 W idle, 190 busy, 125 booting, 100 halting."""
 
     idle: values.Watts = 95.0
+    """On, with no job."""
     busy: values.Watts = Field(default_factory=lambda given: 2 * given["idle"])
+    """With every core in use. Default: twice `idle`."""
     off: values.Watts = Field(default_factory=lambda given: min(10.0, given["idle"]))
+    """Asleep. Default: 10, or `idle` if that is less."""
     boot: values.Watts = Field(default_factory=lambda given: given["idle"] + (given["busy"] - given["idle"]) * 30 / 95)
+    """While it boots. Default: 32% of the way from `idle` to `busy`."""
     halt: values.Watts = Field(default_factory=lambda given: given["idle"] + (given["busy"] - given["idle"]) * 5 / 95)
+    """While it shuts down. Default: 5% of that way."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -46,28 +59,56 @@ class WattSettings(Table):
 
 class NodeGroup(Table):
     names: values.NodeNames
+    """A range, or a list of them."""
     name: Name | None = Field(None, alias="group")
+    """What the page and the reports call these nodes. Tables may share one. Default: the names."""
     sleep: Annotated[tuple[SleepMethod, ...], Field(min_length=1), OneOrMore]
+    """Methods, tried in order: `"ssh"`, `"ipmi"`, `"redfish"`, `"command"`; and last, `"pdu"`."""
     wake: Annotated[tuple[WakeMethod, ...], Field(min_length=1), OneOrMore]
+    """Methods, tried in order: `"wol"`, `"ipmi"`, `"redfish"`, `"pdu"`, `"command"`."""
     sleep_command: str = "systemctl poweroff"
+    """A shell line that `"ssh"` runs on the node; or `"systemctl suspend"`."""
     health_command: str | None = None
+    """A shell line, run on the node over SSH. The node reopens only once it exits with 0, [except on
+    Slurm](slurm.md#limits)."""
     broadcast: str | None = None
+    """Where magic packets go, such as `"192.0.2.255"`. Default: the interface that leads to the node."""
     wol_from: values.HostName | None = None
+    """Send the magic packets from this host, over SSH: for nodes on another network. Default: the daemon's host."""
     mac: dict[str, values.Mac] = Field(default_factory=dict)
+    """By node: `{ node01 = "02:00:00:00:00:01" }`."""
     bmc: BmcSettings | None = None
+    """The nodes' [BMCs](hardware.md#bmcs)."""
     outlets: dict[str, Outlets] = Field(default_factory=dict)
+    """By node, one `"PDU:NUMBER"` or a list. In a chain, give the whole index: `"a:2.7"`, or on a Sentry4
+    `"a:2.1.7"`."""
     outlet_settle_s: values.PositiveSeconds = Field(300.0, alias="outlet_settle")
+    """Silence that counts as a shutdown where nothing better is known. Make it longer than your slowest one."""
     outlet_off_s: values.Seconds = Field(10.0, alias="outlet_off")
+    """The least time that an outlet stays off."""
     standby_watts: values.Watts | None = None
+    """The most that a node draws once it has shut down. Default: a quarter of the way from `watts.off` to
+    `watts.idle`."""
     hard_off: bool = False
+    """Cut the power through the BMC if a shutdown hangs."""
     importance: int = 0
+    """Under a [limit](limits.md), higher is shed later."""
     commands: SiteCommands = SiteCommands.model_validate({})
+    """Each is a list of words, in which `{name}` is the node, and runs on the daemon's host."""
     inhibit_file: str = "/run/gridnap/inhibit"
+    """While it exists on a node, that node stays awake."""
     max_load: float | None = Field(None, ge=0)
+    """A node with more load than this for each core stays awake. OAR reports no load, so leave it off there. Default:
+    off."""
     boot_timeout_s: values.PositiveSeconds | None = Field(None, alias="boot_timeout")
+    """How long a boot may take. Default: 3 times the measured boot, at least 1m; 10m until measured."""
     halt_timeout_s: values.PositiveSeconds = Field(300.0, alias="halt_timeout")
+    """How long each sleep method may take."""
     watts: WattSettings = WattSettings()
+    """What a node draws. The defaults are those of Batsim's node model, rounded. [Meters](meters.md) go before these
+    figures, and reports say what they rest on."""
     characteristics: Characteristics = Field(default_factory=dict)
+    """Adds to a pool's, for these nodes."""
 
     @cached_property
     def label(self) -> str:

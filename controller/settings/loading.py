@@ -2,7 +2,7 @@
 
 import difflib
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from controller.errors import UsageError
-from controller.settings.file import locate, read_toml
+from controller.settings.file import key_at, locate, read_toml
 from controller.settings.schema import Settings
 from controller.settings.table import Table
 
+MAX_SHOWN_FAULTS = 100
 _EXAMPLES = {
     "cluster": 'a [[cluster]] table with engine = "sge"',
     "engine": 'engine = "sge"',
@@ -33,22 +34,21 @@ def load_settings(given: Path | None) -> Settings:
         return Settings.model_validate(read_toml(path), context={"path": path})
     except ValidationError as error:
         faults = error.errors()
+    with_bad_items = {fault["loc"][:length] for fault in faults for length in range(len(fault["loc"]))}
+    causes = [fault for fault in faults if not _follows_from_another(fault, with_bad_items)]
     lines = []
-    for fault in faults:
-        if not _follows_from_another(fault, faults):
-            key = _key(fault["loc"])
-            lines += [f"{path}: {key + ': ' if key else ''}{line}" for line in _explain(fault).splitlines()]
+    for fault in causes[:MAX_SHOWN_FAULTS]:
+        key = key_at(fault["loc"])
+        for line in _explain(fault).splitlines()[:MAX_SHOWN_FAULTS]:
+            lines.append(f"{path}: {key + ': ' if key else ''}{line if len(line) < 1000 else line[:1000] + '...'}")
+    if len(causes) > MAX_SHOWN_FAULTS:
+        lines.append(f"{path}: and {len(causes) - MAX_SHOWN_FAULTS:,} more faults")
     raise UsageError("\n".join(lines))
 
 
-def _follows_from_another(fault: ErrorDetails, faults: Sequence[ErrorDetails]) -> bool:
-    place = fault["loc"]
-    has_bad_item = any(other is not fault and other["loc"][: len(place)] == place for other in faults)
+def _follows_from_another(fault: ErrorDetails, with_bad_items: set[tuple[int | str, ...]]) -> bool:
+    has_bad_item = fault["loc"] in with_bad_items
     return fault["type"] == "default_factory_not_called" or (fault["type"] == "too_short" and has_bad_item)
-
-
-def _key(place: Sequence[int | str]) -> str:
-    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
 
 
 def _explain(fault: ErrorDetails) -> str:
@@ -67,8 +67,10 @@ def _explain(fault: ErrorDetails) -> str:
         case "literal_error":
             return f"{fault['input']!r} is not known to this version; write {fault['ctx']['expected']}"
         case "model_type":
-            return f"should be a table, written [{_key(fault['loc'])}] or {{ key = value }}"
+            return f"should be a table, written [{key_at(fault['loc'])}] or {{ key = value }}"
         case "string_pattern_mismatch":
+            if fault["ctx"]["pattern"].startswith("^/"):
+                return "write an absolute path"
             return "use up to 64 letters, digits, dots and dashes, and no spaces"
     # The value stays out of the message: it may be a secret in the wrong place.
     return fault["msg"].replace("Input should", "should")
@@ -86,7 +88,7 @@ def _explain_unknown(name: str, table: str) -> str:
     if homes:
         home = f"the table {homes[0]}" if homes[0] else "the top of the file, above the first table"
         return f"not a setting here; move it to {home}"
-    close = difflib.get_close_matches(name.lower(), keys.get(table, []), n=1)
+    close = difflib.get_close_matches(name[:100].lower(), keys.get(table, []), n=1)
     if close:
         return f"unknown setting; did you mean {close[0]}?"
     return f"unknown to this version; the settings here are {', '.join(keys.get(table, []))}"
@@ -96,13 +98,13 @@ def keys_by_table(model: type[Table] = Settings, path: str = "") -> dict[str, li
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
     keys = {path: list(fields)}
     for key, field in fields.items():
-        for inner in _tables_in(field.annotation):
+        for inner in tables_in(field.annotation):
             keys |= keys_by_table(inner, f"{path}.{key}".lstrip("."))
     return keys
 
 
-def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+def tables_in(annotation: Any) -> Iterator[type[Table]]:
     if isinstance(annotation, type) and issubclass(annotation, Table):
         yield annotation
     for argument in typing.get_args(annotation):
-        yield from _tables_in(argument)
+        yield from tables_in(argument)

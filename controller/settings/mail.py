@@ -34,16 +34,27 @@ MailAddress = Annotated[str, PlainValidator(_address)]
 
 class MailSettings(Table):
     recipients: Annotated[tuple[MailAddress, ...], Field(min_length=1, max_length=100), BeforeValidator(_listed)]
+    """Up to 100 plain addresses."""
     sender: MailAddress
+    """A plain address."""
     host: Annotated[str, PlainValidator(_server)] = "localhost"
+    """The SMTP server."""
     given_port: int | None = Field(None, ge=1, le=65535, alias="port")
+    """The server's port. Default: 587, 465 or 25, for `"starttls"`, `"tls"` or `"none"`."""
     given_tls: Annotated[Literal["starttls", "tls", "none"], AnyCase] | None = Field(None, alias="tls")
+    """How the connection is encrypted. Default: `"tls"` on port 465, `"none"` for localhost, else `"starttls"`."""
     ca_file: values.FilePath | None = None
+    """The authority that the certificate is verified against. Default: the system's."""
     user: str | None = None
+    """The login, in ASCII. It needs TLS, except to localhost."""
     password_file: values.FilePath | None = None
+    """Holds its password."""
     every: Annotated[Literal["week", "month"], AnyCase] = "month"
+    """Or `"week"`."""
     at_minute: values.MinuteOfDay = Field(7 * 60, alias="at")
+    """The time on the first day after the period."""
     by: Annotated[Literal["day", "month", "cluster", "group", "node"], AnyCase] | None = None
+    """Rows by `"day"`, `"month"`, `"cluster"`, `"group"` or `"node"`."""
 
     @property
     def _is_local(self) -> bool:

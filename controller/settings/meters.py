@@ -13,15 +13,25 @@ DEFAULT_SENSOR_LOGS_PER_S = 1.0
 
 class MeterSettings(Table):
     enabled: bool = True
+    """Whether nodes are read. Sensors and UPSes are read regardless, each at its own `every`."""
     every_s: values.PositiveSeconds = Field(60.0, alias="every")
+    """The time between two readings of a node. Unless set, above 1,200 nodes it is 1 s for each 20."""
     spacing_s: values.Seconds = Field(0.2, alias="spacing")
+    """The least rest between two reads of one device, such as two outlets of a PDU."""
     at_once: int = Field(32, ge=1, le=512)
+    """How many nodes are read at a time. Those whose last read failed have half as many threads of their own."""
     settle_s: values.Seconds = Field(30.0, alias="settle")
+    """How long after a change of state readings are not used. Set it above the time that your BMCs average over."""
     learn: bool = True
+    """With `false`, estimates use only the `watts` of the settings. What was learned is kept."""
     warn_after_s: values.Seconds = Field(900.0, alias="warn_after")
+    """When `status` warns of a running node's meter, or a room sensor, that gives nothing good."""
     log_sensors_every_s: values.Seconds = Field(300.0, alias="log_sensors_every")
+    """How often a node's temperatures and fans go into the ledger. Unless set, above 300 nodes it is 1 s for each."""
     keep_raw_s: values.PositiveSeconds = Field(2 * 86400.0, alias="keep_raw")
+    """The age at which samples are rolled up into hours."""
     keep_hourly_s: values.PositiveSeconds = Field(30 * 86400.0, alias="keep_hourly")
+    """The age at which hours are rolled up into days, which stay."""
 
     @model_validator(mode="after")
     def _hours_outlast_raw_samples(self) -> Self:

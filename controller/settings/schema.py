@@ -1,4 +1,4 @@
-"""Every setting, with its default. docs/settings.md explains them."""
+"""The top of the settings file, its clusters, and what must hold across tables."""
 
 from collections import Counter
 from functools import cached_property
@@ -24,53 +24,99 @@ from controller.settings.web import WebSettings
 
 class SshSettings(Table):
     client: Annotated[Literal["paramiko", "system"], AnyCase] = "paramiko"
+    """Or `"system"`, the host's `ssh`, for what paramiko lacks. See [SSH](ssh.md)."""
     jump: values.JumpHosts = ()
+    """Hosts to go through, in order: `["gateway", "admin@head:2222"]`."""
     user: str = "root"
+    """The login on the master and the nodes."""
     port: int = Field(22, ge=1, le=65535)
+    """The port of their sshd."""
     key_file: values.FilePath | None = None
+    """A private key without a passphrase. Default: the agent's and `~/.ssh`'s keys."""
     known_hosts: values.FilePath = Field(default_factory=lambda: Path("~/.ssh/known_hosts").expanduser())
+    """A host whose key is not in it is refused. Default: `~/.ssh/known_hosts`."""
 
 
 class Hours(Table):
     days: values.Weekdays = frozenset(range(7))
+    """Such as `"mon-fri"` or `"sat,sun"`. A window over midnight belongs to the day on which it begins."""
     from_minute: values.MinuteOfDay = Field(0, alias="from")
+    """When the window begins."""
     to_minute: values.MinuteOfDay = Field(24 * 60, alias="to")
+    """When it ends."""
     idle_s: values.Seconds | None = Field(None, alias="idle")
+    """Under the adaptive policy, this is the least idle time. Default: the cluster's."""
     spare: int | None = Field(None, ge=0)
+    """The fewest idle nodes kept awake. Default: the cluster's."""
     sleep: bool = True
+    """`false` puts no node to sleep in these hours, and wakes none for that."""
     power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
+    """Of the windows that cover the time, the lowest applies. A window with nothing but a cap hides no other. Default:
+    the cluster's."""
 
 
 class ClusterSettings(Table):
     name: Name = "main"
+    """The journal knows sleepers by it, so `release` before you change it."""
     engine: Annotated[Literal["sge", "oar", "slurm"], AnyCase]
+    """`"sge"`, `"oar"` or `"slurm"`."""
     master: values.HostName | None = None
+    """Run the engine's commands on this host, over SSH."""
     ssh: SshSettings | None = None
+    """Any keys of `[ssh]`, which replace those for this cluster's master and nodes."""
     environment: dict[str, str] = Field(default_factory=dict)
-    engine_timeout_s: values.PositiveSeconds = Field(30.0, alias="engine_timeout")
+    """Variables for the engine's commands, such as `{ SGE_ROOT = "/opt/sge" }`. With `master` they stand on a command
+    line, so one named like a secret is refused. Default: the daemon's own."""
+    engine_timeout_s: values.TimeoutSeconds = Field(30.0, alias="engine_timeout")
+    """The deadline of each engine command."""
     trigger_scheduler: bool = True
+    """Grid Engine: ask for a scheduler run when a node reopens for a job."""
     wake_for_best_effort: bool = False
+    """Let [OAR's best-effort jobs](oar.md#best-effort-jobs) wake nodes."""
     poll_s: values.PositiveSeconds = Field(10.0, alias="poll")
+    """How often the engine is read."""
     policy: Annotated[Literal["adaptive", "timeout"], AnyCase] = "adaptive"
+    """Or `"timeout"`, which is also the default where `idle` is set and `delay_budget` is not. See [the
+    policies](policy.md)."""
     delay_budget_s: values.Seconds = Field(20.0, alias="delay_budget")
+    """Adaptive: how long a job may wait for boots, as a mean over all jobs."""
     idle_s: values.Seconds = Field(600.0, alias="idle")
+    """Timeout: a node sleeps once it has had no job for this long. Adaptive: if set, it applies until the policy has
+    learned enough."""
     spare: int = Field(0, ge=0)
+    """The fewest idle nodes kept awake, under either policy. When a job takes one, another is woken."""
     min_on_s: values.Seconds = Field(300.0, alias="min_on")
+    """The least time from a wake to the next sleep."""
     timezone: values.TimeZone | None = None
+    """For `[[cluster.hours]]`, such as `"Europe/Paris"`. Default: the host's."""
     hours: Annotated[tuple[Hours, ...], OneOrMore] = ()
+    """The first window that covers the local time applies. Its spares are woken ahead, to be up when it begins."""
     wakes_per_minute: int = Field(120, ge=1)
+    """The most wakes. Not for nodes that the engine has already given to a job."""
     sleeps_per_minute: int = Field(60, ge=1)
+    """The most sleeps."""
     max_nodes_asleep: int | None = Field(None, ge=0)
+    """At one time. Default: no limit."""
     max_cycles_per_day: int | None = Field(None, ge=1)
+    """A node's sleeps in any 24 hours. Default: no limit."""
     proofs_at_once: int = Field(2, ge=1)
+    """First sleeps under way at a time; also the most nodes of a group that a shared fault can strand."""
     max_asleep_s: values.PositiveSeconds | None = Field(None, alias="max_asleep")
+    """Wake a node that has slept [so long](node-life.md#long-sleepers). Default: no limit."""
     stage_size: int = Field(10, ge=1)
+    """Wakes for maintenance, `max_asleep` and repairs begin only while fewer nodes boot."""
     power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
+    """The watts that the controlled nodes may draw together. See [limits](limits.md)."""
     shed_every_s: values.PositiveSeconds = Field(120.0, alias="shed_every")
+    """The time between two steps of draining for heat or a battery."""
     repair: RepairSettings = RepairSettings.model_validate({})
+    """Each kind of [repair](repairs.md) is off until it is set here."""
     lending: Annotated[tuple[Lending, ...], OneOrMore] = ()
+    """Grid Engine: [lends](grid-engine.md#lending) empty nodes to a queue whose jobs find no room."""
     nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), OneOrMore]
+    """Only nodes named here are switched. [Hardware](hardware.md) describes the methods."""
     dispatch: ClusterDispatch = ClusterDispatch.model_validate({})
+    """How [submitted work](pools.md) reaches this cluster."""
 
     @model_validator(mode="before")
     @classmethod
@@ -98,25 +144,45 @@ class ClusterSettings(Table):
 
 class Settings(Table):
     state_dir: values.FilePath = DEFAULT_STATE_DIR
+    """The journal, the control socket, and the ledger unless `database` is set. Keep it on a local disk."""
     database: str | None = Field(None, repr=False)
+    """`"mysql+pymysql://user@host/name"` or `"sqlite:////absolute/path"`. Default: SQLite."""
     database_password_file: values.FilePath | None = None
+    """Holds the database's password."""
     admin_group: str | None = None
+    """Its members may give orders, besides root and the daemon's own user."""
     dry_run: bool = False
+    """Decide and log, but change nothing."""
     web: WebSettings = WebSettings()
+    """The status page, the [API](api.md) and the metrics."""
     ssh: SshSettings | None = None
+    """Without this table nothing uses SSH, so logins, inhibit files and systemd inhibitors cannot veto a sleep. With
+    `client = "system"`, a key that is not set follows `ssh`'s own configuration instead of the default below."""
     meters: MeterSettings = MeterSettings.model_validate({})
+    """How devices are read, and how long their samples are kept. See [meters](meters.md)."""
     alerts: AlertSettings | None = None
+    """Where [alerts](alerts.md) go."""
     circuits: Annotated[tuple[Circuit, ...], OneOrMore] = Field((), alias="circuit")
+    """A [limit](limits.md) on what some nodes may draw together."""
     sensors: Annotated[tuple[SensorSettings, ...], OneOrMore] = Field((), alias="sensor")
+    """A thermometer that is read by SNMP. See [limits](limits.md#heat-and-batteries)."""
     upses: Annotated[tuple[UpsSettings, ...], OneOrMore] = Field((), alias="ups")
+    """A UPS that is read by SNMP. On battery, its [limit](limits.md#heat-and-batteries) trips."""
     pdus: Annotated[tuple[PduSettings, ...], OneOrMore] = Field((), alias="pdu")
+    """A [switched PDU](hardware.md#switched-pdus)."""
     clusters: Annotated[tuple[ClusterSettings, ...], Field(min_length=1), OneOrMore] = Field(alias="cluster")
+    """One for each engine."""
     # Last, since a stray key is sent to the first table that has one of its name.
     energy: EnergySettings = EnergySettings.model_validate({})
+    """[Prices and carbon](tariffs.md)."""
     mail: MailSettings | None = None
+    """Sends the [report by mail](reports.md#by-mail)."""
     pools: Annotated[tuple[PoolSettings, ...], OneOrMore] = Field((), alias="pool")
+    """Where users' graphs and sweeps run. See [pools](pools.md)."""
     licences: Annotated[tuple[LicenceSettings, ...], OneOrMore] = Field((), alias="licence")
+    """A licence that submitted commands share."""
     dispatch: DispatchSettings = DispatchSettings.model_validate({})
+    """For all [submitted work](pools.md)."""
 
     @field_validator("database")
     @classmethod

@@ -1,17 +1,21 @@
 """The kinds of value in the settings, in the spellings that people use."""
 
 import datetime
+import functools
 import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from controller import names
 from controller.errors import UsageError
 from controller.settings.file import beside
+from controller.text import quoted
 
+LONGEST_DURATION_S = 36525 * 86400
+LONGEST_TIMEOUT_S = 7 * 86400  # poll(2) cannot wait for 25 days
 SECRET_VARIABLE = re.compile(r"JWT|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(KEY|PASS|PWD)$", re.IGNORECASE)
 _UNITS = {
     0.001: ("ms",),
@@ -22,6 +26,7 @@ _UNITS = {
 }
 _SECONDS_PER_UNIT = {spelling: seconds for seconds, spellings in _UNITS.items() for spelling in spellings}
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]+)\s*")
+_zone_names = functools.cache(available_timezones)
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
@@ -38,6 +43,8 @@ class JumpHost(NamedTuple):
 
 def parse_duration(value: object) -> float:
     text = str(value).strip().lower()
+    if len(text) > 100:
+        raise ValueError(f"{quoted(text)} is too long for a duration")
     if text == "0":
         return 0.0
     if re.fullmatch(r"\d+(\.\d+)?", text):
@@ -45,7 +52,16 @@ def parse_duration(value: object) -> float:
     parts = _DURATION_PART.findall(text)
     if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_PER_UNIT for _, unit in parts):
         raise ValueError(f'{value!r} is not a duration; write one such as "2s", "10m" or "1h30m"')
-    return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
+    seconds = sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
+    if seconds > LONGEST_DURATION_S:
+        raise ValueError(f"{value!r} is more than 100 years")
+    return seconds
+
+
+def _timeout(value: object) -> float:
+    if (seconds := parse_duration(value)) > LONGEST_TIMEOUT_S:
+        raise ValueError(f"{value!r} is more than a week")
+    return seconds
 
 
 def parse_address(value: object, default_port: int) -> Address:
@@ -78,6 +94,8 @@ def parse_mac(value: object) -> str:
     text = str(value).strip().lower()
     if re.fullmatch(r"[0-9a-f]{1,2}(:[0-9a-f]{1,2}){5}", text):  # ethers files drop leading zeros
         return ":".join(part.zfill(2) for part in text.split(":"))
+    if isinstance(value, float):  # its point would be dropped, like those of 0200.0000.0001
+        raise ValueError(f'{value!r} is a number; write a MAC address in quotes, such as "02:00:00:00:00:01"')
     digits = re.sub(r"[-. ]", "", text)
     if not re.fullmatch(r"[0-9a-f]{12}", digits):
         raise ValueError(f'{value!r} is not a MAC address; write six pairs, such as "02:00:00:00:00:01"')
@@ -120,10 +138,19 @@ def _minute_of_day(value: object) -> int:
 
 
 def _time_zone(value: object) -> ZoneInfo:
+    if zone := find_zone(str(value).strip()):
+        return zone
+    raise ValueError(f'{value!r} is not a time zone; write one such as "Europe/Paris"')
+
+
+def find_zone(name: str) -> ZoneInfo | None:
+    """In any letter case."""
+    if not re.fullmatch(r"[\w+-]{1,40}(/[\w+-]{1,40}){0,3}", name, re.ASCII):
+        return None
     try:
-        return ZoneInfo(str(value).strip())
+        return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise ValueError(f'{value!r} is not a time zone; write one such as "Europe/Paris"') from None
+        return next((ZoneInfo(known) for known in _zone_names() if known.lower() == name.lower()), None)
 
 
 def _path(value: Path, info: ValidationInfo) -> Path:
@@ -146,6 +173,7 @@ def fold_case(value: Any) -> Any:
 
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 PositiveSeconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
+TimeoutSeconds = Annotated[float, Field(gt=0), BeforeValidator(_timeout)]
 Mac = Annotated[str, PlainValidator(parse_mac)]
 HostName = Annotated[str, PlainValidator(_host_name)]
 JumpHosts = Annotated[tuple[JumpHost, ...], PlainValidator(_jump_hosts)]

@@ -21,5 +21,8 @@ class WebSettings(Table):
     listen: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_PORT))] = (
         values.Address("127.0.0.1", DEFAULT_PORT)
     )
+    """The address and the port."""
     prefix: Annotated[str, PlainValidator(_prefix)] = ""
+    """Such as `"/gridnap"`, for a proxy that passes its prefix on. One that strips it needs nothing."""
     read_needs_token: bool = False
+    """Otherwise whoever reaches the port sees job and user names; so may a web site that is opened on this host."""

@@ -5,11 +5,12 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.tariffs.faults import SeriesError, quoted
+from controller.tariffs.faults import SeriesError
 from controller.tariffs.numbers import is_number
 from controller.tariffs.sheet import Sheet
 from controller.tariffs.stamps import as_clock
 from controller.tariffs.units import EXAMPLES, Kind, find_unit, parse_unit, usual_unit
+from controller.text import quoted
 
 _END = re.compile(r"(?<![a-z])(end|ending|to|until|bis|fin)(?![a-z])|end$")
 _HOUR = re.compile(r"(?<![a-z])(hours?|hr|he|stunde|heure|hora|ora|uur)(?![a-z])|^(time|period)$")

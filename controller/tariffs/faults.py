@@ -7,7 +7,3 @@ class SeriesError(Exception):
     def __init__(self, line: int | None, problem: str, setting: str = "") -> None:
         super().__init__(problem)
         self.line, self.setting = line, setting
-
-
-def quoted(cell: str) -> str:
-    return repr(cell if len(cell) <= 60 else cell[:60] + "...")

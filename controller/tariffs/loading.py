@@ -1,7 +1,6 @@
 """From the settings to the rates."""
 
 import functools
-import stat
 import threading
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -30,8 +29,6 @@ def _load(own: RateSettings | None, kind: Kind, energy: EnergySettings) -> tuple
         return _fixed(own, kind, energy.currency, own.timezone or energy.timezone), ""
     try:
         status = own.file.stat()
-        if not stat.S_ISREG(status.st_mode):
-            return _without_series(own, kind, energy.currency, SeriesError(None, "it is not a plain file"))
         version = status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino
         with _reading:
             return _series(own.file, version, own, kind, energy.currency, energy.timezone)

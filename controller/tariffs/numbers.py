@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
-from controller.tariffs.faults import SeriesError, quoted
+from controller.tariffs.faults import SeriesError
+from controller.text import quoted
 
 _BLANKS = {"", "-", "--", ".", "\N{EM DASH}", "?", "n/a", "#n/a", "n/e", "na", "nan", "none", "null", "\\n"}
 _DRESSING = re.compile(r"[ '\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3})|^[A-Z]{3} | [A-Z]{3}$| ?[€£$] ?")

@@ -5,12 +5,13 @@ from zoneinfo import ZoneInfo
 
 from controller.settings.energy import RateSettings
 from controller.tariffs.columns import choose_columns, unit_factor
-from controller.tariffs.faults import SeriesError, quoted
+from controller.tariffs.faults import SeriesError
 from controller.tariffs.numbers import read_numbers
 from controller.tariffs.rates import Step
 from controller.tariffs.sheet import Sheet, read_sheet
 from controller.tariffs.timeline import steps_of, zone_of
 from controller.tariffs.units import Kind
+from controller.text import quoted
 
 
 def read_series(

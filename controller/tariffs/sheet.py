@@ -1,10 +1,10 @@
 """Finds the table in a file: its separator, its headings and its rows."""
 
 import csv
+import errno
 import gzip
 import io
 import itertools
-import json
 import re
 import unicodedata
 import zlib
@@ -15,9 +15,13 @@ from typing import NamedTuple
 from controller.tariffs.faults import SeriesError
 from controller.tariffs.numbers import is_number
 from controller.tariffs.stamps import parse_span
+from controller.text import decode, open_saved, read_bounded
 
 MOST_BYTES = 32 * 2**20  # unpacked
 MOST_ROWS = 400_000
+MOST_LINES = 2_000_000  # with the blank ones
+MOST_COLUMNS = 1000
+MOST_CELL_CHARACTERS = 2000
 _SAMPLE_ROWS = 100
 _DASHES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\ufeff": "", "\u200b": "", "\x1a": ""})
 
@@ -88,14 +92,18 @@ def _time_columns(row: Row) -> list[int]:
 
 def _read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = (gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MOST_BYTES + 1)  # noqa: SIM115
+        with open_saved(path, may_be_pipe=False) as file:
+            content = read_bounded(gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file, MOST_BYTES)  # noqa: SIM115
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise SeriesError(None, "the compressed file is cut off or damaged") from None
-    if len(content) > MOST_BYTES:
-        raise SeriesError(None, f"it is over {MOST_BYTES >> 20} MiB; drop the oldest rows")
+    except OSError as error:
+        if error.errno != errno.EFBIG:
+            raise  # not remembered, since it may pass while the file stays the same
+        raise SeriesError(None, f"{error.strerror}; drop the oldest rows") from None
     # Times and figures are ASCII, so a legacy encoding can spoil only headings.
-    text = content.decode(json.detect_encoding(content), errors="replace")
+    text = decode(content, errors="replace")
+    if max(text.count("\n"), text.count("\r")) > MOST_LINES:
+        raise SeriesError(None, f"it has over {MOST_LINES:,} lines; drop the oldest")
     if "\0" in text:
         raise SeriesError(None, "it is not text; if it is a workbook, save it as CSV")
     return unicodedata.normalize("NFKC", text).translate(_DASHES)
@@ -110,7 +118,11 @@ def _rows(text: str, separator: str, *, strict: bool) -> Iterator[Row]:
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
     try:
         for raw in reader:
-            cells = [" ".join(cell.split()).removeprefix("=").strip("'\"") for cell in raw]
+            if strict and any(raw[MOST_COLUMNS:]):
+                raise SeriesError(line, f"it has over {MOST_COLUMNS:,} columns; keep the time and the figure")
+            if strict and max(map(len, raw), default=0) > MOST_CELL_CHARACTERS:
+                raise SeriesError(line, f"a cell has over {MOST_CELL_CHARACTERS:,} characters; mend the quotes there")
+            cells = [" ".join(cell.split()).removeprefix("=").strip("'\"") for cell in raw[:MOST_COLUMNS]]
             if any(cells):
                 yield Row(line, cells)
             line = reader.line_num + 1

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from controller.tariffs.columns import Columns
-from controller.tariffs.faults import SeriesError, quoted
+from controller.tariffs.faults import SeriesError
 from controller.tariffs.rates import Step
 from controller.tariffs.sheet import Row, Sheet
 from controller.tariffs.stamps import Span, Stamp, as_clock, parse_span, settle_dates
+from controller.text import quoted
 
 Zone = datetime.tzinfo | None  # None is this host's
 _RUN_OF_A_STEP = 4  # so many like distances in a row are a step, not holes

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Literal, NamedTuple
 
+from controller.text import quoted
+
 Kind = Literal["price", "carbon"]
 
 EXAMPLES = {"price": '"{0}/kWh", "ct/kWh" or "{0}/MWh"', "carbon": '"g/kWh" or "kg/kWh"'}
@@ -12,7 +14,7 @@ _HUNDREDTHS = {"c", "ct", "cent", "¢", "p", "pence", "gbx", "rp", "øre", "öre
 _SIGNS = {"€": "EUR", "euro": "EUR", "£": "GBP", "zł": "PLN", "kč": "CZK"}
 _SHARED_SIGNS = {"$": "USD CAD AUD NZD SGD HKD MXN", "kr": "SEK NOK DKK ISK", "¥": "JPY CNY"}
 _CODES = "EUR GBP CHF PLN CZK HUF RON BGN INR KRW BRL ZAR TRY " + " ".join(_SHARED_SIGNS.values())
-_UNIT = re.compile(r"(?:((?:[^\W\d_]|[€£$¥¢])+)[ _]*)??(?:/|(?<![a-z])per|(?<=[a-z])per|_|\b)[ _]*([km])wh(?![a-z])")
+_UNIT = re.compile(r"(?:((?:[^\W\d_]|[€£$¥¢]){1,40})[ _]{0,9})??(?:/|per|_|\b)[ _]{0,9}([km])wh(?![a-z])")
 
 
 class Unit(NamedTuple):
@@ -46,6 +48,8 @@ def find_unit(text: str, kind: Kind, currency: str) -> Unit | None:
 
 
 def parse_unit(text: str, kind: Kind, currency: str) -> Unit:
+    if len(text) > 100:
+        raise ValueError(f"{quoted(text)} is too long for a unit")
     unit = find_unit(text, kind, currency)
     is_whole = re.fullmatch(r"[^/\d]*(2[^/\d]*)?(/|per)\s*[km]wh", text.strip(), re.IGNORECASE)
     if not (unit and unit.amount and is_whole):

@@ -3,11 +3,13 @@
 import contextlib
 import logging
 import threading
+import time
 from typing import Any
 
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
 from waitress.server import BaseWSGIServer, create_server
+from waitress.utilities import BadRequest
 
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
@@ -20,6 +22,13 @@ MAX_CONNECTIONS = 400  # each is a descriptor, and the engine's commands must no
 MAX_BODY_BYTES = 128 << 20
 MAX_HEADER_BYTES = 64 << 10
 IDLE_CONNECTION_S = 30
+HEADER_PATIENCE_S = 30.0
+BODY_PATIENCE_S = 600.0
+
+
+class _TooSlow(BadRequest):
+    code = 408
+    reason = "Request Timeout"
 
 
 def start_web(daemon: Daemon, address: Address) -> str:
@@ -63,6 +72,19 @@ def _wary_channel(daemon: Daemon) -> type[HTTPChannel]:
         return False
 
     class Parser(HTTPRequestParser):
+        began_s: float | None = None
+
+        def received(self, data: bytes) -> int:
+            """To waitress, a client that sends a byte now and then is never idle."""
+            self.began_s = self.began_s or time.monotonic()
+            patience_s = BODY_PATIENCE_S if self.headers_finished else HEADER_PATIENCE_S
+            if time.monotonic() - self.began_s > patience_s:
+                if not self.headers_finished:
+                    self.parse_header(b"GET / HTTP/1.0\r\n")  # the reply needs one
+                self.error, self.completed = _TooSlow(f"the request did not arrive within {patience_s:g} s"), True
+                return len(data)
+            return super().received(data)
+
         def parse_header(self, header_plus: bytes) -> None:
             super().parse_header(header_plus)
             if self.body_rcv is not None and not may_send_body(self):

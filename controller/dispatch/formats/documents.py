@@ -4,17 +4,15 @@ import contextlib
 import json
 import math
 import re
-import tomllib
 from typing import Any
 
 import pydantic_core
 
 from controller.dispatch.formats import limits
 from controller.errors import UsageError
+from controller.text import decode, parse_toml
 
 _JSON_START = re.compile(r"\s*(\{|/[/*]|\[\s*[{\]])")
-# tomllib's time and memory grow with the square of a key's parts.
-_ENDLESS_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""")
 
 
 def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
@@ -22,7 +20,7 @@ def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
     if len(content) > limits.CONTENT_BYTES:
         raise limits.TooLargeError(limits.CONTENT_BYTES, "bytes in one submission")
     try:
-        text = content.decode(json.detect_encoding(content))
+        text = decode(content)
     except UnicodeDecodeError as error:
         raise UsageError(f"byte {error.start} is not text; save the file as UTF-8") from None
     is_json = bool(_JSON_START.match(text))
@@ -67,6 +65,4 @@ def _place_of_nan(document: dict[str, Any]) -> str:
 def _toml(text: str) -> dict[str, Any]:
     if len(text) > limits.TOML_BYTES:
         raise limits.TooLargeError(limits.TOML_BYTES, "characters of TOML; JSON may be larger")
-    if _ENDLESS_KEY.search(text):
-        raise limits.TooLargeError(limits.DEPTH, "levels in a dotted name")
-    return tomllib.loads(text)
+    return parse_toml(text)

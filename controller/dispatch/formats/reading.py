@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from controller.dispatch.formats import limits
 from controller.dispatch.formats.documents import read_document
 from controller.dispatch.formats.puli import PuliReader
 from controller.dispatch.formats.short_form import ShortFormReader
@@ -33,4 +34,4 @@ def _reading() -> Iterator[None]:
         with uncollected:
             yield
     except RecursionError:
-        raise UsageError("its lists and tables are nested too deeply to be read") from None
+        raise UsageError(f"its lists and tables are nested too deeply; the limit is {limits.DEPTH} levels") from None

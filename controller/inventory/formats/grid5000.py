@@ -2,6 +2,7 @@
 
 import json
 import re
+import reprlib
 from typing import Any
 
 from controller.errors import UsageError
@@ -57,7 +58,7 @@ def _lines_of_uids(text: str) -> dict[str, list[int]]:
 def _read_node(place: str, uid: str, listed: list[Any], inventory: Inventory) -> None:
     adapters = [adapter for adapter in listed if isinstance(adapter, dict)]
     flags = [(key, adapter.get(key)) for adapter in adapters for key in ("management", "mounted", "enabled")]
-    if odd := [f'"{key}" is {value!r}' for key, value in flags if value not in (True, False, None)]:
+    if odd := [f'"{key}" is {reprlib.repr(value)}' for key, value in flags if value not in (True, False, None)]:
         inventory.refuse(place, uid, f"{odd[0]}; write true or false, without quotes")
         return
     usable = [adapter for adapter in adapters if adapter.get("enabled", True) in (True, None)]
@@ -79,4 +80,5 @@ def _main_cards(uid: str, adapters: list[Adapter]) -> list[Adapter]:
 
 
 def _text(table: dict[str, Any], key: str) -> str:
-    return str(table.get(key) or "").strip()
+    value = table.get(key) or ""
+    return value.strip() if isinstance(value, str) else reprlib.repr(value)

@@ -13,6 +13,7 @@ from controller.names import same_host
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes
+_LONGEST_HEAD_LINE = 2500  # so that all of them together are within what csv takes for one cell
 _ADDRESSES = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 _SEPARATORS = ",;\t| "
 _NO_VALUE = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "\\n"}
@@ -34,7 +35,8 @@ class Header:
 
 def find_header(text: str) -> Header | None:
     lines = [
-        line[:10_000].strip(" ") + "\n" for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
+        line[:_LONGEST_HEAD_LINE].strip(" ") + "\n"
+        for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
     ]
     found = [header for separator in _SEPARATORS for header in _likely_headers(lines, separator)]
     # A title such as "Nodes, MACs and BMCs" passes for headings too, but it has no addresses right below it.

@@ -6,6 +6,7 @@ from array import array
 from collections import defaultdict
 from itertools import groupby, pairwise
 
+from controller.errors import UsageError
 from controller.replay.logs.records import JobLog, LoggedJob, Skipped
 
 UNREADABLE = "not readable as a record"
@@ -20,6 +21,8 @@ IMPOSSIBLE_DATE = "impossible submission time"
 IMPOSSIBLE_RUN = "impossible run time"
 IMPOSSIBLE_SIZE = "impossible processor count"
 STRAY = "submitted long before or after all other jobs"
+
+MAX_JOBS = 20_000_000
 
 _DAY_S = 86400.0
 _EARLIEST_EPOCH_S = 473385600.0  # 1985
@@ -68,6 +71,8 @@ class Collector:
             self.skip(IMPOSSIBLE_SIZE if slots > 0 else NO_SIZE, line)
         elif not _EARLIEST_EPOCH_S <= submitted_epoch_s < _LATEST_EPOCH_S:
             self.skip(IMPOSSIBLE_DATE, line)
+        elif len(self._jobs) == MAX_JOBS:
+            raise UsageError(f"it has over {MAX_JOBS:,} jobs; replay a part of it")
         else:
             limit_s = limit_s if limit_s and 0 < limit_s <= _LONGEST_RUN_S else None
             node_count = node_count if node_count and 0 < node_count <= slots else None

@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from controller.replay.logs.source import Lines
+from controller.errors import UsageError
+from controller.replay.logs.source import MAX_LINE_CHARACTERS, Lines
 
 _CHUNK_CHARACTERS = 1 << 16
 _SEPARATORS = re.compile(r"[\s,:]*")
@@ -68,10 +69,12 @@ class JsonStream:
 
     def _read_more(self) -> bool:
         parts = [self._text[self._at :]]
+        if len(parts[0]) > MAX_LINE_CHARACTERS:
+            raise UsageError(f"the value from line {self._line} on is over {MAX_LINE_CHARACTERS:,} characters")
         wanted = max(_CHUNK_CHARACTERS, len(parts[0]))
         for number, line in self._lines:
             parts += ["\n" * (number - self._last_line), line]
-            self._last_line, wanted = number, wanted - len(line)
+            self._last_line, wanted = number, wanted - len(line) - len(parts[-2])
             if wanted <= 0:
                 break
         self._text, self._at = "".join(parts), 0

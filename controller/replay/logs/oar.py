@@ -25,7 +25,7 @@ _Entry = Mapping[str, Any]
 
 
 def recognises_json(line: str) -> bool:
-    return bool(re.match(r'\s*(?:[{\[]\s*)+(?:"|[}\]]?$)', line))
+    return bool(re.match(r'\s*+[{\[][{\[\s]*+(?:"|[}\]]?$)', line))
 
 
 def recognises_table(line: str) -> bool:
@@ -79,7 +79,7 @@ def read_table(lines: Lines, collector: Collector) -> None:
 def _take(key: str, entry: Any, line: int, collector: Collector) -> None:
     try:
         _take_entry(key, entry, line, collector)
-    except (ValueError, TypeError, AttributeError, OverflowError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         collector.skip(UNREADABLE, line)
 
 

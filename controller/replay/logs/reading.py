@@ -10,8 +10,11 @@ from controller.replay.logs import oar, sacct, sge, swf
 from controller.replay.logs.collecting import BROKEN_JSON, CUT_OFF, UNREADABLE, Collector
 from controller.replay.logs.records import JobLog
 from controller.replay.logs.source import Lines, Source
+from controller.text import open_saved
 
 _HEAD_LINES = 2000  # an SWF header can be long
+_HEAD_CHARACTERS = 16 << 20
+_TELLING_CHARACTERS = 1 << 20  # of a line
 
 
 class _Format(NamedTuple):
@@ -36,7 +39,7 @@ _WHAT_IS_READ = f"""gridnap reads SWF, or:
 def read_log(path: Path, progress: Callable[[float], None] = lambda share: None) -> JobLog:
     """`progress` gets the share of the file that has been read; of a pipe, only the final 1."""
     try:
-        with path.open("rb") as file:
+        with open_saved(path) as file:
             log = _read(Source(file, progress))
     except OSError as error:
         raise UsageError(f"{path}: cannot read the job log: {error.strerror or error}") from None
@@ -48,8 +51,8 @@ def read_log(path: Path, progress: Callable[[float], None] = lambda share: None)
 
 def _read(source: Source) -> JobLog:
     lines = source.lines()
-    head = list(itertools.islice(lines, _HEAD_LINES))
-    found = _format_of([line for _, line in head if line[0] not in ";#"], source)
+    head = list(_head(lines))
+    found = _format_of([line[:_TELLING_CHARACTERS] for _, line in head if line[0] not in ";#"], source)
     collector = Collector(found.name)
     found.read(itertools.chain(head, lines), collector)
     if source.is_last_line_lost and source.unended_line:
@@ -62,6 +65,14 @@ def _read(source: Source) -> JobLog:
     if not log.jobs:
         raise UsageError(_why_no_jobs(log, source))
     return log
+
+
+def _head(lines: Lines) -> Lines:
+    characters = 0
+    for number, line in itertools.islice(lines, _HEAD_LINES):
+        yield number, line
+        if (characters := characters + len(line)) > _HEAD_CHARACTERS:
+            return
 
 
 def _format_of(head: list[str], source: Source) -> _Format:

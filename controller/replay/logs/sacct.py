@@ -43,6 +43,7 @@ _NEEDS = {
 }
 _FREE_TEXT = ("jobname", "constraints", "submitline", "comment", "workdir", "admincomment", "systemcomment", "extra")
 _MOST_GUESSES = 500
+_MOST_STRAY_BARS = 200
 _UNFINISHED = ("RUNNING", "SUSPENDED")
 _ODD_TIME = "time that is neither like 2024-03-01T09:30:00 nor in epoch seconds (is SLURM_TIME_FORMAT set?)"
 
@@ -94,7 +95,9 @@ class _Table:
         if surplus == 0:
             return {name: values[at].strip() for name, at in self._used}
         # sacct does not escape a bar in free text. The owners of the extra bars are those that make the rest fit.
-        guesses = itertools.combinations_with_replacement(self._free, surplus) if surplus > 0 else iter(())
+        if not 0 < surplus <= _MOST_STRAY_BARS:
+            raise ValueError
+        guesses = itertools.combinations_with_replacement(self._free, surplus)
         for owners in itertools.islice(guesses, _MOST_GUESSES):
             row = {name: values[at + sum(owner < at for owner in owners)].strip() for name, at in self._used}
             if all(_FORMS[name].fullmatch(value) for name, value in row.items()):

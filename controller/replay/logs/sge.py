@@ -12,13 +12,14 @@ from controller.replay.logs.source import Lines
 
 NAME = "Grid Engine accounting"
 # The job's name and its category may hold colons, so fields are told by their form, not counted.
+# Both are bounded, or a long line of colons would take quadratic time.
 _COLON_RECORD = re.compile(
-    r"""\s*(?:\d+:acct:)?                          # as in the reporting file
-    [^:]*:[^:]*:[^:]*:(?P<user>[^:]*):.*?:(?P<job>\d+):[^:]*:-?[\d.]+:
+    r"""\s*+(?:\d+:acct:)?                         # as in the reporting file
+    [^:]*:[^:]*:[^:]*:(?P<user>[^:]*):.{0,1024}?:(?P<job>\d+):[^:]*:-?[\d.]+:
     (?P<submitted>-?\d+):(?P<started>-?\d+):(?P<ended>-?\d+):\d+:-?\d+:
     (?:[^:]*:){21}                                 # rusage, project, department, PE
     (?P<slots>\d+):(?P<task>-?\d+):[^:]*:[^:]*:[^:]*:
-    (?P<category>.*?):[-+\d.e]+:(?P<pe_task>NONE|\d+\.[\w.-]+):[-+\d.e]+
+    (?P<category>.{0,32768}?):[-+\d.e]+:(?P<pe_task>NONE|\d+\.[\w.-]+):[-+\d.e]+
     (?::\d+(?::|\s*$)|\s*$)                        # 6.1 ends here, and Univa goes on for long
     """,
     re.VERBOSE,

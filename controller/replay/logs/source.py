@@ -1,9 +1,9 @@
 """Turns a file or a pipe, compressed or not, into numbered lines without holding it in memory."""
 
 import bz2
+import functools
 import gzip
 import io
-import json
 import lzma
 import os
 import zlib
@@ -11,9 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from controller.errors import UsageError
+from controller.text import encoding_of
 
 Lines = Iterator[tuple[int, str]]  # none is blank
 
+MAX_TEXT_BYTES = 256 << 30
+MAX_LINE_CHARACTERS = 256 << 20  # JSON may be all on one line
+MAX_BLANK_LINES = 1_000_000  # in a row
+MAX_PACKING_RATIO = 500  # real logs reach a tenth of it
+_ALWAYS_UNPACKED_BYTES = 16 << 20
 _UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -29,8 +35,8 @@ _PADDING = " \n\ufeff\0\x1a"
 class _Peeked(io.RawIOBase):
     """A stream whose first bytes can be seen before it is read, which a pipe's cannot. A fault ends it."""
 
-    def __init__(self, stream: io.BufferedIOBase) -> None:
-        self._stream = stream
+    def __init__(self, stream: io.BufferedIOBase, packed: "_Peeked | None" = None) -> None:
+        self._stream, self._packed = stream, packed
         self.fault: Exception | None = None
         self.bytes_read = 0
         self.head = b""
@@ -53,6 +59,10 @@ class _Peeked(io.RawIOBase):
         self._unread = self._unread[len(content) :]
         buffer[: len(content)] = content
         self.bytes_read += len(content)
+        if self.bytes_read > MAX_TEXT_BYTES:
+            raise UsageError(f"it is over the limit of {MAX_TEXT_BYTES >> 30} GiB; replay a part of it")
+        if self._packed and self.bytes_read > max(MAX_PACKING_RATIO * self._packed.bytes_read, _ALWAYS_UNPACKED_BYTES):
+            raise UsageError(f"it unpacks to over {MAX_PACKING_RATIO} times its size; if it is a log, unpack it first")
         return len(content)
 
 
@@ -63,7 +73,7 @@ class Source:
         self._packed = self._plain = _Peeked(file)
         for magic, unpack in _UNPACKERS.items():
             if self._packed.head.startswith(magic):
-                self._plain = _Peeked(unpack(io.BufferedReader(self._packed)))
+                self._plain = _Peeked(unpack(io.BufferedReader(self._packed)), self._packed)
         self.unended_line: int | None = None  # the last, if it has no line end
         self.is_last_line_lost = False
 
@@ -77,16 +87,22 @@ class Source:
 
     def lines(self) -> Lines:
         # All that we use is ASCII, so a legacy encoding can spoil only names.
-        encoding = json.detect_encoding(self._plain.head)
+        encoding = encoding_of(self._plain.head)
         if self._plain.head.decode(encoding, errors="replace").count("\0") > _MOST_STRAY_NULS:
             raise UsageError("it is neither text nor text packed by gzip, bzip2 or xz; if it is an archive, unpack it")
         text = io.TextIOWrapper(io.BufferedReader(self._plain), encoding, errors="replace")
-        for number, raw in enumerate(text, start=1):
+        last_filled = 0
+        for number, raw in enumerate(iter(functools.partial(text.readline, MAX_LINE_CHARACTERS), ""), start=1):
+            if len(raw) == MAX_LINE_CHARACTERS:
+                raise UsageError(f"line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters")
             if number % _PROGRESS_LINES == 0 and self._size_bytes:
                 self._progress(min(self._packed.bytes_read / self._size_bytes, 1.0))
             line = raw.strip(_PADDING)
             if not line or line.isspace():
+                if number - last_filled > MAX_BLANK_LINES:
+                    raise UsageError(f"over {MAX_BLANK_LINES:,} blank lines follow line {last_filled}")
                 continue
+            last_filled = number
             if raw[-1] != "\n":
                 self.unended_line = number
                 if self.fault:  # half a number would pass for a whole one

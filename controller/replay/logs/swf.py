@@ -3,11 +3,11 @@
 import contextlib
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo
 
 from controller.replay.logs.collecting import IMPOSSIBLE_DATE, NO_RUN_TIME, UNREADABLE, Collector
 from controller.replay.logs.records import LoggedJob
 from controller.replay.logs.source import Lines
+from controller.settings.values import find_zone
 
 NAME = "SWF"
 _FIELD_COUNT = 18
@@ -72,8 +72,8 @@ def _positive(text: str) -> int | None:
 
 def _zone(header: dict[str, str], collector: Collector) -> tzinfo | None:
     if name := header.get("timezonestring"):
-        with contextlib.suppress(KeyError, ValueError, OSError):
-            return ZoneInfo(name)
+        if zone := find_zone(name):
+            return zone
         collector.note(f"This machine does not know the log's time zone, {name[:40]}.")
     # Only a fallback: it knows no summer time, and some of the archive's logs have it wrong.
     with contextlib.suppress(KeyError, ValueError, OverflowError):
