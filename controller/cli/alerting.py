@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.daemon import client, incidents
 from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Message, destinations_of
+from controller.daemon.destinations import Destination, Message, destinations_of
 from controller.daemon.incidents import Incident
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError, UsageError
@@ -17,14 +17,21 @@ from controller.state.store import StateStore
 log = logging.getLogger(__name__)
 
 
+class _ReloadedAlerts(Alerts):
+    def __init__(self, destinations: Sequence[Destination], store: StateStore) -> None:
+        super().__init__(destinations, store)
+        self._record.is_running = False  # or it would tell of a daemon that ended without notice
+
+
 @contextlib.contextmanager
-def alerting(daemon: Daemon) -> Iterator[None]:
+def alerting(daemon: Daemon, *, is_reloaded: bool, will_reload: Callable[[], bool]) -> Iterator[None]:
+    """A reload is no incident, unless the daemon fails to come back from it."""
     settings = daemon.settings.alerts
     if settings is None:
         yield
         return
     destinations, problems = destinations_of(settings)  # which must not keep the sleepers asleep
-    alerts = Alerts(destinations, StateStore(daemon.settings.state_dir))
+    alerts = (_ReloadedAlerts if is_reloaded else Alerts)(destinations, StateStore(daemon.settings.state_dir))
 
     def find(known: Mapping[str, Incident]) -> dict[str, Incident] | None:
         if stop := daemon.why_stopped():
@@ -38,9 +45,8 @@ def alerting(daemon: Daemon) -> Iterator[None]:
         yield
     finally:
         sleepers = daemon.owned_nodes()
-        for failure in alerts.tell_of_stop(
-            "it was stopped" + (f" with {names.fold(sleepers)} asleep" if sleepers else "")
-        ):
+        how = "it was stopped" + (f" with {names.fold(sleepers)} asleep" if sleepers else "")
+        for failure in () if will_reload() else alerts.tell_of_stop(how):
             log.warning("%s", failure)
 
 

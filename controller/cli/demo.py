@@ -2,16 +2,19 @@
 
 import logging
 import os
+import signal
 import tempfile
 import time
 from pathlib import Path
 
 from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, remember_boots, write_history
-from controller.cli.running import run_until_signalled, start_logging
+from controller.cli.logs import start_logging
 from controller.clock import Clock
 from controller.daemon.accounts import identify
+from controller.daemon.control import serving_control
 from controller.daemon.executor import Outside
 from controller.daemon.loop import Daemon
+from controller.daemon.row_log import minute_log
 from controller.replay.cluster import SimulatedCluster
 from controller.replay.gauges import SimulatedGauges
 from controller.replay.workload import synthetic_jobs
@@ -20,11 +23,16 @@ from controller.settings.values import Address
 from controller.state.lock import own_state_dir
 from controller.webstatus.server import start_web
 
+# It has no settings of yours to reload, so a SIGHUP means that its terminal has closed.
+_ENDINGS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
 
 def run_demo(port: int, speed: float, seed: int, history: str) -> None:
     history_s = parse_history(history)
     start_logging(line_format="[simulated] %(message)s")
-    logging.getLogger("controller.minute").setLevel(logging.WARNING)  # a line a second would bury the rest
+    minute_log.setLevel(logging.WARNING)  # a line a second would bury the rest
+    for number in _ENDINGS:
+        signal.signal(number, signal.default_int_handler)  # so that the folder is removed
     with tempfile.TemporaryDirectory(prefix="gridnap-demo-") as folder, own_state_dir(Path(folder)):
         path = Path(folder) / "gridnap.toml"
         path.write_text(SETTINGS)
@@ -44,5 +52,8 @@ def run_demo(port: int, speed: float, seed: int, history: str) -> None:
         print(f"Commands:     gridnap status --config {path}   (also why, report, hold, ...)")
         admin = identify(None, os.geteuid())
         print(f"Admin token:  {daemon.tokens.create(admin, 'demo', 'admin', None)[0]}")
-        print("Stop it with Ctrl-C.", flush=True)
-        run_until_signalled(daemon)
+        for number in _ENDINGS:
+            signal.signal(number, lambda *_: daemon.stop())
+        with serving_control(daemon):
+            print("Stop it with Ctrl-C.", flush=True)
+            daemon.run()

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs when it runs, so that `status` starts fast."""
 
 import dataclasses
+import logging
 import os
 import sys
 import threading
@@ -11,7 +12,8 @@ import typer
 
 from controller import __version__
 from controller.cli import caring, initialising, releasing, render, replaying, reporting, submitting, tokens, work
-from controller.cli.options import Config, Json
+from controller.cli.logs import LogFormat, goes_to_journal, start_logging
+from controller.cli.options import Config, Json, Nodes, node_names
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
@@ -21,15 +23,15 @@ from controller.text import printable
 app = typer.Typer(
     help="Puts a batch cluster's idle nodes to sleep, wakes them for jobs, and accounts for the energy.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 
-Nodes = Annotated[list[str], typer.Argument(metavar="NODES", help="Names or ranges, such as node[01-04].")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is done, and fail if it is not.")]
 
 WAIT_TIMEOUT_S = 1800.0
+
+log = logging.getLogger(__name__)
 
 
 @app.callback(invoke_without_command=True)
@@ -86,13 +88,26 @@ def check(config: Config = None, as_json: Json = False) -> None:
 def run(
     config: Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide and log, but change nothing.")] = False,
+    log_format: Annotated[LogFormat, typer.Option(case_sensitive=False, help="Of standard error.")] = LogFormat.TEXT,
 ) -> None:
-    """Run the daemon, in the foreground."""
-    from controller.cli.running import run_daemon
-    from controller.settings.loading import load_settings
+    """Run the daemon, in the foreground. SIGHUP reloads its settings."""
+    from controller.cli.signals import Signals
 
-    settings = load_settings(config)
-    run_daemon(settings.model_copy(update={"dry_run": True}) if dry_run else settings)
+    signals = Signals()
+    start_logging(log_format=log_format)
+    from controller.cli.running import run_daemon
+
+    try:
+        run_daemon(config, signals, forces_dry_run=dry_run)
+    except GridnapError as error:
+        if log_format is LogFormat.TEXT and not goes_to_journal():
+            raise
+        for line in str(error).splitlines():
+            log.error("%s", line)
+        raise typer.Exit(_exit_status(error)) from None
+    except Exception:
+        log.exception("a bug has ended the daemon")
+        raise typer.Exit(1) from None
 
 
 @app.command()
@@ -103,7 +118,9 @@ def status(config: Config = None, as_json: Json = False) -> None:
 
 @app.command()
 def why(
-    subject: Annotated[str, typer.Argument(metavar="NODE|JOB")], config: Config = None, as_json: Json = False
+    subject: Annotated[str, typer.Argument(metavar="NODE|JOB", autocompletion=node_names)],
+    config: Config = None,
+    as_json: Json = False,
 ) -> None:
     """Tell why a node is on or off, or why a job wakes something or nothing."""
     render.show(client.call(find_state_dir(config), "why", subject=subject), render.why, as_json=as_json)
@@ -211,6 +228,10 @@ def _order_nodes(
     releasing.conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
 
 
+def _exit_status(error: GridnapError) -> int:
+    return 2 if isinstance(error, UsageError) else 1
+
+
 def main() -> None:
     status = 0
     try:
@@ -220,7 +241,7 @@ def main() -> None:
     except GridnapError as error:
         for line in str(error).splitlines():
             print(f"gridnap: {printable(line)}", file=sys.stderr)
-        status = 2 if isinstance(error, UsageError) else 1
+        status = _exit_status(error)
     if threading.active_count() > 1:
         # Python would wait for each worker, though one may be stuck on a hung engine. Everything is saved by now.
         sys.stdout.flush()

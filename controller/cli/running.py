@@ -1,16 +1,25 @@
 """Wires the daemon to a real cluster, and runs it."""
 
 import contextlib
+import faulthandler
 import logging
-import signal
 import threading
-import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from pathlib import Path
 
 from controller import __version__, names
 from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
+from controller.cli.dry_running import refusing_sleepers
+from controller.cli.handover import Handover, descriptor_of, hand_over, take_over
+from controller.cli.logs import start_logging as start_logging
+from controller.cli.reloading import Reloader
+from controller.cli.settings_source import SettingsSource
+from controller.cli.signals import Signals
+from controller.cli.systemd import Notifier
+from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
+from controller.daemon.claim import claiming_clusters
 from controller.daemon.control import serving_control
 from controller.daemon.executor import Outside
 from controller.daemon.launcher import RealLauncher
@@ -23,22 +32,9 @@ from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
-from controller.text import printable
 from controller.webstatus.server import start_web
 
 log = logging.getLogger(__name__)
-
-
-class _PrintableFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        return printable(super().formatMessage(record))
-
-
-def start_logging(level: int = logging.INFO, line_format: str = "%(asctime)s %(levelname)s %(message)s") -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PrintableFormatter(line_format))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("controller").setLevel(level)
 
 
 def real_outside(settings: Settings) -> dict[str, Outside]:
@@ -55,55 +51,84 @@ def _launchers(settings: Settings) -> dict[str, RealLauncher]:
     return {cluster.name: RealLauncher(settings, cluster) for cluster in settings.clusters if is_on}
 
 
-def run_until_signalled(daemon: Daemon) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: daemon.stop())
-    mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
-    with serving_control(daemon), alerting(daemon), mailing as mail_warnings:
-        daemon.more_warnings.append(mail_warnings)
-        daemon.run()
-    log_out_of_all()
+def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -> None:
+    faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
+    systemd, handover = Notifier(), take_over()
+    with contextlib.ExitStack() as lock:
+        with contextlib.ExitStack() as guards:
+            if handover:  # the lock has come with it
+                source, daemon, refusal = _resume(handover, guards)
+            else:
+                source, refusal = SettingsSource.read(config, forces_dry_run=forces_dry_run), ""
+                settings = source.settings()
+                lock.enter_context(own_state_dir(settings.state_dir))
+                daemon = _guarded_daemon(settings, guards)
+            reloader = Reloader(daemon, source, signals, systemd)
+            _begin(daemon, signals, systemd, is_reloaded=bool(handover))
+            if refusal:
+                reloader.refuse(refusal)
+            daemon.more_warnings.append(reloader.warnings)
+            reloader.start()
+            _serve(daemon, bool(handover), will_reload=lambda: bool(reloader.accepted) and not signals.wants_stop)
+        if reloader.accepted:
+            signals.prepare_for_exec()
+            if not signals.wants_stop:
+                kept = descriptor_of(daemon.settings.state_dir / "lock")
+                hand_over(Handover(reloader.accepted, source, kept), systemd.environment)
+    if sleepers := set(daemon.owned_nodes()):
+        log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
 
 
-def run_daemon(settings: Settings) -> None:
-    start_logging()
-    with own_state_dir(settings.state_dir):
+def _resume(handover: Handover, guards: contextlib.ExitStack) -> tuple[SettingsSource, Daemon, str]:
+    """With the new settings, or else with the old ones and the reason why."""
+    try:
+        settings = handover.new.settings()
+        # Again, since a node may have fallen asleep after the vetting.
+        refusal = "\n".join(stranded_nodes(settings, handover.old.settings()))
+        if not refusal:
+            return handover.new, _guarded_daemon(settings, guards), ""
+    except GridnapError as error:
+        refusal = str(error)
+    return handover.old, _guarded_daemon(handover.old.settings(), guards), refusal
+
+
+def _guarded_daemon(settings: Settings, guards: contextlib.ExitStack) -> Daemon:
+    """Each guard raises if the daemon must not start, and later, on leaving, if it has stopped it."""
+    with contextlib.ExitStack() as own:
+        claim = own.enter_context(claiming_clusters(settings))
         daemon = Daemon(
             settings, real_outside(settings), Clock(), gauges=RealGauges(settings), launchers=_launchers(settings)
         )
-        marked: list[str] = []
-        if settings.dry_run:
-            _refuse_dry_run(daemon.owned_nodes())
-            threading.Thread(target=_stop_at_marks, args=[daemon, marked], name="marks", daemon=True).start()
-        log.info("gridnap %s starts%s", __version__, " a dry run: nothing is switched" if settings.dry_run else "")
-        try:
-            log.info("the status page is at %s", start_web(daemon, settings.web.listen))
-        except GridnapError as error:
-            log.warning("%s; running without it", error)
-        threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
-        run_until_signalled(daemon)
-        _refuse_dry_run(marked)
-        if sleepers := set(daemon.owned_nodes()):
-            log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
+        own.enter_context(refusing_sleepers(daemon))
+        claim.guard(daemon)
+        guards.push(own.pop_all())
+    return daemon
 
 
-def _refuse_dry_run(sleepers: Sequence[str]) -> None:
-    if sleepers:
-        folded = names.fold(sleepers)
-        raise GridnapError(f"a dry run wakes nothing, and we put {folded} to sleep; run `gridnap release` first")
+def _begin(daemon: Daemon, signals: Signals, systemd: Notifier, *, is_reloaded: bool) -> None:
+    def stop(within_s: float) -> None:
+        systemd.stopping()
+        daemon.stop(within_s)
+
+    settings, dry_run = daemon.settings, " a dry run: nothing is switched" if daemon.settings.dry_run else ""
+    systemd.ready_at_next_cycle(dry_run.strip() or "running")
+    daemon.after_cycle = systemd.cycle_ran
+    signals.stop_by(stop)
+    log.info("gridnap %s %s%s", __version__, "resumes" if is_reloaded else "starts", dry_run)
+    try:
+        log.info("the status page is at %s", start_web(daemon, settings.web.listen))
+    except GridnapError as error:
+        log.warning("%s; running without it", error)
+    threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
 
 
-def _stop_at_marks(daemon: Daemon, marked: list[str]) -> None:
-    """Sleepers that the journal does not know show in each cluster's first reading, whenever that comes."""
-    is_done = False
-    while not (is_done or marked):
-        time.sleep(0.2)
-        with daemon.state() as state:
-            nodes = (node for run in state.values() for node in run.cluster.nodes.values())
-            marked += [node.name for node in nodes if node.seen and node.seen.mark is not None]
-            is_done = all(run.cluster.snapshot for run in state.values())
-    if marked:
-        daemon.stop()
+def _serve(daemon: Daemon, is_reloaded: bool, will_reload: Callable[[], bool]) -> None:
+    mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
+    alerts = alerting(daemon, is_reloaded=is_reloaded, will_reload=will_reload)
+    with serving_control(daemon), alerts, mailing as mail_warnings:
+        daemon.more_warnings.append(mail_warnings)
+        daemon.run()
+    log_out_of_all()
 
 
 def _warn_of_findings(settings: Settings) -> None:

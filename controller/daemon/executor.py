@@ -63,7 +63,8 @@ class Executor:
         try:
             outcome = perform(action, *self._outside[action.cluster], self._clock.now)
         except Exception as error:
-            log.exception("%s: a bug stopped %s", action.node, type(action).__name__)
+            place = {"cluster": action.cluster, "node": action.node}
+            log.exception("%s: a bug stopped %s", action.node, type(action).__name__, extra=place)
             outcome = Outcome(action, self._clock.now(), repr(error))
         self._on_outcome(outcome)
 

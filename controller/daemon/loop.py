@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import queue
 import socket
@@ -24,6 +25,7 @@ from controller.daemon.journal import Journal
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.daemon.meters import Metering
 from controller.daemon.reader import EngineReader
+from controller.daemon.row_log import log_row
 from controller.daemon.state_lock import StateLock
 from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
@@ -33,8 +35,7 @@ from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, leads_to_sleep
-from controller.model.events import is_trouble
-from controller.model.history import Event, Row, Sample, Session
+from controller.model.history import Event, Row, Session
 from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
@@ -45,8 +46,10 @@ from controller.status import Document
 TICK_S = 0.5
 SESSION_UPDATE_S = 5.0
 STOP_TIMEOUT_S = 5.0
+LAST_ROWS_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
+_MIDWAY_PHASES = DRAINING_PHASES | {Phase.OPENING}
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -92,10 +95,12 @@ class Daemon:
         self._started_epoch_s = clock.now()
         self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()
-        self._stop_by_monotonic_s: float | None = None
+        self._stop_by_monotonic_s = math.inf
+        self._has_ended = False
         self._journal_error = self._bug = ""
         self._status: Document | None = None
         self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
+        self.after_cycle: Callable[[], None] = lambda: None  # called only for one that ran to its end
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
 
     def _controls(self, cluster: str, node: str) -> bool:
@@ -129,18 +134,28 @@ class Daemon:
         time.sleep(max(time.monotonic() - began_s, 0.02))
         self._clock.wait(self._poke, TICK_S)
 
-    def stop(self) -> None:
-        """Safe in a signal handler."""
-        self._stop_by_monotonic_s = self._stop_by_monotonic_s or time.monotonic() + STOP_TIMEOUT_S
+    def stop(self, within_s: float = STOP_TIMEOUT_S) -> None:
+        """Cycles go on for so long at most, to roll back drains. Safe in a signal handler."""
+        self._stop_by_monotonic_s = min(self._stop_by_monotonic_s, time.monotonic() + within_s)
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self._stop_by_monotonic_s < math.inf
 
     def _may_stop(self) -> bool:
-        if self._stop_by_monotonic_s is None:
+        if not self._is_stopping:
             return False
+        return not self._midway_nodes() or bool(self._bug) or time.monotonic() > self._stop_by_monotonic_s
+
+    def _midway_nodes(self) -> list[str]:
         nodes = (node for run in self._state.values() for node in run.cluster.nodes.values() if not node.is_frozen)
-        is_midway = any(node.is_acting or node.phase in {*DRAINING_PHASES, Phase.OPENING} for node in nodes)
-        return not is_midway or time.monotonic() > self._stop_by_monotonic_s
+        return [node.name for node in nodes if node.is_acting or node.phase in _MIDWAY_PHASES]
 
     def _shut_down(self) -> None:
+        self._has_ended = True
+        self._turn_orders_away()
+        if midway := self._midway_nodes():
+            log.warning("%s: left in mid-change, which the next start takes up", names.fold(midway))
         for reader in self._readers.values():
             reader.stop()
         self._executor.stop()
@@ -150,7 +165,7 @@ class Daemon:
             if run.learning:
                 run.learning.save()
         self._write([*(span for run in self._state.values() for span in run.meter.open_spans()), self._session()])
-        self._writer.finish(STOP_TIMEOUT_S)
+        self._writer.finish(LAST_ROWS_TIMEOUT_S)
 
     def _take_outcome(self, outcome: Outcome) -> None:
         self._outcomes.put(outcome)
@@ -166,7 +181,7 @@ class Daemon:
             favoured=advice.favoured,
             measurements=self._metering.take(),
             calendar_offset_s=self._clock.calendar_offset_s(),
-            sleep_brake="the daemon is stopping" if self._stop_by_monotonic_s else self._journal_error,
+            sleep_brake="the daemon is stopping" if self._is_stopping else self._journal_error,
         )
         self._status = None
         try:
@@ -187,6 +202,7 @@ class Daemon:
             self.dispatcher.see({name: view_of(run.cluster) for name, run in self._state.items()})
         for (_, future), reply in zip(orders, decisions.replies, strict=True):
             future.set_result(reply)
+        self.after_cycle()
 
     def _act(self, decisions: cycle.Decisions) -> None:
         for action in decisions.actions:
@@ -200,7 +216,7 @@ class Daemon:
     def _write(self, rows: list[Row]) -> None:
         self.tally.add(rows)
         for row in rows:
-            _log_row(row)
+            log_row(row)
         try:
             self._journal.write(self._state, rows)
         except GridnapError as error:
@@ -227,7 +243,15 @@ class Daemon:
         future: Future[Reply] = Future()
         self._orders.put((order, future))
         self._poke.set()
+        if self._has_ended:
+            self._turn_orders_away()
         return future
+
+    def _turn_orders_away(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            while True:
+                _, future = self._orders.get_nowait()
+                future.set_exception(GridnapError("the daemon is stopping or reloading; give the order again"))
 
     def note(self, action: str, reason: str) -> None:
         """Adds to the event log."""
@@ -251,7 +275,7 @@ class Daemon:
 
     def prime(self, cluster: str, record: PolicyRecord) -> None:
         if cluster not in self._state:
-            raise UsageError(f"the running daemon has no cluster {cluster}; restart it with the present settings")
+            raise UsageError(f"the running daemon has no cluster {cluster}; reload it with the present settings")
         with self._lock.for_others():
             run = self._state[cluster]
             self._journal.replace_policy(cluster, record)
@@ -305,20 +329,3 @@ def view_of(cluster: Cluster) -> ClusterView:
 
 def _drain(source: queue.SimpleQueue[T]) -> list[T]:
     return [source.get() for _ in range(source.qsize())]
-
-
-def _log_row(row: Row) -> None:
-    if isinstance(row, Event):
-        log.log(
-            logging.WARNING if is_trouble(row.action) else logging.INFO,
-            "%s: %s: %s",
-            row.node or row.cluster or "gridnap",
-            row.action,
-            row.reason,
-        )
-    elif isinstance(row, Sample):
-        logging.getLogger("controller.minute").info(
-            f"{row.cluster}: machines {row.machines_on} on, {row.machines_asleep} asleep; "
-            f"slots {row.slots_used} used, {row.slots_wasted} wasted, {row.slots_asleep} asleep; "
-            f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:z.3f} kWh saved"
-        )

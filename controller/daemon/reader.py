@@ -12,8 +12,6 @@ from controller.model.snapshot import Reading
 SHORTEST_REST_S = 0.2
 REST_AFTER_FAILURE_S = 2.0
 
-log = logging.getLogger(__name__)
-
 
 class EngineReader(threading.Thread):
     def __init__(
@@ -22,6 +20,7 @@ class EngineReader(threading.Thread):
         super().__init__(name=f"reader {cluster}", daemon=True)
         self.latest: Reading | None = None
         self._cluster = cluster
+        self._log = logging.LoggerAdapter(logging.getLogger(__name__), {"cluster": cluster})
         self._engine = engine
         self._poll_s = poll_s
         self._clock = clock
@@ -58,13 +57,13 @@ class EngineReader(threading.Thread):
             snapshot = self._engine.read()
         except Exception as error:
             if not isinstance(error, GridnapError) and not (self.latest and self.latest.error):
-                log.exception("%s: a bug stopped this reading", self._cluster)
+                self._log.exception("%s: a bug stopped this reading", self._cluster)
             return Reading(started_at, self._clock.now(), None, str(error) or repr(error))
         return Reading(started_at, self._clock.now(), snapshot)
 
     def _report_change(self, reading: Reading) -> None:
         previous_error = self.latest.error if self.latest else ""
         if reading.error and reading.error != previous_error:
-            log.warning("%s: the engine cannot be read, so nothing sleeps: %s", self._cluster, reading.error)
+            self._log.warning("%s: the engine cannot be read, so nothing sleeps: %s", self._cluster, reading.error)
         elif previous_error and not reading.error:
-            log.info("%s: the engine answers again", self._cluster)
+            self._log.info("%s: the engine answers again", self._cluster)
