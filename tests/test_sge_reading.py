@@ -11,8 +11,9 @@ from controller.allocator.planning import Need, make_plan
 from controller.allocator.tiers import Candidate, Tier
 from controller.dispatch.tree import DispatchTree
 from controller.errors import GridnapError
+from controller.gridengine.parsing import epoch_s
 from controller.gridengine.registry import inspect_saved_output
-from controller.gridengine.sge import documents, values
+from controller.gridengine.sge import values
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import parse_listing
@@ -255,8 +256,8 @@ def test_numbers(text, expected):
 
 
 def test_times_in_seconds_milliseconds_and_microseconds():
-    assert {documents.epoch_s("1592928409" + "000" * n) for n in range(3)} == {1592928409}
-    assert documents.epoch_s("2020-06-23T16:06:49.500") - documents.epoch_s("2020-06-23T16:06:49") == 0.5
+    assert {epoch_s("1592928409" + "000" * n) for n in range(3)} == {1592928409}
+    assert epoch_s("2020-06-23T16:06:49.500") - epoch_s("2020-06-23T16:06:49") == 0.5
 
 
 def test_quirks_of_other_versions(tmp_path):

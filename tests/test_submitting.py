@@ -8,7 +8,7 @@ import pytest
 from controller.errors import GridnapError
 from controller.gridengine.priorities import PriorityChanges, former
 from controller.gridengine.registry import open_submitter
-from controller.gridengine.sge import values
+from controller.gridengine.sge import expressions
 from controller.gridengine.sge.reader import Reader
 from controller.gridengine.slurm import state as slurm_state
 from controller.gridengine.slurm.config import Configuration
@@ -113,7 +113,7 @@ def test_a_host_expression_names_exactly_the_allowed_hosts():
     for count in (1, 2, 30, 60, 100, 119):
         allowed = sorted(chance.sample(every, count))
         expression = line("sge", snapshot, only_on=tuple(allowed)).partition("hostname=")[2].split()[0]
-        assert [host for host in every if values.matches_host(expression, host)] == allowed
+        assert [host for host in every if expressions.matches_host(expression, host)] == allowed
     large = sge(1500)
     assert "the limit is 2000" in line("sge", large, only_on=tuple(sorted(large.nodes)[::2]))
 

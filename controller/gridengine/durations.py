@@ -3,7 +3,7 @@
 import functools
 import re
 
-_DURATION = re.compile(r"(?:(\d+)-)?(?:(?:(\d+):)?(\d+):)?(\d+(?:\.\d*)?)")
+_DURATION = re.compile(r"(?:(\d{1,18})-)?(?:(?:(\d{1,18}):)?(\d{1,18}):)?(\d{1,18}(?:\.\d*)?)")
 
 
 @functools.lru_cache(maxsize=1 << 14)

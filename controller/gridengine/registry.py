@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controller.errors import GridnapError, UsageError
-from controller.gridengine.inspection import Findings, Inspector
+from controller.gridengine.inspection import Findings, Inspector, read_saved
 from controller.gridengine.oar.engine import Oar
 from controller.gridengine.oar.inspection import OarInspector
 from controller.gridengine.oar.submitting import OarSubmitter
@@ -97,7 +97,7 @@ def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError
     inspectors = [adapter.inspector() for adapter in _ADAPTERS.values()]
     for path in paths:
         try:
-            content = path.read_bytes()
+            content = read_saved(path)
             if not any(inspector.add(content, path.name) for inspector in inspectors):
                 raise GridnapError(
                     "not output that gridnap reads; the manual's page on each engine lists what it does"

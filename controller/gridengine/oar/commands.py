@@ -21,6 +21,8 @@ class Commands(EngineCommands):
     def output(self, program: str, *arguments: str) -> bytes:
         """Empty if an `--sql` selects nothing."""
         result = self._checked(program, *arguments)
+        if result and program == "oarnodes" and not result.stdout.strip():
+            raise GridnapError("oarnodes printed nothing, not even an empty list")
         return result.stdout if result else b""
 
     def change(self, condition: str, *changes: str) -> bool:

@@ -12,8 +12,11 @@ Filter = Callable[[Properties], bool]
 _Value = Callable[[Properties], Any]
 
 MAX_TOKENS = 20_000
+MAX_TESTS = 200  # each is tried on every resource of every candidate; a list after IN is one
+MAX_LIKE_CHARACTERS = 255
 MAX_DEPTH = 40  # far below what would overflow the stack
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?!\w)|\w+|<=|>=|<>|!=|\S""")
+_LIKE_TO_GLOB = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"})
 _COMPARISONS = {"=": operator.eq, "<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
 _COMPARISONS |= {"!=": operator.ne, "<>": operator.ne}
 
@@ -32,6 +35,7 @@ class _Parser:
     def __init__(self, tokens: deque[str]) -> None:
         self._tokens = tokens
         self._depth = 0
+        self._tests = 0
 
     def _take(self, word: str) -> bool:
         return bool(self._tokens and self._tokens[0].upper() == word and self._tokens.popleft())
@@ -73,35 +77,49 @@ class _Parser:
         return lambda properties: left(properties) is not None and test(left(properties), properties) != is_negated
 
     def _test(self) -> Callable[[Any, Properties], bool]:
+        self._tests += 1
+        if self._tests > MAX_TESTS:
+            raise ValueError("too long")
         if self._take("LIKE"):
-            pattern = str(self._value()({})).lower().translate(str.maketrans("%_", "*?"))
+            if len(written := str(self._literal())) > MAX_LIKE_CHARACTERS:
+                raise ValueError("too long")
+            pattern = written.lower().translate(_LIKE_TO_GLOB)
             return lambda value, _: fnmatch.fnmatchcase(str(value).lower(), pattern)
         if self._take("IN"):
             self._require("(")
-            choices = [self._value()]
+            choices = {_comparable(self._literal())}
             while self._take(","):
-                choices.append(self._value())
+                choices.add(_comparable(self._literal()))
             self._require(")")
-            return lambda value, properties: any(_compare("=", value, choice(properties)) for choice in choices)
+            return lambda value, _: _comparable(value) in choices
         sign, right = self._tokens.popleft(), self._value()
         if sign not in _COMPARISONS:
             raise ValueError(sign)
         return lambda value, properties: _compare(sign, value, right(properties))
 
     def _value(self) -> _Value:
+        if self._tokens[0][0].isalpha() or self._tokens[0][0] == "_":
+            name = self._tokens.popleft()
+            return lambda properties: properties.get(name, properties.get(name.lower()))
+        literal = self._literal()
+        return lambda _: literal
+
+    def _literal(self) -> str | float:
         token = self._tokens.popleft()
-        if token[0] in "'\"":
-            return lambda _: token[1:-1]
-        if token[0].isalpha() or token[0] == "_":
-            return lambda properties: properties.get(token, properties.get(token.lower()))
-        number = float(token)
-        return lambda _: number
+        return token[1:-1] if token[0] in "'\"" else float(token)
 
 
-def _compare(sign: str, left: Any, right: Any) -> bool:
+def _comparable(value: object) -> float | str:
+    try:
+        return float(str(value))
+    except ValueError:
+        return str(value).lower()
+
+
+def _compare(sign: str, left: object, right: object) -> bool:
     if right is None:
         return False
-    try:
-        return bool(_COMPARISONS[sign](float(left), float(right)))
-    except ValueError:
-        return bool(_COMPARISONS[sign](str(left).lower(), str(right).lower()))
+    pair = _comparable(left), _comparable(right)
+    if any(isinstance(side, str) for side in pair):
+        pair = str(left).lower(), str(right).lower()
+    return bool(_COMPARISONS[sign](*pair))

@@ -6,9 +6,9 @@ from typing import Any
 from controller import names
 from controller.clock import format_time
 from controller.gridengine.inspection import Findings, Item
-from controller.gridengine.listings import is_json, load_json
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.state import JOB_STATES, ClusterState, to_snapshot
+from controller.gridengine.oar.state import ENDED, JOB_STATES, ClusterState, to_snapshot
+from controller.gridengine.parsing import is_json, load_json
 from controller.model.jobs import JobState
 
 
@@ -39,8 +39,9 @@ class OarInspector:
         return True
 
     def _add_states(self, document: Any) -> bool:
-        """Of `oarnodes -J -s`."""
-        hosts = document if isinstance(document, dict) else {}
+        """Of `oarnodes -J -s`. OAR 3 gives each host a table of its own."""
+        tables = [document] if isinstance(document, dict) else document
+        hosts = {host: states for table in tables if isinstance(table, dict) for host, states in table.items()}
         if not (hosts and all(isinstance(s, dict) and s and all(map(str.isdigit, s)) for s in hosts.values())):
             return False
         self._states |= {host: set(map(str, states.values())) for host, states in hosts.items()}
@@ -51,17 +52,16 @@ class OarInspector:
         nodes = {host: _node(host, sorted(states)) for host, states in self._states.items()}
         for name, node in to_snapshot(state).nodes.items():
             notes = [f"{node.slots_used}/{node.slots}", "ours" * (node.mark is not None), node.disabled, node.trouble]
-            nodes[name] = _node(name, sorted({str(r.state) for r in state.resources_of[name]}), *notes)
+            nodes[name] = _node(name, sorted({r.state for r in state.resources_of[name]}), *notes)
             nodes[name] |= {"slots": node.slots, "slots_used": node.slots_used, "has_jobs": node.has_jobs}
-        # The Gantt also has the jobs that ended within its range.
-        unended = (e for e in self._gantt.values() if e.state not in ("Terminated", "Error"))
+        unended = (e for e in self._gantt.values() if e.state not in ENDED)
         jobs: dict[str, ListedJob | GanttEntry] = {entry.id: entry for entry in unended} | self._jobs
         return {"nodes": list(nodes.values()), "jobs": [self._job(jobs[job]) for job in sorted(jobs, key=_by_number)]}
 
     def _job(self, job: ListedJob | GanttEntry) -> Item:
         state, entry = JOB_STATES.get(job.state, JobState.UNKNOWN), self._gantt.get(job.id)
         planned = entry if state is JobState.WAITING else None
-        if planned:
+        if planned and planned.start_epoch_s:
             place = f"; planned for {format_time(planned.start_epoch_s)} on {names.fold(planned.hosts)}"
         else:
             place = f" on {names.fold(job.hosts)}" if job.hosts else ""

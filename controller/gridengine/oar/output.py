@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from controller.gridengine.durations import duration_s
-from controller.gridengine.listings import load_json, understanding
+from controller.gridengine.parsing import as_list, epoch_s, load_json, understanding
 
 MARK_PROPERTY = "gridnap"
 MARK_PREFIX = "ours"
@@ -40,7 +40,7 @@ class ListedJob:
     types: frozenset[str]
     dependencies: tuple[str, ...]
     is_reservation: bool
-    submitted_epoch_s: float
+    submitted_epoch_s: float | None
     message: str
     properties: str
     wanted: str  # only with -f
@@ -54,26 +54,27 @@ class GanttEntry:
     name: str
     user: str
     state: str
-    start_epoch_s: float
+    start_epoch_s: float | None
     hosts: tuple[str, ...]
     resources: tuple[int, ...]
     walltime_s: float | None = None
 
 
 def parse_resources(content: bytes) -> list[Resource]:
-    document = load_json(content) if content.strip() else []
+    document = load_json(content) if content.strip() else []  # when an `--sql` selects nothing
     with understanding("the output of oarnodes"):
-        return [_resource(entry) for entry in (document.values() if isinstance(document, dict) else document)]
+        return [_resource(entry) for entry in (document.values() if isinstance(document, dict) else as_list(document))]
 
 
 def _resource(entry: Mapping[str, Any]) -> Resource:
     mark = str(entry.get(MARK_PROPERTY) or "").split("%")
-    is_settled = entry["next_state"] == "UnChanged"
+    state, next_state = str(entry["state"]), str(entry["next_state"])
+    is_settled = next_state == "UnChanged"
     return Resource(
         id=int(entry["resource_id"] if "resource_id" in entry else entry["id"]),
         host=str(entry["network_address"] or ""),
-        state=entry["state"],
-        coming_state=entry["state"] if is_settled else entry["next_state"],
+        state=state,
+        coming_state=state if is_settled else next_state,
         is_settled=is_settled,
         is_drained=entry["drain"] != "NO",
         available_upto=int(entry["available_upto"]),
@@ -104,7 +105,7 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
     queue = entry["queue" if is_oar_2 else "queue_name"]
     message, wanted = str(entry.get("message") or ""), str(entry.get("wanted_resources") or "")
     # Without -f, only the scheduler's summary tells size and walltime: R=4,W=0:10:0,J=B
-    summary = re.match(r"R=(\d+),W=([\d:]+)", message)
+    summary = re.match(r"R=(\d{1,10}),W=([\d:]+)", message)
     asked = re.search(r"walltime=([\d:]+)", wanted)
     walltime = entry.get("walltime") or (summary[2] if summary else asked[1] if asked else "")
     return ListedJob(
@@ -113,12 +114,12 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
         user=str(entry["owner" if is_oar_2 else "user"]),
         queue=str(queue),
         state=str(entry["state"]),
-        hosts=_hosts(entry["assigned_network_address"] if is_oar_2 else ()),
-        resources=tuple(map(int, entry["assigned_resources"] if is_oar_2 else ())),
-        types=frozenset(entry.get("types") or ["besteffort"] * (queue == "besteffort")),
+        hosts=_hosts(entry["assigned_network_address"] if is_oar_2 else []),
+        resources=tuple(map(int, as_list(entry["assigned_resources"]) if is_oar_2 else ())),
+        types=frozenset(map(str, entry.get("types") or ["besteffort"] * (queue == "besteffort"))),
         dependencies=tuple(map(str, entry.get("dependencies") or ())),
         is_reservation=entry.get("reservation", "None") != "None",
-        submitted_epoch_s=float(entry["submissionTime" if is_oar_2 else "submission_time"]),
+        submitted_epoch_s=epoch_s(str(entry["submissionTime" if is_oar_2 else "submission_time"])),
         message=message,
         properties=str(entry.get("properties") or ""),
         wanted=wanted,
@@ -136,15 +137,15 @@ def parse_gantt(content: bytes) -> tuple[list[Resource], dict[str, GanttEntry]]:
                 name=str(entry.get("job_name") or ""),
                 user=str(entry["user"]),
                 state=str(entry["state"]),
-                start_epoch_s=float(entry["start_time"]),
+                start_epoch_s=epoch_s(str(entry["start_time"])),
                 hosts=_hosts(entry["network_address"]),
-                resources=tuple(sorted(set(map(int, entry["resource_id"])))),
+                resources=tuple(sorted(set(map(int, as_list(entry["resource_id"]))))),
                 walltime_s=duration_s(str(entry.get("walltime"))) or None,
             )
             for job_id, entry in document["jobs"].items()
         }
-        return [_resource(entry) for entry in document["resources"]], entries
+        return [_resource(entry) for entry in as_list(document["resources"])], entries
 
 
-def _hosts(listed: Iterable[object]) -> tuple[str, ...]:
-    return tuple(sorted({str(host) for host in listed if host}))
+def _hosts(listed: object) -> tuple[str, ...]:
+    return tuple(sorted({str(host) for host in as_list(listed) if host}))

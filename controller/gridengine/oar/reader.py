@@ -1,4 +1,4 @@
-"""Reads OAR with two commands, however many nodes it has."""
+"""Reads OAR with a number of commands that does not grow with the cluster."""
 
 import dataclasses
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.oar.commands import Commands
-from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, among, planned_before
+from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, marked, planned_before
 from controller.gridengine.oar.config import Configuration, read_configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
 from controller.gridengine.oar.state import SHELVED, ClusterState
@@ -45,8 +45,11 @@ class Reader:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
         state.config, state.controlled = self._config, self._controlled
-        if shelved := [resource for resource in state.resources if SHELVED in (resource.mark or ())]:
-            state.in_maintenance = self._ids_where(f"{among(shelved)} AND {IN_MAINTENANCE}")
+        if not state.resources:
+            raise GridnapError("OAR lists no resource")
+        if any(SHELVED in (resource.mark or ()) for resource in state.resources):
+            # Not by their ids, which a few hundred nodes would make too long for a command line.
+            state.in_maintenance = self._ids_where(f"{marked(SHELVED)} AND {IN_MAINTENANCE}")
         if self._wakes_for_best_effort:
             state.best_effort_hosts = self._unexplained_hints(state, started_at)
         return state
@@ -62,14 +65,14 @@ class Reader:
         span = ",".join(_date(epoch_s + offset_s) for offset_s in (-GANTT_PAST_S, GANTT_FUTURE_S))
         resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span))
         jobs = parse_jobs(self._commands.output("oarstat", "-J"))
-        return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt)
+        # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
+        busy = frozenset[int]() if jobs else self._ids_where(ASSIGNED)
+        return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt, busy_resources=busy)
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
         resources, due = self._selected(), self._selected("--sql", planned_before(epoch_s + OAR_3_LEAD_S))
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"))
         busy = self._ids_where(ASSIGNED)
-        if not resources:
-            raise GridnapError("oarnodes lists no resource")
         return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=frozenset(r.host for r in due))
 
     def _with_requests(
@@ -88,7 +91,8 @@ class Reader:
 
     def _unexplained_hints(self, state: ClusterState, started_at: float) -> frozenset[str]:
         """The hook names the nodes of all jobs that are due. Those that the Gantt does not explain are best-effort."""
-        soon = (e for e in state.gantt.values() if e.state == "Waiting" and e.start_epoch_s < state.epoch_s + 60)
+        soon_s = state.epoch_s + 60
+        soon = (e for e in state.gantt.values() if e.state == "Waiting" and (e.start_epoch_s or 0) < soon_s)
         explained = {host for entry in soon for host in entry.hosts} | state.due_hosts
         has_work = any(job.state == "Waiting" and "besteffort" in job.types for job in state.jobs)
         open_hosts = {r.host for r in state.resources if r.state == "Absent"} - explained if has_work else set()

@@ -8,6 +8,7 @@ from controller.gridengine.oar.filters import Filter, parse_filter
 from controller.gridengine.oar.output import ListedJob, Resource
 from controller.gridengine.oar.state import ClusterState, in_service
 
+_FILTER = re.compile(r"\{([^{}]*)\}")
 _SHARE_OF_NODE = ("network_address", "host", "resource_id")
 
 
@@ -18,21 +19,22 @@ class StandIns:
         self._entry = state.gantt[job.id]
 
     @cached_property
-    def _conditions(self) -> list[tuple[str, Filter | None]]:
-        texts = [self._job.properties, *re.findall(r"\{(.*?)\}", self._job.wanted)]
-        return [(text, parse_filter(text)) for text in texts if text.strip()]
+    def _conditions(self) -> list[Filter | set[str]]:
+        """Of one that is beyond us, the words."""
+        texts = [self._job.properties, *_FILTER.findall(self._job.wanted)]
+        return [parse_filter(text) or set(re.findall(r"\w+", text)) for text in dict.fromkeys(texts) if text.strip()]
 
     @cached_property
     def _levels(self) -> set[str]:
-        return set(re.findall(r"/(\w+)=", re.sub(r"\{.*?\}", "", self._job.wanted)))
+        return set(re.findall(r"/(\w+)=", _FILTER.sub("", self._job.wanted)))
 
     def __call__(self, booked: str, other: str) -> bool:
         own = self._state.resources_of.get(booked, [])
         planned = [resource for resource in own if resource.id in self._entry.resources]
         offered = in_service(self._state.resources_of.get(other, []))
-        for text, test in self._conditions if planned else ():
-            if test is None:  # beyond us, but a node that agrees in all that it mentions will do
-                words = set(re.findall(r"\w+", text)) & planned[0].properties.keys()
+        for test in self._conditions if planned else ():
+            if isinstance(test, set):  # a node that agrees in all that it mentions will do
+                words = [name for name in planned[0].properties if name in test]
                 offered = [r for r in offered if all(r.properties.get(w) == planned[0].properties[w] for w in words)]
             elif test(planned[0].properties):
                 offered = [resource for resource in offered if test(resource.properties)]
@@ -45,11 +47,11 @@ class StandIns:
         if level in _SHARE_OF_NODE:
             return True
         wanted, found = _values(planned, level), _values(offered, level)
-        others = (self._state.hosts[host] for host in self._entry.hosts if host != planned[0].host)
+        others = (self._state.hosts.get(host, ()) for host in self._entry.hosts if host != planned[0].host)
         # A level that the job's nodes share, such as a switch, must stay the same; cores need only be as many.
         is_shared = any(wanted & _values(resources, level) for resources in others)
         return wanted <= found if is_shared else len(found) >= len(wanted)
 
 
-def _values(resources: Sequence[Resource], level: str) -> set[object]:
-    return {resource.properties.get(level) for resource in resources} - {None}
+def _values(resources: Sequence[Resource], level: str) -> set[str]:
+    return {str(value) for resource in resources if (value := resource.properties.get(level)) is not None}

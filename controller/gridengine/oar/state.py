@@ -25,7 +25,10 @@ JOB_STATES = {
     **dict.fromkeys(("toError", "Error"), JobState.ERROR),
     "Hold": JobState.HELD,
 }
-_RESOURCE_STATES = {"Alive", "Absent", "Suspected", "Dead"}
+ENDED = {"Terminated", "Error"}  # the Gantt also has the jobs that ended within its range
+_HOLD_NOTHING = {"Waiting", "toAckReservation", "Hold", *ENDED}
+_NOT_ALIVE = {"Absent", "Suspected", "Dead"}
+_RESOURCE_STATES = {"Alive", *_NOT_ALIVE}
 _STARTS_ON_SLEEPERS = {"deploy=standby", "cosystem=standby", "noop=standby"}
 _UNLISTED = ("nodes that OAR 3 does not list",)
 
@@ -65,7 +68,7 @@ class ClusterState:
 
 def to_snapshot(state: ClusterState) -> Snapshot:
     used = {resource for job in state.jobs for resource in job.resources} | state.busy_resources
-    used |= {r for e in state.gantt.values() if JOB_STATES.get(e.state) is JobState.RUNNING for r in e.resources}
+    used |= {resource for e in state.gantt.values() if e.state not in _HOLD_NOTHING for resource in e.resources}
     deployed = {resource for job in state.jobs if "deploy=standby" in job.types for resource in job.resources}
     nodes = {node: _node(state, node, resources, used, deployed) for node, resources in state.resources_of.items()}
     unknown = defaultdict(list)
@@ -114,7 +117,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         name=name,
         open_gates=NO_GATES if disabled or is_closed else WHOLE_NODE,
         closed_gates=WHOLE_NODE if is_closed and not disabled else NO_GATES,
-        heard=states == {"Alive"},
+        heard=bool(states) and states.isdisjoint(_NOT_ALIVE),  # a state that we do not know is not "down"
         has_jobs=has_jobs,
         slots=len(slots),
         slots_used=sum(bool(resource.id in used or resource.jobs) for resource in slots),
@@ -155,7 +158,7 @@ def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
 
 def _trouble(resources: Sequence[Resource], epoch_s: float) -> str:
     if unknown := {state for r in resources for state in (r.state, r.coming_state)} - _RESOURCE_STATES:
-        return f"it has the state {min(map(str, unknown))!r}, which gridnap does not know"
+        return f"it has the state {min(unknown)!r}, which gridnap does not know"
     if len({resource.coming_state for resource in resources}) > 1:
         return "some of its resources are Alive and some are Absent"
     if any(r.coming_state == "Alive" and r.available_upto <= epoch_s and r.mark is None for r in resources):
@@ -190,7 +193,7 @@ def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
         return None
     if "besteffort" in listed.types:
         nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
-    elif entry := state.gantt.get(listed.id):
+    elif (entry := state.gantt.get(listed.id)) and entry.start_epoch_s:
         hosts = [host for host in entry.hosts if not _serves_in_part(state.hosts.get(host, ()), entry)]
         nodes, start_epoch_s = state.nodes_of(hosts or entry.hosts), entry.start_epoch_s
     else:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from controller.gridengine.sge import documents
+from controller.gridengine.parsing import epoch_s
+from controller.gridengine.sge import documents, values
 from controller.gridengine.sge.documents import Element, text
 
 _TYPE_IMMEDIATE = 0x01
@@ -44,7 +45,7 @@ def _details(job: Element) -> JobDetails:
         has_started=any(
             _count(task, "JAT_status") & _STATUS_STARTED for task in _items(job, "JB_ja_tasks", "JAT_status")
         ),
-        not_before_epoch_s=documents.epoch_s(text(job, "JB_execution_time")),
+        not_before_epoch_s=epoch_s(text(job, "JB_execution_time")),
         task_limit=_count(job, "JB_ja_task_concurrency") or None,
         reservation=str(_count(job, "JB_ar") or ""),
         checkpoint=text(job, "JB_checkpoint_name"),
@@ -58,5 +59,4 @@ def _details(job: Element) -> JobDetails:
 
 
 def _count(parent: Element, tag: str) -> int:
-    written = text(parent, tag)
-    return int(written) if written.isdecimal() else 0
+    return values.count(text(parent, tag))

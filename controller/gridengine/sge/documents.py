@@ -1,6 +1,5 @@
 """Grid Engine's XML, which one user's job can make ill-formed for everyone."""
 
-import datetime
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +12,12 @@ from controller.errors import GridnapError
 Element: TypeAlias = etree._Element
 T = TypeVar("T")
 
-_OPTIONS: dict[str, Any] = {"resolve_entities": False, "remove_blank_text": True, "huge_tree": True}
+_OPTIONS: dict[str, Any] = {
+    "encoding": "utf-8",
+    "resolve_entities": False,
+    "remove_blank_text": True,
+    "huge_tree": True,
+}
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
 _SCHEMA_LINK = re.compile(r'xmlns:xsd="[^"]*"')  # not always a valid URI
@@ -42,12 +46,19 @@ def stream(output: bytes, root: str, tags: Sequence[str], read: Callable[[Iterat
 
 def _despite_stray_bytes(output: bytes, read: Callable[[bytes], T]) -> T:
     try:
-        return read(output)
+        return read(_without_doctype(output))
     except etree.XMLSyntaxError:
         try:
-            return read(_cleaned(output))
+            return read(_without_doctype(_cleaned(output)))
         except etree.XMLSyntaxError as error:
             raise GridnapError(f"the XML is cut or garbled: {error.msg}") from None
+
+
+def _without_doctype(content: bytes) -> bytes:
+    """Entities can swell a few lines to gigabytes. No job can put this in, since its `<` is escaped."""
+    if b"<!DOCTYPE" in content:
+        raise GridnapError("the XML has a DOCTYPE, which Grid Engine never writes")
+    return content
 
 
 def _require_root(root: Element, tags: Sequence[str]) -> None:
@@ -58,7 +69,7 @@ def _require_root(root: Element, tags: Sequence[str]) -> None:
 
 
 def _cleaned(output: bytes) -> bytes:
-    decoded = output.translate(None, _CONTROL_BYTES).decode("utf-8-sig", errors="replace")
+    decoded = output.translate(None, _CONTROL_BYTES).decode(errors="replace")
     decoded = _SCHEMA_LINK.sub("", decoded, count=1)
     return _NOT_XML_CHARACTERS.sub("\ufffd", decoded).strip().encode()
 
@@ -70,21 +81,3 @@ def own_text(element: Element) -> str:
 def text(parent: Element, path: str) -> str:
     child = parent.find(path)
     return "" if child is None else own_text(child)
-
-
-def whole_number(value: str, what: str) -> int:
-    try:
-        return int(value)
-    except ValueError:
-        raise GridnapError(f"{what} should be a whole number, but is {value[:40]!r}") from None
-
-
-def epoch_s(value: str) -> float | None:
-    """Local ISO time, or an epoch count: seconds, Univa's milliseconds, or microseconds. None if unset."""
-    try:
-        if not value.isdigit():
-            return datetime.datetime.fromisoformat(value).timestamp()
-        count = float(value)
-    except (ValueError, OverflowError):
-        return None
-    return count / (1e6 if count > 1e14 else 1e3 if count > 1e11 else 1) or None

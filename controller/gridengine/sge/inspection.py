@@ -37,7 +37,7 @@ class SgeInspector:
 
     def add(self, content: bytes, file_name: str) -> bool:
         self._earlier_hosts = HostIndex(self.nodes)
-        text = content.decode("utf-8-sig", errors="replace").strip()
+        text = content.decode(errors="replace").strip()
         if not text.startswith("<"):
             objects = _configuration(text)
             self.configuration += objects

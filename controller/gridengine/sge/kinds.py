@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller.gridengine.sge import values
+from controller.gridengine.sge import expressions
 from controller.gridengine.sge.qconf import assignments
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.state import ClusterState
@@ -89,7 +89,7 @@ class HostKinds:
         place = (
             [(queue, config.overrides(queue, host)) for queue in queues],
             [group for group in config.host_groups if config.in_host_group(host, group)],
-            [values.matches_host(entry, host) for entry in self._hosts_in_quotas],
+            [expressions.matches_host(entry, host) for entry in self._hosts_in_quotas],
         )
         return repr(place)  # a string remembers its hash
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import cast
 
-from controller.gridengine.sge import quotas, values
+from controller.gridengine.sge import expressions, quotas, values
 from controller.gridengine.sge.kinds import HostKinds, Likeness
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
@@ -37,6 +37,7 @@ class SgeMatcher:
         self._kinds = HostKinds(state, memos)
         self._kinds_of: dict[Likeness, Callable[[str], Hashable]] = {}
         self._demands: dict[Request, Demand] = {}
+        self._places: dict[tuple[tuple[str, ...], str], Callable[[str], bool]] = {}
         # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
         self._by_identity: dict[int, tuple[Hashable, Demand]] = {}
 
@@ -53,7 +54,10 @@ class SgeMatcher:
             return known[1]
         request = cast(Request, job.request)
         if request not in self._demands:
-            self._demands[request] = self._demand(request)
+            try:
+                self._demands[request] = self._demand(request)
+            except ValueError as error:  # one job's odd request costs only that job
+                self._demands[request] = _refused(str(error))
         self._by_identity[id(request)] = request, self._demands[request]
         return self._demands[request]
 
@@ -64,10 +68,7 @@ class SgeMatcher:
             return _refused("it asks to start at once (-now y), sooner than any node wakes; spare nodes serve it")
         if not request.pe:
             return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]))
-        try:
-            pes = [name for name in self._config.pes if values.matches(request.pe, name)]
-        except ValueError as error:
-            return _refused(str(error))
+        pes = [name for name in self._config.pes if expressions.matches(request.pe, name)]
         pes = [name for name in pes if self._admits_user(self._config.pes[name], request)]
         if not pes:
             return _refused(f"no parallel environment {request.pe} is open to {request.owner}")
@@ -80,7 +81,7 @@ class SgeMatcher:
     def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
         """The smallest size that the rule allows: a larger one is never easier to place."""
         rule = self._config.pes[pe].get("allocation_rule", "")
-        per_host = int(rule) if rule.isdecimal() else 0
+        per_host = values.count(rule)
         sizes = [size for span in request.pe_slots for size in span[: per_host or 1] if size % (per_host or 1) == 0]
         if size := min(sizes, default=0):
             option = self._option(request, pe, size, size if rule == "$pe_slots" else per_host or None)
@@ -152,21 +153,22 @@ class SgeMatcher:
             charges = self._usage.charges(request, pe, instance.queue, instance.host)
             leads = leads and not (pe and self._resource_objection(request, levels, leads=True))
             return Seat(instance.queue, charges, leads, leads_alone=not is_listed)
-        except ValueError as error:  # one job's odd request costs only that job
+        except ValueError as error:  # of the request, or of a setting of this instance
             return str(error)
 
     def _is_named(self, instance: QueueInstance, patterns: tuple[str, ...]) -> bool:
-        for pattern in patterns:
-            queue, _, place = pattern.partition("@")
-            if queue and not values.matches(queue, instance.queue):
-                continue
-            if place.startswith("@"):
-                groups = (group for group in self._config.host_groups if values.matches(place, group))
-                if any(self._config.in_host_group(instance.host, group) for group in groups):
-                    return True
-            elif not place or values.matches_host(place, instance.host):
-                return True
-        return False
+        if (test := self._places.get((patterns, instance.queue))) is None:
+            test = self._places[patterns, instance.queue] = self._place_test(patterns, instance.queue)
+        return test(instance.host)
+
+    def _place_test(self, patterns: tuple[str, ...], queue: str) -> Callable[[str], bool]:
+        """For the hosts on which these patterns name the queue."""
+        parts = (pattern.partition("@") for pattern in patterns)
+        places = {place or "*" for own, _, place in parts if not own or expressions.matches(own, queue)}
+        of_groups = {place for place in places if place.startswith("@")}
+        groups = [g for g in self._config.host_groups if any(expressions.matches(place, g) for place in of_groups)]
+        is_named = expressions.host_test(sorted(places - of_groups))
+        return lambda host: is_named(host) or any(self._config.in_host_group(host, group) for group in groups)
 
     def _admits_user(self, table: Table, request: Request) -> bool:
         def is_in(user_sets: list[str]) -> bool:
@@ -240,9 +242,9 @@ def _satisfies(complex_: Complex, asked: str, offer: str) -> bool:
     if complex_.type not in _TEXT_TYPES:
         return _RELATIONS.get(complex_.relop, operator.le)(values.number(asked), values.number(offer))
     if complex_.type == "HOST":
-        fits = values.matches_host(asked, offer)
+        fits = expressions.matches_host(asked, offer)
     elif complex_.type == "CSTRING":
-        fits = values.matches(asked.lower(), offer.lower())
+        fits = expressions.matches(asked.lower(), offer.lower())
     else:
-        fits = values.matches(asked, offer)
+        fits = expressions.matches(asked, offer)
     return fits != (complex_.relop == "!=")

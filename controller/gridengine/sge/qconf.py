@@ -144,6 +144,8 @@ def parse_complexes(output: str) -> dict[str, Complex]:
             raise GridnapError(f"qconf -sc: {line[:60]!r} is not a complex")
         name, _, kind, relop, requestable, consumable, default = columns[:7]
         complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default)
+    if not complexes:
+        raise GridnapError("qconf -sc lists no complex")
     return complexes
 
 

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
+from controller.gridengine.parsing import epoch_s, whole_number
 from controller.gridengine.sge import documents
-from controller.gridengine.sge.documents import text, whole_number
+from controller.gridengine.sge.documents import text
 from controller.gridengine.sge.qstat import split_instance
 
 
@@ -23,7 +24,7 @@ def parse_reservations(output: bytes) -> list[AdvanceReservation]:
     reservations = []
     for element in documents.parse(output, "qrstat").iterfind("ar_summary"):
         number = str(whole_number(text(element, "id"), "a reservation's id"))
-        start, end = documents.epoch_s(text(element, "start_time")), documents.epoch_s(text(element, "end_time"))
+        start, end = epoch_s(text(element, "start_time")), epoch_s(text(element, "end_time"))
         if start is None or end is None:
             raise GridnapError(f"advance reservation {number} has no readable start or end")
         granted = tuple(

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from controller.errors import GridnapError
+from controller.gridengine.parsing import epoch_s, whole_number
 from controller.gridengine.sge import documents, values
-from controller.gridengine.sge.documents import Element, own_text, text, whole_number
+from controller.gridengine.sge.documents import Element, own_text, text
 from controller.model.jobs import JobState
 
-KNOWN_QUEUE_STATES = frozenset("aAcCdDEoPsSu")
+_QUEUE_STATES = frozenset("aAcCdDEoPsSu")
 _REQUEST_TAGS = frozenset({"hard_request", "requested_pe", "hard_req_queue", "master_hard_req_queue"})
 _PREDECESSOR_TAGS = frozenset({"predecessor_jobs", "ad_predecessor_jobs"})
 _READ_TAGS = (
@@ -50,6 +51,10 @@ class QueueInstance:
     slots_used: int
     state: str
     blamed_job: str = ""  # for its error state
+
+    @property
+    def is_understood(self) -> bool:
+        return _QUEUE_STATES.issuperset(self.state)
 
 
 class JobEntry(NamedTuple):
@@ -137,7 +142,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
         if tag in _REQUEST_TAGS:
             asked.append((tag, child.get("name", ""), value))
         elif tag == "granted_pe":
-            granted_pe, granted_slots = child.get("name", ""), int(value) if value.isdecimal() else 0
+            granted_pe, granted_slots = child.get("name", ""), values.count(value)
         elif tag in _PREDECESSOR_TAGS:
             depends_on.append(value)
         else:
@@ -161,7 +166,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
         host=host,
         granted_pe=granted_pe,
         depends_on=tuple(depends_on),
-        time_epoch_s=documents.epoch_s(fields.get("JAT_start_time") or fields.get("JB_submission_time", "")),
+        time_epoch_s=epoch_s(fields.get("JAT_start_time") or fields.get("JB_submission_time", "")),
         state=job_state(engine_state, started=bool(host)),
     )
 

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Mapping
 
-from controller.gridengine.sge import values
+from controller.gridengine.sge import expressions, values
 from controller.gridengine.sge.qconf import Configuration, QuotaRule
 from controller.gridengine.sge.qstat import Request
 
@@ -22,7 +22,7 @@ def binding_rules(
         if kind == "hosts" and entry.startswith("@"):
             return any(config.in_host_group(host, group) for group in fnmatch.filter(config.host_groups, entry))
         if kind == "hosts":
-            return values.matches_host(entry, host)
+            return expressions.matches_host(entry, host)
         return bool(fact) and fnmatch.fnmatchcase(fact, entry)
 
     def passes(kind: str, scope: tuple[str, ...]) -> bool:

@@ -1,9 +1,10 @@
-"""Reads Grid Engine with a number of commands that does not grow with the cluster."""
+"""Reads Grid Engine, with three commands for a poll however large the cluster is."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NoAnswerError
+from controller.gridengine.parsing import understanding
 from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.details import JobDetails, parse_details
@@ -19,7 +20,11 @@ QUICK_CONFIG_READ_S = 0.5  # a configuration that reads this fast is read again 
 DETAILS_MAX_AGE_S = 20.0  # `qalter -a` and `-tc` change nothing in the listing
 MAX_NEW_DETAILS = 2000  # jobs in one read
 MAX_RENEWED_DETAILS = 200
-_SHOW_SHADOW_MASTERS = 'cat "${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}/common/shadow_masters"'
+NAMES_IN_ONE_CALL = 1000  # over SSH a whole command is one argument, and Linux takes none beyond 128 KiB
+# `qconf -sss` names no master while the scheduler is away.
+_SHOW_MASTERS = (
+    'cd "${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}/common" && cat act_qmaster && echo && cat shadow_masters'
+)
 
 
 class Reader:
@@ -46,17 +51,14 @@ class Reader:
         config = self._current_config(listing)
         warnings = self._renew_details(listing)
         state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
-        try:
+        with understanding("Grid Engine's output"):
             return to_snapshot(state, warnings, self._known_jobs)
-        except ValueError as error:
-            raise GridnapError(f"cannot understand Grid Engine's output: {error}") from None
 
     def _read_reservations(self) -> list[AdvanceReservation]:
         summary = parse_reservations(self._commands.output("qrstat", "-xml", "-u", "*"))
-        if not summary:
-            return []
-        ids = ",".join(reservation.id for reservation in summary)
-        return parse_reservations(self._commands.output("qrstat", "-xml", "-ar", ids))
+        batches = _batches([reservation.id for reservation in summary])
+        outputs = (self._commands.output("qrstat", "-xml", "-ar", ",".join(ids)) for ids in batches)
+        return [reservation for output in outputs for reservation in parse_reservations(output)]
 
     def _current_config(self, listing: Listing) -> qconf.Configuration:
         waiting = [entry for entry in listing.jobs if entry.state is JobState.WAITING]
@@ -77,11 +79,10 @@ class Reader:
         show = self._commands.qconf
 
         def tables(list_flag: str, show_flag: str, name_key: str, *also: str) -> dict[str, qconf.Table]:
-            listed = [*also, *show(list_flag).split()]
-            shown = show(*(word for name in listed for word in (show_flag, name))) if listed else ""
-            return qconf.parse_tables(shown, name_key)
+            batches = _batches([*also, *show(list_flag).split()])
+            shown = (show(*(word for name in batch for word in (show_flag, name))) for batch in batches)
+            return qconf.parse_tables("\n".join(shown), name_key)
 
-        shadows = self._commands.shell(_SHOW_SHADOW_MASTERS).text
         return qconf.Configuration(
             complexes=qconf.parse_complexes(show("-sc")),
             # Not by name: qconf reads queue names as expressions.
@@ -93,7 +94,7 @@ class Reader:
             quota_sets=qconf.parse_quota_sets(show("-srqs")),
             scheduler=qconf.parse_table(show("-ssconf")),
             cluster=qconf.parse_table(show("-sconf")),
-            masters=(*show("-sss").split(), *shadows.split()),
+            masters=(*show("-sss").split(), *self._commands.shell(_SHOW_MASTERS).text.split()),
         )
 
     def _renew_details(self, listing: Listing) -> list[str]:
@@ -112,12 +113,16 @@ class Reader:
         return warnings
 
     def _read_details(self, jobs: list[str], splits_left: int = 12) -> list[str]:
-        """A job whose details cannot be parsed is matched without them, and costs the others nothing."""
-        result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
-        if result.status != 0 or b"<comunication_error" in result.stdout[:200]:
-            raise GridnapError(f"qstat -j failed with {result.complaint}")
+        """A job whose details cannot be had is matched without them, and costs the others nothing."""
         try:
+            result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
+            if result.status == 1 or b"<comunication_error" in result.stdout[:200]:
+                raise NoAnswerError(f"qstat -j failed with {result.complaint}")
+            if result.status != 0:  # it crashed, perhaps on one job
+                raise GridnapError(f"qstat -j failed with {result.complaint}")
             self._details.update((details.id, details) for details in parse_details(result.stdout))
+        except NoAnswerError:
+            raise
         except GridnapError as error:
             if len(jobs) == 1 or not splits_left:
                 return [f"cannot read the details of job {', '.join(jobs[:5])}: {error}"]
@@ -126,6 +131,10 @@ class Reader:
             # Both halves bad would mean a command for every job; the second gets fewer tries then.
             return first + self._read_details(jobs[half:], 0 if first else splits_left - 1)
         return []
+
+
+def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (names[at : at + NAMES_IN_ONE_CALL] for at in range(0, len(names), NAMES_IN_ONE_CALL))
 
 
 def _look(entry: JobEntry) -> object:

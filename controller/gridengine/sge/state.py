@@ -11,7 +11,7 @@ from controller.gridengine.sge.details import JobDetails
 from controller.gridengine.sge.qconf import Configuration, assignments
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
-from controller.gridengine.sge.qstat import KNOWN_QUEUE_STATES, JobEntry, Listing, QueueInstance, Request
+from controller.gridengine.sge.qstat import JobEntry, Listing, QueueInstance, Request
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot
 
@@ -144,14 +144,14 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         name=state.node_of[host],
         open_gates=frozenset(instance.queue for instance in instances if "d" not in instance.state),
         closed_gates=frozenset(instance.queue for instance in instances if "d" in instance.state),
-        heard=not any("u" in instance.state for instance in instances),
+        heard=not any("u" in instance.state and instance.is_understood for instance in instances),
         has_jobs=lists_jobs or any(instance.slots_used for instance in instances),
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
         protected="it is a master of the engine" if is_master else "",
         mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
-        load_per_core=values.number(load) if load else None,
+        load_per_core=values.number_or_zero(load) if load else None,
         memo=report.loads,
         errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
     )
@@ -160,7 +160,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
 def _trouble(instance: QueueInstance) -> str:
     if set(instance.queue) & set("!&|()*?"):
         return f"qmod would read the name of queue {instance.queue} as an expression"
-    if not set(instance.state) <= KNOWN_QUEUE_STATES:
+    if not instance.is_understood:
         return f"queue {instance.queue} has the state {instance.state!r}, which gridnap does not know"
     return next(
         (f"queue {instance.queue} {said}" for letter, said in _TROUBLES.items() if letter in instance.state), ""
@@ -191,7 +191,7 @@ def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
     first = entries[0]
     details = state.details.get(first.id)
     limits = (
-        [details.task_limit if details else None, int(state.config.cluster.get("max_aj_instances", "0"))]
+        [details.task_limit if details else None, values.count(state.config.cluster.get("max_aj_instances", ""))]
         if first.tasks
         else []
     )

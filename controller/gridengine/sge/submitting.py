@@ -9,7 +9,7 @@ from typing import cast
 
 from controller.errors import GridnapError
 from controller.gridengine import submitting
-from controller.gridengine.listings import understanding
+from controller.gridengine.parsing import understanding
 from controller.gridengine.priorities import PriorityChanges, former
 from controller.gridengine.sge import documents
 from controller.gridengine.sge.commands import Commands

@@ -1,6 +1,7 @@
 """Grid Engine's consumables, slots and quotas as counters, less what running jobs and reservations take."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -62,7 +63,7 @@ class Usage:
             loads = at_best | loads | dict(self._memos.get(self._state.node_of[host], {}))
         for name, factor in assignments(table.get("load_scaling", "")).items():
             if name in loads:
-                loads = loads | {name: repr(_number_or_zero(loads[name]) * _number_or_zero(factor))}
+                loads = loads | {name: repr(values.number_or_zero(loads[name]) * values.number_or_zero(factor))}
         place = "in the cluster" if host == GLOBAL else f"on {host}"
         return Level(place, table, assignments(table.get("complex_values", "")), loads)
 
@@ -71,7 +72,7 @@ class Usage:
         if request not in self._amounts:
             asked = dict(request.resources) | {"slots": "1"}
             self._amounts[request] = {
-                name: _number_or_zero(asked.get(name, complex_.default))
+                name: values.number_or_zero(asked.get(name, complex_.default))
                 for name, complex_ in self._config.complexes.items()
                 if complex_.consumable in _PER
             }
@@ -152,11 +153,11 @@ class Usage:
                     capacity = quotas.limit_value(written, {**host_level.reported, **host_level.configured})
                     counter = self._counter(f"{name} under {share}", capacity, shared="hosts" not in rule.for_each)
                     yield Charge(counter, amounts[name], _PER[self._config.complexes[name].consumable])
-        if max_jobs := int(self._config.scheduler.get("maxujobs", "0")):
+        if max_jobs := values.count(self._config.scheduler.get("maxujobs", "")):
             yield Charge(self._counter(f"jobs of {request.owner} under maxujobs", max_jobs, shared=True), 1, Per.JOB)
 
     def _duration_s(self, request: Request) -> float:
-        asked = [_number_or_zero(value) for name, value in request.resources if name in ("h_rt", "s_rt")]
+        asked = [values.number_or_zero(value) for name, value in request.resources if name in ("h_rt", "s_rt")]
         default_s = values.number(self._config.scheduler.get("default_duration", "INFINITY"))
         return min(asked, default=default_s) + _DURATION_OFFSET_S
 
@@ -173,7 +174,9 @@ class Usage:
             taken[reservation] = [
                 (charge.counter, _due(charge, slots, host, reservation.id, paid))
                 for queue, host, slots in reservation.granted
-                for charge in self._capacity_charges(request, reservation.pe, queue, self._state.listed_name(host))
+                for charge in _readable(
+                    self._capacity_charges(request, reservation.pe, queue, self._state.listed_name(host))
+                )
             ]
         for reservation, own in taken.items():
             counters = self._at_start[reservation] = {
@@ -189,7 +192,8 @@ class Usage:
     def _count_running_jobs(self, examples: Mapping[str, str]) -> None:
         @functools.cache
         def charges_at(request: Request, pe: str, queue: str, host: str) -> list[Charge]:
-            return [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
+            place = request, pe, queue, host
+            return [*_readable(self._capacity_charges(*place)), *_readable(self._quota_charges(*place))]
 
         paid: set[object] = set()
         per_job_counters: dict[Counter, tuple[str, str]] = {}
@@ -211,7 +215,7 @@ class Usage:
         for counter, (name, host) in per_job_counters.items():
             remaining = self._state.report(host).remaining.get(name)
             if remaining and counter.label == f"{name} on {host}":
-                counter.used = counter.capacity - values.number(remaining)
+                counter.used = counter.capacity - values.number_or_zero(remaining)
 
 
 def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]) -> float:
@@ -224,8 +228,7 @@ def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]
     return charge.amount
 
 
-def _number_or_zero(written: str) -> float:
-    try:
-        return values.number(written)
-    except ValueError:
-        return 0.0
+def _readable(charges: Iterable[Charge]) -> Iterator[Charge]:
+    """A setting that we cannot read must cost only the jobs that it binds, and not all through one that runs."""
+    with contextlib.suppress(ValueError):
+        yield from charges

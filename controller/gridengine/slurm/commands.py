@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from controller.errors import GridnapError
 from controller.gridengine.commands import EngineCommands
 from controller.settings.schema import ClusterSettings, SshSettings
 
@@ -20,7 +21,13 @@ class Commands(EngineCommands):
         return ["/bin/sh", "-c", _WITH_CLEAN_ENVIRONMENT, "sh", program, "--all", "--local"]
 
     def show(self, *what: str) -> str:
-        return self.output("scontrol", "--oneliner", "show", *what).decode(errors="replace")
+        shown = self.output("scontrol", "--oneliner", "show", *what).decode(errors="replace")
+        # Cut within its line, IDLE+DRAIN would be IDLE, and an admin's reason could be one of Slurm's.
+        if shown and not shown.endswith("\n"):
+            raise GridnapError(f"the output of scontrol show {what[0]} is cut short")
+        if what == ("nodes",) and "NodeName=" not in shown:
+            raise GridnapError(f"scontrol show nodes lists no node: {shown.strip()[:80] or 'it printed nothing'}")
+        return shown
 
     def update(self, node: str, *settings: str) -> None:
         self.output("scontrol", "update", f"NodeName={node}", *settings)

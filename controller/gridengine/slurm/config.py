@@ -8,7 +8,7 @@ from functools import cached_property
 
 from controller.clock import format_duration
 from controller.errors import GridnapError
-from controller.gridengine.listings import understanding
+from controller.gridengine.parsing import understanding
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.records import ListedNode, host_list
 from controller.gridengine.slurm.text import objects
@@ -59,7 +59,7 @@ class Configuration:
     def _excluded_nodes(self) -> frozenset[str]:
         """Names before a `:count` mean only that so many of them stay up."""
         with understanding("SuspendExcNodes"):
-            return frozenset(host_list(re.sub(r".*:\d+,?", "", self._text("SuspendExcNodes"))))
+            return frozenset(host_list(re.sub(r"^.*:\d+,?", "", self._text("SuspendExcNodes"))))
 
     @property
     def leaves_waking_to_us(self) -> bool:
@@ -130,5 +130,5 @@ def parse_values(text: str) -> dict[str, str]:
 
 def _seconds(text: str | None) -> float | None:
     """None for INFINITE, NONE and GLOBAL."""
-    found = re.match(r"\d+", text or "")
+    found = re.match(r"\d{1,18}", text or "")
     return float(found[0]) if found and int(found[0]) < 0xFFFFFFFE else None

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from controller.errors import GridnapError
-from controller.gridengine.listings import understanding
-from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, present, state_set
+from controller.gridengine.parsing import as_list, understanding, whole_number
+from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, planned_hosts, present, state_set
 
 _FIRST_SENTINEL = 0xFFFFFFFE
 _Entry = Mapping[str, Any]
@@ -34,8 +34,8 @@ def _node(entry: _Entry) -> ListedNode:
     return ListedNode(
         name=str(entry["name"]),
         states=_states(entry["state"], entry.get("state_flags")),
-        cpus=int(entry.get("effective_cpus") or entry["cpus"]),
-        cpus_used=int(entry["alloc_cpus"]),
+        cpus=whole_number(entry.get("effective_cpus") or entry["cpus"], "a node's cpus"),
+        cpus_used=whole_number(entry["alloc_cpus"], "a node's alloc_cpus"),
         reason=present(entry.get("reason")),
         comment=present(entry.get("comment")),
     )
@@ -43,9 +43,9 @@ def _node(entry: _Entry) -> ListedNode:
 
 def _like_nodes(entry: _Entry) -> list[ListedNode]:
     """From 23.02, sinfo sums up the nodes that are alike."""
-    listed, cpus = entry["nodes"]["nodes"], entry["cpus"]
+    listed, cpus = as_list(entry["nodes"]["nodes"]), entry["cpus"]
     states, reason = _states(entry["node"]["state"]), present(entry.get("reason", {}).get("description"))
-    total, used = (-(-int(cpus[key]) // max(len(listed), 1)) for key in ("total", "allocated"))
+    total, used = (-(-whole_number(cpus[key], "a CPU count") // max(len(listed), 1)) for key in ("total", "allocated"))
     return [ListedNode(str(name), states, total, used, reason) for name in listed]
 
 
@@ -55,7 +55,7 @@ def _job(entry: _Entry) -> JobRow:
         states=_states(entry["job_state"]),
         partition=present(entry.get("partition")),
         nodes=host_list(entry.get("nodes")),
-        planned_nodes=host_list(entry.get("scheduled_nodes")),
+        planned_nodes=planned_hosts(entry.get("scheduled_nodes")),
         start_epoch_s=_number(entry.get("start_time")) or None,
         reason=present(entry.get("state_reason")),
         name=present(entry.get("name")),

@@ -5,23 +5,23 @@ import re
 from controller import names
 from controller.clock import format_time
 from controller.gridengine.inspection import Findings, Item
-from controller.gridengine.listings import is_json, load_json
+from controller.gridengine.parsing import is_json, load_json
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.documents import parse_document
 from controller.gridengine.slurm.records import JobRow, ListedNode
-from controller.gridengine.slurm.state import ClusterState, to_snapshot
+from controller.gridengine.slurm.state import ClusterState, reservations_of, to_snapshot
 from controller.model.jobs import Job, JobState
-from controller.model.snapshot import EngineNode
+from controller.model.snapshot import EngineNode, Reservation
 
 
 class SlurmInspector:
     def __init__(self) -> None:
         self._nodes: dict[str, ListedNode] = {}
         self._jobs: dict[str, list[JobRow]] = {}
-        self._reservations: list[dict[str, str]] = []
+        self._reservations: list[Reservation] = []
 
     def add(self, content: bytes, file_name: str) -> bool:
-        saved = content.decode("utf-8-sig", errors="replace").strip()
+        saved = content.decode(errors="replace").strip()
         nodes: list[ListedNode] = []
         rows: list[JobRow] = []
         if is_json(content) and saved.startswith("{"):
@@ -32,12 +32,12 @@ class SlurmInspector:
         elif saved.startswith("NodeName="):
             nodes = text.parse_nodes(saved)
         elif saved.startswith("ReservationName="):
-            self._reservations += text.objects(saved, "ReservationName")
+            self._reservations += reservations_of(ClusterState((), (), list(text.objects(saved, "ReservationName"))))
         elif re.match(r"[^|\n]+\|[^|\n]*\|[^|\n]+\|\d+/\d+/\d+/\d+\|", saved):
             nodes = text.parse_node_table(saved)
         elif re.match(r"[\d_+]+\|[A-Z_]+\|", saved):
             rows = text.parse_saved_jobs(saved)
-        else:
+        elif saved != "No reservations in the system":
             return not saved and "squeue" in file_name.lower()  # with no job, squeue prints nothing
         self._nodes |= {node.name: node for node in nodes}
         self._add_rows(rows)
@@ -55,7 +55,7 @@ class SlurmInspector:
 
     def findings(self) -> Findings:
         rows = [row for own in self._jobs.values() for row in own]
-        snapshot = to_snapshot(ClusterState(list(self._nodes.values()), rows, self._reservations))
+        snapshot = to_snapshot(ClusterState(list(self._nodes.values()), rows))
         return {
             "nodes": [_node(node, self._nodes[name]) for name, node in snapshot.nodes.items()],
             "jobs": [_job(job, self._jobs[job.id]) for job in snapshot.jobs],
@@ -64,7 +64,7 @@ class SlurmInspector:
                     "id": r.id,
                     "summary": f"reservation {r.id}: from {format_time(r.start_epoch_s)} {names.fold(r.nodes)}",
                 }
-                for r in snapshot.reservations
+                for r in self._reservations
             ],
         }
 

@@ -31,6 +31,7 @@ class ListedNode:
     load: float | None = None
     partitions: tuple[str, ...] = ()
     memory_mb: int = 0
+    memory_used_mb: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,7 @@ class JobRow:
 
     @property
     def task_count(self) -> int:
-        spans = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", self.tasks.partition("%")[0])
+        spans = re.findall(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", self.tasks.partition("%")[0])
         return sum(len(range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in spans) or 1
 
 
@@ -75,3 +76,11 @@ def host_list(text: str | None) -> tuple[str, ...]:
         return tuple(names.expand(listed)) if (listed := present(text)) else ()
     except UsageError as error:
         raise ValueError(str(error)) from None
+
+
+def planned_hosts(text: str | None) -> tuple[str, ...]:
+    """A plan only makes a wake earlier, so one that we cannot read must not cost the whole reading."""
+    try:
+        return host_list(text)
+    except ValueError:
+        return ()

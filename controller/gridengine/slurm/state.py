@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from controller import names
-from controller.gridengine.listings import NO_GATES, WHOLE_NODE, understanding
+from controller.gridengine.listings import NO_GATES, WHOLE_NODE
+from controller.gridengine.parsing import epoch_s, understanding
 from controller.gridengine.slurm.config import Configuration
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list
-from controller.gridengine.slurm.text import epoch_s
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
@@ -22,6 +22,7 @@ _OWN_REASONS_OF_SLURM = ("ResumeTimeout reached", "Node unexpectedly rebooted", 
 _POWER_FLAGS = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"}
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _OTHERS_DOING = {
+    "EXTERNAL": "it is an external node, with no slurmd",
     "FAIL": "an admin has set it to fail",
     "FUTURE": "it is not in service yet",
     "MAINTENANCE": "it is reserved for maintenance",
@@ -33,7 +34,7 @@ _KNOWN_STATES = {*_POWER_FLAGS, *_BUSY, *_OTHERS_DOING, "IDLE", "DOWN", "UNKNOWN
 _KNOWN_STATES |= {"RESERVED", "PLANNED", "BLOCKED", "CLOUD", "DYNAMIC_NORM", "DYNAMIC_FUTURE"}
 # A flag, where the JSON gives one, says more than the base state beside it.
 _JOB_STATES = {
-    **dict.fromkeys(("COMPLETING", "STAGE_OUT"), JobState.ENDING),
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT", "EXPEDITING"), JobState.ENDING),
     **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), JobState.HELD),
     **dict.fromkeys(("CONFIGURING", "POWER_UP_NODE", "PENDING", "REQUEUED", "REQUEUE_FED"), JobState.WAITING),
     **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
@@ -77,7 +78,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
     return Snapshot(
         nodes={name: _node(state, name, node, node.name in in_use) for name, node in state.listed.items()},
         jobs=tuple(_job(state, own) for own in by_job.values()),
-        reservations=_reservations(state),
+        reservations=reservations_of(state),
         schedule_interval_s=SCHEDULE_INTERVAL_S,
         parks=True,
         needs_boot=True,
@@ -94,9 +95,8 @@ def is_our_drain(node: ListedNode) -> bool:
 
 def is_dropped(node: ListedNode) -> bool:
     """Slurm keeps a reason that the node had already."""
-    return (
-        "DOWN" in node.states and _is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
-    )
+    is_down = "DOWN" in node.states and node.states <= _KNOWN_STATES
+    return is_down and _is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
 
 
 def has_lost_a_drain(node: ListedNode) -> bool:
@@ -134,6 +134,8 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
     is_closed = dropped or bool(states & {"DRAIN", "POWER_DOWN", "POWERING_DOWN"})
     is_off = standby in (Standby.PARKED, Standby.CALLED)
     is_master = any(names.same_host(own, master) for master in config.masters for own in {node.name, node.host_name})
+    # A suspended job leaves its node IDLE, but keeps its memory where Slurm counts that.
+    is_allocated = bool(states & _BUSY or node.cpus_used or node.memory_used_mb)
     trouble = ""
     if unknown := states - _KNOWN_STATES or ({""} if not states else None):
         trouble = f"it has the state {min(unknown)!r}, which gridnap does not know"
@@ -145,7 +147,7 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
         closed_gates=WHOLE_NODE if is_closed and not (disabled or unknown) else NO_GATES,
         heard=not (is_off or states & {"NOT_RESPONDING", "UNKNOWN", "FUTURE"}),
         # A job that waits for the node's boot has not begun, and a halt costs it nothing.
-        has_jobs=is_in_use or bool(states & ({"COMPLETING"} if is_off else _BUSY)),
+        has_jobs=is_in_use or "COMPLETING" in states or (is_allocated and not is_off),
         slots=node.cpus,
         slots_used=0 if is_off else node.cpus_used,
         trouble=trouble,
@@ -206,7 +208,7 @@ def _booking(state: ClusterState, waiting: Sequence[JobRow]) -> Booking | None:
     return Booking(starts, is_granted=bool(granted)) if starts else None
 
 
-def _reservations(state: ClusterState) -> tuple[Reservation, ...]:
+def reservations_of(state: ClusterState) -> tuple[Reservation, ...]:
     found = []
     with understanding("the output of scontrol show reservations"):
         for shown in state.reservations:

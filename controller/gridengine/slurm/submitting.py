@@ -10,7 +10,7 @@ from typing import cast
 from controller import names
 from controller.errors import GridnapError
 from controller.gridengine import submitting
-from controller.gridengine.listings import understanding
+from controller.gridengine.parsing import understanding
 from controller.gridengine.priorities import PriorityChanges, former
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.state import ClusterState

@@ -1,11 +1,12 @@
 """Parses Slurm's text output, which has kept its form from 21.08 on while the JSON changed with each release."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from controller.gridengine.durations import duration_s
-from controller.gridengine.listings import understanding
-from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, present, state_set
+from controller.gridengine.parsing import epoch_s, understanding, whole_number
+from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, planned_hosts, present, state_set
 
 JOB_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "Partition", "NodeList", "SchedNodes", "StartTime", "SubmitTime"),
@@ -39,23 +40,33 @@ def objects(text: str, first_key: str) -> Iterator[dict[str, str]]:
 
 def parse_nodes(text: str) -> list[ListedNode]:
     with understanding("the output of scontrol show nodes"):
-        return [
-            ListedNode(
-                name=node["NodeName"],
-                states=state_set(*node["State"].split("+")),
-                cpus=int(node.get("CPUEfctv") or node["CPUTot"]),
-                cpus_used=int(node["CPUAlloc"]),
-                reason=re.sub(r"\s*\[[^\[\]]*@[^\[\]]*\]\s*", " ", node.get("Reason", "")).strip(),
-                comment=present(node.get("Comment")),
-                memory_mb=int(node.get("RealMemory") or 0),
-                address=present(node.get("NodeAddr")),
-                host_name=present(node.get("NodeHostName")),
-                port=int(node["Port"]) if "Port" in node else None,
-                load=float(node["CPULoad"]) if present(node.get("CPULoad")) else None,
-                partitions=tuple(filter(None, present(node.get("Partitions")).split(","))),
-            )
-            for node in objects(text, "NodeName")
-        ]
+        nodes = [_node(shown) for shown in objects(text, "NodeName")]
+        # A line break in a comment can make a second one, which could hide the first's job.
+        if twice := [name for name, count in Counter(node.name for node in set(nodes)).items() if count > 1]:
+            raise ValueError(f"it tells two different things of {min(twice)}")
+        return nodes
+
+
+def _node(shown: Mapping[str, str]) -> ListedNode:
+    def count(key: str) -> int:
+        return whole_number(shown[key], f"{key} of {shown['NodeName']}")
+
+    load = shown.get("CPULoad", "")
+    return ListedNode(
+        name=shown["NodeName"],
+        states=state_set(*shown["State"].split("+")),
+        cpus=count("CPUEfctv" if "CPUEfctv" in shown else "CPUTot"),
+        cpus_used=count("CPUAlloc"),
+        reason=" ".join(re.sub(r"\[[^\[\]@]*@[^\[\]]*\]", " ", shown.get("Reason", "")).split()),
+        comment=present(shown.get("Comment")),
+        memory_mb=count("RealMemory") if "RealMemory" in shown else 0,
+        memory_used_mb=count("AllocMem") if "AllocMem" in shown else 0,
+        address=present(shown.get("NodeAddr")),
+        host_name=present(shown.get("NodeHostName")),
+        port=count("Port") if "Port" in shown else None,
+        load=float(load) if re.fullmatch(r"\d{1,9}\.\d+", load) else None,
+        partitions=tuple(filter(None, present(shown.get("Partitions")).split(","))),
+    )
 
 
 def parse_node_table(text: str) -> list[ListedNode]:
@@ -63,7 +74,7 @@ def parse_node_table(text: str) -> list[ListedNode]:
     nodes = []
     with understanding("the output of sinfo"):
         for name, _, states, cpus, reason in (line.split("|", 4) for line in text.splitlines() if line.strip()):
-            used, _, _, total = map(int, cpus.split("/"))
+            used, _, _, total = (whole_number(part, f"a CPU count of {name}") for part in cpus.split("/"))
             nodes.append(ListedNode(name.strip(), state_set(*states.split("+")), total, used, present(reason)))
     return nodes
 
@@ -94,7 +105,7 @@ def _row(fields: Sequence[str], values: Sequence[str]) -> JobRow:
         states=state_set(row["State"]),
         partition=row["Partition"],
         nodes=host_list(row["NodeList"]),
-        planned_nodes=host_list(row["SchedNodes"]),
+        planned_nodes=planned_hosts(row["SchedNodes"]),
         start_epoch_s=epoch_s(row["StartTime"]),
         reason=row["Reason"],
         name=row.get("Name", ""),
@@ -110,9 +121,5 @@ def _row(fields: Sequence[str], values: Sequence[str]) -> JobRow:
 
 def _cpus(text: str) -> int:
     """1536 may be shown as 1.50K. An odd count must not cost the whole reading."""
-    found = re.match(r"(\d+(?:\.\d+)?)(K?)", text)
+    found = re.match(r"(\d{1,10}(?:\.\d+)?)(K?)", text)
     return max(1, round(float(found[1]) * (1024 if found[2] else 1))) if found else 1
-
-
-def epoch_s(text: str) -> float | None:
-    return float(text) if text.isdecimal() else None
