@@ -1,6 +1,7 @@
 """Keeps the state file in step with the records in memory."""
 
 import copy
+import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -22,6 +23,8 @@ _FORMATS: dict[str, TypeAdapter[Any]] = {
     "job": TypeAdapter(JobRecord),
     "policy": TypeAdapter(PolicyRecord),
 }
+
+log = logging.getLogger(__name__)
 
 
 class Journal:
@@ -58,7 +61,10 @@ class Journal:
 
     def write(self, state: State, rows: Iterable[Row]) -> None:
         """What cannot be written is kept for the next call."""
-        self._unwritten.extend(outbox.encode(self._run_key, row) for row in rows)
+        encoded = [outbox.encode(self._run_key, row) for row in rows]
+        if len(self._unwritten) < MAX_UNWRITTEN_ROWS <= len(self._unwritten) + len(encoded):
+            log.error("%d ledger rows wait for the journal, so from now on the oldest are lost", MAX_UNWRITTEN_ROWS)
+        self._unwritten.extend(encoded)
         present = dict(_records_of(state))
         changed = {key: record for key, record in present.items() if self._written.get(key) != record}
         gone = [key for key in self._written if key.kind == "job" and key not in present]

@@ -2,7 +2,9 @@
 
 import itertools
 import logging
+import math
 import threading
+import time
 
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
@@ -12,6 +14,7 @@ BATCH_ROWS = 2000
 BATCH_BYTES = 1_000_000
 INTERVAL_S = 0.5
 RETRY_S = 5.0
+TRIM_EVERY_S = 600.0  # the journal waits while millions of rows are counted
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +26,7 @@ class LedgerWriter(threading.Thread):
         self._store = store
         self._ledger = ledger
         self._stopping = threading.Event()
+        self._trimmed_monotonic_s = -math.inf
 
     def run(self) -> None:
         while True:
@@ -39,8 +43,8 @@ class LedgerWriter(threading.Thread):
 
     def _drain(self) -> None:
         try:
-            if self.error and (lost := self._store.drop_excess_rows()):
-                log.error("%d ledger rows were dropped, since too many are waiting", lost)
+            if self.error:
+                self._trim_if_due()
             while rows := _first_batch(self._store.waiting_rows(BATCH_ROWS)):
                 self._ledger.write(rows)
                 self._store.forget_rows(rows[-1][0])
@@ -52,6 +56,12 @@ class LedgerWriter(threading.Thread):
             if self.error:
                 log.info("the ledger has caught up")
             self.error = ""
+
+    def _trim_if_due(self) -> None:
+        if time.monotonic() - self._trimmed_monotonic_s >= TRIM_EVERY_S:
+            self._trimmed_monotonic_s = time.monotonic()
+            if lost := self._store.drop_excess_rows():
+                log.error("%d ledger rows were dropped, since too many are waiting", lost)
 
 
 def _first_batch(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:

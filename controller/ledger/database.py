@@ -1,8 +1,7 @@
 """Opens the ledger, migrates it, and writes each waiting row exactly once."""
 
 import contextlib
-import datetime
-import json
+import logging
 import threading
 import time
 from collections import defaultdict
@@ -11,17 +10,23 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql, sqlite
 
 from controller.errors import GridnapError, UsageError
-from controller.ledger import gauge_samples, outbox, tables, upkeep
-from controller.model.history import JOULES_PER_KWH, GaugeSample
+from controller.ledger import gauge_samples, outbox, tables, writing
+from controller.model.history import Event
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
 
 CONNECT_TIMEOUT_S = 5
 QUERY_TIMEOUT_S = 30
 MIGRATION_TIMEOUT_S = 3600  # a new index on years of spans takes minutes
+# Whatever the server's defaults. If the network parts in mid-write, the server would keep our locks for hours.
+_MYSQL_SESSION = {
+    "charset": "utf8mb4",
+    "init_command": "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', wait_timeout = 600",
+}
+
+log = logging.getLogger(__name__)
 
 
 class Ledger:
@@ -40,7 +45,7 @@ class Ledger:
         if self._is_sqlite:
             return sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
         limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
-        engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args=limits)
+        engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={**limits, **_MYSQL_SESSION})
         sa.event.listen(engine, "do_connect", self._add_password)
         return engine
 
@@ -86,12 +91,22 @@ class Ledger:
                 connection.execute(sa.select(1))
 
     def migrate(self) -> None:
-        from alembic import command, config, util
-
         with contextlib.suppress(OSError):
             if self._is_sqlite and not Path(self._url.database or "").exists():
                 Path(self._url.database or "").touch(mode=0o600)
-        self.check_login()  # a server that hangs is found out under the short deadline
+        if self._revision() != tables.REVISION:  # asked under the short deadline, which finds out a server that hangs
+            self._upgrade()
+        self._is_migrated = True
+
+    def _revision(self) -> str | None:
+        with self._transaction() as connection:
+            if not sa.inspect(connection).has_table(tables.VERSION_TABLE):
+                return None
+            return connection.scalar(sa.select(sa.table(tables.VERSION_TABLE, sa.column("version_num", sa.String))))
+
+    def _upgrade(self) -> None:
+        from alembic import command, config, util
+
         patient = self._new_engine(MIGRATION_TIMEOUT_S)
         with contextlib.ExitStack() as stack:
             stack.callback(patient.dispose)
@@ -102,75 +117,40 @@ class Ledger:
                 command.upgrade(alembic, "head")
             except util.CommandError as error:
                 raise GridnapError(f"the ledger {self.name} was written by a later gridnap: {error}") from None
-        self._is_migrated = True
 
     def write(self, numbered_rows: Sequence[tuple[int, str]]) -> None:
-        """Each run's last row number is stored with its rows, so sending them twice does no harm."""
+        """Sending rows twice does no harm."""
         if not self._is_migrated:
             self.migrate()
         self._is_migrated = False  # after a failure, the database may be a restored or an empty one
-        by_run: dict[str, dict[int, dict[str, Any]]] = defaultdict(dict)
+        self._write_around_refusals(numbered_rows)
+        self._is_migrated = True
+
+    def _write_around_refusals(self, numbered_rows: Sequence[tuple[int, str]]) -> None:
+        """Halving finds a row that is refused for good. An entry in the event log takes its place, and quotes it."""
+        try:
+            self._write_together(numbered_rows)
+        except writing.RefusedError as refusal:
+            if half := len(numbered_rows) // 2:
+                self._write_around_refusals(numbered_rows[:half])
+                self._write_around_refusals(numbered_rows[half:])
+            elif row := outbox.decode(text := numbered_rows[0][1]):
+                entry = Event(time.time(), "", "", "ledger-error", f"a row was refused: {refusal}: {text}")
+                self._write_together([(numbered_rows[0][0], outbox.encode(row.run_key, entry)[1])])
+                log.error("the ledger refused a row of %s, and has it in its event log: %s", row.table, refusal)
+
+    def _write_together(self, numbered_rows: Sequence[tuple[int, str]]) -> None:
+        by_run: dict[str, dict[int, outbox.Waiting]] = defaultdict(dict)
         for number, text in numbered_rows:
-            row = json.loads(text)
-            by_run[row["run"]][number] = row
+            if row := outbox.decode(text):
+                by_run[row.run_key][number] = row
+            else:
+                log.error("a row that waited for the ledger is damaged, and is left out: %.1000r", text)
         with self.between_writes() as connection:
             for run_key, rows in by_run.items():
-                self._write_run(connection, run_key, rows)
-        self._is_migrated = True
+                writing.write_run(connection, run_key, rows)
 
     def roll_up(self, now_s: float, keep_raw_s: float, keep_hourly_s: float) -> bool:
         """One bounded batch, all or nothing. False once nothing is left to do."""
         with self._transaction() as connection:
             return gauge_samples.roll_up(connection, now_s - keep_raw_s, now_s - keep_hourly_s)
-
-    def _write_run(self, connection: sa.Connection, run_key: str, rows: dict[int, dict[str, Any]]) -> None:
-        session_id, last_row = _find_or_add_session(connection, run_key)
-        by_table: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for number, row in rows.items():
-            if number > last_row:
-                by_table[row["table"]].append(row["values"])
-        session: dict[str, Any] = {"last_row": max(last_row, *rows)}
-        for values in by_table.pop(tables.sessions.name, []):
-            session.update(values, start_time=_utc(values["start_s"]), end_time=_utc(values["end_s"]))
-            del session["start_s"], session["end_s"]
-        connection.execute(tables.sessions.update().where(tables.sessions.c.id == session_id).values(session))
-        upkeep.before_writing(connection, session_id, by_table)
-        if spans := by_table.pop(tables.node_spans.name, None):
-            connection.execute(self._span_upsert(), [_with_energy(span) | {"session_id": session_id} for span in spans])
-        batches = by_table.pop(outbox.GAUGE_BATCH, [])
-        gauge_samples.add(connection, [GaugeSample(*sample) for batch in batches for sample in batch["samples"]])
-        for name, listed in by_table.items():
-            connection.execute(tables.metadata.tables[name].insert(), [v | {"session_id": session_id} for v in listed])
-
-    def _span_upsert(self) -> sa.Insert:
-        growing = "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"
-        if self._is_sqlite:
-            insert = sqlite.insert(tables.node_spans)
-            keys = list(tables.node_spans.primary_key)
-            return insert.on_conflict_do_update(keys, set_={name: insert.excluded[name] for name in growing})
-        added = mysql.insert(tables.node_spans)
-        return added.on_duplicate_key_update({name: added.inserted[name] for name in growing})
-
-
-def _find_or_add_session(connection: sa.Connection, run_key: str) -> tuple[int, int]:
-    table = tables.sessions
-    query = sa.select(table.c.id, table.c.last_row).where(table.c.run_key == run_key)
-    if connection.execute(query).first() is None:
-        # Blank until the run's own row comes, which after an outage stands behind the others.
-        texts, now = dict.fromkeys(["program_version", "machine_name"], ""), _utc(time.time())
-        zeros = dict.fromkeys(["last_row", "pid", "num_controlled_machines", "dry_run", "simulated"], 0)
-        connection.execute(table.insert().values(run_key=run_key, start_time=now, end_time=now, **texts, **zeros))
-    session_id, last_row = connection.execute(query.with_for_update()).one()
-    return session_id, last_row
-
-
-def _with_energy(span: dict[str, Any]) -> dict[str, Any]:
-    kwh_per_watt = (span["end_s"] - span["start_s"]) / JOULES_PER_KWH
-    if "source" not in span:  # it has waited since before there were meters
-        basis = "default" if span["default_watts"] else "configured"
-        span = {**span, "source": basis if span["watts"] else "", "baseline": basis if span["saved_watts"] else ""}
-    return {**span, "used_kwh": span["watts"] * kwh_per_watt, "saved_kwh": span["saved_watts"] * kwh_per_watt}
-
-
-def _utc(epoch_s: float) -> datetime.datetime:
-    return datetime.datetime.fromtimestamp(int(epoch_s), datetime.UTC).replace(tzinfo=None)

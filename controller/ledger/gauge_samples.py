@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql, sqlite
 
 from controller.errors import GridnapError
+from controller.ledger.inserting import Clash, fitted, upsert
 from controller.ledger.tables import gauge_tables
 from controller.model.history import GaugeSample
 
@@ -19,18 +19,16 @@ def add(connection: sa.Connection, samples: Iterable[GaugeSample]) -> None:
     by_unit: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for sample in samples:
         unit = sample.quantity
-        by_unit[unit].append(
+        row = fitted(
+            gauge_tables[unit],
             {"period_s": RAW_S, "time_s": sample.time_s, "cluster": sample.cluster, "node": sample.node}
-            | {"sensor": _fitted(sample.sensor, 128), "status": sample.status, "detail": _fitted(sample.detail, 255)}
-            | {"readings": 1, **dict.fromkeys([unit, f"min_{unit}", f"max_{unit}"], sample.value)}
+            | {"sensor": sample.sensor, "status": sample.status, "detail": sample.detail}
+            | {"readings": 1, **dict.fromkeys([unit, f"min_{unit}", f"max_{unit}"], sample.value)},
         )
+        # In MySQL's keys, trailing spaces do not count.
+        by_unit[unit].append(row | {"sensor": row["sensor"].strip(), "detail": row["detail"].strip()})
     for name, rows in by_unit.items():
         _merge(connection, name, rows)
-
-
-def _fitted(text: str, length: int) -> str:
-    """Devices choose these texts, and one that the database refused would hold up every row behind it."""
-    return text[:length].encode(errors="replace").decode().replace("\0", "").strip()
 
 
 def roll_up(connection: sa.Connection, raw_before_s: float, hourly_before_s: float) -> bool:
@@ -57,25 +55,16 @@ def _move_batch(connection: sa.Connection, unit: str, from_s: int, to_s: int, be
 
 def _merge(connection: sa.Connection, unit: str, rows: Sequence[dict[str, Any]]) -> None:
     """A row whose key is taken joins the row that has it."""
-    table = gauge_tables[unit]
-    upsert: sa.Insert
-    if connection.dialect.name == "sqlite":
-        insert = sqlite.insert(table)
-        joined = _joined(unit, insert.excluded, sa.func.min, sa.func.max)
-        upsert = insert.on_conflict_do_update(list(table.primary_key), set_=dict(joined))
-    else:
-        added = mysql.insert(table)
-        upsert = added.on_duplicate_key_update(_joined(unit, added.inserted, sa.func.least, sa.func.greatest))
-    connection.execute(upsert, rows)
+    upsert(connection, gauge_tables[unit], rows, lambda clash: _joined(unit, clash))
 
 
-def _joined(unit: str, new: Any, least: Any, greatest: Any) -> list[tuple[str, Any]]:
-    """The count comes last, since MySQL lets each assignment see those before it."""
-    old, low, high = gauge_tables[unit].c, f"min_{unit}", f"max_{unit}"
+def _joined(unit: str, clash: Clash) -> dict[str, Any]:
+    """The count comes last, since the mean needs the old one."""
+    old, new, low, high = gauge_tables[unit].c, clash.new, f"min_{unit}", f"max_{unit}"
     readings = old.readings + new.readings
-    return [
-        (unit, (old[unit] * old.readings + new[unit] * new.readings) / readings),
-        (low, least(old[low], new[low])),
-        (high, greatest(old[high], new[high])),
-        ("readings", readings),
-    ]
+    return {
+        unit: (old[unit] * old.readings + new[unit] * new.readings) / readings,
+        low: clash.least(old[low], new[low]),
+        high: clash.greatest(old[high], new[high]),
+        "readings": readings,
+    }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from typing import Any, NamedTuple
 
 from controller.ledger.seen_jobs import seen_jobs, seen_nodes
 from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, SeenNode, SeenTasks, Session, Span
@@ -19,6 +20,24 @@ _TABLES = {
     SeenTasks: seen_jobs.name,
     SeenNode: seen_nodes.name,
 }
+
+
+class Waiting(NamedTuple):
+    run_key: str
+    table: str
+    values: dict[str, Any]
+
+
+def decode(text: str) -> Waiting | None:
+    """None if it is damaged."""
+    try:
+        stored = json.loads(text)
+    except ValueError:
+        return None
+    match stored:
+        case {"run": str(run_key), "table": str(table), "values": dict(values)}:
+            return Waiting(run_key, table, values)
+    return None
 
 
 def encode(run_key: str, row: Row) -> tuple[str | None, str]:

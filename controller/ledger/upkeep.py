@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import mysql, sqlite
 
 from controller.ledger import tables
+from controller.ledger.inserting import Clash, upsert
 
 KEYS_AT_ONCE = 500
 
@@ -53,15 +53,9 @@ def _note_nodes(connection: sa.Connection, spans: Rows) -> None:
         first = {"cluster": span["cluster"], "node": span["node"], "first_s": span["start_s"], "last_s": span["end_s"]}
         own = seen.setdefault((span["cluster"], span["node"]), first)
         own.update(first_s=min(own["first_s"], span["start_s"]), last_s=max(own["last_s"], span["end_s"]))
-    table, old = tables.known_nodes, tables.known_nodes.c
-    upsert: sa.Insert
-    if connection.dialect.name == "sqlite":
-        new = (insert := sqlite.insert(table)).excluded
-        wider = {"first_s": sa.func.min(old.first_s, new.first_s), "last_s": sa.func.max(old.last_s, new.last_s)}
-        upsert = insert.on_conflict_do_update(list(table.primary_key), set_=wider)
-    else:
-        new = (added := mysql.insert(table)).inserted
-        upsert = added.on_duplicate_key_update(
-            first_s=sa.func.least(old.first_s, new.first_s), last_s=sa.func.greatest(old.last_s, new.last_s)
-        )
-    connection.execute(upsert, list(seen.values()))
+    upsert(connection, tables.known_nodes, list(seen.values()), _widened)
+
+
+def _widened(clash: Clash) -> dict[str, Any]:
+    old, new = tables.known_nodes.c, clash.new
+    return {"first_s": clash.least(old.first_s, new.first_s), "last_s": clash.greatest(old.last_s, new.last_s)}

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from controller.errors import GridnapError
 
@@ -18,6 +18,8 @@ _SCHEMA = (
     # A row with a `replaces` key takes the place of an earlier one, so an outage does not pile up its versions.
     "CREATE TABLE outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, replaces TEXT UNIQUE, row TEXT NOT NULL)",
 )
+# Before it reads, SQLite makes a file for the index of its log. These say that it could not.
+_NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_WRITE
 
 
 class Key(NamedTuple):
@@ -27,52 +29,87 @@ class Key(NamedTuple):
 
 
 class StateStore:
+    """It opens and reads on a full disk too, so that a daemon can start there and wake its sleepers."""
+
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / FILE_NAME
         self._lock = threading.Lock()
+        self._is_open = False
         try:
             self._path.touch(mode=0o600)
-            self._database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
-            self._database.execute("PRAGMA journal_mode = WAL")
-            self._database.execute("PRAGMA synchronous = FULL")
-        except (OSError, sqlite3.Error) as error:
+            self._read("PRAGMA user_version")
+        except OSError as error:
             raise GridnapError(f"cannot open {self._path}: {error}") from None
-        with self._transaction() as database:
-            version = database.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT_VERSION:
-                raise GridnapError(f"{self._path} was written by a later gridnap (format {version}); upgrade again")
-            if version == 0:
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     @staticmethod
     def exists(state_dir: Path) -> bool:
         return os.access(state_dir / FILE_NAME, os.F_OK)
 
+    def _opened(self) -> sqlite3.Connection:
+        if not self._is_open:
+            with contextlib.ExitStack() as on_failure:
+                database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
+                on_failure.callback(database.close)
+                is_new = not self._version(database)
+                database.execute("PRAGMA journal_mode = WAL")
+                database.execute("PRAGMA synchronous = FULL")
+                if is_new:
+                    self._make_tables(database)
+                on_failure.pop_all()
+            self._database, self._is_open = database, True
+        return self._database
+
+    def _version(self, database: sqlite3.Connection) -> int:
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise GridnapError(f"{self._path} was written by a later gridnap (format {version}); upgrade again")
+        return version
+
+    def _make_tables(self, database: sqlite3.Connection) -> None:
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            if not self._version(database):  # or another has just made them
+                for statement in _SCHEMA:
+                    database.execute(statement)
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.Error as error:
+            cause = "its disk is full, or failing" if _lacks_room(error) else error
+            raise GridnapError(f"cannot use {self._path}: {cause}") from None
+
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with self._lock, self._database:
-                self._database.execute("BEGIN")
-                yield self._database
-        except sqlite3.Error as error:
-            raise GridnapError(f"cannot use {self._path}: {error}") from None
+        with self._using(), self._opened() as database:
+            database.execute("BEGIN IMMEDIATE")  # one that began by reading would not wait for another writer
+            yield database
+
+    def _read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
+        with self._using():
+            try:
+                return self._opened().execute(query, parameters).fetchall()
+            except sqlite3.Error as error:
+                if self._is_open or not _lacks_room(error):
+                    raise
+            with contextlib.closing(sqlite3.connect(self._path)) as alone:
+                alone.execute("PRAGMA locking_mode = EXCLUSIVE")  # which keeps that index in memory
+                return alone.execute(query, parameters).fetchall() if self._version(alone) else []
 
     def records(self, *kinds: str) -> dict[Key, str]:
         query = f"SELECT kind, cluster, name, record FROM journal WHERE kind IN ({', '.join('?' * len(kinds))})"
-        with self._transaction() as database:
-            return {Key(*row[:3]): row[3] for row in database.execute(query, kinds)}
+        return {Key(*row[:3]): row[3] for row in self._read(query, kinds)}
 
     def records_of(self, kind: str, cluster: str) -> dict[Key, str]:
-        with self._transaction() as database:
-            rows = database.execute("SELECT name, record FROM journal WHERE kind = ? AND cluster = ?", (kind, cluster))
-            return {Key(kind, cluster, name): record for name, record in rows}
+        rows = self._read("SELECT name, record FROM journal WHERE kind = ? AND cluster = ?", (kind, cluster))
+        return {Key(kind, cluster, name): record for name, record in rows}
 
     def record(self, key: Key) -> str | None:
-        with self._transaction() as database:
-            query = "SELECT record FROM journal WHERE kind = ? AND cluster = ? AND name = ?"
-            return next((record for (record,) in database.execute(query, key)), None)
+        rows = self._read("SELECT record FROM journal WHERE kind = ? AND cluster = ? AND name = ?", key)
+        return next((record for (record,) in rows), None)
 
     def write(self, records: Mapping[Key, str | None], rows: Sequence[tuple[str | None, str]]) -> None:
         """All or nothing. A record of None is deleted."""
@@ -85,8 +122,7 @@ class StateStore:
             database.executemany("REPLACE INTO outbox (replaces, row) VALUES (?, ?)", rows)
 
     def waiting_rows(self, at_most: int) -> list[tuple[int, str]]:
-        with self._transaction() as database:
-            return database.execute("SELECT number, row FROM outbox ORDER BY number LIMIT ?", [at_most]).fetchall()
+        return self._read("SELECT number, row FROM outbox ORDER BY number LIMIT ?", [at_most])
 
     def forget_rows(self, up_to_number: int) -> None:
         with self._transaction() as database:
@@ -103,4 +139,9 @@ class StateStore:
 
     def close(self) -> None:
         with self._lock:
-            self._database.close()
+            if self._is_open:
+                self._database.close()
+
+
+def _lacks_room(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", None) in _NO_ROOM
