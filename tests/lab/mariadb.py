@@ -2,10 +2,14 @@
 
 import contextlib
 import getpass
+import os
+import signal
 import subprocess
+from pathlib import Path
 
 import pymysql
 
+from tests.lab.hosts import children_of
 from tests.support import require_programs, wait_for
 
 PASSWORD = "p@ss/wörd"
@@ -15,6 +19,7 @@ class MariaDb:
     def __init__(self, folder, port, launch=subprocess.Popen):
         require_programs("/usr/sbin/mariadbd", "/usr/bin/mariadb-install-db")
         folder.mkdir()
+        self.port = port
         self.url = f"mysql+pymysql://gridnap@127.0.0.1:{port}/gridnap"
         self.password_file = folder / "password"
         self.password_file.write_text(PASSWORD + "\n")
@@ -47,6 +52,18 @@ class MariaDb:
         if self._process.poll() is None:
             self.query("SHUTDOWN", database=None)
             self._process.wait(60)
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """The kernel still takes connections and data, and nothing answers."""
+        pids = [*children_of(self._process.pid), self._process.pid]  # in a lab, the server and its nsenter
+        os.kill(pids[0], signal.SIGSTOP)
+        try:
+            wait_for(lambda: all("(stopped)" in Path(f"/proc/{pid}/status").read_text() for pid in pids))
+            yield
+        finally:
+            for pid in pids:
+                os.kill(pid, signal.SIGCONT)
 
     def query(self, statement, database="gridnap"):
         connection = pymysql.connect(unix_socket=self._socket, user="root", database=database, autocommit=True)
