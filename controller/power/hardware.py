@@ -7,7 +7,7 @@ import time
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import CYCLE_OUTLETS, HARD_OFF, Login, Power
 from controller.names import HostIndex
-from controller.power import identity, mending, on_node, presence, wol, wol_arming
+from controller.power import identity, login_trial, on_node, presence, wol, wol_arming
 from controller.power.bmc import Bmc, open_bmc, protocol_of
 from controller.power.node_program import RefusedError, ask
 from controller.power.outlets import NodeOutlets, Witnesses
@@ -132,7 +132,7 @@ class RealHardware:
         return ""
 
     def try_login(self, node: str) -> tuple[Login, str]:
-        return mending.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
+        return login_trial.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
 
     def restart_daemon(self, node: str) -> None:
         line, timeout_s = self._restart_command or "", self._groups[node].commands.timeout_s

@@ -70,17 +70,19 @@ class LocalRunner:
             except OSError as error:
                 raise GridnapError(f"cannot run {argv[0]}: {error.strerror}") from None
             end_s = time.monotonic() + timeout_s
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(min(MEASURE_EVERY_S, timeout_s))
             while True:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(min(MEASURE_EVERY_S, max(0.0, end_s - time.monotonic())))
+                status = process.poll()
                 if size_of(stdout) + size_of(stderr) > self._max_output_bytes:
                     _kill_group(process)
                     raise TooMuchOutputError(argv[0], self._max_output_bytes)
-                if process.returncode is not None:
-                    return Result(process.returncode, contents_of(stdout), contents_of(stderr))
+                if status is not None:
+                    return Result(status, contents_of(stdout), contents_of(stderr))
                 if time.monotonic() >= end_s:
                     _kill_group(process)
                     raise NoAnswerError(f"{argv[0]} gave no answer in {timeout_s:g} s")
+                time.sleep(MEASURE_EVERY_S)
 
 
 def _kill_group(process: subprocess.Popen[bytes]) -> None:

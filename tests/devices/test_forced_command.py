@@ -12,6 +12,7 @@ from controller.power import node_program, on_node
 from controller.power.checks import check_node
 from controller.power.node_program import RefusedError, ask
 from controller.runner.local import Result
+from controller.runner.remote import close_jump_hosts
 from tests.devices.site import NODE, hardware, settings
 from tests.lab.bmc import write_script
 from tests.lab.sshd import Site
@@ -25,13 +26,15 @@ def site(request, tmp_path, monkeypatch):
     with Site(tmp_path, request.param) as made:
         monkeypatch.setenv("PATH", f"{made.client_bin}:{os.environ['PATH']}")
         yield made
+    close_jump_hosts()
 
 
 def test_only_its_verbs_and_the_listed_lines_run(site, tmp_path):
     forced, listed, trace = tmp_path / "gridnap-node", tmp_path / "node-commands", tmp_path / "trace"
     write_script(forced, PROGRAM.read_text().replace("/etc/gridnap/node-commands", str(listed)))
     listed.write_text(f"# comment\r\n\r\n  {ODD_LINE} \r\necho *\r\ntrue")
-    shell = site.shell(site.server(f"ForceCommand {forced}"))
+    (tmp_path / "jump_keys").write_text(f'restrict,port-forwarding,command="false" {(tmp_path / "id.pub").read_text()}')
+    shell = site.shell(site.server(f"ForceCommand {forced}"), site.server(f"AuthorizedKeysFile {tmp_path}/jump_keys"))
     assert ask(shell, "run", ODD_LINE) == Result(255, b"", "it's é 100% \\101 *\n".encode())
     assert ask(shell, "run", "true").status == ask(shell, "allows", "true").status == 0
     for line in (f"touch {trace}", f"true; touch {trace}", f"true\ntouch {trace}", "echo other", "*", "# comment", ""):

@@ -2,7 +2,9 @@
 
 import pytest
 
+from controller.power import wol_arming
 from controller.power.checks import check_node
+from controller.power.node_program import RefusedError, ask
 from tests.devices.site import NODE, hardware, settings
 from tests.lab.bmc import write_script
 from tests.lab.sshd import Site
@@ -52,6 +54,13 @@ def test_only_a_card_that_supports_it_and_stays_off_blocks_the_sleep(node, suppo
     given, calls = prepare(node, supported, now, **options)
     veto = hardware(given).veto(NODE)
     assert (calls.read_text().strip(), bool(veto), "exit 75: denied" in veto) == (call, blocks, blocks)
+
+
+def test_a_refusal_to_ask_the_card_blocks_the_sleep(node, monkeypatch):
+    given, _ = prepare(node, "g", "g")
+    monkeypatch.setattr(wol_arming, "ask", lambda shell, *_: ask(shell, "forbidden"))
+    with pytest.raises(RefusedError):
+        hardware(given).veto(NODE)
 
 
 def test_a_dry_run_and_check_change_nothing(node):

@@ -122,7 +122,7 @@ class Sshd:
 
     def sessions(self):
         """One process for each open connection."""
-        return _children().get(self._process.pid, [])
+        return _children(self._process.pid)
 
     def _count(self, words):
         return self.log.read_text().count(words)
@@ -152,29 +152,24 @@ def _signal(pids, number):
             os.kill(pid, number)
 
 
-def _state_and_parent(pid):
-    try:
-        state, parent = Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[:2]
-    except (OSError, ValueError):
-        return "X", 0
-    return state, int(parent)
-
-
 def is_running(pid):
-    return _state_and_parent(pid)[0] not in "XZ"
+    try:
+        return Path(f"/proc/{pid}/stat").read_text(errors="replace").rpartition(")")[2].split()[0] not in "XZ"
+    except (OSError, IndexError):
+        return False
 
 
-def _children():
-    children = {}
-    for entry in Path("/proc").iterdir():
-        if entry.name.isdigit():
-            children.setdefault(_state_and_parent(entry.name)[1], []).append(int(entry.name))
-    return children
+def _children(pid):
+    found = []
+    with contextlib.suppress(OSError):
+        for thread in os.scandir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                found += map(int, Path(thread.path, "children").read_text().split())
+    return found
 
 
 def descendants(pid):
-    children = _children()
-    found = list(children.get(pid, []))
+    found = _children(pid)
     for child in found:
-        found += children.get(child, [])
+        found += _children(child)
     return found
