@@ -1,7 +1,9 @@
-"""Property tests give the same examples on every run. `make fuzz` tries many new ones."""
+"""Property tests give the same examples on every run (`make fuzz` tries new ones), and long tests start first."""
 
+import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -9,3 +11,33 @@ settings.register_profile(
 )
 settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=5000, print_blob=True)
 settings.load_profile(os.environ.get("GRIDNAP_HYPOTHESIS", "quick"))
+
+_ENGINES_LONGEST_FIRST = ("oar", "slurm", "sge")
+
+
+def _is_story(item):
+    """It starts a lab of its own, and mostly waits."""
+    return {"lab", "engine"} <= set(item.fixturenames)
+
+
+def _rank(story):
+    return next((rank for rank, name in enumerate(_ENGINES_LONGEST_FIRST) if name in story.nodeid), 2)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """`worksteal` gives each worker a run of neighbours. Stories head every run, so only short tests are left over."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    if workers == 1:
+        return
+    stories, others = sorted(filter(_is_story, items), key=_rank), [item for item in items if not _is_story(item)]
+    total, items[:] = len(items), []
+    for worker in range(workers):
+        share, own = (total - len(items)) // (workers - worker), stories[worker::workers]
+        room = max(share - len(own), 0)
+        items += own + others[:room]
+        del others[:room]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module that the tests import

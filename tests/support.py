@@ -1,5 +1,6 @@
 """Helpers for every kind of test."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -11,17 +12,22 @@ import pytest
 
 GRIDNAP = [sys.executable, "-m", "controller"]
 FIXTURES = Path(__file__).parent / "fixtures"
+IS_THOROUGH = bool(os.environ.get("GRIDNAP_THOROUGH"))  # long sweeps run whole, not thinned
+_PORTS = range(20000, 32768)  # below those that the kernel gives out by itself
+_port_claims = []
 
 
-def wait_for(condition, timeout_s=90, what=None, every_s=0.05):
-    """Returns the condition's first true value."""
-    deadline_s = time.monotonic() + timeout_s
+def wait_for(condition, timeout_s=90, what=None, every_s=None):
+    """Returns the condition's first true value. Without `every_s`, a long wait or a costly condition asks seldom."""
+    began_s = asked_s = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline_s:
+        now_s = time.monotonic()
+        if now_s - began_s > timeout_s:
             code = getattr(condition, "__code__", None)
             place = f"{code.co_filename}:{code.co_firstlineno}" if code else condition
             raise AssertionError(f"still false after {timeout_s} s: {what() if what else place}")
-        time.sleep(every_s)
+        time.sleep(every_s or max(0.05, min((now_s - began_s) / 10, 0.3), min(10 * (now_s - asked_s), 1.0)))
+        asked_s = time.monotonic()
     return value
 
 
@@ -30,9 +36,14 @@ def gridnap(*arguments, **options):
 
 
 def free_port(kind=socket.SOCK_STREAM):
-    with socket.socket(type=kind) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """No other test is given it while this process lives, so its server may start late, or start again."""
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as claim, socket.socket(type=kind) as probe:
+            claim.bind(f"\0gridnap-test-port-{port}")
+            probe.bind(("127.0.0.1", port))
+            _port_claims.append(claim.dup())
+            return port
+    raise AssertionError("no port is free")
 
 
 def traces_folder():

@@ -54,12 +54,15 @@ def site():
 
 
 def test_silent_nodes_take_a_bounded_number_of_threads_and_starve_no_other(site):
+    def calls_of_silent_nodes():
+        return sum(site.calls[f"hangs{number}"] for number in range(30))
+
     site.add("node", "hangs", 30)
     site.add("node", "well")
     site.start()
-    wait_for(lambda: site.calls.total() - site.calls["well0"] >= 30 + 2)
+    wait_for(lambda: calls_of_silent_nodes() >= 30 + 2)
     site.await_readings("well0", site.calls["well0"] + 20)
-    assert site.calls.total() - site.calls["well0"] == 30 + 2
+    assert calls_of_silent_nodes() == 30 + 2
 
 
 def test_sensors_and_upses_are_read_while_every_thread_for_nodes_hangs(site):

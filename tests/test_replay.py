@@ -12,9 +12,10 @@ from controller.replay.logs.reading import read_log
 from controller.replay.playing import play
 from controller.replay.site import Policy, changed
 from tests.replays import bursts, jobs_of, site
-from tests.support import traces_folder
+from tests.support import IS_THOROUGH, traces_folder
 
 AT_ONCE, TEN_MINUTES = Policy("timeout", 0.0), Policy("timeout", 600.0)
+REFERENCE_RUNS = [("kth.swf.gz", 600), ("kth.swf.gz", 3600), ("hpc2n.swf.gz", 1800)]
 
 
 def with_limits(ideal, **limits):
@@ -90,7 +91,7 @@ def test_steps_on_what_has_changed_decide_as_steps_on_whole_readings_do(monkeypa
     assert len(collections.Counter(node for _, _, node in brief.switchings)) == 12
 
 
-@pytest.mark.parametrize(("trace", "idle_s"), [("kth.swf.gz", 600), ("kth.swf.gz", 3600), ("hpc2n.swf.gz", 1800)])
+@pytest.mark.parametrize(("trace", "idle_s"), REFERENCE_RUNS if IS_THOROUGH else REFERENCE_RUNS[:1])
 def test_it_agrees_with_a_separate_replay(trace, idle_s):
     folder, policy = traces_folder(), Policy("timeout", idle_s)
     rows = csv.DictReader((folder / "reference.tsv").read_text().splitlines(), delimiter="\t")

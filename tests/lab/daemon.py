@@ -71,12 +71,14 @@ class LabDaemon:
         self.settings.write_text("\n".join(lines))
         return self
 
-    def skip_proofs(self, boot_s=1.0, has_seen_bmcs=False):
+    def skip_proofs(self, boot_s=1.0, has_seen_bmcs=False, but=()):
         """As if each node had slept and woken before, which saves a story two transitions."""
         self.state_dir.mkdir()
         settings = load_settings(self.settings)
         state = cycle.start(settings, {}, dict.fromkeys(own.name for own in settings.clusters), "master", time.time())
         for node in (node for run in state.values() for node in run.cluster.nodes.values()):
+            if node.name in but:
+                continue
             node.record.proven_for, node.record.boot_s, node.record.since = node.wiring, boot_s, time.time()
             node.record.bmc_seen_for = node.wiring if has_seen_bmcs else ""
         Journal(StateStore(self.state_dir), "lab").write(state, [])

@@ -25,7 +25,7 @@ class OarLab(Lab):
     programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
     changing_program = "/usr/sbin/oarnodesetting"
     restart_line = "/usr/sbin/sshd -f /etc/oar/sshd_config -o PidFile=/run/oar-sshd.pid -o UsePAM=no"
-    poll = "2s"
+    poll = "4s"  # a reading takes Perl half a second of CPU
     job_id_variable = "OAR_JOB_ID"
     boot_script = """
         [ -d "$lab/$name/oar" ] || cp -a "$lab/oar-home" "$lab/$name/oar"
@@ -43,6 +43,8 @@ class OarLab(Lab):
         shutil.copy("/etc/oar/sshd_config", etc)
         for name in (".bash_oar", ".bash_profile", ".bashrc", ".batch_job_bashrc", ".ssh/config"):
             shutil.copy(Path("/var/lib/oar", name), home / name)
+        with (home / ".ssh/config").open("a") as config:
+            config.write("\nKexAlgorithms curve25519-sha256\n")  # the default is costly, and each job logs in often
         self.make_key("oar/oar_ssh_host_rsa_key")
         self.make_key("oar-home/.ssh/id_ed25519")
         key = (home / ".ssh/id_ed25519.pub").read_text()

@@ -9,6 +9,7 @@ from tests.support import wait_for
 
 
 @pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
+@pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 def test_it_is_primed_keeps_what_it_learned_and_holds_spares_as_its_budget_asks(lab, daemon):
     daemon.configure(idle=None, delay_budget='"1h"').skip_proofs(boot_s=2.0).start().wait_for_readings(1)
     slots = wait_for(lambda: daemon.nodes()["node1"]["slots"], what=daemon.nodes)
@@ -23,7 +24,7 @@ def test_it_is_primed_keeps_what_it_learned_and_holds_spares_as_its_budget_asks(
     job = lab.submit()
     wait_for(lambda: job in lab.ends(), what=daemon.status)
     wait_for(lambda: "wake: as a spare" in daemon.log.read_text(), what=daemon.nodes)
-    wait_for(lambda: all(word in daemon.cli("why", "node[1-3]") for word in ("spare", "budget")), what=daemon.nodes)
+    wait_for(lambda: "spare" in (why := daemon.cli("why", "node[1-2]")) and "budget" in why, what=daemon.nodes)
 
     daemon.cli("release")
     wait_for(lambda: not lab.traces() and not lab.unfinished(), what=lab.traces)

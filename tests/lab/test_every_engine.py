@@ -6,22 +6,28 @@ from pathlib import Path
 
 import pytest
 
+from controller.settings.pools import PoolSettings
 from tests.lab.bmc import write_script
-from tests.support import wait_for
+from tests.lab.desk import Desk
+from tests.support import IS_THOROUGH, wait_for
 
 pytestmark = pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
 
 
-def test_nodes_sleep_and_wake_for_a_job_and_for_a_parallel_job(lab, daemon):
-    daemon.configure(daemon.by_command("node[1-2]"), daemon.by_ipmi("node3"))
+def test_nodes_sleep_and_wake_for_work_that_asks_for_memory_and_for_a_parallel_job(lab, daemon):
+    daemon.configure(daemon.by_command("node[1-2]"), daemon.by_ipmi("node3")).skip_proofs(but=["node3"])
     lab.start_bmc("node3")
     assert "No fault found" in daemon.cli("check")
     daemon.start().wait_until_asleep()
     assert not any(map(lab.room.is_on, lab.nodes))
 
-    position, job = len(lab.room.log), lab.submit(node="node3")
-    assert wait_for(lambda: lab.ran_on(job), what=daemon.status) == ["node3"]
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)), what=daemon.nodes)
+    desk = Desk(lab)
+    assert desk.submitter.queue_nodes(desk.snapshot, PoolSettings()) == dict.fromkeys(lab.nodes, 2)
+    position, job = len(lab.room.log), desk.submit(memory_mb=2048, only_on=("node3",))
+    assert wait_for(lambda: desk.ran_on(job), what=daemon.status) == ["node3"]
     assert lab.woken_since(position) == ["node3"]
+    desk.let_end(job)
     wait_for(lambda: not lab.room.is_on("node3"))
     daemon.wait_until_asleep()
     daemon.wait_for_readings(2)
@@ -39,13 +45,13 @@ def test_nodes_sleep_and_wake_for_a_job_and_for_a_parallel_job(lab, daemon):
 
 
 def test_jobs_that_race_the_sleeps_each_run_once_and_to_their_end(lab, daemon):
-    daemon.configure(idle='"1s"', poll='"0.5s"' if lab.poll == "1s" else '"1s"').skip_proofs().start()
+    daemon.configure(idle='"1s"', poll='"2s"' if lab.engine == "oar" else '"0.5s"', ssh=False).skip_proofs().start()
     # Slurm starts a job on a woken node only at its next half-minute.
     chance, jobs, bursts = random.Random(2), [], {"sge": 16, "oar": 6, "slurm": 7}[lab.engine]
-    for _ in range(bursts):
+    for _ in range(bursts if IS_THOROUGH else bursts // 2):
         # Each burst is aimed at a node on its way down, where the race is.
         aim = chance.choice(["draining", "draining", "halting", "idle"])
-        wait_for(lambda aim=aim: (states := set(daemon.states().values())) == {"asleep"} or aim in states)
+        wait_for(lambda aim=aim: (now := set(daemon.states().values())) == {"asleep"} or aim in now, every_s=0.05)
         aimed_at = [node for node, state in daemon.states().items() if state == aim]
         time.sleep(chance.uniform(0, 1.5) if aim == "idle" else 0)  # the workload's own pace, not a wait
         for node in [*aimed_at[:1], *chance.choices([None, *lab.nodes], k=chance.randint(1, 3))]:
@@ -110,7 +116,7 @@ def test_kill_9_after_each_kind_of_change_strands_no_node_and_loses_no_job(lab, 
             mkdir "{folder}/tripped/$(echo "$*" | tr -d 0-9 | cksum)" 2>/dev/null && kill -9 $PPID; exit $status""",
         )
     daemon.environment["PATH"] = f"{folder}:{daemon.environment['PATH']}"
-    daemon.configure(daemon.by_command().replace(str(lab.room.script), f"{folder}/power")).start()
+    daemon.configure(daemon.by_command().replace(str(lab.room.script), f"{folder}/power"), ssh=False).start()
     crashes = []
 
     def despite_crashes(condition):

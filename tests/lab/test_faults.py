@@ -7,7 +7,7 @@ import pytest
 
 from tests.lab.bmc import write_script
 from tests.lab.sge import PROGRAMS
-from tests.support import wait_for
+from tests.support import IS_THOROUGH, wait_for
 
 
 def test_a_failed_wake_falls_to_the_next_method_and_then_to_another_node(lab, daemon):
@@ -45,7 +45,8 @@ def arm_tripwires(lab, daemon):
             trip "before $1"; {program} "$@"; status=$?; trip "after $1"; exit $status""",
         )
     daemon.environment["PATH"] = f"{folder}:{daemon.environment['PATH']}"
-    daemon.configure(daemon.by_command("node1").replace(str(lab.room.script), f"{folder}/power"), idle='"1h"')
+    group = daemon.by_command("node1").replace(str(lab.room.script), f"{folder}/power")
+    daemon.configure(group, idle='"1h"', ssh=False)
 
     def crash(tripwire, cause):
         (folder / tripwire).touch()
@@ -72,7 +73,8 @@ def test_kill_9_on_the_way_down_strands_no_node(lab, daemon):
     daemon.start()
     wait_for(lambda: daemon.states() == {"node1": "idle"})
     # The first sleep is a proof, so that is cut short too. The `-e` are those that follow the engine's `u`.
-    for tripwire in ("after off", "before -d", "after -d", "before off", "after off", "before -e", "after -e"):
+    every = "after off", "before -d", "after -d", "before off", "after off", "before -e", "after -e"
+    for tripwire in every if IS_THOROUGH else ("after off", "before off", "before -e"):
         crash(tripwire, lambda: daemon.cli("sleep", "node1"))
         if not tripwire.endswith("-d"):
             daemon.wait_until_asleep()
@@ -82,19 +84,22 @@ def test_kill_9_on_the_way_down_strands_no_node(lab, daemon):
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_kill_9_on_the_way_up_strands_no_node(lab, daemon):
     crash = arm_tripwires(lab, daemon)
-    daemon.start()
+    daemon.skip_proofs().start()
     wait_for(lambda: daemon.states() == {"node1": "idle"})
-    for tripwire in ("before -d", "after -d", "before on", "after on", "before -e", "after -e"):
+    every = "before -d", "after -d", "before on", "after on", "before -e", "after -e"
+    for tripwire in (tripwires := every if IS_THOROUGH else ("after -d", "before on", "before -e")):
         daemon.cli("sleep", "node1", "--wait")
         wait_for(lambda: lab.queue_states() == {"all.q@node1": "u"} and lab.marks() == ["ours"])
         crash(tripwire, lab.qsub)
         assert_is_usable(lab, daemon)
-    assert len(lab.runs()) == len(set(lab.runs())) == 12
+    assert len(lab.runs()) == len(set(lab.runs())) == 2 * len(tripwires)
 
 
 def test_nothing_sleeps_while_qmaster_is_down_or_hung(lab, daemon):
+    daemon.configure(idle='"1h"').skip_proofs().start()
+    daemon.cli("pause")  # before the short idle time applies, however slowly this command starts
+    daemon.stop()
     daemon.configure(idle='"8s"', engine_timeout='"5s"').start()
-    daemon.cli("pause")
 
     def assert_nothing_sleeps(symptom):
         wait_for(lambda: symptom in " ".join(daemon.status()["warnings"]), what=daemon.status)

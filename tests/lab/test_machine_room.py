@@ -10,6 +10,7 @@ from tests.lab.bmc import write_script
 from tests.support import require_programs, wait_for
 
 EVERY_ENGINE = pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
+TWO_NODES = pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 
 
 @pytest.fixture
@@ -31,13 +32,14 @@ def long_job(lab, node):
 
 
 @EVERY_ENGINE
+@TWO_NODES
 def test_heat_holds_wakes_back_and_drains_a_busy_node_and_loses_no_job(lab, daemon, agent):
     agent[THERMOMETER], agent[UPS_SOURCE] = 21, UPS_ON_MAINS
     sensor = f'[[sensor]]\nname = "aisle"\n{agent.keys}\noid = "{THERMOMETER}"\nmax_celsius = 30\nevery = "1s"'
     ups = f'[[ups]]\nname = "big"\n{agent.keys}\nevery = "1s"'
     first = long_job(lab, "node1")
     daemon.configure(top=f"{sensor}\n{ups}", shed_every='"2s"').skip_proofs().start()
-    daemon.wait_until_asleep("node2", "node3")
+    daemon.wait_until_asleep("node2")
     agent[THERMOMETER] = 35
     wait_for(lambda: "shed for sensor aisle (35 °C" in daemon.reason("node1"), what=daemon.nodes)
     wait_for(lambda: "holds its wake back" in daemon.cli("why", "node2"))
@@ -89,6 +91,7 @@ def test_outlets_are_cut_after_the_shutdown_and_start_the_node_for_a_job(lab, da
 
 
 @EVERY_ENGINE
+@TWO_NODES
 def test_maintenance_with_hooks_a_monitor_and_a_node_that_comes_up_only_later(lab, daemon):
     write_script(lab.folder / "hook", f'echo "$@" >>{lab.folder}/hooks')
     hooks = "\n".join(
@@ -99,10 +102,10 @@ def test_maintenance_with_hooks_a_monitor_and_a_node_that_comes_up_only_later(la
     daemon.skip_proofs().start().wait_until_asleep()
     assert daemon.cli("nagios", "node1").startswith("GRIDNAP OK - node1 is asleep")
 
-    lab.room.broken.add("node3")
-    said = daemon.cli("maintenance", "node[1-3]", "--reason", "new BIOS", "--until", "2h", "--wait", "--json", status=1)
-    assert json.loads(said)["never_came_up"] == ["node3"]
-    assert "node3 is down" in daemon.cli("nagios", status=2)
+    lab.room.broken.add("node2")
+    said = daemon.cli("maintenance", "node[1-2]", "--reason", "new BIOS", "--until", "2h", "--wait", "--json", status=1)
+    assert json.loads(said)["never_came_up"] == ["node2"]
+    assert "node2 is down" in daemon.cli("nagios", status=2)
     job = lab.submit(node="node1")
     daemon.stop(signal.SIGKILL)
     lab.room.broken.clear()
@@ -110,7 +113,7 @@ def test_maintenance_with_hooks_a_monitor_and_a_node_that_comes_up_only_later(la
     wait_for(lambda: {node["maintenance"] for node in daemon.nodes().values()} == {"ready"}, 180, what=daemon.nodes)
     assert (lab.runs(), "new BIOS" in daemon.cli("maintenance"), daemon.warnings()) == ([], True, "")
 
-    daemon.cli("maintenance", "node[1-3]", "--end")
+    daemon.cli("maintenance", "node[1-2]", "--end")
     wait_for(lambda: job in lab.ends(), what=daemon.status)
     daemon.cli("release")
     wait_for(lambda: not lab.traces() and not lab.unfinished(), what=lab.traces)

@@ -12,10 +12,10 @@ from controller.gridengine.sge.engine import GridEngine
 from controller.model.jobs import Work
 from controller.settings.schema import ClusterSettings
 from tests.lab.bmc import write_script
-from tests.support import wait_for
+from tests.support import IS_THOROUGH, wait_for
 
 ROUNDS = int(os.environ.get("GRIDNAP_MATCHER_ROUNDS", "70"))
-SEEDS = os.environ.get("GRIDNAP_MATCHER_SEEDS", "1,2").split(",")
+SEEDS = os.environ.get("GRIDNAP_MATCHER_SEEDS", "1,2" if IS_THOROUGH else "1").split(",")
 RESOURCES = [
     *(f"gpu={count}" for count in (0, 1, 1, 2, 3)),
     *(f"h_vmem={size}" for size in ("500m", "2G", "3.5g", "5G", "20G")),

@@ -47,7 +47,7 @@ def test_each_kind_of_job_wakes_what_the_gantt_has_for_it_or_nothing(lab, daemon
 
 @pytest.mark.parametrize("lab", [{"node_count": 2, "domain": ".lab.example"}], indirect=True)
 def test_a_reservation_wakes_its_sleeper_ahead_and_keeps_its_idle_node_awake(lab, daemon):
-    # With a boot of 20 s, nodes are woken 39 s ahead, and kept from 78 s ahead.
+    # With a boot of 20 s, nodes are woken 43 s ahead, and kept from 86 s ahead.
     daemon.configure(idle='"1h"').skip_proofs(boot_s=20).start()
     wait_for(lambda: set(daemon.states().values()) == {"idle"})
     daemon.cli("sleep", "node1", "--wait")
@@ -56,7 +56,7 @@ def test_a_reservation_wakes_its_sleeper_ahead_and_keeps_its_idle_node_awake(lab
     wait_for(lambda: daemon.reason("node2") == f"kept for job {job}", what=daemon.nodes)
     assert f"kept for job {job}" in daemon.cli("sleep", "node2", status=1)
     wait_for(lambda: lab.column("node1", "state") == "Alive", what=daemon.status)
-    assert start_s - 40 < lab.room.signals[0].epoch_s < start_s
+    assert start_s - 44 < lab.room.signals[0].epoch_s < start_s
 
 
 def test_an_admins_absent_node_gets_a_stand_in_and_maintenance_outlasts_our_shelving(lab, daemon):

@@ -12,7 +12,7 @@ from tests.support import wait_for
 def test_a_queue_disabled_before_or_during_a_sleep_stays_disabled(lab, daemon):
     lab.add_queue("extra.q")
     lab.run("qmod -d extra.q@node1 '*@node3'")
-    daemon.configure().start().wait_until_asleep("node1", "node2")
+    daemon.configure().skip_proofs().start().wait_until_asleep("node1", "node2")
     wait_for(lambda: [lab.queue_states()[f"all.q@{node}"] for node in ("node1", "node2")] == ["u", "u"])
     lab.run("qmod -d '*@node2'")
     wait_for(lambda: daemon.states()["node2"] == "held")
@@ -37,7 +37,7 @@ def test_held_and_impossible_jobs_wake_nothing(lab, daemon):
     lab.run("qconf -mattr exechost complex_values lic=1 global")
     lab.add_pe("smp", "$pe_slots")
     lab.load("-Arqs", "{\nname nobob\nenabled TRUE\nlimit users bob to slots=0\n}")
-    daemon.configure().start().wait_until_asleep()
+    daemon.configure().skip_proofs().start().wait_until_asleep()
     signals = len(lab.room.signals)
     held = lab.qsub("-h")
     expected = {
@@ -73,7 +73,7 @@ def test_a_login_an_inhibit_file_and_a_site_command_each_veto_a_sleep(lab, daemo
     lab.run("sh -c 'mkdir /run/gridnap; touch /run/gridnap/inhibit'", host=lab.nodes["node2"])
     (lab.folder / "veto-node3").touch()
     veto = f'commands.veto = ["test", "!", "-e", "{lab.folder}/veto-{{name}}"]'
-    daemon.configure(daemon.by_command(extra=veto)).start()
+    daemon.configure(daemon.by_command(extra=veto)).skip_proofs().start()
     for node, words in {"node1": "root is logged in", "node2": "inhibit file", "node3": "commands.veto"}.items():
         wait_for(lambda node=node, words=words: words in daemon.reason(node), what=daemon.nodes)
     assert lab.room.log == []

@@ -6,6 +6,7 @@ from tests.lab.bmc import write_script
 from tests.support import wait_for
 
 EVERY_ENGINE = pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
+TWO_NODES = pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 
 
 def repairing(daemon, keys, *groups, **cluster):
@@ -25,6 +26,7 @@ def has_logged(daemon, text):
 
 
 @EVERY_ENGINE
+@TWO_NODES
 def test_a_dead_daemon_is_restarted_and_its_job_goes_on_but_an_admins_node_is_left(lab, daemon):
     repairing(daemon, f'restart_command = "{lab.restart_line.format(lab=lab.folder)}"')
     write_script(lab.folder / "home/await", f"while [ ! -e {lab.folder}/go ]; do sleep 0.2; done")
@@ -59,6 +61,7 @@ def test_a_job_that_breaks_queues_is_named_and_they_are_cleared_once_it_has_gone
 
 
 @pytest.mark.parametrize("engine", ["oar", "slurm"])
+@TWO_NODES
 def test_a_node_that_the_engine_took_out_returns_once_healthy_unless_a_person_has_had_a_hand(lab, daemon):
     repairing(daemon, "return_nodes = true", checked_by_file(lab, daemon))
     (lab.folder / "sick-node1").touch()

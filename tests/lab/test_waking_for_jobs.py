@@ -13,7 +13,7 @@ def test_parallel_jobs_and_arrays_wake_what_they_need_where_hosts_have_full_name
     cheap, dear = "watts = { idle = 50 }", "watts = { idle = 300 }"
     # With no `broadcast`, the packet must find its way out of the right interface.
     daemon.configure(daemon.by_ssh_and_wol("node1", dear), daemon.by_ssh_and_wol("node[2-3]", cheap))
-    daemon.start().wait_until_asleep()
+    daemon.skip_proofs().start().wait_until_asleep()
 
     def woken_by(options, starts):
         position, job = len(lab.room.log), lab.qsub(options, "sleep 2")
@@ -51,7 +51,7 @@ def test_nodes_are_up_ahead_of_a_deferred_job_and_of_an_advance_reservation(lab,
 
 def test_a_spare_serves_an_immediate_job_and_queues_wait_for_the_health_command(lab, daemon):
     health = f'health_command = "test ! -e {lab.folder}/sick-$(hostname)"'
-    daemon.configure(daemon.by_command(extra=health), spare=1).start()
+    daemon.configure(daemon.by_command(extra=health), spare=1).skip_proofs().start()
     wait_for(lambda: sum(node["state"] == "asleep" and node["proven"] for node in daemon.nodes().values()) == 2)
     assert lab.run("qrsh -now y -noshell /bin/hostname", "alice").strip() in lab.nodes
 
@@ -86,7 +86,7 @@ def test_licences_and_rare_nodes_decide_what_a_mixed_queue_wakes(lab, daemon):
     lab.add_complexes("gpu gpu INT <= YES YES 0 0", "lic lic INT <= YES YES 0 0")
     lab.run("qconf -mattr exechost complex_values gpu=2 node1")
     lab.run("qconf -mattr exechost complex_values lic=1 global")
-    daemon.configure().start().wait_until_asleep()
+    daemon.configure().skip_proofs().start().wait_until_asleep()
     position = len(lab.room.log)
     licensed = [lab.qsub("-h -l lic=1,h=!node1", "sleep 600") for _ in range(4)]
     gpu_tasks = lab.qsub("-h -t 1-5 -l gpu=1", "sleep 600")
