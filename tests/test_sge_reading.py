@@ -13,7 +13,7 @@ from controller.dispatch.tree import DispatchTree
 from controller.errors import GridnapError
 from controller.gridengine.parsing import epoch_s
 from controller.gridengine.registry import inspect_saved_output
-from controller.gridengine.sge import values
+from controller.gridengine.sge import expressions, values
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import parse_listing
@@ -249,10 +249,64 @@ def test_a_quiet_poll_takes_three_commands():
 
 @pytest.mark.parametrize(
     ("text", "expected"),
-    [("500m", 5e8), ("1.5K", 1536), ("0x10", 16), ("1:30:00", 5400), (":5:", 300), ("TRUE", 1), ("1e3", 1000)],
+    [
+        ("500m", 5e8),
+        ("1.5K", 1536),
+        ("0x10", 16),
+        ("1:30:00", 5400),
+        (":5:", 300),
+        ("TRUE", 1),
+        ("1e3", 1000),
+        ("010", 8),
+        ("09", 9),
+        ("010.5", 10.5),
+        ("2(gpu0 gpu1)", 2),
+    ],
 )
 def test_numbers(text, expected):
     assert values.number(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "hosts"),
+    [
+        ("n1|N2.a.org|x*", "n1 n1.a.org n2 n2.a.org"),
+        ("!n1&n*&!*.a.org", "n2.b.org"),
+        ("n?.b.org", "n1 n2 n2.b.org"),
+        ("!(n1|n3)&!*.b.org", "n2.a.org"),
+        (r"\n1|n\*", "n1 n1.a.org"),
+    ],
+)
+def test_host_expressions(expression, hosts):
+    known = ("n1", "n1.a.org", "n2", "n2.a.org", "n2.b.org")
+    assert " ".join(host for host in known if expressions.matches_host(expression, host)) == hosts
+
+
+def test_a_long_list_of_hosts_costs_one_match_for_each_host(monkeypatch):
+    tries, fit_host = [], expressions._Patterns.fit_host
+    monkeypatch.setattr(expressions._Patterns, "fit_host", lambda own, host: tries.append(host) or fit_host(own, host))
+    listed = "".join(f"<hard_req_queue>all.q@node{n}</hard_req_queue>" for n in range(3, 500)).encode()
+    snapshot = read("request-lt", edit=lambda _, xml: re.sub(rb"<hard_request.*?</hard_request>", listed, xml))
+    assert places(snapshot) == {110: "3"}
+    assert tries == ["node1", "node2", "node3"]
+
+
+def test_a_running_jobs_unreadable_capacity_does_not_refuse_the_others():
+    def edit(name, content):
+        return content.replace(b"gpu=1", b"gpu=some") if name == "-se" else content
+
+    whole, odd = read("resources"), read("resources", edit=edit)
+    [plain] = [job for job in read("serial").jobs if job.waiting_tasks][:1]
+    assert any("gpu" in dict(entry.request.resources) for entry in odd.detail.started)
+    assert SgeMatcher(odd.detail, {})(plain).refusal() == SgeMatcher(whole.detail, {})(plain).refusal() == ""
+
+
+def test_no_command_outgrows_a_command_line():
+    hosts = "\n".join(f"node{n:05}.cluster.example.org" for n in range(10_000)).encode()
+    commands = SavedCommands("idle", lambda name, content: hosts if name == "-sel" else content)
+    Reader(commands, []).read()
+    assert max(len(" ".join(call)) for call in commands.calls) < 64 * 1024
+    assert sum(call.count("-se") for call in commands.calls) == 10_001
 
 
 def test_times_in_seconds_milliseconds_and_microseconds():

@@ -66,6 +66,8 @@ def test_text_and_json_agree_in_every_scenario(scenario):
         ("DOWN+POWERED_DOWN", "Reason=bad DIMM [root@1]", "none", Standby.PARKED, False),
         ("DOWN+DRAIN", "Reason=Not responding [slurm@1]", "none", Standby.NO, False),
         ("IDLE+MAINTENANCE+RESERVED", "", "none", Standby.NO, False),
+        ("IDLE+EXTERNAL", "", "none", Standby.NO, False),
+        ("IDLE", "AllocMem=10", "open", Standby.NO, True),
         ("IDLE+REBOOT_REQUESTED", "", "none", Standby.NO, False),
     ],
 )
@@ -126,6 +128,19 @@ def test_slots_and_limits():
         wrapped = {"set": True, "infinite": infinite, "number": 5}
         job = {"job_id": 1, "job_state": ["PENDING"], "cpus": wrapped | {"infinite": False}, "time_limit": wrapped}
         assert sizes(parse_document({"jobs": [job]})[1]) == {"1": (5, limit_s)}
+
+
+def test_one_jobs_odd_fields_cost_only_its_plan():
+    odd = {"ArrayTaskID": "1-9:0," + "9" * 5000, "SchedNodes": "n[1-99999999999]", "StartTime": "900"}
+    snapshot = to_snapshot(ClusterState([], rows(odd, {"ArrayJobID": "2", "State": "EXPEDITING"})))
+    assert ([(job.id, job.booking) for job in snapshot.jobs], snapshot.warnings) == ([("1", None), ("2", None)], ())
+
+
+def test_a_reservation_saved_with_the_usual_time_format_is_shown(tmp_path):
+    shown = "ReservationName=course StartTime=2026-03-01T08:00:00 EndTime=2026-03-01T09:00:00\n   Nodes=n[1-2]"
+    (tmp_path / "saved").write_text(shown)
+    [found] = inspect_saved_output([tmp_path / "saved"])["reservations"]
+    assert found["summary"] == "reservation course: from 2026-03-01 08:00:00 n[1-2]"
 
 
 def test_cut_output_fails():

@@ -12,7 +12,7 @@ Filter = Callable[[Properties], bool]
 _Value = Callable[[Properties], Any]
 
 MAX_TOKENS = 20_000
-MAX_TESTS = 200  # each is tried on every resource of every candidate; a list after IN is one
+MAX_TESTS = 200  # each may be tried on every node; a list after IN is one
 MAX_LIKE_CHARACTERS = 255
 MAX_DEPTH = 40  # far below what would overflow the stack
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|-?\d+(?:\.\d+)?(?!\w)|\w+|<=|>=|<>|!=|\S""")
@@ -24,11 +24,25 @@ _COMPARISONS |= {"!=": operator.ne, "<>": operator.ne}
 def parse_filter(text: str) -> Filter | None:
     """None for anything beyond comparisons, IN, LIKE, AND, OR and NOT."""
     tokens = deque(_TOKEN.findall(text))
+    parser = _Parser(tokens)
     try:
-        parsed = _Parser(tokens).either() if len(tokens) <= MAX_TOKENS else None
+        parsed = parser.either() if len(tokens) <= MAX_TOKENS else None
     except (ValueError, IndexError):
         return None
-    return None if tokens else parsed
+    return None if tokens or parsed is None else _remembering(parsed, sorted(parser.names))
+
+
+def _remembering(test: Filter, names: list[str]) -> Filter:
+    """A node's cores, and most nodes, agree in all that a filter asks of them."""
+    verdicts: dict[str, bool] = {}
+
+    def remembered(properties: Properties) -> bool:
+        key = repr([properties.get(name) for name in names])
+        if key not in verdicts:
+            verdicts[key] = test(properties)
+        return verdicts[key]
+
+    return remembered
 
 
 class _Parser:
@@ -36,6 +50,7 @@ class _Parser:
         self._tokens = tokens
         self._depth = 0
         self._tests = 0
+        self.names: set[str] = set()  # of the properties that it reads
 
     def _take(self, word: str) -> bool:
         return bool(self._tokens and self._tokens[0].upper() == word and self._tokens.popleft())
@@ -100,6 +115,7 @@ class _Parser:
     def _value(self) -> _Value:
         if self._tokens[0][0].isalpha() or self._tokens[0][0] == "_":
             name = self._tokens.popleft()
+            self.names |= {name, name.lower()}
             return lambda properties: properties.get(name, properties.get(name.lower()))
         literal = self._literal()
         return lambda _: literal

@@ -10,7 +10,7 @@ from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, marked, planned_before
 from controller.gridengine.oar.config import Configuration, read_configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.state import SHELVED, ClusterState
+from controller.gridengine.oar.state import DRAINED, SHELVED, ClusterState
 from controller.settings.schema import ClusterSettings
 
 CONFIG_MAX_AGE_S = 60.0
@@ -30,6 +30,7 @@ class Reader:
         self._wakes_for_best_effort = cluster.wake_for_best_effort
         self._config: Configuration | None = None
         self._config_read_at = 0.0
+        self._had_jobs = True
         self._wanted: dict[str, str] = {}
         self._hints: dict[str, float] = {}  # host: when the wake hook named it
         self._hints_lock = threading.Lock()
@@ -66,7 +67,9 @@ class Reader:
         resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span))
         jobs = parse_jobs(self._commands.output("oarstat", "-J"))
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
-        busy = frozenset[int]() if jobs else self._ids_where(ASSIGNED)
+        is_in_doubt = not jobs and (self._had_jobs or any(DRAINED in (r.mark or ()) for r in resources))
+        busy = self._ids_where(ASSIGNED) if is_in_doubt else frozenset[int]()
+        self._had_jobs = bool(jobs or busy)
         return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt, busy_resources=busy)
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:

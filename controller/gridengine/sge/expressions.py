@@ -5,6 +5,7 @@ import functools
 import glob
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from controller import names
 
@@ -43,6 +44,13 @@ _Fits = Callable[[_Patterns], bool]
 _Test = Callable[[_Fits], bool]
 
 
+class _Not(NamedTuple):
+    negated: _Test
+
+    def __call__(self, fits: _Fits) -> bool:
+        return not self.negated(fits)
+
+
 def _regex(patterns: Sequence[str]) -> re.Pattern[str]:
     """fnmatch's translation never backtracks far, but knows no backslash."""
     globs = (re.sub(r"\\(.)", lambda found: glob.escape(found[1]), pattern) for pattern in patterns)
@@ -70,7 +78,9 @@ def _any_of(parts: Sequence[_Test]) -> _Test:
 
 
 def _all_of(parts: Sequence[_Test]) -> _Test:
-    return parts[0] if len(parts) == 1 else lambda fits: all(part(fits) for part in parts)
+    barred = [part.negated for part in parts if isinstance(part, _Not)]
+    merged = [*([_Not(_any_of(barred))] if barred else []), *(part for part in parts if not isinstance(part, _Not))]
+    return merged[0] if len(merged) == 1 else lambda fits: all(part(fits) for part in merged)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -96,8 +106,7 @@ def _compiled(expression: str) -> _Test:
             raise malformed
         token = tokens.pop()
         if token == "!":
-            negated = single(depth + 1)
-            return lambda fits: not negated(fits)
+            return _Not(single(depth + 1))
         if token != "(":
             return _Patterns([token])
         inner = joined("|", depth + 1)
