@@ -71,15 +71,17 @@ def check(config: Config = None, as_json: Json = False) -> None:
     from controller.cli.checking import run_checks
     from controller.settings.loading import load_settings
 
+    def show(findings: list[Finding]) -> None:
+        render.show({"findings": list(map(dataclasses.asdict, findings))}, render.findings, as_json=as_json)
+
     try:
         settings = load_settings(config)
     except UsageError as error:
         if as_json:
-            faults = [dataclasses.asdict(Finding(line)) for line in str(error).splitlines()]
-            render.show({"findings": faults}, render.findings, as_json=True)
+            show([Finding(line) for line in str(error).splitlines()])
         raise
     findings = run_checks(settings)
-    render.show({"findings": [dataclasses.asdict(finding) for finding in findings]}, render.findings, as_json=as_json)
+    show(findings)
     if any(finding.is_fault for finding in findings):
         raise typer.Exit(1)
 
