@@ -5,6 +5,7 @@ All imports are at the top: once root is given up, the interpreter's files may b
 """
 
 import base64
+import errno
 import json
 import os
 import pwd
@@ -138,14 +139,18 @@ def _submit_once(spool: Folder, folder: Folder, launch: Any, timeout_s: float) -
 
 
 def _look(spool_path: str, request: Any) -> "list[dict[str, str]]":
-    spool = open_spool(spool_path)
+    spool, unfenced = open_spool(spool_path), set()
     for relative in request["fenced"]:
         try:
             with spool.below(relative, create=True) as folder:
                 folder.create("claim")  # a script claims with a folder of this name, so only one of us can win
         except FileExistsError:
             pass
-    return [_notes(spool, relative) for relative in request["folders"]]
+        except OSError as error:  # the outcomes of the other runs can still be read
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            unfenced.add(relative)
+    return [{"claim": "no room"} if folder in unfenced else _notes(spool, folder) for folder in request["folders"]]
 
 
 def _notes(spool: Folder, relative: str) -> "dict[str, str]":

@@ -28,14 +28,14 @@ class Cancellation(BaseModel):
 
 
 class Notes(BaseModel):
-    claim: Literal["", "script", "fence"] = ""
+    claim: Literal["", "script", "fence", "no room"] = ""
     host: str = ""
     frames: str = ""
     end: str = ""
 
     def trace(self) -> Trace:
         if self.claim != "script":
-            return Trace(ending="fenced" if self.claim else "")
+            return Trace(ending="fenced" if self.claim == "fence" else "")
         host = self.host.strip() if _HOST.fullmatch(self.host.strip()) else ""
         try:
             end = _End.model_validate_json(self.end)

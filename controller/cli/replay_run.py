@@ -11,7 +11,7 @@ from controller.cli.progress import showing_progress
 from controller.errors import GridnapError, UsageError
 from controller.replay.comparison import ALWAYS_ON, PEERS_BY_IDLE_S, compare
 from controller.replay.logs.reading import read_log
-from controller.replay.site import Policy, ideal_cluster
+from controller.replay.site import Policy, ideal_cluster, set_by_hours
 from controller.settings.file import locate
 from controller.settings.schema import ClusterSettings
 from controller.text import printable
@@ -74,7 +74,7 @@ def _policies(flags: PolicyFlags, own: ClusterSettings) -> tuple[list[Policy], P
     """All that are to be shown, and the one that the events and the main figures are of."""
     spare = own.spare if flags.spare is None else flags.spare
     unflagged = [key for key, is_free in (("idle_s", not flags.idles_s), ("spare", flags.spare is None)) if is_free]
-    by_hours = tuple(key for key in unflagged if any(getattr(window, key) is not None for window in own.hours))
+    by_hours = set_by_hours(own, unflagged)
     idles_s, budgets_s = flags.idles_s or [own.idle_s], flags.budgets_s or [own.delay_budget_s]
     by_kind = {
         "always-on": [ALWAYS_ON],

@@ -23,6 +23,8 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 2.0, 300.0
 MOST_WAITING = 100  # for each destination; then the oldest go
 LAST_WORDS_S = 10.0
 
+Find = Callable[[Mapping[str, Incident]], dict[str, Incident] | None]
+
 log = logging.getLogger(__name__)
 
 
@@ -48,6 +50,7 @@ class Alerts:
         self._changed = threading.Condition()
         self._stopping = threading.Event()
         self._errors: dict[str, str] = {}
+        self._bug = ""
         self._record = AlertRecord()
         with contextlib.suppress(ValidationError):
             self._record = _FORMAT.validate_json(store.record(KEY) or "{}")
@@ -61,9 +64,9 @@ class Alerts:
         return self._record.told
 
     def errors(self) -> list[str]:
-        return [error for error in list(self._errors.values()) if error]
+        return [error for error in (self._bug, *self._errors.values()) if error]
 
-    def watch(self, find: Callable[[Mapping[str, Incident]], dict[str, Incident] | None]) -> None:
+    def watch(self, find: Find) -> None:
         """In the background. `find` gets what has been told, and returns None if it cannot tell."""
         if self._record.is_running:
             self.tell(self._record.told | stop_incident("it ended without notice"))
@@ -74,14 +77,23 @@ class Alerts:
         for thread in self._threads:
             thread.start()
 
-    def _watch(self, find: Callable[[Mapping[str, Incident]], dict[str, Incident] | None]) -> None:
+    def _watch(self, find: Find) -> None:
         while not self._stopping.wait(LOOK_EVERY_S):
-            found = find(self.told)
-            is_news = found is not None and found.keys() != self.told.keys()
-            if is_news and not self._stopping.wait(GATHER_S) and (found := find(self.told)) is not None:
-                with self._changed:
-                    if not self._stopping.is_set():
-                        self.tell(found)
+            try:
+                self._look(find)
+                self._bug = ""
+            except Exception as error:
+                if not self._bug:
+                    log.exception("a bug stopped the search for incidents")
+                self._bug = f"a bug keeps alerts from being raised; the log has its traceback: {type(error).__name__}"
+
+    def _look(self, find: Find) -> None:
+        found = find(self.told)
+        is_news = found is not None and found.keys() != self.told.keys()
+        if is_news and not self._stopping.wait(GATHER_S) and (found := find(self.told)) is not None:
+            with self._changed:
+                if not self._stopping.is_set():
+                    self.tell(found)
 
     def tell(self, found: Mapping[str, Incident]) -> None:
         with self._changed:
@@ -123,7 +135,7 @@ class Alerts:
                     return
                 message, is_last_try = waiting[0], self._stopping.is_set()
             try:
-                destination.send(message)
+                _send(destination, message)
             except GridnapError as error:
                 if not self._errors.get(destination.key):
                     log.warning("%s; it is tried again", error)
@@ -141,3 +153,12 @@ class Alerts:
     def _save(self) -> None:
         with contextlib.suppress(GridnapError):  # a full disk is itself worth an alert
             self._store.write({KEY: _FORMAT.dump_json(self._record).decode()}, ())
+
+
+def _send(destination: Destination, message: Message) -> None:
+    try:
+        destination.send(message)
+    except GridnapError:
+        raise
+    except Exception as error:  # its words may hold the URL's secret
+        raise GridnapError(f"{destination.name} takes no alert: an unexpected {type(error).__name__}") from None

@@ -73,12 +73,13 @@ class RealLauncher:
         return Submitted(job_id)
 
     def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:
+        """It leaves out a run for whose fence the disk has no room."""
         if not (every := list(dict.fromkeys([*runs, *fenced]))):
             return {}
         fields = {"folders": list(map(run_folder, every)), "fenced": list(map(run_folder, fenced))}
         notes = self._helper.call(user, "look", _NOTES, self._timeout_s, **fields)
         _require_one_each(notes, len(every))
-        return {run: note.trace() for run, note in zip(every, notes, strict=True)}
+        return {run: note.trace() for run, note in zip(every, notes, strict=True) if note.claim != "no room"}
 
     def cancel(self, user: str, job_ids: Sequence[str]) -> None:
         if not job_ids:

@@ -8,7 +8,10 @@ from controller import names
 from controller.daemon.loop import Daemon
 from controller.errors import UsageError
 from controller.model.orders import Order, Verb
+from controller.settings.choosing import known_cluster
 from controller.settings.schema import Settings
+
+__all__ = ["MAX_NOTE_CHARACTERS", "find_nodes", "give_order", "known_cluster"]
 
 MAX_NOTE_CHARACTERS = 200
 _NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
@@ -27,11 +30,3 @@ def find_nodes(settings: Settings, ranges: str) -> tuple[str, ...]:
     if unknown := [name for name, node in found.items() if node is None]:
         raise UsageError(f"{names.fold(unknown)}: not among the nodes in the settings")
     return tuple(dict.fromkeys(filter(None, found.values())))
-
-
-def known_cluster(settings: Settings, name: str) -> str:
-    """Empty stands for all."""
-    known = [cluster.name for cluster in settings.clusters]
-    if name and name not in known:
-        raise UsageError(f"there is no cluster {name}; the settings have {', '.join(known)}")
-    return name

@@ -25,6 +25,8 @@ KEY = Key("mail", "", "")
 LOOK_EVERY_S = 60.0  # and before the first look, so that rows which waited out a restart reach the ledger
 RETRY_S = 900.0
 MOST_MISSED = 12
+LAST_WORDS_S = 10.0  # at a stop, for a mail that is under way
+FURTHEST_AHEAD = datetime.timedelta(days=92)  # a record of a later report was made under a wrong clock
 
 log = logging.getLogger(__name__)
 
@@ -73,19 +75,20 @@ def mailing_reports(settings: Settings, ledger: Ledger, now: Callable[[], float]
     if not settings.mail:
         yield list
         return
-    from apscheduler.schedulers.background import BackgroundScheduler
-
     mailer = ReportMailer(settings, settings.mail, ledger)
-    # A look at what is owed, rather than a cron trigger, also covers downtime, retries and a clock that is set.
-    defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
-    scheduler = BackgroundScheduler(timezone=datetime.UTC, job_defaults=defaults)
-    scheduler.add_job(lambda: mailer.look(now()), "interval", seconds=LOOK_EVERY_S, name="report mail")
-    scheduler.start()
+
+    def keep_looking() -> None:
+        """A look at what is owed, rather than a calendar's trigger, also covers downtime and a clock that is set."""
+        while not mailer.stopping.wait(LOOK_EVERY_S):
+            mailer.look(now())
+
+    thread = threading.Thread(target=keep_looking, name="report mail", daemon=True)
+    thread.start()
     try:
         yield lambda: list(mailer.warnings)
     finally:
         mailer.stopping.set()
-        scheduler.shutdown(wait=False)
+        thread.join(LAST_WORDS_S)
 
 
 class ReportMailer:
@@ -122,6 +125,9 @@ class ReportMailer:
             known = _stored(store).owed_from
             self._owed_from = {name: known.get(name, latest.first_day) for name in self._mail.recipients}
         owed_from, refused = self._owed_from, dict[str, str]()
+        ahead = [name for name, day in owed_from.items() if day - latest.end_day > FURTHEST_AHEAD]
+        if ahead and _has_records_before(self._ledger, now_s):  # or else it is the present clock that is wrong
+            owed_from.update(dict.fromkeys(ahead, latest.first_day))
         _save(store, owed_from)  # first, so that nothing is sent which could not be recorded
         periods = [latest]
         while len(periods) < MOST_MISSED:

@@ -2,7 +2,7 @@
 
 import threading
 
-from controller.errors import GridnapError
+from controller.daemon.turns import turn
 from controller.ledger.database import Ledger
 from controller.reports.building import build_report
 from controller.reports.figures import Document
@@ -16,9 +16,5 @@ _turns = threading.Semaphore(REPORTS_AT_ONCE)
 
 
 def report_in_turn(ledger: Ledger, settings: Settings, request: Request, now_s: float) -> Document:
-    if not _turns.acquire(timeout=PATIENCE_S):
-        raise GridnapError(f"{REPORTS_AT_ONCE} other reports are being made; ask again in a moment")
-    try:
+    with turn(_turns, PATIENCE_S, f"{REPORTS_AT_ONCE} other reports are being made"):
         return build_report(ledger, settings, request, now_s)
-    finally:
-        _turns.release()

@@ -23,6 +23,7 @@ from controller.model.launching import RunId, Trace
 from controller.settings.schema import Settings
 
 FIRST_SETBACK_S, LONGEST_SETBACK_S = 10.0, 600.0
+CLOCK_SLACK_S = 5.0
 
 
 class RecordKey(NamedTuple):
@@ -96,6 +97,8 @@ class Board:
     setbacks: dict[Hashable, Setback] = field(default_factory=dict)
     lanes: set[Hashable] = field(default_factory=set)  # each has one errand under way
     remembered_s: dict[tuple[str, str, str], float] = field(default_factory=dict)  # how long like tasks took
+    archives_grown: set[str] = field(default_factory=set)  # users
+    forgetting: dict[int, int] = field(default_factory=dict)  # by graph: the commands that may still be stored
     changed: dict[RecordKey, object | None] = field(default_factory=dict)
     wants_reading: set[str] = field(default_factory=set)
 
@@ -106,6 +109,7 @@ class Board:
             for cluster in [self.settings.cluster_of(own)]
         }
         self.licences = {own.name: own for own in self.settings.licences}
+        self.clusters = {own.name: own for own in self.settings.clusters}
 
     def adopt(self, graph: Graph) -> None:
         self.records[graph.id], self.graphs[graph.id] = graph.record, graph
@@ -132,6 +136,9 @@ class Board:
     def set_state(self, graph: Graph, number: int, state: CommandState, note: str = "", after_s: float = 0.0) -> None:
         graph.set_state(number, state, after_s and self.epoch_s + after_s).note = note
         self.save_command(graph, number)
+
+    def admit_retries(self, graph: Graph) -> None:
+        graph.admit_delayed(self.epoch_s, self.settings.dispatch.retry_after_s + CLOCK_SLACK_S)
 
     def add_run(self, graph: Graph, record: RunRecord) -> Run:
         item = (f"p{record.number}", 1) if record.command is None else (str(record.command), record.number)
@@ -180,6 +187,11 @@ class Board:
             wait_s = min(FIRST_SETBACK_S * 2 ** min(last.failures, 10), LONGEST_SETBACK_S)
             last = Setback(last.failures + 1, self.now + wait_s, "")
         self.setbacks[key] = last._replace(reason=reason)
+
+    def drop_setbacks(self, graph: Graph) -> None:
+        self.setbacks = {
+            key: own for key, own in self.setbacks.items() if not (isinstance(key, tuple) and graph in key)
+        }
 
     def setback(self, key: Hashable) -> str:
         """Why this may not be tried just now."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from controller.dispatch import data_sets, expecting, following, lifecycle, releasing
+from controller.dispatch import data_sets, expecting, following, forgetting, lifecycle, releasing
 from controller.dispatch.board import Board
 from controller.dispatch.errands import (
     AskPriorities,
@@ -46,11 +46,12 @@ class Decider:
         oldest_s = board.epoch_s - board.settings.dispatch.archive_after_s
         for graph in [graph for graph in board.graphs.values() if (graph.record.over_epoch_s or math.inf) < oldest_s]:
             lifecycle.archive(board, graph)
+        forgetting.forget_oldest(board)
         for pool in board.pools.values():
             if view := board.views.get(pool.cluster.name):
                 pool.see(view)
         for graph in board.active:
-            graph.admit_delayed(board.epoch_s)
+            board.admit_retries(graph)
             if not graph.record.has_begun:
                 lifecycle.begin_if_due(board, graph, rates)
         return Advice(expecting.expectations(board, releasing.release(board)), favoured(board))

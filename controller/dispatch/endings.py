@@ -2,7 +2,7 @@
 
 from controller.clock import format_duration
 from controller.dispatch.board import Board, Run
-from controller.dispatch.graph import PENDING, RUNNING, note_seconds
+from controller.dispatch.graph import FAILED_STATES, PENDING, RUNNING, note_seconds
 from controller.dispatch.pools import want_of
 from controller.dispatch.records import CommandState
 from controller.model.launching import SKIP_STATUS
@@ -44,7 +44,7 @@ def conclude(board: Board, run: Run) -> None:
         command.kills += 1
         most = MOST_BEST_EFFORT_KILLS if run.task.spec.best_effort else MOST_LOST_PILOTS
         state, note = (state, note) if command.kills <= most else (CommandState.ERROR, f"{note} {command.kills} times")
-    if state in (CommandState.ERROR, CommandState.TIMEOUT):
+    if state in FAILED_STATES:
         command.failures += 1
         if command.failures < run.task.spec.max_attempts:
             state, after_s = PENDING, board.settings.dispatch.retry_after_s

@@ -45,6 +45,7 @@ class Favouring:
                 continue
             if self._done_for.get(cluster) != (view.read_at, wanted):
                 jobs = {job.id: job for job in view.snapshot.jobs if {(job.user, ""), (job.user, job.name)} & wanted}
+                self._beyond_us = {key for key in self._beyond_us if key[0] != cluster or key[1] in jobs}
                 if errand := self._next(cluster, jobs):
                     yield errand
                 else:

@@ -25,6 +25,7 @@ ERRS_FOR_S = CANCEL_AGAIN_S = 30.0
 LONGEST_LOOK_GAP_S = 30.0
 UNREADABLE_FOR_S, CANCELED_UNREAD_S = 3600.0, 300.0
 WALLTIME_MARGIN_S = 120.0
+_NO_ROOM = "its disk or its owner's quota is full"
 
 
 class Follower:
@@ -115,7 +116,7 @@ class Follower:
 
 
 def take_submissions(board: Board, errand: Submit, answers: Sequence[Submitted]) -> None:
-    timeout_s = next(own.engine_timeout_s for own in board.settings.clusters if own.name == errand.cluster)
+    timeout_s = board.clusters[errand.cluster].engine_timeout_s
     for start, answer in zip(errand.starts, answers, strict=True):
         run, record = start.run, start.run.record
         key = run.graph, record.pool, want_of(run.task.spec)
@@ -140,7 +141,7 @@ def take_traces(board: Board, errand: Look, traces: Mapping[RunId, Trace], error
     for run_id in (*errand.runs, *errand.fenced):
         if (run := board.runs.get(run_id.tag)) is None:
             continue
-        run.looked_at, run.look_error = errand.asked_at, error
+        run.looked_at, run.look_error = errand.asked_at, error or ("" if run_id in traces else _NO_ROOM)
         earlier, run.trace = run.trace, traces.get(run_id, run.trace)
         if run.trace.frames_done > earlier.frames_done:
             run.framed_s = durations.elapsed_s(board, run)
@@ -214,6 +215,6 @@ def _is_over(board: Board, run: Run) -> bool:
         return False
     if record.doom in ENDING_DOOMS:  # it may yet have succeeded
         return not run.look_error or run.looked_at - run.missed[0] >= CANCELED_UNREAD_S
-    lag_s = next(own.dispatch.spool_lag_s for own in board.settings.clusters if own.name == record.cluster)
+    lag_s = board.clusters[record.cluster].dispatch.spool_lag_s
     waited_s = run.looked_at - run.missed[0]
     return waited_s >= UNREADABLE_FOR_S if run.look_error else trace.has_started and waited_s >= lag_s

@@ -5,6 +5,7 @@ A change costs only the nodes that it reaches, so a large graph is as quick as a
 
 import bisect
 import heapq
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -12,6 +13,7 @@ from controller.dispatch.records import CommandRecord, CommandState, GraphRecord
 from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec, Status
 
 PENDING, QUEUED, RUNNING = CommandState.PENDING, CommandState.QUEUED, CommandState.RUNNING
+CANCELED = CommandState.CANCELED
 FAILED_STATES = CommandState.ERROR, CommandState.TIMEOUT
 _GROUP_ORDER = Status.PAUSED, Status.ERROR, Status.RUNNING, Status.READY, Status.BLOCKED, Status.CANCELED
 
@@ -145,7 +147,7 @@ class Graph:
 
     def state_of(self, task: Node, number: int) -> CommandState:
         state = record.state if (record := self.commands.get(number)) else PENDING
-        return CommandState.CANCELED if state is PENDING and task.index in self.record.canceled else state
+        return CANCELED if state is PENDING and task.index in self.record.canceled else state
 
     def is_held(self, task: Node) -> bool:
         return task.is_gated or task.index in self.record.paused or task.index in self.record.canceled
@@ -168,10 +170,10 @@ class Graph:
         self._settle([task])
         return record
 
-    def admit_delayed(self, epoch_s: float) -> None:
-        """Commands that are to be tried again join their queues here."""
+    def admit_delayed(self, epoch_s: float, longest_wait_s: float = math.inf) -> None:
+        """Commands that are to be tried again join their queues here. A longer wait means a clock that was set back."""
         tasks: dict[Node, None] = {}
-        while self._delayed and self._delayed[0][0] <= epoch_s:
+        while self._delayed and not 0 < self._delayed[0][0] - epoch_s <= longest_wait_s:
             number = heapq.heappop(self._delayed)[1]
             tasks[task := self.task_of(number)] = None
             heapq.heappush(task.queue, number)
@@ -186,7 +188,7 @@ class Graph:
         """Of their pending commands, without a record for each."""
         changing = [task for task in tasks if (task.index in self.record.canceled) != is_canceled]
         self.record.canceled ^= {task.index for task in changing}
-        states = (PENDING, CommandState.CANCELED) if is_canceled else (CommandState.CANCELED, PENDING)
+        states = (PENDING, CANCELED) if is_canceled else (CANCELED, PENDING)
         for task in changing:
             records = (self.commands.get(number) for number in task.numbers)
             _move(task, *states, sum(record is None or record.state is PENDING for record in records))
@@ -212,24 +214,25 @@ class Graph:
             if node.parent:
                 node.parent.child_statuses[before] -= 1
                 node.parent.child_statuses[status] += 1
-                work.append(node.parent)
+                if not work or work[-1] is not node.parent:  # once for a whole row of siblings
+                    work.append(node.parent)
             for dependant, statuses in node.dependants:
                 if change := (before in statuses) - (status in statuses):
                     dependant.unmet += change
                     work.append(dependant)
 
     def _task_status(self, task: Node) -> Status:
-        counts = task.counts
-        if counts[CommandState.CANCELED]:
+        count = task.counts.get  # indexing would add each state to every task
+        if count(CANCELED):
             return Status.CANCELED
-        if task.index in self.record.paused and (counts[PENDING] or task.live):
+        if task.index in self.record.paused and (count(PENDING) or task.live):
             return Status.PAUSED
-        if counts[CommandState.ERROR] or counts[CommandState.TIMEOUT]:
+        if any(map(count, FAILED_STATES)):
             return Status.ERROR
-        if counts[RUNNING]:
+        if count(RUNNING):
             return Status.RUNNING
-        if counts[QUEUED] or counts[PENDING]:
-            return Status.BLOCKED if task.is_gated and not counts[QUEUED] else Status.READY
+        if count(QUEUED) or count(PENDING):
+            return Status.BLOCKED if task.is_gated and not count(QUEUED) else Status.READY
         return Status.DONE
 
     def _file(self, task: Node) -> None:

@@ -57,12 +57,11 @@ def end_if_over(board: Board, graph: Graph) -> None:
         graph.record.over_epoch_s = board.epoch_s
         board.save_graph(graph)
         durations.remember(board, graph)
-        board.setbacks = {
-            key: own for key, own in board.setbacks.items() if not (isinstance(key, tuple) and graph in key)
-        }
+        board.drop_setbacks(graph)
 
 
 def archive(board: Board, graph: Graph) -> None:
     graph.record.archived = describing.summary(board, graph) | {"archived": True}
     board.save_graph(graph)
     del board.graphs[graph.id]
+    board.archives_grown.add(graph.record.owner)

@@ -1,6 +1,6 @@
 """How a graph has ended, which Puli's statuses do not tell: a branch for errors stays blocked after a success."""
 
-from controller.dispatch.graph import PENDING, Graph, Node
+from controller.dispatch.graph import FAILED_STATES, PENDING, Graph, Node
 from controller.dispatch.records import CommandState
 from controller.dispatch.spec import Status
 
@@ -11,7 +11,7 @@ def outcome(graph: Graph) -> str | None:
     counts = graph.root.counts
     if graph.record.over_epoch_s is None:
         return None
-    if counts[CommandState.ERROR] or counts[CommandState.TIMEOUT]:
+    if any(counts[state] for state in FAILED_STATES):
         return "failed"
     if counts[CommandState.CANCELED]:
         return "canceled"

@@ -9,7 +9,7 @@ from controller.dispatch.graph import PENDING, Graph, Node
 from controller.dispatch.placing import Place, place
 from controller.dispatch.pools import Want, want_of
 from controller.dispatch.records import RunRecord
-from controller.dispatch.strategies import headroom, timer_of, turns
+from controller.dispatch.strategies import headroom, is_due, turns
 from controller.model.launching import Trace
 
 WORK_PER_PILOT_S = 60.0
@@ -50,7 +50,7 @@ def _missing(board: Board, graph: Graph) -> Counter[Want]:
         float, {want: most[want] * min(longest_s[want], WORK_PER_PILOT_S) for want in most}
     )
     for task in graph.open_tasks:
-        if task.spec.pilot and graph.offers(task) and timer_of(graph, task) <= board.epoch_s:
+        if task.spec.pilot and is_due(graph, task, board.epoch_s):
             want, typical_s = want_of(task.spec), durations.typical_s(board, graph, task)
             each_s = max(UNTIMED_COMMAND_S if typical_s is None else typical_s, longest_s[want], SHORTEST_COMMAND_S)
             work_s[want] += task.offered * each_s
@@ -80,7 +80,7 @@ def pull(board: Board, pilot: Run, finished: tuple[str, Trace] | None) -> Run | 
     if pilot.working_on or must_leave(board, pilot):
         return pilot.working_on
     graph, record, want = pilot.graph, pilot.record, want_of(pilot.task.spec)
-    graph.admit_delayed(board.epoch_s)
+    board.admit_retries(graph)
 
     def admits(task: Node) -> bool:
         return want_of(task.spec) == want and board.free_licences(task)[0] > _owed_to_others(board, graph, task)

@@ -4,7 +4,6 @@ import functools
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator
 
 from controller.dispatch import piloting, shares
 from controller.dispatch.board import Board, Run
@@ -12,7 +11,7 @@ from controller.dispatch.graph import Graph, Node
 from controller.dispatch.placing import Place, place, pools_of
 from controller.dispatch.pools import Pool, want_of
 from controller.dispatch.records import RunRecord
-from controller.dispatch.strategies import headroom, timer_of, turns
+from controller.dispatch.strategies import headroom, is_due, turns
 from controller.model.jobs import JobState
 
 YIELDS_AFTER_S = 60.0  # a job that the engine has not started by then gives way to a graph that lacks its share
@@ -72,14 +71,10 @@ def release(board: Board) -> Usage:
     return usage
 
 
-def due_tasks(board: Board, graph: Graph) -> Iterator[Node]:
-    return (task for task in graph.open_tasks if graph.offers(task) and timer_of(graph, task) <= board.epoch_s)
-
-
 def _claimant(board: Board, graph: Graph, pool: Pool, usage: Usage, pilots: piloting.Needs) -> shares.Claimant:
     wants, counted = usage.graph_slots[pool.name, graph.id], set()
     left = graph.spec.max_running - graph.root.live if graph.spec.max_running else math.inf
-    for task in due_tasks(board, graph):
+    for task in (task for task in graph.open_tasks if is_due(graph, task, board.epoch_s)):
         if wants >= pool.slots or left <= 0:
             break
         if not isinstance(found := place(board, graph, task, pool, may_stage=not pool.blindness), Place):

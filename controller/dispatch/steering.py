@@ -6,13 +6,10 @@ from typing import NamedTuple
 from controller.dispatch import lifecycle
 from controller.dispatch.board import Board, Progress
 from controller.dispatch.graph import FAILED_STATES, PENDING, Graph, Node
-from controller.dispatch.pools import want_of
 from controller.dispatch.records import CommandState, Doom
-from controller.dispatch.spec import GraphSpec
 from controller.errors import UsageError
 
-_RETRIED_STATES = *FAILED_STATES, CommandState.CANCELED
-_DROPPED = "it is no longer in the sweep"
+RETRIED_STATES = *FAILED_STATES, CommandState.CANCELED
 
 
 class Target(NamedTuple):
@@ -49,7 +46,7 @@ def _pause(_: Board, target: Target) -> int:
     return sum(task.counts[PENDING] + task.counts[CommandState.QUEUED] for task in tasks)
 
 
-def _resume(_: Board, target: Target) -> int:
+def resume(_: Board, target: Target) -> int:
     tasks = [task for task in target.node.tasks() if task.index in target.graph.record.paused]
     target.graph.set_paused(tasks, is_paused=False)
     return sum(task.counts[PENDING] for task in tasks)
@@ -81,14 +78,14 @@ def _end_command(board: Board, graph: Graph, number: int, state: CommandState, d
     if run := next((run for run in board.runs_of(graph) if run.record.command == number), None):
         run.record.doom = doom
         board.save_run(run)
-    elif graph.state_of(graph.task_of(number), number) in (PENDING, *(_RETRIED_STATES if doom == "skip" else ())):
+    elif graph.state_of(graph.task_of(number), number) in (PENDING, *(RETRIED_STATES if doom == "skip" else ())):
         board.set_state(graph, number, state)
     else:
         return 0
     return 1
 
 
-def _retry(board: Board, target: Target, states: tuple[CommandState, ...] = _RETRIED_STATES) -> int:
+def retry(board: Board, target: Target, states: tuple[CommandState, ...] = RETRIED_STATES) -> int:
     graph, tasks = target.graph, list(target.node.tasks())
     for run in board.runs_of(graph):
         is_meant = run.record.command == target.command if target.command else target.node in run.task.lineage()
@@ -121,43 +118,9 @@ def _archive(board: Board, target: Target) -> int:
 
 VERBS: dict[str, Callable[[Board, Target], int]] = {
     "pause": _pause,
-    "resume": _resume,
+    "resume": resume,
     "cancel": _cancel,
-    "retry": _retry,
+    "retry": retry,
     "skip": _skip,
     "archive": _archive,
 }
-
-
-def merged_sweep(old: GraphSpec, new: GraphSpec) -> tuple[GraphSpec, list[int]]:
-    """The new one, with each known combination under its old number; and the numbers of those that it lacks."""
-    wanted = {command.description: command for command in new.nodes[-1].commands}
-    known = old.nodes[-1].commands
-    dropped = [number for number, command in enumerate(known, 1) if command.description not in wanted]
-    new.nodes[-1].commands = [*(wanted.pop(command.description, command) for command in known), *wanted.values()]
-    return new, dropped
-
-
-def resume_sweep(board: Board, old: Graph, spec: GraphSpec, dropped: list[int], *, retries: bool) -> Graph:
-    graph = Graph(old.record, spec, old.commands)
-    board.graphs[graph.id] = graph
-    if progress := board.active.pop(old, None):
-        board.active[graph] = progress
-        for run in progress.runs.values():
-            run.graph, run.task = graph, graph.nodes[run.record.task]
-            if (want_of(old.root.spec), old.spec.pools) != (want_of(graph.root.spec), spec.pools):
-                run.record.is_dismissed = True
-                run.record.doom = run.record.doom or ("" if run.record.stage == "running" else "withdraw")
-                board.save_run(run)
-    gone, target = set(dropped), Target(graph, graph.root)
-    for number, record in list(graph.commands.items()):
-        if record.note == _DROPPED and number not in gone:
-            board.set_state(graph, number, PENDING)
-    _resume(board, target)
-    _retry(board, target, _RETRIED_STATES if retries else (CommandState.CANCELED,))
-    for number in dropped:
-        if graph.state_of(graph.nodes[-1], number) in (PENDING, *_RETRIED_STATES):
-            board.set_state(graph, number, CommandState.SKIPPED, _DROPPED)
-    board.save_graph(graph)
-    reopen(board, graph)
-    return graph

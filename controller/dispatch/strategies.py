@@ -75,3 +75,7 @@ def timer_of(graph: Graph, task: Node) -> float:
     """Its earliest start, by its own and its ancestors' timers and by the graph's window."""
     window_epoch_s = 0.0 if graph.record.has_begun else graph.record.start_epoch_s or 0.0
     return max(window_epoch_s, *(node.spec.timer_epoch_s or 0.0 for node in task.lineage()))
+
+
+def is_due(graph: Graph, task: Node, epoch_s: float) -> bool:
+    return graph.offers(task) and timer_of(graph, task) <= epoch_s

@@ -1,7 +1,7 @@
 """The cluster that a log is replayed on, and the policy that runs it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
@@ -64,6 +64,10 @@ class Site:
     def in_zone(self, zone: tzinfo | None) -> "Site":
         """The log's zone comes first: only in that one do its times give the hours that its users kept."""
         return dataclasses.replace(self, cluster=changed(self.cluster, timezone=zone or self.cluster.timezone))
+
+
+def set_by_hours(cluster: ClusterSettings, keys: Iterable[str] = ("idle_s", "spare")) -> tuple[str, ...]:
+    return tuple(key for key in keys if any(getattr(window, key) is not None for window in cluster.hours))
 
 
 def changed(table: SomeTable, **changes: Any) -> SomeTable:

@@ -76,16 +76,18 @@ def _answer(key: str, question: tuple[Any, ...]) -> dict[str, Any]:
                 raise GridnapError("other replays are under way; ask again later")
             for old in [old for old, answer in _answers.items() if answer.done()][:-_MOST_ANSWERS]:
                 del _answers[old]
-            _answers[key] = Future()
-            threading.Thread(target=_work_out, args=[_answers[key], question], name="replay", daemon=True).start()
+            coming: Future[dict[str, Any]] = Future()
+            threading.Thread(target=_work_out, args=[coming, question], name="replay", daemon=True).start()
+            _answers[key] = coming
         answer = _answers[key]
     try:
         # A command with no daemon has nobody to leave the replay to.
         return answer.result(None if threading.current_thread() is threading.main_thread() else PATIENCE_S)
     except TimeoutError:
         raise GridnapError("that is still under way; ask again in a few minutes") from None
-    except GridnapError:
-        _answers.pop(key, None)
+    except Exception:
+        with _asking:
+            _answers.pop(key, None)
         raise
 
 

@@ -18,7 +18,7 @@ from controller.names import fold
 from controller.replay.backfill import Run
 from controller.replay.haste import hastened
 from controller.replay.playing import ReplayDaemon
-from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed
+from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed, set_by_hours
 from controller.replay.world import World
 from controller.reports.dry_run_records import Seen, read_seen
 from controller.settings.schema import ClusterSettings, Settings
@@ -71,7 +71,8 @@ def replay(
         totals.always_on_kwh += seen.used_kwh
         totals.watched_s = max(totals.watched_s, sum(max(b - max(a, start_s), 0) for a, b in seen.watched))
         if seen.watched and seen.slots:
-            site, policy = _site(own, seen), _policy(own)
+            site = _site(own, seen)
+            policy = Policy(own.policy, own.idle_s, own.delay_budget_s, own.spare, set_by_hours(own))
             _play(site, policy, seen, start_s, cuts_s, totals)
             method += _assumptions(site, policy, seen)
         if left_out := own.groups.keys() - seen.slots.keys():
@@ -96,11 +97,6 @@ def _site(own: ClusterSettings, seen: Seen) -> Site:
     groups = (changed(group, names=tuple(name for name in group.names if name in seen.slots)) for group in own.nodes)
     boots_s = {name: seen.boots_s.get(name, USUAL_BOOT_S) for name in seen.slots}
     return Site(changed(own, nodes=tuple(group for group in groups if group.names)), seen.slots, boots_s)
-
-
-def _policy(own: ClusterSettings) -> Policy:
-    by_hours = tuple(key for key in ("idle_s", "spare") if any(getattr(hours, key) is not None for hours in own.hours))
-    return Policy(own.policy, own.idle_s, own.delay_budget_s, own.spare, by_hours)
 
 
 @hastened()

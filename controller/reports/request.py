@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from controller.errors import UsageError
+from controller.settings.choosing import known_cluster
 
 if TYPE_CHECKING:
     from controller.settings.schema import Settings
@@ -34,13 +35,10 @@ def parse_request(
     since_s, until_s = parse_time("since", since, zone), parse_time("until", until, zone)
     if since_s is not None and until_s is not None and since_s > until_s:
         raise UsageError(f"since ({since}) is after until ({until})")
-    by, cluster = (by or "").strip().lower() or None, (cluster or "").strip() or None
+    by = (by or "").strip().lower() or None
     if by and by not in GROUPINGS:
         raise UsageError(f"by: {by[:40]!r} is not one of {', '.join(GROUPINGS)}")
-    clusters = [own.name for own in settings.clusters]
-    if cluster and cluster not in clusters:
-        raise UsageError(f"there is no cluster {cluster[:64]!r}; the settings have {', '.join(clusters)}")
-    return Request(since_s, until_s, by, cluster)
+    return Request(since_s, until_s, by, known_cluster(settings, (cluster or "").strip()) or None)
 
 
 def parse_time(name: str, given: str | None, zone: datetime.tzinfo | None) -> float | None:

@@ -8,12 +8,12 @@ import flask
 from flask.typing import ResponseReturnValue
 
 from controller import names
-from controller.daemon.ordering import known_cluster
 from controller.errors import UsageError
 from controller.ledger.history import EVENT_KINDS
 from controller.model.history import NodeState
 from controller.reports import formats
 from controller.reports.request import parse_request
+from controller.settings.choosing import known_cluster
 from controller.webstatus import access, query
 from controller.webstatus.openapi import describe_api
 from controller.webstatus.past import RANGES_S

@@ -48,8 +48,8 @@ class Cached(Generic[T]):
             now = time.monotonic()
             is_too_old = not may_be_old and now - self._made_at >= self._usable_s
             if self._making_since is None and (now >= self._fresh_until or (is_too_old and self._usable_s)):
-                self._making_since = now
                 threading.Thread(target=self._renew, name="web-answer", daemon=True).start()
+                self._making_since = now  # only if the thread has started, or none would ever be tried again
             if (since := self._making_since) is not None:
                 would_do = isinstance(self._last, tuple) and now - self._made_at < self._usable_s
                 # Counted from its start: one that hangs then keeps nobody waiting.

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from controller import __version__
-from controller.allocator import appearance
-from controller.allocator.cluster import Cluster
+from controller.allocator import appearance, draws
+from controller.cycle import ClusterRun
 from controller.daemon.loop import Daemon
 from controller.daemon.tally import DELAY_BOUNDS_S, Counts
 from controller.errors import GridnapError
@@ -23,6 +23,7 @@ from controller.tariffs.loading import load_rates
 from controller.tariffs.rates import per_kwh_at
 from controller.webstatus import query
 from controller.webstatus.cached import Cached
+from controller.webstatus.looking import of_all_nodes
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # every Prometheus reads this one
 FRESH_S = 0.5
@@ -143,9 +144,7 @@ def _tally_metrics(tally: dict[str, Counts]) -> Iterator[Metric]:
 
 
 def _summary_metrics(daemon: Daemon) -> Iterator[Metric]:
-    summary = daemon.summary()
-    with daemon.state() as state:
-        conditions = {name: _count_conditions(run.cluster) for name, run in state.items()}
+    summary, conditions = daemon.summary(), Counter(of_all_nodes(daemon, _conditions))
     clusters = {own["name"]: own for own in summary["clusters"]}
     yield _single("warnings", "How many warnings `gridnap status` shows.", len(summary["warnings"]))
     yield from _cluster_metrics(clusters, conditions)
@@ -153,15 +152,13 @@ def _summary_metrics(daemon: Daemon) -> Iterator[Metric]:
     yield from _limit_metrics(summary["limits"])
 
 
-def _count_conditions(cluster: Cluster) -> dict[str, int]:
-    is_blind = bool(cluster.blindness)
-    return dict.fromkeys(CONDITIONS, 0) | Counter(
-        appearance.condition_of(node, appearance.state_of(node, is_blind=is_blind), is_blind=is_blind)
-        for node in cluster.nodes.values()
-    )
+def _conditions(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    cluster, is_blind = run.cluster.name, bool(run.cluster.blindness)
+    for node in map(run.cluster.nodes.__getitem__, names):
+        yield cluster, appearance.condition_of(node, appearance.state_of(node, is_blind=is_blind), is_blind=is_blind)
 
 
-def _cluster_metrics(clusters: dict[str, Document], conditions: dict[str, dict[str, int]]) -> Iterator[Metric]:
+def _cluster_metrics(clusters: dict[str, Document], conditions: Counter[tuple[str, str]]) -> Iterator[Metric]:
     def split(name: str, text: str, label: str, parts: Callable[[Document], dict[str, Any]]) -> Metric:
         series = (([key, str(part)], figure) for key, own in clusters.items() for part, figure in parts(own).items())
         return _family(name, text, ["cluster", label], series)
@@ -169,13 +166,16 @@ def _cluster_metrics(clusters: dict[str, Document], conditions: dict[str, dict[s
     def slots(own: Document) -> dict[str, int]:
         return {use: own[f"slots_{use}"] for use in ("used", "wasted", "asleep")}
 
+    def by_condition(own: Document) -> dict[str, int]:
+        return {condition: conditions[own["name"], condition] for condition in CONDITIONS}
+
     def pauses(own: Document) -> dict[str, bool]:
         return {"sleeps": bool(own["pause"]), "wakes": own["pause"] == "all"}
 
     infos = (([name, own["engine"], own["policy"]], 1) for name, own in clusters.items())
     yield _family("cluster_info", "Always 1; the labels are settings.", ["cluster", "engine", "policy"], infos)
     yield split("nodes", "Nodes by state.", "state", lambda own: own["states"])
-    yield split("nodes_by_condition", "Nodes by health.", "condition", lambda own: conditions[own["name"]])
+    yield split("nodes_by_condition", "Nodes by health.", "condition", by_condition)
     yield split("slots", "Slots that are used, free on a node that is on, or asleep.", "state", slots)
     yield split("paused", "1 while an admin has paused these.", "scope", pauses)
     blind = (([name], bool(own["blindness"])) for name, own in clusters.items())
@@ -218,9 +218,16 @@ def _rate_metrics(daemon: Daemon) -> Iterator[Metric]:
 
 
 def _node_metrics(daemon: Daemon) -> Iterator[Metric]:
-    labels = ["cluster", "group", "node"]
-    nodes = [([own["cluster"], own["group"], own["name"]], own) for own in daemon.status()["nodes"]]
-    states = (([*values, str(own["state"])], 1) for values, own in nodes)
+    labels, nodes = ["cluster", "group", "node"], of_all_nodes(daemon, _states_and_watts)
+    states = (([*values, state], 1) for values, state, _ in nodes)
     yield _family("node_state", "Always 1; the label is the node's present state.", [*labels, "state"], states)
-    watts = ((values, own["watts"] if own["watts_source"] else None) for values, own in nodes)
+    watts = ((values, watts) for values, _, watts in nodes)
     yield _family("node_power_watts", "What a node draws, measured or estimated.", labels, watts)
+
+
+def _states_and_watts(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[list[str], str, float | None]]:
+    cluster, is_blind = run.cluster, bool(run.cluster.blindness)
+    for node in map(cluster.nodes.__getitem__, names):
+        state = appearance.state_of(node, is_blind=is_blind)
+        draw = draws.draw_of(node, state, cluster.now)
+        yield [cluster.name, node.group.label, node.name], state.value, draw.watts if draw.source else None

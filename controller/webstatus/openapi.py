@@ -69,10 +69,7 @@ def _paths() -> Schema:
     period = [
         _parameter(end, TEXT, "Such as 2026-03-01, 2026-03-01T08:00 or epoch seconds.") for end in ("since", "until")
     ]
-    by, form = (
-        _one_of("by", GROUPINGS),
-        _one_of("format", MEDIA_TYPES),
-    )
+    by, form = _one_of("by", GROUPINGS), _one_of("format", MEDIA_TYPES)
     report = _get("Energy, money, carbon and delay", "Report", *period, by, cluster, form)
     report["get"]["responses"]["200"]["content"] |= {
         f"text/{kind}": {"schema": TEXT} for kind in ("csv", "html", "plain")
@@ -127,10 +124,8 @@ def _paths() -> Schema:
 
 def _work_paths(paging: tuple[Schema, ...]) -> Schema:
     about_id = "12 for a graph, a group or a task; 12.3 for a graph's command."
-    id_, count = (
-        {"name": "id", "in": "path", "required": True, "schema": TEXT, "description": about_id},
-        {**COUNT, "minimum": 0},
-    )
+    id_ = {"name": "id", "in": "path", "required": True, "schema": TEXT, "description": about_id}
+    count = {**COUNT, "minimum": 0}
 
     def change(summary: str, answer: str, *parameters: Schema, **more: Schema) -> Schema:
         answers = _answers(ref(answer), 400, 401, 403, 404, 413, 503)

@@ -4,12 +4,12 @@ import contextlib
 import datetime
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from controller.daemon.loop import Daemon
 from controller.daemon.report_turns import report_in_turn
-from controller.errors import GridnapError
+from controller.daemon.turns import turn
 from controller.ledger import history
 from controller.reports.building import build_report
 from controller.reports.request import Request
@@ -81,12 +81,8 @@ class Past:
 
     def _new_answer(self, query: Callable[..., Document], **arguments: Any) -> Cached[Document]:
         def make() -> Document:
-            if not self._turns.acquire(timeout=PATIENCE_S):
-                raise GridnapError("the ledger is too slow to answer")
-            try:
+            with turn(self._turns, PATIENCE_S, "the ledger is too slow to answer"):
                 return query(**arguments)
-            finally:
-                self._turns.release()
 
         # A point of a year's chart takes a day to fill, and the database's work for it is no CPU time of ours.
         fresh_s = max(arguments.get("range_s", 0) / 86400, 0.5)
@@ -122,11 +118,5 @@ class Past:
         return {"epoch_s": now_s, "currency": rates.currency, **now, **reports, "all_time": whole}
 
 
-@contextlib.contextmanager
-def _place(places: threading.Semaphore) -> Iterator[None]:
-    if not places.acquire(blocking=False):
-        raise GridnapError("too many requests wait for the ledger; ask again in a moment")
-    try:
-        yield
-    finally:
-        places.release()
+def _place(places: threading.Semaphore) -> contextlib.AbstractContextManager[None]:
+    return turn(places, 0, "too many requests wait for the ledger")

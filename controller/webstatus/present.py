@@ -11,9 +11,9 @@ from controller import status
 from controller.daemon.loop import Daemon
 from controller.errors import NotFoundError
 from controller.webstatus.cached import Cached
+from controller.webstatus.looking import held_state, of_all_nodes
 
 FRESH_S, USABLE_S, PATIENCE_S = 0.5, 20.0, 5.0
-NODES_AT_ONCE = 500  # a cycle may come between them
 _SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
 _SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "jobs_waiting_for_boots"
 
@@ -41,10 +41,8 @@ class Present:
     def forget(self) -> None:
         """So that whoever has given an order sees its effect."""
         self._summary = _cached(self._daemon.summary)
-        self._nodes = _cached(
-            lambda: self._describe([name for own in self._daemon.settings.clusters for name in own.groups])
-        )
-        self._node = functools.lru_cache(256)(lambda name: _cached(lambda: self._describe([name])[0]))
+        self._nodes = _cached(lambda: of_all_nodes(self._daemon, status.describe_nodes))
+        self._node = functools.lru_cache(256)(lambda name: _cached(lambda: self._describe(name)))
         self._status_json = _cached(lambda: json.dumps(self._daemon.status()))
         self._map_json = _cached(self._draw_map)
         self._jobs = functools.lru_cache(64)(lambda page: _cached(lambda: self._list_jobs(page)))
@@ -77,24 +75,18 @@ class Present:
         """One page, and how many match."""
         return self._jobs(page).get()
 
-    def _describe(self, names: list[str]) -> list[Document]:
-        nodes = []
-        for at in range(0, len(names), NODES_AT_ONCE):
-            with self._daemon.state() as state:
-                for run in state.values():
-                    nodes += status.describe_nodes(
-                        run, [n for n in names[at : at + NODES_AT_ONCE] if n in run.cluster.nodes]
-                    )
-        return nodes
+    def _describe(self, name: str) -> Document:
+        with held_state(self._daemon) as state:
+            return status.describe_nodes(next(run for run in state.values() if name in run.cluster.nodes), [name])[0]
 
     def _draw_map(self) -> str:
-        with self._daemon.state() as state:
+        with held_state(self._daemon) as state:
             clusters = [status.describe_map(run) for run in state.values()]
         return json.dumps({"clusters": clusters})
 
     def _list_jobs(self, page: JobPage) -> tuple[list[Document], int]:
         search = page.search.casefold()
-        with self._daemon.state() as state:
+        with held_state(self._daemon) as state:
             runs = (run for name, run in state.items() if page.cluster in ("", name))
             matching = [
                 (run, job)

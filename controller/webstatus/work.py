@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 
 from controller.daemon.dispatching import requests
+from controller.dispatch.steering import VERBS
 from controller.webstatus import access, controls, query
 from controller.webstatus.site import site
 
@@ -73,7 +74,7 @@ def log(id: str) -> ResponseReturnValue:
     )
 
 
-@blueprint.post("/api/v1/graphs/<id>/<any(pause, resume, cancel, retry, skip, archive):verb>")
+@blueprint.post(f"/api/v1/graphs/<id>/<any({', '.join(VERBS)}):verb>")
 def steer(id: str, verb: str) -> ResponseReturnValue:
     query.allow_only()
     return requests.steer(site().daemon, access.caller(site().daemon), verb, id)

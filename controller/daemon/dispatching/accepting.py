@@ -8,13 +8,14 @@ from typing import Any
 from controller.daemon.accounts import Caller
 from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.dispatching.keeping import BOARD_KEY, packed, spec_key
-from controller.dispatch import describing, steering
+from controller.daemon.turns import turn
+from controller.dispatch import describing, resuming
 from controller.dispatch.board import Board, RecordKey
 from controller.dispatch.formats.reading import read_graph, read_sweep
 from controller.dispatch.graph import Graph
 from controller.dispatch.records import GraphRecord
 from controller.dispatch.spec import GraphSpec
-from controller.errors import GridnapError, UsageError
+from controller.errors import UsageError
 from controller.garbage import uncollected
 
 MOST_GRAPHS_PER_USER, MOST_COMMANDS_PER_USER = 2000, 1_000_000  # that are not archived
@@ -26,16 +27,12 @@ _one_at_a_time = threading.Lock()  # a large one takes hundreds of megabytes whi
 def accept(
     dispatcher: Dispatcher, owner: Caller, content: bytes, options: Mapping[str, Any], epoch_s: float, *, is_sweep: bool
 ) -> dict[str, Any]:
-    if not _one_at_a_time.acquire(timeout=PATIENCE_S):
-        raise GridnapError("other graphs are being read; ask again in a moment")
-    try:
+    with turn(_one_at_a_time, PATIENCE_S, "other graphs are being read"):
         own_options = {key: value for key, value in options.items() if key != "retry"}
         spec = (read_sweep if is_sweep else read_graph)(content, dispatcher.settings, own_options, epoch_s)
         if is_sweep and (resumed := _resume(dispatcher, owner, spec, retries=bool(options.get("retry")))):
             return resumed
         return _add(dispatcher, owner, spec, epoch_s)
-    finally:
-        _one_at_a_time.release()
 
 
 def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float) -> dict[str, Any]:
@@ -69,10 +66,10 @@ def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: 
             raise UsageError(
                 f"your sweep {old.id} of this name ran in another folder; resume it from there, or give --name"
             )
-        spec, dropped = steering.merged_sweep(old.spec, spec)
+        spec, dropped = resuming.merged_sweep(old.spec, spec)
         _require_room(board, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
         dispatcher.keeper.write({}, {spec_key(old.id): packed(spec)})
-        graph = steering.resume_sweep(board, old, spec, dropped, retries=retries)
+        graph = resuming.resume_sweep(board, old, spec, dropped, retries=retries)
         dispatcher.store()
         return describing.summary(board, graph) | {"nodes": len(spec.nodes), "resumed": True}
 

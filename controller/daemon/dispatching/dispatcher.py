@@ -12,11 +12,12 @@ from controller.asuser import scripts
 from controller.clock import Clock
 from controller.daemon.dispatching.errands import carry_out
 from controller.daemon.dispatching.keeping import Keeper
+from controller.daemon.turns import turn
 from controller.dispatch import piloting
 from controller.dispatch.board import Board
 from controller.dispatch.command_text import text_of
 from controller.dispatch.deciding import Advice, Decider
-from controller.dispatch.errands import Errand, Stage
+from controller.dispatch.errands import Errand, Stage, Unstage
 from controller.dispatch.pools import ClusterView
 from controller.dispatch.records import ENDING_DOOMS
 from controller.errors import GridnapError
@@ -95,9 +96,7 @@ class Dispatcher:
     @contextlib.contextmanager
     def board(self, *, changes: bool = False) -> Iterator[Board]:
         """With `changes`, they are stored before this ends."""
-        if not self._lock.acquire(timeout=LOCK_TIMEOUT_S):
-            raise GridnapError("the dispatch tree is busy; ask again in a moment")
-        try:
+        with turn(self._lock, LOCK_TIMEOUT_S, "the dispatch tree is busy"):
             board = self._board
             board.now, board.views = self._clock.now(), self._views
             board.epoch_s = board.now + self._clock.calendar_offset_s()
@@ -108,8 +107,6 @@ class Dispatcher:
                     self.store()
                 except GridnapError as error:
                     raise GridnapError(f"{error}; this holds all the same, unless the daemon stops first") from None
-        finally:
-            self._lock.release()
 
     def poke(self) -> None:
         self._poke.set()
@@ -149,12 +146,15 @@ class Dispatcher:
                 self._read_soon(board.wants_reading.pop())
 
     def _begin(self, errand: Errand) -> None:
-        threading.Thread(target=self._carry_out, args=[errand], name="errand", daemon=True).start()
+        try:
+            threading.Thread(target=self._carry_out, args=[errand], name="errand", daemon=True).start()
+        except RuntimeError as error:  # out of threads; with no outcome, its lane would stay taken for good
+            self._outcomes.put((errand, None, f"the daemon is short of threads: {error}"))
 
     def _carry_out(self, errand: Errand) -> None:
         result, error = None, ""
         try:
-            with self._places[errand.lane == (Stage, errand.cluster, errand.user)]:
+            with self._places[isinstance(errand, Stage | Unstage)]:
                 result = carry_out(errand, self.launchers, self._kit)
         except GridnapError as failure:
             error = str(failure)
@@ -168,9 +168,9 @@ class Dispatcher:
         if self._listener is None:
             raise GridnapError(self._listener_fault or "pilots need dispatch.pilot_listen")
         host, port = self._listener.address
-        own = Address(socket.getfqdn() if host in ("0.0.0.0", "::") else host, port)
-        given = next(own.dispatch.pilot_address for own in self.settings.clusters if own.name == cluster)
-        return self._listener.kit(tag, given or own, self.settings.dispatch.pilot_idle_s)
+        given = self._board.clusters[cluster].dispatch.pilot_address
+        address = given or Address(socket.getfqdn() if host in ("0.0.0.0", "::") else host, port)
+        return self._listener.kit(tag, address, self.settings.dispatch.pilot_idle_s)
 
     # The pilots' desk
 

@@ -51,6 +51,8 @@ class Keeper:
             board.records[record.id] = record
             if record.archived is None:
                 board.adopt(self.graph(record))
+            else:
+                board.archives_grown.add(record.owner)
         timeouts_s = {cluster.name: cluster.engine_timeout_s for cluster in settings.clusters}
         for record in self._all("run"):
             run = board.add_run(board.graphs[record.graph], record)
