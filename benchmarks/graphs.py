@@ -6,11 +6,11 @@ python -m benchmarks.graphs
 
 import argparse
 import json
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.timing import spread
 from tests.support import FIXTURES, wait_for
 from tests.web import POOL, USERS, ServedSite
 
@@ -44,10 +44,6 @@ def timing(function, times_s):
         times_s.append(time.monotonic() - began_s)
 
     return timed
-
-
-def spread(times_s):
-    return f"{1000 * statistics.median(times_s):.0f} ms (median), {1000 * max(times_s):.0f} (most)"
 
 
 def measure(name, content, nodes, run_s):

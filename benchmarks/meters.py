@@ -16,9 +16,10 @@ import threading
 import time
 from pathlib import Path
 
+from benchmarks.timing import CYCLE_S, spread
 from controller.clock import Clock
 from controller.daemon.executor import Outside
-from controller.daemon.loop import TICK_S, Daemon
+from controller.daemon.loop import Daemon
 from controller.power.gauges import RealGauges
 from controller.replay.cluster import SimulatedCluster
 from controller.settings.loading import load_settings
@@ -26,7 +27,6 @@ from tests.lab import bmc
 from tests.lab.metered_bmc import start_metered_bmc
 
 POLL_S = 2.0
-CYCLE_S = TICK_S + 0.02  # the loop's wait and its least rest
 SETTINGS = """
 state_dir = "."
 meters.every = "{every_s}s"
@@ -80,9 +80,8 @@ def run(folder, ports, every_s, run_s, *, with_meters):
     daemon.run()
     print(f"{'With' if with_meters else 'Without'} meters: {(time.process_time() - cpu_s) / run_s:.0%} of a core")
     for what, times_s, period_s in (("cycles", cycles_s, CYCLE_S), ("engine readings", readings_s, POLL_S)):
-        late_ms = sorted(max(1000 * (b - a - period_s), 0) for a, b in itertools.pairwise(times_s))
-        median, high = statistics.median(late_ms), late_ms[int(0.95 * len(late_ms))]
-        print(f"  {len(times_s)} {what}, late by {median:.0f} ms (median), {high:.0f} (95%), {late_ms[-1]:.0f} (most)")
+        late_s = (max(b - a - period_s, 0) for a, b in itertools.pairwise(times_s))
+        print(f"  {len(times_s)} {what}, late by {spread(late_s)}")
     return gauges, cycles_s[0]
 
 

@@ -8,7 +8,6 @@ import argparse
 import collections
 import itertools
 import multiprocessing
-import statistics
 import tempfile
 import threading
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.meters import CYCLE_S
+from benchmarks.timing import CYCLE_S, spread
 from tests.support import wait_for
 from tests.web import SLOTS, ServedSite
 
@@ -43,11 +42,6 @@ def watch(url, viewers, run_s):
     for thread in threads:
         thread.join()
     return dict(taken_s), failures
-
-
-def spread(values_s):
-    ms = sorted(1000 * value_s for value_s in values_s)
-    return f"{statistics.median(ms):.0f} ms (median), {ms[int(0.95 * len(ms))]:.0f} (95%), {ms[-1]:.0f} (most)"
 
 
 def main():

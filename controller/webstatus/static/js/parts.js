@@ -3,6 +3,7 @@
 import { el, prose } from "./dom.js";
 import * as format from "./format.js";
 
+export const PAGE = 100;
 export const STATES = ["busy", "idle", "draining", "halting", "asleep", "waking", "held", "quarantined", "unknown"];
 
 export const stateLabel = (state) => el(`span.state.${state}`, state);
@@ -53,4 +54,15 @@ export function eventTable(events, { withNode = true } = {}) {
     ["Why", (event) => prose(event.reason), "prose"],
   ];
   return table(columns.filter(Boolean), events, { key: (event) => event.id });
+}
+
+/** The line above a list: which part of it this is, and the way to the others. */
+export function pager({ offset, shown, total, noun, turnTo }) {
+  const pages = total > PAGE && el(
+    "div.row",
+    button("Previous", () => turnTo(Math.max(offset - PAGE, 0)), { disabled: !offset }),
+    button("Next", () => turnTo(offset + PAGE), { disabled: offset + PAGE >= total }),
+  );
+  const place = pages && `${format.number(offset + 1)} to ${format.number(offset + shown)} of `;
+  return el("div.row.apart", el("h2", place, format.count(total, noun)), pages);
 }

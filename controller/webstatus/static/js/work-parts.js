@@ -2,9 +2,8 @@
 
 import { el, prose } from "./dom.js";
 import * as format from "./format.js";
-import { bar, button } from "./parts.js";
+import { bar } from "./parts.js";
 
-export const PAGE = 100;
 const COUNTED = ["done", "skipped", "running", "queued", "pending", "to do", "failed", "error", "timeout", "canceled"];
 const GLYPHS = new Map(Object.entries({
   busy: ["running"],
@@ -37,15 +36,4 @@ export const doneShare = (completion) => `${Math.floor(100 * completion + 1e-9)}
 export function progress({ counts, completion, total, outcome }) {
   const parts = [[counts.done + counts.skipped, "green"], [counts.running, "blue.unfinished"], [counts.queued, "amber.unfinished"], [counts.error + counts.timeout, "red"], [counts.canceled, "grey"]];
   return el("div.progress", bar(parts, total), el("span", doneShare(outcome === "succeeded" ? 1 : completion), el("span.unseen", " done")));
-}
-
-/** The line above a list: which part of it this is, and the way to the others. */
-export function pager({ offset, shown, total, noun, turnTo }) {
-  const pages = total > PAGE && el(
-    "div.row",
-    button("Previous", () => turnTo(Math.max(offset - PAGE, 0)), { disabled: !offset }),
-    button("Next", () => turnTo(offset + PAGE), { disabled: offset + PAGE >= total }),
-  );
-  const place = pages && `${format.number(offset + 1)} to ${format.number(offset + shown)} of `;
-  return el("div.row.apart", el("h2", place, format.count(total, noun)), pages);
 }

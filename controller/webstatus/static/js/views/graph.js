@@ -6,9 +6,9 @@ import { el, show } from "../dom.js";
 import { Filters } from "../fields.js";
 import * as format from "../format.js";
 import { panel } from "../live.js";
-import { card, empty, facts, heading, note, table } from "../parts.js";
+import { card, empty, facts, heading, note, PAGE, pager, table } from "../parts.js";
 import { mayReadLogs, steeringButtons } from "../steering.js";
-import { doneShare, PAGE, pager, progress, standing, statusLabel, tally, titleLink, why, workHref } from "../work-parts.js";
+import { doneShare, progress, standing, statusLabel, tally, titleLink, why, workHref } from "../work-parts.js";
 
 const COMMAND_STATES = ["pending", "queued", "running", "done", "skipped", "error", "timeout", "canceled"];
 const SWEEP_STATES = ["to do", "running", "done", "skipped", "failed"];

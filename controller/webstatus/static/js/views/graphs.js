@@ -5,9 +5,9 @@ import { el, prose, show } from "../dom.js";
 import { Filters } from "../fields.js";
 import * as format from "../format.js";
 import { panel } from "../live.js";
-import { bar, button, card, empty, facts, heading, note, table } from "../parts.js";
+import { bar, button, card, empty, facts, heading, note, PAGE, pager, table } from "../parts.js";
 import { askPriority } from "../steering.js";
-import { PAGE, pager, progress, standing, tally, titleLink, why } from "../work-parts.js";
+import { progress, standing, tally, titleLink, why } from "../work-parts.js";
 
 const GRAPH_COLUMNS = [
   ["Name", (graph) => [titleLink(graph), tags(graph)], "title"],

@@ -5,9 +5,7 @@ import { el, prose } from "../dom.js";
 import { Filters } from "../fields.js";
 import * as format from "../format.js";
 import { panel } from "../live.js";
-import { button, empty, heading, table } from "../parts.js";
-
-const PAGE = 100;
+import { empty, heading, PAGE, pager, table } from "../parts.js";
 
 export function jobsView(context) {
   const { signal, site } = context;
@@ -31,17 +29,11 @@ export function jobsView(context) {
     refresh();
   }
 
-  function draw({ items, total, next }) {
+  function draw({ items, total }) {
     if (!items.length && offset) turnTo(0); // the queue has shrunk
     if (!items.length) return empty(filters.values.search ? "No waiting job matches." : "No job is waiting.");
-    const pages = total > PAGE && el(
-      "div.row",
-      button("Previous", () => turnTo(Math.max(offset - PAGE, 0)), { disabled: !offset }),
-      button("Next", () => turnTo(offset + PAGE), { disabled: !next }),
-    );
-    const place = pages && `${format.number(offset + 1)} to ${format.number(offset + items.length)} of `;
     return [
-      el("div.row.apart", el("h2", place, format.count(total, "job")), pages),
+      pager({ offset, shown: items.length, total, noun: "job", turnTo }),
       table(columns, items, { key: (job) => `${job.cluster} ${job.id}` }),
     ];
   }
