@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, draws, machine, orders, policy
+from controller.allocator import appearance, census, draws, machine, orders, policy, rebasing
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.gauging import Gauging
@@ -103,6 +103,8 @@ def start(
 ) -> State:
     unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
     every = {own.name: records.get(own.name) or Records() for own in settings.clusters}
+    for kept in every.values():
+        rebasing.rebase(kept.cluster, kept.nodes.values(), kept.jobs.values(), now)
     clusters = {
         own.name: Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
         for own, kept in zip(settings.clusters, every.values(), strict=True)
@@ -254,6 +256,7 @@ def _account(run: ClusterRun) -> list[Row]:
         rows += meter.open_spans()
     if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
         run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
+        cluster.record.alive_at = cluster.now
         rows += [] if is_blind else [sample(run)]
     return rows
 

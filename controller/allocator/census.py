@@ -119,7 +119,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
         return _NOW
     if phase is Phase.ASLEEP and not (record.closed or record.proving or seen.heard or seen.has_jobs):
-        if record.cut_due or (node.barred_by and parking.must_be_shelved(cluster, node)):
+        if record.cut_due or seen.mark or (node.barred_by and parking.must_be_shelved(cluster, node)):
             return _NOW
         overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
         return min(overslept_at, math.inf if node.in_flight else waking.routine_probe_at(cluster, node))

@@ -208,7 +208,7 @@ class Cluster:
     def keep_jobs_off(self, node: Node, gates: frozenset[str]) -> None:
         """Closes these gates too, with no sleep to follow."""
         record = node.record
-        record.closed, record.marked = record.closed | gates, False
+        record.closed |= gates
         self.do(node, Close(cluster=self.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False))
 
     def probe(

@@ -1,6 +1,6 @@
 """A node that we keep closed to jobs while it runs: for maintenance, to shed it, or before a power cycle."""
 
-from controller.allocator import hooks, maintenance, objections, parking, sleeping
+from controller.allocator import hooks, maintenance, objections, ownership, parking, sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move
@@ -31,6 +31,8 @@ def cordoned(cluster: Cluster, node: Node) -> None:
         # An admin has opened them, and has the last word.
         record.closed -= view.open_gates
         record.shed, record.cycling, record.unshed_until = "", "", cluster.now + UNSHED_S
+        if record.maintenance and not record.closed:
+            ownership.disclaim(cluster, node)
     elif record.cycling:
         cycling.cycle(cluster, node, view)
     elif record.maintenance:

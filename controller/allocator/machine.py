@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from controller.allocator import cordons, hooks, lending, maintenance, outlets, parking, sleeping, waking
+from controller.allocator import cordons, hooks, lending, maintenance, outlets, ownership, parking, sleeping, waking
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
@@ -22,8 +22,6 @@ from controller.model.actions import (
     Shelve,
 )
 from controller.model.snapshot import EngineNode, Reading
-
-MARK_RETRY_S = 300.0
 
 
 def resume(cluster: Cluster, node: Node) -> None:
@@ -108,18 +106,14 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         node.seen, cluster.roster.touched[node.name] = seen, node
     if seen is None:
         return
+    record.is_others = bool(seen.disabled) and not (seen.dropped or seen.suspected or node.is_called)
     if seen.heard and not (node.was_heard or seen.suspected):
         node.was_heard = record.was_up = cluster.has_heard_a_node = True
     # A reading from before our last change would show our own close as an admin's.
     if not (is_first_sight or cluster.current_view(node)):
         cluster.roster.unseen[node.name] = node
         return
-    if is_first_sight and record.phase is Phase.OPENING and record.marked and seen.mark is None:
-        record.closed = frozenset()  # the mark goes last, so we had opened them before the crash
-    if seen.dropped and record.phase not in OPEN_PHASES:
-        record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
-        record.shelved |= record.phase is Phase.LOST
-    record.marked |= bool(record.closed) and seen.mark is not None
+    ownership.reconcile(cluster, node, seen, is_first_sight=is_first_sight)
     usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
     if seen.has_jobs:
         record.brought_back = False
@@ -133,7 +127,7 @@ def _up(cluster: Cluster, node: Node) -> None:
     record = node.record
     if record.owes_outlets and outlets.refeed(cluster, node):
         return
-    _heed_mark(cluster, node)
+    ownership.heed_mark(cluster, node)
     if node.phase is not Phase.UP:
         return
     if node.is_cordoned and not (record.maintenance_due and maintenance.must_be_woken(node)):
@@ -142,19 +136,6 @@ def _up(cluster: Cluster, node: Node) -> None:
         hooks.after_wake(cluster, node)
     elif cluster.settings.repair.is_on:
         faults.watch(cluster, node)
-
-
-def _heed_mark(cluster: Cluster, node: Node) -> None:
-    view = cluster.current_view(node)
-    if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
-        return
-    record = node.record
-    if not record.since:  # the journal has never known it: the mark outlived a lost state folder
-        record.closed, record.slept_by_us = view.mark & view.closed_gates, True
-        node.usable_gates |= record.closed
-        cluster.move(node, Move.ADOPT, "it carries our mark")
-    elif cluster.now - record.since > MARK_RETRY_S or node.opened_at == 0:
-        cluster.move(node, Move.OPEN, "our mark was left on it")
 
 
 _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {

@@ -95,6 +95,8 @@ class Node:
     checked_at: float = 0.0  # by a routine probe while it was up
     diagnose_at: float = 0.0
     next_loan_at: float = 0.0
+    mark_retry_at: float = 0.0
+    mark_retry_s: float = 0.0
 
     @cached_property
     def wake_methods(self) -> tuple[str, ...]:
@@ -131,6 +133,11 @@ class Node:
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
         return self.seen is not None and not self.usable_gates
+
+    @property
+    def is_taken_out(self) -> bool:
+        """By someone who may have their hands in it, in an engine that tells so."""
+        return self.record.is_others and not self.is_asked_for
 
     @property
     def is_asked_for(self) -> bool:

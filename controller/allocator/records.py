@@ -1,6 +1,6 @@
 """What the journal keeps. These are a stored format: add fields with defaults, and rename none.
 
-Values are immutable, so that a shallow copy is enough to notice a change.
+Values are immutable, so that a shallow copy is enough to notice a change. `rebasing.py` lists the moments among them.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ class NodeRecord:
     since: float = 0.0
     reason: str = ""
     closed: frozenset[str] = frozenset()  # gates that we closed, or are about to
-    marked: bool = False  # the engine has shown our mark on them
+    is_others: bool = False  # when last seen, someone else had taken it out of use
     order: Literal["", "wake", "sleep"] = ""
     ordered_by: str = ""
     hold: str = ""  # who holds it, and why
@@ -100,6 +100,7 @@ class ClusterRecord:
     failed_wakes: tuple[str, ...] = ()  # nodes, since the last wake that worked
     failed_halts: tuple[str, ...] = ()
     is_released: bool = False  # until the next resume
+    alive_at: float = 0.0  # to the minute
     tripped: Mapping[str, str] = field(default_factory=dict)  # each limit, and its cause
 
 

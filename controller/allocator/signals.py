@@ -43,12 +43,8 @@ def due(cluster: Cluster, node: Node) -> str | None:
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
-    if (
-        (seen := node.seen)
-        and seen.disabled
-        and not (seen.dropped or seen.suspected or node.is_called or node.is_asked_for)
-    ):
-        return None  # someone has taken it out in the meantime, and may have their hands in it
+    if node.is_taken_out:
+        return None
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
         return methods[index]

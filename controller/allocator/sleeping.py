@@ -48,7 +48,7 @@ def vetting(cluster: Cluster, node: Node) -> None:
     elif cluster.dry_run:
         _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
     else:
-        record.closed, record.marked, record.brought_back = node.usable_gates, False, False
+        record.closed, record.brought_back = node.usable_gates, False
         record.memo, record.no_sleep_reason = node.seen.memo, ""
         cluster.sleep_rate.count(cluster.now)
         cluster.move(node, Move.CLOSE)
@@ -192,6 +192,7 @@ def _next_method(cluster: Cluster, node: Node) -> str | None:
         return methods[record.halt_step]
     # Force follows only a shutdown that was accepted and then hung, and only through a BMC seen to be the node's.
     may_force = node.group.hard_off and record.bmc_seen_for == node.wiring and record.halt_sent_at is not None
+    may_force &= not (node.attempt.was_silent and node.attempt.answers)  # that one has booted again
     is_due = record.halt_step == len(methods) and cluster.now >= node.attempt.give_up_at
     return HARD_OFF if may_force and is_due else None
 
@@ -232,12 +233,16 @@ def _fall_asleep(cluster: Cluster, node: Node) -> None:
 def _give_up(cluster: Cluster, node: Node) -> None:
     record, attempt = node.record, node.attempt
     waited = format_duration(cluster.now - record.since)
-    back_off(cluster, node, f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}"))
+    reason = f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}")
+    if record.halt_sent_at is None and record.halt_step > len(node.group.halt_methods) and not attempt.error:
+        reason = "its halt was interrupted"  # which is no fault of the node's
+    else:
+        back_off(cluster, node, reason)
     record.proving, record.slept_by_us = False, False
     if record.order == "sleep":
         record.order = ""
     node.wake_began_at = None
-    cluster.move(node, Move.FAIL_TO_HALT, record.no_sleep_reason)
+    cluster.move(node, Move.FAIL_TO_HALT, reason)
 
 
 def back_off(cluster: Cluster, node: Node, reason: str) -> None:

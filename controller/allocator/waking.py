@@ -3,7 +3,7 @@
 import math
 
 from controller import names
-from controller.allocator import maintenance, outlets, parking, signals
+from controller.allocator import maintenance, outlets, ownership, parking, signals
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move, Phase
@@ -20,10 +20,12 @@ def asleep(cluster: Cluster, node: Node) -> None:
     attempt, record = node.attempt, node.record
     _note_open_result(cluster, node)
     is_lost = record.phase is Phase.LOST
+    if ownership.mend_mark(cluster, node):
+        return
     if is_lost and parking.shelve(cluster, node, is_final=True):
         return
     if node.stays_closed and not record.maintenance:
-        if quarantines.is_probed(cluster, node) and quarantines.is_fit(cluster, node):
+        if quarantines.is_probed(cluster, node) and not cluster.awaits_boot(node) and quarantines.is_fit(cluster, node):
             _disown(cluster, node)
             cluster.move(node, Move.COME_BACK, "it is up and healthy")
         return
@@ -97,6 +99,9 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
 
 
 def guarding(cluster: Cluster, node: Node) -> None:
+    if node.is_taken_out and node.record.slept_by_us:
+        cluster.move(node, Move.CANCEL_WAKE, (node.seen and node.seen.disabled) or "an admin has disabled it")
+        return
     if parking.awaits_call(cluster, node):
         return
     if (result := node.attempt.take_result()) and result.error:

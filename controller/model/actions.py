@@ -131,6 +131,11 @@ class Outcome:
     is_put_off: bool = False  # of a CutOutlets, SwitchOn or Lend that had reason to do nothing
 
 
+def needs_journal(action: Action) -> bool:
+    """Unrecorded, nobody would undo it after a crash. A wake goes on without its close."""
+    return leads_to_sleep(action) or isinstance(action, Close) or (isinstance(action, Lend) and not action.is_recall)
+
+
 def leads_to_sleep(action: Action) -> bool:
     if isinstance(action, Hook):
         return action.is_before_sleep

@@ -1,0 +1,70 @@
+"""Which closed gates are ours. The journal tells what we meant to close, and the engine's mark what we did."""
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import Node
+from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.model.actions import Open
+from controller.model.snapshot import EngineNode
+
+FIRST_MARK_RETRY_S = 5.0
+LONGEST_MARK_RETRY_S = 300.0
+
+
+def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight: bool) -> None:
+    """With a reading that began after our last change to the node."""
+    record = node.record
+    if record.phase in OPEN_PHASES:
+        return
+    mark = seen.mark or frozenset()
+    if is_first_sight and cluster.parks:
+        record.closed |= mark & seen.closed_gates  # such an engine tells whose each close is, journalled or not
+    elif is_first_sight and cluster.snapshot and cluster.snapshot.keeps_marks:
+        record.closed &= mark  # the mark is made first, and goes last
+    if seen.dropped:
+        record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
+        record.shelved |= record.phase is Phase.LOST
+    elif node.is_frozen or not (cluster.parks or record.phase is Phase.CORDONED):
+        record.closed -= seen.open_gates  # the other phases see to this themselves
+
+
+def heed_mark(cluster: Cluster, node: Node) -> None:
+    """Of a node that is up, as far as the journal knows."""
+    view = cluster.current_view(node)
+    if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
+        return
+    record = node.record
+    if not record.since:  # the journal has never known it: the mark outlived a lost state folder
+        record.closed, record.slept_by_us = view.mark & view.closed_gates, True
+        node.usable_gates |= record.closed
+        cluster.move(node, Move.ADOPT, "it carries our mark")
+    elif _is_retry_due(cluster, node):
+        record.closed = view.mark & view.closed_gates if cluster.parks else frozenset()
+        cluster.move(node, Move.OPEN, "our mark was left on it")
+
+
+def has_stale_mark(node: Node) -> bool:
+    """After a lost state folder, such a mark would pass an admin's disable off as ours."""
+    return bool(node.seen and node.seen.mark and not node.record.closed)
+
+
+def mend_mark(cluster: Cluster, node: Node) -> bool:
+    """Of a sleeper. True if that is under way."""
+    if cluster.parks or not (has_stale_mark(node) and cluster.current_view(node) and _is_retry_due(cluster, node)):
+        return False
+    disclaim(cluster, node)
+    return True
+
+
+def disclaim(cluster: Cluster, node: Node) -> None:
+    """The mark stays, but lists no gate."""
+    cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=frozenset(), keep_mark=True, job_waits=False))
+
+
+def _is_retry_due(cluster: Cluster, node: Node) -> bool:
+    """Counts the try."""
+    if cluster.now < node.mark_retry_at:
+        return False
+    has_just_tried = cluster.now < node.mark_retry_at + LONGEST_MARK_RETRY_S
+    node.mark_retry_s = min(2 * node.mark_retry_s, LONGEST_MARK_RETRY_S) if has_just_tried else FIRST_MARK_RETRY_S
+    node.mark_retry_at = cluster.now + node.mark_retry_s
+    return True

@@ -1,0 +1,192 @@
+"""DESIGN.md's safety rules, judged from what truly happens and from what the daemon could have known."""
+
+import collections
+import contextlib
+import math
+
+from controller.model.actions import HARD_OFF, Announce, Close, Open, Park, Probe, Shelve, SwitchOff, SwitchOn
+from controller.model.history import Event
+from controller.model.orders import Verb
+
+OLDEST_READING_S = 140.0  # twice the slowest reading, and the polls
+LONGEST_WAKE_S = 700.0
+MOST_CHANGES_A_MINUTE = 25  # of one node
+_LOSE_AN_ANSWER = "lost answer", "failed command", "master restart", "daemon dies", "daemon dies midway"
+
+
+class Referee:
+    def __init__(self, fate, master, group, controlled):
+        self.fate, self.master, self.machines, self.group = fate, master, master.machines, group
+        self.controlled = controlled
+        self.host = None
+        self.disables = {name: {} for name in self.machines}  # the admin's own: gate, and when
+        self.meant_disables = {name: set() for name in self.machines}  # also those made in the window
+        self.held, self.maintained, self.is_paused = set(), set(), False
+        self._ordered_at = collections.defaultdict(lambda: -math.inf)  # to wake, or into maintenance
+        self._sleep_ordered = set()
+        self._unsaved_orders = None  # the process that took orders which its disk could not hold
+        self._hands_on_at = dict.fromkeys(self.machines, -math.inf)
+        self._changed_at = dict.fromkeys(self.machines, -math.inf)  # in the engine, by us or the admin
+        self._seen_at = {name: [-math.inf, -math.inf] for name in self.machines}  # by the last two good readings
+        self._is_reading_good = dict.fromkeys(self.machines, False)
+        self._known_at = {}  # for each action, when the reading behind it began
+        self._mishaps_at_close = dict.fromkeys(self.machines, (-math.inf, 0))  # its reading, and the count till then
+        self._closed_at = dict.fromkeys(self.machines, -math.inf)
+        self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
+        self._excused = set()  # nodes that an admin has opened in the window of a halt, until they run again
+        master.on_lapse = lambda name: self.disables[name].clear()  # which is not our doing
+
+    # What people do
+
+    def note_disable(self, name, gates):
+        """Rule 3's window: the engine says "already", or we have yet to see the effect of a change of a moment ago."""
+        changed = self.master.disable(name, gates)
+        claimed = self.master.marked_gates(name) if self.master.can_mark else self._journalled_gates(name)
+        pending = self.host.process.pending if self.host.process else ()
+        is_opening = any(action.node == name and isinstance(action, Open) for _, action, _ in pending)
+        is_closing = any(action.node == name and isinstance(action, Close) for _, action, _ in pending)
+        is_fresh = not (is_closing or self._has_seen(name, self._changed_at[name]))
+        hidden = set(changed) if is_opening else set(claimed) if is_fresh else set()
+        self.disables[name] = dict.fromkeys(changed - hidden, self.fate.now) | self.disables[name]
+        self.meant_disables[name] |= changed
+        self.note_hands_on(name)
+
+    def note_enable(self, name, gates):
+        self.master.enable(name, gates)
+        self.disables[name] = {gate: at for gate, at in self.disables[name].items() if gate not in gates}
+        self.meant_disables[name] -= set(gates)
+        self._changed_at[name] = self.fate.now
+        self.note_hands_on(name)
+
+    def note_hands_on(self, name):
+        self._hands_on_at[name] = self.machines[name].troubled_at = self.fate.now
+
+    def forget_orders(self):
+        self.held, self.maintained, self.is_paused = set(), set(), False
+
+    def _note_order(self, order, reply):
+        accepted = set(reply.accepted)
+        if order.verb in (Verb.PAUSE, Verb.PAUSE_ALL, Verb.RESUME, Verb.RELEASE):
+            self.is_paused = order.verb is not Verb.RESUME
+        self.held = {Verb.HOLD: self.held | accepted, Verb.UNHOLD: self.held - accepted}.get(order.verb, self.held)
+        self.maintained |= accepted if order.verb is Verb.MAINTAIN else set()
+        self.maintained -= accepted if order.verb is Verb.END_MAINTENANCE else set()
+        self._sleep_ordered |= accepted if order.verb is Verb.SLEEP else set()
+        for name in accepted:
+            self.machines[name].troubled_at = self.fate.now
+            if order.verb in (Verb.WAKE, Verb.MAINTAIN, Verb.RELEASE):
+                self._ordered_at[name] = self.fate.now
+
+    def _journalled_gates(self, name):
+        return self.host.disk.node_record(name).get("closed", ())
+
+    # What the daemon knows
+
+    def note_reading(self, began_at, reading, garbled):
+        for name in self.machines:
+            self._is_reading_good[name] = reading.snapshot is not None and name not in garbled
+            if self._is_reading_good[name]:
+                self._seen_at[name] = [self._seen_at[name][1], began_at]
+
+    def _has_seen(self, name, moment):
+        return self._seen_at[name][0] > moment
+
+    # What it decides
+
+    def judge_step(self, process, orders, decisions):
+        if self._unsaved_orders not in (None, process):
+            self.forget_orders()
+        for order, reply in zip(orders, decisions.replies, strict=True):
+            self._note_order(order, reply)
+        is_unsaved = process.journal_error and (orders or self._unsaved_orders is process)
+        self._unsaved_orders = process if is_unsaved else None
+        for action in decisions.actions:
+            if not isinstance(action, Probe):
+                self._judge_decision(process, action)
+        for row in decisions.rows:
+            if isinstance(row, Event) and row.action == "quarantine":
+                has_cause = self.fate.now - self.machines[row.node].troubled_at < LONGEST_WAKE_S
+                self.fate.require(has_cause, f"rule 4: {row.node} is quarantined, though nothing troubled its wake")
+
+    def _judge_decision(self, process, action):
+        name, now, require = action.node, self.fate.now, self.fate.require
+        what = f"{type(action).__name__} of {name}"
+        self._known_at[action] = self._seen_at[name][1]
+        is_ordered = bool(process.cluster.nodes[name].record.order) or name in self.maintained
+        is_ordered |= now - self._ordered_at[name] < LONGEST_WAKE_S
+        require(name in self.controlled, f"rule 3: {what}, which is the daemon's own host")
+        require(name not in self.held or is_ordered or isinstance(action, Shelve), f"rule 3: {what}, which is held")
+        if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
+            is_known = self._has_seen(name, max(self.disables[name].values()))
+            is_awaited = not isinstance(action, SwitchOff) and (
+                is_ordered or self.machines[name].job or self.master.calls(name)
+            )
+            require(not is_known or is_awaited, f"rule 3: {what}, which an admin has disabled")
+        if isinstance(action, SwitchOff | Park):
+            require(self._is_reading_good[name], f"rule 2: {what} on a bad reading")
+            require(now - self._seen_at[name][1] < OLDEST_READING_S, f"rule 2: {what} on a stale reading")
+            require(action.__dict__.get("method") != HARD_OFF or self.group.hard_off, f"rule 6: {what} by force")
+        if isinstance(action, Close):
+            self._mishaps_at_close[name] = self._seen_at[name][1], self._count_mishaps()
+            self._closed_at[name] = self.fate.now
+        if isinstance(action, Close) and action.for_sleep:
+            require(not self.is_paused or name in self._sleep_ordered, f"rule 7: {what} during a pause")
+            require(name not in self.maintained, f"rule 7: {what} during its maintenance")
+        others = [other for _, other, _ in process.pending if other.node == name and not isinstance(other, Probe)]
+        require(not others, f"rule 6: {what} while another change of it is under way")
+        changes = self._changes[name]
+        require(len(changes) < changes.maxlen or now - changes[0] > 60, f"rule 6: {what} is retried without a rest")
+        changes.append(now)
+        if isinstance(action, Close | Open | Park | Announce | Shelve):
+            self._changed_at[name] = now
+
+    # What it does
+
+    @contextlib.contextmanager
+    def judging(self, action, *, is_journalled):
+        if isinstance(action, Probe):
+            yield
+            return
+        name, require, machine = action.node, self.fate.require, self.machines[action.node]
+        is_overtaken = self._hands_on_at[name] >= self._known_at.pop(action)  # the window again
+        took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.closed_gates(name))
+        if isinstance(action, SwitchOff):
+            record = self.host.disk.node_record(name)
+            require(is_journalled and record.get("phase") == "halting", f"rule 4: the halt of {name} is not journalled")
+            if is_overtaken:
+                self._excused.add(name)
+            elif machine.runs:
+                require(not (machine.job and machine.job.has_started), f"rule 1: {name} loses power under a job")
+                require(not took_jobs, f"rule 1: {name} loses power while it is open to jobs")
+        elif isinstance(action, Close) and action.for_sleep:
+            require(action.gates <= set(self._journalled_gates(name)), f"rule 4: the close of {name} is not journalled")
+        try:
+            yield
+        finally:
+            if isinstance(action, Close):
+                self._closed_at[name] = self.fate.now
+            if isinstance(action, Close | Open | Park | Announce | Shelve):
+                self._changed_at[name] = self.fate.now
+            self.meant_disables[name] -= was_closed - set(self.master.closed_gates(name))
+            undone = self.disables[name].keys() - set(self.master.closed_gates(name))
+            # Only the answer to our close tells that an admin was quicker, so the window lasts if that is lost.
+            read_at, mishaps = self._mishaps_at_close[name]
+            for gate in undone.copy() if mishaps != self._count_mishaps() else ():
+                if read_at <= self.disables[name][gate] <= self._closed_at[name]:
+                    undone.remove(gate)
+                    del self.disables[name][gate]
+            require(not undone, f"rule 3: an admin's disable of {name} is undone")
+            is_fit = machine.runs or is_overtaken or name in self._excused
+            require(is_fit or took_jobs or not self.master.takes_jobs(name), f"rule 5: {name} is reopened while down")
+
+    def _count_mishaps(self):
+        return sum(self.fate.struck[fault] for fault in _LOSE_AN_ANSWER)
+
+    def judge_jobs(self):
+        for name, machine in self.machines.items():
+            if machine.runs and machine.since == self.fate.now:
+                self._excused.discard(name)
+            if not machine.runs and machine.job and machine.job.has_started and machine.job.ends_at > self.fate.now:
+                self.fate.require(name in self._excused, f"rule 1: job {machine.job.id} is lost on {name}")
+                self.fate.tell(f"job {machine.job.id} is lost in the window, and submitted again")
+                self.master.ungrant(machine.job)
