@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import pty
 import re
+import select
 import signal
 import socket
 import stat
@@ -26,7 +28,7 @@ from tests.support import FIXTURES, GRIDNAP, gridnap, skip_lab, wait_for
 
 
 @pytest.fixture
-def demo():
+def demo(request):
     command = [*GRIDNAP, "demo", "--port", "0", "--speed", "200"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
@@ -39,7 +41,7 @@ def demo():
                 run=lambda *words: gridnap(*words, env={**os.environ, "GRIDNAP_CONFIG": str(config)}),
             )
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(getattr(request, "param", signal.SIGINT))
         assert process.wait(60) == 0
         assert not config.exists()
 
@@ -97,6 +99,40 @@ print(len(client.call(folder, "status")["nodes"]))
 client.call(folder, "pause")"""
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
     assert (result.stdout, "permission denied: nobody may only look" in result.stderr) == ("24\n", True)
+
+
+@pytest.mark.parametrize("demo", [signal.SIGHUP], indirect=True, ids=["ended by SIGHUP"])
+def test_a_tab_in_bash_completes_commands_options_and_the_daemons_nodes(demo, tmp_path):
+    config = demo.state_dir / "gridnap.toml"
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    given = {"PATH": path, "HOME": str(tmp_path), "TERM": "dumb", "GRIDNAP_CONFIG": str(tmp_path / "none.toml")}
+    (tmp_path / "rc").write_text('eval "$(gridnap --show-completion)"; PS1=ready:')
+    keyboard, terminal = pty.openpty()
+    screen = bytearray()
+
+    def shows(text):
+        while select.select([keyboard], [], [], 0)[0]:
+            screen.extend(os.read(keyboard, 4096).replace(b"\a", b""))
+        return text.encode() in screen
+
+    command = ["bash", "--noprofile", "--rcfile", tmp_path / "rc", "-i"]
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+    with subprocess.Popen(command, env=given, cwd=tmp_path, start_new_session=True, **streams) as bash:
+        try:
+            wait_for(lambda: shows("ready:"), what=screen.decode)
+            for typed, completed in {
+                "gridnap unh": "unhold ",
+                "gridnap run --log-f\tj": "--log-format json ",
+                f"gridnap --config {config} wake sim01,sim24": "sim01,sim24 ",
+                f"gridnap why --config {config} s": " sim",
+            }.items():
+                screen.clear()
+                os.write(keyboard, f"{typed}\t".encode())
+                wait_for(lambda completed=completed: shows(completed), what=screen.decode)
+                os.write(keyboard, b"\x15")  # Ctrl-U
+        finally:
+            bash.kill()
+            os.close(keyboard), os.close(terminal)
 
 
 def test_a_jobs_text_stays_text_in_the_terminal():

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import logging
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -52,7 +53,8 @@ def _launchers(settings: Settings) -> dict[str, RealLauncher]:
 
 
 def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -> None:
-    faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
+    if sys.stderr:
+        faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
     systemd, handover = Notifier(), take_over()
     with contextlib.ExitStack() as lock:
         with contextlib.ExitStack() as guards:
