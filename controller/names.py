@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
+from ClusterShell.RangeSet import RangeSet, RangeSetException
 
 from controller.errors import UsageError
 from controller.text import quoted
@@ -15,15 +16,20 @@ MAX_NAMES = 100_000
 MAX_NAME_CHARACTERS = 253
 MAX_RANGE_CHARACTERS = 4 << 20
 _MOST_ROWS_TO_MERGE = 300
-_HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 _BRACKET = re.compile(r"\[([^\[\]]*+)\]")
 _TERM = re.compile(r"(^|[,!&^])((?:[^,!&^\[]++|\[[^\[\]]*+\]?)*+)")
+_SPAN = re.compile(r"([0-9]+)(?:-([0-9]+)(?:/[0-9]+)?)?")
 _NUMBER = re.compile(r"([0-9]+)")
 _OPERATIONS = {"!": set.difference_update, "&": set.intersection_update, "^": set.symmetric_difference_update}
 
 
+def is_host_name(text: str) -> bool:
+    return bool(_HOST_NAME.fullmatch(text))
+
+
 def expand(ranges: str) -> list[str]:
-    """Term by term: NodeSet expands while it parses, and joins names such as r1n2 in quadratic time."""
+    """Not by NodeSet, which expands before it can be bounded, and joins names such as r1n2 in quadratic time."""
     if len(ranges) > MAX_RANGE_CHARACTERS:
         raise UsageError(f"{quoted(ranges)} has more than {MAX_RANGE_CHARACTERS:,} characters")
     text = re.sub(r" ?([,!&^\[-]) ?| (?=\])", r"\1", " ".join(ranges.split()))
@@ -37,11 +43,11 @@ def expand(ranges: str) -> list[str]:
     for operator, term in terms:
         try:
             _OPERATIONS.get(operator, set.update)(names, _expand_term(term))
-        except (NodeSetException, ValueError) as error:
+        except (RangeSetException, ValueError) as error:
             raise UsageError(f"{quoted(ranges)} is not a node range such as node[01-40]: {error!s:.200}") from None
     if not names:
         raise UsageError(f"{quoted(ranges)} names no node; write a range such as node[01-40]")
-    if odd := [name for name in names if not _HOST_NAME.fullmatch(name)]:
+    if odd := [name for name in names if not is_host_name(name)]:
         raise UsageError(f"{quoted(min(odd))} is not a host name; write a range such as node[01-40]")
     return sorted(names, key=_in_counting_order)
 
@@ -58,8 +64,8 @@ def _upper_bound(term: str) -> int:
 
 
 def _span_size(span: str) -> int:
-    found = re.fullmatch(r"([0-9]+)-([0-9]+)(?:/[0-9]+)?", span)
-    return max(int(found[2]) - int(found[1]) + 1, 1) if found else 1
+    found = _SPAN.fullmatch(span)
+    return max(int(found[2]) - int(found[1]) + 1, 1) if found and found[2] else 1
 
 
 def _expand_term(term: str) -> Iterable[str]:
@@ -67,10 +73,13 @@ def _expand_term(term: str) -> Iterable[str]:
         raise ValueError("a name is missing beside a comma or an operator")
     if "[" not in term:
         return [term]
-    # int() would also take 1_000 and the digits of other scripts, which the bound has not counted.
-    if not re.fullmatch(r"(?:[^\[\]]++|\[[0-9,/-]++\])*+", term):
-        raise ValueError("each [ needs its ], with only numbers between them")
-    return list(NodeSet(term, resolver=RESOLVER_NOGROUP))
+    parts: list[str] = _BRACKET.split(term)
+    spans = (span for bracket in parts[1::2] for span in bracket.split(","))
+    # RangeSet would also take 1_000 and negative numbers, which the bound has not counted.
+    if "[" in "".join(parts[::2]) or not all(map(_SPAN.fullmatch, spans)):
+        raise ValueError("each [ needs its ], with only numbers such as 1,5-8 between them")
+    choices = (list(RangeSet(part).striter()) if at % 2 else [part] for at, part in enumerate(parts))
+    return map("".join, itertools.product(*choices))
 
 
 def _in_counting_order(name: str) -> tuple[str, list[tuple[int, str]]]:
@@ -80,7 +89,7 @@ def _in_counting_order(name: str) -> tuple[str, list[tuple[int, str]]]:
 
 def fold(names: Iterable[str]) -> str:
     listed = sorted(names)
-    if not all(len(name) <= 100 and _HOST_NAME.fullmatch(name) for name in listed):
+    if not all(len(name) <= 100 and is_host_name(name) for name in listed):
         return ",".join(listed)
     rows = _rows(listed) if len(listed) > _MOST_ROWS_TO_MERGE else []
     # NodeSet merges rows in quadratic time, so very many are only listed.

@@ -8,6 +8,7 @@ import re
 import stat
 import threading
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -78,8 +79,27 @@ def decode(content: bytes, errors: str = "strict") -> str:
     return content.decode(encoding_of(content), errors)
 
 
+def with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def parse_toml(text: str) -> dict[str, Any]:
-    """Raises ValueError, or RecursionError if it is nested too deeply."""
+    """Raises ValueError, with words fit to show; or RecursionError if it is nested too deeply."""
     if _ENDLESS_KEY.search(text):
         raise RecursionError("a dotted name has too many parts")
-    return tomllib.loads(text)
+    text = with_plain_line_ends(text)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{error!s:.300}. {_likely_mend(text, str(error))}") from None
+    except ValueError:
+        raise ValueError("a number has thousands of digits") from None
+
+
+def _likely_mend(text: str, error: str) -> str:
+    """Web pages and word processors swap in quotes and spaces that look right."""
+    place = re.search(r"line (\d+), column (\d+)\)$", error)
+    culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if not culprit.isascii():
+        return f"Type the {unicodedata.name(culprit, 'character').lower()} there again as plain text."
+    return 'Each line is a [table] or a key = value, with text and durations in quotes, as in key = "10m".'

@@ -54,6 +54,12 @@ def sge(job=1, times=(T, T + 10, T + 70), name="job", category="NONE", tail=":0:
     )
 
 
+def test_whole_numbers_that_were_saved_with_a_point(read):
+    oar_table = "job_id,submission_time,start_time,stop_time,cores", f"1.0,{T}.0,{T}.0,{T + 60}.0,2.0"
+    for lines in (oar_table, ("JobID,Submit,Start,End,NCPUS", f"1,{T}.0,{T}.0,{T + 60}.0,2.0")):
+        assert shapes(read(*lines)) == {"1": (60, 2, None, None)}
+
+
 def test_swf():
     log = read_log(LOGS / "small.swf")
     assert [job[:6] for job in log.jobs] == [

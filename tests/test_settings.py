@@ -72,6 +72,7 @@ def test_another_spelling_gives_the_same_settings(load, old, new):
         ("idle = 95", f"idle = {'[' * 40}{']' * 40}", "nested more than 32 deep"),
         ("idle = 95", f"idle = {'[' * 9000}", "nested more than 32 deep"),
         ("idle = 95", f"{'a.' * 90_000}a = 1", "nested more than 32 deep"),
+        ("/etc/gridnap/known_hosts", "/dev/zero", "ssh.known_hosts: it is not a plain file"),
         ("/etc/gridnap/bmc", "/etc/\\u0000", "bmc.password_file: it has a NUL"),
         ('idle = "10m"', 'idle = "999999999d"', "is more than 100 years"),
         ('idle = "10m"', 'engine_timeout = "30d"', "is more than a week"),
@@ -105,15 +106,15 @@ def test_a_flood_of_faults_is_cut_short(load):
 
 
 def test_a_time_zone_in_any_case_and_the_home_of_nobody(load):
-    settings = load('state_dir = "~no-such-user"\nenergy.timezone = "europe/paris"\n' + EXAMPLE)
-    assert (settings.state_dir.name, str(settings.energy.timezone)) == ("~no-such-user", "Europe/Paris")
+    settings = load('state_dir = "~no-such-user"\n' + EXAMPLE.replace('idle = "10m"', 'timezone = "europe/paris"', 1))
+    assert (settings.state_dir.name, str(settings.clusters[0].timezone)) == ("~no-such-user", "Europe/Paris")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_settings_and_secrets_as_windows_saves_them(load, tmp_path, encoding):
     (tmp_path / "saved").write_bytes(EXAMPLE.replace("\n", "\r\n").encode(encoding))
     assert load_settings(tmp_path / "saved") == load(EXAMPLE)
-    (tmp_path / "saved").write_bytes(" pässword\r\n".encode(encoding))
+    (tmp_path / "saved").write_bytes(" pässword\r\n  \r\n".encode(encoding))
     assert read_secret(tmp_path / "saved") == " pässword"
 
 

@@ -1,13 +1,12 @@
 """Reads inventory files, and tells their formats apart by content."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from controller.errors import UsageError
 from controller.inventory.formats import ethers, grid5000, spreadsheet
 from controller.inventory.records import Inventory, UnknownFormatError
-from controller.text import decode, read_saved
+from controller.text import decode, read_saved, with_plain_line_ends
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TABLE_LINES = 500_000
@@ -16,11 +15,15 @@ MAX_TABLE_LINES = 500_000
 def read_inventory(paths: Sequence[Path]) -> Inventory:
     inventory, problems = Inventory(), []
     for path in paths:
+        known_before = len(inventory.records)
         try:
-            if path.is_dir():
-                _read_folder(path, inventory)
-            else:
-                _read_file(path, inventory)
+            (_read_folder if path.is_dir() else _read_file)(path, inventory)
+            if len(inventory.records) == known_before:
+                if path.is_dir():
+                    raise UnknownFormatError(
+                        "no file in it lists nodes; name the folder that holds the files themselves"
+                    )
+                inventory.note(f"{path}: it lists no node")
         except OSError as error:
             problems.append(f"{path}: cannot read the inventory: {error.strerror}")
         except UnknownFormatError as error:
@@ -33,7 +36,6 @@ def read_inventory(paths: Sequence[Path]) -> Inventory:
 
 
 def _read_folder(folder: Path, inventory: Inventory) -> None:
-    known_before = len(inventory.records)
     for path in sorted(folder.iterdir()):
         if path.is_file() and not path.name.startswith(".") and not path.name.endswith("~"):
             try:
@@ -42,13 +44,11 @@ def _read_folder(folder: Path, inventory: Inventory) -> None:
                 raise UsageError(f"{path}: cannot read the inventory: {error.strerror}") from None
             except UnknownFormatError as error:
                 inventory.note(f"{path}: skipped: {error}")
-    if len(inventory.records) == known_before:
-        raise UsageError(f"{folder}: no file in it lists nodes; name the folder that holds the files themselves")
 
 
 def _read_file(path: Path, inventory: Inventory) -> None:
     # Names and addresses are ASCII, so a legacy encoding can spoil only what we do not read.
-    text = re.sub(r"\r\n?", "\n", decode(read_saved(path, MAX_FILE_BYTES), errors="replace"))
+    text = with_plain_line_ends(decode(read_saved(path, MAX_FILE_BYTES), errors="replace"))
     if not text.strip():
         raise UnknownFormatError("it is empty")
     if "\0" in text:

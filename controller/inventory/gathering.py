@@ -12,11 +12,10 @@ from controller.inventory import lookups, probe
 from controller.inventory.files import read_inventory
 from controller.inventory.listing import Listed, match_records, nodes_named
 from controller.inventory.means import Means, from_answer, from_files
-from controller.inventory.records import is_host_name
 from controller.inventory.request import Request
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode
-from controller.names import HostIndex, expand, fold, same_host
+from controller.names import HostIndex, expand, fold, is_host_name, same_host
 from controller.settings.values import SECRET_VARIABLE
 
 _GIVE_LOGIN = "run init again with --bmc-user and --bmc-password-file"

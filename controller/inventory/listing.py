@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from controller.errors import UsageError
-from controller.inventory.records import Inventory, Record, is_host_name, is_ip_address
+from controller.inventory.records import Inventory, Record, is_ip_address
 from controller.model.findings import Finding
-from controller.names import HostIndex, fold, same_host, short
+from controller.names import HostIndex, fold, is_host_name, same_host, short
 
 MAX_SHOWN_PROBLEMS = 30
 _BMC_NAME = re.compile(r"(?:(?:bmc|ipmi|ilo|idrac)[-_.](.+))|(.+?)[-_.](?:bmc|ipmi|ilo|idrac)(?:\..*)?")

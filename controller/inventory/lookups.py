@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address, IPv4Interface
 
-from controller.inventory.records import is_host_name, is_ip_address
+from controller.inventory.records import is_ip_address
+from controller.names import is_host_name
 from controller.settings.devices import IPMI_PORT
 from controller.settings.values import parse_address
 

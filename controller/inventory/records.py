@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass, field
 
 from controller.model.findings import Finding
+from controller.names import is_host_name
 from controller.settings.devices import IPMI_PORT
 from controller.settings.values import parse_address, parse_mac
 from controller.text import quoted
 
-_HOST_NAME = re.compile(r"[a-z0-9_][a-z0-9_.-]{0,252}")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?e[+-]\d+|\d[.,]\d+e\d+|\d+[.,]\d+|\d{1,3}(,\d{3})+", re.IGNORECASE)
 _AS_TEXT = "format the column as text, and enter the MAC again with colons"
 
@@ -52,10 +52,6 @@ class Inventory:
 
     def refuse(self, place: str, name: str, problem: str) -> None:
         self.records.append(Record(place, name.lower(), problem=problem))
-
-
-def is_host_name(text: str) -> bool:
-    return bool(_HOST_NAME.fullmatch(text.lower()))
 
 
 def is_ip_address(text: str) -> bool:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from controller.errors import UsageError
 from controller.names import expand
+from controller.settings.loading import explain
 from controller.settings.schema import ClusterSettings, SshSettings
 from controller.text import open_saved
 
@@ -78,8 +79,5 @@ def _bad_values(request: Request) -> list[str]:
     problems = []
     for fault in faults:
         key = str(fault["loc"][-1])
-        said = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-        if fault["type"] == "string_pattern_mismatch":
-            said = "use up to 64 letters, digits, dots and dashes, and no spaces"
-        problems.append(f"{_FLAG_OF.get(key, '--ssh-' + key.replace('_', '-'))}: {said}")
+        problems.append(f"{_FLAG_OF.get(key, '--ssh-' + key.replace('_', '-'))}: {explain(fault)}")
     return problems

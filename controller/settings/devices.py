@@ -111,7 +111,7 @@ class BmcSettings(Table):
     """For Redfish: `"basic"`, `"token"`, or basic and then a token if that is refused."""
     verify_tls: bool = True
     """Whether the certificate is verified."""
-    ca_file: values.FilePath | None = None
+    ca_file: values.KeysFile | None = None
     """The BMCs' authority, or their own certificates. Default: the system's."""
     timeout_s: values.TimeoutSeconds = Field(20.0, alias="timeout")
     """For a whole Redfish operation, or a reading of IPMI's sensors. Name look-ups have the resolver's own limit."""

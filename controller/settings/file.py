@@ -1,15 +1,12 @@
 """Finds and reads the TOML file. Client commands need no more than this, so it imports nothing heavy."""
 
 import os
-import re
-import tomllib
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from controller.errors import UsageError
-from controller.text import decode, parse_toml, printable, read_saved
+from controller.text import decode, parse_toml, printable, read_saved, with_plain_line_ends
 
 DEFAULT_PATH = Path("/etc/gridnap/gridnap.toml")
 DEFAULT_STATE_DIR = Path("/var/lib/gridnap")
@@ -24,8 +21,7 @@ def locate(given: Path | None) -> Path:
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        text = re.sub(r"\r\n?", "\n", decode(read_saved(path, MAX_SETTINGS_BYTES)))
-        document = parse_toml(text)
+        document = parse_toml(decode(read_saved(path, MAX_SETTINGS_BYTES)))
         _refuse_unusable(document, [])
     except OSError as error:
         raise UsageError(
@@ -34,10 +30,8 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: not valid TOML: {error}. {_likely_mend(text, str(error))}") from None
-    except ValueError:
-        raise UsageError(f"{path}: a number has thousands of digits") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
         raise UsageError(f"{path}: its lists and tables are nested more than {MAX_DEPTH} deep") from None
     except UsageError as error:
@@ -64,15 +58,6 @@ def key_at(place: Sequence[int | str]) -> str:
     return "".join(parts).lstrip(".")
 
 
-def _likely_mend(text: str, error: str) -> str:
-    """Web pages and word processors swap in quotes and spaces that look right."""
-    place = re.search(r"line (\d+), column (\d+)", error)
-    culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-    if not culprit.isascii():
-        return f"Type the {unicodedata.name(culprit, 'character').lower()} there again as plain text."
-    return 'Each line is a [table] or a key = value, with text and durations in quotes, as in idle = "10m".'
-
-
 def beside(settings_path: Path, path: Path | str) -> Path:
     """A relative path starts at the settings file, so that it means the same from any folder."""
     return settings_path.absolute().parent / os.path.expanduser(path)  # noqa: PTH111 (Path's raises for an unknown user)
@@ -96,4 +81,5 @@ def read_secret(path: Path) -> str:
         raise UsageError(f"cannot read the password file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"the password file {path} is not UTF-8") from None
-    return secret.replace("\r\n", "\n").strip("\r\n")
+    # Spaces within its line may be part of a password.
+    return "\n".join(filter(str.strip, with_plain_line_ends(secret).split("\n")))

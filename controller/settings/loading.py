@@ -39,7 +39,7 @@ def load_settings(given: Path | None) -> Settings:
     lines = []
     for fault in causes[:MAX_SHOWN_FAULTS]:
         key = key_at(fault["loc"])
-        for line in _explain(fault).splitlines()[:MAX_SHOWN_FAULTS]:
+        for line in explain(fault).splitlines()[:MAX_SHOWN_FAULTS]:
             lines.append(f"{path}: {key + ': ' if key else ''}{line if len(line) < 1000 else line[:1000] + '...'}")
     if len(causes) > MAX_SHOWN_FAULTS:
         lines.append(f"{path}: and {len(causes) - MAX_SHOWN_FAULTS:,} more faults")
@@ -51,7 +51,7 @@ def _follows_from_another(fault: ErrorDetails, with_bad_items: set[tuple[int | s
     return fault["type"] == "default_factory_not_called" or (fault["type"] == "too_short" and has_bad_item)
 
 
-def _explain(fault: ErrorDetails) -> str:
+def explain(fault: ErrorDetails) -> str:
     name = str(fault["loc"][-1]) if fault["loc"] else ""
     match fault["type"]:
         case "extra_forbidden":

@@ -43,7 +43,7 @@ class MailSettings(Table):
     """The server's port. Default: 587, 465 or 25, for `"starttls"`, `"tls"` or `"none"`."""
     given_tls: Annotated[Literal["starttls", "tls", "none"], AnyCase] | None = Field(None, alias="tls")
     """How the connection is encrypted. Default: `"tls"` on port 465, `"none"` for localhost, else `"starttls"`."""
-    ca_file: values.FilePath | None = None
+    ca_file: values.KeysFile | None = None
     """The authority that the certificate is verified against. Default: the system's."""
     user: str | None = None
     """The login, in ASCII. It needs TLS, except to localhost."""

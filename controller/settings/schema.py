@@ -31,9 +31,9 @@ class SshSettings(Table):
     """The login on the master and the nodes."""
     port: int = Field(22, ge=1, le=65535)
     """The port of their sshd."""
-    key_file: values.FilePath | None = None
+    key_file: values.KeysFile | None = None
     """A private key without a passphrase. Default: the agent's and `~/.ssh`'s keys."""
-    known_hosts: values.FilePath = Field(default_factory=lambda: Path("~/.ssh/known_hosts").expanduser())
+    known_hosts: values.KeysFile = Field(default_factory=lambda: Path("~/.ssh/known_hosts").expanduser())
     """A host whose key is not in it is refused. Default: `~/.ssh/known_hosts`."""
 
 

@@ -2,7 +2,9 @@
 
 import datetime
 import functools
+import os
 import re
+import stat
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
@@ -16,6 +18,7 @@ from controller.text import quoted
 
 LONGEST_DURATION_S = 36525 * 86400
 LONGEST_TIMEOUT_S = 7 * 86400  # poll(2) cannot wait for 25 days
+MAX_KEYS_BYTES = 64 << 20
 SECRET_VARIABLE = re.compile(r"JWT|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(^|_)(KEY|PASS|PWD)$", re.IGNORECASE)
 _UNITS = {
     0.001: ("ms",),
@@ -157,6 +160,17 @@ def _path(value: Path, info: ValidationInfo) -> Path:
     return beside(info.context["path"], value) if info.context else value
 
 
+def _plain_file(path: Path) -> Path:
+    """For a file that a library opens, which would wait on a pipe or read a device without end."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path  # told by whatever needs it
+    if not (stat.S_ISREG(status.st_mode) or path == Path(os.devnull)) or status.st_size > MAX_KEYS_BYTES:
+        raise ValueError(f"it is not a plain file of at most {MAX_KEYS_BYTES >> 20} MiB")
+    return path
+
+
 def _argv(value: Any) -> Any:
     if isinstance(value, str):
         raise ValueError('no shell reads this; write a list of words, such as ["site-power", "on", "{name}"]')
@@ -182,5 +196,6 @@ Weekdays = Annotated[frozenset[int], PlainValidator(_weekdays)]
 MinuteOfDay = Annotated[int, PlainValidator(_minute_of_day)]
 TimeZone = Annotated[ZoneInfo, PlainValidator(_time_zone)]
 FilePath = Annotated[Path, AfterValidator(_path)]
+KeysFile = Annotated[FilePath, AfterValidator(_plain_file)]
 Argv = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_argv)]
 Watts = Annotated[float, Field(ge=0, le=100_000)]

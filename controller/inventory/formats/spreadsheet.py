@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from controller.errors import UsageError
 from controller.inventory.formats.columns import Column, column_of
-from controller.inventory.records import Inventory, is_host_name
-from controller.names import same_host
+from controller.inventory.records import Inventory
+from controller.names import is_host_name, same_host
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes

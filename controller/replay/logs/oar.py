@@ -70,7 +70,7 @@ def read_table(lines: Lines, collector: Collector) -> None:
             if missing := [name for name in ("start_time", "stop_time") if name not in header.names]:
                 raise UsageError(f"this table of OAR's jobs has no {' or '.join(missing)} column")
         elif header and len(values := header.split(line)) == len(header.names):
-            row = {name: value.strip() for name, value in zip(header.names, values, strict=True)}
+            row = {name: value.strip().removesuffix(".0") for name, value in zip(header.names, values, strict=True)}
             _take("", {name: value for name, value in row.items() if value not in ("NULL", "\\N")}, number, collector)
         elif not _TABLE_FRAME.fullmatch(line):
             collector.skip(UNREADABLE, number)

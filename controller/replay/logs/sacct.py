@@ -135,7 +135,7 @@ def _take(row: dict[str, str], number: int, collector: Collector) -> None:
 def _epoch_s(text: str, collector: Collector) -> float | None:
     if text in _NOTHING:
         return None
-    if text.isdecimal():
+    if text.removesuffix(".0").isdecimal():  # a column with blanks comes back from a data frame with a point
         return float(text)
     try:
         time = datetime.fromisoformat(text)
