@@ -1,24 +1,29 @@
 """The ledger, on SQLite and on a real MariaDB."""
 
+import contextlib
+import dataclasses
 import datetime
 import json
+import math
 import random
+import shutil
+from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
-from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from controller.daemon.ledger_writer import LedgerWriter
 from controller.errors import GridnapError
 from controller.ledger import gauge_samples, outbox, tables
-from controller.ledger.database import Ledger
-from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Session, Span
+from controller.ledger.database import QUERY_TIMEOUT_S, Ledger
+from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Sample, Session, Span
 from controller.reports.building import build_report
 from controller.reports.request import Request
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
+from tests import formats
 from tests.lab.mariadb import MariaDb
 from tests.support import free_port, wait_for
 
@@ -82,14 +87,19 @@ DAY = [
 ]
 
 
+def assert_has_todays_tables(ledger):
+    with ledger.reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": tables.VERSION_TABLE})
+        assert compare_metadata(context, tables.metadata) == []
+
+
 def test_the_migrations_make_the_tables_that_the_code_uses(ledger):
     ledger.migrate()
+    assert_has_todays_tables(ledger)
     with ledger.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "gridnap_version"})
-        assert compare_metadata(context, tables.metadata) == []
         connection.execute(sa.text("DELETE FROM gridnap_version"))  # as after a crash between the DDL and its record
     ledger.migrate()
-    assert select(ledger, "SELECT * FROM gridnap_version") == [("4",)]
+    assert select(ledger, "SELECT * FROM gridnap_version") == [(tables.REVISION,)]
 
 
 def test_rows_arrive_once_and_coclutos_views_show_them(ledger):
@@ -142,39 +152,186 @@ def test_rows_wait_on_disk_while_the_database_is_away(tmp_path, mariadb):
     assert summarise(ledger, None, None)["saved_kwh"] == pytest.approx(0.85)
 
 
-def test_a_ledger_of_revision_1_opens_whole(ledger):
-    def as_revision_1(row):
-        values = json.loads(outbox.encode("old", row)[1])["values"]
-        return {key: value for key, value in values.items() if key not in ("source", "baseline")}
+def assert_has_the_day_once(ledger):
+    assert select(ledger, "SELECT number, end_s - start_s FROM node_spans ORDER BY 1") == [
+        (1, 3600),
+        (2, 36000),
+        (3, 3600),
+    ]
+    assert select(ledger, "SELECT job_id FROM boot_delays") == [("7",)]
+    assert select(ledger, "SELECT action FROM actions") == [("asleep",)]
+    assert select(ledger, "SELECT pid FROM sessions") == [(42,)]
 
-    with ledger._transaction() as connection:
-        alembic = config.Config(attributes={"connection": connection})
-        alembic.set_main_option("script_location", "controller.ledger:migrations")
-        command.upgrade(alembic, "1")
-        old = sa.MetaData()
-        old.reflect(connection)
-        connection.execute(
-            sa.text("INSERT INTO sessions VALUES (1, 'old', 7, :day, :day, '0.1.0', 'head', 42, 1, 0, 0)"),
-            {"day": "2027-01-04 12:00:00"},
-        )
-        connection.execute(sa.text(f"INSERT INTO samples VALUES (1, 1, {START_S}, 'main', 1, 0, 0, 2, 0, 100, 0, 0)"))
-        for row, is_default, saved_kwh in ((DAY[0], True, 0), (DAY[2], False, 0.9)):
-            more = {"session_id": 1, "default_watts": is_default, "used_kwh": 0.1, "saved_kwh": saved_kwh}
-            connection.execute(old.tables["node_spans"].insert(), as_revision_1(row) | more)
-    before = summarise(ledger, None, START_S + 86400)
+
+def send_waiting_rows(store, ledger):
+    """One round of the writer. Returns its error."""
+    writer = LedgerWriter(store, ledger)
+    writer._drain()
+    return writer.error
+
+
+def store_with(folder, rows, run="run"):
+    folder.mkdir(exist_ok=True)
+    store = StateStore(folder)
+    store.write({}, [outbox.encode(run, row) for row in rows])
+    return store
+
+
+@pytest.mark.parametrize("moment", ["INSERT INTO actions", "COMMIT"])
+def test_rows_arrive_once_if_the_database_freezes_in_a_write_or_its_commit(tmp_path, mariadb, moment):
+    store, ledger = store_with(tmp_path, DAY), open_ledger(tmp_path, mariadb)
     ledger.migrate()
-    assert summarise(ledger, None, START_S + 86400) == before
-    assert before["used_kwh_by_source"] == pytest.approx(
-        {"measured": 0, "learned": 0, "configured": 0.1, "default": 0.1}
-    )
-    assert select(ledger, "SELECT watts, measured_watts FROM samples") == [(100, 0)]
-    waiting = json.dumps({"run": "old", "table": "node_spans", "values": as_revision_1(DAY[3])})
-    ledger.write([(8, waiting)])
-    assert select(ledger, "SELECT * FROM session_to_energy_savings") == [(1, pytest.approx(0.85))]
+
+    def freeze(connection, _cursor=None, statement="COMMIT", *_):
+        if statement.startswith(moment):
+            frozen.enter_context(mariadb.frozen())
+            driver = connection.connection.dbapi_connection
+            assert driver._read_timeout == QUERY_TIMEOUT_S
+            driver._read_timeout = 0.2
+
+    with contextlib.ExitStack() as frozen:
+        for event in ("before_cursor_execute", "commit"):
+            sa.event.listen(ledger._engine, event, freeze)
+            frozen.callback(sa.event.remove, ledger._engine, event, freeze)
+        assert "timed out" in send_waiting_rows(store, ledger)
+    if moment == "COMMIT":  # it thaws, and obeys, though nobody hears its answer
+        wait_for(lambda: mariadb.query("SELECT * FROM actions"))
+    assert len(store.waiting_rows(100)) == len(DAY) - 1
+    assert (send_waiting_rows(store, ledger), store.waiting_rows(1)) == ("", [])
+    assert_has_the_day_once(ledger)
+
+
+def test_rows_arrive_once_after_a_crash_and_from_a_restored_or_a_new_state_folder(tmp_path, ledger, monkeypatch):
+    def crash(_):
+        raise GridnapError("killed")
+
+    store_with(tmp_path / "state", DAY[:2]).close()
+    shutil.copytree(tmp_path / "state", tmp_path / "backup")
+    store = store_with(tmp_path / "state", DAY[2:])
+    monkeypatch.setattr(store, "forget_rows", crash)
+    assert send_waiting_rows(store, ledger) == "killed"
+    for folder in ("state", "backup"):
+        store = StateStore(tmp_path / folder)
+        assert store.waiting_rows(1)
+        assert (send_waiting_rows(store, ledger), store.waiting_rows(1)) == ("", [])
+        assert_has_the_day_once(ledger)
+
+    # Both give out row numbers that the ledger has had.
+    for folder in ("backup", "new"):
+        send_waiting_rows(store_with(tmp_path / folder, [Event(START_S, "", "", folder, "")], run=folder), ledger)
+    assert select(ledger, "SELECT action FROM actions ORDER BY id") == [("asleep",), ("backup",), ("new",)]
+
+
+def test_a_ledger_that_was_emptied_gets_its_tables_again(tmp_path, mariadb):
+    ledger = open_ledger(tmp_path, mariadb)
+    ledger.write(numbered([SESSION], run="before"))
+    for verb in ("DROP", "CREATE"):
+        mariadb.query(f"{verb} DATABASE gridnap", database=None)
+    store = store_with(tmp_path, DAY)
+    assert send_waiting_rows(store, ledger)
+    assert send_waiting_rows(store, ledger) == ""
+    assert_has_the_day_once(ledger)
+
+
+def test_texts_are_cut_to_their_columns_and_the_same_in_both_databases(ledger):
+    rows = [
+        Event(START_S, "main", "n\udcff\0", "a" * 40, "💤" * 70_000),
+        BootDelay(START_S, "main", "7" * 300, "é" * 300, 1.0),
+        dataclasses.replace(SESSION, machine_name="h" * 300),
+    ]
+    ledger.write(numbered(rows))
+    assert select(ledger, "SELECT node, action, reason FROM actions") == [("n?", "a" * 32, "💤" * 16_000)]
+    assert select(ledger, "SELECT job_id, user_name FROM boot_delays") == [("7" * 255, "é" * 255)]
+    assert select(ledger, "SELECT machine_name FROM sessions") == [("h" * 255,)]
+
+
+def test_a_row_that_is_refused_for_good_is_told_of_and_holds_up_no_other(ledger, caplog):
+    refused = [
+        outbox.encode("run", row)[1]
+        for row in (
+            BootDelay(START_S, "main", "8", "bob", math.inf),
+            span(9, "idle", 0, 1, math.nan, 0),
+            Sample(START_S, "main", 2**70, 0, 0, 0, 0, 0, 0, 0),
+        )
+    ] + [json.dumps({"run": "run", "table": "of_a_later_version", "values": {}})]
+    good = [text for _, text in numbered(DAY)]
+    rows = list(enumerate([refused[0], *good[:3], *refused[1:], '{"run": "cut sh', *good[3:]], start=1))
+    for _ in range(2):
+        ledger.write(rows)
+    entries = select(ledger, "SELECT reason FROM actions WHERE action = 'ledger-error' ORDER BY id")
+    assert [reason[reason.index('{"run"') :] for (reason,) in entries] == refused
+    assert "is damaged" in caplog.text
+    with ledger.between_writes() as connection:
+        connection.execute(sa.text("DELETE FROM actions WHERE action = 'ledger-error'"))
+    assert_has_the_day_once(ledger)
+
+
+def test_rows_wait_and_are_not_set_aside_while_a_table_is_at_fault(tmp_path, mariadb):
+    store, ledger = store_with(tmp_path, DAY), open_ledger(tmp_path, mariadb)
+    ledger.migrate()
+    mariadb.query("RENAME TABLE boot_delays TO away")
+    assert "boot_delays" in send_waiting_rows(store, ledger)
+    mariadb.query("RENAME TABLE away TO boot_delays")
+    assert send_waiting_rows(store, ledger) == ""
+    assert_has_the_day_once(ledger)
+
+
+def test_the_servers_own_modes_and_the_urls_character_set_change_nothing(tmp_path, mariadb):
+    mariadb.query("SET GLOBAL sql_mode = 'EMPTY_STRING_IS_NULL,ANSI'")
+    try:
+        latin = SimpleNamespace(url=mariadb.url + "?charset=latin1", password_file=mariadb.password_file)
+        ledger = open_ledger(tmp_path, latin)
+        ledger.write(numbered(DAY))
+    finally:
+        mariadb.query("SET GLOBAL sql_mode = DEFAULT")
+    assert_has_the_day_once(ledger)
+    assert mariadb.query("SELECT reason FROM actions") == [{"reason": "💤 %s"}]
+
+
+def test_past_their_limit_the_oldest_waiting_rows_go(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("controller.state.store.MAX_WAITING_ROWS", 2)
+    store, nowhere = store_with(tmp_path, DAY), open_ledger(tmp_path / "missing")
+    writer = LedgerWriter(store, nowhere)
+    writer.start()
+    wait_for(lambda: writer.error)
+    writer.finish(90)
+    assert [outbox.decode(text).table for _, text in store.waiting_rows(100)] == ["actions", "sessions"]
+    assert "4 ledger rows were dropped" in caplog.text
+
+
+@pytest.mark.parametrize("revision", formats.LEDGER_REVISIONS)
+def test_a_ledger_of_each_revision_opens_whole(ledger, request, tmp_path, revision):
+    if ledger.name.startswith("sqlite"):
+        formats.load_sqlite(f"ledger-{revision}.sqlite.sql", tmp_path / "ledger.sqlite")
+    else:
+        script = (formats.FOLDER / f"ledger-{revision}.mariadb.sql").read_text()
+        request.getfixturevalue("mariadb").run_script(script, "gridnap")
+    assert select(ledger, "SELECT * FROM gridnap_version") == [(str(revision),)]
+    old = sa.MetaData()
+
+    def old_columns():
+        with ledger.reading() as connection:
+            if not old.tables:
+                old.reflect(connection, only=lambda name, _: name != tables.VERSION_TABLE)
+            return {name: set(connection.execute(table.select())) for name, table in old.tables.items()}
+
+    stored, report = old_columns(), summarise(ledger, START_S, START_S + 86400)
+    assert all(stored.values()), "a table of the fixture is empty"
+    assert [report[key] for key in ("used_kwh", "saved_kwh", "sleeps", "jobs")] == pytest.approx([0.35, 0.85, 1, 1])
+    ledger.migrate()
+    assert old_columns() == stored
+    assert summarise(ledger, START_S, START_S + 86400) == report
+    assert_has_todays_tables(ledger)
     assert select(ledger, "SELECT source, baseline, saved_kwh FROM session_energy ORDER BY 1") == [
         ("configured", "configured", pytest.approx(0.85)),
         ("default", "", 0),
     ]
+
+    # Its run goes on, with a row in the form of the first revision.
+    waiting = json.loads(outbox.encode(formats.RUN_KEY, span(4, "asleep", 12, 13, 10, 90))[1])
+    del waiting["values"]["source"], waiting["values"]["baseline"]
+    ledger.write([(1000, json.dumps(waiting))])
+    assert select(ledger, "SELECT * FROM session_to_energy_savings") == [(1, pytest.approx(0.94))]
 
 
 def test_coclutos_sensor_views_show_only_measurements(ledger):

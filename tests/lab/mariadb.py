@@ -19,7 +19,6 @@ class MariaDb:
     def __init__(self, folder, port, launch=subprocess.Popen):
         require_programs("/usr/sbin/mariadbd", "/usr/bin/mariadb-install-db")
         folder.mkdir()
-        self.port = port
         self.url = f"mysql+pymysql://gridnap@127.0.0.1:{port}/gridnap"
         self.password_file = folder / "password"
         self.password_file.write_text(PASSWORD + "\n")

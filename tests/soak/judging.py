@@ -1,7 +1,6 @@
 """Says what is wrong with the record of a soak, a line for each fault. No I/O."""
 
 import itertools
-import statistics
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ class Usage(NamedTuple):
 
 
 # Five of the executor's pools are in use. Each starts a thread when all of its own are busy, up to one for each node,
-# so on three nodes ten may come late. A leak of one for each outage, sleep or job outgrows that in a full soak.
+# so on three nodes ten may come late. A leak of one for each sleep or job outgrows that in a full soak.
 ALLOWED_GROWTH = Usage(threads=10, descriptors=4, sockets=2, memory_mb=8)
 
 
@@ -81,10 +80,10 @@ def coverage(faults, switched_off, all_nodes):
 
 
 def early_and_late(samples):
-    """The medians of the second and the last quarter of one process's life. In the first, it warms up."""
+    """The least in the second and in the last quarter of a process's life: a leak raises that, and work does not."""
     quarter = len(samples) // 4
     parts = samples[quarter : 2 * quarter], samples[-quarter:]
-    return [Usage(*map(statistics.median, zip(*part, strict=True))) for part in parts]
+    return [Usage(*map(min, zip(*part, strict=True))) for part in parts]
 
 
 def level(samples):

@@ -160,7 +160,7 @@ class Soak:
         counts = (f"{self.database.query(f'SELECT count(*) AS n FROM {name}')[0]['n']} {name}" for name in tables)
         self.say("ledger rows: " + ", ".join(counts))
         if len(self.samples) >= judging.LEAST_SAMPLES:
-            self.say(f"the last daemon, over {len(self.samples) * usage.EVERY_S:.0f} s (early, late, most):")
+            self.say(f"the last daemon over {len(self.samples) * usage.EVERY_S:.0f} s (least early, least late, most):")
             most = map(max, zip(*self.samples, strict=True))
             for name, *figures in zip(judging.Usage._fields, *judging.early_and_late(self.samples), most, strict=True):
                 self.say(f"  {name}: " + ", ".join(f"{figure:g}" for figure in figures))

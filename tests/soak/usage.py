@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.soak.judging import Usage
 
-EVERY_S = 2.0
+EVERY_S = 0.5
 
 
 def measure(pid):
