@@ -65,9 +65,9 @@ def test_a_node_that_hung_in_its_halt_and_was_reset_by_hand_is_not_forced_off():
     assert ("off", "n1", HARD_OFF) not in sim.world.switchings
 
 
-def test_a_node_that_the_engine_will_not_take_back_is_quarantined_once():
+def test_a_node_that_the_engine_will_not_take_back_is_not_taken_back_again_and_again():
     sim = Booting("n1", **{"repair.retry_quarantined": "true"})
     sim.world.ignores.add(("n1", "off"))
     sim.until(lambda: sim.events("quarantine"))
     sim.cluster.nodes["n1"].record.closed = frozenset({"all.q"})
-    assert len(sim.run(600).events("quarantine")) == 1
+    assert not sim.run(600).events("came-back")

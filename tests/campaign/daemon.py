@@ -7,6 +7,7 @@ from controller.daemon.journal import Journal
 from controller.errors import GridnapError
 from controller.model.actions import Close, Outcome, Probe, needs_journal
 from controller.model.history import Event
+from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.snapshot import Reading
 from controller.perform import perform
 from tests.campaign.fate import START_EPOCH_S, Died
@@ -101,7 +102,9 @@ class Process:
         orders, self.orders = self.orders, []
         readings = {"main": self.reading} if self.reading else {}
         offset_s = self.host.epoch_s() - self.now()
-        inputs = cycle.Inputs(readings, outcomes, orders, calendar_offset_s=offset_s, sleep_brake=self.journal_error)
+        inputs = cycle.Inputs(
+            readings, outcomes, orders, self._measure(), calendar_offset_s=offset_s, sleep_brake=self.journal_error
+        )
         decisions = cycle.step(self.state, inputs, self.now())
         is_midway = any(not isinstance(action, Probe) for action in decisions.actions)
         self._may_die("before its journal", is_midway)
@@ -113,6 +116,12 @@ class Process:
         self._read_at = self.fate.now if decisions.read_soon else self._read_at
         if self.fate.strikes("daemon dies", "", elapsed_s):
             raise Died
+
+    def _measure(self):
+        telemetry = Telemetry(celsius={"aisle": 40 if self.host.master.room.is_hot else 20})
+        return [Measurement(Source("sensor", "aisle"), self.now(), self.now(), telemetry)] * len(
+            self.host.settings.sensors
+        )
 
     def write(self, rows):
         try:

@@ -29,6 +29,7 @@ FAULTS = {
     "daemon dies midway": 0.04,
     "daemon freezes": 0.003,
     "disk fills": 0.003,
+    "heat": 0.002,
     "state lost": 0.2,
 }
 

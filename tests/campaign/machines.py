@@ -32,9 +32,16 @@ class MachineRoom:
     def __init__(self, fate, names):
         self.fate = fate
         self.machines = {name: Machine(name) for name in names}
+        self.hot_until = 0.0
+
+    @property
+    def is_hot(self):
+        return self.fate.now < self.hot_until
 
     def advance(self, elapsed_s):
         fate = self.fate
+        if not self.is_hot and fate.strikes("heat", "", elapsed_s):
+            self.hot_until = fate.after(20, 200)
         for machine in self.machines.values():
             if fate.now >= machine.next_at:
                 self.set(machine, "off" if machine.level == "halting" else "running")

@@ -104,9 +104,17 @@ class Referee:
             if not isinstance(action, Probe):
                 self._judge_decision(process, action)
         for row in decisions.rows:
-            if isinstance(row, Event) and row.action == "quarantine":
-                has_cause = self.fate.now - self.machines[row.node].troubled_at < LONGEST_WAKE_S
-                self.fate.require(has_cause, f"rule 4: {row.node} is quarantined, though nothing troubled its wake")
+            if isinstance(row, Event) and row.node:
+                self._judge_event(process, row.node, row.action)
+
+    def _judge_event(self, process, name, action):
+        if action == "quarantine":
+            has_cause = self.fate.now - self.machines[name].troubled_at < LONGEST_WAKE_S
+            self.fate.require(has_cause, f"rule 4: {name} is quarantined, though nothing troubled its wake")
+        elif action == "wake" and self.master.room.is_hot:
+            node = process.cluster.nodes[name]
+            is_awaited = node.record.order == "wake" or node.seen.has_jobs or node.is_called
+            self.fate.require(is_awaited, f"rule 7: {name} is woken in the heat")
 
     def _judge_decision(self, process, action):
         name, now, require = action.node, self.fate.now, self.fate.require
@@ -176,8 +184,9 @@ class Referee:
                     undone.remove(gate)
                     del self.disables[name][gate]
             require(not undone, f"rule 3: an admin's disable of {name} is undone")
-            is_fit = machine.runs or is_overtaken or name in self._excused
-            require(is_fit or took_jobs or not self.master.takes_jobs(name), f"rule 5: {name} is reopened while down")
+            if self.master.takes_jobs(name) and not (took_jobs or is_overtaken or name in self._excused):
+                require(machine.runs, f"rule 5: {name} is reopened while it is down")
+                require(self.fate.now >= machine.sick_until, f"rule 5: {name} is reopened while it is unhealthy")
 
     def _count_mishaps(self):
         return sum(self.fate.struck[fault] for fault in _LOSE_AN_ANSWER)

@@ -1,6 +1,7 @@
 """One seed: a storm of faults, and then a calm in which everything must come right."""
 
 import functools
+import math
 import tomllib
 
 from controller import status
@@ -33,11 +34,12 @@ POLICIES = ('idle = "10s"', 'idle = "25s"', 'idle = "10s"\nspare = 1', 'idle = "
 
 
 @functools.cache
-def _settings(engine, wiring, policy):
+def _settings(engine, wiring, policy, has_sensor):
     """n0 is named, but is the daemon's own host."""
     cluster = f'engine = "{engine}"\npoll = "5s"\nmin_on = "0s"\ntimezone = "UTC"\n{policy}'
     nodes = f'names = "n[0-3]"\nhalt_timeout = "40s"\n{wiring}'
-    return Settings.model_validate(tomllib.loads(f"[[cluster]]\n{cluster}\n[[cluster.nodes]]\n{nodes}"))
+    sensor = '[[sensor]]\nname = "aisle"\naddress = "x"\noid = "1.3.6.1"\nmax_celsius = 30' if has_sensor else ""
+    return Settings.model_validate(tomllib.loads(f"{sensor}\n[[cluster]]\n{cluster}\n[[cluster.nodes]]\n{nodes}"))
 
 
 class Trial:
@@ -45,7 +47,7 @@ class Trial:
         self.fate = fate = Fate(seed)
         self.engine = list(MASTERS)[seed % len(MASTERS)]
         wiring, policy = fate.chance.choice(WIRINGS), fate.chance.choice(POLICIES)
-        settings = _settings(self.engine, wiring, policy)
+        settings = _settings(self.engine, wiring, policy, has_sensor="heat" in fate.rates)
         self.room = MachineRoom(fate, [*CONTROLLED, "n0"])
         self.master = MASTERS[self.engine](fate, self.room)
         self.referee = Referee(fate, self.master, settings.clusters[0].groups["n1"], CONTROLLED)
@@ -62,8 +64,11 @@ class Trial:
         self._until(lambda: self.host.is_awake and not self.master.is_away, "the daemon is back")
         self._tidy()
         self._tick(1.0)
+        if self.fate.struck["disk fills"]:
+            self.host.disk.full_until = math.inf  # which may stop sleeps, and no wake
         self.master.submit(len(self.room.machines), 5)
         self._until(lambda: not self.master.jobs, "every job has run, one of them on all nodes", self._tidy)
+        self.host.disk.full_until = 0.0
         self._until(lambda: not self.host.process.journal_error, "the disk has room")
         self.admin.order(Verb.RELEASE)
         self._until(self._is_as_it_began, "after `release`, every node is on, open and unmarked", self._tidy_hardware)

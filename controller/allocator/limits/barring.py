@@ -1,7 +1,7 @@
 """Bars the sleepers that the limits have no room for, so that neither we nor the engine plan on them."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from controller.allocator import draws
 from controller.allocator.cluster import Cluster
@@ -12,15 +12,16 @@ from controller.allocator.node import Node
 TURN_S = 120.0
 
 
-def bar(clusters: Sequence[Cluster], watt_limits: Sequence[WattLimit], trips: Sequence[Trip]) -> None:
+def bar(
+    clusters: Sequence[Cluster],
+    watt_limits: Sequence[WattLimit],
+    trips: Sequence[Trip],
+    over: Mapping[Node, list[WattLimit]],
+) -> None:
     bars = {member.node: str(trip) for trip in trips if trip.cause for member in trip.members}
     left = {limit: limit.watts - sum(map(loads.promised_watts, limit.members)) for limit in watt_limits}
     unused = {limit: limit.watts - sum(map(loads.settled_watts, limit.members)) for limit in watt_limits}
-    under: dict[Node, list[WattLimit]] = defaultdict(list)
-    for limit in watt_limits:
-        for _, node in limit.members:
-            if loads.is_off(node) and node not in bars and _may_be_woken(node):
-                under[node].append(limit)
+    under = {n: limits for n, limits in over.items() if loads.is_off(n) and n not in bars and _may_be_woken(n)}
 
     def short_of_room(group: Sequence[Member]) -> WattLimit | None:
         """If there is none, the room is taken."""

@@ -56,7 +56,7 @@ class Room:
             limit.drawn_watts = sum(map(loads.present_watts, limit.members))
             limit.boots = sum(node.phase in WAKING_PHASES and not node.is_frozen for _, node in limit.members)
             shedding.shed_to_watts(limit)
-        barring.bar(self._clusters, self.watt_limits, self.trips)
+        barring.bar(self._clusters, self.watt_limits, self.trips, self._over)
 
     def admit(self, cluster: Cluster, node: Node, *, is_ordered: bool, has_job: bool) -> str:
         """Why the node may not boot now. If it may, the caller must begin its wake."""
