@@ -141,6 +141,11 @@ def test_where_waiting_jobs_could_run(scenario, expected):
     assert places(read(scenario)) == expected
 
 
+def test_a_slot_range_whose_bound_has_overflowed_is_an_open_one():
+    snapshot = read("pe-pending", edit=lambda _, xml: re.sub(rb"(?<=<RN_max>)9999999", b"-1", xml))
+    assert [job.request for job in snapshot.jobs] == [job.request for job in read("pe-pending").jobs]
+
+
 def test_resource_requests():
     found = places(read("resources-pending"))
     assert [found[job] for job in range(47, 60)] == ["3", "2", "2", "1", "1", "2", "3", "", "1", "1", "1", "1", "3"]
@@ -274,7 +279,7 @@ def test_numbers(text, expected):
         ("!n1&n*&!*.a.org", "n2.b.org"),
         ("n?.b.org", "n1 n2 n2.b.org"),
         ("!(n1|n3)&!*.b.org", "n2.a.org"),
-        (r"\n1|n\*", "n1 n1.a.org"),
+        (r"\n[1]|n\*|\n2", "n1 n1.a.org"),
     ],
 )
 def test_host_expressions(expression, hosts):

@@ -6,6 +6,7 @@ from controller.gridengine.parsing import epoch_s
 from controller.gridengine.sge import documents, values
 from controller.gridengine.sge.documents import Element, text
 
+_NO_BOUND = 9_999_999  # as Grid Engine writes an open range
 _TYPE_IMMEDIATE = 0x01
 _STATUS_STARTED = 0x80 | 0x200  # running, transferring
 
@@ -52,7 +53,8 @@ def _details(job: Element) -> JobDetails:
         immediate=bool(_count(job, "JB_type") & _TYPE_IMMEDIATE) or text(job, "JB_is_immediate") == "true",
         reserves=text(job, "JB_reserve") == "true",
         pe_slots=tuple(
-            range(_count(part, "RN_min"), _count(part, "RN_max") + 1, _count(part, "RN_step") or 1)
+            # A bound beyond 31 bits is written as a negative one.
+            range(_count(part, "RN_min"), (_count(part, "RN_max") or _NO_BOUND) + 1, _count(part, "RN_step") or 1)
             for part in _items(job, "JB_pe_range", "RN_min")
         ),
     )

@@ -5,7 +5,6 @@ import functools
 import glob
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from controller import names
 
@@ -44,17 +43,22 @@ _Fits = Callable[[_Patterns], bool]
 _Test = Callable[[_Fits], bool]
 
 
-class _Not(NamedTuple):
-    negated: _Test
+class _Not:
+    def __init__(self, negated: _Test) -> None:
+        self.negated = negated
 
     def __call__(self, fits: _Fits) -> bool:
         return not self.negated(fits)
 
 
 def _regex(patterns: Sequence[str]) -> re.Pattern[str]:
-    """fnmatch's translation never backtracks far, but knows no backslash."""
-    globs = (re.sub(r"\\(.)", lambda found: glob.escape(found[1]), pattern) for pattern in patterns)
-    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
+    """fnmatch's translation never backtracks far."""
+    return re.compile("|".join(fnmatch.translate(_unescaped(pattern)) for pattern in patterns) or "(?!)")
+
+
+def _unescaped(pattern: str) -> str:
+    """A backslash escapes only in a pattern with wildcards; any other is compared as it stands."""
+    return re.sub(r"\\(.)", lambda found: glob.escape(found[1]), pattern) if re.search(r"[*?\[]", pattern) else pattern
 
 
 def matches(expression: str, value: str) -> bool:
@@ -73,13 +77,15 @@ def host_test(expressions: Sequence[str]) -> Callable[[str], bool]:
 
 def _any_of(parts: Sequence[_Test]) -> _Test:
     plain = [pattern for part in parts if isinstance(part, _Patterns) for pattern in part.patterns]
-    merged = [*([_Patterns(plain)] if plain else []), *(part for part in parts if not isinstance(part, _Patterns))]
+    merged: list[_Test] = [_Patterns(plain)] if plain else []
+    merged += [part for part in parts if not isinstance(part, _Patterns)]
     return merged[0] if len(merged) == 1 else lambda fits: any(part(fits) for part in merged)
 
 
 def _all_of(parts: Sequence[_Test]) -> _Test:
     barred = [part.negated for part in parts if isinstance(part, _Not)]
-    merged = [*([_Not(_any_of(barred))] if barred else []), *(part for part in parts if not isinstance(part, _Not))]
+    merged: list[_Test] = [_Not(_any_of(barred))] if barred else []
+    merged += [part for part in parts if not isinstance(part, _Not)]
     return merged[0] if len(merged) == 1 else lambda fits: all(part(fits) for part in merged)
 
 

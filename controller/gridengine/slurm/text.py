@@ -99,6 +99,8 @@ def parse_saved_jobs(text: str) -> list[JobRow]:
 
 
 def _row(fields: Sequence[str], values: Sequence[str]) -> JobRow:
+    if len(values) != len(fields):
+        raise ValueError(f"{'|'.join(values)[:60]!r} has {len(values)} of the {len(fields)} fields")
     row = dict(zip(fields, map(present, values), strict=True))
     return JobRow(
         id=str(int(re.split(r"[_+]", row.get("ArrayJobID") or row["JobID"])[0])),
