@@ -16,7 +16,7 @@ from controller.daemon.incidents import Incident
 from controller.daemon.launcher import RealLauncher
 from controller.dispatch import forgetting
 from controller.errors import GridnapError, NotFoundError
-from controller.model.launching import RunId, Trace
+from controller.model.launching import RunId, Submitted, Trace
 from controller.state.store import StateStore
 from controller.webstatus import looking
 from controller.webstatus.cached import Cached
@@ -167,3 +167,15 @@ def test_a_look_at_all_nodes_lets_cycles_in_between_and_gives_up_on_one_that_han
     assert looking.of_all_nodes(daemon, lambda run, names: [len(names)]) == [4, 2]
     with daemon.state(), pytest.raises(GridnapError, match="hangs"):
         looking.of_all_nodes(daemon, lambda run, names: names)
+
+
+def test_a_user_that_we_cannot_become_holds_no_slot_and_is_told_why(tmp_path, monkeypatch):
+    shop, refusal = Workshop(tmp_path, idle='"1h"'), "sudo: a password is required"
+    shop.world.spool_error = refusal
+    monkeypatch.setattr(shop.world, "submit", lambda *asked: [Submitted(error=refusal, is_unsent=True)] * len(asked[2]))
+    graph = shop.hand_in("run = 'x'")
+    shop.run(5).until(lambda: not shop.dispatcher._board.runs, 5)
+    assert [refusal in setback.reason for setback in shop.dispatcher._board.setbacks.values()] == [True]
+    monkeypatch.undo()
+    shop.world.spool_error = ""
+    assert shop.finish(graph) == "succeeded"

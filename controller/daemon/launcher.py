@@ -46,7 +46,10 @@ class RealLauncher:
         return self._submitter.refusal(snapshot, pool, shape)
 
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
-        spool = self._helper.call(user, "locate", _PATH, self._timeout_s) if launches else ""
+        try:
+            spool = self._helper.call(user, "locate", _PATH, self._timeout_s) if launches else ""
+        except GridnapError as error:
+            return [Submitted(error=str(error), is_unsent=True)] * len(launches)
         outcomes: dict[int, Submitted] = {}
         asked: dict[int, dict[str, object]] = {}
         for index, (run, pool, shape, script, files) in enumerate(launches):
@@ -73,7 +76,6 @@ class RealLauncher:
         return Submitted(job_id)
 
     def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:
-        """It leaves out a run for whose fence the disk has no room."""
         if not (every := list(dict.fromkeys([*runs, *fenced]))):
             return {}
         fields = {"folders": list(map(run_folder, every)), "fenced": list(map(run_folder, fenced))}

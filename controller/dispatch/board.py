@@ -39,7 +39,7 @@ class Run:
     graph: Graph
     task: Node
     changed_at: float
-    may_be_submitted: bool = False  # though its stage is "new"
+    may_be_submitted: bool = False  # by the daemon before us, though its stage is "new"
     is_being_submitted: bool = False
     settled_at: float = 0.0  # only a reading that began later tells that its job is not there
     job: Job | None = None  # as last listed

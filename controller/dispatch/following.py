@@ -89,7 +89,7 @@ class Follower:
                 text = text_of(run, run.record.command) if run.record.command else None
                 if text and text.timeout_s and not shape.walltime_s:
                     shape = dataclasses.replace(shape, walltime_s=text.timeout_s + WALLTIME_MARGIN_S)
-                run.is_being_submitted = run.may_be_submitted = True
+                run.is_being_submitted = True
                 starts.append(Start(run, pool.settings, shape, text))
         return Submit(cluster, user, view.snapshot, starts) if starts else None
 
@@ -124,7 +124,9 @@ def take_submissions(board: Board, errand: Submit, answers: Sequence[Submitted])
         record.job_id = record.job_id or answer.job_id
         # With no answer at all, a helper of the daemon before us may still be waiting for the engine.
         run.settled_at = board.now + (0 if record.job_id or answer.error else timeout_s)
-        if record.stage == "new":
+        if answer.is_unsent and not (run.may_be_submitted or record.job_id):
+            record.doom = record.doom or "withdraw"  # with no fence, which we may be just as unable to make
+        elif record.stage == "new":
             record.stage = "queued" if record.job_id else "sent"
         if record.job_id:
             board.active[run.graph].moved_at = board.now

@@ -69,6 +69,7 @@ class Submitted(NamedTuple):
 
     job_id: str = ""
     error: str = ""  # empty with no id: an earlier call has begun this submission, and may be at it still
+    is_unsent: bool = False  # this call has surely made no job
 
 
 class Trace(NamedTuple):
@@ -112,7 +113,10 @@ class Launcher(Protocol):
         """However often it is called for a run, the engine is asked at most once."""
 
     def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:
-        """The traces of both. Those of `fenced` that have not started are first kept from ever starting."""
+        """The traces of both. Those of `fenced` that have not started are first kept from ever starting.
+
+        It leaves out a run for whose fence the disk has no room.
+        """
 
     def cancel(self, user: str, job_ids: Sequence[str]) -> None:
         """A job that has gone already is no error."""

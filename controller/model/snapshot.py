@@ -79,7 +79,7 @@ class Snapshot:
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
     parks: bool = False  # a node goes into standby before its power is cut
     needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
-    keeps_marks: bool = True  # False if we lack the right to make them
+    keeps_marks: bool = True  # False until we have made one, for which we may lack the right
     ignores_sleepers: bool = False  # as it is set up, it would never plan a job on one
     brake: str = ""  # an engine setting under which a sleep could lose or strand a job
     warnings: tuple[str, ...] = ()

@@ -8,7 +8,7 @@ from controller.asuser import scripts
 from controller.dispatch import errands
 from controller.errors import GridnapError
 from controller.model.launching import Launch, Launcher
-from controller.runner.local import LocalRunner
+from controller.runner.local import MAX_BRIEF_OUTPUT_BYTES, LocalRunner
 
 LICENCE_TIMEOUT_S = 30.0
 
@@ -47,7 +47,8 @@ def _launch(errand: errands.Submit, start: errands.Start, make_kit: MakeKit) -> 
 
 
 def _used_elsewhere(errand: errands.CountLicences) -> int:
-    result = LocalRunner().run([word.replace("{name}", errand.name) for word in errand.words], LICENCE_TIMEOUT_S)
+    runner = LocalRunner(max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
+    result = runner.run([word.replace("{name}", errand.name) for word in errand.words], LICENCE_TIMEOUT_S)
     if result.status:
         raise GridnapError(f"used_elsewhere_command failed with exit {result.status}")
     if not re.fullmatch(r"[0-9]{1,9}", result.text.strip()):

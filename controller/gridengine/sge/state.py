@@ -124,6 +124,7 @@ def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJ
             for reservation in state.reservations
         ),
         schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
+        keeps_marks=MARK_COMPLEX in state.config.complexes,
         warnings=tuple(warnings),
         detail=state,
     )
