@@ -49,7 +49,7 @@ def stranded_nodes(daemon: Daemon) -> dict[str, str]:
     """Sleepers that the settings do not name, by the journal and by their marks."""
     with daemon.state() as state:
         snapshots = {name: run.cluster.snapshot for name, run in state.items()}
-    stranded = {}
+    stranded: dict[str, str] = {}
     for cluster in daemon.settings.clusters:
         listed = snapshot.nodes if (snapshot := snapshots[cluster.name]) else {}
         marked = [n for n, seen in listed.items() if seen.mark is not None and not daemon.settings.node_index.find(n)]
