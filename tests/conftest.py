@@ -12,7 +12,7 @@ settings.register_profile(
 settings.register_profile("fuzz", settings.get_profile("quick"), derandomize=False, max_examples=5000, print_blob=True)
 settings.load_profile(os.environ.get("GRIDNAP_HYPOTHESIS", "quick"))
 
-_ENGINES_LONGEST_FIRST = ("oar", "slurm", "sge")
+_LONGEST_FIRST = ("matcher", "oar", "kill_9", "slurm")  # words in the ids of stories
 
 
 def _is_story(item):
@@ -21,7 +21,7 @@ def _is_story(item):
 
 
 def _rank(story):
-    return next((rank for rank, name in enumerate(_ENGINES_LONGEST_FIRST) if name in story.nodeid), 2)
+    return [word not in story.nodeid for word in _LONGEST_FIRST]
 
 
 @pytest.hookimpl(trylast=True)

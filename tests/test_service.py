@@ -1,6 +1,7 @@
 """The daemon under a service manager, which the test plays: readiness, the watchdog, reloads and logs."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
@@ -151,17 +152,19 @@ def test_a_life_under_systemd_with_good_and_bad_reloads(service, webhook):
         def hang_up():
             assert (process.poll(), service.is_locked()) == (None, True)
             process.send_signal(signal.SIGHUP)
+            with socket.socket(socket.AF_UNIX) as caller, client.socket_address(service.state_dir) as address:
+                caller.setblocking(False)
+                assert caller.connect_ex(address) in (0, errno.EAGAIN)
             return " resumes" in service.log.read_text()
 
         service.config.write_text(text.replace('"n1"', '"n[1-2]"'))
-        wait_for(hang_up, 180)
+        wait_for(hang_up, 180, every_s=0.2)
         service.config.write_text(text.replace('"n1"', '"n[1-3]"'))
         process.send_signal(signal.SIGHUP)
 
         def settled_status():
-            with contextlib.suppress(client.GridnapError):
-                status = service.call("status")
-                return len(status["nodes"]) == 3 and service.open_files() <= before and status
+            status = service.call("status")
+            return len(status["nodes"]) == 3 and service.open_files() <= before and status
 
         status = wait_for(settled_status, 180, what=lambda: (before, service.open_files()))
         service.manager.heard()
@@ -196,7 +199,7 @@ def test_a_node_that_fell_asleep_after_the_vetting_brings_the_old_settings_back(
     service.state_dir.mkdir()
     Journal(StateStore(service.state_dir), "test").write(state, [])
     with contextlib.ExitStack() as guards:
-        chosen, daemon, refusal = running._resume(handover.Handover(new, old, ()), guards)
+        chosen, daemon, refusal = running._resume(handover.Handover(new, old, (), -1), guards)
     assert (chosen, daemon.strays, refusal.startswith("n1: asleep")) == (old, [], True)
 
 

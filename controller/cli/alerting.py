@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 from controller import names
 from controller.daemon import client, incidents
 from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Destination, Message, destinations_of
+from controller.daemon.destinations import Message, destinations_of
 from controller.daemon.incidents import Incident
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError, UsageError
@@ -15,12 +15,6 @@ from controller.settings.schema import Settings
 from controller.state.store import StateStore
 
 log = logging.getLogger(__name__)
-
-
-class _ReloadedAlerts(Alerts):
-    def __init__(self, destinations: Sequence[Destination], store: StateStore) -> None:
-        super().__init__(destinations, store)
-        self._record.is_running = False  # or it would tell of a daemon that ended without notice
 
 
 @contextlib.contextmanager
@@ -31,7 +25,7 @@ def alerting(daemon: Daemon, *, is_reloaded: bool, will_reload: Callable[[], boo
         yield
         return
     destinations, problems = destinations_of(settings)  # which must not keep the sleepers asleep
-    alerts = (_ReloadedAlerts if is_reloaded else Alerts)(destinations, StateStore(daemon.settings.state_dir))
+    alerts = Alerts(destinations, StateStore(daemon.settings.state_dir))
 
     def find(known: Mapping[str, Incident]) -> dict[str, Incident] | None:
         if stop := daemon.why_stopped():
@@ -40,7 +34,7 @@ def alerting(daemon: Daemon, *, is_reloaded: bool, will_reload: Callable[[], boo
             return incidents.find(state, known, settings.blind_after_s) if state else None
 
     daemon.more_warnings.append(lambda: [*problems, *alerts.errors()])
-    alerts.watch(find)
+    alerts.watch(find, is_reloaded=is_reloaded)
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from controller.cli import monitoring, render
-from controller.cli.options import Config, Json
+from controller.cli.options import Config, Json, node_names
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
@@ -20,7 +20,10 @@ POLL_S = 0.5
 
 
 def maintenance(
-    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODES]", help="Without any, lists the nodes.")] = None,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NODES]", help="Without any, lists the nodes.", autocompletion=node_names),
+    ] = None,
     reason: Annotated[str, typer.Option(help="Shown beside the nodes.")] = "",
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 18:00, 2026-03-01T18:00 or 4h.")] = None,
     end: Annotated[bool, typer.Option("--end", help="Reopen the nodes now.")] = False,
@@ -78,7 +81,9 @@ def _until_epoch_s(text: str | None) -> float | None:
 
 
 def nagios(
-    nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODES]", help="Else the whole site.")] = None,
+    nodes: Annotated[
+        list[str] | None, typer.Argument(metavar="[NODES]", help="Else the whole site.", autocompletion=node_names)
+    ] = None,
     config: Config = None,
 ) -> None:
     """A check for Nagios and its kin, which tells asleep from down. Exits with 0, 1, 2 or 3."""

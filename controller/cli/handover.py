@@ -24,7 +24,8 @@ class Handover(NamedTuple):
 
     new: SettingsSource
     old: SettingsSource
-    descriptors: tuple[int, ...]
+    locks: tuple[int, ...]
+    listener: int  # the control socket
 
 
 def hand_over(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
@@ -34,7 +35,7 @@ def hand_over(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
     with memory_file() as note:
         pickle.dump(handover, note)
         note.seek(0)
-        for descriptor in (note.fileno(), *handover.descriptors):
+        for descriptor in (note.fileno(), handover.listener, *handover.locks):
             os.set_inheritable(descriptor, True)
         try:
             os.execve(words[0], words, {**os.environ, **environment, VARIABLE: str(note.fileno())})
@@ -48,7 +49,7 @@ def take_over() -> Handover | None:
         return None
     with os.fdopen(int(number), "rb") as note:
         handover: Handover = pickle.load(note)
-    for descriptor in handover.descriptors:
+    for descriptor in (handover.listener, *handover.locks):
         os.set_inheritable(descriptor, False)
     threading.Thread(target=_see_out, args=[_children()], name="orphans", daemon=True).start()
     return handover

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import logging
+import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -13,7 +14,6 @@ from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
 from controller.cli.dry_running import refusing_sleepers
 from controller.cli.handover import Handover, descriptor_of, hand_over, take_over
-from controller.cli.logs import start_logging as start_logging
 from controller.cli.reloading import Reloader
 from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import Signals
@@ -21,7 +21,7 @@ from controller.cli.systemd import Notifier
 from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
 from controller.daemon.claim import claiming_clusters
-from controller.daemon.control import serving_control
+from controller.daemon.control import control_socket, serving_control
 from controller.daemon.executor import Outside
 from controller.daemon.launcher import RealLauncher
 from controller.daemon.loop import Daemon
@@ -56,27 +56,29 @@ def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -
     if sys.stderr:
         faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
     systemd, handover = Notifier(), take_over()
-    with contextlib.ExitStack() as lock:
+    with contextlib.ExitStack() as kept:
         with contextlib.ExitStack() as guards:
             if handover:  # the lock has come with it
                 source, daemon, refusal = _resume(handover, guards)
             else:
                 source, refusal = SettingsSource.read(config, forces_dry_run=forces_dry_run), ""
                 settings = source.settings()
-                lock.enter_context(own_state_dir(settings.state_dir))
+                kept.enter_context(own_state_dir(settings.state_dir))
                 daemon = _guarded_daemon(settings, guards)
+            inherited = handover.listener if handover else None
+            listener = kept.enter_context(control_socket(daemon.settings.state_dir, inherited))
             reloader = Reloader(daemon, source, signals, systemd)
             _begin(daemon, signals, systemd, is_reloaded=bool(handover))
             if refusal:
                 reloader.refuse(refusal)
             daemon.more_warnings.append(reloader.warnings)
             reloader.start()
-            _serve(daemon, bool(handover), will_reload=lambda: bool(reloader.accepted) and not signals.wants_stop)
+            _serve(daemon, listener, bool(handover), lambda: bool(reloader.accepted) and not signals.wants_stop)
         if reloader.accepted:
             signals.prepare_for_exec()
             if not signals.wants_stop:
-                kept = descriptor_of(daemon.settings.state_dir / "lock")
-                hand_over(Handover(reloader.accepted, source, kept), systemd.environment)
+                locks = descriptor_of(daemon.settings.state_dir / "lock")
+                hand_over(Handover(reloader.accepted, source, locks, listener.fileno()), systemd.environment)
     if sleepers := set(daemon.owned_nodes()):
         log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
 
@@ -124,10 +126,10 @@ def _begin(daemon: Daemon, signals: Signals, systemd: Notifier, *, is_reloaded: 
     threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
 
 
-def _serve(daemon: Daemon, is_reloaded: bool, will_reload: Callable[[], bool]) -> None:
+def _serve(daemon: Daemon, listener: socket.socket, is_reloaded: bool, will_reload: Callable[[], bool]) -> None:
     mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
     alerts = alerting(daemon, is_reloaded=is_reloaded, will_reload=will_reload)
-    with serving_control(daemon), alerts, mailing as mail_warnings:
+    with serving_control(daemon, listener), alerts, mailing as mail_warnings:
         daemon.more_warnings.append(mail_warnings)
         daemon.run()
     log_out_of_all()

@@ -66,9 +66,9 @@ class Alerts:
     def errors(self) -> list[str]:
         return [error for error in (self._bug, *self._errors.values()) if error]
 
-    def watch(self, find: Find) -> None:
+    def watch(self, find: Find, *, is_reloaded: bool = False) -> None:
         """In the background. `find` gets what has been told, and returns None if it cannot tell."""
-        if self._record.is_running:
+        if self._record.is_running and not is_reloaded:
             self.tell(self._record.told | stop_incident("it ended without notice"))
         with self._changed:
             self._record.is_running = True

@@ -14,6 +14,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -25,11 +26,12 @@ from controller.daemon.accounts import Caller, identify, require_admin, require_
 from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.dispatching import commands as work
 from controller.daemon.loop import Daemon
-from controller.daemon.ordering import find_nodes, give_order, known_cluster
+from controller.daemon.ordering import find_nodes, give_order
 from controller.daemon.report_turns import report_in_turn
 from controller.errors import GridnapError, UsageError
 from controller.model.orders import Verb
 from controller.reports.request import parse_request
+from controller.settings.choosing import known_cluster
 from controller.text import quoted
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
@@ -37,6 +39,8 @@ MAX_CONNECTIONS_PER_USER = 16
 MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
 MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root and the daemon's own
 RATE_WINDOW_S = 10.0
+MAX_WAITING_CONNECTIONS = 128
+LAST_ANSWERS_S = 5.0
 CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
 _CREDENTIALS = struct.Struct("iII")
 
@@ -44,34 +48,48 @@ log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def serving_control(daemon: Daemon) -> Iterator[None]:
+def control_socket(state_dir: Path, inherited: int | None = None) -> Iterator[socket.socket]:
     """The caller owns the state folder, so a socket found there is a dead daemon's."""
-    path = daemon.settings.state_dir / SOCKET_NAME
-    try:
-        path.unlink(missing_ok=True)
-        with socket_address(path.parent) as address:
-            server = _Server(address, daemon)
-        path.chmod(0o666)
-    except OSError as error:
-        raise GridnapError(f"cannot listen on {path}: {error.strerror}") from None
-    threading.Thread(target=server.serve_forever, args=[0.1], name="control", daemon=True).start()
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
-        path.unlink(missing_ok=True)
+    path = state_dir / SOCKET_NAME
+    with socket.socket(socket.AF_UNIX, fileno=inherited) as listener:
+        try:
+            if inherited is None:
+                path.unlink(missing_ok=True)
+                with socket_address(state_dir) as address:
+                    listener.bind(address)
+                listener.listen(MAX_WAITING_CONNECTIONS)
+                path.chmod(0o666)
+        except OSError as error:
+            raise GridnapError(f"cannot listen on {path}: {error.strerror}") from None
+        try:
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def serving_control(daemon: Daemon, listener: socket.socket | None = None) -> Iterator[None]:
+    """A given listener stays open, so that clients wait in its queue through a reload."""
+    with contextlib.nullcontext(listener) if listener else control_socket(daemon.settings.state_dir) as own:
+        server = _Server(own, daemon)
+        threading.Thread(target=server.serve_forever, args=[0.1], name="control", daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+            server.await_answers()
 
 
 class _Server(socketserver.ThreadingUnixStreamServer):
     daemon_threads = True
-    request_queue_size = 128
 
-    def __init__(self, address: str, daemon: Daemon) -> None:
-        super().__init__(address, _Handler)
+    def __init__(self, listener: socket.socket, daemon: Daemon) -> None:
+        super().__init__("", _Handler, bind_and_activate=False)
+        self.socket.close()
+        self.socket = listener
         self.gridnap = daemon
         self.places_of_non_admins = threading.Semaphore(MAX_CONNECTIONS_OF_NON_ADMINS)
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._open: Counter[int] = Counter()  # by uid
         self._asked: Counter[int] = Counter()  # by uid, in this window
         self._window = 0
@@ -98,6 +116,11 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     def leave(self, uid: int) -> None:
         with self._lock:
             self._open -= Counter([uid])
+            self._lock.notify_all()
+
+    def await_answers(self) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: not self._open, LAST_ANSWERS_S)
 
 
 def _peer(connection: socket.socket) -> tuple[int, int]:

@@ -34,7 +34,7 @@ from controller.dispatch.pools import ClusterView
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
 from controller.ledger.database import Ledger
-from controller.model.actions import Outcome, leads_to_sleep
+from controller.model.actions import Outcome, needs_journal
 from controller.model.history import Event, Row, Session
 from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
@@ -206,7 +206,7 @@ class Daemon:
 
     def _act(self, decisions: cycle.Decisions) -> None:
         for action in decisions.actions:
-            if self._journal_error and leads_to_sleep(action):
+            if self._journal_error and needs_journal(action):
                 self._executor.refuse(action, self._journal_error)
             else:
                 self._executor.submit(action)

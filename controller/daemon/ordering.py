@@ -11,8 +11,6 @@ from controller.model.orders import Order, Verb
 from controller.settings.choosing import known_cluster
 from controller.settings.schema import Settings
 
-__all__ = ["MAX_NOTE_CHARACTERS", "find_nodes", "give_order", "known_cluster"]
-
 MAX_NOTE_CHARACTERS = 200
 _NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
 

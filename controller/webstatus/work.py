@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 
 from controller.daemon.dispatching import requests
+from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.dispatch.steering import VERBS
 from controller.webstatus import access, controls, query
 from controller.webstatus.site import site
@@ -26,7 +27,7 @@ def _submit(*, is_sweep: bool) -> dict[str, Any]:
     caller = access.caller(daemon)
     requests.require_submitter(daemon, caller)
     query.allow_only(*["retry"] * is_sweep)
-    flask.request.max_content_length = requests.MAX_GRAPH_BYTES
+    flask.request.max_content_length = CONTENT_BYTES
     return requests.submit(daemon, caller, flask.request.get_data(), {"retry": query.flag("retry")}, is_sweep=is_sweep)
 
 

@@ -14,7 +14,7 @@ from controller.settings.schema import ClusterSettings
 from tests.lab.bmc import write_script
 from tests.support import IS_THOROUGH, wait_for
 
-ROUNDS = int(os.environ.get("GRIDNAP_MATCHER_ROUNDS", "70"))
+ROUNDS = int(os.environ.get("GRIDNAP_MATCHER_ROUNDS", "70" if IS_THOROUGH else "40"))
 SEEDS = os.environ.get("GRIDNAP_MATCHER_SEEDS", "1,2" if IS_THOROUGH else "1").split(",")
 RESOURCES = [
     *(f"gpu={count}" for count in (0, 1, 1, 2, 3)),

@@ -6,6 +6,7 @@ from typing import Any
 from controller.daemon.accounts import Caller
 from controller.daemon.dispatching import requests
 from controller.daemon.loop import Daemon
+from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.errors import UsageError
 
 COMMANDS = "may-submit", "submit", "graphs", "graph", "steer", "log", "priority", "data"
@@ -22,12 +23,12 @@ def answer(daemon: Daemon, caller: Caller, request: dict[str, Any], read: Callab
     match request["command"]:
         case "may-submit":
             requests.require_submitter(daemon, caller)
-            return {"most_bytes": requests.MAX_GRAPH_BYTES}
+            return {"most_bytes": CONTENT_BYTES}
         case "submit":
             requests.require_submitter(daemon, caller)
             size = int(request["size"])
-            if not 0 <= size <= requests.MAX_GRAPH_BYTES or len(content := read(size)) != size:
-                raise UsageError(f"a graph has at most {requests.MAX_GRAPH_BYTES >> 20} MB, and must arrive whole")
+            if not 0 <= size <= CONTENT_BYTES or len(content := read(size)) != size:
+                raise UsageError(f"a graph has at most {CONTENT_BYTES >> 20} MB, and must arrive whole")
             return requests.submit(
                 daemon, caller, content, dict(request["options"]), is_sweep=bool(request["is_sweep"])
             )

@@ -20,7 +20,6 @@ from controller.dispatch.steering import Target
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
 from controller.model.launching import RunId
 
-MAX_GRAPH_BYTES = 64 << 20
 MAX_LOG_BYTES = 1 << 20
 LONGEST_PRIORITY_S = 366 * 86400
 COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.values()]))
