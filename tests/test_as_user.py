@@ -191,8 +191,8 @@ def launch(run, submit_line='"$1" >/dev/null; echo 41', line="echo hello", **fil
 
 @pytest.mark.parametrize(("user", "min_uid"), [("root", 1), ("nobody", 1), (USER, 1000)])
 def test_root_and_system_accounts_are_refused(make_launcher, spool, user, min_uid):
-    with pytest.raises(GridnapError, match="root or a system account"):
-        make_launcher(min_uid).submit(user, None, [launch(RUN)])
+    (refused,) = make_launcher(min_uid).submit(user, None, [launch(RUN)])
+    assert refused.is_unsent and "root or a system account" in refused.error
     assert not list(spool.iterdir())
 
 

@@ -25,7 +25,7 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
         return NodeState.DRAINING
     if phase is Phase.HALTING:
         return NodeState.HALTING
-    if phase is Phase.LOST or (phase is Phase.ASLEEP and node.attempt.power is Power.ON):
+    if phase is Phase.LOST or (phase is Phase.ASLEEP and (node.attempt.power is Power.ON or node.attempt.answers)):
         return NodeState.UNKNOWN
     if phase is Phase.ASLEEP:
         return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
@@ -65,6 +65,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         return objections.forbids_sleep(cluster, node) or by_policy or held_back or "about to sleep"
     if phase is Phase.VETTING:
         return record.no_sleep_reason or "about to sleep"
+    if phase is Phase.ASLEEP and state is NodeState.UNKNOWN and attempt.answers:
+        return "it runs, though the engine counts it as off"
     if phase is Phase.ASLEEP and state is NodeState.UNKNOWN:
         return "someone else switched it on, and its engine daemon does not answer yet"
     if phase is Phase.ASLEEP and state is NodeState.HELD:

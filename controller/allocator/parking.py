@@ -55,11 +55,12 @@ def parking(cluster: Cluster, node: Node) -> None:
 def _park_or_turn_back(cluster: Cluster, node: Node, view: EngineNode, objection: str) -> None:
     is_overdue = view.standby is Standby.PENDING and cluster.now - node.record.since > sleeping.SECOND_LOOK_TIMEOUT_S
     failure = node.attempt.error or ("the engine has not put it into standby" if is_overdue else "")
+    is_mark_stale = bool(view.mark and view.mark & view.open_gates)  # an admin has undone our close
     if failure and not objection:
         sleeping.back_off(cluster, node, failure)
     if reason := objection or failure or ("it is not in standby" if view.standby is Standby.NO else ""):
         sleeping.roll_back(cluster, node, reason)
-    elif view.standby is Standby.PARKED and (gates := node.record.closed & view.closed_gates):
+    elif view.standby is Standby.PARKED and ((gates := node.record.closed & view.closed_gates) or is_mark_stale):
         cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=gates, keep_mark=True, job_waits=False))
     elif view.standby is Standby.PARKED and not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)

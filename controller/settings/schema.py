@@ -261,7 +261,7 @@ class Settings(Table):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         problems = []
-        if len({cluster.name for cluster in self.clusters}) < len(self.clusters):
+        if len({cluster.name.lower() for cluster in self.clusters}) < len(self.clusters):
             problems.append("two [[cluster]] tables have the same name; give each its own")
         groups = [group for cluster in self.clusters for group in cluster.nodes]
         counts = Counter(name.lower() for group in groups for name in group.names)

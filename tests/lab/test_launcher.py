@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -130,8 +131,8 @@ def test_work_runs_as_its_owner_and_is_cancelled_whole(lab, way):
         launcher.cancel("bob", [second.job_id])
         wait_for(lambda: not lab.unfinished() and not lab.nodes["node1"].pids("tail"))
         launcher.cancel("bob", [second.job_id])
-        with pytest.raises(GridnapError, match=r"system account|sudo:"):
-            launcher.submit("root", [launch("true")])
+        (refused,) = launcher.submit("root", [launch("true")])
+        assert refused.is_unsent and re.search(r"system account|sudo:", refused.error)
 
 
 def test_check_names_a_missing_sudo_rule(lab):

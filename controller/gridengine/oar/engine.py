@@ -101,7 +101,9 @@ class Oar:
         if keep_mark and SHELVED not in (marks_of(self._known(node)) or ()):
             # Drained, it would attract no job, and nothing would ever wake it.
             is_parked = f"state = 'Absent' AND {marked(DRAINED)} AND {marked(ABSENT)}"
-            self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
+            if not self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT)) and not gates:
+                # An admin has undone our drain. The mark would pass their next one off as ours.
+                self._commands.change(f"{own} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'", "-p", _mark())
             return
         resources = self._fetch(node)
         marks = marks_of(resources)

@@ -123,7 +123,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         slots_used=sum(bool(resource.id in used or resource.jobs) for resource in slots),
         trouble=_trouble(resources, state.epoch_s) if not disabled or (states | coming) - _RESOURCE_STATES else "",
         protected="it is a server of the engine" if is_server else "",
-        mark=None if marks is None else WHOLE_NODE if is_closed else NO_GATES,
+        mark=None if marks is None else WHOLE_NODE if is_closed or DRAINED in marks else NO_GATES,
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,

@@ -35,7 +35,8 @@ from controller.settings.schema import ClusterSettings, SshSettings
 CONFIG_MAX_AGE_S = 60.0
 POWER_UP_WAIT_S = 20.0
 _SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
-_NOTED = f"{MARK} keeps the reason: "  # begins our comment while a power-up may erase a drain's reason
+_NOTED = f"{MARK} keeps the reason: "  # begins our comment while a power-up may erase the reason
+_WITH_REASON = frozenset({"DRAIN", "DOWN"})
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class Slurm:
     def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
         """A plain drain first: POWER_DOWN_ASAP cannot be taken back if the second look finds a job."""
         listed = self._fetch(node)
-        if others_doing(listed) or listed.states & {"DOWN", "DRAIN"} or standby_of(listed) is not Standby.NO:
+        if others_doing(listed) or listed.states & _WITH_REASON or standby_of(listed) is not Standby.NO:
             return Closing(gates)
         # Slurm drops the reason once the node is in standby. An admin's comment stays, and the journal must do.
         self._commands.update(
@@ -97,19 +98,21 @@ class Slurm:
             self._commands.update(listed.name, "State=RESUME")
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
         if is_going_down or "POWERED_DOWN" in listed.states:
-            reason = listed.reason if "DRAIN" in listed.states else ""
+            reason = listed.reason if listed.states & _WITH_REASON else ""
             note = [f"Comment={_NOTED}{reason}"] if reason and listed.comment == MARK else []
             self._commands.update(listed.name, "State=POWER_UP", *note)
             if reason:
-                self._keep_drain(node, reason)
+                self._keep_reason(node, reason, was_drained="DRAIN" in listed.states)
 
-    def _keep_drain(self, node: str, reason: str) -> None:
-        """As it begins the power-up, Slurm erases the reason, which alone tells whose drain it is."""
+    def _keep_reason(self, node: str, reason: str, *, was_drained: bool) -> None:
+        """As it begins the power-up, Slurm erases the reason, which alone tells who drained the node or set it down."""
         deadline_s = time.monotonic() + POWER_UP_WAIT_S
         while "POWERING_UP" not in (listed := self._fetch(node)).states and time.monotonic() < deadline_s:
             time.sleep(0.3)
-        if not listed.reason or "DRAIN" not in listed.states:
+        if was_drained and (not listed.reason or "DRAIN" not in listed.states):
             self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
+        elif "DOWN" in listed.states and not listed.reason:
+            self._commands.update(listed.name, f"Reason={reason}")
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
@@ -190,15 +193,16 @@ class Slurm:
             raise GridnapError("Slurm does not list it")
         shown, meant = listed[0], _as_noted(listed[0])
         if meant.reason != shown.reason:
-            self._commands.update(shown.name, "State=DRAIN", f"Reason={meant.reason}", f"Comment={MARK}")
+            drain = ["State=DRAIN"] if "DRAIN" in shown.states else []
+            self._commands.update(shown.name, *drain, f"Reason={meant.reason}", f"Comment={MARK}")
         elif meant.comment != shown.comment and "POWERED_DOWN" not in shown.states:
             self._commands.update(shown.name, f"Comment={MARK}")
         return meant
 
 
 def _as_noted(node: ListedNode) -> ListedNode:
-    """Slurm takes no drain without a reason, so one that has none has lost it."""
+    """Slurm neither drains a node nor sets it down without a reason, so one that has none has lost it."""
     if not node.comment.startswith(_NOTED):
         return node
-    noted = node.comment.removeprefix(_NOTED) if "DRAIN" in node.states else ""
+    noted = node.comment.removeprefix(_NOTED) if node.states & _WITH_REASON else ""
     return dataclasses.replace(node, comment=MARK, reason=node.reason or noted)
