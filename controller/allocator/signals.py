@@ -43,7 +43,7 @@ def due(cluster: Cluster, node: Node) -> str | None:
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
-    if node.is_taken_out:
+    if node.is_taken_out or (not is_first and _may_be_in_an_admins_hands(cluster, node)):
         return None
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
@@ -56,6 +56,13 @@ def due(cluster: Cluster, node: Node) -> str | None:
         return "wol"
     is_repeat_due = cluster.now - attempt.tried_at >= 2 * SIGNAL_INTERVAL_S
     return methods[-1] if attempt.power is Power.UNKNOWN and is_repeat_due else None
+
+
+def _may_be_in_an_admins_hands(cluster: Cluster, node: Node) -> bool:
+    if node.is_asked_for or (node.seen and node.seen.has_jobs):
+        return False
+    # After a restart, the journal may be older than their disable.
+    return cluster.snapshot is None or (node.is_disabled and not cluster.parks)
 
 
 def send(cluster: Cluster, node: Node, method: str) -> None:

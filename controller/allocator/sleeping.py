@@ -234,8 +234,8 @@ def _give_up(cluster: Cluster, node: Node) -> None:
     record, attempt = node.record, node.attempt
     waited = format_duration(cluster.now - record.since)
     reason = f"it was still on {waited} after its halt" + (attempt.error and f": {attempt.error}")
-    if record.halt_sent_at is None and record.halt_step > len(node.group.halt_methods) and not attempt.error:
-        reason = "its halt was interrupted"  # which is no fault of the node's
+    if record.halt_sent_at is None and not attempt.error:
+        reason, record.failed_halts = "its halt was interrupted", 0  # which is no fault of the node's
     else:
         back_off(cluster, node, reason)
     record.proving, record.slept_by_us = False, False

@@ -8,7 +8,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move, Phase
 from controller.allocator.repair import faults, quarantines
-from controller.model.actions import Open, Power
+from controller.model.actions import Open, Power, SwitchOn
 
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
 SLEEPER_PROBE_INTERVAL_S = 300.0
@@ -116,8 +116,9 @@ def guarding(cluster: Cluster, node: Node) -> None:
 
 def waking(cluster: Cluster, node: Node) -> None:
     attempt, now = node.attempt, cluster.now
-    attempt.give_up_at = attempt.give_up_at or now + node.boot_timeout_s
-    if result := attempt.take_result():
+    if not attempt.give_up_at or (cluster.snapshot is None and not node.is_asked_for):  # no signal goes out till then
+        attempt.give_up_at = now + node.boot_timeout_s
+    if (result := attempt.take_result()) and isinstance(result.action, SwitchOn):
         signals.note(cluster, node, result)
     if attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
         _await_engine(cluster, node)
@@ -125,7 +126,9 @@ def waking(cluster: Cluster, node: Node) -> None:
         _fail(cluster, node, failure)
     elif method := signals.due(cluster, node):
         signals.send(cluster, node, method)
-    elif not (_must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False)):
+    elif _must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False):
+        return
+    elif not ownership.mend_mark(cluster, node):
         is_heard = bool(node.seen and node.seen.heard)
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)

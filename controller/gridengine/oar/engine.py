@@ -87,21 +87,23 @@ class Oar:
         """OAR need not know of a boot until it is over."""
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
-        resources, is_changed = in_service(self._fetch(node)), False
+        resources = in_service(self._fetch(node))
+        if DRAINED in (marks_of(resources) or ()) and not self._undrain_parked(among(resources)):
+            return any(own.is_drained for own in resources)  # it is not in standby, and our drain does as well
+        # The answer to an earlier try may have been lost.
+        is_shelved = any(SHELVED in (own.mark or ()) and not own.available_upto for own in resources)
         for upto, last in {(own.available_upto, own.last_available_upto) for own in resources if own.available_upto}:
             # As `oarnodesetting -m on` does it, so that `-m off` undoes it too.
             mark = _mark(ABSENT, SHELVED, *([f"{_FORMER}{last}"] if last else []))
             changes = "-p", mark, "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
             is_ours = f"state = 'Absent' AND {marked(ABSENT)} AND {_has_uptos(upto, last)}"
-            is_changed |= self._commands.change(f"{among(resources)} AND {is_ours}", *changes)
-        return is_changed
+            is_shelved |= self._commands.change(f"{among(resources)} AND {is_ours}", *changes)
+        return is_shelved
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         own = among(self._known(node))
         if keep_mark and SHELVED not in (marks_of(self._known(node)) or ()):
-            # Drained, it would attract no job, and nothing would ever wake it.
-            is_parked = f"state = 'Absent' AND {marked(DRAINED)} AND {marked(ABSENT)}"
-            if not self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT)) and not gates:
+            if not self._undrain_parked(own) and not gates:
                 # An admin has undone our drain. The mark would pass their next one off as ours.
                 self._commands.change(f"{own} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'", "-p", _mark())
             return
@@ -116,9 +118,15 @@ class Oar:
             is_ours = f"{is_absent} AND {marked(ABSENT)} AND available_upto > 0"
             self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
         if DRAINED in marks:
-            self._commands.change(f"{own} AND {marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
+            undrain = ["-p", "drain=NO"] if gates else []  # else ours was undone, and any drain is a later one
+            self._commands.change(f"{own} AND {marked(DRAINED)}", *undrain, "-p", _NO_MARK)
         if any(resource.mark is not None and DRAINED not in resource.mark for resource in resources):
             self._commands.change(own, "-p", _NO_MARK)
+
+    def _undrain_parked(self, own: str) -> bool:
+        """Drained, it would attract no job, and nothing would ever wake it."""
+        is_parked = f"state = 'Absent' AND {marked(DRAINED)} AND {marked(ABSENT)}"
+        return self._commands.change(f"{own} AND {is_parked}", "-p", "drain=NO", "-p", _mark(ABSENT))
 
     def _unshelve(self, resources: Sequence[Resource]) -> None:
         shelved = defaultdict(list)
