@@ -1,4 +1,7 @@
-"""The pages that are generated from the code."""
+"""The manual's links, and its pages that are generated from the code."""
+
+import re
+from pathlib import Path
 
 import pytest
 
@@ -29,3 +32,20 @@ def test_a_key_without_a_description_is_refused():
     assert settings_page.description(HalfDescribed, "told") == "Over two lines."
     with pytest.raises(ValueError, match="untold has no description"):
         settings_page.description(HalfDescribed, "untold")
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text(encoding="utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    root, dead = Path(__file__).parents[1], []
+    readme, pages = root / "README.md", sorted(root.glob("docs/*.md"))
+    for page in [readme, *pages]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                dead.append(f"{page.name}: {path}#{anchor}")
+    assert dead == []
+    assert [page.name for page in pages if f"(docs/{page.name})" not in readme.read_text(encoding="utf-8")] == []
