@@ -29,7 +29,7 @@ USER = "daemon"  # every Linux has it, and min_uid = 1 lets it pass for a user
 
 def start(spool, script, shell="/bin/sh", **variables):
     process = subprocess.Popen(
-        [shell],
+        ["env", "--default-signal", shell],  # a suite that runs in the background ignores SIGINT
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={"GRIDNAP_SPOOL": str(spool), **variables},
