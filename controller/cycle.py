@@ -103,8 +103,9 @@ def start(
 ) -> State:
     unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
     every = {own.name: records.get(own.name) or Records() for own in settings.clusters}
-    for kept in every.values():
-        rebasing.rebase(kept.cluster, kept.nodes.values(), kept.jobs.values(), now)
+    for own, kept in zip(settings.clusters, every.values(), strict=True):
+        named = [record for name, record in kept.nodes.items() if name in own.groups]  # others are never rewritten
+        rebasing.rebase(kept.cluster, named, kept.jobs.values(), now)
     clusters = {
         own.name: Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
         for own, kept in zip(settings.clusters, every.values(), strict=True)

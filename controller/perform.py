@@ -70,6 +70,11 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
     return Outcome(action, now())
 
 
+def refused(action: Action, reason: str, now: float) -> Outcome:
+    """Of an action that was not even tried."""
+    return Outcome(action, now, reason, not_ours=action.gates if isinstance(action, Close) else frozenset())
+
+
 def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
     answers = engine.answers(probe.node)
     power, power_error = Power.UNKNOWN, ""

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from unittest import mock
 
 import pytest
 
@@ -52,6 +53,17 @@ def test_a_daemon_that_was_taken_for_dead_gives_way():
     assert list(engine) == [BEN.word]
     with pytest.raises(ClaimedError, match=r"gridnap on ben \(process 7\) is running, and controls n2 of"):
         keep_up(ann)
+
+
+def test_a_challenge_that_is_cut_short_leaves_the_claim_to_its_holder():
+    engine = Lists()
+    ann, ben = ClusterClaim(cluster(), engine, ANN), ClusterClaim(cluster(), engine, BEN)
+    keep_up(ann)
+    with mock.patch.object(claim.time, "sleep", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        keep_up(ben)
+    with mock.patch.object(claim.time, "sleep", lambda _: keep_up(ann)), pytest.raises(ClaimedError, match="on ann"):
+        keep_up(ben)
+    assert list(engine) == [ANN.word]
 
 
 @pytest.mark.parametrize("first", [ANN, BEN], ids=["ann", "ben"])

@@ -80,21 +80,21 @@ def assert_runs_the_demo(venv, elsewhere):
 
 
 @pytest.mark.timeout(1200)
-def test_a_wheel_and_a_git_url_each_install_all_that_the_demo_needs(tmp_path):
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_empty_environment_gets_all_that_the_demo_needs(tmp_path, way):
     require_programs(shutil.which("git") or "git")
     source, venv, elsewhere = tmp_path / "source", tmp_path / "venv", tmp_path / "elsewhere"
     elsewhere.mkdir()
     commit_a_copy(source)
     run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=elsewhere)
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source, cwd=elsewhere)
+    origin = f"git+{source.as_uri()}"
+    if way == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, source, cwd=elsewhere)
+        [origin] = tmp_path.glob("gridnap-*.whl")
     pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
-    # The second finds the libraries in place, which saves unpacking and compiling them twice.
-    for origin in next(tmp_path.glob("gridnap-*.whl")), f"git+{source.as_uri()}":
-        run(*pip, "install", "--no-compile", "--constraint", ROOT / "requirements.lock", origin, cwd=elsewhere)
-        assert_is_whole(venv, source)
-        assert_runs_the_demo(venv, elsewhere)
-        run(*pip, "uninstall", "--yes", "gridnap", cwd=elsewhere)
-        assert not (venv / "bin/gridnap").exists()
+    run(*pip, "install", "--no-compile", "--constraint", ROOT / "requirements.lock", origin, cwd=elsewhere)
+    assert_is_whole(venv, source)
+    assert_runs_the_demo(venv, elsewhere)
     run(venv / "bin/python", "-c", f"import {', '.join(imported_libraries(source / 'controller'))}", cwd=elsewhere)
     shutil.rmtree(venv)  # pytest keeps its last folders, and this one is large
 

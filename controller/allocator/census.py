@@ -3,7 +3,7 @@
 import heapq
 import math
 
-from controller.allocator import parking, waking
+from controller.allocator import parking, resting
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
@@ -122,7 +122,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
         if record.cut_due or seen.mark or (node.barred_by and parking.must_be_shelved(cluster, node)):
             return _NOW
         overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
-        return min(overslept_at, math.inf if node.in_flight else waking.routine_probe_at(cluster, node))
+        return min(overslept_at, math.inf if node.in_flight else resting.routine_probe_at(cluster, node))
     if phase is Phase.WAKING and node.in_flight and not cluster.parks:
         return node.late_at
     return _NOW

@@ -2,7 +2,19 @@
 
 from collections.abc import Callable
 
-from controller.allocator import cordons, hooks, lending, maintenance, outlets, ownership, parking, sleeping, waking
+from controller.allocator import (
+    cordons,
+    hooks,
+    lending,
+    maintenance,
+    opening,
+    outlets,
+    ownership,
+    parking,
+    resting,
+    sleeping,
+    waking,
+)
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
@@ -145,11 +157,11 @@ _HANDLERS: dict[Phase, Callable[[Cluster, Node], None]] = {
     Phase.CHECKING: sleeping.checking,
     Phase.PARKING: parking.parking,
     Phase.HALTING: sleeping.halting,
-    Phase.ASLEEP: waking.asleep,
+    Phase.ASLEEP: resting.asleep,
     Phase.GUARDING: waking.guarding,
     Phase.WAKING: waking.waking,
-    Phase.OPENING: waking.opening,
-    Phase.LOST: waking.asleep,
+    Phase.OPENING: opening.opening,
+    Phase.LOST: resting.asleep,
     Phase.REPAIRING: remedies.repairing,
     Phase.CORDONED: cordons.cordoned,
 }

@@ -8,6 +8,7 @@ from controller.model.snapshot import EngineNode
 
 FIRST_MARK_RETRY_S = 5.0
 LONGEST_MARK_RETRY_S = 300.0
+FRESH_PROBE_S = 30.0
 
 
 def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight: bool) -> None:
@@ -15,11 +16,10 @@ def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight:
     record = node.record
     if record.phase in OPEN_PHASES:
         return
-    mark = seen.mark or frozenset()
     if is_first_sight and cluster.parks:
-        record.closed |= mark & seen.closed_gates  # such an engine tells whose each close is, journalled or not
+        record.closed |= _marked_closes(seen)  # such an engine tells whose each close is, journalled or not
     elif is_first_sight and cluster.snapshot and cluster.snapshot.keeps_marks:
-        record.closed &= mark  # the mark is made first, and goes last
+        record.closed &= seen.mark or frozenset()  # the mark is made first, and goes last
     if seen.dropped:
         record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
         record.shelved |= record.phase is Phase.LOST
@@ -32,14 +32,24 @@ def heed_mark(cluster: Cluster, node: Node) -> None:
     view = cluster.current_view(node)
     if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
         return
-    record = node.record
-    if not record.since:  # the journal has never known it: the mark outlived a lost state folder
-        record.closed, record.slept_by_us = view.mark & view.closed_gates, True
+    record, attempt = node.record, node.attempt
+    is_probed = attempt.sighting is not None and attempt.sighted_at > cluster.now - FRESH_PROBE_S
+    # The state folder was lost, or is older than this sleep.
+    if not record.since or not view.heard or (is_probed and not attempt.answers):
+        record.closed, record.slept_by_us = _marked_closes(view), True
         node.usable_gates |= record.closed
         cluster.move(node, Move.ADOPT, "it carries our mark")
+    elif not is_probed:
+        cluster.probe(node, FIRST_MARK_RETRY_S)  # an engine takes minutes to miss a node
     elif _is_retry_due(cluster, node):
-        record.closed = view.mark & view.closed_gates if cluster.parks else frozenset()
+        record.closed = _marked_closes(view) if cluster.parks else frozenset()
         cluster.move(node, Move.OPEN, "our mark was left on it")
+
+
+def _marked_closes(seen: EngineNode) -> frozenset[str]:
+    """A node that the engine suspects shows no gates."""
+    mark = seen.mark or frozenset()
+    return mark if seen.suspected else mark & seen.closed_gates
 
 
 def has_stale_mark(node: Node) -> bool:

@@ -66,6 +66,7 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.ASLEEP, Move.PARK_AGAIN): Phase.PARKING,
     (Phase.GUARDING, Move.SIGNAL): Phase.WAKING,
     (Phase.GUARDING, Move.CANCEL_WAKE): Phase.ASLEEP,
+    (Phase.WAKING, Move.CANCEL_WAKE): Phase.ASLEEP,
     (Phase.WAKING, Move.OPEN): Phase.OPENING,
     (Phase.WAKING, Move.FAIL_TO_WAKE): Phase.LOST,
     (Phase.WAKING, Move.PARK_AGAIN): Phase.PARKING,

@@ -43,7 +43,7 @@ def due(cluster: Cluster, node: Node) -> str | None:
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None
-    if node.is_taken_out or (not is_first and _may_be_in_an_admins_hands(cluster, node)):
+    if node.is_taken_out or (not is_first and are_withheld(cluster, node)):
         return None
     index = attempt.tries // SIGNALS_PER_METHOD
     if index < len(methods) and attempt.power is not Power.ON:
@@ -58,7 +58,10 @@ def due(cluster: Cluster, node: Node) -> str | None:
     return methods[-1] if attempt.power is Power.UNKNOWN and is_repeat_due else None
 
 
-def _may_be_in_an_admins_hands(cluster: Cluster, node: Node) -> bool:
+def are_withheld(cluster: Cluster, node: Node) -> bool:
+    """An admin has disabled it during its wake, and may have their hands in it."""
+    if node.is_taken_out:
+        return True
     if node.is_asked_for or (node.seen and node.seen.has_jobs):
         return False
     # After a restart, the journal may be older than their disable.

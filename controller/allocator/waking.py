@@ -1,85 +1,14 @@
-"""The sleep itself and the way up: guard, signal, wait until ready, and only then reopen."""
-
-import math
+"""The way up: guard, signal, and wait until the node is ready."""
 
 from controller import names
-from controller.allocator import maintenance, outlets, ownership, parking, signals
+from controller.allocator import maintenance, ownership, parking, signals
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import UNSHED_S, Node
-from controller.allocator.phases import Move, Phase
+from controller.allocator.node import Node
+from controller.allocator.phases import Move
 from controller.allocator.repair import faults, quarantines
-from controller.model.actions import Open, Power, SwitchOn
+from controller.model.actions import SwitchOn
 
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
-SLEEPER_PROBE_INTERVAL_S = 300.0
-LONGEST_OPEN_RETRY_S = 60.0
-
-
-def asleep(cluster: Cluster, node: Node) -> None:
-    """Also for a lost node. Our close stands only until the engine misses the node; any later one is an admin's."""
-    attempt, record = node.attempt, node.record
-    _note_open_result(cluster, node)
-    is_lost = record.phase is Phase.LOST
-    if ownership.mend_mark(cluster, node):
-        return
-    if is_lost and parking.shelve(cluster, node, is_final=True):
-        return
-    if node.stays_closed and not record.maintenance:
-        if quarantines.is_probed(cluster, node) and not cluster.awaits_boot(node) and quarantines.is_fit(cluster, node):
-            _disown(cluster, node)
-            cluster.move(node, Move.COME_BACK, "it is up and healthy")
-        return
-    if not is_lost and (parking.shelve_if_barred(cluster, node) or outlets.cut(cluster, node)):
-        return
-    if attempt.answers and cluster.awaits_boot(node):
-        if is_lost or not parking.has_missed_its_halt(cluster, node):
-            cluster.probe(node, max(cluster.settings.poll_s, 5.0), power=True)
-        elif parking.may_halt_again(node):
-            parking.halt_again(cluster, node)
-        else:
-            cluster.move(node, Move.COME_BACK, "it keeps running, though the engine counts it as off")
-        return
-    if attempt.answers and not record.closed and not cluster.parks:
-        _disown(cluster, node)
-        cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
-        cluster.move(node, Move.OPEN, "it was switched on by someone else")
-        return
-    if attempt.answers and (not is_lost or record.silent_when_lost or not record.closed or record.maintenance):
-        _disown(cluster, node)
-        cluster.move(node, Move.COME_BACK, "it came up without our signal")
-        return
-    view = cluster.current_view(node)
-    if view and record.closed & view.open_gates:
-        record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
-    is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    keeps_closed = is_due_back or (cluster.parks and bool(is_lost or node.barred_by or record.maintenance))
-    if view and record.closed and not view.heard and not keeps_closed and cluster.now >= attempt.next_try_at:
-        cluster.do(
-            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=True, job_waits=False)
-        )
-    elif (view and view.heard) or attempt.power is Power.ON:
-        cluster.probe(node, max(cluster.settings.poll_s, 10.0 if record.closed else 1.0), power=True)
-    elif cluster.now >= routine_probe_at(cluster, node):
-        cluster.probe(node, 0, power=True, is_routine=True)
-
-
-def routine_probe_at(cluster: Cluster, node: Node) -> float:
-    if not (node.group.reads_power or cluster.parks):  # an engine does not notice that a parked node is up
-        return math.inf
-    every_s = min(SLEEPER_PROBE_INTERVAL_S, (3 if node.phase is Phase.LOST else 30) * cluster.settings.poll_s)
-    return (node.attempt.probed_at or node.attempt.began_at) + every_s
-
-
-def _disown(cluster: Cluster, node: Node) -> None:
-    if node.phase is Phase.LOST:
-        node.record.proven_for = ""
-        cluster.forget_failed_wake(node)
-    record = node.record
-    node.wake_began_at, record.brought_back = None, True
-    record.left_on_until = cluster.now + (cluster.settings.repair.leave_on_s or 0.0)
-    record.unshed_until = max(cluster.now + UNSHED_S, record.left_on_until)
-    record.proving = record.signalled = record.slept_by_us = record.cut_due = record.maintenance_due = False
-    record.is_uncut = False
 
 
 def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
@@ -123,7 +52,11 @@ def waking(cluster: Cluster, node: Node) -> None:
     if attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
         _await_engine(cluster, node)
     elif failure := signals.failure(cluster, node):
-        _fail(cluster, node, failure)
+        if node.record.slept_by_us and not attempt.answers and signals.are_withheld(cluster, node):
+            node.record.signalled = False
+            cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
+        else:
+            _fail(cluster, node, failure)
     elif method := signals.due(cluster, node):
         signals.send(cluster, node, method)
     elif _must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False):
@@ -210,38 +143,3 @@ def _fail(cluster: Cluster, node: Node, failure: str) -> None:
             cluster.nodes[name].record.quarantine = ""
         failed = names.fold(cluster.record.failed_wakes)
         cluster.log("", "common-fault", f"{failed} all failed to wake: none is quarantined, and nothing sleeps")
-
-
-def opening(cluster: Cluster, node: Node) -> None:
-    record = node.record
-    if _note_open_result(cluster, node):
-        if record.slept_by_us or record.signalled or node.idle_since is None:
-            record.woke_at = cluster.now
-        # Whatever brought it back, a node starts a fresh idle period.
-        node.opened_at, node.idle_since = cluster.now, None
-        record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
-        record.extra_halts, node.is_silent, node.checked_at = 0, False, cluster.now
-        record.brought_back |= record.needs_check
-        record.is_shut = record.needs_check = record.cut_due = record.is_uncut = False
-        if record.order == "wake":
-            record.order = ""
-        cluster.move(node, Move.FINISH)
-    elif cluster.now >= node.attempt.next_try_at and not cluster.blindness:
-        if node.attempt.error and (view := cluster.current_view(node)):
-            record.closed -= view.open_gates  # without the right to open them, we never closed them either
-        job_waits = node.name in cluster.claims
-        cluster.do(
-            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=False, job_waits=job_waits)
-        )
-
-
-def _note_open_result(cluster: Cluster, node: Node) -> bool:
-    """True if the gates are open. Giving up would strand the node, so a failure is tried again, ever more slowly."""
-    attempt = node.attempt
-    result = attempt.take_result()
-    if result and result.error:
-        if result.error != attempt.error:
-            cluster.log(node.name, "open-error", result.error)
-        attempt.error, attempt.tries = result.error, attempt.tries + 1
-        attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
-    return result is not None and not result.error

@@ -12,6 +12,7 @@ import typer
 
 from controller import __version__
 from controller.cli import caring, initialising, releasing, render, replaying, reporting, submitting, tokens, work
+from controller.cli.awaiting import await_orders
 from controller.cli.logs import LogFormat, goes_to_journal, start_logging
 from controller.cli.options import Config, Json, Nodes, node_names
 from controller.daemon import client
@@ -223,7 +224,7 @@ def _order_nodes(
     state_dir = find_state_dir(config)
     reply = client.call(state_dir, verb, nodes=",".join(nodes), note=note)
     if wait:
-        reply = releasing.await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
+        reply = await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
     if verb == "hold":
         for line in render.caught_midway(client.call(state_dir, "why", subject=",".join(nodes))):
             print(f"gridnap: {line}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Orders that are waited for: `release`, and `wake` and `sleep` with `--wait`."""
+"""`gridnap release`, with a daemon or without."""
 
 import contextlib
 import sys
@@ -10,13 +10,12 @@ from typing import Annotated, Any
 import typer
 
 from controller.cli import render
+from controller.cli.awaiting import POLL_S, await_orders
 from controller.cli.options import Config, Json
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
 from controller.text import printable
-
-POLL_S = 0.3
 
 
 def release(
@@ -56,35 +55,6 @@ def _purged(reply: dict[str, Any]) -> Iterator[str]:
         if not (own["removed"] or own["kept"]):
             yield f"{own['cluster']}: there was nothing to remove"
         yield from (f"{own['cluster']}: left to you: {what}" for what in own["admins_own"])
-
-
-def await_orders(
-    state_dir: Path, reply: dict[str, Any], timeout_s: float, *, wants_asleep: bool, ends_loans: bool = False
-) -> dict[str, Any]:
-    """Returns the reply, with the nodes that did not get there moved to `refused`."""
-    deadline_s, ordered = time.monotonic() + timeout_s, set(reply["accepted"])
-    while True:
-        nodes = [node for node in client.call(state_dir, "status")["nodes"] if node["name"] in ordered]
-        if (
-            not any(node["order"] or (ends_loans and node["lent_to"]) for node in nodes)
-            or time.monotonic() > deadline_s
-        ):
-            break
-        time.sleep(POLL_S)
-    failed = {
-        node["name"]: f"{node['state']}: {node['reason']}"
-        for node in nodes
-        if (
-            node["state"] != "asleep"
-            if wants_asleep
-            else node["ours"] and node["maintenance"] not in ("ready", "draining")
-        )
-        or (ends_loans and node["lent_to"])
-    }
-    return {
-        "accepted": [name for name in reply["accepted"] if name not in failed],
-        "refused": reply["refused"] | failed,
-    }
 
 
 def _release_and_purge(config: Path | None, timeout_s: float) -> dict[str, Any]:
@@ -139,7 +109,7 @@ def _end_priorities(state_dir: Path) -> Iterator[str]:
 
 def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, Any]:
     from controller.cli.purging import restore_priorities
-    from controller.cli.rescuing import paused_daemon, stranded_nodes
+    from controller.cli.rescuing import paused_daemon, unnamed_sleepers
     from controller.settings.loading import load_settings
 
     # Settings that say dry_run must not keep an earlier run's sleepers asleep.
@@ -147,5 +117,5 @@ def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, 
     with paused_daemon(settings) as daemon:
         reply = _release(settings.state_dir, timeout_s)
         reply["errors"] += restore_priorities(settings)
-        reply["refused"] |= stranded_nodes(daemon)
+        reply["refused"] |= unnamed_sleepers(daemon)
     return reply

@@ -37,7 +37,10 @@ class Reloader(threading.Thread):
             log.info("reloading %s", self._running.path)
             self._systemd.reloading()
             try:
-                self.accepted = vet_file(self._running, self._busy_pools())
+                vetted = vet_file(self._running, self._busy_pools())
+                if cause := self._gridnap.journal_error:
+                    raise GridnapError(f"it would lose the orders and ledger rows that wait in memory, as {cause}")
+                self.accepted = vetted
             except GridnapError as error:
                 self.refuse(str(error))
             except Exception as error:

@@ -45,7 +45,7 @@ def paused_daemon(settings: Settings) -> Iterator[Daemon]:
         ) from None
 
 
-def stranded_nodes(daemon: Daemon) -> dict[str, str]:
+def unnamed_sleepers(daemon: Daemon) -> dict[str, str]:
     """Sleepers that the settings do not name, by the journal and by their marks."""
     with daemon.state() as state:
         snapshots = {name: run.cluster.snapshot for name, run in state.items()}

@@ -1,7 +1,7 @@
 """One daemon for each node. A daemon names itself in the engine, where any other can see it.
 
-On its own host, /proc tells whether a claim's holder lives. From elsewhere the claim is taken away, and a live holder
-puts it back. So nothing expires, no clocks are compared, and a daemon at rest writes nothing.
+On its own host, /proc tells whether a claim's holder lives. From elsewhere the claim is marked as doubted, and a live
+holder renews it. So nothing expires, no clocks are compared, and a daemon at rest writes nothing.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from typing import cast
 
 from controller import names
-from controller.daemon.holders import Holder, this_process
+from controller.daemon.holders import DOUBTED, Holder, this_process
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
 from controller.gridengine.protocol import Footprint, RealEngine
@@ -64,15 +64,18 @@ class ClusterClaim:
         for rival in unknown:
             folded = names.fold(rivals[rival])
             log.warning("%s has claimed %s; waiting %g s for a sign of its life", rival, folded, ANSWER_WITHIN_S)
+            self._footprint.stake(rival.word + DOUBTED, rivals[rival])  # which stays if this wait is cut short
             self._footprint.withdraw(rival.word)
         deadline_s, is_over = time.monotonic() + ANSWER_WITHIN_S, not unknown
         while not is_over:
             time.sleep(CHALLENGE_POLL_S)
             is_over = time.monotonic() > deadline_s
-            for rival, nodes in self.rivals().items():
+            renewed = {word: own for word, own in self._footprint.claims().items() if not word.endswith(DOUBTED)}
+            for rival, nodes in self._rivals(renewed).items():
                 if rival.is_alive() is not False:
                     raise ClaimedError(rival, self.name, nodes)
         for rival in unknown:
+            self._footprint.withdraw(rival.word + DOUBTED)
             log.warning("%s gave no sign of life, so its claim has ended", rival)
 
     def keep_up(self, is_released: Callable[[], bool]) -> None:
@@ -89,9 +92,12 @@ class ClusterClaim:
         if is_released():  # then it puts nothing to sleep, and must not undo a purge
             return
         # Our own too, if it is from before an exec, when the settings may have named other nodes.
-        for holder in [*rivals, *([self._me] if is_there and not self._is_staked else [])]:
-            self._footprint.withdraw(holder.word)
+        for word in claims:
+            if Holder.parse(word) in rivals or (word == self._me.word and not self._is_staked):
+                self._footprint.withdraw(word)
         self._footprint.stake(self._me.word, self._nodes)
+        if self._me.word + DOUBTED in claims:
+            self._footprint.withdraw(self._me.word + DOUBTED)
         self._is_staked = True
 
 
@@ -137,7 +143,7 @@ class _Keeper(threading.Thread):
             self._has_warned = True
 
 
-class Claim:
+class Guard:
     def __init__(self, guarded: Future[Daemon | None]) -> None:
         self._guarded = guarded
 
@@ -147,7 +153,7 @@ class Claim:
 
 
 @contextlib.contextmanager
-def claiming_clusters(settings: Settings) -> Iterator[Claim]:
+def claiming_clusters(settings: Settings) -> Iterator[Guard]:
     """Raises ClaimedError, a GridnapError, if another daemon controls any of our nodes. In `run_daemon`:
 
         with own_state_dir(settings.state_dir), claiming_clusters(settings) as claim:
@@ -172,7 +178,7 @@ def claiming_clusters(settings: Settings) -> Iterator[Claim]:
             if keeper.has_asked.wait(max(deadline_s - time.monotonic(), 0)):
                 keeper.has_verdict.wait()
         _raise_refusal(keepers)
-        yield Claim(guarded)
+        yield Guard(guarded)
         _raise_refusal(keepers)
     finally:
         ended.set()

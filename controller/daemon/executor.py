@@ -10,7 +10,6 @@ from controller.gridengine.protocol import Engine
 from controller.model.actions import (
     MAX_SWITCH_OFFS_AT_ONCE,
     Action,
-    Close,
     CutOutlets,
     Hook,
     Outcome,
@@ -20,7 +19,7 @@ from controller.model.actions import (
     SwitchOn,
     leads_to_sleep,
 )
-from controller.perform import perform
+from controller.perform import perform, refused
 from controller.power.protocol import Hardware
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
@@ -56,8 +55,7 @@ class Executor:
             self._probes[action.cluster, action.node] = future
 
     def refuse(self, action: Action, reason: str) -> None:
-        untouched = action.gates if isinstance(action, Close) else frozenset()
-        self._on_outcome(Outcome(action, self._clock.now(), reason, not_ours=untouched))
+        self._on_outcome(refused(action, reason, self._clock.now()))
 
     def _perform(self, action: Action) -> None:
         try:

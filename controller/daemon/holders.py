@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
+DOUBTED = ".doubted"  # ends the word of a claim whose holder has been asked for a sign of life
 _STATE_FIELD, _START_FIELD = 0, 19  # of /proc/PID/stat, after the program's name
 
 
@@ -24,7 +25,7 @@ class Holder(NamedTuple):
 
     @staticmethod
     def parse(word: str) -> "Holder | None":
-        found = re.fullmatch(r"([A-Za-z0-9.-]+)\.([1-9][0-9]{0,7})\.(0|[1-9][0-9]{0,17})", word)
+        found = re.fullmatch(r"([A-Za-z0-9.-]+)\.([1-9][0-9]{0,7})\.(0|[1-9][0-9]{0,17})", word.removesuffix(DOUBTED))
         return Holder(found[1], int(found[2]), int(found[3])) if found else None
 
     def is_alive(self) -> bool | None:

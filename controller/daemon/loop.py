@@ -287,6 +287,10 @@ class Daemon:
         with self._lock.for_others(timeout_s) as is_had:
             yield self._state if is_had else {}
 
+    @property
+    def journal_error(self) -> str:
+        return self._journal_error
+
     def why_stopped(self) -> str:
         return self._bug or self._journal_error or ("" if self.is_healthy else "its cycles have stalled")
 

@@ -47,6 +47,10 @@ class Books:
                 pairs = itertools.pairwise(sorted((span["start_s"], span["end_s"]) for span in own))
                 require(all(a[1] <= b[0] + 1e-3 for a, b in pairs), f"ledger: spans of {name} overlap")
         last = [span for (run, _), own in spans.items() if run == process.key for span in own]
+        if not (self.fate.struck["clock step"] or self.fate.struck["daemon freezes"]):
+            for name in process.cluster.nodes:
+                booked_s = sum(span["end_s"] - span["start_s"] for span in last if span["node"] == name)
+                require(abs(booked_s - (self.fate.now - process.started_at)) <= 5, f"ledger: {name} has a gap")
         for column, joules in (("watts", meter.used_joules), ("saved_watts", meter.saved_joules)):
             booked = sum(span[column] * (span["end_s"] - span["start_s"]) for span in last)
             require(math.isclose(booked, joules, rel_tol=1e-6, abs_tol=1), f"ledger: {column} do not add up")

@@ -5,12 +5,14 @@ import json
 from controller import cycle
 from controller.daemon.journal import Journal
 from controller.errors import GridnapError
-from controller.model.actions import Close, Outcome, Probe, needs_journal
+from controller.model.actions import Probe, needs_journal
 from controller.model.history import Event
 from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.snapshot import Reading
-from controller.perform import perform
+from controller.perform import perform, refused
 from tests.campaign.fate import START_EPOCH_S, Died
+
+BACKUP_AT_S = 150.0
 
 
 class Disk:
@@ -43,6 +45,7 @@ class Host:
         self.calendar_error_s = self.skipped_s = 0.0
         self.process, self.runs = None, []
         self._starts_at = self._thaws_at = 0.0
+        self._backup = None
 
     def epoch_s(self):
         return START_EPOCH_S + self.fate.now + self.calendar_error_s
@@ -60,6 +63,8 @@ class Host:
         # With neither marks nor a journal nothing could tell what is ours.
         if self.master.can_mark and self.runs and fate.strikes("disk fills", "", elapsed_s):
             self.disk.full_until = fate.after(10, 200)
+        if self.is_awake and not self._backup and fate.now > BACKUP_AT_S and self._is_at_rest():
+            self._backup = self.disk.journal
         if self.process is None and fate.now >= self._starts_at:
             self.process = Process(self)
             self.runs.append(self.process)
@@ -71,11 +76,19 @@ class Host:
         except Died:
             self._bury()
 
+    def _is_at_rest(self):
+        """No order stands in the journal, so a copy of it brings none back."""
+        records = [json.loads(text) for text in self.disk.journal.values()]
+        return not any(record.get(key) for record in records for key in ("hold", "order", "maintenance", "pause"))
+
     def _bury(self):
         self.process = None
         self._starts_at = self.fate.after(0, self.fate.chance.choice([3, 20, 150]))
         if self.master.can_mark and self.fate.strikes("state lost"):
             self.disk.journal = {}
+            self.referee.forget_orders()
+        elif self.master.can_mark and self._backup and self.fate.strikes("state restored"):
+            self.disk.journal = self._backup
             self.referee.forget_orders()
 
 
@@ -91,6 +104,7 @@ class Process:
         self.journal_error = ""
         self.reading = self._coming = None
         self._read_at = 0.0
+        self.started_at = self.fate.now
         self.fate.tell("the daemon starts")
 
     def now(self):
@@ -146,9 +160,8 @@ class Process:
             is_change = not isinstance(action, Probe)
             self._may_die("before an action", is_change)
             if journal_error and needs_journal(action):
-                untouched = action.gates if isinstance(action, Close) else frozenset()
                 self.host.master.machines[action.node].troubled_at = self.fate.now
-                outcomes.append(Outcome(action, self.now(), journal_error, not_ours=untouched))
+                outcomes.append(refused(action, journal_error, self.now()))
             else:
                 with self.referee.judging(action, is_journalled=not journal_error):
                     outcomes.append(perform(action, self.engine, self.host.master.room, self.now))

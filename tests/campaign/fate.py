@@ -31,6 +31,7 @@ FAULTS = {
     "disk fills": 0.003,
     "heat": 0.002,
     "state lost": 0.2,
+    "state restored": 0.2,
 }
 
 

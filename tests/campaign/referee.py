@@ -1,4 +1,4 @@
-"""DESIGN.md's safety rules, judged from what truly happens and from what the daemon could have known."""
+"""The safety rules, judged from what truly happens and from what the daemon could have known."""
 
 import collections
 import contextlib

@@ -103,7 +103,11 @@ class Oar:
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         own = among(self._known(node))
         if keep_mark and SHELVED not in (marks_of(self._known(node)) or ()):
-            if not self._undrain_parked(own) and not gates:
+            if self._undrain_parked(own):
+                return
+            if gates and any(r.is_drained and DRAINED in (r.mark or ()) for r in self._fetch(node)):
+                raise GridnapError("someone has changed its state")
+            if not gates:
                 # An admin has undone our drain. The mark would pass their next one off as ours.
                 self._commands.change(f"{own} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'", "-p", _mark())
             return
