@@ -22,7 +22,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         if record.order == "wake":
             record.order = ""
         cluster.move(node, Move.FINISH)
-    elif cluster.now >= node.attempt.next_try_at and not cluster.blindness:
+    elif cluster.now >= node.attempt.next_try_at and not cluster.blindness and node.seen:  # or its mark is unread
         if node.attempt.error and (view := cluster.current_view(node)):
             record.closed -= view.open_gates  # without the right to open them, we never closed them either
         job_waits = node.name in cluster.claims

@@ -16,7 +16,7 @@ def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight:
     record = node.record
     if record.phase in OPEN_PHASES:
         return
-    if is_first_sight and cluster.parks:
+    if cluster.parks and (is_first_sight or record.phase in (Phase.ASLEEP, Phase.LOST)):
         record.closed |= _marked_closes(seen)  # such an engine tells whose each close is, journalled or not
     elif is_first_sight and cluster.snapshot and cluster.snapshot.keeps_marks:
         record.closed &= seen.mark or frozenset()  # the mark is made first, and goes last

@@ -77,9 +77,13 @@ class Host:
             self._bury()
 
     def _is_at_rest(self):
-        """No order stands in the journal, so a copy of it brings none back."""
+        """No order stands, and no change is half done. What an old copy means otherwise, nothing could tell."""
         records = [json.loads(text) for text in self.disk.journal.values()]
-        return not any(record.get(key) for record in records for key in ("hold", "order", "maintenance", "pause"))
+        busy = any(
+            own.get(key) for own in records for key in ("hold", "order", "maintenance", "pause", "closed", "shed")
+        )
+        is_marked = any(map(self.master.marked_gates, self.master.machines))
+        return not (busy or is_marked) and {own.get("phase") for own in records} <= {"up", "asleep", None}
 
     def _bury(self):
         self.process = None
@@ -87,7 +91,7 @@ class Host:
         if self.master.can_mark and self.fate.strikes("state lost"):
             self.disk.journal = {}
             self.referee.forget_orders()
-        elif self.master.can_mark and self._backup and self.fate.strikes("state restored"):
+        elif self.master.can_mark and self._backup and self._is_at_rest() and self.fate.strikes("state restored"):
             self.disk.journal = self._backup
             self.referee.forget_orders()
 

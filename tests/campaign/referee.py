@@ -127,7 +127,7 @@ class Referee:
         if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
             is_known = self._has_seen(name, max(self.disables[name].values()))
             is_awaited = not isinstance(action, SwitchOff) and (
-                is_ordered or self.machines[name].job or self.master.calls(name)
+                is_ordered or self.machines[name].job or self.master.calls(name) or self.machines[name].runs
             )
             require(not is_known or is_awaited, f"rule 3: {what}, which an admin has disabled")
         if isinstance(action, SwitchOff | Park):

@@ -14,10 +14,11 @@ from controller.gridengine.protocol import Closing
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
-from controller.gridengine.slurm.footprint import WOKEN_REASON, SlurmFootprint
+from controller.gridengine.slurm.footprint import SlurmFootprint
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import (
     MARK,
+    WOKEN_REASON,
     ClusterState,
     awaits_nodes,
     has_lost_a_drain,

@@ -10,10 +10,9 @@ from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import read_configuration
 from controller.gridengine.slurm.records import present
-from controller.gridengine.slurm.state import MARK
+from controller.gridengine.slurm.state import MARK, WOKEN_REASON
 
 NAMES_IN_ONE_CALL = 1000
-WOKEN_REASON = f"woken by {MARK}"
 _POWER_SETTINGS = ("SuspendProgram", "ResumeProgram", "SuspendTime", "ResumeTimeout")
 
 

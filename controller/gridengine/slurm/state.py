@@ -15,6 +15,7 @@ from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
 MARK = "gridnap"  # a sleeper's comment, and the start of each reason that we give
+WOKEN_REASON = f"woken by {MARK}"
 SCHEDULE_INTERVAL_S = 30.0
 LONGEST_RESERVED_WAKE_S = 86400.0  # in a standing reservation, jobs wake their nodes like any others
 
@@ -106,7 +107,7 @@ def has_lost_a_drain(node: ListedNode) -> bool:
 
 
 def _is_machine_made(reason: str) -> bool:
-    return reason in _OWN_REASONS_OF_SLURM or reason.startswith(f"{MARK}:")
+    return reason in (*_OWN_REASONS_OF_SLURM, WOKEN_REASON) or reason.startswith(f"{MARK}:")
 
 
 def others_doing(node: ListedNode) -> str:
