@@ -129,7 +129,8 @@ def _problem(cluster: Cluster, node: Node) -> str:
     if maintenance.is_stuck_after(node):
         return "down or unhealthy after its maintenance, so it stays closed"
     if record.quarantine:
-        return "quarantined" + ("; it may need its button pressed" if "its button" in record.quarantine else "")
+        mend = "it may need its button pressed" if "its button" in record.quarantine else "see `gridnap why`"
+        return f"quarantined; {mend}"
     if record.needs_person:
         return record.repair_note
     return (

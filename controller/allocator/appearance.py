@@ -57,6 +57,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     if state is NodeState.BUSY and seen:
         return f"{seen.slots_used} of {seen.slots} slots in use"
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
+        if seen and not (seen.heard or cluster.blindness or cluster.current_view(node)):
+            return "it has just been reopened, and the engine has not been read since"
         lost_touch = "" if seen is None or seen.heard else seen.trouble or objections.why_unheard(seen)
         return cluster.blindness or lost_touch or objections.forbids_sleep(cluster, node)
     if phase in (Phase.UP, Phase.REPAIRING):

@@ -59,6 +59,8 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         return Deferral(f"someone switched it on, so it stays on for another {format_duration(until - now)}", until)
     if record.failing_since:
         return Deferral("it is failing")
+    if now < record.no_sleep_until:
+        return Deferral(record.no_sleep_reason, record.no_sleep_until)
     idle_since = now if node.idle_since is None else node.idle_since
     # The adaptive policy may want it off at once, but whoever brought it back has a use for it.
     if record.brought_back and settings.policy == "adaptive" and now < (until := idle_since + settings.idle_s):
@@ -70,8 +72,6 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         return Deferral(reason, idle_since + least_idle_s)
     if now < (until := record.woke_at + settings.min_on_s):
         return Deferral(f"it stays on for another {format_duration(until - now)} (min_on)", until)
-    if now < record.no_sleep_until:
-        return Deferral(record.no_sleep_reason, record.no_sleep_until)
     most = settings.max_cycles_per_day
     if most and len(record.halts_at) >= most and now < (until := record.halts_at[-most] + DAY_S):
         return Deferral("it has used up max_cycles_per_day", until)

@@ -21,6 +21,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         record.is_shut = record.needs_check = record.cut_due = record.is_uncut = False
         if record.order == "wake":
             record.order = ""
+        cluster.wants_reading |= bool(node.seen and not node.seen.heard)  # or it would show as down for a poll
         cluster.move(node, Move.FINISH)
     elif cluster.now >= node.attempt.next_try_at and not cluster.blindness and node.seen:  # or its mark is unread
         if node.attempt.error and (view := cluster.current_view(node)):

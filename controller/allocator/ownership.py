@@ -52,14 +52,15 @@ def _marked_closes(seen: EngineNode) -> frozenset[str]:
     return mark if seen.suspected else mark & seen.closed_gates
 
 
-def has_stale_mark(node: Node) -> bool:
-    """After a lost state folder, such a mark would pass an admin's disable off as ours."""
-    return bool(node.seen and node.seen.mark and not node.record.closed)
+def _has_stale_mark(cluster: Cluster, node: Node) -> bool:
+    """Such a mark would pass an admin's disable off as ours."""
+    view = cluster.current_view(node)
+    return bool(view and view.mark and (view.mark & view.open_gates if cluster.parks else not node.record.closed))
 
 
 def mend_mark(cluster: Cluster, node: Node) -> bool:
-    """Of a sleeper. True if that is under way."""
-    if cluster.parks or not (has_stale_mark(node) and cluster.current_view(node) and _is_retry_due(cluster, node)):
+    """Of a node that is asleep or waking. True if that is under way."""
+    if not (_has_stale_mark(cluster, node) and _is_retry_due(cluster, node)):
         return False
     disclaim(cluster, node)
     return True

@@ -49,6 +49,8 @@ def _ordered(cluster: Cluster) -> Iterator[Node]:
     for node in in_order(cluster.roster.restless):
         if node.record.order != "sleep" or node.phase is not Phase.UP:
             continue
+        if node.seen and not node.seen.heard and node.is_settling(cluster.now):
+            continue  # as after its proof, when the engine has yet to show it up
         if forbidden := forbids_sleep(cluster, node):
             node.record.order = ""
             cluster.log(node.name, "veto", forbidden)

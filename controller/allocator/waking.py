@@ -49,7 +49,9 @@ def waking(cluster: Cluster, node: Node) -> None:
         attempt.give_up_at = now + node.boot_timeout_s
     if (result := attempt.take_result()) and isinstance(result.action, SwitchOn):
         signals.note(cluster, node, result)
-    if attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
+    if attempt.answers and not (attempt.asked_health or node.record.maintenance):
+        cluster.probe(node, 0, health=True)  # its maintenance has ended since that probe
+    elif attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
         _await_engine(cluster, node)
     elif failure := signals.failure(cluster, node):
         if node.record.slept_by_us and not attempt.answers and signals.are_withheld(cluster, node):

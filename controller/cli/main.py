@@ -227,7 +227,7 @@ def _order_nodes(
         reply = await_orders(state_dir, reply, WAIT_TIMEOUT_S, wants_asleep=verb == "sleep")
     if verb == "hold":
         for line in render.caught_midway(client.call(state_dir, "why", subject=",".join(nodes))):
-            print(f"gridnap: {line}", file=sys.stderr)
+            print(f"note: {line}", file=sys.stderr)
     releasing.conclude(reply, f"{verb} --wait" if wait else verb, as_json=as_json)
 
 

@@ -103,7 +103,7 @@ def maintenance(document: Document, *, has_ended: bool) -> Iterator[str]:
 def accepted(reply: Document, command: str) -> Iterator[str]:
     if reply["accepted"]:
         yield f"{_fold(reply['accepted'])}: {_DONE[command]}"
-    if command == "release":
+    if command == "release" and "purged" not in reply:
         yield "gridnap is paused: no node sleeps until `gridnap resume`."
 
 

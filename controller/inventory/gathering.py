@@ -193,7 +193,8 @@ def _lack(means: Means, silence: str, *, has_ssh: bool) -> tuple[str, str]:
     if silence == _DOWN:
         return silence, "start it (`gridnap release` wakes our sleepers), or give its MAC with --inventory"
     if silence:
-        return silence, "check --ssh-user, --ssh-key and --ssh-known-hosts, or give its MAC with --inventory"
+        login = "check --ssh-user and --ssh-key, and that --ssh-known-hosts has its host key (ssh-keyscan)"
+        return silence, f"{login}; or give its MAC with --inventory"
     mend = 'give its BMC or the right MAC with --inventory, or add it with wake = ["command"]'
     return f"nothing can wake it: {means.why_no_mac}, and {means.why_no_bmc}", mend
 

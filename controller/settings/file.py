@@ -24,9 +24,9 @@ def read_toml(path: Path) -> dict[str, Any]:
         document = parse_toml(decode(read_saved(path, MAX_SETTINGS_BYTES)))
         _refuse_unusable(document, [])
     except OSError as error:
-        raise UsageError(
-            f"{path}: cannot read the settings: {error.strerror}. Name the file with --config or GRIDNAP_CONFIG."
-        ) from None
+        is_missing = isinstance(error, FileNotFoundError)
+        hint = " `gridnap init` writes them; --config or GRIDNAP_CONFIG names another file."
+        raise UsageError(f"{path}: cannot read the settings: {error.strerror}.{hint * is_missing}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None

@@ -8,7 +8,7 @@ from controller.model.actions import HARD_OFF, Announce, Close, Open, Park, Prob
 from controller.model.history import Event
 from controller.model.orders import Verb
 
-OLDEST_READING_S = 140.0  # twice the slowest reading, and the polls
+OLDEST_READING_S = 195.0  # from its start: the slowest reading, and the time for two more and their polls
 LONGEST_WAKE_S = 700.0
 MOST_CHANGES_A_MINUTE = 25  # of one node
 _LOSE_AN_ANSWER = "lost answer", "failed command", "master restart", "daemon dies", "daemon dies midway"

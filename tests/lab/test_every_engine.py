@@ -8,10 +8,11 @@ import pytest
 
 from controller.settings.pools import PoolSettings
 from tests.lab.bmc import write_script
+from tests.lab.conftest import LABS
 from tests.lab.desk import Desk
 from tests.support import IS_THOROUGH, wait_for
 
-pytestmark = pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
+pytestmark = pytest.mark.parametrize("engine", list(LABS))
 
 
 def test_nodes_sleep_and_wake_for_work_that_asks_for_memory_and_for_a_parallel_job(lab, daemon):
@@ -44,10 +45,22 @@ def test_nodes_sleep_and_wake_for_work_that_asks_for_memory_and_for_a_parallel_j
     assert not lab.failures()
 
 
+@pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
+def test_an_ordered_sleep_names_its_veto_and_outlasts_the_proof(lab, daemon):
+    flag = lab.folder / "busy"
+    flag.touch()
+    daemon.configure(daemon.by_command("node1", f'inhibit_file = "{flag}"'), idle='"1h"', poll='"2s"').start()
+    wait_for(lambda: daemon.states() == {"node1": "idle"})
+    assert str(flag) in daemon.cli("sleep", "node1", "--wait", status=1)
+    flag.unlink()
+    daemon.cli("sleep", "node1", "--wait")
+    assert (lab.room.is_on("node1"), daemon.nodes()["node1"]["proven"]) == (False, True)
+
+
 def test_jobs_that_race_the_sleeps_each_run_once_and_to_their_end(lab, daemon):
     daemon.configure(idle='"1s"', poll='"2s"' if lab.engine == "oar" else '"0.5s"', ssh=False).skip_proofs().start()
     # Slurm starts a job on a woken node only at its next half-minute.
-    chance, jobs, bursts = random.Random(2), [], {"sge": 16, "oar": 6, "slurm": 7}[lab.engine]
+    chance, jobs, bursts = random.Random(2), [], {"sge": 16, "oar": 6, "slurm": 7}.get(lab.engine, 6)
     for _ in range(bursts if IS_THOROUGH else bursts // 2):
         # Each burst is aimed at a node on its way down, where the race is.
         aim = chance.choice(["draining", "draining", "halting", "idle"])

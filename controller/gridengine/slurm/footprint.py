@@ -41,7 +41,9 @@ class SlurmFootprint:
         if marked := [n.name for n in nodes if n.comment.split()[:1] == [MARK] or n.reason.startswith(f"{MARK}:")]:
             kept.append(f"the comment or the reason that still marks {names.fold(marked)}")
         values = read_configuration(self._commands).values
-        lines = ", ".join(f"{key}={values[key]}" for key in _POWER_SETTINGS if present(values.get(key)))
+        lines = ", ".join(
+            f"{key}={values[key].removesuffix(' sec')}" for key in _POWER_SETTINGS if present(values.get(key))
+        )
         others = [f"{lines} in slurm.conf"] if present(values.get("ResumeProgram")) else []
         if woken := [node.name for node in nodes if node.reason == WOKEN_REASON]:
             others.append(f'the reason "{WOKEN_REASON}" on {names.fold(woken)}, which this Slurm cannot clear')
