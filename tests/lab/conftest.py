@@ -19,6 +19,8 @@ def lab(request, engine):
     """Three nodes of two slots. Parametrise it indirectly for another shape."""
     with LABS[engine].started(**getattr(request, "param", {})) as started:
         yield started
+        for log in started.engine_logs():  # pytest shows it only for a failure
+            print(f"--- {log}", *log.read_text(errors="replace").splitlines()[-25:], sep="\n")
 
 
 @pytest.fixture

@@ -134,6 +134,10 @@ class Lab:
     def ends(self):
         return [job for (job,) in self._notes_of_jobs("ends")]
 
+    def engine_logs(self):
+        patterns = "*/*log", "*/oar/log", "spool/**/messages"
+        return [path for pattern in patterns for path in self.folder.glob(pattern) if path.is_file()]
+
     def ran_on(self, job):
         return [node for _, node in self.runs(job)]
 

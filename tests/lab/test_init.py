@@ -64,7 +64,8 @@ def test_from_init_to_a_node_woken_by_what_it_found(lab, daemon):
     # Before any daemon runs: a lab node shares this machine's kernel.
     freeze = f"{lab.room.script} freeze $(hostname -s) ssh; sleep 20"
     edit(daemon, "sleep_command", f'sleep_command = "{freeze}"')
-    edit(daemon, "delay_budget", 'idle = "1s"\npoll = "1s"\nmin_on = "0s"')
+    edit(daemon, "delay_budget", "")
+    edit(daemon, "idle", 'idle = "1s"\npoll = "1s"\nmin_on = "0s"')
     assert {group.sleep_command for group in load_settings(daemon.settings).clusters[0].nodes} == {freeze}
     daemon.start()
     wait_for(lambda: all("would sleep" in daemon.reason(node) for node in group.names), what=daemon.nodes)

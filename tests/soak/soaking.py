@@ -20,7 +20,7 @@ SHARE_WITH_KILLS = 0.4
 LONGEST_GAP_S = 60
 LONGEST_AIM_S = 15
 CALM_S = 400
-_LOGS = "gridnap.*", "home/soak-*", "*/*log", "*/oar/log", "spool/qmaster/messages", "state/state.sqlite*"
+_LOGS = "gridnap.*", "home/soak-*", "state/state.sqlite*"
 
 
 def _has_come(condition, timeout_s, every_s=0.5):
@@ -167,7 +167,7 @@ class Soak:
 
     def keep_logs(self):
         kept = Path(tempfile.mkdtemp(prefix=f"gridnap-soak-{self.lab.engine}-"))
-        for path in (path for pattern in _LOGS for path in self.lab.folder.glob(pattern) if path.is_file()):
+        for path in (*self.lab.engine_logs(), *(path for own in _LOGS for path in self.lab.folder.glob(own))):
             shutil.copy(path, kept / "-".join(path.relative_to(self.lab.folder).parts))
         (kept / "switchings").write_text("".join(f"{entry}\n" for entry in self.lab.room.log))
         (kept / "usage").write_text("".join(f"{sample}\n" for sample in self.samples))
