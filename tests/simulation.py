@@ -137,6 +137,9 @@ class Simulation:
         self.rows += decisions.rows
         return decisions
 
+    def read_soon(self):
+        self._read_at = self.now
+
     def run(self, seconds):
         for _ in range(seconds):
             self.tick()

@@ -202,6 +202,18 @@ def test_hard_off_needs_the_setting_and_a_bmc_seen_to_be_the_nodes(allowed, seen
     assert sim.states()["n1"] == ("asleep" if is_forced else "idle")
 
 
+def test_a_sleeper_is_not_reopened_on_the_word_of_a_master_that_had_yet_to_hear_it(monkeypatch):
+    sim = Simulation("n1", poll='"30s"')
+    sim.until(lambda: sim.world.switchings)
+    with monkeypatch.context() as restarted:
+        restarted.setattr(sim.world, "_is_heard", lambda *_: False)
+        sim.read_soon()
+        sim.run(2)
+    sim.until(lambda: sim.events("asleep"))
+    assert sim.run(10).world.nodes["n1"].closed
+    sim.until(lambda: not sim.world.nodes["n1"].closed, 120)
+
+
 def test_a_node_that_will_not_halt_is_reopened_and_tried_ever_less_often():
     sim = Simulation("n1")
     sim.world.ignores = {("n1", "off")}

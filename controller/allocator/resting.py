@@ -51,7 +51,9 @@ def asleep(cluster: Cluster, node: Node) -> None:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
     keeps_closed = is_due_back or (cluster.parks and bool(is_lost or node.barred_by or record.maintenance))
-    is_open_due = view and record.closed and not view.heard and not keeps_closed and cluster.now >= attempt.next_try_at
+    # A restarted master misses every node, and may yet hear one that is still on its way down.
+    is_missed = view and not view.heard and cluster.current_view(node, since=record.since)
+    is_open_due = is_missed and record.closed and not keeps_closed and cluster.now >= attempt.next_try_at
     if is_open_due and record.halt_sent_at is None and attempt.probed_at is None:
         cluster.probe(node, 0, power=True)  # we did not see it go off, and it may just have booted
     elif is_open_due and (record.halt_sent_at or not node.in_flight):

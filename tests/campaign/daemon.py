@@ -125,7 +125,9 @@ class Process:
         )
         decisions = cycle.step(self.state, inputs, self.now())
         is_midway = any(not isinstance(action, Probe) for action in decisions.actions)
-        self._may_die("before its journal", is_midway)
+        if is_midway and self.fate.strikes("daemon dies midway", "before its journal"):
+            self.referee.forget_reading()
+            raise Died
         for event in (row for row in decisions.rows if isinstance(row, Event)):
             self.fate.tell(f"gridnap: {event.node}: {event.action}: {event.reason}")
         self.write(decisions.rows)

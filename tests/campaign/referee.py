@@ -88,6 +88,11 @@ class Referee:
             if self._is_reading_good[name]:
                 self._seen_at[name] = [self._seen_at[name][1], began_at]
 
+    def forget_reading(self):
+        """The daemon died before it could write down what the reading showed."""
+        for seen_at in self._seen_at.values():
+            seen_at[1] = seen_at[0]
+
     def _has_seen(self, name, moment):
         return self._seen_at[name][0] > moment
 
@@ -125,7 +130,7 @@ class Referee:
         require(name in self.controlled, f"rule 3: {what}, which is the daemon's own host")
         require(name not in self.held or is_ordered or isinstance(action, Shelve), f"rule 3: {what}, which is held")
         if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
-            is_known = self._has_seen(name, max(self.disables[name].values()))
+            is_known = self._has_seen(name, max(self.disables[name].values())) and not self._taken_for_ours(name)
             is_awaited = not isinstance(action, SwitchOff) and (
                 is_ordered or self.machines[name].job or self.master.calls(name) or self.machines[name].runs
             )
@@ -177,16 +182,19 @@ class Referee:
                 self._changed_at[name] = self.fate.now
             self.meant_disables[name] -= was_closed - set(self.master.closed_gates(name))
             undone = self.disables[name].keys() - set(self.master.closed_gates(name))
-            # Only the answer to our close tells that an admin was quicker, so the window lasts if that is lost.
-            read_at, mishaps = self._mishaps_at_close[name]
-            for gate in undone.copy() if mishaps != self._count_mishaps() else ():
-                if read_at <= self.disables[name][gate] <= self._closed_at[name]:
-                    undone.remove(gate)
-                    del self.disables[name][gate]
+            for gate in undone & self._taken_for_ours(name):
+                undone.remove(gate)
+                del self.disables[name][gate]
             require(not undone, f"rule 3: an admin's disable of {name} is undone")
             if self.master.takes_jobs(name) and not (took_jobs or is_overtaken or name in self._excused):
                 require(machine.runs, f"rule 5: {name} is reopened while it is down")
                 require(self.fate.now >= machine.sick_until, f"rule 5: {name} is reopened while it is unhealthy")
+
+    def _taken_for_ours(self, name):
+        """Only the answer to our close tells that an admin was quicker, so the window lasts if that is lost."""
+        read_at, mishaps = self._mishaps_at_close[name]
+        is_lost = mishaps != self._count_mishaps()
+        return {gate for gate, at in self.disables[name].items() if is_lost and read_at <= at <= self._closed_at[name]}
 
     def _count_mishaps(self):
         return sum(self.fate.struck[fault] for fault in _LOSE_AN_ANSWER)

@@ -58,7 +58,7 @@ class SgeMaster(Master):
             return False
         if machine.runs and now >= machine.since + LOAD_REPORT_S:
             return True
-        return self.away_until < machine.silent_since > now - MAX_UNHEARD_S
+        return self.away_until + CATCH_UP_S < machine.silent_since > now - MAX_UNHEARD_S
 
     def schedule(self):
         for job in self.jobs:
