@@ -32,6 +32,7 @@ class Referee:
         self._known_at = {}  # for each action, when the reading behind it began
         self._mishaps_at_close = dict.fromkeys(self.machines, (-math.inf, 0))  # its reading, and the count till then
         self._closed_at = dict.fromkeys(self.machines, -math.inf)
+        self._quarantined_at = dict.fromkeys(self.machines, -math.inf)
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
         self._excused = set()  # nodes that an admin has opened in the window of a halt, until they run again
         master.on_lapse = lambda name: self.disables[name].clear()  # which is not our doing
@@ -114,8 +115,11 @@ class Referee:
 
     def _judge_event(self, process, name, action):
         if action == "quarantine":
-            has_cause = self.fate.now - self.machines[name].troubled_at < LONGEST_WAKE_S
+            machine = self.machines[name]
+            has_cause = self.fate.now - machine.troubled_at < LONGEST_WAKE_S
+            has_cause |= machine.runs and self._quarantined_at[name] > machine.since  # Slurm still awaits its boot
             self.fate.require(has_cause, f"rule 4: {name} is quarantined, though nothing troubled its wake")
+            self._quarantined_at[name] = self.fate.now
         elif action == "wake" and self.master.room.is_hot:
             node = process.cluster.nodes[name]
             is_awaited = node.record.order == "wake" or node.seen.has_jobs or node.is_called
