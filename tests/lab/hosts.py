@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from tests.support import wait_for
 NET = "198.18.1"  # reserved for tests, and routed nowhere outside the lab's namespaces
 _CLONE_NEWNET = 0x40000000
 _IP_FRAMES = 0x0800
+_DEAF = "table inet off { chain i { type filter hook input priority 0; policy drop; }; }\n"
 # A machine that is off answers nothing, not even ARP. Packet sockets still see frames, as its network card would.
 _MUTE = """
 table inet off { chain i { type filter hook input priority 0; policy drop; }
@@ -40,6 +42,7 @@ class Host:
         self._environment = environment
         self._unshare = None
         self._frozen = []
+        self.keeps_stalled_connections = False
         for part in ("etc", "work"):
             (self.folder / part).mkdir(parents=True)
         (self.folder / "uuid").write_text(self.guid)
@@ -48,6 +51,7 @@ class Host:
         subprocess.run(["ip", "-n", self.namespace, *line.split()], check=True, env=self._environment)
 
     def plug_in(self, master):
+        self._master = master
         subprocess.run(["ip", "netns", "add", self.namespace], check=True, env=self._environment)
         if self is master:
             self.ip(f"link add eth0 address {self.mac} type bridge")
@@ -100,6 +104,17 @@ class Host:
         command = ["ip", "netns", "exec", self.namespace, "nft", "-f", "-"]
         subprocess.run(command, input=rules, text=True, check=True, env=self._environment)
 
+    def _masters_sockets(self, flags):
+        command = ["ip", "netns", "exec", self._master.namespace, "ss", flags, "dst", self.address]
+        return subprocess.run(command, capture_output=True, text=True, check=False, env=self._environment).stdout
+
+    def unanswered_resends(self):
+        """How often the master has sent its last words to this host again."""
+        return max(map(int, re.findall(r"backoff:(\d+)", self._masters_sockets("-Htni"))), default=0)
+
+    def deafen(self):
+        self._filter_packets(_DEAF)
+
     def _signal_frozen(self, number):
         for pid in self._frozen:
             with contextlib.suppress(ProcessLookupError):
@@ -127,6 +142,9 @@ class Host:
             self._signal_frozen(signal.SIGCONT)
             self._frozen = []
             return
+        # A cut that falls just before a reply of qmaster's makes the next boot a minute longer, at random.
+        if not self.keeps_stalled_connections and self.unanswered_resends():
+            self._masters_sockets("-Kt")
         (self.folder / "ready").unlink(missing_ok=True)
         unshare = [
             "ip",

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.lab.bmc import write_script
-from tests.lab.sge import PROGRAMS
+from tests.lab.sge import PROGRAMS, with_values
 from tests.support import IS_THOROUGH, wait_for
 
 
@@ -32,6 +32,26 @@ def test_a_failed_wake_falls_to_the_next_method_and_then_to_another_node(lab, da
     lab.room.broken.clear()
     daemon.cli("wake", "node1", "--wait")
     assert "d" not in lab.queue_states()["all.q@node1"]
+
+
+@pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
+def test_no_job_is_sent_to_an_execd_that_answers_before_it_has_registered(lab, daemon, monkeypatch):
+    """qmaster holds on to the connection from before the boot, and would send a job down it."""
+    host, cut_power = lab.nodes["node1"], lab.nodes["node1"].cut_power
+
+    def cut_before_a_reply():
+        host.deafen()
+        wait_for(host.unanswered_resends)
+        cut_power()
+
+    monkeypatch.setattr(host, "cut_power", cut_before_a_reply)
+    host.keeps_stalled_connections = True
+    (lab.folder / "global").write_text(with_values(lab.run("qconf -sconf"), max_unheard="00:05:00"))
+    lab.run(f"qconf -Mconf {lab.folder}/global")
+    daemon.configure(idle='"1h"').skip_proofs().start().cli("sleep", "node1", "--wait")
+    wait_for(lambda: host.unanswered_resends() >= 6)  # the next is 13 s away
+    job = lab.qsub()
+    assert wait_for(lambda: lab.ran_on(job), 180, what=lab.job_states) == ["node1"]
 
 
 def arm_tripwires(lab, daemon):
