@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
-WORKERS ?= 6
+WORKERS ?= 7
 UPLOT_VERSION := 1.6.32
 UPLOT := controller/webstatus/static/vendor/uplot
 
