@@ -76,7 +76,10 @@ def refused(action: Action, reason: str, now: float) -> Outcome:
 
 
 def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
-    answers = engine.answers(probe.node)
+    try:
+        answers, is_starting = engine.answers(probe.node), False
+    except NotYetError:
+        answers = is_starting = True
     power, power_error = Power.UNKNOWN, ""
     if probe.ask_power and (probe.ask_vetoes or not answers):
         try:
@@ -87,7 +90,7 @@ def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
     unhealthy = _objection(hardware.health, probe.node) if answers and probe.ask_health else ""
     asks_login = probe.ask_login and not answers and power is not Power.OFF
     login, login_error = hardware.try_login(probe.node) if asks_login else (Login.UNTRIED, "")
-    return Sighting(answers, power, power_error, veto, unhealthy, login, login_error)
+    return Sighting(answers, power, power_error, veto, unhealthy, login, login_error, is_starting)
 
 
 def _objection(ask: Callable[[str], str], node: str) -> str:

@@ -5,7 +5,7 @@ import copy
 import tomllib
 
 from controller import cycle, status
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.model.actions import HARD_OFF, Power
 from controller.model.history import BootDelay, Event, Span
 from controller.model.orders import Order, Verb
@@ -28,6 +28,7 @@ class FaultyCluster(SimulatedCluster):
         self.ignores = set()  # (node, method), or (node, "on") and (node, "off") for every method
         self.vetoes, self.illness = {}, {}
         self.declines = set()  # jobs that the engine never starts, though they seem to fit
+        self.starting = set()  # nodes whose daemon answers, but has not registered
         self.is_away = False
         self.before_close = lambda node: None
 
@@ -41,6 +42,11 @@ class FaultyCluster(SimulatedCluster):
     def read(self):
         self._require_master()
         return super().read()
+
+    def answers(self, node):
+        if (answers := super().answers(node)) and node in self.starting:
+            raise NotYetError("it has not registered")
+        return answers
 
     def close(self, node, gates, all_ours):
         self._require_master()

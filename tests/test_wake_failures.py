@@ -31,6 +31,38 @@ def test_a_node_that_was_on_already_teaches_nothing_about_its_boot():
     assert sim.cluster.nodes["n1"].record.boot_s == BOOT_S
 
 
+def woken_and_still_starting():
+    sim = Simulation("n1").all_asleep()
+    sim.world.starting.add("n1")
+    sim.submit()
+    sim.run(BOOT_S + 60)
+    assert (sim.phase("n1"), bool(sim.world.running)) == (Phase.WAKING, False)
+    return sim
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_node_reopens_as_soon_as_its_daemon_has_registered_and_no_sooner(restarts):
+    sim = woken_and_still_starting()
+    if restarts:
+        sim.restart()
+    assert not sim.run(30).world.running
+    sim.world.starting.clear()
+    sim.until(lambda: sim.world.running, 10)
+
+
+def test_a_daemon_that_never_says_it_has_registered_strands_no_node():
+    sim = woken_and_still_starting()
+    sim.until(lambda: sim.world.running, 90)
+
+
+def test_a_node_whose_daemon_dies_before_it_has_registered_is_not_reopened():
+    sim = woken_and_still_starting()
+    sim.world.switch_off("n1", "hand")
+    sim.world.ignores.add(("n1", "on"))
+    sim.until(lambda: sim.events("quarantine"))
+    assert not sim.events("opened")
+
+
 def test_a_node_quarantined_as_sick_stays_disabled_through_its_repair():
     sim = Simulation("n1").all_asleep()
     sim.world.illness["n1"] = "no scratch disk"

@@ -39,6 +39,6 @@ def note_open_result(cluster: Cluster, node: Node) -> bool:
     if result and result.error:
         if result.error != attempt.error:
             cluster.log(node.name, "open-error", result.error)
-        attempt.error, attempt.tries = result.error, 0 if result.is_put_off else attempt.tries + 1
+        attempt.error, attempt.tries = result.error, attempt.tries + 1
         attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
     return result is not None and not result.error

@@ -9,6 +9,7 @@ from controller.allocator.repair import faults, quarantines
 from controller.model.actions import SwitchOn
 
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
+USUAL_START_S = 5.0  # of a node's daemon, from its first answer
 
 
 def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
@@ -86,12 +87,17 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
             mend = "reboot it (a suspend does not count), or restart its engine daemon"
             _fail(cluster, node, f"it runs, but the engine still waits for it to boot; {mend}")
         return
+    waited_s = now - attempt.ready_at
+    # After a short sleep the master has never missed the node, so its having heard of it proves nothing.
+    if attempt.sighting and attempt.sighting.is_starting and waited_s <= ENGINE_CATCH_UP_S:
+        cluster.probe(node, 0.25 if waited_s < USUAL_START_S else 3.0, health=not record.maintenance)
+        return
     if cluster.parks:
         is_known = not cluster.awaits_boot(node) and cluster.current_view(node) is not None
     else:
-        is_known = bool(node.seen and node.seen.heard) or now - attempt.ready_at > ENGINE_CATCH_UP_S
+        is_known = bool(node.seen and node.seen.heard) or waited_s > ENGINE_CATCH_UP_S
     if cluster.blindness or not is_known:
-        cluster.wants_reading |= now - attempt.ready_at < 30
+        cluster.wants_reading |= waited_s < 30
         cluster.probe(node, 10.0, health=not record.maintenance)
         return
     if record.signalled:

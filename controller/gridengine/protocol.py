@@ -27,7 +27,10 @@ class Engine(Protocol):
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None: ...
 
     def answers(self, node: str) -> bool:
-        """Whether the engine's daemon on the node is alive right now, whatever the master believes."""
+        """Whether the engine's daemon on the node is alive right now, whatever the master believes.
+
+        Raises NotYetError if it is alive but still starting, so that a job sent to it could be lost on the way.
+        """
 
     def restore(self, node: str, gates: frozenset[str]) -> None:
         """Ends these gates' error state, or the engine's own suspicion of the node. Never what a person has set."""

@@ -119,6 +119,7 @@ class Sighting:
     unhealthy: str = ""
     login: Login = Login.UNTRIED
     login_error: str = ""
+    is_starting: bool = False  # it answers, but takes no jobs yet
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +129,7 @@ class Outcome:
     error: str = ""
     not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
     sighting: Sighting | None = None  # of a Probe
-    is_put_off: bool = False  # of a CutOutlets, SwitchOn, Open or Lend that had reason to do nothing
+    is_put_off: bool = False  # of a CutOutlets, SwitchOn or Lend that had reason to do nothing
 
 
 def needs_journal(action: Action) -> bool:

@@ -143,6 +143,7 @@ class Host:
             self._frozen = []
             return
         # A cut that falls just before a reply of qmaster's makes the next boot a minute longer, at random.
+        # `ss -K` does nothing on a kernel without CONFIG_INET_DIAG_DESTROY.
         if not self.keeps_stalled_connections and self.unanswered_resends():
             self._masters_sockets("-Kt")
         (self.folder / "ready").unlink(missing_ok=True)

@@ -48,7 +48,8 @@ def test_no_job_is_sent_to_an_execd_that_answers_before_it_has_registered(lab, d
     host.keeps_stalled_connections = True
     (lab.folder / "global").write_text(with_values(lab.run("qconf -sconf"), max_unheard="00:05:00"))
     lab.run(f"qconf -Mconf {lab.folder}/global")
-    daemon.configure(idle='"1h"').skip_proofs().start().cli("sleep", "node1", "--wait")
+    daemon.configure(idle='"1h"').skip_proofs().start().wait_for_readings(1)
+    daemon.cli("sleep", "node1", "--wait")
     wait_for(lambda: host.unanswered_resends() >= 6)  # the next is 13 s away
     job = lab.qsub()
     assert wait_for(lambda: lab.ran_on(job), 180, what=lab.job_states) == ["node1"]

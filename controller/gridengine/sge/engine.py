@@ -1,4 +1,4 @@
-"""The Grid Engine adapter: closes and opens queue instances, and marks hosts."""
+"""The Grid Engine adapter: closes and opens queue instances, marks hosts, and asks execds."""
 
 import contextlib
 import dataclasses
@@ -8,11 +8,10 @@ import threading
 from collections.abc import Mapping
 from typing import cast
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NoAnswerError, NotYetError
 from controller.gridengine.protocol import Closing
 from controller.gridengine.sge.checks import check_engine
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.execds import Execds
 from controller.gridengine.sge.footprint import MARK_DEFINITION, SgeFootprint
 from controller.gridengine.sge.loans import SgeLoans
 from controller.gridengine.sge.matching import SgeMatcher
@@ -25,6 +24,8 @@ from controller.model.snapshot import Snapshot
 from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings, SshSettings
 
+QPING_TIMEOUT_S = 4.0  # a hung execd would take 60 s to say nothing
+_NO_MAIN_LOOP = re.compile(r"^info:\s+OK\s*$", re.MULTILINE)  # once it runs, its name comes before the OK
 # qconf takes complexes only from a regular file, and only all of them at once.
 _ADD_COMPLEX = """
 file=$(mktemp) || exit
@@ -41,7 +42,6 @@ class GridEngine:
         self._commands = Commands(cluster, ssh)
         self.footprint = SgeFootprint(self._commands, cluster)
         self._reader = Reader(self._commands, list(cluster.groups))
-        self._execds = Execds(self._commands)
         self._host_of: Mapping[str, str] = {}
         self._mark_lock = threading.Lock()
         self._has_warned_of_marks = False
@@ -72,8 +72,6 @@ class GridEngine:
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         if gates:
-            if not keep_mark:
-                self._execds.await_start(self._host(node))
             result = self._qmod("-e", node, gates)
             done = _queues_in(result, "changed state of|already in the specified state|invalid queue")
             if not gates <= done:
@@ -92,7 +90,16 @@ class GridEngine:
             log.warning("%s: its queues are open, but: %s", node, error)
 
     def answers(self, node: str) -> bool:
-        return self._execds.answers(self._host(node))
+        arguments = "-info", self._host(node), self._commands.execd_port, "execd", "1"
+        try:
+            result = self._commands.run("qping", *arguments, timeout_s=QPING_TIMEOUT_S)
+        except NoAnswerError:
+            return False
+        if result.status not in (0, 1):
+            raise GridnapError(f"qping failed with {result.complaint}")
+        if result.status == 0 and _NO_MAIN_LOOP.search(result.all_text):
+            raise NotYetError("its execd has not registered with qmaster yet")
+        return result.status == 0
 
     def restore(self, node: str, gates: frozenset[str]) -> None:
         if gates and (result := self._qmod("-cq", node, gates)).status != 0:
