@@ -5,10 +5,11 @@ import math
 
 import pytest
 
+from controller.allocator.phases import Phase
 from controller.model.demand import Demand
 from controller.model.jobs import Booking
 from controller.model.snapshot import Standby
-from tests.simulation import BOOT_S, FaultyCluster, Simulation
+from tests.simulation import BOOT_S, COMMANDS, FaultyCluster, Simulation
 
 
 class PlanningCluster(FaultyCluster):
@@ -118,6 +119,16 @@ def test_a_restart_at_any_moment_of_a_sleep_and_a_wake_strands_nothing(kind):
         job = job or sim.submit()
         sim.until(lambda sim=sim: sim.world.running, 600)
         assert not sim.events("wake-failed"), moment
+
+
+@both
+def test_one_lost_probe_does_not_make_a_running_node_a_sleeper(kind):
+    sim = kind("n1", COMMANDS.replace(', status = ["x"]', ""))
+    answers, losses = sim.world.answers, [False]
+    sim.world.answers = lambda node: losses.pop() if losses and sim.phase(node) is Phase.PARKING else answers(node)
+    sim.until(lambda: sim.states()["n1"] == "asleep")
+    sim.run(30)  # its shutdown
+    assert (losses, sim.off()) == ([], ["n1"])
 
 
 @both
