@@ -1,6 +1,7 @@
 """The limits of a site, each over some of its nodes."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -34,8 +35,13 @@ class WattLimit:
         return f"{self.name} ({self.watts:g} W)"
 
 
+class Verdict(NamedTuple):
+    is_over: bool
+    cause: str
+
+
 @dataclass(eq=False)
-class Trip:
+class Trip(ABC):
     """A limit that a sensor sets and only that sensor ends."""
 
     name: str
@@ -61,8 +67,20 @@ class Trip:
         return f"{self.name} ({self.cause})"
 
     @property
-    def source(self) -> Source:
-        return Source("ups" if isinstance(self.settings, UpsSettings) else "sensor", self.settings.name)
+    @abstractmethod
+    def source(self) -> Source: ...
+
+    @property
+    @abstractmethod
+    def alert_title(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def _shed_after_s(self) -> float: ...
+
+    @abstractmethod
+    def _judge(self, telemetry: Telemetry) -> Verdict | None:
+        """None if the reading tells nothing."""
 
     def is_silent(self, now: float) -> bool:
         return now - self.heard_at > SILENT_AFTER_READINGS * self.settings.every_s + 10
@@ -78,26 +96,59 @@ class Trip:
             self.shed_from, self.escalated_at = math.inf, -math.inf
             self.ended_at = now if was_tripped else self.ended_at
         else:
-            wait_s = self.settings.shed_after_s if isinstance(self.settings, UpsSettings) else 0.0
-            self.shed_from = min(self.shed_from, now + wait_s)
+            self.shed_from = min(self.shed_from, now + self._shed_after_s)
         for cluster in self.clusters if was_tripped != bool(self.cause) else ():
             others = {name: cause for name, cause in cluster.record.tripped.items() if name != self.name}
             cluster.record.tripped = others | ({self.name: self.cause} if self.cause else {})
             cluster.log("", "limit-tripped" if self.cause else "limit-over", str(self) if self.cause else self.name)
 
-    def _judge(self, telemetry: Telemetry) -> tuple[bool, str] | None:
-        settings = self.settings
-        if isinstance(settings, UpsSettings):
-            on_battery = telemetry.on_battery
-            return None if on_battery is None else (on_battery, "on battery" if on_battery else "")
+
+class HeatTrip(Trip):
+    settings: SensorSettings
+
+    @property
+    def source(self) -> Source:
+        return Source("sensor", self.settings.name)
+
+    @property
+    def alert_title(self) -> str:
+        return f"heat at {self.name}"
+
+    @property
+    def _shed_after_s(self) -> float:
+        return 0.0
+
+    def _judge(self, telemetry: Telemetry) -> Verdict | None:
+        max_celsius, resume_celsius = self.settings.max_celsius, self.settings.resume_celsius
         celsius = max(filter(is_plausible_celsius, telemetry.celsius.values()), default=None)
-        if celsius is None or settings.max_celsius is None:
+        if celsius is None or max_celsius is None:
             return None
-        if celsius > settings.max_celsius:
-            return True, f"{celsius:g} °C, over its limit of {settings.max_celsius:g} °C"
-        resume = settings.resume_celsius
-        resume = settings.max_celsius - HYSTERESIS_CELSIUS if resume is None else resume
-        return False, f"{celsius:g} °C, not yet down to {resume:g} °C" if self.cause and celsius > resume else ""
+        if celsius > max_celsius:
+            return Verdict(True, f"{celsius:g} °C, over its limit of {max_celsius:g} °C")
+        if resume_celsius is None:
+            resume_celsius = max_celsius - HYSTERESIS_CELSIUS
+        is_cooling = self.cause and celsius > resume_celsius
+        return Verdict(False, f"{celsius:g} °C, not yet down to {resume_celsius:g} °C" if is_cooling else "")
+
+
+class BatteryTrip(Trip):
+    settings: UpsSettings
+
+    @property
+    def source(self) -> Source:
+        return Source("ups", self.settings.name)
+
+    @property
+    def alert_title(self) -> str:
+        return f"{self.name} is on battery"
+
+    @property
+    def _shed_after_s(self) -> float:
+        return self.settings.shed_after_s
+
+    def _judge(self, telemetry: Telemetry) -> Verdict | None:
+        on_battery = telemetry.on_battery
+        return None if on_battery is None else Verdict(on_battery, "on battery" if on_battery else "")
 
 
 def limits_of(settings: Settings, clusters: Mapping[str, Cluster], now: float) -> tuple[list[WattLimit], list[Trip]]:
@@ -119,6 +170,8 @@ def limits_of(settings: Settings, clusters: Mapping[str, Cluster], now: float) -
         for name, cluster in clusters.items()
         if cluster.settings.power_cap_watts or any(hours.power_cap_watts for hours in cluster.settings.hours)
     ]
-    trips = [Trip(f"sensor {own.name}", members(own.nodes), own, now) for own in settings.sensors if own.max_celsius]
-    trips += [Trip(f"UPS {own.name}", members(own.nodes), own, now) for own in settings.upses]
+    trips: list[Trip] = [
+        HeatTrip(f"sensor {own.name}", members(own.nodes), own, now) for own in settings.sensors if own.max_celsius
+    ]
+    trips += [BatteryTrip(f"UPS {own.name}", members(own.nodes), own, now) for own in settings.upses]
     return watt_limits, trips

@@ -87,8 +87,7 @@ class Room:
         """Each as a key that lasts as long as it does, a title, and a sentence."""
         for trip in self.trips:
             if trip.cause:
-                title = f"{trip.name} is on battery" if trip.source.kind == "ups" else f"heat at {trip.name}"
-                yield trip.name, title, f"{trip} holds wakes back and sheds nodes"
+                yield trip.name, trip.alert_title, f"{trip} holds wakes back and sheds nodes"
             if trip.is_silent(now):
                 fate = "its limit stays tripped" if trip.cause else "its limit cannot trip"
                 text = f"{trip.name} gives no reading, so {fate}: {trip.error or 'no answer'}"
