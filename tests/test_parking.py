@@ -9,6 +9,7 @@ from controller.allocator.phases import Phase
 from controller.model.demand import Demand
 from controller.model.jobs import Booking
 from controller.model.snapshot import Standby
+from controller.replay.cluster import SimulatedCluster
 from tests.simulation import BOOT_S, COMMANDS, FaultyCluster, Simulation
 
 
@@ -129,6 +130,17 @@ def test_one_lost_probe_does_not_make_a_running_node_a_sleeper(kind):
     sim.until(lambda: sim.states()["n1"] == "asleep")
     sim.run(30)  # its shutdown
     assert (losses, sim.off()) == ([], ["n1"])
+
+
+@pytest.mark.parametrize("after_s", range(1, 9))
+def test_a_node_that_goes_off_before_our_halt_is_woken_when_the_engine_calls_for_it(after_s):
+    sim = Booting("n1", COMMANDS.replace(', status = ["x"]', ""))
+    sim.takes_s["Probe"] = 2
+    sim.until(lambda: sim.phase("n1") is Phase.PARKING)
+    SimulatedCluster.switch_off(sim.world, "n1", "hand")
+    sim.run(after_s).submit()
+    sim.world.announce("n1")
+    sim.until(lambda: sim.world.running, 3 * BOOT_S)
 
 
 @both

@@ -33,9 +33,10 @@ def parking(cluster: Cluster, node: Node) -> None:
         return
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
     is_silent = attempt.sighting is not None and not attempt.answers and attempt.power is not Power.ON
-    if view.standby is Standby.PARKED and is_silent and attempt.silent_probes < 2:
+    seems_off = is_silent and view.standby in (Standby.PARKED, Standby.CALLED)
+    if seems_off and attempt.silent_probes < 2:
         cluster.probe(node, 0, power=True, vetoes=True)  # if one was lost, a running node would count as a saving
-    elif view.standby is Standby.PARKED and is_silent:
+    elif seems_off:
         node.record.proving = node.record.slept_by_us = node.record.is_shut = False
         node.record.shed = ""
         node.record.order = "" if node.record.order == "sleep" else node.record.order
