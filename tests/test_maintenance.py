@@ -46,6 +46,21 @@ def test_a_busy_node_drains_and_an_admins_own_disable_outlasts_the_maintenance()
     assert site.run(30).closed() == ["n2"]
 
 
+@pytest.mark.parametrize("ending", [("end-maintenance", "n1"), ("release",)], ids=" ".join)
+@pytest.mark.parametrize("registers", [True, False])
+def test_a_daemon_that_is_starting_at_the_end_is_awaited_for_a_while(ending, registers):
+    site = Site("n1", idle='"9h"').run(10)
+    maintain(site, "n1")
+    site.run(30).world.starting.add("n1")
+    site.submit()
+    site.order(*ending)
+    assert not site.run(60).world.running
+    assert "its engine daemon is still starting" in site.reason("n1")
+    if registers:
+        site.world.starting.clear()
+    site.until(lambda: site.world.running, 10 if registers else 90)
+
+
 def test_a_node_reopens_only_once_it_is_up_and_healthy_and_is_not_switched_on_meanwhile():
     site = Site("n1", idle='"9h"').run(10)
     maintain(site, "n1", for_s=100)

@@ -3,6 +3,7 @@
 import pytest
 
 from controller.allocator.phases import Phase
+from controller.errors import GridnapError
 from tests.simulation import BOOT_S, COMMANDS, Simulation
 
 NO_POWER_READING = COMMANDS.replace(', status = ["x"]', "")
@@ -31,8 +32,8 @@ def test_a_node_that_was_on_already_teaches_nothing_about_its_boot():
     assert sim.cluster.nodes["n1"].record.boot_s == BOOT_S
 
 
-def woken_and_still_starting():
-    sim = Simulation("n1").all_asleep()
+def woken_and_still_starting(group=COMMANDS):
+    sim = Simulation("n1", group).all_asleep()
     sim.world.starting.add("n1")
     sim.submit()
     sim.run(BOOT_S + 60)
@@ -50,17 +51,60 @@ def test_a_node_reopens_as_soon_as_its_daemon_has_registered_and_no_sooner(resta
     sim.until(lambda: sim.world.running, 10)
 
 
+def test_a_starting_node_says_so_and_its_health_is_asked_once_it_has_registered():
+    sim, checks = woken_and_still_starting(), []
+    sim.world.health = lambda node: checks.append(node) or ""
+    assert "its engine daemon is still starting" in sim.run(30).reason("n1")
+    sim.world.starting.clear()
+    sim.until(lambda: sim.world.running, 10)
+    assert checks == ["n1"]
+
+
+@pytest.mark.parametrize("fails", [False, True], ids=["silent", "failed"])
+def test_one_lost_probe_after_the_boot_timeout_does_not_quarantine_a_node_that_has_answered(fails):
+    sim = Simulation("n1", f'{COMMANDS}\nboot_timeout = "{BOOT_S + 30}s"').all_asleep()
+    sim.world.starting.add("n1")
+    sim.submit()
+    sim.run(BOOT_S + 45)
+    answers = sim.world.answers
+
+    def lose_one(node):
+        sim.world.answers = answers
+        if fails:
+            raise GridnapError("qping failed")
+        return False
+
+    sim.world.answers = lose_one
+    sim.run(15).world.starting.clear()
+    sim.until(lambda: sim.world.running, 10)
+    assert (sim.world.answers, sim.events("quarantine")) == (answers, [])
+
+
+def test_a_node_that_boots_again_in_its_wake_has_its_start_awaited_anew():
+    sim = woken_and_still_starting()
+    sim.world.switch_off("n1", "hand")
+    sim.until(sim.off)
+    sim.world.switch_on("n1", "hand")
+    assert not sim.run(BOOT_S + 60).world.running
+    sim.world.starting.clear()
+    sim.until(lambda: sim.world.running, 10)
+
+
 def test_a_daemon_that_never_says_it_has_registered_strands_no_node():
     sim = woken_and_still_starting()
     sim.until(lambda: sim.world.running, 90)
 
 
-def test_a_node_whose_daemon_dies_before_it_has_registered_is_not_reopened():
-    sim = woken_and_still_starting()
+@pytest.mark.parametrize(
+    ("group", "cause"), [(COMMANDS, "its power was still off"), (NO_POWER_READING, "it stopped answering")]
+)
+def test_a_node_whose_daemon_dies_before_it_has_registered_is_not_reopened(group, cause):
+    sim = woken_and_still_starting(group)
     sim.world.switch_off("n1", "hand")
     sim.world.ignores.add(("n1", "on"))
     sim.until(lambda: sim.events("quarantine"))
     assert not sim.events("opened")
+    assert cause in sim.reason("n1")
 
 
 def test_a_node_quarantined_as_sick_stays_disabled_through_its_repair():

@@ -81,7 +81,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         spares.explanation(cluster, node) if is_resting and not cluster.blindness else "",
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",
-        attempt.sighting.unhealthy if attempt.sighting else "",
+        attempt.unreadiness,
         "it is late" if node.is_late(cluster.now) else "",
         attempt.error,
     ]

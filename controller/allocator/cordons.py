@@ -67,7 +67,7 @@ def reason_of(cluster: Cluster, node: Node) -> str:
         "its jobs run to their end" if seen and seen.has_jobs else "",
         attempt.stays_on and f"it stays on, as {attempt.stays_on}",
         "its engine daemon does not answer" if attempt.silent_probes and not record.cycling else "",
-        attempt.sighting.unhealthy if attempt.sighting else "",
+        attempt.unreadiness,
         attempt.error and f"it could not be closed: {attempt.error}",
         node.held_back,
     ]
@@ -102,7 +102,9 @@ def _shut(cluster: Cluster, node: Node, view: EngineNode) -> None:
 
 def _reopen(cluster: Cluster, node: Node) -> None:
     """After maintenance, anything may have been done to it."""
-    if node.attempt.is_healthy or not node.record.needs_check:
+    if node.attempt.is_starting:
+        cluster.probe(node, node.attempt.start_probe_interval_s)
+    elif node.attempt.is_healthy or not node.record.needs_check:
         cluster.move(node, Move.OPEN)
     else:
         cluster.probe(node, max(cluster.settings.poll_s, 1.0) if node.attempt.asked_health else 0, health=True)

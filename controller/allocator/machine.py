@@ -60,12 +60,7 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
     node.in_flight = None
     cluster.roster.touched[node.name] = node
     if isinstance(action, Probe):
-        attempt.sighting, attempt.probe_error = outcome.sighting, outcome.error
-        attempt.sighted_at, attempt.asked_vetoes = outcome.finished_at, action.ask_vetoes
-        attempt.silent_probes = attempt.silent_probes + 1 if outcome.sighting and not attempt.answers else 0
-        attempt.was_silent |= attempt.silent_probes > 0
-        attempt.answering_since = (attempt.answering_since or outcome.finished_at) if attempt.answers else None
-        attempt.asked_health = action.ask_health
+        attempt.note_probe(action, outcome)
         node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
         return
     if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend):

@@ -13,6 +13,8 @@ from controller.settings.groups import NodeGroup, WattSettings
 
 UNMEASURED_BOOT_S = 180.0
 LONGEST_BOOT_S = 600.0
+LONGEST_START_S = 120.0  # of a node's daemon, from its first answer
+USUAL_START_S = 5.0
 SETTLING_S = 60.0
 UNSHED_S = 3600.0
 
@@ -30,7 +32,9 @@ class Attempt:
     probe_error: str = ""
     probed_at: float | None = None
     silent_probes: int = 0  # in a row
+    missed_probes: int = 0  # in a row, whether silent or failed
     was_silent: bool = False  # to any probe
+    has_answered: bool = False  # any probe
     was_unheard: bool = False  # in any reading
     tries: int = 0
     tried_at: float = 0.0
@@ -38,6 +42,7 @@ class Attempt:
     give_up_at: float = 0.0
     ready_at: float | None = None
     answering_since: float | None = None
+    starting_since: float | None = None
     next_shelving_at: float = 0.0
     refused: tuple[str, ...] = ()  # wake methods whose last signal failed, the least recently tried first
     retried_at: float = 0.0
@@ -52,14 +57,48 @@ class Attempt:
         result, self.result = self.result, None
         return result
 
+    def note_probe(self, probe: Probe, outcome: Outcome) -> None:
+        sighting, at = outcome.sighting, outcome.finished_at
+        self.sighting, self.sighted_at, self.probe_error = sighting, at, outcome.error
+        self.asked_vetoes, self.asked_health = probe.ask_vetoes, probe.ask_health
+        self.silent_probes = self.silent_probes + 1 if sighting and not self.answers else 0
+        self.missed_probes = 0 if self.answers else self.missed_probes + 1
+        self.was_silent |= self.silent_probes > 0
+        self.has_answered |= self.answers
+        self.answering_since = (self.answering_since or at) if self.answers else None
+        if sighting and sighting.is_starting:
+            self.starting_since = self.starting_since or at
+        elif self.answers or self.silent_probes > 1:  # one lost probe does not make the next answer a new start
+            self.starting_since = None
+
     @property
     def answers(self) -> bool:
         return self.sighting is not None and self.sighting.answers
 
     @property
+    def is_starting(self) -> bool:
+        """Its daemon answers, but a job sent to it now would stall. One that says so for too long is not believed."""
+        return self.answers and self.starting_since is not None and self._starting_s <= LONGEST_START_S
+
+    @property
+    def start_probe_interval_s(self) -> float:
+        return 0.25 if self._starting_s < USUAL_START_S else 3.0
+
+    @property
+    def _starting_s(self) -> float:
+        return self.sighted_at - (self.starting_since or self.sighted_at)
+
+    @property
     def is_healthy(self) -> bool:
         """By a probe that asked."""
         return self.asked_health and self.sighting is not None and self.sighting.answers and not self.sighting.unhealthy
+
+    @property
+    def unreadiness(self) -> str:
+        """Why it is not fit for jobs, though it answers."""
+        if self.is_starting:
+            return "its engine daemon is still starting"
+        return self.sighting.unhealthy if self.sighting else ""
 
     @property
     def power(self) -> Power:

@@ -100,5 +100,7 @@ def failure(cluster: Cluster, node: Node) -> str:
         return f"its power was still off {waited} after its wake {tried}"
     # The verdict needs a probe made after the deadline: the daemon itself may have been held up.
     if attempt.sighted_at > attempt.give_up_at and (attempt.probed_at or 0) >= attempt.give_up_at:
+        if attempt.has_answered:
+            return f"it stopped answering, and was silent {waited} after its wake {tried}"
         return f"it did not answer within {waited} of its wake {tried}"
     return ""

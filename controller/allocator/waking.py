@@ -9,7 +9,6 @@ from controller.allocator.repair import faults, quarantines
 from controller.model.actions import SwitchOn
 
 ENGINE_CATCH_UP_S = 120.0  # a restarted master takes a while to hear from healthy nodes
-USUAL_START_S = 5.0  # of a node's daemon, from its first answer
 
 
 def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
@@ -50,8 +49,12 @@ def waking(cluster: Cluster, node: Node) -> None:
         attempt.give_up_at = now + node.boot_timeout_s
     if (result := attempt.take_result()) and isinstance(result.action, SwitchOn):
         signals.note(cluster, node, result)
-    if attempt.answers and not (attempt.asked_health or node.record.maintenance):
-        cluster.probe(node, 0, health=True)  # its maintenance has ended since that probe
+    if attempt.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
+        cluster.probe(node, attempt.start_probe_interval_s)
+    elif attempt.has_answered and attempt.missed_probes == 1:
+        cluster.probe(node, 1.0, power=True, health=not node.record.maintenance)  # that one may have been lost
+    elif attempt.answers and not (attempt.asked_health or node.record.maintenance):
+        cluster.probe(node, 0, health=True)
     elif attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
         _await_engine(cluster, node)
     elif failure := signals.failure(cluster, node):
@@ -87,11 +90,7 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
             mend = "reboot it (a suspend does not count), or restart its engine daemon"
             _fail(cluster, node, f"it runs, but the engine still waits for it to boot; {mend}")
         return
-    waited_s = now - attempt.ready_at
-    # After a short sleep the master has never missed the node, so its having heard of it proves nothing.
-    if attempt.sighting and attempt.sighting.is_starting and waited_s <= ENGINE_CATCH_UP_S:
-        cluster.probe(node, 0.25 if waited_s < USUAL_START_S else 3.0, health=not record.maintenance)
-        return
+    waited_s = now - (attempt.starting_since or attempt.ready_at)
     if cluster.parks:
         is_known = not cluster.awaits_boot(node) and cluster.current_view(node) is not None
     else:

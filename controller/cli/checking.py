@@ -11,7 +11,7 @@ from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
 from controller.daemon.launcher import RealLauncher
 from controller.daemon.mail_server import check_server
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger
@@ -155,6 +155,8 @@ def _check_in_engine(engine: Engine, node: str, view: EngineNode | None, *, is_u
     else:
         try:
             problem = "" if engine.answers(node) else "the engine's daemon on it does not answer this host"
+        except NotYetError:
+            problem = ""  # it answers, and will take jobs in a moment
         except GridnapError as error:
             problem = str(error)
         if problem:
