@@ -206,7 +206,8 @@ def test_a_node_that_has_booted_is_never_halted_for_being_slow_to_report_it():
     sim = Booting("n[1-2]").all_asleep()
     sim.world.suspends = True
     sim.submit()
-    sim.run(BOOT_S + 200).world.suspends = False
+    assert "it answers, but the engine has seen no boot" in sim.run(BOOT_S + 200).reason("n1")
+    sim.world.suspends = False
     sim.until(lambda: sim.world.running, 20)
     assert sim.world.switchings == [("on", "n1", "command")] * len(sim.world.switchings)
 

@@ -76,12 +76,14 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
     if is_resting and node.barred_by:
         return f"{node.barred_by} holds its wake back"
+    is_unseen = phase is Phase.WAKING and attempt.answers and cluster.awaits_boot(node)
     notes = [
         "no job needs it" if is_resting and not cluster.blindness else record.reason,
         spares.explanation(cluster, node) if is_resting and not cluster.blindness else "",
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",
         attempt.unreadiness,
+        "it answers, but the engine has seen no boot" if is_unseen else "",
         "it is late" if node.is_late(cluster.now) else "",
         attempt.error,
     ]
