@@ -33,12 +33,17 @@ class SlurmLab(Lab):
         "SLURM_CONF": "{lab}/slurm/slurm.conf",
         "PATH": f"{PREFIX}/sbin:{PREFIX}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     }
-    # The kernel's boot time is the real machine's, so only -b tells Slurm of a boot.
+    # The kernel's boot time is the real machine's, so only -b tells Slurm of a boot. That can date the boot a second
+    # early, and Slurm ignores one that seems older than its call. So slurmd never starts in the second of the power-on.
     boot_script = """
+        second=$EPOCHSECONDS
         mkdir /run/munge /run/slurmd
         install -d -o slurm /run/slurmctld
         munged --force --key-file="$lab/munge.key" --log-file=/run/munge/log --seed-file=/run/munge/seed
-        [ "$name" = master ] || slurmd -b -L "$lab/$name/slurmd.log"
+        if [ "$name" != master ]; then
+            while [ "$EPOCHSECONDS" = "$second" ]; do sleep 0.1; done
+            slurmd -b -L "$lab/$name/slurmd.log"
+        fi
     """
 
     def write_files(self):
