@@ -19,6 +19,7 @@ def test_a_good_record_passes():
     warming_up, a_burst = [CALM._replace(memory_mb=50)] * 10, [CALM._replace(threads=200)]
     assert not [
         *judging.jobs(["a", "b"], ["b", "a"], ["a", "b"]),
+        *judging.waits({"a": 90}),
         *judging.nodes({"n1": "asleep"}, [], []),
         *judging.repeated_rows("actions", [(1, "halt"), (2, "halt")]),
         *judging.spans(spans((1, 0, 4), (1, 5, 6), (2, 9, 10), (2, 10, 10), (2, 10, 12))),
@@ -34,6 +35,7 @@ BAD = {
     "a started 2 times": (judging.jobs, ["a"], ["a", "a"], ["a"]),
     "ended 0 times": (judging.jobs, ["a"], ["a"], []),
     "b started 1 times": (judging.jobs, [], ["b"], ["b"]),
+    "b waited 700 s": (judging.waits, {"a": 90, "b": 700}),
     "ended up quarantined": (judging.nodes, {"n1": "quarantined"}, [], []),
     "still off": (judging.nodes, {}, ["n1"], []),
     "not as it began": (judging.nodes, {}, [], ["n1"]),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tests.soak import plan
 
 LEAST_SAMPLES = 8
+LONGEST_WAIT_S = 240  # two outages in a row, each with a boot and the engine's own delays
 
 
 class Usage(NamedTuple):
@@ -28,6 +29,10 @@ def jobs(submitted, starts, ends):
         for name in dict.fromkeys([*submitted, *starts])
         if (name in submitted, started[name], ended[name]) != (True, 1, 1)
     ]
+
+
+def waits(waits_s):
+    return [f"{name} waited {wait_s:.0f} s to start" for name, wait_s in waits_s.items() if wait_s > LONGEST_WAIT_S]
 
 
 def nodes(states, off, traces):

@@ -35,12 +35,13 @@ class Soak:
         self.lab, self.daemon = lab, LabDaemon(lab)
         self.database = MariaDb(lab.folder / "ledger-db", 3307, lab.launch)
         self.rounds = plan.rounds(seed, list(lab.nodes))
-        self.submitted, self.samples, self.faults = [], [], Counter()
+        self.submitted, self.samples, self.faults = {}, [], Counter()
         self.began_s = time.monotonic()
         # By a name of ours, since OAR gives a job a new id if it could not reach the node.
         self.script = lab.folder / "home/work"
         notes = lab.folder / "home/soak"
-        write_script(self.script, f'echo "$1" >>{notes}-starts; sleep "$2" && echo "$1" >>{notes}-ends')
+        begin = f'echo "$1" >>{notes}-starts; echo "$1=$(date +%s)" >>{notes}-times'
+        write_script(self.script, f'{begin}; sleep "$2" && echo "$1" >>{notes}-ends')
         self.daemon.configure(
             self.daemon.by_command(extra='boot_timeout = "2m"'),
             top=f'database = "{self.database.url}"\ndatabase_password_file = "{self.database.password_file}"',
@@ -104,7 +105,7 @@ class Soak:
     def _submit(self, jobs):
         for job in jobs:
             self.lab.submit(f"{self.script} {job.name} {job.run_s}", job.node, job.node_count)
-            self.submitted.append(job.name)
+            self.submitted[job.name] = time.time()
 
     def _calm(self):
         """Each node must still wake, run a job and sleep again. Returns their states then."""
@@ -124,6 +125,10 @@ class Soak:
         path = self.lab.folder / f"home/soak-{kind}"
         return path.read_text().split() if path.exists() else []
 
+    def _waits_s(self):
+        starts = (note.split("=") for note in self._notes("times"))
+        return {name: int(epoch_s) - self.submitted[name] for name, epoch_s in starts if name in self.submitted}
+
     def _waiting_rows(self):
         address = f"file:{self.daemon.state_dir}/state.sqlite?mode=ro"
         with contextlib.closing(sqlite3.connect(address, uri=True)) as state:
@@ -137,6 +142,7 @@ class Soak:
         halts = [row["node"] for row in query("SELECT node FROM actions WHERE action = 'halt'")]
         problems = [
             *judging.jobs(self.submitted, self._notes("starts"), self._notes("ends")),
+            *judging.waits(self._waits_s()),
             *judging.nodes(states, [node for node in lab.nodes if not lab.room.is_on(node)], lab.traces()),
             *judging.spans(query("SELECT * FROM node_spans")),
             *judging.lost_rows(self._switched_off(), halts, self._waiting_rows()),
@@ -155,6 +161,7 @@ class Soak:
 
     def print_figures(self):
         self.say(f"{len(self.submitted)} jobs, {len(self._notes('ends'))} ended; {len(self._switched_off())} sleeps")
+        self.say(f"the longest wait of a job: {max(self._waits_s().values(), default=0):.0f} s")
         self.say("faults: " + ", ".join(f"{count} {kind}" for kind, count in sorted(self.faults.items())))
         tables = "sessions", "node_spans", "actions", "boot_delays", "samples"
         counts = (f"{self.database.query(f'SELECT count(*) AS n FROM {name}')[0]['n']} {name}" for name in tables)
