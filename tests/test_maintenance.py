@@ -6,7 +6,7 @@ from controller.cli.monitoring import Level, judge
 from controller.model.orders import Order, Verb
 from controller.names import expand
 from tests.failing import Site
-from tests.simulation import COMMANDS
+from tests.simulation import BOOT_S, COMMANDS
 
 HOOKS = COMMANDS.replace(" }", ', before_sleep = ["x"], after_wake = ["x"] }')
 
@@ -59,6 +59,23 @@ def test_a_daemon_that_is_starting_at_the_end_is_awaited_for_a_while(ending, reg
     if registers:
         site.world.starting.clear()
     site.until(lambda: site.world.running, 10 if registers else 90)
+
+
+def test_a_sleeper_woken_for_maintenance_says_that_its_daemon_is_starting():
+    site = Site("n1").all_asleep()
+    site.world.starting.add("n1")
+    maintain(site, "n1")
+    assert site.run(BOOT_S + 30).reason("n1").endswith("; its engine daemon is still starting")
+
+
+def test_a_reboot_that_the_probes_of_a_maintenance_miss_has_its_start_awaited_in_full():
+    site = Site("n1", idle='"9h"').run(10)
+    maintain(site, "n1")
+    site.run(30).world.starting.add("n1")
+    site.run(100).submit()  # from here on it is another start, for all that the probes can tell
+    site.order("end-maintenance", "n1")
+    assert not site.run(100).world.running
+    site.until(lambda: site.world.running, 40)
 
 
 def test_a_node_reopens_only_once_it_is_up_and_healthy_and_is_not_switched_on_meanwhile():

@@ -1,6 +1,7 @@
 """The allocator under engines that have a standby state and plan for themselves, with faults that a lab is slow at."""
 
 import dataclasses
+import itertools
 import math
 
 import pytest
@@ -212,10 +213,14 @@ def test_a_node_that_has_booted_is_never_halted_for_being_slow_to_report_it():
     assert sim.world.switchings == [("on", "n1", "command")] * len(sim.world.switchings)
 
 
-def test_a_node_whose_boot_the_engine_never_sees_is_set_aside():
+@pytest.mark.parametrize("loses_probes", [False, True])
+def test_a_node_whose_boot_the_engine_never_sees_is_set_aside(loses_probes):
     sim = Booting("n1").all_asleep()
     sim.world.suspends = True
     sim.submit()
+    sim.run(BOOT_S + 10)
+    answers, arrivals = sim.world.answers, itertools.cycle([True] * 15 + [not loses_probes])
+    sim.world.answers = lambda node: next(arrivals) and answers(node)
     assert "the engine still waits for it to boot" in sim.run(20 * BOOT_S).reason("n1")
     assert (sim.states(), sim.world.shelved) == ({"n1": "quarantined"}, {"n1"})
 

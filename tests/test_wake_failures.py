@@ -3,6 +3,7 @@
 import pytest
 
 from controller.allocator.phases import Phase
+from controller.cli.checking import _check_in_engine
 from controller.errors import GridnapError
 from tests.simulation import BOOT_S, COMMANDS, Simulation
 
@@ -49,6 +50,20 @@ def test_a_node_reopens_as_soon_as_its_daemon_has_registered_and_no_sooner(resta
     assert not sim.run(30).world.running
     sim.world.starting.clear()
     sim.until(lambda: sim.world.running, 10)
+
+
+def test_a_measured_boot_lasts_until_the_node_takes_jobs():
+    sim = woken_and_still_starting()
+    sim.world.starting.clear()
+    sim.until(lambda: sim.world.running, 10)
+    assert sim.cluster.nodes["n1"].record.boot_s == pytest.approx((BOOT_S + BOOT_S + 60) / 2, abs=3)
+
+
+def test_check_finds_no_fault_in_a_daemon_that_is_starting():
+    world = Simulation("n1").world
+    view = world.read().nodes["n1"]
+    world.starting.add("n1")
+    assert not list(_check_in_engine(world, "n1", view, is_up=True))
 
 
 def test_a_starting_node_says_so_and_its_health_is_asked_once_it_has_registered():

@@ -48,7 +48,8 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         return cordons.reason_of(cluster, node)
     if record.maintenance:
         failure = f"it never came up: {record.reason}" if phase is Phase.LOST and not record.maintenance_due else ""
-        return "; ".join(filter(None, [maintenance.describe(node), node.held_back or failure, attempt.error]))
+        notes = [maintenance.describe(node), node.held_back or failure, _unreadiness(cluster, node), attempt.error]
+        return "; ".join(filter(None, notes))
     if record.failing_since and phase in OPEN_PHASES and (fault := faults.fault_of(cluster, node)):
         return "; ".join(filter(None, [cluster.blindness or fault, record.repair_note, node.held_back]))
     if state is NodeState.QUARANTINED:
@@ -76,18 +77,21 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     is_resting = phase is Phase.ASLEEP and not (record.proving or node.name in cluster.claims)
     if is_resting and node.barred_by:
         return f"{node.barred_by} holds its wake back"
-    is_unseen = phase is Phase.WAKING and attempt.answers and cluster.awaits_boot(node)
     notes = [
         "no job needs it" if is_resting and not cluster.blindness else record.reason,
         spares.explanation(cluster, node) if is_resting and not cluster.blindness else "",
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",
-        attempt.unreadiness,
-        "it answers, but the engine has seen no boot" if is_unseen else "",
+        _unreadiness(cluster, node),
         "it is late" if node.is_late(cluster.now) else "",
         attempt.error,
     ]
     return "; ".join(filter(None, notes))
+
+
+def _unreadiness(cluster: Cluster, node: Node) -> str:
+    is_unseen = node.phase is Phase.WAKING and node.attempt.answers and cluster.awaits_boot(node)
+    return node.attempt.unreadiness or ("it answers, but the engine has seen no boot" if is_unseen else "")
 
 
 def condition_of(node: Node, state: NodeState, *, is_blind: bool) -> str:

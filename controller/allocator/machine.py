@@ -60,7 +60,7 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
     node.in_flight = None
     cluster.roster.touched[node.name] = node
     if isinstance(action, Probe):
-        attempt.note_probe(action, outcome)
+        attempt.note_probe(action, outcome, is_waking=node.phase is Phase.WAKING)
         node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
         return
     if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend):

@@ -31,6 +31,8 @@ def end(cluster: Cluster, node: Node, _: Order | None = None) -> str:
     record = node.record
     record.maintenance, record.maintenance_until_epoch_s, record.maintenance_due = "", None, False
     record.needs_check &= node.phase not in OPEN_PHASES | SLEEPING_PHASES
+    if node.phase is Phase.CORDONED and node.attempt.starting_since is not None:
+        node.attempt.starting_since = cluster.now  # its probes were too rare to rule out a reboot since
     cluster.roster.touched[node.name] = node
     return ""
 

@@ -57,7 +57,7 @@ class Attempt:
         result, self.result = self.result, None
         return result
 
-    def note_probe(self, probe: Probe, outcome: Outcome) -> None:
+    def note_probe(self, probe: Probe, outcome: Outcome, *, is_waking: bool) -> None:
         sighting, at = outcome.sighting, outcome.finished_at
         self.sighting, self.sighted_at, self.probe_error = sighting, at, outcome.error
         self.asked_vetoes, self.asked_health = probe.ask_vetoes, probe.ask_health
@@ -65,7 +65,10 @@ class Attempt:
         self.missed_probes = 0 if self.answers else self.missed_probes + 1
         self.was_silent |= self.silent_probes > 0
         self.has_answered |= self.answers
-        self.answering_since = (self.answering_since or at) if self.answers else None
+        if self.answers:
+            self.answering_since = self.answering_since or at
+        elif self.missed_probes > 1 or not is_waking:  # a wake asks again at once, so no boot can hide behind one miss
+            self.answering_since = None
         if sighting and sighting.is_starting:
             self.starting_since = self.starting_since or at
         elif self.answers or self.silent_probes > 1:  # one lost probe does not make the next answer a new start
