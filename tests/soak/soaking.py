@@ -40,8 +40,7 @@ class Soak:
         # By a name of ours, since OAR gives a job a new id if it could not reach the node.
         self.script = lab.folder / "home/work"
         notes = lab.folder / "home/soak"
-        begin = f'echo "$1" >>{notes}-starts; echo "$1=$(date +%s)" >>{notes}-times'
-        write_script(self.script, f'{begin}; sleep "$2" && echo "$1" >>{notes}-ends')
+        write_script(self.script, f'echo "$1=$(date +%s)" >>{notes}-starts; sleep "$2" && echo "$1" >>{notes}-ends')
         self.daemon.configure(
             self.daemon.by_command(extra='boot_timeout = "2m"'),
             top=f'database = "{self.database.url}"\ndatabase_password_file = "{self.database.password_file}"',
@@ -125,9 +124,11 @@ class Soak:
         path = self.lab.folder / f"home/soak-{kind}"
         return path.read_text().split() if path.exists() else []
 
+    def _starts(self):
+        return [note.split("=") for note in self._notes("starts")]
+
     def _waits_s(self):
-        starts = (note.split("=") for note in self._notes("times"))
-        return {name: int(epoch_s) - self.submitted[name] for name, epoch_s in starts if name in self.submitted}
+        return {name: int(epoch_s) - self.submitted[name] for name, epoch_s in self._starts() if name in self.submitted}
 
     def _waiting_rows(self):
         address = f"file:{self.daemon.state_dir}/state.sqlite?mode=ro"
@@ -141,7 +142,7 @@ class Soak:
         lab, query = self.lab, self.database.query
         halts = [row["node"] for row in query("SELECT node FROM actions WHERE action = 'halt'")]
         problems = [
-            *judging.jobs(self.submitted, self._notes("starts"), self._notes("ends")),
+            *judging.jobs(self.submitted, [name for name, _ in self._starts()], self._notes("ends")),
             *judging.waits(self._waits_s()),
             *judging.nodes(states, [node for node in lab.nodes if not lab.room.is_on(node)], lab.traces()),
             *judging.spans(query("SELECT * FROM node_spans")),
