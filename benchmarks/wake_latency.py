@@ -15,7 +15,7 @@ def one_round(lab, daemon, *, after_unheard, delay_s):
     """Seconds from qsub to the wake signal, and from the execd being ready to the job's start."""
     daemon.cli("sleep", "node1", "--wait")
     if after_unheard:
-        wait_for(lambda: lab.queue_states() == {"all.q@node1": "u"}, 300)
+        wait_for(lambda: lab.is_resting("node1"), 300)
     time.sleep(delay_s)  # so that submissions fall anywhere between two polls
     stamp = lab.folder / "home/started"
     stamp.unlink(missing_ok=True)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, draws, machine, orders, policy, rebasing
+from controller.allocator import appearance, census, draws, machine, orders, own_switch, policy, rebasing
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.gauging import Gauging
@@ -217,6 +217,7 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
         if cluster.snapshot and run.matcher and not cluster.blindness:
             run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
+    own_switch.restore_if_due(cluster)
     allocate()
     faults.survey(cluster)
     if cluster.roster.restless:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import cast
 
 from controller.errors import GridnapError, NotYetError
-from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine
+from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine, SwitchedEngine
 from controller.model.actions import (
     Action,
     Announce,
@@ -20,10 +20,12 @@ from controller.model.actions import (
     Probe,
     RestartDaemon,
     Restore,
+    RestoreSwitch,
     Shelve,
     Sighting,
     SwitchOff,
     SwitchOn,
+    UndoOldDisables,
 )
 from controller.power.protocol import Hardware
 
@@ -47,7 +49,14 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
             case Shelve():
                 if not cast(ParkingEngine, engine).shelve(node, is_final=action.is_final):
                     return Outcome(action, now(), not_ours=action.gates)
+            case RestoreSwitch():
+                is_restored = cast(SwitchedEngine, engine).restore_switch()
+                return Outcome(action, now(), is_put_off=not is_restored)
+            case UndoOldDisables():
+                cast(SwitchedEngine, engine).undo_old_disables(node, action.gates)
             case SwitchOff():
+                if action.asks_vetoes and (veto := _objection(hardware.veto, node)):
+                    return Outcome(action, now(), veto, is_put_off=True)
                 hardware.switch_off(node, action.method)
             case SwitchOn():
                 hardware.switch_on(node, action.method)

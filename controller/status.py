@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, gauge_status, maintenance
+from controller.allocator import appearance, gauge_status, maintenance, old_disables
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.limits.room import Room
 from controller.allocator.node import Node
@@ -122,9 +122,9 @@ def stops(run: ClusterRun) -> Iterator[tuple[str, str]]:
 
 def _problem(cluster: Cluster, node: Node) -> str:
     record, seen = node.record, node.seen
-    if maintenance.progress(node) == "failed":
+    if maintenance.progress(cluster, node) == "failed":
         return "never came up for its maintenance"
-    if maintenance.progress(node) == "open":
+    if maintenance.progress(cluster, node) == "open":
         return "in maintenance, but someone has opened it to jobs"
     if maintenance.is_stuck_after(node):
         return "down or unhealthy after its maintenance, so it stays closed"
@@ -133,6 +133,8 @@ def _problem(cluster: Cluster, node: Node) -> str:
         return f"quarantined; {mend}"
     if record.needs_person:
         return record.repair_note
+    if record.doubted_disables:
+        return old_disables.describe_doubt(node)
     return (
         "not listed by the engine" if cluster.snapshot and seen is None else node.unfit or (seen and seen.trouble) or ""
     )
@@ -145,6 +147,8 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
     if cluster.record.pause:
         what = "sleeps and wakes are" if cluster.record.pause == "all" else "sleeps are"
         yield f"{cluster.name}: {what} {cluster.pause_note}; `gridnap resume` ends that"
+    if cluster.switch_error:
+        yield f"{cluster.name}: the engine lacks part of what keeps jobs off closed nodes: {cluster.switch_error}"
     by_problem = defaultdict(list)
     for name, node in cluster.nodes.items():
         by_problem[_problem(cluster, node)].append(name)
@@ -175,7 +179,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "ours": node.phase not in OPEN_PHASES,
         "order": node.record.order or None,
         "condition": appearance.condition_of(node, state, is_blind=is_blind),
-        "maintenance": maintenance.progress(node),
+        "maintenance": maintenance.progress(run.cluster, node),
         "lent_to": node.record.loan.queue if node.record.loan else None,
         "proven": node.is_proven,
         "boot_s": node.record.boot_s,

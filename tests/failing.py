@@ -39,7 +39,9 @@ class FailingCluster(FaultyCluster):
             nodes[name] = dataclasses.replace(nodes[name], errors={QUEUE: job}, trouble="a queue is in error")
         for name in self.suspected:
             facts = {"open_gates": frozenset(), "disabled": "the engine suspects it"}
-            nodes[name] = dataclasses.replace(nodes[name], suspected=not self.nodes[name].closed, **facts)
+            nodes[name] = dataclasses.replace(
+                nodes[name], suspected=not (self.nodes[name].closed or self.nodes[name].disabled), **facts
+            )
         return dataclasses.replace(plain, nodes=nodes)
 
     def answers(self, node):

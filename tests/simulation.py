@@ -163,7 +163,8 @@ class Simulation:
 
     def all_asleep(self):
         self.until(lambda: set(self.states().values()) == {"asleep"})
-        self.until(lambda: not any(node.closed for node in self.world.nodes.values()))
+        nodes = self.cluster.nodes.values()
+        self.until(lambda: not any(node.seen.heard or (self.cluster.parks and node.record.closed) for node in nodes))
         self.world.switchings.clear()
         return self.run(2)
 

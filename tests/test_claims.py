@@ -1,4 +1,4 @@
-"""The rules of a claim, and engine answers that the lab cannot bring about."""
+"""The rules of a claim."""
 
 import os
 import subprocess
@@ -9,9 +9,7 @@ import pytest
 from controller.daemon import claim, holders
 from controller.daemon.claim import ClaimedError, ClusterClaim
 from controller.daemon.holders import Holder, this_process
-from controller.gridengine.sge.engine import GridEngine
 from controller.settings.schema import ClusterSettings
-from tests.lab.bmc import write_script
 
 ANN, BEN = Holder("ann.example.org", 7, 100), Holder("ben", 7, 100)
 
@@ -109,12 +107,3 @@ def test_a_process_is_told_from_its_remains_and_from_a_later_one_with_its_number
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
         assert holder.is_alive() is False
     assert holder.is_alive() is False
-
-
-@pytest.mark.parametrize("why", ["No permission", "Spooling framework failed"])
-def test_a_queue_that_qmod_has_not_modified_is_not_ours(tmp_path, why):
-    write_script(tmp_path / "qconf", "true")
-    write_script(tmp_path / "qmod", f"""echo 'Queue instance state of "all.q@n1" not modified: {why}'""")
-    gates = frozenset({"all.q"})
-    closing = GridEngine(cluster(environment={"PATH": str(tmp_path)}), None).close("n1", gates, gates)
-    assert (closing.not_ours, why in closing.error) == (gates, True)

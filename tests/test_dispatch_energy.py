@@ -103,7 +103,7 @@ def two_clusters(text, a_engine="sge", b_engine="sge"):
     clusters = [{"name": name, "engine": engines[name], "nodes": {"names": f"{name}1", **means}} for name in "ab"]
     settings = Settings.model_validate({"cluster": clusters, "pool": [{"name": n, "cluster": n} for n in "ab"]})
     worlds = {name: SpoolingCluster({f"{name}1": 2}, [], lambda: 0.0) for name in "ab"}
-    worlds["a"].nodes["a1"].closed = True
+    worlds["a"].nodes["a1"].disabled = True
     board = Board(settings, BoardRecord("abcdef"), worlds)
     board.views = {name: ClusterView(world.read(), 1.0, "", 300.0) for name, world in worlds.items()}
     spec = read_graph(f"{text}\npools = ['a', 'b']".encode(), settings, {}, 0.0)

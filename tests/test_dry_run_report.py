@@ -91,7 +91,7 @@ def test_a_job_that_outlasts_a_crash_and_the_report_counts_once_and_gaps_not_at_
 
 def test_held_and_disabled_nodes_save_nothing(tmp_path):
     dry = DryRun(tmp_path)
-    dry.world.nodes["n4"].closed = True
+    dry.world.nodes["n4"].disabled = True
     dry.run(20).order("hold", "n3")
     dry.run(980).order("unhold", "n3")
     found = dry.run(1000).replayed()

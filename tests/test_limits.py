@@ -121,7 +121,7 @@ def test_heat_sheds_idle_nodes_at_once_and_busy_ones_in_steps_and_kills_no_job()
     heat(site, 29, 300)
     assert [name for name, state in site.states().items() if state == "draining"] == ["n2"]
     heat(site, 27, 20)
-    assert (site.closed(), len(site.world.running)) == ([], 1)
+    assert (site.closed(), site.off(), len(site.world.running)) == (["n4"], ["n4"], 1)
 
 
 @pytest.mark.parametrize("silence", [{"error": "no answer"}, {"celsius": {"": 0.0}}, {"celsius": {"": -128.0}}])
@@ -150,7 +150,7 @@ def test_a_battery_holds_wakes_at_once_and_sheds_only_if_it_lasts():
 def test_people_come_before_a_limit():
     site = heat(Site(top=SENSOR, idle=NEVER), 20)
     site.order("hold", "n1")
-    site.world.nodes["n2"].closed = True
+    site.world.nodes["n2"].disabled = True
     heat(site.run(10), 40, 60)
     assert site.off() == ["n3", "n4"]
     site.order("wake", "n3")

@@ -37,13 +37,25 @@ def test_nodes_wake_in_stages_and_closed_and_those_that_never_came_up_are_listed
 
 def test_a_busy_node_drains_and_an_admins_own_disable_outlasts_the_maintenance():
     site = Site(idle='"9h"')
-    site.world.nodes["n2"].closed = True
+    site.world.nodes["n2"].disabled = True
     site.submit(run_s=200)
     maintain(site.run(10), "n[1-2]")
     assert site.run(30).field("maintenance") == {"n1": "draining", "n2": "ready", "n3": None, "n4": None}
+    assert site.closed() == ["n1", "n2"]  # n2 too, or it would take jobs once the admin enabled it
     site.until(lambda: site.field("maintenance")["n1"] == "ready")
     site.order("end-maintenance", "n[1-2]")
-    assert site.run(30).closed() == ["n2"]
+    assert (site.run(30).closed(), site.states()["n2"]) == ([], "held")
+
+
+def test_a_node_is_ready_only_by_a_good_reading_from_after_its_close():
+    site = Site("n1", idle='"9h"', poll='"60s"')
+    site.takes_s["Reading"] = 20
+    site.run(30).submit(run_s=300)
+    maintain(site, "n1")
+    site.until(lambda: site.field("maintenance")["n1"] == "ready")
+    assert not site.world.running
+    site.world.is_away = True
+    assert site.run(100).field("maintenance")["n1"] == "draining"
 
 
 @pytest.mark.parametrize("ending", [("end-maintenance", "n1"), ("release",)], ids=" ".join)

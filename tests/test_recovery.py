@@ -17,15 +17,9 @@ def test_a_disable_made_while_the_daemon_was_dead_stays_though_the_journal_meant
     sim = Simulation("n1")
     sim.until(lambda: sim.phase("n1") is Phase.CLOSING)
     sim.restart(actions_happened=False, down_s=600)
-    sim.world.nodes["n1"].closed = True
+    sim.world.nodes["n1"].disabled = True
     sim.run(300)
-    assert (sim.world.nodes["n1"].closed, sim.states(), sim.off()) == (True, {"n1": "held"}, [])
-
-
-def test_a_sleepers_mark_that_lists_an_open_gate_is_put_right():
-    sim = Simulation("n1").all_asleep()
-    sim.world.nodes["n1"].mark = frozenset({"all.q"})
-    assert sim.run(20).world.nodes["n1"].mark == frozenset()
+    assert (sim.world.nodes["n1"].closed, sim.states(), sim.off()) == (False, {"n1": "held"}, [])
 
 
 def test_a_halt_goes_on_after_a_restart_on_a_clock_that_was_set_back():

@@ -52,7 +52,7 @@ def test_the_grace_time_begins_anew_when_the_master_is_back():
 def test_no_repair_goes_against_a_person(who):
     site = repairing(top="dry_run = true" if who == "dry run" else "")
     if who == "disable":
-        site.world.nodes["n1"].closed = True
+        site.world.nodes["n1"].disabled = True
     elif who != "dry run":
         site.order(who, "" if who == "pause" else "n1")
     site.run(20).world.dead_daemons.add("n1")
@@ -145,7 +145,7 @@ def test_a_node_that_thaws_before_the_cut_is_reopened_instead():
 def test_after_a_power_cut_nodes_come_back_in_stages_but_not_those_that_were_meant_to_be_off():
     site = repairing(names="n[1-8]", stage_size=2)
     site.order("sleep", "n8"), site.order("hold", "n7")
-    site.world.nodes["n6"].closed = True
+    site.world.nodes["n6"].disabled = True
     site.until(lambda: site.off() == ["n8"])
     site.world.cut_power(*site.world.nodes)
     site.restart(down_s=600)
@@ -157,7 +157,7 @@ def test_after_a_power_cut_nodes_come_back_in_stages_but_not_those_that_were_mea
         )
     )
     site.run(600)
-    assert (site.off(), max(booting), site.closed()) == (["n6", "n7", "n8"], 2, ["n6"])
+    assert (site.off(), max(booting), site.closed()) == (["n6", "n7", "n8"], 2, ["n8"])
 
 
 def test_one_node_that_is_off_by_itself_is_left_off():

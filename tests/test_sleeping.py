@@ -6,7 +6,7 @@ import pytest
 
 from controller.allocator import policy
 from controller.allocator.phases import MOVES, Move, Phase
-from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Power
 from tests.simulation import BOOT_S, COMMANDS, Simulation
 
 BMC = 'bmc = { address = "{name}-bmc", user = "u", password_file = "p" }'
@@ -125,9 +125,9 @@ def test_a_node_that_is_still_booting_does_not_free_the_last_spare():
 
 def test_an_admin_who_disables_a_node_just_before_we_do_wins():
     sim = Simulation("n1")
-    sim.world.before_close = lambda name: setattr(sim.world.nodes[name], "closed", True)
+    sim.world.before_close = lambda name: setattr(sim.world.nodes[name], "disabled", True)
     assert sim.run(300).states() == {"n1": "held"}
-    assert (sim.world.switchings, sim.world.nodes["n1"].closed, sim.world.nodes["n1"].mark) == ([], True, None)
+    assert (sim.world.switchings, sim.world.nodes["n1"].closed) == ([], False)
 
 
 @pytest.mark.parametrize("phase", [Phase.UP, Phase.VETTING, Phase.CLOSING])
@@ -202,16 +202,41 @@ def test_hard_off_needs_the_setting_and_a_bmc_seen_to_be_the_nodes(allowed, seen
     assert sim.states()["n1"] == ("asleep" if is_forced else "idle")
 
 
-def test_a_sleeper_is_not_reopened_on_the_word_of_a_master_that_had_yet_to_hear_it(monkeypatch):
-    sim = Simulation("n1", poll='"30s"')
-    sim.until(lambda: sim.world.switchings)
-    with monkeypatch.context() as restarted:
-        restarted.setattr(sim.world, "_is_heard", lambda *_: False)
-        sim.read_soon()
-        sim.run(2)
-    sim.until(lambda: sim.events("asleep"))
-    assert sim.run(10).world.nodes["n1"].closed
-    sim.until(lambda: not sim.world.nodes["n1"].closed, 120)
+def test_a_sleeper_stays_closed_until_it_is_healthy_though_someone_opens_it_or_boots_it():
+    sim = Simulation("n1", idle='"10m"').all_asleep()
+    node = sim.world.nodes["n1"]
+    node.closed = False
+    assert sim.run(20).world.nodes["n1"].closed
+    sim.world.illness["n1"] = "no scratch disk"
+    sim.world.switch_on("n1", "hand")
+    assert (sim.run(BOOT_S + 60).world.answers("n1"), node.closed) == (True, True)
+    sim.world.illness.clear()
+    sim.until(lambda: not node.closed, 20)
+
+
+@pytest.mark.parametrize("phase", [Phase.CLOSING, Phase.CHECKING, Phase.HALTING])
+def test_a_login_at_any_moment_before_the_halt_keeps_the_node_on(phase):
+    sim = Simulation("n1")
+    sim.until(lambda: sim.phase("n1") is phase)
+    sim.world.vetoes["n1"] = "alice is logged in"
+    assert (sim.run(30).states(), sim.reason("n1")) == ({"n1": "idle"}, "alice is logged in")
+    assert (sim.world.switchings, sim.world.nodes["n1"].closed, sim.events("halt-failed")) == ([], False, [])
+    assert sim.cluster.nodes["n1"].record.halts_at == ()
+    sim.world.vetoes.clear()
+    sim.until(sim.off, 120)
+
+
+def test_a_sleep_that_was_not_seen_is_unconfirmed_though_an_earlier_one_was(monkeypatch):
+    sim = Simulation("n1").all_asleep()
+    assert "unconfirmed" not in sim.reason("n1")
+    sim.order("wake", "n1")
+    sim.until(lambda: sim.states() == {"n1": "idle"})
+    monkeypatch.setattr(sim.world, "power", lambda _: Power.UNKNOWN)
+    sim.world.nodes["n1"].closed = True
+    sim.world.switch_off("n1", "hand")
+    sim.until(lambda: sim.events("adopt"))
+    assert "unconfirmed" in sim.run(10).reason("n1")
+    assert sim.spans()[-1].unconfirmed
 
 
 def test_a_node_that_will_not_halt_is_reopened_and_tried_ever_less_often():

@@ -47,8 +47,8 @@ def enable_it_in_its_drain(sim):
 
 
 def enable_it_after_maintenance(sim):
-    sim.world.nodes["n1"].closed = True
-    sim.run(100).world.nodes["n1"].closed = False
+    sim.world.nodes["n1"].disabled = True
+    sim.run(100).world.nodes["n1"].disabled = False
 
 
 @pytest.mark.parametrize(

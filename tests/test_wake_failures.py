@@ -192,8 +192,9 @@ def test_a_disable_after_a_crash_in_the_reopening_is_kept():
     sim.submit()
     sim.until(lambda: sim.phase("n1") is Phase.OPENING)
     sim.restart(down_s=600)
-    sim.world.nodes["n1"].closed = True
-    assert sim.run(100).world.nodes["n1"].closed
+    sim.world.nodes["n1"].disabled = True
+    sim.until(lambda: not sim.world.nodes["n1"].closed, 30)
+    assert sim.run(10).cluster.nodes["n1"].is_disabled
 
 
 def test_a_failed_wake_is_retried_by_each_method_then_quarantined_and_replaced():

@@ -65,14 +65,14 @@ def test_a_job_that_the_engine_declines_on_an_awake_node_gets_a_sleeper():
 def test_a_sleeper_that_gains_a_job_is_woken():
     sim = Simulation("n1")
     sim.until(lambda: sim.phase("n1") is Phase.ASLEEP)
-    sim.world.nodes["n1"].closed = False  # an admin enables it before the engine has missed it
+    sim.world.nodes["n1"].closed = False  # an admin opens it before the engine has missed it
     sim.submit()
     assert sim.run(10).events("wake")[0].reason == "a job was sent to it"
 
 
 def test_a_disable_during_the_sleep_is_kept_even_if_it_comes_as_the_wake_begins():
     sim = Simulation("n[1-2]").all_asleep()
-    sim.world.before_close = lambda _: setattr(sim.world.nodes["n1"], "closed", True)
+    sim.world.before_close = lambda _: setattr(sim.world.nodes["n1"], "disabled", True)
     sim.submit()
     assert sim.run(200).states() == {"n1": "held", "n2": "busy"}
     assert (sim.signalled(), sim.world.nodes["n1"].closed) == (["n2"], True)
@@ -136,7 +136,7 @@ def test_release_wakes_with_the_master_away_and_reopens_when_it_is_back():
     assert sim.run(900).off() == []
     sim.world.is_away = False
     assert set(sim.run(300).states().values()) == {"idle"}
-    assert [(node.closed, node.mark) for node in sim.world.nodes.values()] == [(False, None)] * 2
+    assert not any(node.closed for node in sim.world.nodes.values())
 
 
 def test_boot_delay_runs_from_the_need_to_the_reopening_and_survives_a_restart():
@@ -174,7 +174,7 @@ def test_what_saves_nothing(case):
         sim.order("hold", "n1")
     if case == "switched on by hand":
         node.up_at = 1e18  # powered, but its execd never starts
-    node.closed |= case == "disabled"
+    node.disabled = case == "disabled"
     sim.world.is_away = case == "blind"
     before = sim.run(400).saved_joules()
     if case == "stopped":

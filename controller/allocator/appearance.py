@@ -41,8 +41,7 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
 def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     phase, record, seen, attempt = node.phase, node.record, node.seen, node.attempt
     if node.is_frozen:
-        what = "bar on jobs" if cluster.parks else f"disable of {', '.join(sorted(record.closed))}"
-        still_closed = f"; our {what} stays until `gridnap unhold` or `gridnap wake`" if record.closed else ""
+        still_closed = "; it stays closed to jobs until `gridnap unhold` or `gridnap wake`" * node.is_closed_by_us
         return f"held by {record.hold}" + ("" if phase in OPEN_PHASES else f" while {phase}{still_closed}")
     if phase is Phase.CORDONED:
         return cordons.reason_of(cluster, node)

@@ -3,7 +3,7 @@
 import heapq
 import math
 
-from controller.allocator import parking, resting
+from controller.allocator import ownership, parking, resting
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
@@ -112,14 +112,15 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
     phase = record.phase
     if phase is Phase.UP:
         is_plain = seen is None or (seen.mark is None and (seen.heard or not node.is_settling(cluster.now)))
-        is_plain &= not (record.owes_hook or record.owes_outlets)
+        is_plain &= not (record.owes_hook or record.owes_outlets or record.old_disables)
         if is_plain and cluster.settings.repair.is_on:
             return _NOW if faults.needs_watching(cluster, node) else faults.probe_due_at(cluster, node)
         return math.inf if is_plain else _NOW
     if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
         return _NOW
-    if phase is Phase.ASLEEP and not (record.closed or record.proving or seen.heard or seen.has_jobs):
-        if record.cut_due or seen.mark or (node.barred_by and parking.must_be_shelved(cluster, node)):
+    if phase is Phase.ASLEEP and not (record.proving or seen.heard or seen.has_jobs or node.has_old_traces):
+        is_change_due = record.closed or seen.mark if cluster.parks else ownership.unclosed_gates(seen)
+        if record.cut_due or is_change_due or (node.barred_by and parking.must_be_shelved(cluster, node)):
             return _NOW
         overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
         return min(overslept_at, math.inf if node.in_flight else resting.routine_probe_at(cluster, node))

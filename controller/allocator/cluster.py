@@ -79,6 +79,8 @@ class Cluster:
     room: Limits = field(init=False)
     wanted_sleepers: list[tuple[str, ...]] = field(default_factory=list)  # by jobs, were none barred; each all or none
     has_unbooked_jobs: bool = False
+    restore_switch_at: float = 0.0  # on a reading begun no earlier
+    switch_error: str = ""
     # Faults
     first_sighted_at: float = 0.0
     has_heard_a_node: bool = False
@@ -186,6 +188,8 @@ class Cluster:
         if phase is None:
             raise RuntimeError(f"{node.name}: no move {move} from {record.phase}")
         self.roster.note_move(node, phase)
+        # That it was seen off holds for one sleep, until a signal goes out.
+        record.confirmed_off &= phase in (Phase.ASLEEP, Phase.GUARDING) and record.phase is not Phase.UP
         record.phase = phase
         record.reason = reason or record.reason
         if move not in _UNDATED_MOVES:

@@ -31,7 +31,7 @@ def cordoned(cluster: Cluster, node: Node) -> None:
         # An admin has opened them, and has the last word.
         record.closed -= view.open_gates
         record.shed, record.cycling, record.unshed_until = "", "", cluster.now + UNSHED_S
-        if record.maintenance and not record.closed:
+        if record.maintenance and cluster.parks and not record.closed:
             ownership.disclaim(cluster, node)
     elif record.cycling:
         cycling.cycle(cluster, node, view)
@@ -63,7 +63,7 @@ def reason_of(cluster: Cluster, node: Node) -> str:
         cause = "its maintenance is over, and it reopens once it is up and healthy"
     notes = [
         cause,
-        "someone has opened it to jobs" if maintenance.progress(node) == "open" else "",
+        "someone has opened it to jobs" if maintenance.progress(cluster, node) == "open" else "",
         "its jobs run to their end" if seen and seen.has_jobs else "",
         attempt.stays_on and f"it stays on, as {attempt.stays_on}",
         "its engine daemon does not answer" if attempt.silent_probes and not record.cycling else "",
@@ -94,7 +94,7 @@ def _heed_wake_order(node: Node) -> None:
 
 def _shut(cluster: Cluster, node: Node, view: EngineNode) -> None:
     record = node.record
-    if not (gates := view.open_gates):
+    if not (gates := ownership.unclosed_gates(view)):
         record.is_shut = True
     elif cluster.now >= node.attempt.next_try_at:
         cluster.keep_jobs_off(node, gates)

@@ -97,7 +97,9 @@ class Lender:
 
     def _may_lend(self, node: Node, rule: Lending) -> bool:
         record, seen = node.record, self._cluster.current_view(node)
-        if seen is None or seen.has_jobs or seen.closed_gates or rule.queue in seen.open_gates or seen.trouble:
+        if seen is None or seen.has_jobs or seen.disabled_gates or seen.trouble:
+            return False
+        if rule.queue in seen.open_gates | seen.closed_gates:
             return False
         is_a_persons = record.hold or record.maintenance or record.order or node.off_limits or seen.protected
         return _is_at_rest(node) and not (is_a_persons or record.loan or self._cluster.now < node.next_loan_at)
@@ -118,7 +120,7 @@ class Lender:
             loan, view = node.record.loan, cluster.current_view(node)
             if loan is None or view is None or snapshot.loans is None:
                 continue
-            if loan.queue in view.closed_gates - node.record.closed and not cluster.record.is_released:
+            if loan.queue in view.disabled_gates and not cluster.record.is_released:
                 continue  # an admin has disabled it there, which the end of the loan would erase
             is_in_use = snapshot.loans.is_in_use(loan.queue, name)
             self._used.update([name] if is_in_use else [])
@@ -135,7 +137,7 @@ class Lender:
 
 
 def _is_at_rest(node: Node) -> bool:
-    return node.phase in (Phase.UP, Phase.ASLEEP, Phase.LOST) and not (node.is_acting or node.record.closed)
+    return node.phase in (Phase.UP, Phase.ASLEEP, Phase.LOST) and not (node.is_acting or node.stays_closed)
 
 
 def note_loan(cluster: Cluster, node: Node, action: Lend, outcome: Outcome) -> None:

@@ -7,8 +7,10 @@ from controller.allocator import (
     hooks,
     lending,
     maintenance,
+    old_disables,
     opening,
     outlets,
+    own_switch,
     ownership,
     parking,
     resting,
@@ -31,7 +33,9 @@ from controller.model.actions import (
     Park,
     Probe,
     Restore,
+    RestoreSwitch,
     Shelve,
+    UndoOldDisables,
 )
 from controller.model.snapshot import EngineNode, Reading
 
@@ -53,6 +57,9 @@ def resume(cluster: Cluster, node: Node) -> None:
 
 
 def absorb(cluster: Cluster, outcome: Outcome) -> None:
+    if isinstance(outcome.action, RestoreSwitch):
+        own_switch.note_restoring(cluster, outcome)
+        return
     node = cluster.nodes[outcome.action.node]
     action, attempt = outcome.action, node.attempt
     if action is not node.in_flight:
@@ -63,11 +70,13 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
         attempt.note_probe(action, outcome, is_waking=node.phase is Phase.WAKING)
         node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
         return
-    if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend):
+    if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend | UndoOldDisables):
         node.engine_changed_at = outcome.finished_at
     # These go on beside a phase, which knows nothing of them.
     if isinstance(action, Lend):
         lending.note_loan(cluster, node, action, outcome)
+    elif isinstance(action, UndoOldDisables):
+        old_disables.note_undoing(cluster, node, outcome)
     elif isinstance(action, CutOutlets):
         outlets.note_cut(cluster, node, outcome)
     elif isinstance(action, Hook) and not action.is_before_sleep:
@@ -120,8 +129,9 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     if not (is_first_sight or cluster.current_view(node)):
         cluster.roster.unseen[node.name] = node
         return
+    old_disables.reconcile(cluster, node, seen, is_first_sight=is_first_sight)
     ownership.reconcile(cluster, node, seen, is_first_sight=is_first_sight)
-    usable_gates = seen.open_gates | (seen.closed_gates & record.closed)
+    usable_gates = ownership.usable_gates(node, seen)
     if seen.has_jobs:
         record.brought_back = False
     elif usable_gates and not (node.usable_gates or is_first_sight) and record.phase in OPEN_PHASES:
@@ -176,6 +186,8 @@ def _advance(cluster: Cluster, node: Node) -> None:
         maintenance.end_if_over(cluster, node)
     if node.is_frozen:
         parking.shelve_if_held(cluster, node)
+    elif node.has_old_traces:
+        old_disables.undo(cluster, node)
     record = node.record
     for _ in _HANDLERS:
         phase = record.phase

@@ -49,9 +49,9 @@ def must_be_woken(node: Node) -> bool:
     return bool(node.wake_methods and node.seen and not node.seen.heard)
 
 
-def progress(node: Node) -> str | None:
-    """As `status` has it."""
-    record, phase = node.record, node.phase
+def progress(cluster: Cluster, node: Node) -> str | None:
+    """As `status` has it. Only a reading from after the close can make it ready."""
+    record, phase, seen = node.record, node.phase, node.seen
     if not record.maintenance:
         return None
     if record.maintenance_due:
@@ -60,9 +60,13 @@ def progress(node: Node) -> str | None:
         return "failed"
     if phase is not Phase.CORDONED or not record.is_shut or node.attempt.sighting is None:
         return "waking"
-    if node.seen and node.seen.open_gates - record.closed:
+    if seen and seen.open_gates - record.closed:
         return "open"
-    return "down" if not node.attempt.answers else "draining" if node.seen and node.seen.has_jobs else "ready"
+    if not node.attempt.answers:
+        return "down"
+    view = cluster.current_view(node)
+    is_empty = view and view.is_settled and not (view.has_jobs or view.open_gates or view.trouble)
+    return "ready" if is_empty else "draining"
 
 
 def describe(node: Node) -> str:

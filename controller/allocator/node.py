@@ -177,6 +177,14 @@ class Node:
         return self.seen is not None and not self.usable_gates
 
     @property
+    def is_closed_by_us(self) -> bool:
+        return bool(self.record.closed or self.record.old_disables)
+
+    @property
+    def has_old_traces(self) -> bool:
+        return bool(self.record.old_disables) or (self.seen is not None and self.seen.old_mark is not None)
+
+    @property
     def is_taken_out(self) -> bool:
         """By someone who may have their hands in it, in an engine that tells so."""
         return self.record.is_others and not self.is_asked_for
@@ -203,10 +211,10 @@ class Node:
 
     @property
     def stays_closed(self) -> bool:
-        """It may be sick, so only an admin ends this quarantine's disable."""
+        """It may be sick, so only an admin ends this quarantine's close."""
         has_health_check = bool(self.group.health_command or self.group.commands.health)
         record = self.record
-        return bool(record.quarantine and record.closed) and (has_health_check or not record.silent_when_lost)
+        return bool(record.quarantine and self.is_closed_by_us) and (has_health_check or not record.silent_when_lost)
 
     @property
     def expected_boot_s(self) -> float:

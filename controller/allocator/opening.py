@@ -38,7 +38,7 @@ def note_open_result(cluster: Cluster, node: Node) -> bool:
     result = attempt.take_result()
     if result and result.error:
         if result.error != attempt.error:
-            cluster.log(node.name, "open-error", result.error)
+            cluster.log(node.name, "open-error" if isinstance(result.action, Open) else "close-error", result.error)
         attempt.error, attempt.tries = result.error, attempt.tries + 1
         attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
     return result is not None and not result.error

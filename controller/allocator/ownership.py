@@ -16,33 +16,55 @@ def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight:
     record = node.record
     if record.phase in OPEN_PHASES:
         return
-    if cluster.parks and (is_first_sight or record.phase in (Phase.ASLEEP, Phase.LOST)):
+    if not cluster.parks:  # our switch is the mark, so the engine alone tells
+        is_watched = record.phase is Phase.CORDONED and not node.is_frozen  # that phase heeds an admin who opens it
+        record.closed = (seen.mark or frozenset()) | (record.closed & seen.open_gates if is_watched else frozenset())
+        return
+    if is_first_sight or record.phase in (Phase.ASLEEP, Phase.LOST):
         record.closed |= _marked_closes(seen)  # such an engine tells whose each close is, journalled or not
-    elif is_first_sight and cluster.snapshot and cluster.snapshot.keeps_marks:
-        record.closed &= seen.mark or frozenset()  # the mark is made first, and goes last
     if seen.dropped:
         record.closed |= seen.closed_gates  # it follows from our sleep, so it is ours to undo
         record.shelved |= record.phase is Phase.LOST
-    elif node.is_frozen or not (cluster.parks or record.phase is Phase.CORDONED):
+    elif node.is_frozen:
         record.closed -= seen.open_gates  # the other phases see to this themselves
 
 
+def usable_gates(node: Node, seen: EngineNode) -> frozenset[str]:
+    """Open, or closed only by us."""
+    record = node.record
+    if not node.is_closed_by_us:
+        return seen.open_gates
+    ours = (seen.closed_gates & record.closed) - seen.disabled_gates
+    return seen.open_gates | ours | (record.old_disables or frozenset())
+
+
+def unclosed_gates(seen: EngineNode) -> frozenset[str]:
+    """One that only an admin has closed counts too: they may open it at any time."""
+    return seen.open_gates | (seen.disabled_gates - (seen.mark or frozenset()))
+
+
 def heed_mark(cluster: Cluster, node: Node) -> None:
-    """Of a node that is up, as far as the journal knows."""
+    """Of a node that is up, as far as the journal knows. The state folder may be lost, or older than this sleep."""
     view = cluster.current_view(node)
     if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
         return
     record, attempt = node.record, node.attempt
     is_probed = attempt.sighting is not None and attempt.sighted_at > cluster.now - FRESH_PROBE_S
-    # The state folder was lost, or is older than this sleep.
-    if not record.since or not view.heard or (is_probed and not attempt.answers):
+    is_off = not attempt.answers if is_probed else not (view.heard or view.old_mark)
+    if (
+        is_off
+        or (cluster.parks and not (record.since and view.heard))
+        or (is_probed and view.mark and not cluster.parks)
+    ):
+        if view.old_mark and is_off and not record.since:
+            record.old_disables = view.old_mark & view.disabled_gates
         record.closed, record.slept_by_us = _marked_closes(view), True
-        node.usable_gates |= record.closed
+        node.usable_gates = usable_gates(node, view)
         cluster.move(node, Move.ADOPT, "it carries our mark")
     elif not is_probed:
         cluster.probe(node, FIRST_MARK_RETRY_S)  # an engine takes minutes to miss a node
-    elif _is_retry_due(cluster, node):
-        record.closed = _marked_closes(view) if cluster.parks else frozenset()
+    elif view.old_mark is None and is_retry_due(cluster, node):
+        record.closed = _marked_closes(view)
         cluster.move(node, Move.OPEN, "our mark was left on it")
 
 
@@ -55,15 +77,28 @@ def _marked_closes(seen: EngineNode) -> frozenset[str]:
 def _has_stale_mark(cluster: Cluster, node: Node) -> bool:
     """Such a mark would pass an admin's disable off as ours."""
     view = cluster.current_view(node)
-    return bool(view and view.mark and (view.mark & view.open_gates if cluster.parks else not node.record.closed))
+    return bool(view and view.mark and view.mark & view.open_gates)
 
 
 def mend_mark(cluster: Cluster, node: Node) -> bool:
     """Of a node that is asleep or waking. True if that is under way."""
-    if not (_has_stale_mark(cluster, node) and _is_retry_due(cluster, node)):
+    if not (_has_stale_mark(cluster, node) and is_retry_due(cluster, node)):
         return False
     disclaim(cluster, node)
     return True
+
+
+def keep_closed(cluster: Cluster, node: Node) -> bool:
+    """Of a sleeper whose close has gone, in an engine that would send it jobs. True if a new one is under way."""
+    view = cluster.current_view(node)
+    if cluster.parks or view is None or view.mark or not (gates := unclosed_gates(view)):
+        return False
+    is_wanted_closed = node.record.old_disables or (
+        not node.attempt.answers if node.attempt.sighting else not view.heard
+    )
+    if is_wanted_closed and is_retry_due(cluster, node):
+        cluster.keep_jobs_off(node, gates)
+    return node.is_acting
 
 
 def disclaim(cluster: Cluster, node: Node) -> None:
@@ -71,7 +106,7 @@ def disclaim(cluster: Cluster, node: Node) -> None:
     cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=frozenset(), keep_mark=True, job_waits=False))
 
 
-def _is_retry_due(cluster: Cluster, node: Node) -> bool:
+def is_retry_due(cluster: Cluster, node: Node) -> bool:
     """Counts the try."""
     if cluster.now < node.mark_retry_at:
         return False

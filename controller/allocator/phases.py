@@ -11,7 +11,7 @@ class Phase(StrEnum):
     PARKING = "parking"  # going into the engine's standby, where it has one
     HALTING = "halting"
     ASLEEP = "asleep"
-    GUARDING = "guarding"  # closing the gates again, or announcing the boot to the engine
+    GUARDING = "guarding"  # making sure of our close, or announcing the boot to the engine
     WAKING = "waking"
     OPENING = "opening"
     LOST = "lost"  # its wake failed
@@ -30,6 +30,7 @@ class Move(StrEnum):
     HALT = "halt"
     FALL_ASLEEP = "asleep"
     FAIL_TO_HALT = "halt-failed"
+    CALL_OFF_HALT = "veto"
     ADOPT = "adopt"
     WAKE = "wake"
     CANCEL_WAKE = "wake-cancelled"
@@ -60,6 +61,8 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.PARKING, Move.ROLL_BACK): Phase.WAKING,
     (Phase.HALTING, Move.FALL_ASLEEP): Phase.ASLEEP,
     (Phase.HALTING, Move.FAIL_TO_HALT): Phase.WAKING,
+    (Phase.HALTING, Move.CALL_OFF_HALT): Phase.WAKING,
+    (Phase.HALTING, Move.PARK_AGAIN): Phase.PARKING,
     (Phase.ASLEEP, Move.WAKE): Phase.GUARDING,
     (Phase.ASLEEP, Move.COME_BACK): Phase.WAKING,
     (Phase.ASLEEP, Move.OPEN): Phase.OPENING,

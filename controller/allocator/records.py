@@ -28,6 +28,9 @@ class NodeRecord:
     since: float = 0.0
     reason: str = ""
     closed: frozenset[str] = frozenset()  # gates that we closed, or are about to
+    # Gates that version 0.1 disabled by the admin's own switch. None in a record of that version, until it is read.
+    old_disables: frozenset[str] | None = None
+    doubted_disables: frozenset[str] = frozenset()  # they may be that version's or an admin's, so they stay
     is_others: bool = False  # when last seen, someone else had taken it out of use
     order: Literal["", "wake", "sleep"] = ""
     ordered_by: str = ""

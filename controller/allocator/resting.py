@@ -1,4 +1,4 @@
-"""A node that is off by our doing: keeps it open to waiting jobs, and notices when someone else switches it on."""
+"""A node that is off by our doing: keeps it as its engine needs it, and notices when someone else switches it on."""
 
 import math
 
@@ -14,11 +14,12 @@ SLEEPER_PROBE_INTERVAL_S = 300.0
 
 
 def asleep(cluster: Cluster, node: Node) -> None:
-    """Also for a lost node. Our close stands only until the engine misses the node; any later one is an admin's."""
+    """Also for a lost node. Only an engine that parks has it opened again, to plan jobs on it."""
     attempt, record = node.attempt, node.record
     note_open_result(cluster, node)
     is_lost = record.phase is Phase.LOST
-    if ownership.mend_mark(cluster, node):
+    record.confirmed_off |= attempt.power is Power.OFF and not is_lost
+    if ownership.mend_mark(cluster, node) or ownership.keep_closed(cluster, node):
         return
     if is_lost and parking.shelve(cluster, node, is_final=True):
         return
@@ -37,12 +38,12 @@ def asleep(cluster: Cluster, node: Node) -> None:
         else:
             cluster.move(node, Move.COME_BACK, "it keeps running, though the engine counts it as off")
         return
-    if attempt.answers and not record.closed and not cluster.parks:
+    if attempt.answers and not node.is_closed_by_us and not cluster.parks:
         _disown(cluster, node)
         cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
         cluster.move(node, Move.OPEN, "it was switched on by someone else")
         return
-    if attempt.answers and (not is_lost or record.silent_when_lost or not record.closed or record.maintenance):
+    if attempt.answers and (not is_lost or record.silent_when_lost or not node.is_closed_by_us or record.maintenance):
         _disown(cluster, node)
         cluster.move(node, Move.COME_BACK, "it came up without our signal")
         return
@@ -50,7 +51,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
     if view and record.closed & view.open_gates:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    keeps_closed = is_due_back or (cluster.parks and bool(is_lost or node.barred_by or record.maintenance))
+    keeps_closed = not cluster.parks or is_due_back or is_lost or node.barred_by or record.maintenance
     # A restarted master misses every node, and may yet hear one that is still on its way down.
     is_missed = view and not view.heard and cluster.current_view(node, since=record.since)
     is_open_due = is_missed and record.closed and not keeps_closed and cluster.now >= attempt.next_try_at

@@ -68,12 +68,18 @@ def sighted_veto(node: Node) -> str:
 
 
 def _put_off(cluster: Cluster, node: Node, action: str, reason: str) -> None:
-    record, settings = node.record, cluster.settings
-    if reason != record.no_sleep_reason or record.order:
+    if reason != node.record.no_sleep_reason or node.record.order:
         cluster.log(node.name, action, reason)
-    record.no_sleep_until = cluster.now + min(max(settings.idle_s, settings.poll_s, 2.0), LONGEST_VETO_WAIT_S)
-    record.no_sleep_reason, record.order, record.proving = reason, "", False
+    _note_veto(cluster, node, reason)
     cluster.move(node, Move.KEEP)
+
+
+def _note_veto(cluster: Cluster, node: Node, reason: str) -> None:
+    record, settings = node.record, cluster.settings
+    record.no_sleep_until = cluster.now + min(max(settings.idle_s, settings.poll_s, 2.0), LONGEST_VETO_WAIT_S)
+    record.no_sleep_reason, record.proving = reason, False
+    if record.order == "sleep":
+        record.order = ""
 
 
 def closing(cluster: Cluster, node: Node) -> None:
@@ -123,10 +129,20 @@ def checking(cluster: Cluster, node: Node) -> None:
 def begin_halt(cluster: Cluster, node: Node) -> None:
     record = node.record
     record.halts_at = (*(at for at in record.halts_at if at > cluster.now - DAY_S), cluster.now)
-    record.halt_step, record.halt_sent_at, record.confirmed_off = 0, None, False
+    record.halt_step, record.halt_sent_at = 0, None
     record.slept_by_us, record.signalled, record.is_shut = True, False, False
     cluster.move(node, Move.HALT)
     _send_halt(cluster, node, node.group.halt_methods[0])
+
+
+def _call_off_halt(cluster: Cluster, node: Node, veto: str) -> None:
+    record = node.record
+    record.halts_at, record.slept_by_us, node.wake_began_at = record.halts_at[:-1], False, None
+    if cluster.awaits_boot(node):
+        cluster.move(node, Move.PARK_AGAIN, veto)
+    else:
+        _note_veto(cluster, node, veto)
+        cluster.move(node, Move.CALL_OFF_HALT, veto)
 
 
 def must_queue(cluster: Cluster) -> bool:
@@ -159,7 +175,10 @@ def resume_halting(node: Node) -> None:
 
 def halting(cluster: Cluster, node: Node) -> None:
     attempt, record, now = node.attempt, node.record, cluster.now
-    if result := attempt.take_result():
+    if (result := attempt.take_result()) and result.is_put_off and not record.halt_step:
+        _call_off_halt(cluster, node, result.error)
+        return
+    if result:
         record.halt_step += 1
         attempt.error, attempt.sighting, attempt.probed_at = result.error, None, None
         if result.error:
@@ -213,7 +232,8 @@ def _may_try_again(cluster: Cluster, node: Node) -> bool:
 def _send_halt(cluster: Cluster, node: Node, method: str) -> None:
     node.attempt.silent_probes = 0
     cluster.log(node.name, "switch-off", f"by {method}")
-    cluster.do(node, SwitchOff(cluster=cluster.name, node=node.name, method=method))
+    asks_vetoes = not node.record.halt_step or node.attempt.answers  # a node that is half down cannot be asked
+    cluster.do(node, SwitchOff(cluster=cluster.name, node=node.name, method=method, asks_vetoes=asks_vetoes))
 
 
 def _fall_asleep(cluster: Cluster, node: Node) -> None:

@@ -21,9 +21,8 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     node.barred_by = ""
     if cluster.parks:
         return  # closed, it would lose the very jobs that the engine has planned on it
-    # With the master away the wake goes on unguarded: no job can be sent to the node then.
-    gates = frozenset() if cluster.blindness else node.usable_gates - record.closed
-    if gates:
+    # Even on a sleeper that is closed already, this tells of a disable that has come since the last reading.
+    if not cluster.blindness and (gates := node.usable_gates - (record.old_disables or frozenset())):
         cluster.keep_jobs_off(node, gates)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from controller import names
 from controller.cli import monitoring, render
 from controller.cli.options import Config, Json, node_names
 from controller.daemon import client
@@ -27,7 +28,7 @@ def maintenance(
     reason: Annotated[str, typer.Option(help="Shown beside the nodes.")] = "",
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 18:00, 2026-03-01T18:00 or 4h.")] = None,
     end: Annotated[bool, typer.Option("--end", help="Reopen the nodes now.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until each is up or has failed to come up.")] = False,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until each is up and empty; else exit with 1.")] = False,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
@@ -42,15 +43,19 @@ def maintenance(
         verb = "end-maintenance" if end else "maintenance"
         reply = client.call(state_dir, verb, nodes=",".join(nodes), note=reason, until_epoch_s=until_epoch_s)
     listed = _in_maintenance(state_dir, reply["accepted"] if nodes else None)
-    while wait and any(node["maintenance"] in ("waiting", "waking") for node in listed):
+    awaited = reply["accepted"] if nodes else [node["name"] for node in listed]
+    while wait and any(node["maintenance"] in ("waiting", "waking", "draining") for node in listed):
         time.sleep(POLL_S)
-        listed = _in_maintenance(state_dir, reply["accepted"] if nodes else None)
+        listed = _in_maintenance(state_dir, awaited)
     never_up = [node["name"] for node in listed if node["maintenance"] == "failed"]
     document = reply | {"nodes": listed, "never_came_up": never_up}
     render.show(document, lambda shown: render.maintenance(shown, has_ended=end), as_json=as_json)
     for line in render.refused(reply):
         print(f"gridnap: {line}", file=sys.stderr)
-    if reply["refused"] or never_up:
+    ready = {node["name"] for node in listed if node["maintenance"] == "ready"}
+    if unready := [name for name in awaited if wait and name not in ready]:
+        print(f"gridnap: {names.fold(unready)}: not seen up, empty and closed to jobs", file=sys.stderr)
+    if reply["refused"] or never_up or unready:
         raise typer.Exit(1)
 
 

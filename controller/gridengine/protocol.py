@@ -12,7 +12,7 @@ from controller.settings.pools import PoolSettings
 
 
 class Closing(NamedTuple):
-    not_ours: frozenset[str]  # gates that were closed already
+    not_ours: frozenset[str]  # gates that someone else has closed
     error: str = ""
 
 
@@ -61,6 +61,16 @@ class LendingEngine(Engine, Protocol):
         """False if the node was in the group already."""
 
     def recall(self, node: str, group: str) -> None: ...
+
+
+class SwitchedEngine(Engine, Protocol):
+    """An engine that does not park. It closes a node by a switch of our own, which is also the mark."""
+
+    def restore_switch(self) -> bool:
+        """For a snapshot that says `needs_switch_restored`. False if nothing was amiss."""
+
+    def undo_old_disables(self, node: str, gates: frozenset[str]) -> None:
+        """Removes the node's `old_mark`, and enables these gates."""
 
 
 class Purged(NamedTuple):

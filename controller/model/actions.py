@@ -62,8 +62,19 @@ class Shelve(Action):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class RestoreSwitch(Action):
+    """Of the whole cluster, so it names no node."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UndoOldDisables(Action):
+    gates: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SwitchOff(Action):
     method: str
+    asks_vetoes: bool = False  # once more, just before
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,7 +140,7 @@ class Outcome:
     error: str = ""
     not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
     sighting: Sighting | None = None  # of a Probe
-    is_put_off: bool = False  # of a CutOutlets, SwitchOn or Lend that had reason to do nothing
+    is_put_off: bool = False  # it had reason to do nothing
 
 
 def needs_journal(action: Action) -> bool:

@@ -31,6 +31,8 @@ class EngineNode:
     trouble: str = ""  # a state that calls for a person, or that we do not know
     protected: str = ""  # why it must never be switched
     mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
+    old_mark: frozenset[str] | None = None  # of version 0.1, which closed these gates by the admin's own switch
+    disabled_gates: frozenset[str] = frozenset()  # by an admin, where that can stand beside our close
     load_per_core: float | None = None
     memo: Mapping[str, str] = field(default_factory=dict)  # what the engine will forget when the node sleeps
     standby: Standby = Standby.NO
@@ -79,7 +81,8 @@ class Snapshot:
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
     parks: bool = False  # a node goes into standby before its power is cut
     needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
-    keeps_marks: bool = True  # False until we have made one, for which we may lack the right
+    keeps_old_marks: bool = True  # False where version 0.1 lacked the right to make them
+    needs_switch_restored: bool = False  # someone has changed what our closes rest on
     ignores_sleepers: bool = False  # as it is set up, it would never plan a job on one
     brake: str = ""  # an engine setting under which a sleep could lose or strand a job
     warnings: tuple[str, ...] = ()

@@ -23,8 +23,8 @@ _GATES = frozenset({QUEUE})
 @dataclass
 class SimulatedNode:
     slots: int
-    closed: bool = False
-    mark: frozenset[str] | None = None
+    closed: bool = False  # by us
+    disabled: bool = False  # by an admin
     up_at: float = -math.inf  # infinite while it is switched off
     silent_at: float = -math.inf
     off_at: float = -math.inf
@@ -78,7 +78,7 @@ class SimulatedCluster:
     def _start(self, job: SimulatedJob, now: float) -> bool:
         shares, missing = [], job.slots
         for node in self.nodes.values():
-            if missing and not node.closed and self._is_heard(node, now) and node.free_slots:
+            if missing and not (node.closed or node.disabled) and self._is_heard(node, now) and node.free_slots:
                 shares.append((node, min(missing, node.free_slots)))
                 missing -= shares[-1][1]
         if not missing:
@@ -94,13 +94,14 @@ class SimulatedCluster:
             nodes = {
                 name: EngineNode(
                     name=name,
-                    open_gates=frozenset() if node.closed else _GATES,
-                    closed_gates=_GATES if node.closed else frozenset(),
+                    open_gates=frozenset() if node.closed or node.disabled else _GATES,
+                    closed_gates=_GATES if node.closed or node.disabled else frozenset(),
+                    disabled_gates=_GATES if node.disabled else frozenset(),
                     heard=self._is_heard(node, now),
                     has_jobs=bool(node.jobs),
                     slots=node.slots,
                     slots_used=node.slots - node.free_slots,
-                    mark=node.mark,
+                    mark=_GATES if node.closed else None,
                 )
                 for name, node in self.nodes.items()
             }
@@ -136,13 +137,12 @@ class SimulatedCluster:
     def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
         with self._present():
             own = self.nodes[node]
-            was_closed, own.closed, own.mark = own.closed, True, all_ours
-            return Closing(gates if was_closed else frozenset())
+            own.closed = True
+            return Closing(gates if own.disabled else frozenset())
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         with self._present():
-            own = self.nodes[node]
-            own.closed, own.mark = own.closed and not gates, frozenset() if keep_mark else None
+            self.nodes[node].closed = False
 
     def answers(self, node: str) -> bool:
         with self._present() as now:

@@ -28,7 +28,6 @@ class Machine:
     since: float
     level: Level = Level.UP
     is_closed: bool = False
-    mark: frozenset[str] | None = None
     granted_slots: int = 0
     running_jobs: int = 0
     shelf: "Shelf | None" = None
@@ -39,15 +38,15 @@ class Machine:
         return self.level is Level.UP and not self.is_closed
 
     def view(self) -> EngineNode:
-        key = is_closed, is_heard, has_jobs, used, mark = (
+        key = is_closed, is_heard, has_jobs, used = (
             self.is_closed,
             self.level is Level.UP,
             self.running_jobs > 0,
             self.granted_slots,
-            self.mark,
         )
         if key not in self.views:
             gates = (_NO_GATES, GATES) if is_closed else (GATES, _NO_GATES)
+            mark = GATES if is_closed else None
             view = EngineNode(self.name, *gates, is_heard, has_jobs, self.slots, used, mark=mark, load_per_core=0.0)
             self.views[key] = view
         return self.views[key]

@@ -139,11 +139,8 @@ class World:
         if isinstance(action, Probe):
             self._probe(machine, action)
             return
-        if isinstance(action, Close):
-            machine.is_closed, machine.mark = True, action.all_ours
-        elif isinstance(action, Open):
-            machine.is_closed = machine.is_closed and not action.gates
-            machine.mark = frozenset() if action.keep_mark else None
+        if isinstance(action, Close | Open):
+            machine.is_closed = isinstance(action, Close)
         elif isinstance(action, SwitchOff) and machine.level is Level.UP:
             if machine.running_jobs:
                 raise RuntimeError(f"{machine.name} lost its power under a job")

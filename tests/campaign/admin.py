@@ -40,8 +40,9 @@ class Admin:
 
     def undo_ours(self, name):
         """They find a node that runs disabled, and do not know why."""
-        if self.master.machines[name].runs:
+        if self.master.machines[name].runs and not self.master.is_away:
             self._enable(name, sorted(self.master.closed_gates(name)))
+            self.master.undo_switch(name)
 
     def _enable(self, name, gates):
         if gates and not self.master.is_away:

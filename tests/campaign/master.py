@@ -35,6 +35,7 @@ class Master:
 
     gates = ()
     can_mark = True
+    has_own_switch = False  # beside the admin's
 
     def __init__(self, fate, room):
         self.fate, self.room, self.machines = fate, room, room.machines
@@ -77,6 +78,13 @@ class Master:
     def start(self, job):
         job.ends_at = self.fate.now + job.run_s
         self.fate.tell(f"job {job.id} starts")
+
+    def disabled_gates(self, name):
+        """Those whose admin's switch is off, by whoever's doing."""
+        return self.closed_gates(name)
+
+    def undo_switch(self, name):
+        """An admin opens our own switch, where there is one."""
 
     def calls(self, name):
         """Whether it waits for the node's boot, which an admin can ask for too."""

@@ -48,6 +48,7 @@ class Referee:
         is_closing = any(action.node == name and isinstance(action, Close) for _, action, _ in pending)
         is_fresh = not (is_closing or self._has_seen(name, self._changed_at[name]))
         hidden = set(changed) if is_opening else set(claimed) if is_fresh else set()
+        hidden = set() if self.master.has_own_switch else hidden
         self.disables[name] = dict.fromkeys(changed - hidden, self.fate.now) | self.disables[name]
         self.meant_disables[name] |= changed
         self.note_hands_on(name)
@@ -166,7 +167,7 @@ class Referee:
             return
         name, require, machine = action.node, self.fate.require, self.machines[action.node]
         is_overtaken = self._hands_on_at[name] >= self._known_at.pop(action)  # the window again
-        took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.closed_gates(name))
+        took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.disabled_gates(name))
         if isinstance(action, SwitchOff):
             record = self.host.disk.node_record(name)
             require(is_journalled and record.get("phase") == "halting", f"rule 4: the halt of {name} is not journalled")
@@ -177,15 +178,17 @@ class Referee:
                 require(not took_jobs, f"rule 1: {name} loses power while it is open to jobs")
         elif isinstance(action, Close) and action.for_sleep:
             require(action.gates <= set(self._journalled_gates(name)), f"rule 4: the close of {name} is not journalled")
+        has_login = machine.runs and self.fate.now < machine.login_until
         try:
             yield
         finally:
+            require(machine.runs or not has_login, f"rule 3: {name} loses power under a login")
             if isinstance(action, Close):
                 self._closed_at[name] = self.fate.now
             if isinstance(action, Close | Open | Park | Announce | Shelve):
                 self._changed_at[name] = self.fate.now
-            self.meant_disables[name] -= was_closed - set(self.master.closed_gates(name))
-            undone = self.disables[name].keys() - set(self.master.closed_gates(name))
+            self.meant_disables[name] -= was_closed - set(self.master.disabled_gates(name))
+            undone = self.disables[name].keys() - set(self.master.disabled_gates(name))
             for gate in undone & self._taken_for_ours(name):
                 undone.remove(gate)
                 del self.disables[name][gate]
@@ -197,7 +200,7 @@ class Referee:
     def _taken_for_ours(self, name):
         """Only the answer to our close tells that an admin was quicker, so the window lasts if that is lost."""
         read_at, mishaps = self._mishaps_at_close[name]
-        is_lost = mishaps != self._count_mishaps()
+        is_lost = mishaps != self._count_mishaps() and not self.master.has_own_switch
         return {gate for gate, at in self.disables[name].items() if is_lost and read_at <= at <= self._closed_at[name]}
 
     def _count_mishaps(self):

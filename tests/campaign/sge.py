@@ -1,6 +1,7 @@
-"""A Grid Engine master that answers the real adapter's qmod and qconf. It is slow to miss a host."""
+"""A Grid Engine master that answers the real adapter's qconf and qselect. It is slow to miss a host."""
 
 from controller.gridengine.sge.engine import GridEngine
+from controller.gridengine.sge.switch import DEFINITION, Switch
 from controller.model.demand import Charge, Counter, Demand, Option, Seat
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Snapshot
@@ -14,8 +15,8 @@ CATCH_UP_S = 15.0  # after its own restart
 
 class Adapter(GridEngine):
     def __init__(self, master, cluster):
-        super().__init__(cluster, None)
-        self._commands, self._has_mark_complex, self._has_warned_of_marks = master, True, True
+        super().__init__(cluster.model_copy(update={"trigger_scheduler": False}), None)
+        self._commands, self._switch = master, Switch(master)
         self.read, self.answers = master.read, master.room.answers
 
     def matcher(self, snapshot, memos):
@@ -31,26 +32,30 @@ class Adapter(GridEngine):
 class SgeMaster(Master):
     gates = ("all.q", "long.q")
 
+    has_own_switch = True
+
     def __init__(self, fate, room):
         super().__init__(fate, room)
-        self.can_mark = fate.chance.random() < 0.8
         self.disabled = {name: set() for name in self.machines}
-        self.marks = dict.fromkeys(self.machines)
+        self.switched_off = set()
 
     def adapter(self, cluster):
         return Adapter(self, cluster)
 
     def closed_gates(self, name):
+        return set(self.gates) if name in self.switched_off else self.disabled[name]
+
+    def disabled_gates(self, name):
         return self.disabled[name]
 
     def marked_gates(self, name):
-        return self.marks[name] or ()
+        return self.gates if name in self.switched_off else ()
 
     def is_marked(self, name):
-        return self.marks[name] is not None
+        return name in self.switched_off
 
     def takes_jobs(self, name):
-        return len(self.disabled[name]) < len(self.gates) and self._hears(self.machines[name])
+        return len(self.closed_gates(name)) < len(self.gates) and self._hears(self.machines[name])
 
     def _hears(self, machine):
         now = self.fate.now
@@ -74,17 +79,18 @@ class SgeMaster(Master):
         nodes = {
             name: EngineNode(
                 name,
-                open_gates=frozenset(self.gates) - self.disabled[name],
-                closed_gates=frozenset(self.disabled[name]),
+                open_gates=frozenset(self.gates) - self.closed_gates(name),
+                closed_gates=frozenset(self.closed_gates(name)),
+                disabled_gates=frozenset(self.disabled[name]),
                 heard=self._hears(machine),
                 has_jobs=bool(machine.job),
                 slots=1,
                 slots_used=int(bool(machine.job)),
-                mark=self.marks[name],
+                mark=frozenset(self.marked_gates(name)) or None,
             )
             for name, machine in self.machines.items()
         }
-        return Snapshot(nodes, tuple(map(_listed, self.jobs)), keeps_marks=self.can_mark)
+        return Snapshot(nodes, tuple(map(_listed, self.jobs)))
 
     def disable(self, name, gates):
         """Returns those that it changed."""
@@ -95,28 +101,25 @@ class SgeMaster(Master):
     def enable(self, name, gates):
         self.disabled[name] -= set(gates)
 
+    def undo_switch(self, name):
+        self.switched_off.discard(name)
+
     # The adapter's commands
 
-    def qconf(self, *words):
-        return "gridnap gridnap STRING == NO NO NONE 0\n"
+    def qconf(self, flag, name=""):
+        self.reach()
+        value = "gridnap_open=1" if name == "global" else "gridnap_open=0" if name in self.switched_off else "NONE"
+        return {"-sc": DEFINITION, "-se": f"complex_values {value}", "-sql": ""}[flag]
 
-    def run(self, program, flag, *words):
-        if flag == "-tsm":
-            return Result(0, b"", b"")
-        if program == "qconf" and not self.can_mark:
-            return Result(1, b"", b"denied: must be manager")
+    def output(self, program, flag, *words):
         with self.command(program, flag, *words):
-            if program == "qmod":
-                return Result(0, "\n".join(self._qmod(flag, instance) for instance in words).encode(), b"")
-            self.marks[words[3]] = frozenset(words[2].split("%")[1:]) if flag == "-mattr" else None
-            return Result(0, b"", b"")
+            {"-mattr": self.switched_off.add, "-dattr": self.switched_off.discard}[flag](words[3])
 
-    def _qmod(self, flag, instance):
-        gate, name = instance.split("@")
-        if (gate in self.disabled[name]) == (flag == "-d"):
-            return f'Queue instance "{instance}" is already in the specified state: x'
-        self.disabled[name] ^= {gate}
-        return f'root@head changed state of "{instance}" (x)'
+    def run(self, *words):
+        assert words == ("qselect", "-qs", "d")
+        with self.command(*words):
+            instances = [f"{gate}@{name}" for name, gates in self.disabled.items() for gate in gates]
+            return Result(0, "\n".join(instances).encode(), b"")
 
 
 def _listed(job):

@@ -23,7 +23,7 @@ def with_values(text, **values):
 class SgeLab(Lab):
     engine = "sge"
     programs = (PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd")
-    changing_program = PROGRAMS / "qmod"
+    changing_program = PROGRAMS / "qconf"
     boot_script = f'[ "$name" = master ] || {PROGRAMS}/sge_execd'
     node_daemon = "sge_execd"
     restart_line = f"SGE_ROOT={{lab}}/root SGE_CELL=default {PROGRAMS}/sge_execd"
@@ -94,6 +94,12 @@ class SgeLab(Lab):
     def set_scheduler(self, **values):
         self.load("-Msconf", with_values(self.run("qconf -ssconf"), **values))
 
+    def use_stock_timers(self):
+        stock = with_values(self.run("qconf -sconf"), load_report_time="00:00:40", max_unheard="00:05:00")
+        (self.folder / "global").write_text(stock)
+        self.run(f"qconf -Mconf {self.folder}/global")
+        self.set_scheduler(schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0)
+
     def add_host_group(self, name, *members):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members)}")
 
@@ -129,7 +135,8 @@ class SgeLab(Lab):
         return {row[0]: row[4] for row in rows}
 
     def marks(self):
-        return re.findall(r"gridnap=(\S+)", self.run("qhost -F"))
+        """The nodes that gridnap has closed."""
+        return [node for node in self.nodes if "gridnap" in self.run(f"qconf -se {node}").partition("load_values")[0]]
 
     def submit(self, command="true", node=None, node_count=0):
         if node_count and "whole" not in self.run("qconf -spl", check=False):
@@ -159,7 +166,8 @@ class SgeLab(Lab):
         return "d" in self.queue_states()[f"all.q@{node}"]
 
     def is_resting(self, node):
-        return self.queue_states()[f"all.q@{node}"] == "u" and "gridnap=ours%" not in self.run(f"qconf -se {node}")
+        return self.queue_states()[f"all.q@{node}"] == "au" and node in self.marks()
 
     def traces(self):
-        return [node for node in self.nodes if self.is_disabled(node) or "gridnap=" in self.run(f"qconf -se {node}")]
+        marks = self.marks()
+        return [node for node in self.nodes if self.is_disabled(node) or node in marks]

@@ -19,7 +19,8 @@ from tests.support import require_programs, skip_lab, wait_for
 
 class Lab:
     """For the stories that all engines share, each has `submit`, `unfinished`, `failures`, `disable`, `enable`,
-    `is_disabled`, `is_resting` (a sleeper that is open to jobs), and `traces` (nodes that are not as they began).
+    `is_disabled`, `is_resting` (a sleeper as the engine keeps it for the long run), and `traces` (nodes that are not
+    as they began).
     """
 
     engine = ""

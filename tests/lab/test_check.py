@@ -52,22 +52,24 @@ def test_the_advice_on_packing_does_pack_jobs(lab, daemon):
     assert [wait_for(lambda job=job: lab.ran_on(job)) for job in jobs] == [["node1"], ["node1"], ["node2"]]
 
 
-def test_rights_are_checked_and_an_operator_on_a_remote_master_does_without_marks(lab, daemon):
+def test_rights_are_checked_and_a_manager_on_a_remote_master_needs_no_more(lab, daemon):
     """The engine's commands run as bob, through SSH."""
     (lab.folder / "id.pub").chmod(0o644)
     environment = ", ".join(f'{name} = "{lab.environment[name]}"' for name in ("PATH", "SGE_ROOT", "SGE_CELL"))
     daemon.configure(daemon.by_command("node1"), master='"master"', environment=f"{{ {environment} }}")
     daemon.settings.write_text(daemon.settings.read_text().replace("[ssh]", '[ssh]\nuser = "bob"'))
-    assert "bob is neither a manager nor an operator" in daemon.cli("check", status=1)
+    lab.run("qconf -ao bob")
+    assert "bob is not a manager" in daemon.cli("check", status=1)
     daemon.start()
     wait_for(
-        lambda: "no permission" in daemon.reason("node1") and daemon.states() == {"node1": "idle"}, what=daemon.nodes
+        lambda: "must be manager" in daemon.reason("node1") and daemon.states() == {"node1": "idle"}, what=daemon.nodes
     )
     assert lab.room.log == []
 
-    lab.run("qconf -ao bob")
-    assert "only an operator" in daemon.cli("check")
+    lab.run("qconf -am bob")
+    assert "No fault found" in daemon.cli("check")
     daemon.cli("sleep", "node1", "--wait")
-    job = lab.qsub("-l h=node1")
-    wait_for(lambda: lab.ran_on(job))
-    assert "gridnap" not in lab.run("qconf -sc")
+    lab.set_scheduler(schedule_interval="0:30:0", flush_submit_sec=0)
+    scheduler, job = lab.run("qconf -ssconf"), lab.qsub("-l h=node1")
+    wait_for(lambda: lab.ran_on(job))  # bob may not trim the log of `qconf -tsm`, so he starts the run another way
+    assert (lab.run("qconf -ssconf"), (lab.folder / "root/default/common/schedd_runlog").exists()) == (scheduler, False)

@@ -44,8 +44,7 @@ def test_nodes_sleep_wake_by_each_method_and_the_saving_is_in_mysql(lab, daemon)
     )
     assert "No fault found" in daemon.cli("check")
     daemon.start().wait_until_asleep()
-    wait_for(lambda: set(lab.queue_states().values()) == {"u"})
-    wait_for(lambda: lab.marks() == ["ours"] * 4)
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
 
     jobs = {}
     for node, method in {"node1": "wol", "node2": "ipmi-on", "node3": "ipmi-on", "node4": "command"}.items():

@@ -125,7 +125,7 @@ def test_kill_9_after_each_kind_of_change_strands_no_node_and_loses_no_job(lab, 
         write_script(
             folder / program.name,
             f"""{program} "$@"; status=$?
-            case " $* " in *" show "* | *" -V "* | *" is-on "*) exit $status ;; esac
+            case " $* " in *" show "* | *" -s"* | *" -V "* | *" is-on "*) exit $status ;; esac
             mkdir "{folder}/tripped/$(echo "$*" | tr -d 0-9 | cksum)" 2>/dev/null && kill -9 $PPID; exit $status""",
         )
     daemon.environment["PATH"] = f"{folder}:{daemon.environment['PATH']}"

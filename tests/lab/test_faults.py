@@ -31,7 +31,7 @@ def test_a_failed_wake_falls_to_the_next_method_and_then_to_another_node(lab, da
 
     lab.room.broken.clear()
     daemon.cli("wake", "node1", "--wait")
-    assert "d" not in lab.queue_states()["all.q@node1"]
+    assert "node1" not in lab.traces()
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
@@ -59,7 +59,7 @@ def arm_tripwires(lab, daemon):
     """Each of the daemon's changes goes through a script that can kill it just before or just after."""
     folder = lab.folder / "tripwires"
     folder.mkdir()
-    for name, program in {"qmod": PROGRAMS / "qmod", "power": lab.room.script}.items():
+    for name, program in {"qconf": PROGRAMS / "qconf", "power": lab.room.script}.items():
         write_script(
             folder / name,
             f"""trip() {{ if rm "{folder}/$1" 2>/dev/null; then kill -9 $PPID; exit; fi; }}
@@ -93,11 +93,11 @@ def test_kill_9_on_the_way_down_strands_no_node(lab, daemon):
     crash = arm_tripwires(lab, daemon)
     daemon.start()
     wait_for(lambda: daemon.states() == {"node1": "idle"})
-    # The first sleep is a proof, so that is cut short too. The `-e` are those that follow the engine's `u`.
-    every = "after off", "before -d", "after -d", "before off", "after off", "before -e", "after -e"
-    for tripwire in every if IS_THOROUGH else ("after off", "before off", "before -e"):
+    # The first sleep is a proof, so that is cut short too.
+    every = "after off", "before -mattr", "after -mattr", "before off", "after off"
+    for tripwire in every if IS_THOROUGH else ("after off", "before off", "after -mattr"):
         crash(tripwire, lambda: daemon.cli("sleep", "node1"))
-        if not tripwire.endswith("-d"):
+        if not tripwire.endswith("-mattr"):
             daemon.wait_until_asleep()
         assert_is_usable(lab, daemon)
 
@@ -107,10 +107,10 @@ def test_kill_9_on_the_way_up_strands_no_node(lab, daemon):
     crash = arm_tripwires(lab, daemon)
     daemon.skip_proofs().start()
     wait_for(lambda: daemon.states() == {"node1": "idle"})
-    every = "before -d", "after -d", "before on", "after on", "before -e", "after -e"
-    for tripwire in (tripwires := every if IS_THOROUGH else ("after -d", "before on", "before -e")):
+    every = "before -mattr", "after -mattr", "before on", "after on", "before -dattr", "after -dattr"
+    for tripwire in (tripwires := every if IS_THOROUGH else ("after -mattr", "before on", "before -dattr")):
         daemon.cli("sleep", "node1", "--wait")
-        wait_for(lambda: lab.queue_states() == {"all.q@node1": "u"} and lab.marks() == ["ours"])
+        wait_for(lambda: lab.is_resting("node1"))
         crash(tripwire, lab.qsub)
         assert_is_usable(lab, daemon)
     assert len(lab.runs()) == len(set(lab.runs())) == 2 * len(tripwires)

@@ -13,7 +13,7 @@ def test_a_queue_disabled_before_or_during_a_sleep_stays_disabled(lab, daemon):
     lab.add_queue("extra.q")
     lab.run("qmod -d extra.q@node1 '*@node3'")
     daemon.configure().skip_proofs().start().wait_until_asleep("node1", "node2")
-    wait_for(lambda: [lab.queue_states()[f"all.q@{node}"] for node in ("node1", "node2")] == ["u", "u"])
+    wait_for(lambda: lab.is_resting("node1") and lab.is_resting("node2"))
     lab.run("qmod -d '*@node2'")
     wait_for(lambda: daemon.states()["node2"] == "held")
 

@@ -62,7 +62,7 @@ def test_a_spare_serves_an_immediate_job_and_queues_wait_for_the_health_command(
     (lab.folder / f"sick-{sleeper}").touch()
     job = lab.qsub(f"-l h={sleeper}")
     wait_for(lambda: "health_command gave exit 1" in daemon.reason(sleeper))
-    wait_for(lambda: lab.queue_states()[f"all.q@{sleeper}"] == "d")
+    wait_for(lambda: lab.queue_states()[f"all.q@{sleeper}"] == "a")
     daemon.wait_for_readings()
     assert lab.job_states()[job] == "qw"
     (lab.folder / f"sick-{sleeper}").unlink()

@@ -3,37 +3,34 @@
 from controller import names
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qconf import assignments
+from controller.gridengine.sge.qstat import SWITCH
 from controller.gridengine.sge.state import ClusterState
 from controller.model.findings import Finding
 
 
 def check_engine(commands: Commands, state: ClusterState) -> list[Finding]:
-    return [*_check_rights(commands, state), *_check_packing(state), *_check_reservations(state)]
+    return [*_check_rights(commands, state), *_check_switch(state), *_check_packing(state), *_check_reservations(state)]
 
 
 def _check_rights(commands: Commands, state: ClusterState) -> list[Finding]:
     user, group, host = commands.shell("id -un; id -gn; uname -n").text.split()
-
-    def holds(list_flag: str) -> bool:
-        entries = commands.qconf(list_flag).split()
-        user_sets = (entry[1:] for entry in entries if entry.startswith("@"))
-        return user in entries or any(state.config.in_user_set(name, user, group) for name in user_sets)
-
+    managers = commands.qconf("-sm").split()
+    user_sets = (entry[1:] for entry in managers if entry.startswith("@"))
     findings = []
-    if not holds("-sm"):
-        if holds("-so"):
-            problem = (
-                f"{user} is only an operator: hosts get no ownership mark, and jobs wait for the next scheduler run"
-            )
-            findings.append(Finding(problem, f"qconf -am {user}", is_fault=False))
-        else:
-            problem = (
-                f"{user} is neither a manager nor an operator of Grid Engine, so it has no right to disable queues"
-            )
-            findings.append(Finding(problem, f"qconf -am {user}"))
+    if user not in managers and not any(state.config.in_user_set(name, user, group) for name in user_sets):
+        problem = f"{user} is not a manager of Grid Engine, so it has no right to close hosts to jobs"
+        findings.append(Finding(problem, f"qconf -am {user}"))
     if not any(names.same_host(host, admin) for admin in (*commands.qconf("-sh").split(), *state.config.masters)):
-        findings.append(Finding(f"{host} is not an administrative host, so qmod is refused", f"qconf -ah {host}"))
+        findings.append(
+            Finding(f"{host} is not an administrative host, so its changes are refused", f"qconf -ah {host}")
+        )
     return findings
+
+
+def _check_switch(state: ClusterState) -> list[Finding]:
+    problem = f"every host is closed to jobs, as the global host's value of {SWITCH} is missing or used up"
+    mend = "a running daemon restores it, and `gridnap release --purge` removes the need for it"
+    return [Finding(problem, mend)] if state.has_false_alarm else []
 
 
 def _check_packing(state: ClusterState) -> list[Finding]:

@@ -1,4 +1,4 @@
-"""What gridnap keeps in Grid Engine: the mark's complex, and each claim as an access list that names nodes."""
+"""What gridnap keeps in Grid Engine: its switch, and each claim as an access list that names nodes."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -7,18 +7,16 @@ from controller.errors import GridnapError
 from controller.gridengine.protocol import Purged
 from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.state import MARK_COMPLEX
+from controller.gridengine.sge.qstat import SWITCH
+from controller.gridengine.sge.state import OLD_MARK
+from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
 from controller.settings.schema import ClusterSettings
 
-MARK_DEFINITION = f"{MARK_COMPLEX} {MARK_COMPLEX} STRING == NO NO NONE 0"
-NAMES_IN_ONE_CALL = 300
 _CLAIM_PREFIX = "gridnap."
-# qconf takes complexes only from a regular file, and only all of them at once.
-_REMOVE_COMPLEX = """
-all=$("$1" -sc) && file=$(mktemp) || exit
-printf '%s\\n' "$all" | grep -v "^$2[[:space:]]" >"$file" && "$1" -Mc "$file"
-status=$?; rm -f "$file"; exit $status
-"""
+_COMPLEXES = {
+    SWITCH: (DEFINITION, f"the complex {SWITCH}, and each queue's load threshold on it"),
+    OLD_MARK: (f"{OLD_MARK} {OLD_MARK} STRING == NO NO NONE 0", f"the complex {OLD_MARK}"),
+}
 
 
 class SgeFootprint:
@@ -41,25 +39,24 @@ class SgeFootprint:
             raise GridnapError(f"qconf -dul failed with {result.complaint}")
 
     def purge(self) -> Purged:
-        what, others = f"the complex {MARK_COMPLEX}", list(self._possible_loans())
-        if self._cluster.trigger_scheduler:
-            others.append("common/schedd_runlog in the cell, to which each wake has added; it can be deleted")
-        rows = [line.split() for line in self._commands.qconf("-sc").splitlines()]
-        if not (row := next((row for row in rows if row[:1] == [MARK_COMPLEX]), None)):
-            return Purged(admins_own=others)
-        if row[:7] != MARK_DEFINITION.split()[:7]:
-            return Purged(admins_own=[f"{what}, which is not as gridnap defines it", *others])
-        hosts = self._tables("-se", ["global", *self._names("-sel")], "hostname")
-        if marked := [
-            h for h, own in hosts.items() if MARK_COMPLEX in qconf.assignments(own.get("complex_values", ""))
-        ]:
-            return Purged(kept=[f"{what}: it still marks {names.fold(marked)}"], admins_own=others)
-        if self.claims():
-            return Purged(kept=[f"{what}: another gridnap has claimed other nodes"], admins_own=others)
-        result = self._commands.shell(_REMOVE_COMPLEX, self._commands.locate("qconf"), MARK_COMPLEX)
-        if MARK_COMPLEX in qconf.parse_complexes(self._commands.qconf("-sc")):
-            return Purged(kept=[f"{what}: qconf -Mc gave {result.complaint}"], admins_own=others)
-        return Purged([what], admins_own=others)
+        switch, removed, kept, others = Switch(self._commands), [], [], list(self._possible_loans())
+        complexes, hosts = switch.complexes(), self._tables("-se", self._names("-sel"), "hostname")
+        for name in filter(complexes.__contains__, _COMPLEXES):
+            definition, what = _COMPLEXES[name]
+            marked = [host for host, own in hosts.items() if name in qconf.assignments(own.get("complex_values", ""))]
+            if not is_as_defined(complexes[name], definition):
+                others.append(f"the complex {name}, which is not as gridnap defines it")
+            elif marked:
+                kept.append(f"{what}: it still marks {names.fold(marked)}")
+            elif self.claims():
+                kept.append(f"{what}: another gridnap has claimed other nodes")
+            else:
+                try:
+                    switch.uninstall() if name == SWITCH else switch.remove_complex(name)
+                    removed.append(what)
+                except GridnapError as error:
+                    kept.append(f"{what}: {error}")
+        return Purged(removed, kept, others)
 
     def _possible_loans(self) -> Iterator[str]:
         """Only the journal tells a loan from what an admin has added."""

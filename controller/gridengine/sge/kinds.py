@@ -79,7 +79,7 @@ class HostKinds:
                 table, queues = state.host_table(host), tuple([instance.queue for instance in instances])
                 if (place := places.get((host, queues))) is None:
                     place = places[host, queues] = self._place(host, queues)
-                states = [instance.state for instance in instances]
+                states = [(instance.state, instance.is_closed_by_us) for instance in instances]
                 alike[table.get("complex_values", ""), (place, *states, *map(table.get, _HOST_KEYS))].append(host)
         return [_Setup(hosts, assignments(offered), rest) for (offered, rest), hosts in alike.items()]
 

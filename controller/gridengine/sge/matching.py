@@ -227,8 +227,9 @@ def _state_objection(instance: QueueInstance) -> str:
     letters = set(instance.state)
     if not letters <= _TAKES_JOBS:
         return f"in the state {instance.state}"
-    # A host that is not heard from is always in alarm; that ends when it wakes.
-    return "over its load threshold" if letters & set("aA") and "u" not in letters else ""
+    # The alarm of a host that is not heard from, or that we have closed, ends when it is back.
+    is_passing = "u" in letters or instance.is_closed_by_us
+    return "over its load threshold" if letters & set("aA") and not is_passing else ""
 
 
 def _offers(complex_: Complex, level: Level) -> list[str]:

@@ -101,6 +101,11 @@ class Configuration:
         return (own or of_groups or [_OVERRIDE.sub("", written)])[0].strip()
 
 
+def by_place(written: str) -> dict[str, str]:
+    """A queue's setting under "", and each override of it under its host or host group."""
+    return {"": _OVERRIDE.sub("", written).strip(), **dict(_OVERRIDE.findall(written))}
+
+
 def words(written: str) -> list[str]:
     return [] if written.upper() == "NONE" else written.replace(",", " ").split()
 

@@ -15,7 +15,9 @@ from controller.gridengine.sge import documents, values
 from controller.gridengine.sge.documents import Element, own_text, text
 from controller.model.jobs import JobState
 
+SWITCH = "gridnap_open"  # the consumable by which we close a host
 _QUEUE_STATES = frozenset("aAcCdDEoPsSu")
+_FALSE_ALARM = re.compile(rf"threshold {SWITCH}\b|gc:{SWITCH}=\s*(-|0\.000)")
 _REQUEST_TAGS = frozenset({"hard_request", "requested_pe", "hard_req_queue", "master_hard_req_queue"})
 _PREDECESSOR_TAGS = frozenset({"predecessor_jobs", "ad_predecessor_jobs"})
 _READ_TAGS = (
@@ -51,6 +53,8 @@ class QueueInstance:
     slots_used: int
     state: str
     blamed_job: str = ""  # for its error state
+    is_closed_by_us: bool = False
+    has_false_alarm: bool = False  # our threshold closes it, as the cluster-wide value is missing or used up
 
     @property
     def is_understood(self) -> bool:
@@ -115,7 +119,9 @@ def _listing(elements: Iterator[Element]) -> Listing:
             state = text(element, "state")
             said = " ".join(map(own_text, element.findall("message"))) if "E" in state else ""
             blamed = re.findall(r"QERROR as result of job (\d+)", said) if said else ()
-            queues.append(QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else ""))
+            alarm = text(element, "load-alarm-reason") if "a" in state else ""
+            switch = f"hc:{SWITCH}=" in alarm, bool(_FALSE_ALARM.search(alarm))
+            queues.append(QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else "", *switch))
             jobs += [_job_entry(job, name) for job in element.iter("job_list")]
         elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
             continue

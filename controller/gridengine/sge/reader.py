@@ -1,5 +1,6 @@
 """Reads Grid Engine, with three commands for a poll however large the cluster is."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +45,7 @@ class Reader:
     def read(self) -> Snapshot:
         # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
         listing = parse_listing(
-            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "E", "-u", "*", "-s", "a")
+            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "aE", "-u", "*", "-s", "a")
         )
         reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"))
         reservations = self._read_reservations()
@@ -53,6 +54,10 @@ class Reader:
         state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
         with understanding("Grid Engine's output"):
             return to_snapshot(state, warnings, self._known_jobs)
+
+    def forget_config(self) -> None:
+        """From any thread."""
+        self._config_read_at = -math.inf
 
     def _read_reservations(self) -> list[AdvanceReservation]:
         summary = parse_reservations(self._commands.output("qrstat", "-xml", "-u", "*"))

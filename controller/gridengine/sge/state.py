@@ -1,30 +1,24 @@
 """Everything read from Grid Engine in one poll, and its translation into a neutral Snapshot."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from controller import names
-from controller.gridengine.sge import values
+from controller.gridengine.sge import switch, values
 from controller.gridengine.sge.details import JobDetails
 from controller.gridengine.sge.qconf import Configuration, assignments
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
-from controller.gridengine.sge.qstat import JobEntry, Listing, QueueInstance, Request
+from controller.gridengine.sge.qstat import SWITCH, JobEntry, Listing, QueueInstance, Request
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot
 
-MARK_COMPLEX = "gridnap"
-_MARK_PREFIX = "ours"
-_MARK_SEPARATOR = "%"  # no queue's name can have it
+OLD_MARK = "gridnap"  # a complex by which version 0.1 noted its `qmod -d` on a host, as ours%QUEUE%QUEUE
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
 KnownJobs = dict[str, tuple[JobEntry, JobDetails | None, Job]]  # by id: a job, and what it was made from
-
-
-def mark_value(closed_queues: Iterable[str]) -> str:
-    return _MARK_SEPARATOR.join([_MARK_PREFIX, *sorted(closed_queues)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +82,17 @@ class ClusterState:
     def host_table(self, host: str) -> Mapping[str, str]:
         return self._host_tables.get(host, {})
 
+    def is_closed_by_us(self, host: str) -> bool:
+        return SWITCH in self.report(host).remaining
+
+    @cached_property
+    def has_false_alarm(self) -> bool:
+        return any(instance.has_false_alarm for instance in self.listing.queues)
+
+    @cached_property
+    def lacks_switch(self) -> bool:
+        return bool(switch.places(self.config.queues, with_threshold=False))
+
     def request_of(self, entry: JobEntry) -> Request:
         details = self.details.get(entry.id)
         if details is None:
@@ -124,16 +129,26 @@ def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJ
             for reservation in state.reservations
         ),
         schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
-        keeps_marks=MARK_COMPLEX in state.config.complexes,
+        keeps_old_marks=OLD_MARK in state.config.complexes,
+        needs_switch_restored=_needs_switch_restored(state),
         warnings=tuple(warnings),
         detail=state,
     )
 
 
+def _needs_switch_restored(state: ClusterState) -> bool:
+    """A queue that was made or rewritten since lacks our threshold."""
+    closed = [host for node in state.controlled if (host := state.host_of.get(node)) and state.is_closed_by_us(host)]
+    is_open = any(not instance.is_closed_by_us for host in closed for instance in state.instances[host])
+    return state.has_false_alarm or is_open or bool(closed and state.lacks_switch)
+
+
 def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     instances = state.instances[host]
     report = state.report(host)
-    mark = report.fixed.get(MARK_COMPLEX, "").split(_MARK_SEPARATOR)
+    old_prefix, *old_mark = report.fixed.get(OLD_MARK, "").split("%")
+    ours = frozenset(instance.queue for instance in instances if instance.is_closed_by_us)
+    disabled = frozenset(instance.queue for instance in instances if "d" in instance.state)
     slots = sum(instance.slots for instance in instances)
     host_slots = assignments(state.host_table(host).get("complex_values", "")).get("slots")
     is_master = any(names.same_host(host, master) for master in state.config.masters)
@@ -143,15 +158,17 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     unlisted = hidden and f"qstat does not list its queue {hidden}; does an sge_qstat file narrow the listing?"
     return EngineNode(
         name=state.node_of[host],
-        open_gates=frozenset(instance.queue for instance in instances if "d" not in instance.state),
-        closed_gates=frozenset(instance.queue for instance in instances if "d" in instance.state),
+        open_gates=frozenset(instance.queue for instance in instances) - ours - disabled,
+        closed_gates=ours | disabled,
+        disabled_gates=disabled,
         heard=not any("u" in instance.state and instance.is_understood for instance in instances),
         has_jobs=lists_jobs or any(instance.slots_used for instance in instances),
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
         protected="it is a master of the engine" if is_master else "",
-        mark=frozenset(mark[1:]) if mark[0] == _MARK_PREFIX else None,
+        mark=ours if ours or state.is_closed_by_us(host) or old_prefix == "ours" else None,
+        old_mark=frozenset(old_mark) if old_prefix == "ours" else None,
         load_per_core=values.number_or_zero(load) if load else None,
         memo=report.loads,
         errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
@@ -160,7 +177,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
 
 def _trouble(instance: QueueInstance) -> str:
     if set(instance.queue) & set("!&|()*?"):
-        return f"qmod would read the name of queue {instance.queue} as an expression"
+        return f"Grid Engine would read the name of queue {instance.queue} as an expression"
     if not instance.is_understood:
         return f"queue {instance.queue} has the state {instance.state!r}, which gridnap does not know"
     return next(

@@ -53,8 +53,7 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
             if name in (None, instance.queue) and instance.slots:
                 node = snapshot.nodes[state.node_of[instance.host]]
                 slots[node.name] = min(node.slots, slots.get(node.name, 0) + instance.slots)
-                letters = instance.state.replace("d", "") if instance.queue in (node.mark or ()) else instance.state
-                if node.slots and _PASSING_STATES.issuperset(letters):
+                if node.slots and _PASSING_STATES.issuperset(instance.state):
                     usable[node.name] = min(node.slots, usable.get(node.name, 0) + instance.slots)
         return Queue(name, slots, usable)
 

@@ -1,0 +1,107 @@
+"""Our own way to close a host, which leaves `qmod -d` to the admin: a load threshold on a consumable.
+
+Every queue raises its alarm where the consumable is 0, and a host is closed by giving it that value. A threshold whose
+complex or value is missing raises the alarm on every host, so the thresholds are added last and removed first.
+"""
+
+import threading
+from collections.abc import Mapping
+
+from controller.errors import GridnapError
+from controller.gridengine.sge import qconf, values
+from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.qhost import GLOBAL
+from controller.gridengine.sge.qstat import SWITCH
+
+DEFINITION = f"{SWITCH} {SWITCH} INT <= YES YES 0 0"  # Grid Engine demands that it be requestable
+NAMES_IN_ONE_CALL = 300
+_CLOSED = f"{SWITCH}=0"
+_PLENTY = 1_000_000_000  # a job that used all of it would close every host
+# qconf takes complexes only from a regular file, and only all of them at once.
+_EDIT_COMPLEXES = """
+all=$("$1" -sc) && file=$(mktemp) || exit
+printf '%s\\n' "$all" | grep -v "^$2[[:space:]]" >"$file" && echo "$3" >>"$file" && "$1" -Mc "$file"
+status=$?; rm -f "$file"; exit $status
+"""
+
+
+def places(queues: Mapping[str, qconf.Table], *, with_threshold: bool) -> list[str]:
+    """As qconf names them: a queue, or its override for a host or a host group, which replaces the queue's list."""
+    return [
+        queue + (where and f"@{where}")
+        for queue, table in queues.items()
+        for where, written in qconf.by_place(table.get("load_thresholds", "")).items()
+        if (SWITCH in qconf.assignments(written)) == with_threshold
+    ]
+
+
+def is_as_defined(complex_: qconf.Complex | None, definition: str) -> bool:
+    return complex_ in qconf.parse_complexes(definition).values()
+
+
+class Switch:
+    def __init__(self, commands: Commands) -> None:
+        self._commands = commands
+        self._lock = threading.Lock()
+
+    def close(self, host: str) -> None:
+        self._change("-mattr", "exechost", "complex_values", _CLOSED, host)
+
+    def open(self, host: str) -> None:
+        self.remove_value(SWITCH, host)
+
+    def remove_value(self, name: str, host: str) -> None:
+        """It is no failure to lack the right, or the complex, where there is nothing to remove."""
+        try:
+            self._change("-dattr", "exechost", "complex_values", f"{name}=0", host)
+        except GridnapError:
+            if name in self._values_of(host):
+                raise
+
+    def install(self, *, is_used_up: bool = False) -> bool:
+        """Adds whatever is missing. True if anything was."""
+        with self._lock:
+            if (complex_ := self.complexes().get(SWITCH)) is None:
+                self._edit_complexes(SWITCH, DEFINITION)
+            elif not is_as_defined(complex_, DEFINITION):
+                raise GridnapError(f"the complex {SWITCH} is not as gridnap defines it, which is `{DEFINITION}`")
+            capacity = values.number_or_zero(self._values_of(GLOBAL).get(SWITCH, "0"))
+            if needs_value := is_used_up or not capacity:
+                self._change("-mattr", "exechost", "complex_values", f"{SWITCH}={capacity + _PLENTY:.0f}", GLOBAL)
+            missing = places(self._queues(), with_threshold=False)
+            self._change_thresholds("-aattr", missing)
+            return needs_value or bool(missing)
+
+    def uninstall(self) -> None:
+        """No host may be closed."""
+        with self._lock:
+            self._change_thresholds("-dattr", places(self._queues(), with_threshold=True))
+            if left := places(self._queues(), with_threshold=True):
+                raise GridnapError(f"{', '.join(left[:5])} still has the threshold")
+            self.remove_value(SWITCH, GLOBAL)
+            self.remove_complex(SWITCH)
+
+    def complexes(self) -> Mapping[str, qconf.Complex]:
+        return qconf.parse_complexes(self._commands.qconf("-sc"))
+
+    def remove_complex(self, name: str) -> None:
+        self._edit_complexes(name, "")
+
+    def _edit_complexes(self, name: str, definition: str) -> None:
+        result = self._commands.shell(_EDIT_COMPLEXES, self._commands.locate("qconf"), name, definition)
+        if (name in self.complexes()) != bool(definition):
+            raise GridnapError(f"qconf -Mc failed with {result.complaint}")
+
+    def _values_of(self, host: str) -> Mapping[str, str]:
+        return qconf.assignments(qconf.parse_table(self._commands.qconf("-se", host)).get("complex_values", ""))
+
+    def _queues(self) -> Mapping[str, qconf.Table]:
+        show = self._commands.qconf
+        return qconf.parse_tables(show("-sq", "*") if show("-sql") else "", "qname")
+
+    def _change_thresholds(self, flag: str, listed: list[str]) -> None:
+        for at in range(0, len(listed), NAMES_IN_ONE_CALL):
+            self._change(flag, "queue", "load_thresholds", _CLOSED, *listed[at : at + NAMES_IN_ONE_CALL])
+
+    def _change(self, *arguments: str) -> None:
+        self._commands.output("qconf", *arguments)
