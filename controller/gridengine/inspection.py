@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from controller.errors import GridnapError
+from controller.gridengine.unreadable import Skipped
 
 MAX_FILE_BYTES = 1 << 30
 
 Item = dict[str, Any]  # with a line of text under "summary"
-Findings = dict[str, list[Item]]  # nodes, jobs, reservations and configuration
+Findings = dict[str, list[Item]]  # nodes, jobs, reservations, configuration and unreadable
 
 
 class Inspector(Protocol):
@@ -17,6 +18,10 @@ class Inspector(Protocol):
         """False if the file is not this engine's."""
 
     def findings(self) -> Findings: ...
+
+
+def unreadable_items(skipped: Skipped) -> list[Item]:
+    return [{"record": record.what, "summary": str(record)} for record in skipped.records]
 
 
 def read_saved(path: Path) -> bytes:

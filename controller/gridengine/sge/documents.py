@@ -1,5 +1,7 @@
 """Grid Engine's XML, which one user's job can make ill-formed for everyone."""
 
+import contextlib
+import functools
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +22,8 @@ _OPTIONS: dict[str, Any] = {
 }
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
+_GARBLED = "garbled"  # our own attribute, on what is left of an ill-formed record
+_TELLING_TAGS = (b"name", b"JB_job_number", b"JB_name", b"JB_owner", b"queue_name", b"job_list")
 _SCHEMA_LINK = re.compile(r'xmlns:xsd="[^"]*"')  # not always a valid URI
 
 
@@ -33,25 +37,67 @@ def parse(output: bytes, *roots: str) -> Element:
     return root
 
 
-def stream(output: bytes, root: str, tags: Sequence[str], read: Callable[[Iterator[Element]], T]) -> T:
-    """`read` gets each element with one of the tags as it ends, and clears it: the whole tree would take a gigabyte."""
+def stream(
+    output: bytes, root: str, tags: Sequence[str], read: Callable[[Iterator[Element]], T], records: Sequence[bytes]
+) -> T:
+    """`read` gets each element with one of the tags as it ends, and clears it: the whole tree would take a gigabyte.
+
+    `records` are the tags, inner ones first, within which ill-formed XML costs only that element; see `require_sound`.
+    """
 
     def elements(content: bytes) -> Iterator[Element]:
         events = etree.iterparse(io.BytesIO(content), tag=tags, **_OPTIONS)
         yield from (element for _, element in events)
         _require_root(events.root, [root])
 
-    return _despite_stray_bytes(output, lambda content: read(elements(content)))
+    return _despite_stray_bytes(output, lambda content: read(elements(content)), records)
 
 
-def _despite_stray_bytes(output: bytes, read: Callable[[bytes], T]) -> T:
-    try:
+def require_sound(record: Element) -> None:
+    if record.get(_GARBLED):
+        raise GridnapError("its XML is garbled")
+
+
+def _despite_stray_bytes(output: bytes, read: Callable[[bytes], T], records: Sequence[bytes] = ()) -> T:
+    with contextlib.suppress(etree.XMLSyntaxError):
         return read(_without_doctype(output))
+    content = _without_doctype(_cleaned(output))
+    try:
+        return read(content)
+    except etree.XMLSyntaxError as error:
+        problem = error.msg
+    for tag in records:
+        content = _whole(tag).sub(functools.partial(_sound_or_remains, tag), content)
+    with contextlib.suppress(etree.XMLSyntaxError):
+        return read(content)
+    raise GridnapError(f"the XML is cut or garbled: {problem}")
+
+
+@functools.cache
+def _whole(tag: bytes) -> re.Pattern[bytes]:
+    """From its start tag to its end tag, with neither in between."""
+    return re.compile(rb"<%b[\s>][^<]*+(?:<(?!/?%b[\s>])[^<]*+)*</%b>" % (tag, tag, tag))
+
+
+def _sound_or_remains(tag: bytes, found: re.Match[bytes]) -> bytes:
+    """Of an ill-formed record, only what tells which one it is."""
+    record = found[0]
+    if _element(record) is not None:
+        return record
+    start, _, body = record.partition(b">")
+    remains = _element(start + b"/>")
+    remains = etree.Element(tag) if remains is None else remains
+    remains.set(_GARBLED, "yes")
+    parts = (_element(part) for telling in _TELLING_TAGS for part in _whole(telling).findall(body))
+    remains.extend([part for part in parts if part is not None])
+    return etree.tostring(remains)
+
+
+def _element(content: bytes) -> Element | None:
+    try:
+        return etree.fromstring(content, etree.XMLParser(**_OPTIONS))
     except etree.XMLSyntaxError:
-        try:
-            return read(_without_doctype(_cleaned(output)))
-        except etree.XMLSyntaxError as error:
-            raise GridnapError(f"the XML is cut or garbled: {error.msg}") from None
+        return None
 
 
 def _without_doctype(content: bytes) -> bytes:
@@ -76,6 +122,10 @@ def _cleaned(output: bytes) -> bytes:
 
 def own_text(element: Element) -> str:
     return (element.text or "").strip().replace("%lt;", "<")  # sic
+
+
+def own_name(element: Element) -> str:
+    return element.get("name", "").replace("%lt;", "<")
 
 
 def text(parent: Element, path: str) -> str:

@@ -5,17 +5,17 @@ import re
 from collections import defaultdict
 
 from controller.clock import format_time
-from controller.gridengine.inspection import Findings, Item
-from controller.gridengine.sge import documents, qconf
+from controller.gridengine.inspection import Findings, Item, unreadable_items
+from controller.gridengine.sge import qconf
 from controller.gridengine.sge.details import parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import parse_reservations
 from controller.gridengine.sge.qstat import JobEntry, parse_listing
 from controller.gridengine.sge.state import group_tasks
+from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import JobState
 from controller.names import HostIndex, fold
 
-_ROOTS = ("job_info", "qhost", "detailed_job_info", "unknown_jobs", "qrstat")
 _OBJECT_KINDS = {
     "qname": "queue",
     "hostname": "host",
@@ -34,23 +34,25 @@ class SgeInspector:
         self.reservations: dict[str, Item] = {}
         self.configuration: list[Item] = []
         self._earlier_hosts = HostIndex(())
+        self._skipped = Skipped()
 
     def add(self, content: bytes, file_name: str) -> bool:
         self._earlier_hosts = HostIndex(self.nodes)
         text = content.decode(errors="replace").strip()
         if not text.startswith("<"):
-            objects = _configuration(text)
+            objects = _configuration(text, self._skipped)
             self.configuration += objects
             return bool(objects)
-        match documents.parse(content, *_ROOTS).tag:
+        root = re.match(r"(?:<\?xml[^>]*>\s*)?<(\w*)", text)
+        match root and root[1]:
             case "job_info":
                 self._add_listing(content)
             case "qhost":
-                for host, report in parse_hosts(content).items():
+                for host, report in parse_hosts(content, self._skipped).items():
                     if host != GLOBAL:
                         self._node(host)["values"] = report.loads | report.fixed | report.remaining
             case "qrstat":
-                for reservation in parse_reservations(content):
+                for reservation in parse_reservations(content, self._skipped):
                     if reservation.granted or reservation.id not in self.reservations:
                         self.reservations[reservation.id] = dataclasses.asdict(reservation)
             case _:
@@ -63,6 +65,7 @@ class SgeInspector:
             "jobs": [{**job, "summary": _job_line(job)} for job in self.jobs.values()],
             "reservations": [{**item, "summary": _reservation_line(item)} for item in self.reservations.values()],
             "configuration": [{**item, "summary": _object_line(item)} for item in self.configuration],
+            "unreadable": unreadable_items(self._skipped),
         }
 
     def _node(self, host: str) -> Item:
@@ -70,7 +73,7 @@ class SgeInspector:
         return self.nodes.setdefault(name, {"name": name, "queues": {}, "values": {}})
 
     def _add_listing(self, content: bytes) -> None:
-        listing = parse_listing(content)
+        listing = parse_listing(content, self._skipped)
         for queue in listing.queues:
             described = {"slots": queue.slots, "slots_used": queue.slots_used, "state": queue.state}
             self._node(queue.host)["queues"][queue.queue] = described
@@ -130,12 +133,12 @@ def _object_line(item: Item) -> str:
     )
 
 
-def _configuration(text: str) -> list[Item]:
+def _configuration(text: str, skipped: Skipped) -> list[Item]:
     if re.match(r"#name\s+shortcut", text):
-        complexes = qconf.parse_complexes(text)
+        complexes = qconf.parse_complexes(text, skipped)
         return [{"kind": "complex", "name": name, "values": dataclasses.asdict(c)} for name, c in complexes.items()]
     if re.match(r"\{\s*name\s", text):
-        rules = [rule for rules in qconf.parse_quota_sets(text) for rule in rules]
+        rules = [rule for rules in qconf.parse_quota_sets(text, skipped) for rule in rules]
         return [{"kind": "quota", "name": rule.label, "values": {**rule.filters, **rule.limits}} for rule in rules]
     if re.fullmatch(r"(@?[\w.+-]+\r?\n)+", f"{text}\n"):
         return [{"kind": "list", "name": "of names", "values": dict.fromkeys(text.split(), "")}]

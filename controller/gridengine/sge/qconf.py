@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from controller import names
 from controller.errors import GridnapError
+from controller.gridengine.unreadable import STRICT, Skipped
 
 Table = Mapping[str, str]
 
@@ -116,8 +117,9 @@ def assignments(written: str) -> dict[str, str]:
 
 
 def _lines(output: str) -> list[str]:
-    joined = re.sub(r"\\\r?\n\s*", " ", output)
-    return [line.strip() for line in joined.splitlines() if line.strip() and not line.lstrip().startswith("#")]
+    # A value may end in a backslash too, but only a continued line is indented.
+    joined = re.sub(r"\\\r?\n[ \t]+", " ", output)
+    return [line.strip() for line in joined.split("\n") if line.strip() and not line.lstrip().startswith("#")]
 
 
 def parse_table(output: str) -> dict[str, str]:
@@ -141,12 +143,16 @@ def _pairs(lines: Iterable[str]) -> Iterable[tuple[str, str]]:
         yield key, "".join(value)
 
 
-def parse_complexes(output: str) -> dict[str, Complex]:
+def parse_complexes(output: str, skipped: Skipped = STRICT) -> dict[str, Complex]:
     complexes = {}
     for line in _lines(output):
         columns = line.split()
         if len(columns) < 8:
-            raise GridnapError(f"qconf -sc: {line[:60]!r} is not a complex")
+            if output.rstrip(" ").endswith(line):
+                raise GridnapError("the output of qconf -sc is cut short")
+            error = ValueError(f"it has {len(columns)} of the 8 columns")
+            skipped.record(f"complex {columns[0]}", error, "a job that asks for it wakes nothing")
+            continue
         name, _, kind, relop, requestable, consumable, default = columns[:7]
         complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default)
     if not complexes:
@@ -154,15 +160,22 @@ def parse_complexes(output: str) -> dict[str, Complex]:
     return complexes
 
 
-def parse_quota_sets(output: str) -> tuple[tuple[QuotaRule, ...], ...]:
+def parse_quota_sets(output: str, skipped: Skipped = STRICT) -> tuple[tuple[QuotaRule, ...], ...]:
     """The enabled sets, each with its rules in order."""
     sets = []
-    for block in "\n".join(_lines(output)).split("\n}"):
+    for block in (blocks := "\n".join(_lines(output)).split("\n}")):
         pairs = list(_pairs(_lines(block)))
         head = dict(pairs)
         if head.get("enabled", "").upper() in ("TRUE", "1"):
             written = [value for key, value in pairs if key == "limit"]
-            sets.append(tuple(_quota_rule(head.get("name", ""), n, rule) for n, rule in enumerate(written, start=1)))
+            name = head.get("name", "")
+            try:
+                sets.append(tuple(_quota_rule(name, n, rule) for n, rule in enumerate(written, start=1)))
+            except ValueError as error:
+                if block is blocks[-1]:
+                    raise GridnapError("the output of qconf -srqs is cut short") from None
+                # All of it goes, since a later rule applies only where no earlier one does.
+                skipped.record(f"quota set {name}", error, "jobs wake nodes as if it were not there")
     return tuple(sets)
 
 
@@ -170,7 +183,7 @@ def _quota_rule(set_name: str, number: int, written: str) -> QuotaRule:
     tokens = re.sub(r"\s*,\s*", ",", written).split()
     parts = dict(zip(tokens[::2], tokens[1::2], strict=False))
     if "to" not in parts:
-        raise GridnapError(f"qconf -srqs: cannot read rule {number} of {set_name}: {written[:60]!r}")
+        raise ValueError(f"rule {number} sets no limit: {written[:60]!r}")
     label, limits = f"{set_name}/{parts.pop('name', number)}", assignments(parts.pop("to"))
     filters = {kind: tuple(scope.strip("{}").split(",")) for kind, scope in parts.items()}
     return QuotaRule(label, filters, frozenset(kind for kind in parts if parts[kind].startswith("{")), limits)

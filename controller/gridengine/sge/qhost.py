@@ -4,8 +4,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from controller.errors import GridnapError
 from controller.gridengine.sge import documents
-from controller.gridengine.sge.documents import Element, own_text
+from controller.gridengine.sge.documents import Element, own_name, own_text
+from controller.gridengine.unreadable import STRICT, Skipped
 
 GLOBAL = "global"
 
@@ -18,17 +20,25 @@ class HostReport:
     queues: frozenset[str] = frozenset()
 
 
-def parse_hosts(output: bytes) -> dict[str, HostReport]:
-    return documents.stream(output, "qhost", ["host"], _reports)
+def parse_hosts(output: bytes, skipped: Skipped = STRICT) -> dict[str, HostReport]:
+    return documents.stream(output, "qhost", ["host"], lambda hosts: _reports(hosts, skipped), [b"host"])
 
 
-def _reports(hosts: Iterator[Element]) -> dict[str, HostReport]:
+def _reports(hosts: Iterator[Element], skipped: Skipped) -> dict[str, HostReport]:
     reports = {}
     for host in hosts:
         name = host.get("name", "")
-        report = reports[name] = HostReport(
-            {}, {}, {}, frozenset(q.get("name", "") for q in host.iterchildren("queue"))
-        )
+        try:
+            documents.require_sound(host)
+        except GridnapError as error:
+            if not name:
+                skipped.anywhere("a host in qhost", error)
+            elif name == GLOBAL:
+                skipped.record("the global host in qhost", error, "jobs are matched without its values")
+            else:
+                skipped.node(name, error)
+            continue
+        report = reports[name] = HostReport({}, {}, {}, frozenset(map(own_name, host.iterchildren("queue"))))
         # Each host repeats the global values; they are kept once, on the global host.
         level = "g" if name == GLOBAL else "h"
         by_dominance = {
@@ -39,6 +49,6 @@ def _reports(hosts: Iterator[Element]) -> dict[str, HostReport]:
         }
         for value in host.iterchildren("resourcevalue"):
             if (kept := by_dominance.get(value.get("dominance", ""))) is not None:
-                kept[sys.intern(value.get("name", ""))] = sys.intern(own_text(value))
+                kept[sys.intern(own_name(value))] = sys.intern(own_text(value))
         host.clear()
     return reports

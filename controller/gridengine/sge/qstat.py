@@ -12,7 +12,8 @@ from typing import NamedTuple
 from controller.errors import GridnapError
 from controller.gridengine.parsing import epoch_s, whole_number
 from controller.gridengine.sge import documents, values
-from controller.gridengine.sge.documents import Element, own_text, text
+from controller.gridengine.sge.documents import Element, own_name, own_text, text
+from controller.gridengine.unreadable import NO_ID, STRICT, Skipped
 from controller.model.jobs import JobState
 
 SWITCH = "gridnap_open"  # the consumable by which we close a host
@@ -102,35 +103,81 @@ def job_state(engine_state: str, *, started: bool) -> JobState:
     return JobState.WAITING if letters & set("qw") else JobState.UNKNOWN
 
 
-def parse_listing(output: bytes) -> Listing:
-    return documents.stream(output, "job_info", ["queue_info", "Queue-List", "job_list"], _listing)
+def parse_listing(output: bytes, skipped: Skipped = STRICT) -> Listing:
+    tags, records = ["queue_info", "Queue-List", "job_list"], [b"job_list", b"Queue-List"]
+    return documents.stream(output, "job_info", tags, lambda elements: _listing(elements, skipped), records)
 
 
-def _listing(elements: Iterator[Element]) -> Listing:
+def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
     queues, jobs, has_queue_info = [], [], False
     for element in elements:
         if element.tag == "queue_info":
             has_queue_info = True
         elif element.tag == "Queue-List":
-            name = text(element, "name")
-            queue, host = split_instance(name)
-            slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
-            used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
-            state = text(element, "state")
-            said = " ".join(map(own_text, element.findall("message"))) if "E" in state else ""
-            blamed = re.findall(r"QERROR as result of job (\d+)", said) if said else ()
-            alarm = text(element, "load-alarm-reason") if "a" in state else ""
-            switch = f"hc:{SWITCH}=" in alarm, bool(_FALSE_ALARM.search(alarm))
-            queues.append(QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else "", *switch))
-            jobs += [_job_entry(job, name) for job in element.iter("job_list")]
+            name, used = text(element, "name"), 1
+            try:
+                queues.append(_queue_instance(element, name))
+                used = queues[-1].slots_used
+            except GridnapError as error:
+                if host := name.partition("@")[2]:
+                    skipped.node(host, error)
+                else:
+                    skipped.anywhere(f"queue instance {name or NO_ID}", error)
+            jobs += [_job_or_remains(job, name, used, skipped) for job in element.iter("job_list")]
         elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
             continue
         else:
-            jobs.append(_job_entry(element, ""))
+            jobs.append(_job_or_remains(element, "", 1, skipped))
         element.clear()
     if not has_queue_info:
         raise GridnapError("qstat's XML has no <queue_info>")
     return Listing(tuple(queues), tuple(jobs))
+
+
+def _queue_instance(element: Element, name: str) -> QueueInstance:
+    documents.require_sound(element)
+    queue, host = split_instance(name)
+    slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
+    used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
+    state = text(element, "state")
+    said = " ".join(map(own_text, element.findall("message"))) if "E" in state else ""
+    blamed = re.findall(r"QERROR as result of job (\d+)", said) if said else ()
+    alarm = text(element, "load-alarm-reason") if "a" in state else ""
+    switch = f"hc:{SWITCH}=" in alarm, bool(_FALSE_ALARM.search(alarm))
+    return QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else "", *switch)
+
+
+def _job_or_remains(element: Element, instance: str, slots_used: int, skipped: Skipped) -> JobEntry:
+    """An unreadable job stays listed in an unknown state, so that it keeps its host busy and has not ended."""
+    try:
+        documents.require_sound(element)
+        return _job_entry(element, instance)
+    except GridnapError as error:
+        number = text(element, "JB_job_number")
+        job_id = str(values.count(number) or NO_ID)
+        queue, _, host = (instance or text(element, "queue_name")).partition("@")
+        if host:
+            skipped.record(f"job {job_id}", error, f"{host} counts as busy")
+        elif not instance and element.get("state") == "pending":
+            skipped.record(f"job {job_id}", error, "it wakes nothing")
+        else:
+            skipped.anywhere(f"job {job_id}", error)
+    return JobEntry(
+        id=job_id,
+        name=text(element, "JB_name"),
+        engine_state="",
+        request=Request(text(element, "JB_owner")),
+        tasks="",
+        task_count=1,
+        slots=slots_used,
+        total_slots=slots_used,
+        queue=queue,
+        host=host,
+        granted_pe="",
+        depends_on=(),
+        time_epoch_s=None,
+        state=JobState.UNKNOWN,
+    )
 
 
 def split_instance(name: str) -> tuple[str, str]:
@@ -148,7 +195,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
         if tag in _REQUEST_TAGS:
             asked.append((tag, child.get("name", ""), value))
         elif tag == "granted_pe":
-            granted_pe, granted_slots = child.get("name", ""), values.count(value)
+            granted_pe, granted_slots = own_name(child), values.count(value)
         elif tag in _PREDECESSOR_TAGS:
             depends_on.append(value)
         else:
@@ -180,7 +227,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
 @functools.lru_cache(maxsize=8192)  # like jobs share one
 def _request(owner: str, project: str, asked: tuple[tuple[str, str, str], ...], slots: int, granted_pe: str) -> Request:
     def named(wanted: str) -> list[tuple[str, str]]:
-        return [(name, value) for tag, name, value in asked if tag == wanted]
+        return [(name.replace("%lt;", "<"), value) for tag, name, value in asked if tag == wanted]
 
     pe, pe_slots = next(iter(named("requested_pe")), ("", None))
     return Request(

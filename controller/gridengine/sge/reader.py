@@ -1,18 +1,21 @@
 """Reads Grid Engine, with three commands for a poll however large the cluster is."""
 
+import collections
 import math
 import time
 from collections.abc import Iterator, Sequence
 
+from controller import names
 from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.parsing import understanding
-from controller.gridengine.sge import qconf
+from controller.gridengine.sge import qconf, values
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.details import JobDetails, parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
-from controller.gridengine.sge.qrstat import AdvanceReservation, parse_reservations
+from controller.gridengine.sge.qrstat import AdvanceReservation, parse_record, split_records
 from controller.gridengine.sge.qstat import JobEntry, Listing, parse_listing
 from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
+from controller.gridengine.unreadable import NO_ID, Skipped
 from controller.model.jobs import JobState
 from controller.model.snapshot import Snapshot
 
@@ -21,6 +24,8 @@ QUICK_CONFIG_READ_S = 0.5  # a configuration that reads this fast is read again 
 DETAILS_MAX_AGE_S = 20.0  # `qalter -a` and `-tc` change nothing in the listing
 MAX_NEW_DETAILS = 2000  # jobs in one read
 MAX_RENEWED_DETAILS = 200
+MAX_RESERVATIONS_ASKED_AGAIN = 200
+MAX_UNSHOWN_OBJECTS = 200  # of one kind; more than that have a common cause
 NAMES_IN_ONE_CALL = 1000  # over SSH a whole command is one argument, and Linux takes none beyond 128 KiB
 # `qconf -sss` names no master while the scheduler is away.
 _SHOW_MASTERS = (
@@ -38,32 +43,68 @@ class Reader:
         self._config_read_at = 0.0
         self._config_took_s = 0.0
         self._config_covers: set[object] = set()
+        self._config_skipped = Skipped()
         self._details: dict[str, JobDetails] = {}
         self._details_read: dict[str, tuple[float, object]] = {}  # job: when, and how it was listed then
+        self._details_errors: dict[str, GridnapError] = {}
+        self._garbling_jobs: set[str] = set()  # each has failed by itself, and would fail those read with it
         self._known_jobs: KnownJobs = {}
 
     def read(self) -> Snapshot:
+        skipped = Skipped()
         # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
         listing = parse_listing(
-            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "aE", "-u", "*", "-s", "a")
+            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "aE", "-u", "*", "-s", "a"),
+            skipped,
         )
-        reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"))
-        reservations = self._read_reservations()
+        reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"), skipped)
         config = self._current_config(listing)
-        warnings = self._renew_details(listing)
+        skipped.extend(self._config_skipped.records)
+        if skipped.nodes:
+            listing = _without_hosts(listing, skipped.nodes)
+            skipped.require_some(listing.queues)
+        reservations = self._read_reservations(skipped)
+        self._renew_details(listing)
+        for job, error in sorted(self._details_errors.items()):
+            skipped.record(f"the details of job {job}", error, "it is matched without them")
         state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
         with understanding("Grid Engine's output"):
-            return to_snapshot(state, warnings, self._known_jobs)
+            return skipped.told_in(to_snapshot(state, (), self._known_jobs))
 
     def forget_config(self) -> None:
         """From any thread."""
         self._config_read_at = -math.inf
 
-    def _read_reservations(self) -> list[AdvanceReservation]:
-        summary = parse_reservations(self._commands.output("qrstat", "-xml", "-u", "*"))
-        batches = _batches([reservation.id for reservation in summary])
-        outputs = (self._commands.output("qrstat", "-xml", "-ar", ",".join(ids)) for ids in batches)
-        return [reservation for output in outputs for reservation in parse_reservations(output)]
+    def _read_reservations(self, skipped: Skipped) -> list[AdvanceReservation]:
+        ids = [number for number, _ in split_records(self._commands.output("qrstat", "-xml", "-u", "*"))]
+        if not all(map(values.count, ids)):
+            skipped.anywhere(f"reservation {NO_ID}", ValueError("its id is no number"))
+        ids = list(filter(values.count, ids))
+        shown = collections.defaultdict(list)
+        for batch in _batches(ids):
+            for number, record in self._show_reservations(batch) or ():
+                shown[number].append(record)
+        # A mail address can imitate another reservation. Asked for alone, the true one comes first.
+        doubted = [number for number in ids if len(shown[number]) != 1]
+        for count, number in enumerate(doubted):
+            alone = self._show_reservations([number]) if count < MAX_RESERVATIONS_ASKED_AGAIN else None
+            shown[number] = [record for own, record in (alone or ())[:1] if own == number]
+            if not shown[number] and alone != []:
+                skipped.anywhere(f"reservation {number}", ValueError("qrstat does not show it"))
+        reservations = [r for number in ids for record in shown[number] if (r := parse_record(record, skipped))]
+        for reservation in reservations:
+            if not reservation.granted:
+                skipped.anywhere(f"reservation {reservation.id}", ValueError("it names no queue"))
+        return reservations
+
+    def _show_reservations(self, ids: Sequence[str]) -> list[tuple[str, str]] | None:
+        """None if qrstat has crashed, perhaps on one of them. Those that have ended meanwhile are left out."""
+        result = self._commands.run("qrstat", "-xml", "-ar", ",".join(ids))
+        if result.status == 0 or b"<ar_unknown>" in result.stdout:
+            return split_records(result.stdout)
+        if result.status == 1:
+            raise GridnapError(f"qrstat -ar failed with {result.complaint}")
+        return None
 
     def _current_config(self, listing: Listing) -> qconf.Configuration:
         waiting = [entry for entry in listing.jobs if entry.state is JobState.WAITING]
@@ -74,50 +115,93 @@ class Reader:
         has_new_job = any(entry.id not in self._details_read for entry in waiting)
         is_cheap = self._config_took_s < QUICK_CONFIG_READ_S
         if self._config is None or is_old or not named <= self._config_covers or (has_new_job and is_cheap):
-            config = self._read_config()
+            skipped = Skipped()
+            config = self._read_config(skipped)
             self._config = config.following(self._config) if self._config else config
             self._config_read_at, self._config_took_s = started_at, time.monotonic() - started_at
-            self._config_covers = named
+            self._config_covers, self._config_skipped = named, skipped
         return self._config
 
-    def _read_config(self) -> qconf.Configuration:
+    def _read_config(self, skipped: Skipped) -> qconf.Configuration:
         show = self._commands.qconf
 
-        def tables(list_flag: str, show_flag: str, name_key: str, *also: str) -> dict[str, qconf.Table]:
-            batches = _batches([*also, *show(list_flag).split()])
-            shown = (show(*(word for name in batch for word in (show_flag, name))) for batch in batches)
-            return qconf.parse_tables("\n".join(shown), name_key)
+        def tables(kind: str, list_flag: str, show_flag: str, name_key: str, *also: str) -> dict[str, qconf.Table]:
+            found, errors = self._show_objects(list_flag, show_flag, name_key, also)
+            for name, error in errors.items():
+                if kind == "host" and name != GLOBAL:
+                    skipped.node(name, error)
+                else:
+                    skipped.record(f"{kind} {name}", error, "jobs are matched without it")
+            return found
 
+        hosts = tables("host", "-sel", "-se", "hostname", GLOBAL)
+        for host in hosts.keys() - {GLOBAL}:
+            try:
+                values.number(qconf.assignments(hosts[host].get("complex_values", "")).get("slots", "0"))
+            except ValueError as error:
+                skipped.node(host, ValueError(f"in its slots, {error}"))
         return qconf.Configuration(
-            complexes=qconf.parse_complexes(show("-sc")),
+            complexes=qconf.parse_complexes(show("-sc"), skipped),
             # Not by name: qconf reads queue names as expressions.
             queues=qconf.parse_tables(show("-sq", "*") if show("-sql") else "", "qname"),
-            hosts=tables("-sel", "-se", "hostname", GLOBAL),
-            host_groups=tables("-shgrpl", "-shgrp", "group_name"),
-            pes=tables("-spl", "-sp", "pe_name"),
-            user_sets=tables("-sul", "-su", "name"),
-            quota_sets=qconf.parse_quota_sets(show("-srqs")),
+            hosts=hosts,
+            host_groups=tables("host group", "-shgrpl", "-shgrp", "group_name"),
+            pes=tables("parallel environment", "-spl", "-sp", "pe_name"),
+            user_sets=tables("user set", "-sul", "-su", "name"),
+            quota_sets=qconf.parse_quota_sets(show("-srqs"), skipped),
             scheduler=qconf.parse_table(show("-ssconf")),
             cluster=qconf.parse_table(show("-sconf")),
             masters=(*show("-sss").split(), *self._commands.shell(_SHOW_MASTERS).text.split()),
         )
 
-    def _renew_details(self, listing: Listing) -> list[str]:
+    def _show_objects(
+        self, list_flag: str, show_flag: str, name_key: str, also: Sequence[str]
+    ) -> tuple[dict[str, qconf.Table], dict[str, GridnapError]]:
+        """qconf stops at the first that it cannot show, such as a host whose name no longer resolves."""
+        tables: dict[str, qconf.Table] = {}
+        errors: dict[str, GridnapError] = {}
+        batches = list(_batches([*also, *self._commands.qconf(list_flag).split()]))
+        while batches:
+            batch = batches.pop(0)
+            result = self._commands.run("qconf", *(word for name in batch for word in (show_flag, name)))
+            shown = qconf.parse_tables(result.text, name_key)
+            if result.status == 0:
+                tables |= shown
+                continue
+            error = GridnapError(f"qconf {show_flag} failed with {result.complaint}")
+            if len(batch) > 1:
+                # The last that it has shown may be cut short, or may have the complaint in it.
+                done = min(max(len(shown) - 1, 0), len(batch) - 1)
+                tables |= dict(list(shown.items())[:done])
+                batches[:0] = filter(None, [batch[done : done + 1], batch[done + 1 :]])
+            elif batch[0] in (*also, *self._commands.qconf(list_flag).split()):  # which fails if qmaster is away
+                errors[batch[0]] = error
+            if len(errors) > MAX_UNSHOWN_OBJECTS:
+                raise error
+        return tables, errors
+
+    def _renew_details(self, listing: Listing) -> None:
         now = time.monotonic()
         entries: dict[str, JobEntry] = {}
         for entry in sorted(listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
             entries.setdefault(entry.id, entry)
+        entries.pop(NO_ID, None)
+        self._details_errors = {job: error for job, error in self._details_errors.items() if job in entries}
+        self._garbling_jobs.intersection_update(self._details_errors)
         self._details = {job: details for job, details in self._details.items() if job in entries}
         read = self._details_read = {job: when for job, when in self._details_read.items() if job in entries}
         waiting = {job for job, entry in entries.items() if entry.state is JobState.WAITING}
         new = [job for job, e in entries.items() if job not in read or (job in waiting and read[job][1] != _look(e))]
-        old = sorted((read[job][0], job) for job in waiting.difference(new) if now - read[job][0] > DETAILS_MAX_AGE_S)
+        renewable = waiting.union(self._details_errors).difference(new)
+        old = sorted((read[job][0], job) for job in renewable if now - read[job][0] > DETAILS_MAX_AGE_S)
         wanted = new[:MAX_NEW_DETAILS] + [job for _, job in old[:MAX_RENEWED_DETAILS]]
-        warnings = self._read_details(wanted) if wanted else []
+        apart = [job for job in wanted if job in self._garbling_jobs]
+        together = [job for job in wanted if job not in self._garbling_jobs]
+        errors = {job: error for jobs in (together, apart) if jobs for job, error in self._read_details(jobs).items()}
+        self._details_errors = {job: self._details_errors[job] for job in self._details_errors.keys() - wanted} | errors
         read.update((job, (now, _look(entries[job]))) for job in wanted)
-        return warnings
 
-    def _read_details(self, jobs: list[str], splits_left: int = 12) -> list[str]:
+    def _read_details(self, jobs: list[str], splits_left: int = 12) -> dict[str, GridnapError]:
         """A job whose details cannot be had is matched without them, and costs the others nothing."""
         try:
             result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
@@ -129,17 +213,25 @@ class Reader:
         except NoAnswerError:
             raise
         except GridnapError as error:
+            if len(jobs) == 1:
+                self._garbling_jobs.update(jobs)
             if len(jobs) == 1 or not splits_left:
-                return [f"cannot read the details of job {', '.join(jobs[:5])}: {error}"]
+                return dict.fromkeys(jobs, error)
             half = len(jobs) // 2
             first = self._read_details(jobs[:half], splits_left - 1)
             # Both halves bad would mean a command for every job; the second gets fewer tries then.
-            return first + self._read_details(jobs[half:], 0 if first else splits_left - 1)
-        return []
+            return first | self._read_details(jobs[half:], 0 if first else splits_left - 1)
+        return {}
 
 
-def _batches(names: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (names[at : at + NAMES_IN_ONE_CALL] for at in range(0, len(names), NAMES_IN_ONE_CALL))
+def _without_hosts(listing: Listing, hosts: set[str]) -> Listing:
+    index = names.HostIndex({instance.host for instance in listing.queues})
+    listed = hosts | {index.find(host) for host in hosts}
+    return Listing(tuple(instance for instance in listing.queues if instance.host not in listed), listing.jobs)
+
+
+def _batches(listed: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (listed[at : at + NAMES_IN_ONE_CALL] for at in range(0, len(listed), NAMES_IN_ONE_CALL))
 
 
 def _look(entry: JobEntry) -> object:
