@@ -5,10 +5,11 @@ from typing import Any
 
 from controller import names
 from controller.clock import format_time
-from controller.gridengine.inspection import Findings, Item
+from controller.gridengine.inspection import Findings, Item, unreadable_items
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
 from controller.gridengine.oar.state import ENDED, JOB_STATES, ClusterState, to_snapshot
 from controller.gridengine.parsing import is_json, load_json
+from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import JobState
 
 
@@ -18,6 +19,7 @@ class OarInspector:
         self._jobs: dict[str, ListedJob] = {}
         self._gantt: dict[str, GanttEntry] = {}
         self._states: dict[str, set[str]] = {}
+        self._skipped = Skipped()
 
     def add(self, content: bytes, file_name: str) -> bool:
         if not is_json(content):
@@ -25,15 +27,15 @@ class OarInspector:
         document = load_json(content)
         first = next(iter(document.values() if isinstance(document, dict) else document), None)
         if isinstance(document, dict) and "resources" in document and isinstance(document.get("jobs"), dict):
-            resources, gantt = parse_gantt(content)
+            resources, gantt = parse_gantt(content, self._skipped)
             self._resources = {resource.id: resource for resource in resources} | self._resources
             self._gantt |= gantt
         elif not isinstance(first, dict):
             return not document
         elif "network_address" in first and "state" in first:
-            self._resources |= {resource.id: resource for resource in parse_resources(content)}
+            self._resources |= {resource.id: resource for resource in parse_resources(content, self._skipped)}
         elif {"Job_Id", "queue_name"} & first.keys():
-            self._jobs |= {job.id: job for job in parse_jobs(content)}
+            self._jobs |= {job.id: job for job in parse_jobs(content, self._skipped)}
         else:
             return self._add_states(document)
         return True
@@ -48,7 +50,9 @@ class OarInspector:
         return True
 
     def findings(self) -> Findings:
-        state = ClusterState(time.time(), list(self._resources.values()), list(self._jobs.values()), self._gantt)
+        left_out = self._skipped.nodes
+        resources = [resource for resource in self._resources.values() if resource.host not in left_out]
+        state = ClusterState(time.time(), resources, list(self._jobs.values()), self._gantt)
         nodes = {host: _node(host, sorted(states)) for host, states in self._states.items()}
         for name, node in to_snapshot(state).nodes.items():
             notes = [f"{node.slots_used}/{node.slots}", "ours" * (node.mark is not None), node.disabled, node.trouble]
@@ -56,7 +60,11 @@ class OarInspector:
             nodes[name] |= {"slots": node.slots, "slots_used": node.slots_used, "has_jobs": node.has_jobs}
         unended = (e for e in self._gantt.values() if e.state not in ENDED)
         jobs: dict[str, ListedJob | GanttEntry] = {entry.id: entry for entry in unended} | self._jobs
-        return {"nodes": list(nodes.values()), "jobs": [self._job(jobs[job]) for job in sorted(jobs, key=_by_number)]}
+        return {
+            "nodes": list(nodes.values()),
+            "jobs": [self._job(jobs[job]) for job in sorted(jobs, key=_by_number)],
+            "unreadable": unreadable_items(self._skipped),
+        }
 
     def _job(self, job: ListedJob | GanttEntry) -> Item:
         state, entry = JOB_STATES.get(job.state, JobState.UNKNOWN), self._gantt.get(job.id)

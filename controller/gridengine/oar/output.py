@@ -8,9 +8,11 @@ from typing import Any
 
 from controller.gridengine.durations import duration_s
 from controller.gridengine.parsing import as_list, epoch_s, load_json, understanding
+from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 
 MARK_PROPERTY = "gridnap"
 MARK_PREFIX = "ours"
+_ASKED_INSTEAD = "OAR's database is asked which nodes are busy or needed soon"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +62,31 @@ class GanttEntry:
     walltime_s: float | None = None
 
 
-def parse_resources(content: bytes) -> list[Resource]:
+def parse_resources(content: bytes, skipped: Skipped = STRICT) -> list[Resource]:
     document = load_json(content) if content.strip() else []  # when an `--sql` selects nothing
     with understanding("the output of oarnodes"):
-        return [_resource(entry) for entry in (document.values() if isinstance(document, dict) else as_list(document))]
+        return _resources(document.values() if isinstance(document, dict) else as_list(document), skipped)
+
+
+def _resources(entries: Iterable[Any], skipped: Skipped) -> list[Resource]:
+    resources = []
+    for entry in entries:
+        try:
+            resources.append(_resource(entry))
+        except RECORD_ERRORS as error:
+            fields = _table(entry)
+            what, host = f"resource {fields.get('resource_id', fields.get('id', NO_ID))}", fields.get("network_address")
+            if host == "":
+                skipped.record(what, error, "it belongs to no node")
+            elif isinstance(host, str):
+                skipped.node(host, error)
+            else:
+                skipped.anywhere(what, error)
+    return resources
+
+
+def _table(entry: object) -> Mapping[str, Any]:
+    return entry if isinstance(entry, dict) else {}
 
 
 def _resource(entry: Mapping[str, Any]) -> Resource:
@@ -94,10 +117,36 @@ def by_host(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
     return dict(hosts)
 
 
-def parse_jobs(content: bytes) -> list[ListedJob]:
+def parse_jobs(content: bytes, skipped: Skipped = STRICT) -> list[ListedJob]:
     document = load_json(content) if content.strip() else {}  # with no job, oarstat prints nothing
     with understanding("the output of oarstat"):
-        return [_job(str(int(job_id)), entry) for job_id, entry in sorted(document.items(), key=lambda j: int(j[0]))]
+        entries = sorted(document.items(), key=lambda job: int(job[0]))
+        return [_job_or_remains(str(int(job_id)), entry, skipped) for job_id, entry in entries]
+
+
+def _job_or_remains(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
+    """An unreadable job stays listed, so that it has not ended."""
+    try:
+        return _job(job_id, entry)
+    except RECORD_ERRORS as error:
+        skipped.record(f"job {job_id}", error, _ASKED_INSTEAD)
+    fields = _table(entry)
+    return ListedJob(
+        id=job_id,
+        name=str(fields.get("name") or ""),
+        user=str(fields.get("owner") or fields.get("user") or ""),
+        queue="",
+        state=str(fields.get("state", "")),
+        hosts=(),
+        resources=(),
+        types=frozenset(),
+        dependencies=(),
+        is_reservation=True,  # so that no other node stands in for those of its plan
+        submitted_epoch_s=None,
+        message="",
+        properties="",
+        wanted="",
+    )
 
 
 def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
@@ -128,23 +177,28 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
     )
 
 
-def parse_gantt(content: bytes) -> tuple[list[Resource], dict[str, GanttEntry]]:
-    document = load_json(content)
+def parse_gantt(content: bytes, skipped: Skipped = STRICT) -> tuple[list[Resource], dict[str, GanttEntry]]:
+    document, entries = load_json(content), {}
     with understanding("the Gantt of oarstat"):
-        entries = {
-            job_id: GanttEntry(
-                id=job_id,
-                name=str(entry.get("job_name") or ""),
-                user=str(entry["user"]),
-                state=str(entry["state"]),
-                start_epoch_s=epoch_s(str(entry["start_time"])),
-                hosts=_hosts(entry["network_address"]),
-                resources=tuple(sorted(set(map(int, as_list(entry["resource_id"]))))),
-                walltime_s=duration_s(str(entry.get("walltime"))) or None,
-            )
-            for job_id, entry in document["jobs"].items()
-        }
-        return [_resource(entry) for entry in as_list(document["resources"])], entries
+        for job_id, entry in document["jobs"].items():
+            try:
+                entries[job_id] = _gantt_entry(job_id, entry)
+            except RECORD_ERRORS as error:
+                skipped.record(f"job {job_id}", error, _ASKED_INSTEAD)
+        return _resources(as_list(document["resources"]), skipped), entries
+
+
+def _gantt_entry(job_id: str, entry: Mapping[str, Any]) -> GanttEntry:
+    return GanttEntry(
+        id=job_id,
+        name=str(entry.get("job_name") or ""),
+        user=str(entry["user"]),
+        state=str(entry["state"]),
+        start_epoch_s=epoch_s(str(entry["start_time"])),
+        hosts=_hosts(entry["network_address"]),
+        resources=tuple(sorted(set(map(int, as_list(entry["resource_id"]))))),
+        walltime_s=duration_s(str(entry.get("walltime"))) or None,
+    )
 
 
 def _hosts(listed: object) -> tuple[str, ...]:

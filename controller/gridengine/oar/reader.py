@@ -11,6 +11,7 @@ from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, marke
 from controller.gridengine.oar.config import Configuration, read_configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
 from controller.gridengine.oar.state import DRAINED, SHELVED, ClusterState
+from controller.gridengine.unreadable import Skipped
 from controller.settings.schema import ClusterSettings
 
 CONFIG_MAX_AGE_S = 60.0
@@ -18,7 +19,7 @@ GANTT_PAST_S = 600  # allows for a master whose clock is behind ours
 GANTT_FUTURE_S = 30 * 86400
 HINT_MAX_AGE_S = 150.0  # the hook runs at each round, and OAR makes one at least every minute
 MAX_NEW_REQUESTS = 200
-OAR_3_LEAD_S = 600
+DUE_LEAD_S = 600  # where OAR tells only which nodes its plan needs, and not when
 
 
 class Reader:
@@ -30,6 +31,7 @@ class Reader:
         self._wakes_for_best_effort = cluster.wake_for_best_effort
         self._config: Configuration | None = None
         self._config_read_at = 0.0
+        self.skipped = Skipped()  # in the last reading
         self._had_jobs = True
         self._wanted: dict[str, str] = {}
         self._hints: dict[str, float] = {}  # host: when the wake hook named it
@@ -42,21 +44,25 @@ class Reader:
 
     def read(self) -> ClusterState:
         started_at, epoch_s = time.monotonic(), time.time()
+        self.skipped = Skipped()
         if self._config is None or started_at - self._config_read_at > CONFIG_MAX_AGE_S:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
         state.config, state.controlled = self._config, self._controlled
-        if not state.resources:
-            raise GridnapError("OAR lists no resource")
         if any(SHELVED in (resource.mark or ()) for resource in state.resources):
             # Not by their ids, which a few hundred nodes would make too long for a command line.
             state.in_maintenance = self._ids_where(f"{marked(SHELVED)} AND {IN_MAINTENANCE}")
+        if hosts := self.skipped.nodes:
+            state.resources = [resource for resource in state.resources if resource.host not in hosts]
+        self.skipped.require_some(state.resources)
+        if not state.resources:
+            raise GridnapError("OAR lists no resource")
         if self._wakes_for_best_effort:
             state.best_effort_hosts = self._unexplained_hints(state, started_at)
         return state
 
     def _selected(self, *selection: str) -> list[Resource]:
-        return parse_resources(self._commands.output("oarnodes", "-J", *selection))
+        return parse_resources(self._commands.output("oarnodes", "-J", *selection), self.skipped)
 
     def _ids_where(self, condition: str) -> frozenset[int]:
         return frozenset(resource.id for resource in self._selected("--sql", condition))
@@ -64,19 +70,25 @@ class Reader:
     def _read_oar_2(self, epoch_s: float) -> ClusterState:
         # The Gantt has every resource too, from one query; oarnodes would make two for each core.
         span = ",".join(_date(epoch_s + offset_s) for offset_s in (-GANTT_PAST_S, GANTT_FUTURE_S))
-        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span))
-        jobs = parse_jobs(self._commands.output("oarstat", "-J"))
+        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span), self.skipped)
+        jobs = parse_jobs(self._commands.output("oarstat", "-J"), self.skipped)
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
         is_in_doubt = not jobs and (self._had_jobs or any(DRAINED in (r.mark or ()) for r in resources))
-        busy = self._ids_where(ASSIGNED) if is_in_doubt else frozenset[int]()
+        has_unreadable_job = any(record.what.startswith("job ") for record in self.skipped.records)
+        busy = self._ids_where(ASSIGNED) if is_in_doubt or has_unreadable_job else frozenset[int]()
+        due = self._due_hosts(epoch_s) if has_unreadable_job else frozenset[str]()
         self._had_jobs = bool(jobs or busy)
-        return ClusterState(epoch_s, resources, self._with_requests(jobs, resources, gantt), gantt, busy_resources=busy)
+        jobs = self._with_requests(jobs, resources, gantt)
+        return ClusterState(epoch_s, resources, jobs, gantt, busy_resources=busy, due_hosts=due)
+
+    def _due_hosts(self, epoch_s: float) -> frozenset[str]:
+        return frozenset(resource.host for resource in self._selected("--sql", planned_before(epoch_s + DUE_LEAD_S)))
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
-        resources, due = self._selected(), self._selected("--sql", planned_before(epoch_s + OAR_3_LEAD_S))
-        jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"))
+        resources, due = self._selected(), self._due_hosts(epoch_s)
+        jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self.skipped)
         busy = self._ids_where(ASSIGNED)
-        return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=frozenset(r.host for r in due))
+        return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=due)
 
     def _with_requests(
         self, jobs: Sequence[ListedJob], resources: Sequence[Resource], gantt: Mapping[str, GanttEntry]
@@ -87,7 +99,7 @@ class Reader:
         self._wanted = {job.id: self._wanted[job.id] for job in jobs if job.id in self._wanted}
         if new := [job for job in stuck if job not in self._wanted][:MAX_NEW_REQUESTS]:
             listing = self._commands.output("oarstat", "-J", "-f", *(word for job in new for word in ("-j", job)))
-            self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing))
+            self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing, self.skipped))
         return [
             dataclasses.replace(job, wanted=self._wanted[job.id]) if job.id in self._wanted else job for job in jobs
         ]

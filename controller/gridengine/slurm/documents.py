@@ -6,18 +6,29 @@ from typing import Any
 from controller.errors import GridnapError
 from controller.gridengine.parsing import as_list, understanding, whole_number
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, planned_hosts, present, state_set
+from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 
 _FIRST_SENTINEL = 0xFFFFFFFE
 _Entry = Mapping[str, Any]
 
 
-def parse_document(document: _Entry) -> tuple[list[ListedNode], list[JobRow]]:
+def parse_document(document: _Entry, skipped: Skipped = STRICT) -> tuple[list[ListedNode], list[JobRow]]:
     with understanding("Slurm's JSON"):
         if errors := document.get("errors"):
             raise GridnapError(f"Slurm reported an error: {errors[0].get('description') or errors[0].get('error')}")
-        nodes = [_node(entry) for entry in document.get("nodes", ())]
-        nodes += [node for entry in document.get("sinfo", ()) for node in _like_nodes(entry)]
-        return nodes, [_job(entry) for entry in document.get("jobs", ())]
+        nodes = [node for entry in document.get("sinfo", ()) for node in _like_nodes(entry)]
+        jobs = []
+        for entry in document.get("nodes", ()):
+            try:
+                nodes.append(_node(entry))
+            except RECORD_ERRORS as error:
+                skipped.node(str(entry.get("name", "")), error)
+        for entry in document.get("jobs", ()):
+            try:
+                jobs.append(_job(entry))
+            except RECORD_ERRORS as error:
+                skipped.anywhere(f"job {entry.get('job_id', NO_ID)}", error)
+        return nodes, jobs
 
 
 def _number(value: Any) -> float | None:

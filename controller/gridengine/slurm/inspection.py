@@ -4,12 +4,13 @@ import re
 
 from controller import names
 from controller.clock import format_time
-from controller.gridengine.inspection import Findings, Item
+from controller.gridengine.inspection import Findings, Item, unreadable_items
 from controller.gridengine.parsing import is_json, load_json
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.documents import parse_document
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import ClusterState, reservations_of, to_snapshot
+from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import Job, JobState
 from controller.model.snapshot import EngineNode, Reservation
 
@@ -19,26 +20,32 @@ class SlurmInspector:
         self._nodes: dict[str, ListedNode] = {}
         self._jobs: dict[str, list[JobRow]] = {}
         self._reservations: list[Reservation] = []
+        self._skipped = Skipped()
 
     def add(self, content: bytes, file_name: str) -> bool:
         saved = content.decode(errors="replace").strip()
         nodes: list[ListedNode] = []
         rows: list[JobRow] = []
+        reservations: tuple[Reservation, ...] = ()
+        skipped = Skipped()
         if is_json(content) and saved.startswith("{"):
             document = load_json(content)
             if not any(isinstance(document.get(key), list) for key in ("nodes", "sinfo", "jobs")):
                 return False
-            nodes, rows = parse_document(document)
+            nodes, rows = parse_document(document, skipped)
         elif saved.startswith("NodeName="):
-            nodes = text.parse_nodes(saved)
+            nodes = text.parse_nodes(saved, skipped)
         elif saved.startswith("ReservationName="):
-            self._reservations += reservations_of(ClusterState((), (), list(text.objects(saved, "ReservationName"))))
+            reservations = reservations_of(ClusterState((), (), text.parse_reservations(saved, skipped)))
         elif re.match(r"[^|\n]+\|[^|\n]*\|[^|\n]+\|\d+/\d+/\d+/\d+\|", saved):
             nodes = text.parse_node_table(saved)
         elif re.match(r"[\d_+]+\|[A-Z_]+\|", saved):
-            rows = text.parse_saved_jobs(saved)
+            rows = text.parse_saved_jobs(saved, skipped)
         elif saved != "No reservations in the system":
             return not saved and "squeue" in file_name.lower()  # with no job, squeue prints nothing
+        skipped.require_some([*nodes, *rows, *reservations])
+        self._skipped.extend(skipped.records)
+        self._reservations += reservations
         self._nodes |= {node.name: node for node in nodes}
         self._add_rows(rows)
         return True
@@ -66,6 +73,7 @@ class SlurmInspector:
                 }
                 for r in self._reservations
             ],
+            "unreadable": unreadable_items(self._skipped),
         }
 
 

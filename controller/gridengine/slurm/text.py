@@ -1,12 +1,14 @@
 """Parses Slurm's text output, which has kept its form from 21.08 on while the JSON changed with each release."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from controller.gridengine.durations import duration_s
 from controller.gridengine.parsing import epoch_s, understanding, whole_number
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, planned_hosts, present, state_set
+from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 
 JOB_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "Partition", "NodeList", "SchedNodes", "StartTime", "SubmitTime"),
@@ -24,27 +26,104 @@ SAVED_JOB_FIELDS = (
     "StartTime",
     "Reason",
 )
-_FREE_TEXT = "Reason|Comment|Extra|InstanceId|InstanceType|ReservationName|TLSCertLastRenewal|Topology"
+_FIELD = re.compile(r"(?:^|\s)([\w/]+)=(\S*)")
+# These names may have spaces, so each ends where Slurm's next field begins.
+_NAME_ENDS = {
+    "ReservationName": re.compile(r"\sStartTime=\S+\s+EndTime="),
+    "PartitionName": re.compile(r"\sAllowGroups="),
+}
+_PARTITIONS = re.compile(r"\sPartitions=(.*?)\s+BootTime=", re.DOTALL)
+_STAMP = r"\[[^\[\]@]*@[^\[\]]*\]"  # who gave a reason, and when
+_LATER_KEYS = "InstanceId|InstanceType|ReservationName|TLSCertTokenSet|TLSCertLastRenewal|Topology|Parameters"
+_FREE_TEXT_START = re.compile(rf"\s(?:Reason|Comment|Extra|{_LATER_KEYS})=")
+# In Slurm's own order, so that a comment which quotes a reason is not taken for one.
+_FREE_TEXT = re.compile(
+    rf"(?:\sReason=(?P<Reason>(?:.*?{_STAMP})?.*?))?(?:\sComment=(?P<Comment>.*?))?(?:\sExtra=(?P<Extra>.*?))?"
+    rf"(?:\s(?:{_LATER_KEYS})=.*)?",
+    re.DOTALL,
+)
+_NODE_KEYS = frozenset({"State", "CPUAlloc", "CPUEfctv", "CPUTot", "RealMemory", "AllocMem", "NodeAddr", "Port"})
+_RESERVATION_KEYS = frozenset({"StartTime", "EndTime", "Nodes", "Flags"})
 
 
 def objects(text: str, first_key: str) -> Iterator[dict[str, str]]:
-    """Of `scontrol show`. An admin's text comes last, and may hold anything."""
-    for block in re.split(rf"^(?={first_key}=)", text, flags=re.MULTILINE)[1:]:
-        fixed, *free = re.split(rf"\s({_FREE_TEXT})=", block)
-        pairs = [
-            *re.findall(r"(?:^|\s)([\w/]+)=(\S*)", fixed),
-            *zip(free[::2], map(str.strip, free[1::2]), strict=True),
-        ]
-        yield dict(reversed(pairs))
+    """Of `scontrol show`."""
+    return (_fields(block, first_key) for block in _blocks(text, first_key))
 
 
-def parse_nodes(text: str) -> list[ListedNode]:
-    with understanding("the output of scontrol show nodes"):
-        nodes = [_node(shown) for shown in objects(text, "NodeName")]
-        # A line break in a comment can make a second one, which could hide the first's job.
-        if twice := [name for name, count in Counter(node.name for node in set(nodes)).items() if count > 1]:
-            raise ValueError(f"it tells two different things of {min(twice)}")
-        return nodes
+def _blocks(text: str, first_key: str) -> list[str]:
+    """One with no second field is only a line of someone's text."""
+    blocks = re.split(rf"^(?={first_key}=)", text, flags=re.MULTILINE)[1:]
+    return [block for block in blocks if block.count("=") > 1]
+
+
+def _fields(block: str, first_key: str, single: frozenset[str] = frozenset()) -> dict[str, str]:
+    """An admin's text may hold anything. Most of it comes last; the rest must not imitate a key of `single`."""
+    whole = {}
+    if first_key in _NAME_ENDS and (name_end := _NAME_ENDS[first_key].search(block)):
+        whole[first_key], block = block[len(first_key) + 1 : name_end.start()].strip(), block[name_end.start() :]
+    elif partitions := _PARTITIONS.search(block):
+        whole["Partitions"], block = partitions[1], block[: partitions.start(1)] + block[partitions.end(1) :]
+    if free := _FREE_TEXT_START.search(block, block.find("AveWatts=") + 1):
+        texts = _FREE_TEXT.fullmatch(block, free.start())
+        whole |= {key: value.strip() for key, value in (texts.groupdict() if texts else {}).items() if value}
+        block = block[: free.start()]
+    pairs = _FIELD.findall(block)
+    fields = dict(reversed(pairs))
+    if len(fields) < len(pairs) and (twice := {key for key, value in pairs if value != fields[key]} & single):
+        raise ValueError(f"it has two values for {min(twice)}")
+    for key in _FREE_TEXT.groupindex:
+        fields.pop(key, None)
+    return fields | whole
+
+
+def _name(block: str) -> str:
+    return block.split(maxsplit=1)[0].partition("=")[2]
+
+
+def parse_nodes(text: str, skipped: Skipped = STRICT) -> list[ListedNode]:
+    nodes, doubted = [], set()
+    for block in _blocks(text, "NodeName"):
+        try:
+            nodes.append(_node(_fields(block, "NodeName", _NODE_KEYS)))
+        except RECORD_ERRORS as error:
+            doubted.add(_name(block))
+            skipped.node(_name(block), error)
+    # A line break in a comment can make a second one, which could hide the first's job.
+    for name, count in Counter(node.name for node in set(nodes)).items():
+        if count > 1:
+            doubted.add(name)
+            skipped.node(name, ValueError("Slurm tells two different things of it"))
+    return [node for node in nodes if node.name not in doubted]
+
+
+def parse_node(text: str, name: str) -> ListedNode:
+    """Of `scontrol show node NAME`, which is one record whatever it looks like."""
+    with understanding(f"what scontrol shows of node {name}"):
+        node = _node(_fields(text, "NodeName", _NODE_KEYS))
+        if node.name != name:
+            raise ValueError("it is of another node")
+        return node
+
+
+def parse_reservations(text: str, skipped: Skipped = STRICT) -> list[dict[str, str]]:
+    """Those that may wake nodes. One with no readable start counts as begun."""
+    reservations = []
+    for block in _blocks(text, "ReservationName"):
+        try:
+            shown = _fields(block, "ReservationName", _RESERVATION_KEYS)
+            if "MAINT" in shown.get("Flags", "").split(","):
+                continue
+            host_list(shown["Nodes"])
+        except RECORD_ERRORS as error:
+            skipped.anywhere(f"reservation {_fields(block, 'ReservationName')['ReservationName']}", error)
+            continue
+        if not epoch_s(shown.get("StartTime", "")):
+            problem = ValueError("its start is no time")
+            skipped.record(f"reservation {shown['ReservationName']}", problem, "its nodes are kept awake for it")
+            shown["StartTime"] = str(int(time.time()))
+        reservations.append({"EndTime": ""} | shown)
+    return reservations
 
 
 def _node(shown: Mapping[str, str]) -> ListedNode:
@@ -57,7 +136,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         states=state_set(*shown["State"].split("+")),
         cpus=count("CPUEfctv" if "CPUEfctv" in shown else "CPUTot"),
         cpus_used=count("CPUAlloc"),
-        reason=" ".join(re.sub(r"\[[^\[\]@]*@[^\[\]]*\]", " ", shown.get("Reason", "")).split()),
+        reason=" ".join(re.sub(_STAMP, " ", shown.get("Reason", "")).split()),
         comment=present(shown.get("Comment")),
         memory_mb=count("RealMemory") if "RealMemory" in shown else 0,
         memory_used_mb=count("AllocMem") if "AllocMem" in shown else 0,
@@ -83,30 +162,43 @@ def job_format(separator: str) -> str:
     return ",".join(f"{field}:{separator}" for field in JOB_FIELDS)
 
 
-def parse_jobs(text: str, separator: str) -> list[JobRow]:
+def parse_jobs(text: str, separator: str, skipped: Skipped = STRICT) -> list[JobRow]:
     """The separator ends every field. A job's name may hold bars and line ends, so users must not know it."""
     *values, rest = text.split(separator)
     with understanding("the output of squeue"):
         if rest.strip() or len(values) % len(JOB_FIELDS):
             raise ValueError("it is cut short, or has other fields than we asked for")
-        return [_row(JOB_FIELDS, values[at : at + len(JOB_FIELDS)]) for at in range(0, len(values), len(JOB_FIELDS))]
+        starts = range(0, len(values), len(JOB_FIELDS))
+        return [_row(JOB_FIELDS, values[at : at + len(JOB_FIELDS)], skipped) for at in starts]
 
 
-def parse_saved_jobs(text: str) -> list[JobRow]:
+def parse_saved_jobs(text: str, skipped: Skipped = STRICT) -> list[JobRow]:
     lines = (line.split("|", len(SAVED_JOB_FIELDS) - 1) for line in text.splitlines() if line.strip())
     with understanding("the output of squeue"):
-        return [_row(SAVED_JOB_FIELDS, values) for values in lines]
+        return [_row(SAVED_JOB_FIELDS, values, skipped) for values in lines]
 
 
-def _row(fields: Sequence[str], values: Sequence[str]) -> JobRow:
+def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobRow:
+    """A job stays listed without the field that cannot be read, so that it has not ended."""
     if len(values) != len(fields):
         raise ValueError(f"{'|'.join(values)[:60]!r} has {len(values)} of the {len(fields)} fields")
     row = dict(zip(fields, map(present, values), strict=True))
+    number = row.get("ArrayJobID", row.get("JobID", ""))
+    try:
+        job_id = str(int(re.split(r"[_+]", number)[0]))
+    except ValueError:
+        job_id = NO_ID
+        skipped.record(f"job {number[:40] or NO_ID}", ValueError("its id is no number"), f"it is listed as {NO_ID}")
+    try:
+        nodes = host_list(row["NodeList"])
+    except ValueError as error:
+        nodes = ()
+        skipped.anywhere(f"job {job_id}", error)
     return JobRow(
-        id=str(int(re.split(r"[_+]", row.get("ArrayJobID") or row["JobID"])[0])),
+        id=job_id,
         states=state_set(row["State"]),
         partition=row["Partition"],
-        nodes=host_list(row["NodeList"]),
+        nodes=nodes,
         planned_nodes=planned_hosts(row["SchedNodes"]),
         start_epoch_s=epoch_s(row["StartTime"]),
         reason=row["Reason"],
