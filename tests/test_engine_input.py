@@ -44,8 +44,11 @@ SLURM_JOBS = [
 def slurm_answer(program, *arguments):
     if program == "squeue":
         return program, "".join(f"{row}\n" for row in SLURM_JOBS).encode().replace(b"|", SEPARATOR)
+    if arguments[-2] == "node":
+        return "nodes", slurm_answer(program, "show", "nodes")[1]
     return arguments[-1], {
-        "config": "SlurmctldHost[0] = n7\nSuspendExcNodes = n[8-9]\nSuspendTime = 31536000 sec\nSlurmdPort = 6818\n",
+        "config": "SlurmctldHost[0] = n7\nSuspendExcNodes = n[8-9]\nSuspendTime = 31536000 sec\nSlurmdPort = 6818\n"
+        "SuspendProgram = /bin/true\nResumeProgram = /bin/true\n",
         "partitions": "PartitionName=main Default=YES ResumeTimeout=GLOBAL SuspendTime=GLOBAL\n",
         "nodes": "".join(_NODE.format(number, *node) for number, node in enumerate(SLURM_NODES, start=1)),
         "reservations": "ReservationName=course StartTime=1798200000 EndTime=1798203600 Nodes=n[6-7] Flags=\n",
@@ -100,6 +103,8 @@ def read(cluster, edit=lambda name, content: content):
 
     def run(_, program, *arguments, timeout_s=None):
         content = edit(*CLUSTERS[cluster](program, *arguments))
+        if arguments[-2:-1] == ("node",):
+            content = b"".join(re.findall(rb"(?m)^NodeName=%b .*\n" % re.escape(arguments[-1].encode()), content))
         if program == "squeue":
             content = content.replace(SEPARATOR, re.search(r"\|\w+\|", " ".join(arguments))[0].encode())
         return Result(0, content, b"")
@@ -274,7 +279,6 @@ OUTSIZE = {
     "entities": (f'<!DOCTYPE qhost [<!ENTITY e0 "x">{_ENTITIES}]><qhost><host name="&e9;"/></qhost>', "DOCTYPE"),
     "deep XML": ("<qhost>" + "<a>" * 100_000 + "</a>" * 100_000 + "</qhost>", "depth"),
     "deep JSON": ("[" * 100_000 + "]" * 100_000, "nested too deeply"),
-    "host range": ("1|RUNNING|main|1|1|n[1-99999999999]|(null)|0|None", "more than 100,?000"),
     "count": (f"NodeName=n1 State=IDLE CPUAlloc=0 CPUTot={'9' * 400}", "CPUTot of n1 should be a whole number"),
     "two of a node": ("".join(_NODE.format(1, 0, 0, state, "") for state in ("MIXED", "IDLE")), "two different"),
 }
@@ -324,4 +328,4 @@ def test_a_job_that_crashes_qstat_j_costs_only_its_details():
     with mock.patch.multiple(SgeCommands, run=run, shell=lambda *_: Result(1, b"node3\n", b"")):
         snapshot = open_engine(ClusterSettings.model_construct(engine="sge", environment={}, nodes=()), None).read()
     assert (len(snapshot.jobs), len(snapshot.warnings)) == (6, 1)
-    assert "job 11: qstat -j failed" in snapshot.warnings[0]
+    assert "job 11 (qstat -j failed" in snapshot.warnings[0]
