@@ -109,5 +109,5 @@ def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError
         except GridnapError as error:
             on_error(GridnapError(f"{path}: {error}"))
     found = [inspector.findings() for inspector in inspectors]
-    kinds = ("nodes", "jobs", "reservations", "configuration")
+    kinds = ("nodes", "jobs", "reservations", "configuration", "unreadable")
     return {kind: [item for findings in found for item in findings.get(kind, ())] for kind in kinds}

@@ -50,7 +50,7 @@ class Oar:
     def read(self) -> Snapshot:
         state = self._reader.read()
         snapshot, self._state = to_snapshot(state), state
-        return snapshot
+        return self._reader.skipped.told_in(snapshot)
 
     def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
         state = cast(ClusterState, snapshot.detail)

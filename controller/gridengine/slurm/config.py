@@ -8,7 +8,6 @@ from functools import cached_property
 
 from controller.clock import format_duration
 from controller.errors import GridnapError
-from controller.gridengine.parsing import understanding
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.records import ListedNode, host_list
 from controller.gridengine.slurm.text import objects
@@ -50,16 +49,18 @@ class Configuration:
 
     def why_excluded(self, node: ListedNode) -> str:
         """Slurm applies these only to its own timer, but they say what the admin wants."""
-        if node.name in self._excluded_nodes:
+        if node.name in (self._excluded_nodes or ()):
             return "it is among Slurm's SuspendExcNodes"
         is_excluded = set(node.partitions) & set(self._text("SuspendExcParts").split(","))
         return "its partition is among Slurm's SuspendExcParts" if is_excluded else ""
 
     @cached_property
-    def _excluded_nodes(self) -> frozenset[str]:
-        """Names before a `:count` mean only that so many of them stay up."""
-        with understanding("SuspendExcNodes"):
+    def _excluded_nodes(self) -> frozenset[str] | None:
+        """Names before a `:count` mean only that so many of them stay up. None if it cannot be read."""
+        try:
             return frozenset(host_list(re.sub(r"^.*:\d+,?", "", self._text("SuspendExcNodes"))))
+        except ValueError:
+            return None
 
     @property
     def leaves_waking_to_us(self) -> bool:
@@ -71,6 +72,8 @@ class Configuration:
     def dangers(self) -> Iterator[Finding]:
         """Nothing sleeps while one of these stands."""
         again = ", and restart slurmctld"
+        if self._excluded_nodes is None:
+            yield Finding("gridnap cannot read SuspendExcNodes", f"in slurm.conf write it as a list of hosts{again}")
         for key in ("SuspendProgram", "ResumeProgram"):
             if self.values and not self._text(key):
                 problem = f"{key} is not set, so Slurm's power saving is off"

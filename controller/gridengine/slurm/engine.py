@@ -15,6 +15,7 @@ from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
 from controller.gridengine.slurm.footprint import SlurmFootprint
+from controller.gridengine.slurm.reader import read_nodes
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import (
     MARK,
@@ -28,6 +29,7 @@ from controller.gridengine.slurm.state import (
     standby_of,
     to_snapshot,
 )
+from controller.gridengine.unreadable import STRICT, Skipped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
 from controller.model.snapshot import Snapshot, Standby
@@ -52,12 +54,13 @@ class Slurm:
 
     def read(self) -> Snapshot:
         config, epoch_s = self._current_config(), time.time()
-        nodes = [_as_noted(node) for node in text.parse_nodes(self._commands.show("nodes"))]
-        rows = self._read_jobs()
-        reservations = list(text.objects(self._commands.show("reservations"), "ReservationName"))
+        skipped = Skipped()
+        nodes = [_as_noted(node) for node in read_nodes(self._commands, skipped)]
+        rows = self._read_jobs(skipped=skipped)
+        reservations = text.parse_reservations(self._commands.show("reservations"), skipped)
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
         snapshot, self._state = to_snapshot(state), state
-        return snapshot
+        return skipped.told_in(snapshot)
 
     def _current_config(self) -> Configuration:
         if self._config_read_at and self._state.nodes and time.monotonic() - self._config_read_at < CONFIG_MAX_AGE_S:
@@ -65,10 +68,10 @@ class Slurm:
         config, self._config_read_at = read_configuration(self._commands), time.monotonic()
         return config
 
-    def _read_jobs(self, *selection: str) -> list[JobRow]:
+    def _read_jobs(self, *selection: str, skipped: Skipped = STRICT) -> list[JobRow]:
         separator = f"|{secrets.token_hex(4)}|"
         listing = self._commands.output("squeue", "--noheader", "--Format", text.job_format(separator), *selection)
-        return text.parse_jobs(listing.decode(errors="replace"), separator)
+        return text.parse_jobs(listing.decode(errors="replace"), separator, skipped)
 
     def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
         return lambda job: left_to_engine(
@@ -189,10 +192,10 @@ class Slurm:
     def _fetch(self, node: str) -> ListedNode:
         """Also puts back a reason that a power-up has erased, whichever daemon began that."""
         known = self._state.listed.get(node)
-        listed = text.parse_nodes(self._commands.show("node", known.name)) if known else []
-        if len(listed) != 1:
+        if known is None:
             raise GridnapError("Slurm does not list it")
-        shown, meant = listed[0], _as_noted(listed[0])
+        shown = text.parse_node(self._commands.show("node", known.name), known.name)
+        meant = _as_noted(shown)
         if meant.reason != shown.reason:
             drain = ["State=DRAIN"] if "DRAIN" in shown.states else []
             self._commands.update(shown.name, *drain, f"Reason={meant.reason}", f"Comment={MARK}")

@@ -9,8 +9,10 @@ from controller.gridengine.protocol import Purged
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import read_configuration
+from controller.gridengine.slurm.reader import read_nodes
 from controller.gridengine.slurm.records import present
 from controller.gridengine.slurm.state import MARK, WOKEN_REASON
+from controller.gridengine.unreadable import STRICT
 
 NAMES_IN_ONE_CALL = 1000
 _POWER_SETTINGS = ("SuspendProgram", "ResumeProgram", "SuspendTime", "ResumeTimeout")
@@ -37,7 +39,7 @@ class SlurmFootprint:
         self._set(list(self.claims().get(holder, ())), "")
 
     def purge(self) -> Purged:
-        nodes, kept = text.parse_nodes(self._commands.show("nodes")), []
+        nodes, kept = read_nodes(self._commands, STRICT), []
         if marked := [n.name for n in nodes if n.comment.split()[:1] == [MARK] or n.reason.startswith(f"{MARK}:")]:
             kept.append(f"the comment or the reason that still marks {names.fold(marked)}")
         values = read_configuration(self._commands).values
