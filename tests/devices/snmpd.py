@@ -36,6 +36,7 @@ class Snmpd:
         self.clear()
         for name, secret in SECRETS.items():
             (self.folder / name).write_text(secret + "\n")
+            (self.folder / name).chmod(0o600)
         agent = f"{sys.executable} -I -S {snmp_values.__file__} {self.folder}"
         (self.folder / "snmpd.conf").write_text(
             f"[snmp] persistentDir {self.folder}/persistent\n[snmp] mibs :\n"

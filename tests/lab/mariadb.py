@@ -22,6 +22,7 @@ class MariaDb:
         self.url = f"mysql+pymysql://gridnap@127.0.0.1:{port}/gridnap"
         self.password_file = folder / "password"
         self.password_file.write_text(PASSWORD + "\n")
+        self.password_file.chmod(0o600)
         self._socket = str(folder / "socket")
         self._launch = launch
         options = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", f"--user={getpass.getuser()}"]
