@@ -43,7 +43,9 @@ class Ledger:
 
     def _new_engine(self, timeout_s: int) -> sa.Engine:
         if self._is_sqlite:
-            return sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
+            engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
+            sa.event.listen(engine, "do_connect", self._make_private_file)
+            return engine
         limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
         engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={**limits, **_MYSQL_SESSION})
         sa.event.listen(engine, "do_connect", self._add_password)
@@ -56,6 +58,11 @@ class Ledger:
     @property
     def name(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
+
+    def _make_private_file(self, *_: object) -> None:
+        """SQLite would make a missing one readable by all."""
+        with contextlib.suppress(OSError):
+            Path(self._url.database or "").touch(mode=0o600, exist_ok=False)
 
     def _add_password(self, _dialect: object, _record: object, _args: object, parameters: dict[str, Any]) -> None:
         if self._settings.database_password_file:
@@ -91,9 +98,6 @@ class Ledger:
                 connection.execute(sa.select(1))
 
     def migrate(self) -> None:
-        with contextlib.suppress(OSError):
-            if self._is_sqlite and not Path(self._url.database or "").exists():
-                Path(self._url.database or "").touch(mode=0o600)
         if self._revision() != tables.REVISION:  # asked under the short deadline, which finds out a server that hangs
             self._upgrade()
         self._is_migrated = True
