@@ -90,6 +90,14 @@ groups:
           summary: "{{ $labels.cluster }} has been paused for a day"
           description: No node is put to sleep until `gridnap resume`.
 
+      - alert: GridnapSeriesWithheld
+        expr: gridnap_series_withheld == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus may not see the nodes of {{ $labels.cluster }}
+          description: Slurm hides them, so no alert about them can fire. Scrape with an admin's read-only token.
+
       - alert: GridnapWarnings
         expr: gridnap_warnings > 0
         for: 1h

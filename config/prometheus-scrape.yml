@@ -8,7 +8,8 @@ scrape_configs:
     metrics_path: /metrics  # after web.prefix, if that is set
     static_configs:
       - targets: ["127.0.0.1:8740"]
-    # With web.read_needs_token, put what `gridnap token prometheus --read-only` prints in this file:
+    # With web.read_needs_token, or Slurm's PrivateData=nodes, put what `gridnap token prometheus --read-only`
+    # prints in this file:
     # authorization:
     #   credentials_file: /etc/prometheus/gridnap-token
     # For two more series for each node:

@@ -5,15 +5,19 @@ import re
 import socket
 import ssl
 import subprocess
+import tomllib
 
 import httpx
 import pytest
 
 from controller.daemon.accounts import Caller
+from controller.settings.web import WebSettings
+from controller.webstatus import hosts
 from controller.webstatus.openapi import describe_api
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for
 from tests.web import ServedSite
 
+PROXIED = 'web.allowed_hosts = ["hpc.example.org"]'
 PATHS = describe_api()["paths"]
 CHANGES = [f"api/v1{path}".replace("{id}", "1") for path, methods in PATHS.items() if "post" in methods]
 READS = [
@@ -68,15 +72,15 @@ def test_only_an_admins_token_changes_anything(site):
 )
 def test_a_stranger_is_refused_before_the_body_is_sent(site, framing):
     with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), timeout=60) as connection:
-        connection.sendall(f"POST /api/v1/pause HTTP/1.1\r\nHost: here\r\n{framing}\r\n\r\n".encode())
+        connection.sendall(f"POST /api/v1/pause HTTP/1.1\r\nHost: localhost\r\n{framing}\r\n\r\n".encode())
         assert connection.makefile("rb").read().startswith(b"HTTP/1.1 401")
 
 
 def test_a_strangers_body_is_not_taken_for_the_next_request(site):
-    inner = f"POST /api/v1/pause HTTP/1.1\r\nHost: here\r\nAuthorization: Bearer {site.admin_token}\r\n\r\n"
+    inner = f"POST /api/v1/pause HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {site.admin_token}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), timeout=60) as connection:
         connection.sendall(
-            f"GET /healthz HTTP/1.1\r\nHost: here\r\nContent-Length: {len(inner)}\r\n\r\n{inner}".encode()
+            f"GET /healthz HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(inner)}\r\n\r\n{inner}".encode()
         )
         assert connection.makefile("rb").read().count(b"HTTP/1.1 ") == 1
     assert not is_paused(site)
@@ -102,6 +106,39 @@ def test_reading_can_need_a_token(site):
         wait_for(lambda path=path: site.http.get(path, headers=viewer).status_code == 200)
 
 
+@pytest.mark.parametrize("site", ['web.allowed_hosts = "HPC.example.org:443"'], indirect=True)
+def test_it_answers_under_its_own_names_and_addresses_and_no_others(site, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "Head")
+    monkeypatch.setattr(socket, "getfqdn", lambda: "head.cluster.example")
+    monkeypatch.setattr(socket, "gethostbyname_ex", lambda name: (name, ["master.example"], []))
+    hosts._own_names.cache_clear()
+    own = (
+        "localhost:9000",
+        "192.0.2.7:8740",
+        "[::1]:8740",
+        "head",
+        "HEAD.cluster.example.:80",
+        "master",
+        "hpc.example.org",
+    )
+    assert {site.http.get("metrics", headers={"Host": name}).status_code for name in own} == {200}
+    for name in "elsewhere.example", "head.elsewhere.example", "127.0.0.1.elsewhere.example", "a@localhost", "[x]", ":":
+        headers = bearing(site.admin_token, Host=name, X_Forwarded_Host="localhost")
+        answers = [site.http.get(path, headers=headers) for path in (*READS, "", "metrics", "static/js/main.js")]
+        answers.append(site.http.post("api/v1/pause", headers=headers))
+        assert {(answer.status_code, *answer.json()) for answer in answers} == {(403, "error")}, name
+    hosts._own_names.cache_clear()
+
+
+def test_what_the_refusal_says_to_write_lets_that_name_in(site):
+    said = site.http.get("", headers={"Host": "Portal.example.org:8443"}).json()["error"]
+    line = re.search(r"write (.*) under \[web\]", said)[1]
+    assert WebSettings.model_validate(tomllib.loads(line)).allowed_hosts == ("portal.example.org",)
+    for mistake in "https://portal.example.org/", "*", 7:
+        with pytest.raises(ValueError, match="is not the name of a host"):
+            WebSettings.model_validate({"allowed_hosts": mistake})
+
+
 def test_a_token_is_made_listed_and_revoked_with_or_without_the_daemon(tmp_path):
     site = ServedSite(tmp_path)
 
@@ -124,7 +161,9 @@ def test_a_token_is_made_listed_and_revoked_with_or_without_the_daemon(tmp_path)
     assert not any(secret.encode() in stored for secret in (early, made["token"], site.admin_token))
 
 
-@pytest.mark.parametrize(("site", "slash"), [("", "/"), ('web.prefix = "/gridnap/"', "")], indirect=["site"])
+@pytest.mark.parametrize(
+    ("site", "slash"), [(PROXIED, "/"), (f'{PROXIED}\nweb.prefix = "/gridnap/"', "")], indirect=["site"]
+)
 def test_the_manuals_nginx_serves_it_by_tls_under_a_prefix(site, slash, tmp_path):
     require_programs("/usr/sbin/nginx", "/usr/bin/openssl")
     port, key, certificate = free_port(), tmp_path / "key.pem", tmp_path / "certificate.pem"
@@ -150,7 +189,8 @@ def test_the_manuals_nginx_serves_it_by_tls_under_a_prefix(site, slash, tmp_path
             assert {browser.get(page.url.join(link)).status_code for link in links} == {200}
             nodes = browser.get(page.url.join("api/v1/nodes?limit=4"))
             assert len(browser.get(nodes.url.join(nodes.json()["next"])).json()["items"]) == 2
-            headers = bearing(site.admin_token, Origin=f"https://127.0.0.1:{port}")
+            assert browser.get(page.url, headers={"Host": "elsewhere.example"}).status_code == 403
+            headers = bearing(site.admin_token, Host="hpc.example.org", Origin="https://hpc.example.org")
             assert browser.post(page.url.join("api/v1/pause"), headers=headers).status_code == 200
         finally:
             nginx.terminate()

@@ -183,7 +183,7 @@ def test_the_archive_keeps_a_graph_and_its_logs_out_of_the_way(tmp_path):
     shop.crash()
 
     def listed(with_archived):
-        found = requests.overview(shop.daemon, user="", with_archived=with_archived, offset=0, limit=9)
+        found = requests.overview(shop.daemon, ROOT, user="", with_archived=with_archived, offset=0, limit=9)
         return [(own["id"], own["outcome"]) for own in found["graphs"]]
 
     assert (listed(False), listed(True)) == ([], [(graph, "succeeded"), (old, "succeeded")])

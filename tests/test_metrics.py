@@ -13,10 +13,12 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from controller.daemon import loop
+from controller.daemon.accounts import NOBODY
 from controller.daemon.tally import Tally
 from controller.model.history import BootDelay, Event
 from controller.model.measurement import Source, Telemetry
-from controller.webstatus import metrics
+from controller.webstatus import access, metrics
+from tests.hiding import hide
 from tests.simulation import COMMANDS, Simulation
 from tests.support import free_port, require_programs, wait_for
 from tests.web import GROUPS, ServedSite
@@ -297,6 +299,14 @@ def battery(site):
 
 
 @contextlib.contextmanager
+def hidden_nodes(site):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(access, "reader", lambda daemon: NOBODY)
+        hide(site, "other", "nodes", patch)
+        yield {"cluster": "other"}
+
+
+@contextlib.contextmanager
 def hung_cycles(site):
     with pytest.MonkeyPatch.context() as patch, site.daemon.state():
         patch.setattr(loop, "STALLED_AFTER_S", 1.0)
@@ -309,6 +319,7 @@ def hung_cycles(site):
         ("GridnapEngineUnreadable", unreadable_engine),
         ("GridnapLeftPaused", pause),
         ("GridnapLimitTripped", battery),
+        ("GridnapSeriesWithheld", hidden_nodes),
         ("GridnapStopped", hung_cycles),
     ],
 )
@@ -368,6 +379,7 @@ HEALTHY = {
     'up{job="gridnap"}': 1,
     "gridnap_stopped": 0,
     "gridnap_warnings": 0,
+    "gridnap_series_withheld": 0,
     "gridnap_engine_blind": 0,
     "gridnap_longest_boot_wait_seconds": 300,
     "gridnap_limit_tripped": 0,
@@ -395,6 +407,7 @@ TROUBLES = {
     "GridnapWakesFail": ("gridnap_wake_failures_total", 10, 0),
     "GridnapDelayOverBudget": ("gridnap_mean_boot_delay_seconds", 31, 1440),
     "GridnapLeftPaused": ('gridnap_paused{scope="sleeps"}', 1, 1440),
+    "GridnapSeriesWithheld": ("gridnap_series_withheld", 1, 15),
     "GridnapWarnings": ("gridnap_warnings", 1, 60),
 }
 

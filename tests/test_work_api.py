@@ -44,7 +44,7 @@ def test_each_answer_is_as_described_and_each_user_has_only_their_own(site):
     assert [answer.status_code for answer in shown] == [200, 200, 200, 200, 404, 400]
     assert not any("s3cret" in answer.text for answer in (*shown, call(site.http, "GET", "/graphs")))
     page = site.http.get(f"api/v1/graphs/{sweep}?limit=2")
-    assert [own["name"] for own in site.http.get(page.url.join(page.json()["next"])).json()["commands"]] == ["n=3"]
+    assert [own["name"] for own in site.admin.get(page.url.join(page.json()["next"])).json()["commands"]] == ["n=3"]
 
     with site.client(site.token("wall", "viewer", user=USERS[0])) as viewer:
         readers = site.http, viewer, site.other, site.owner

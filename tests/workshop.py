@@ -8,6 +8,7 @@ from controller.daemon.accounts import Caller
 from controller.daemon.dispatching import requests
 from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.loop import view_of
+from controller.daemon.visibility import Viewer
 from controller.model.launching import Trace
 from controller.state.store import StateStore
 from tests.simulation import COMMANDS, Simulation
@@ -54,6 +55,7 @@ class Workshop(Simulation):
         self.dispatcher = SteppedDispatcher(self.settings, {"main": self.world}, clock, read_soon)
         self.daemon = SimpleNamespace(settings=self.settings, dispatcher=self.dispatcher, epoch_s=self.now)
         self.daemon.note = lambda *said: self.notes.append(said)
+        self.daemon.viewer = lambda caller: Viewer(self.settings, caller)
         self.daemon.state = lambda timeout_s: contextlib.nullcontext(self.state)
 
     def crash(self, *, errands_happened=True, down_s=0):
@@ -105,7 +107,7 @@ class Workshop(Simulation):
         return self.hand_in("", user, is_sweep=True, run=run, parameters=list(parameters), **options)
 
     def part(self, subject, state=""):
-        return requests.detail(self.daemon, str(subject), state=state, offset=0, limit=10_000)
+        return requests.detail(self.daemon, ROOT, str(subject), state=state, offset=0, limit=10_000)
 
     def graph(self, subject):
         return self.part(subject)["graph"]

@@ -67,12 +67,14 @@ def _fetch(config: Path | None, **asked: Any) -> dict[str, Any]:
     try:
         return client.call(find_state_dir(config), "report", TIMEOUT_S, **asked)
     except client.NoDaemonError:
+        from controller.daemon.visibility import viewer_without_daemon
         from controller.ledger.database import Ledger
         from controller.reports.building import build_report
         from controller.settings.loading import load_settings
 
         settings = load_settings(config)
-        return build_report(Ledger(settings), settings, parse_request(settings, **asked), time.time())
+        whole = build_report(Ledger(settings), settings, parse_request(settings, **asked), time.time())
+        return viewer_without_daemon(settings).report(whole)
 
 
 def _save(path: Path, content: str) -> None:

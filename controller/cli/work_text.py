@@ -52,6 +52,7 @@ def priority(given: Document) -> str:
 
 
 def overview(document: Document) -> Iterator[str]:
+    yield from (f"note: {notice}" for notice in document["withheld"])
     for pool in document["pools"]:
         use = pool["problem"] or f"{pool['slots_given']} of {pool['slots']} slots given out"
         yield f"pool {pool['name']} on {pool['cluster']}: {use}"
@@ -70,7 +71,7 @@ def overview(document: Document) -> Iterator[str]:
         waiting = ((job["id"], job["name"], job["user"], job["state"], job["reason"]) for job in jobs)
         yield from ("", *table(("ENGINE JOB", "NAME", "USER", "STATE", "WHY"), waiting))
     if not (graphs or jobs):
-        yield "No graph has been submitted, and no job waits."
+        yield "No graph has been submitted, and no job waits" + (", that you may see." if document["withheld"] else ".")
 
 
 def by_user(document: Document) -> Iterator[str]:

@@ -16,19 +16,24 @@ class Caller(NamedTuple):
     uid: int
     is_admin: bool
     token: str = ""  # its name, if that is how they are known
+    is_read_only: bool = False
 
     @property
     def logged(self) -> str:
         return f"{self.name} (token {self.token})" if self.token else self.name
 
 
-def identify(admin_group: str | None, uid: int, gid: int | None = None) -> Caller:
+NOBODY = Caller("", -1, is_admin=False)  # on the web, with no token
+
+
+def identify(admin_group: str | None, uid: int, gid: int | None = None, *, daemon_uid: int | None = None) -> Caller:
+    admin_uids = 0, os.geteuid() if daemon_uid is None else daemon_uid
     name, groups = f"uid {uid}", [gid]
     with contextlib.suppress(KeyError):
         account = pwd.getpwuid(uid)
         name, groups = account.pw_name, [gid, *os.getgrouplist(account.pw_name, account.pw_gid)]
     with contextlib.suppress(KeyError):
-        is_admin = uid in (0, os.geteuid()) or bool(admin_group and grp.getgrnam(admin_group).gr_gid in groups)
+        is_admin = uid in admin_uids or bool(admin_group and grp.getgrnam(admin_group).gr_gid in groups)
         return Caller(name, uid, is_admin)
     return Caller(name, uid, is_admin=False)
 

@@ -28,8 +28,10 @@ from controller.daemon.dispatching import commands as work
 from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order
 from controller.daemon.report_turns import report_in_turn
+from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError, UsageError
 from controller.model.orders import Verb
+from controller.model.privacy import Private
 from controller.reports.request import parse_request
 from controller.settings.choosing import known_cluster
 from controller.text import quoted
@@ -192,23 +194,24 @@ def _finite(text: str) -> float:
 
 
 def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[str, Any]:
+    viewer = daemon.viewer(caller)
     match request["command"]:
         case "status":
-            return daemon.status()
+            return viewer.status(daemon.status(), daemon.state)
         case "why":
-            return _why(daemon, str(request["subject"]))
+            return _why(daemon, viewer, str(request["subject"]))
         case "nudge":
             return _nudge(daemon, str(request["nodes"]), caller)
         case "report":
             asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
             wanted = parse_request(daemon.settings, *asked)
-            return report_in_turn(daemon.ledger, daemon.settings, wanted, daemon.epoch_s)
+            return viewer.report(report_in_turn(daemon.ledger, daemon.settings, wanted, daemon.epoch_s))
         case "prime":
             require_admin(caller, daemon.settings.admin_group)
             daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))
             return {}
         case "token":
-            if daemon.settings.pools and not caller.is_admin:
+            if (daemon.settings.pools or viewer.has_use_for_token) and not caller.is_admin:
                 require_person(caller, daemon.settings.dispatch.min_uid)
             else:
                 require_admin(caller, daemon.settings.admin_group)
@@ -225,21 +228,24 @@ def _nudge(daemon: Daemon, ranges: str, caller: Caller) -> dict[str, Any]:
     return {"clusters": daemon.nudge(nodes, caller.name, is_admin=caller.is_admin)}
 
 
-def _why(daemon: Daemon, subject: str) -> dict[str, Any]:
+def _why(daemon: Daemon, viewer: Viewer, subject: str) -> dict[str, Any]:
     cluster, _, job = subject.strip().rpartition(":")
     known_cluster(daemon.settings, cluster)
     job_id = re.split(r"[._+]", job)[0]  # a task's number may follow
     with daemon.state() as state:
         runs = [run for name, run in state.items() if cluster in ("", name) and job_id in run.tree.jobs]
-        jobs = [status.describe_job(run, run.tree.jobs[job_id]) for run in runs]
+        jobs = [viewer.job(run, job) for run in runs for job in viewer.jobs_among(run, [run.tree.jobs[job_id]])]
     if jobs:
         return {"nodes": [], "jobs": jobs}
     try:
         nodes = find_nodes(daemon.settings, subject)
     except UsageError:
         if job_id.isdecimal():
-            raise GridnapError(f"job {job_id} is not in the engine's latest listing: it has ended, or is new") from None
+            causes = "it has ended, or is new" + ", or is another user's" * bool(viewer.hiding(Private.JOBS))
+            raise GridnapError(f"job {job_id} is not in the engine's latest listing: {causes}") from None
         raise
+    viewer.require_nodes(nodes)
     with daemon.state() as state:
         own = ((run, [name for name in nodes if name in run.cluster.nodes]) for run in state.values())
-        return {"nodes": [node for run, listed in own for node in status.describe_nodes(run, listed)], "jobs": []}
+        described = [node for run, listed in own for node in status.describe_nodes(run, listed)]
+    return {"nodes": viewer.nodes(described), "jobs": []}

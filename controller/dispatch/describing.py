@@ -1,4 +1,6 @@
-"""Submitted work as plain data. Anyone may see this, so it has no command line and no environment."""
+"""Submitted work as plain data. It has no command line and no environment, but a sweep's commands are named by
+their parameters.
+"""
 
 import itertools
 from collections import Counter
@@ -9,7 +11,7 @@ from controller.dispatch import reasons
 from controller.dispatch.board import Board, Run
 from controller.dispatch.graph import PENDING, Graph, Node
 from controller.dispatch.outcomes import outcome
-from controller.dispatch.records import CommandState, DataRecord
+from controller.dispatch.records import CommandState, DataRecord, GraphRecord
 
 Document = dict[str, Any]
 
@@ -157,14 +159,13 @@ def _command(board: Board, graph: Graph, number: int, live: _Live) -> Document:
     }
 
 
-def overview(board: Board, *, user: str, with_archived: bool, offset: int, limit: int) -> Document:
+def overview(board: Board, records: list[GraphRecord], *, with_archived: bool, offset: int, limit: int) -> Document:
     """Graphs at work come first, then the newest."""
-    records = [record for record in board.records.values() if user in ("", record.owner)]
     listed = [record for record in records if with_archived or record.archived is None]
     listed.sort(key=lambda record: (record.over_epoch_s is not None, -record.id))
     graphs = [dict(own.archived or summary(board, board.graphs[own.id])) for own in listed[offset:][:limit]]
     users: dict[str, Counter[str]] = {}
-    for graph in (graph for graph in board.graphs.values() if user in ("", graph.record.owner)):
+    for graph in (board.graphs[record.id] for record in records if record.id in board.graphs):
         counts = users.setdefault(graph.record.owner, Counter(dict.fromkeys(["graphs", *CommandState], 0)))
         counts.update({"graphs": 1, **{state.value: count for state, count in graph.root.counts.items()}})
     used = Counter[str]()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -57,18 +58,29 @@ class Grid(NamedTuple):
 
 
 def list_events(
-    ledger: Ledger, *, cluster: str, node: str, kind: str, search: str, before: int | None, limit: int
+    ledger: Ledger,
+    *,
+    cluster: str,
+    node: str,
+    kind: str,
+    search: str,
+    before: int | None,
+    limit: int,
+    listed_clusters: Sequence[str] | None = None,
+    searched_clusters: Sequence[str] | None = None,
 ) -> list[Document]:
-    """The newest first."""
+    """The newest first. A search matches reasons only in `searched_clusters`; None is all."""
     own = tables.actions.c
     query = sa.select(own.id, own.time_s, own.cluster, own.node, own.action, own.reason)
     query = query.where(*(column == value for column, value in ((own.cluster, cluster), (own.node, node)) if value))
     if kind:
         query = query.where(EVENT_KINDS[kind])
+    if listed_clusters is not None:
+        query = query.where(own.cluster.in_(listed_clusters))
     if search:
-        query = query.where(
-            sa.or_(*(text.icontains(search, autoescape=True) for text in (own.node, _action, own.reason)))
-        )
+        *others, in_reason = (text.icontains(search, autoescape=True) for text in (own.node, _action, own.reason))
+        is_searched = sa.true() if searched_clusters is None else own.cluster.in_(searched_clusters)
+        query = query.where(sa.or_(*others, sa.and_(in_reason, is_searched)))
     if before is not None:
         query = query.where(own.id < before)
     with ledger.reading() as connection:

@@ -17,6 +17,14 @@ def _prefix(value: object) -> str:
     return f"/{value.strip().strip('/')}".rstrip("/")
 
 
+def _host_names(value: object) -> tuple[str, ...]:
+    listed = values.as_list(value)
+    for name in listed if isinstance(listed, list) else [listed]:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*(:\d+)?", name.strip(), re.A):
+            raise ValueError(f'{name!r} is not the name of a host; write one such as "hpc.example.org"')
+    return tuple(name.strip().lower().partition(":")[0].removesuffix(".") for name in listed)
+
+
 class WebSettings(Table):
     listen: Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_PORT))] = (
         values.Address("127.0.0.1", DEFAULT_PORT)
@@ -24,5 +32,8 @@ class WebSettings(Table):
     """The address and the port."""
     prefix: Annotated[str, PlainValidator(_prefix)] = ""
     """Such as `"/gridnap"`, for a proxy that passes its prefix on. One that strips it needs nothing."""
+    allowed_hosts: Annotated[tuple[str, ...], PlainValidator(_host_names)] = ()
+    """Further names under which it answers, such as a proxy's. Addresses, `localhost` and this host's own names need no
+    entry."""
     read_needs_token: bool = False
-    """Otherwise whoever reaches the port sees job and user names; so may a web site that is opened on this host."""
+    """Otherwise whoever reaches the port sees what the engine shows to every user."""

@@ -8,9 +8,11 @@ from urllib.parse import urlsplit
 import flask
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from controller.daemon.accounts import Caller, identify
+from controller.daemon.accounts import NOBODY, Caller, identify
 from controller.daemon.loop import Daemon
 from controller.daemon.tokens import Token
+from controller.daemon.visibility import Viewer
+from controller.webstatus.hosts import refuse_foreign
 
 READING_METHODS = frozenset({"GET", "HEAD"})
 _OPEN_ENDPOINTS = frozenset({"page", "static", "health", "api.openapi", "api.session"})  # they hold no data
@@ -32,6 +34,7 @@ def may_control(daemon: Daemon, token: Token) -> bool:
 
 
 def guard(daemon: Daemon) -> None:
+    refuse_foreign(daemon.settings.web)
     request = flask.request
     is_reading = request.method in READING_METHODS
     if is_reading and (request.endpoint in _OPEN_ENDPOINTS or not daemon.settings.web.read_needs_token):
@@ -48,10 +51,29 @@ def guard(daemon: Daemon) -> None:
 
 def caller(daemon: Daemon) -> Caller:
     token = _required_token(daemon)
-    found = identify(daemon.settings.admin_group, token.uid)
-    if token.role == "viewer" or found.name != token.owner:  # its maker's uid may be someone else's by now
+    if (maker := _maker(daemon, token)) is NOBODY or maker.is_read_only:
         raise Forbidden(f"the token {token.name} acts for nobody")
-    return found._replace(is_admin=found.is_admin and token.role == "admin", token=token.name)
+    return maker
+
+
+def reader(daemon: Daemon) -> Caller:
+    token = presented_token(daemon)
+    return _maker(daemon, token) if token else NOBODY
+
+
+def viewer(daemon: Daemon) -> Viewer:
+    """All who see everything are one viewer, and so share their answers."""
+    anyone = daemon.viewer(NOBODY)
+    own = daemon.viewer(reader(daemon)) if anyone.private else anyone
+    return own if own.private else Viewer(daemon.settings)
+
+
+def _maker(daemon: Daemon, token: Token) -> Caller:
+    found = identify(daemon.settings.admin_group, token.uid)
+    if found.name != token.owner:  # its maker's uid may be someone else's by now
+        return NOBODY
+    is_admin = found.is_admin and token.role != "user"
+    return found._replace(is_admin=is_admin, token=token.name, is_read_only=token.role == "viewer")
 
 
 def _required_token(daemon: Daemon) -> Token:

@@ -8,9 +8,11 @@ import flask
 from flask.typing import ResponseReturnValue
 
 from controller import names
+from controller.daemon.visibility import Viewer
 from controller.errors import UsageError
 from controller.ledger.history import EVENT_KINDS
 from controller.model.history import NodeState
+from controller.model.privacy import Private
 from controller.reports import formats
 from controller.reports.request import parse_request
 from controller.settings.choosing import known_cluster
@@ -25,6 +27,10 @@ blueprint = flask.Blueprint("api", __name__, url_prefix="/api/v1")
 
 def _ready_json(text: str) -> flask.Response:
     return flask.Response(text, mimetype="application/json")
+
+
+def _viewer() -> Viewer:
+    return access.viewer(site().daemon)
 
 
 def _cluster() -> str:
@@ -51,28 +57,29 @@ def session() -> ResponseReturnValue:
 
 @blueprint.get("/status")
 def status() -> ResponseReturnValue:
-    return _ready_json(site().present.status_json())
+    return _ready_json(site().present.status_json(_viewer()))
 
 
 @blueprint.get("/overview")
 def overview() -> ResponseReturnValue:
-    return site().present.overview()
+    return site().present.overview(_viewer())
 
 
 @blueprint.get("/savings")
 def savings() -> ResponseReturnValue:
-    return site().past.savings()
+    viewer, sums = _viewer(), site().past.savings()
+    return {key: viewer.report(own) if isinstance(own, dict) else own for key, own in sums.items()}
 
 
 @blueprint.get("/map")
 def node_map() -> ResponseReturnValue:
-    return _ready_json(site().present.map_json())
+    return _ready_json(site().present.map_json(_viewer()))
 
 
 @blueprint.get("/nodes")
 def nodes() -> ResponseReturnValue:
     query.allow_only("cluster", "group", "state", "search", "limit", "offset")
-    listed = site().present.nodes()
+    listed = site().present.nodes(_viewer())
     wanted = {"cluster": _cluster(), "group": query.text("group"), "state": query.choice("state", list(NodeState))}
     for key, value in wanted.items():
         listed = [node for node in listed if node[key] == value] if value else listed
@@ -91,26 +98,28 @@ def _search_for(text: str) -> Callable[[dict[str, Any]], bool]:
 
 @blueprint.get("/nodes/<name>")
 def node(name: str) -> ResponseReturnValue:
-    return site().present.node(name)
+    return site().present.node(_viewer(), name)
 
 
 @blueprint.get("/nodes/<name>/history")
 def node_history(name: str) -> ResponseReturnValue:
     query.allow_only("range")
-    return site().past.node_history(query.choice("range", RANGES_S, "day"), site().present.node_name(name))
+    _viewer().require_nodes([known := site().present.node_name(name)], Private.EVENTS)
+    return site().past.node_history(query.choice("range", RANGES_S, "day"), known)
 
 
 @blueprint.get("/jobs")
 def jobs() -> ResponseReturnValue:
     query.allow_only("cluster", "user", "search", "limit", "offset")
-    wanted = JobPage(_cluster(), query.text("user"), query.text("search"), query.offset(), query.limit())
+    wanted = JobPage(_viewer(), _cluster(), query.text("user"), query.text("search"), query.offset(), query.limit())
     return query.page(*site().present.jobs(wanted))
 
 
 @blueprint.get("/events")
 def events() -> ResponseReturnValue:
     query.allow_only("cluster", "node", "kind", "search", "before", "limit")
-    limit, named = query.limit(), query.text("node")
+    limit, named, viewer = query.limit(), query.text("node"), _viewer()
+    listed_clusters, searched_clusters = viewer.event_clusters()
     listed = site().past.events(
         cluster=_cluster(),
         node=site().daemon.settings.node_index.find(named) or named,  # the log outlasts the settings
@@ -118,13 +127,17 @@ def events() -> ResponseReturnValue:
         search=query.text("search"),
         before=query.number("before"),
         limit=limit + 1,
+        listed_clusters=listed_clusters,
+        searched_clusters=searched_clusters,
     )
-    return {"items": listed[:limit], "next": query.link(before=listed[limit - 1]["id"]) if listed[limit:] else None}
+    following = query.link(before=listed[limit - 1]["id"]) if listed[limit:] else None
+    return {"items": viewer.events(listed[:limit]), "next": following}
 
 
 @blueprint.get("/series")
 def series() -> ResponseReturnValue:
     query.allow_only("range", "cluster")
+    _viewer().require(_cluster(), Private.NODES)
     return site().past.curves(query.choice("range", RANGES_S, "day"), _cluster())
 
 
@@ -134,7 +147,7 @@ def report() -> ResponseReturnValue:
     query.allow_only(*asked, "format")
     kind = query.choice("format", formats.MEDIA_TYPES, "json")
     document = site().past.report(parse_request(site().daemon.settings, *(query.text(name) or None for name in asked)))
-    response = flask.Response(formats.render(document, kind), mimetype=formats.MEDIA_TYPES[kind])
+    response = flask.Response(formats.render(_viewer().report(document), kind), mimetype=formats.MEDIA_TYPES[kind])
     if kind == "csv":
         response.headers["Content-Disposition"] = "attachment; filename=gridnap-report.csv"
     # It stands alone, with its style inside and no script.

@@ -44,8 +44,9 @@ def page() -> ResponseReturnValue:
     overview, nodes = None, []
     if not daemon.settings.web.read_needs_token:
         with contextlib.suppress(GridnapError):  # the page says so itself
-            overview = site().present.overview()
-            nodes = site().present.nodes() if sum(len(own.groups) for own in daemon.settings.clusters) <= 500 else []
+            viewer, is_small = access.viewer(daemon), sum(len(own.groups) for own in daemon.settings.clusters) <= 500
+            overview = site().present.overview(viewer)
+            nodes = site().present.nodes(viewer) if is_small else []
     return flask.render_template("status.html", overview=overview, nodes=nodes, version=__version__)
 
 

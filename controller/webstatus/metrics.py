@@ -1,5 +1,6 @@
 """/metrics, for Prometheus. The names and labels are public: docs/metrics.md lists them."""
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,11 +18,13 @@ from controller.allocator import appearance, draws
 from controller.cycle import ClusterRun
 from controller.daemon.loop import Daemon
 from controller.daemon.tally import DELAY_BOUNDS_S, Counts
+from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError
 from controller.model.history import JOULES_PER_KWH
+from controller.model.privacy import Private
 from controller.tariffs.loading import load_rates
 from controller.tariffs.rates import per_kwh_at
-from controller.webstatus import query
+from controller.webstatus import access, query
 from controller.webstatus.cached import Cached
 from controller.webstatus.looking import of_all_nodes
 
@@ -29,6 +32,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # every Prometheus re
 FRESH_S = 0.5
 PATIENCE_S = 2.0  # for each of three parts, within Prometheus's timeout of 10 s
 OLDEST_S = 150.0
+# All that is told of a cluster whose nodes the engine hides
+_WITHOUT_NODES = ("gridnap_cluster_info", "gridnap_engine_", "gridnap_paused", "gridnap_jobs_waiting")
 CONDITIONS = ("up", "asleep", "held", "degraded", "down", "unknown")
 
 # Name, the field of a cluster's summary, help
@@ -67,10 +72,25 @@ class _Sources(NamedTuple):
 
 
 class _Scrape(Collector):
-    def __init__(self, daemon: Daemon, sources: _Sources, *, with_nodes: bool) -> None:
+    def __init__(self, daemon: Daemon, sources: _Sources, viewer: Viewer, *, with_nodes: bool) -> None:
         self._daemon, self._sources, self._with_nodes = daemon, sources, with_nodes
+        self._hidden = viewer.hiding(Private.NODES)
 
     def collect(self) -> Iterator[Metric]:
+        yield from map(self._shown_part, self._everything()) if self._hidden else self._everything()
+        withheld = (([own.name], own.name in self._hidden) for own in self._daemon.settings.clusters)
+        yield _family("series_withheld", "1 while this scraper may not see the nodes.", ["cluster"], withheld)
+
+    def _shown_part(self, family: Metric) -> Metric:
+        if family.name.startswith(_WITHOUT_NODES):
+            return family
+        part = copy.copy(family)  # other scrapes share it
+        part.samples = [
+            own for own in family.samples if own.labels.get("cluster") not in self._hidden and "limit" not in own.labels
+        ]
+        return part
+
+    def _everything(self) -> Iterator[Metric]:
         yield from _recent(self._sources.rates)
         if self._daemon.is_healthy:  # or else old figures would pass for new
             yield from _recent(self._sources.summary)
@@ -94,7 +114,8 @@ def scrape() -> flask.Response:
     query.allow_only("nodes")
     with_nodes = query.choice("nodes", ("0", "1", "false", "true")) in ("1", "true")
     registry = CollectorRegistry()
-    registry.register(_Scrape(*flask.current_app.extensions["metrics"], with_nodes=with_nodes))
+    daemon, sources = flask.current_app.extensions["metrics"]
+    registry.register(_Scrape(daemon, sources, access.viewer(daemon), with_nodes=with_nodes))
     return flask.Response(generate_latest(registry), content_type=CONTENT_TYPE)
 
 

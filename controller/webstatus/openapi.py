@@ -22,7 +22,7 @@ _NEEDS_TOKEN: Schema = {"security": [{"token": []}]}
 _ERRORS = {
     400: "A bad parameter or body",
     401: "No valid token",
-    403: "The token may not do this, or the request came from another site",
+    403: "The caller may not do or see this, or the request came from another site or under a foreign name",
     404: "No such thing",
     413: "The body is too large",
     503: "The daemon or the ledger cannot answer now",
@@ -46,7 +46,7 @@ def _answers(answer: Schema, *codes: int) -> Schema:
 
 
 def _get(summary: str, answer: str, *parameters: Schema) -> Schema:
-    codes = [400] * bool(parameters) + [401] + [404] * any(own["in"] == "path" for own in parameters) + [503]
+    codes = [400] * bool(parameters) + [401, 403] + [404] * any(own["in"] == "path" for own in parameters) + [503]
     return {"get": {"summary": summary, "parameters": list(parameters), "responses": _answers(ref(answer), *codes)}}
 
 

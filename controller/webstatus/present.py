@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from controller import status
 from controller.daemon.loop import Daemon
+from controller.daemon.visibility import Viewer
 from controller.errors import NotFoundError
+from controller.model.privacy import Private
 from controller.webstatus.cached import Cached
 from controller.webstatus.looking import held_state, of_all_nodes
 
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 
 class JobPage(NamedTuple):
+    viewer: Viewer
     cluster: str
     user: str
     search: str
@@ -43,33 +46,35 @@ class Present:
         self._summary = _cached(self._daemon.summary)
         self._nodes = _cached(lambda: of_all_nodes(self._daemon, status.describe_nodes))
         self._node = functools.lru_cache(256)(lambda name: _cached(lambda: self._describe(name)))
-        self._status_json = _cached(lambda: json.dumps(self._daemon.status()))
-        self._map_json = _cached(self._draw_map)
+        self._status_json = functools.lru_cache(8)(lambda viewer: _cached(lambda: self._write_status(viewer)))
+        self._map_json = functools.lru_cache(8)(lambda hidden: _cached(lambda: self._draw_map(hidden)))
         self._jobs = functools.lru_cache(64)(lambda page: _cached(lambda: self._list_jobs(page)))
 
-    def overview(self) -> Document:
-        summary, age_s = self._summary.with_age_s()
+    def overview(self, viewer: Viewer) -> Document:
+        whole, age_s = self._summary.with_age_s()
+        summary = viewer.summary(whole)
         totals = {key: sum(cluster[key] for cluster in summary["clusters"]) for key in (*_SUMMED, *_SUMMED_TOO)}
         today = datetime.datetime.fromtimestamp(self._daemon.epoch_s, self._daemon.settings.energy.timezone).date()
-        stopped = self._daemon.why_stopped() or None
+        stopped = viewer.text(None, self._daemon.why_stopped()) or None
         return {**summary, "age_s": age_s, "today": today.isoformat(), "stopped": stopped, "totals": totals}
 
-    def status_json(self) -> str:
-        return self._status_json.get()
+    def status_json(self, viewer: Viewer) -> str:
+        return self._status_json(viewer).get()
 
-    def map_json(self) -> str:
-        return self._map_json.get()
+    def map_json(self, viewer: Viewer) -> str:
+        return self._map_json(tuple(viewer.hiding(Private.NODES))).get()
 
-    def nodes(self) -> list[Document]:
-        return self._nodes.get()
+    def nodes(self, viewer: Viewer) -> list[Document]:
+        return viewer.nodes(self._nodes.get())
 
     def node_name(self, spelled: str) -> str:
         if name := self._daemon.settings.node_index.find(spelled):
             return name
         raise NotFoundError(f"{spelled}: not among the nodes in the settings")
 
-    def node(self, spelled: str) -> Document:
-        return self._node(self.node_name(spelled)).get()
+    def node(self, viewer: Viewer, spelled: str) -> Document:
+        viewer.require_nodes([name := self.node_name(spelled)])
+        return viewer.nodes([self._node(name).get()])[0]
 
     def jobs(self, page: JobPage) -> tuple[list[Document], int]:
         """One page, and how many match."""
@@ -79,9 +84,12 @@ class Present:
         with held_state(self._daemon) as state:
             return status.describe_nodes(next(run for run in state.values() if name in run.cluster.nodes), [name])[0]
 
-    def _draw_map(self) -> str:
+    def _write_status(self, viewer: Viewer) -> str:
+        return json.dumps(viewer.status(self._daemon.status(), lambda: held_state(self._daemon)))
+
+    def _draw_map(self, hidden: tuple[str, ...]) -> str:
         with held_state(self._daemon) as state:
-            clusters = [status.describe_map(run) for run in state.values()]
+            clusters = [status.describe_map(run) for name, run in state.items() if name not in hidden]
         return json.dumps({"clusters": clusters})
 
     def _list_jobs(self, page: JobPage) -> tuple[list[Document], int]:
@@ -91,9 +99,9 @@ class Present:
             matching = [
                 (run, job)
                 for run in runs
-                for job in status.unstarted_jobs(run)
+                for job in page.viewer.jobs_among(run, status.unstarted_jobs(run))
                 if page.user in ("", job.user)
                 and (not search or search in f"{job.id} {job.name} {job.user}".casefold())
             ]
             shown = itertools.islice(matching, page.offset, page.offset + page.limit)
-            return list(itertools.starmap(status.describe_job, shown)), len(matching)
+            return list(itertools.starmap(page.viewer.job, shown)), len(matching)

@@ -42,6 +42,7 @@ def _page(item: str, **more: Schema) -> Schema:
     return record(items=listed(ref(item)), next=said(maybe(TEXT), "The next page, relative to this one."), **more)
 
 
+WITHHELD = said(listed(TEXT), "A sentence for each cluster whose engine hides something from this caller.")
 _STATE = {"type": "string", "enum": [state.value for state in NodeState]}
 _CURVE = said(listed(maybe(NUMBER)), "The mean of each step of `time_s`; null where nothing was recorded.")
 _SENSORS = listed(record(sensor=TEXT, values=_CURVE))
@@ -56,6 +57,7 @@ _SUMMARY = {
     "epoch_s": said(NUMBER, "The time of the last cycle."),
     **each(FLAG, "dry_run simulated"),
     "warnings": listed(TEXT),
+    "withheld": WITHHELD,
     "limits": listed(record(name=TEXT, **each(maybe(NUMBER), "allowed_watts watts"), tripped=maybe(TEXT))),
     "clusters": listed(ref("Cluster")),
 }

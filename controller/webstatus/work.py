@@ -48,8 +48,14 @@ def submit(kind: str) -> ResponseReturnValue:
 def graphs() -> ResponseReturnValue:
     query.allow_only("user", "archived", "limit", "offset")
     user, with_archived = query.text("user"), query.flag("archived")
+    daemon = site().daemon
     found = requests.overview(
-        site().daemon, user=user, with_archived=with_archived, offset=query.offset(), limit=query.limit()
+        daemon,
+        access.reader(daemon),
+        user=user,
+        with_archived=with_archived,
+        offset=query.offset(),
+        limit=query.limit(),
     )
     page = query.page(found.pop("graphs"), found["total"])
     return found | page
@@ -60,7 +66,8 @@ def graphs() -> ResponseReturnValue:
 def graph(id: str) -> ResponseReturnValue:
     query.allow_only("state", "limit", "offset")
     state = query.choice("state", requests.COMMAND_STATES)
-    found = requests.detail(site().daemon, id, state=state, offset=query.offset(), limit=query.limit())
+    daemon = site().daemon
+    found = requests.detail(daemon, access.reader(daemon), id, state=state, offset=query.offset(), limit=query.limit())
     return found | {"next": query.page([], found["total"])["next"]}
 
 

@@ -8,6 +8,7 @@ from controller.webstatus.schemas import (
     FLAG,
     NUMBER,
     TEXT,
+    WITHHELD,
     Schema,
     by_name,
     each,
@@ -60,6 +61,7 @@ WORK_SCHEMAS: dict[str, Schema] = {
         items=listed(ref("Graph")),
         total=COUNT,
         next=_NEXT,
+        withheld=WITHHELD,
         users=listed(record(user=TEXT, graphs=COUNT, counts=_COUNTS)),
         pools=listed(
             record(

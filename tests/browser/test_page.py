@@ -304,7 +304,7 @@ def test_each_failure_is_plain_to_see_and_passes(site, visit, monkeypatch):
         expect(visitor.notices).to_be_empty()
 
         thawed = threading.Event()
-        monkeypatch.setattr(Present, "overview", lambda _: fail(thawed.wait()))
+        monkeypatch.setattr(Present, "overview", lambda *_: fail(thawed.wait()))
         try:
             expect(visitor.notices).to_contain_text("no answer within 8 s")
         finally:

@@ -34,9 +34,9 @@ def answer(daemon: Daemon, caller: Caller, request: dict[str, Any], read: Callab
             )
         case "graphs":
             user, with_archived = str(request.get("user") or ""), bool(request.get("with_archived"))
-            return requests.overview(daemon, user=user, with_archived=with_archived, **page)
+            return requests.overview(daemon, caller, user=user, with_archived=with_archived, **page)
         case "graph":
-            return requests.detail(daemon, subject, state=str(request.get("state") or ""), **page)
+            return requests.detail(daemon, caller, subject, state=str(request.get("state") or ""), **page)
         case "steer":
             return requests.steer(daemon, caller, str(request["verb"]), subject)
         case "log":

@@ -4,18 +4,18 @@ import contextlib
 import pwd
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from controller import status
 from controller.daemon.accounts import Caller, require_admin, require_person
 from controller.daemon.dispatching.accepting import accept
 from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.loop import Daemon
+from controller.daemon.visibility import Viewer
 from controller.dispatch import data_sets, describing, favouring, steering
 from controller.dispatch.board import Board
 from controller.dispatch.describing import SWEEP_STATES, Document
-from controller.dispatch.records import CommandState
+from controller.dispatch.records import CommandState, GraphRecord
 from controller.dispatch.steering import Target
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
 from controller.model.launching import RunId
@@ -44,48 +44,62 @@ def submit(daemon: Daemon, caller: Caller, content: bytes, options: Mapping[str,
     made = accept(_dispatcher(daemon), caller, content, options, daemon.epoch_s, is_sweep=is_sweep)
     commands = f"{made['total']} command{'s' * (made['total'] != 1)}"
     daemon.note("graph-submit", f"by {caller.logged}: {made['id']} ({made['name']}), {commands}")
-    return made
+    return daemon.viewer(caller).part_of_graph(made)
 
 
-def overview(daemon: Daemon, *, user: str, with_archived: bool, offset: int, limit: int) -> Document:
+def overview(daemon: Daemon, caller: Caller, *, user: str, with_archived: bool, offset: int, limit: int) -> Document:
+    viewer = daemon.viewer(caller)
     if daemon.dispatcher is None:
-        return dict(_NO_WORK)
+        return viewer.work(_NO_WORK)
     with daemon.dispatcher.board() as board:
-        found = describing.overview(board, user=user, with_archived=with_archived, offset=offset, limit=limit)
-    _add_verdicts(daemon, found["graphs"])
-    return found
+        own = (record for record in board.records.values() if user in ("", record.owner))
+        records = [record for record in own if viewer.sees_graph(record, _pools_of(board, record))]
+        found = describing.overview(board, records, with_archived=with_archived, offset=offset, limit=limit)
+    _finish_reasons(daemon, viewer, found["graphs"])
+    return viewer.work(found)
 
 
-def detail(daemon: Daemon, subject: str, *, state: str, offset: int, limit: int) -> Document:
+def _pools_of(board: Board, record: GraphRecord) -> Sequence[str]:
+    return record.archived["pools"] if record.archived else board.graphs[record.id].spec.pools
+
+
+def detail(daemon: Daemon, caller: Caller, subject: str, *, state: str, offset: int, limit: int) -> Document:
     if state not in ("", *COMMAND_STATES):
         raise UsageError(f"state: {state[:40]!r} is not one of {', '.join(COMMAND_STATES)}")
-    with _target(daemon, subject) as (board, (graph, node, command)):
+    viewer = daemon.viewer(caller)
+    with _target(daemon, caller, subject) as (board, (graph, node, command)):
         found = describing.detail(board, graph, node, state=state, offset=offset, limit=0 if command else limit)
         if command:
             found |= {"commands": [describing.command(board, graph, command)], "total": 1}
-    _add_verdicts(daemon, [found["graph"], found["node"], *found["nodes"], *found["commands"]])
+    if graph.spec.kind == "sweep" and not viewer.sees_parameters(graph.record):
+        for own in found["commands"]:
+            own["name"] = f"combination {own['id'].partition('.')[2]}"
+    _finish_reasons(daemon, viewer, [found["graph"], found["node"], *found["nodes"], *found["commands"]])
     return found
 
 
-def _add_verdicts(daemon: Daemon, items: list[Document]) -> None:
+def _finish_reasons(daemon: Daemon, viewer: Viewer, items: list[Document]) -> None:
     """The allocator knows why a queued job waits."""
+    for item in items:
+        item.update(viewer.part_of_graph(item))
     if queued := [item for item in items if item["job"] and "it is queued as" in item["reason"]]:
         with daemon.state(timeout_s=1.0) as state:
             for item in queued:
                 run = state.get(item["cluster"])
                 if run and (job := run.tree.jobs.get(item["job"])) and not job.started_tasks:
-                    item["reason"] += f": {status.describe_job(run, job)['reason']}"
+                    item["reason"] += f": {viewer.job(run, job)['reason']}"
 
 
 @contextlib.contextmanager
-def _target(daemon: Daemon, subject: str, *, changes: bool = False) -> Iterator[tuple[Board, Target]]:
+def _target(daemon: Daemon, caller: Caller, subject: str, *, changes: bool = False) -> Iterator[tuple[Board, Target]]:
     if not (parts := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?", subject.strip())):
         raise UsageError(f"{subject[:40]!r} is not an id; write 12 for a graph or a task, or 12.3 for a command")
     missing = NotFoundError(f"there is no graph, task or command {subject}; `gridnap jobs` lists them")
     if (dispatcher := daemon.dispatcher) is None:
         raise missing
     with dispatcher.board() as board:
-        if (record := board.record_with(int(parts[1]))) is None:
+        record = board.record_with(int(parts[1]))
+        if record is None or not daemon.viewer(caller).sees_graph(record, _pools_of(board, record)):
             raise missing
     from_archive = dispatcher.keeper.graph(record) if record.archived is not None else None  # slow, so not locked
     with dispatcher.board(changes=changes) as board:
@@ -103,18 +117,18 @@ def _is_owner(caller: Caller, target: Target) -> bool:
 def steer(daemon: Daemon, caller: Caller, verb: str, subject: str) -> Document:
     if verb not in steering.VERBS:
         raise UsageError(f"{verb[:40]!r} is not one of {', '.join(steering.VERBS)}")
-    with _target(daemon, subject, changes=True) as (board, target):
+    with _target(daemon, caller, subject, changes=True) as (board, target):
         if not (caller.is_admin or _is_owner(caller, target)):
             raise ForbiddenError(f"permission denied: {subject} is {target.graph.record.owner}'s work")
         reached = steering.steer(board, verb, target)
         graph = describing.summary(board, target.graph)
     daemon.note(f"graph-{verb}", f"by {caller.logged}: {subject} of {graph['user']}")
-    return {"commands": reached, "graph": graph}
+    return {"commands": reached, "graph": daemon.viewer(caller).part_of_graph(graph)}
 
 
 def read_log(daemon: Daemon, caller: Caller, subject: str, *, back: int, offset: int) -> Document:
     """`back` counts starts back from the last. An admin other than root could not read the file either."""
-    with _target(daemon, subject) as (board, target):
+    with _target(daemon, caller, subject) as (board, target):
         graph, node, number = target
         if not (_is_owner(caller, target) or (caller.uid == 0 and caller.is_admin)):
             raise ForbiddenError(f"permission denied: {subject} is {graph.record.owner}'s work")
@@ -139,7 +153,7 @@ def give_priority(daemon: Daemon, caller: Caller, subject: str, lasts_s: float) 
     if not 0 <= lasts_s <= LONGEST_PRIORITY_S:
         raise UsageError("a priority lasts at most a year")
     if subject.isdecimal():
-        with _target(daemon, subject) as (_, target):
+        with _target(daemon, caller, subject) as (_, target):
             subject = f"graph {target.graph.id}"
     else:
         try:

@@ -27,6 +27,7 @@ const VIEWS = new Map([
   ["charts", ["Charts", chartsView]],
   ["reports", ["Reports", reportsView]],
 ]);
+const VIEWS_WITHOUT_NODES = ["jobs", "graphs"];
 const VIEWS_OF_ONE = new Map([["nodes", nodeView], ["graphs", graphView]]);
 
 const [main, nav, account, skip] = ["view", "nav", "account", "skip"].map((id) => document.getElementById(id));
@@ -70,6 +71,8 @@ function showView() {
     main.replaceChildren(el("div.card.narrow.stack", el("h1", "Sign in"), signInForm(signedIn)));
   } else if (!site.overview) {
     main.replaceChildren(empty("Waiting for the daemon…"));
+  } else if (!site.overview.clusters.length && !VIEWS_WITHOUT_NODES.includes(section)) {
+    main.replaceChildren(el("div.stack", heading(title), empty("The nodes' states are hidden from you.")));
   } else {
     const onOverview = (listener) => {
       overviewListeners.push(listener);
@@ -80,9 +83,9 @@ function showView() {
 }
 
 function takeOverview(overview) {
-  const isFirst = !site.overview;
+  const isAnew = !site.overview || String(overview.withheld) !== String(site.overview.withheld);
   change({ overview, failure: null });
-  if (isFirst) showView();
+  if (isAnew) showView();
   else overviewListeners.forEach((listener) => listener(overview));
 }
 

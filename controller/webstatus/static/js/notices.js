@@ -20,7 +20,7 @@ export function otherWarnings({ overview, failure }) {
 }
 
 /** `failure` is why the last request got no answer; `overview` is the last answer, if there was one. */
-export function showNotices({ overview, failure, lostToken }) {
+export function showNotices({ overview, failure, lostToken, session }) {
   const isLate = overview?.age_s > OLD_AFTER_S;
   const isOld = isOutdated(overview, failure);
   const blind = isOld ? [] : (overview?.clusters.filter((cluster) => cluster.blindness) ?? []);
@@ -33,6 +33,7 @@ export function showNotices({ overview, failure, lostToken }) {
     !failure && !overview?.stopped && isLate && notice("warn", "The daemon is slow to answer.", asOf),
     blind.map(blindNotice),
     lostToken && notice("warn", "You were signed out:", "the token is revoked or expired."),
+    overview?.withheld.map((text) => notice("", "Not all is shown.", `${text}.`, !session?.token && " Sign in to see what is yours.")),
     overview?.simulated && notice("", "Simulated cluster.", "These figures describe no real machines."),
     overview?.dry_run && notice("", "Dry run.", "Nothing is switched. ", dryRunReport),
   );

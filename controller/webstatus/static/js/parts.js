@@ -9,6 +9,7 @@ export const STATES = ["busy", "idle", "draining", "halting", "asleep", "waking"
 export const stateLabel = (state) => el(`span.state.${state}`, state);
 export const nodeHref = (name) => `#/nodes/${encodeURIComponent(name)}`;
 export const empty = (text) => el("p.empty", text);
+export const noEvents = ({ withheld }) => (withheld.length ? "There is no event that you may see." : "Nothing has happened yet.");
 export const note = (...text) => el("p.quiet.small", text);
 export const button = (label, onclick, more = {}) => el("button", { type: "button", onclick, ...more }, label);
 export const heading = (title, ...aside) => el("div.row.apart", el("h1", title), aside);

@@ -4,7 +4,7 @@ import { withQuery } from "../api.js";
 import { el } from "../dom.js";
 import { Filters } from "../fields.js";
 import { panel } from "../live.js";
-import { button, empty, eventTable, heading } from "../parts.js";
+import { button, empty, eventTable, heading, noEvents } from "../parts.js";
 
 const PAGE = 50;
 const KINDS = [["", "All"], ["trouble", "Trouble"], ["order", "Orders"], ["power", "Sleeps and wakes"], ["repair", "Repairs"]];
@@ -23,7 +23,7 @@ export function eventsView(context) {
   }
 
   function draw({ items, next }) {
-    if (!items.length) return empty(Object.values(filters.values).some(Boolean) ? "No event matches." : "Nothing has happened yet.");
+    if (!items.length) return empty(Object.values(filters.values).some(Boolean) ? "No event matches." : noEvents(site.overview));
     const starts = pageStarts;
     const pages = el(
       "div.row.end",

@@ -31,7 +31,8 @@ export function jobsView(context) {
 
   function draw({ items, total }) {
     if (!items.length && offset) turnTo(0); // the queue has shrunk
-    if (!items.length) return empty(filters.values.search ? "No waiting job matches." : "No job is waiting.");
+    const none = site.overview.withheld.length ? "No job that you may see is waiting." : "No job is waiting.";
+    if (!items.length) return empty(filters.values.search ? "No waiting job matches." : none);
     return [
       pager({ offset, shown: items.length, total, noun: "job", turnTo }),
       table(columns, items, { key: (job) => `${job.cluster} ${job.id}` }),

@@ -6,7 +6,7 @@ import * as format from "../format.js";
 import { panel } from "../live.js";
 import { otherWarnings } from "../notices.js";
 import { pauseButtons } from "../orders.js";
-import { bar, bullets, card, empty, eventTable, facts, note, STATES, stateLabel, table, tile } from "../parts.js";
+import { bar, bullets, card, empty, eventTable, facts, noEvents, note, STATES, stateLabel, table, tile } from "../parts.js";
 
 const PERIODS = { today: "Today", last_30_days: "Last 30 days", all_time: "All time" };
 const link = (href, text) => el("a.small", { href }, text);
@@ -179,7 +179,7 @@ export function overviewView({ signal, site, mayControl, onOverview }) {
   const power = chart(signal, { ...POWER, height: 228 });
   const drawPower = (series) => power.draw(series.time_s, powerLines(series));
   const lastDay = panel({ signal, path: () => "series?range=day", everyS: 10, body: power.element, draw: drawPower });
-  const drawEvents = ({ items }) => (items.length ? eventTable(items) : empty("Nothing has happened yet."));
+  const drawEvents = ({ items }) => (items.length ? eventTable(items) : empty(noEvents(site.overview)));
   const events = panel({ signal, path: () => "events?limit=6", everyS: 4, draw: drawEvents });
   return [
     el("h1.unseen", "Overview"),
