@@ -18,7 +18,7 @@ database = "mysql://gridnap@localhost/gridnap"
 database_password_file = "database"
 ssh = { key_file = "key", known_hosts = "public" }
 alerts.urls_file = "urls"
-mail = { recipients = ["a@example.org"], sender = "b@example.org", user = "b", password_file = "mail", ca_file = "public" }
+mail = { recipients = ["a@b.org"], sender = "b@b.org", user = "b", password_file = "mail", ca_file = "public" }
 [[pdu]]
 name = "a"
 address = "pdu-a"
