@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.cli.secret_files import exposed_secret_files
 from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
 from controller.daemon.launcher import RealLauncher
@@ -39,7 +40,7 @@ def run_checks(settings: Settings) -> list[Finding]:
 
 def _all_findings(settings: Settings) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
-    findings += [*check_rates(settings, time.time()), *check_mail(settings)]
+    findings += [*check_rates(settings, time.time()), *check_mail(settings), *exposed_secret_files(settings)]
     boots_s = _measured_boots_s(settings)
     with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
         for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):

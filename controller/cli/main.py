@@ -18,7 +18,7 @@ from controller.cli.options import Config, Json, Nodes, node_names
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.model.findings import Finding
-from controller.settings.file import find_state_dir
+from controller.settings.file import find_state_dir, locate
 from controller.text import printable
 
 app = typer.Typer(
@@ -70,6 +70,7 @@ app.command()(initialising.init)
 def check(config: Config = None, as_json: Json = False) -> None:
     """Test the settings, the rights in the engine, and the hardware. Switches nothing."""
     from controller.cli.checking import run_checks
+    from controller.cli.secret_files import exposed_settings
     from controller.settings.loading import load_settings
 
     def show(findings: list[Finding]) -> None:
@@ -81,7 +82,7 @@ def check(config: Config = None, as_json: Json = False) -> None:
         if as_json:
             show([Finding(line) for line in str(error).splitlines()])
         raise
-    findings = run_checks(settings)
+    findings = [*exposed_settings(locate(config)), *run_checks(settings)]
     show(findings)
     if any(finding.is_fault for finding in findings):
         raise typer.Exit(1)

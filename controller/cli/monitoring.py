@@ -29,7 +29,7 @@ def judge(document: dict[str, Any]) -> tuple[Level, str]:
 
     nodes, warnings = document["nodes"], document.get("warnings", [])
     if not nodes:
-        return Level.UNKNOWN, "that is a job, not a node"
+        return Level.UNKNOWN, plain("; ".join(document.get("withheld", ()))) or "that is a job, not a node"
     levels = [_LEVELS.get(node["condition"], Level.OK) for node in nodes] + [Level.WARNING] * bool(warnings)
     counts = Counter(node["condition"] for node in nodes)
     alike = defaultdict(list)

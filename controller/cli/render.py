@@ -54,6 +54,7 @@ def status(document: Document) -> Iterator[str]:
         yield "This cluster is simulated."
     if document["dry_run"]:
         yield "This is a dry run: nothing is switched."
+    yield from (f"note: {notice}" for notice in document.get("withheld", ()))
     yield from (f"warning: {warning}" for warning in document["warnings"])
     for cluster in document["clusters"]:
         yield "{name}: {machines_on} on, {machines_asleep} asleep; {waiting_jobs} waiting jobs".format(**cluster)
@@ -74,7 +75,8 @@ def status(document: Document) -> Iterator[str]:
             (f"{j['cluster']}:{j['id']}" if has_several else j["id"], j["user"], j["state"], j["reason"]) for j in jobs
         )
         yield from table(("JOB", "USER", "STATE", "WHY"), rows)
-        if more := sum(cluster["waiting_jobs"] for cluster in document["clusters"]) - len(jobs):
+        waiting = sum(cluster["waiting_jobs"] for cluster in document["clusters"])
+        if more := (len(document["jobs"]) if document.get("withheld") else waiting) - len(jobs):
             yield f"and {more} more; `gridnap why JOB` tells of any"
 
 

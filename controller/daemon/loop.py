@@ -19,6 +19,7 @@ from controller.allocator.learning import Learning
 from controller.allocator.phases import DRAINING_PHASES, Phase
 from controller.allocator.records import PolicyRecord
 from controller.clock import Clock
+from controller.daemon.accounts import Caller
 from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.executor import Executor, Outside
 from controller.daemon.journal import Journal
@@ -29,6 +30,7 @@ from controller.daemon.row_log import log_row
 from controller.daemon.state_lock import StateLock
 from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
+from controller.daemon.visibility import Viewer
 from controller.dispatch.deciding import Advice
 from controller.dispatch.pools import ClusterView
 from controller.errors import GridnapError, UsageError
@@ -299,6 +301,10 @@ class Daemon:
             if self._status is None:
                 self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
             return self._status
+
+    def viewer(self, caller: Caller) -> Viewer:
+        """It waits for no cycle."""
+        return Viewer.of(self.settings, caller, {name: run.cluster.snapshot for name, run in self._state.items()})
 
     def summary(self) -> Document:
         with self._lock.for_others():

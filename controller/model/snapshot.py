@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from controller.model.jobs import Job
+from controller.model.privacy import Privacy
 
 
 class Standby(Enum):
@@ -89,6 +90,7 @@ class Snapshot:
     detail: object = None  # what the adapter needs for matching
     changes: Changes | None = None
     loans: Loans | None = None
+    privacy: Privacy = field(default_factory=Privacy)
 
 
 @dataclass(frozen=True, slots=True)

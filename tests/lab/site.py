@@ -82,6 +82,7 @@ class Lab:
             "PasswordAuthentication no\nPidFile /run/sshd.pid\nSubsystem sftp internal-sftp\n"
         )
         (folder / "bmc_password").write_text(bmc.PASSWORD + "\n")
+        (folder / "bmc_password").chmod(0o600)
         (folder / "boot").write_text(self.boot_script)
         # A job leaves a line in `runs` each time it starts, and one in `ends` if it was not cut short.
         bmc.write_script(

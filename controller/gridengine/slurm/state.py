@@ -10,6 +10,7 @@ from controller import names
 from controller.gridengine.listings import NO_GATES, WHOLE_NODE
 from controller.gridengine.parsing import epoch_s, understanding
 from controller.gridengine.slurm.config import Configuration
+from controller.gridengine.slurm.privacy import privacy_of
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
@@ -86,6 +87,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
         warnings=tuple(f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()),
         detail=state,
+        privacy=privacy_of(state.config),
     )
 
 
