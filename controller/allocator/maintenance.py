@@ -66,7 +66,7 @@ def progress(cluster: Cluster, node: Node) -> str | None:
         return "down"
     view = cluster.current_view(node)
     is_empty = view and view.is_settled and not (view.has_jobs or view.open_gates or view.trouble)
-    return "ready" if is_empty else "draining"
+    return "ready" if is_empty and cluster.snapshot and not cluster.snapshot.has_unplaced_work else "draining"
 
 
 def describe(node: Node) -> str:

@@ -74,7 +74,10 @@ class Skipped:
             f"{printable(r.what[:100])} may occupy any node, so nothing sleeps" for r in records if r.stops_sleeps
         )
         return dataclasses.replace(
-            snapshot, brake=snapshot.brake or next(brakes, ""), warnings=(*snapshot.warnings, *warnings)
+            snapshot,
+            brake=snapshot.brake or next(brakes, ""),
+            has_unplaced_work=any(r.stops_sleeps for r in records),
+            warnings=(*snapshot.warnings, *warnings),
         )
 
 

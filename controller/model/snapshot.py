@@ -86,6 +86,7 @@ class Snapshot:
     needs_switch_restored: bool = False  # someone has changed what our closes rest on
     ignores_sleepers: bool = False  # as it is set up, it would never plan a job on one
     brake: str = ""  # an engine setting under which a sleep could lose or strand a job
+    has_unplaced_work: bool = False  # a record that cannot be read may occupy any node
     warnings: tuple[str, ...] = ()
     detail: object = None  # what the adapter needs for matching
     changes: Changes | None = None

@@ -7,6 +7,7 @@ from controller.errors import GridnapError
 from controller.gridengine.protocol import Purged
 from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qstat import SWITCH
 from controller.gridengine.sge.state import OLD_MARK
 from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
@@ -40,10 +41,11 @@ class SgeFootprint:
 
     def purge(self) -> Purged:
         switch, removed, kept, others = Switch(self._commands), [], [], list(self._possible_loans())
-        complexes, hosts = switch.complexes(), self._tables("-se", self._names("-sel"), "hostname")
+        complexes, hosts = switch.complexes(), parse_hosts(self._commands.output("qhost", "-xml", "-F"))
+        hosts.pop(GLOBAL, None)
         for name in filter(complexes.__contains__, _COMPLEXES):
             definition, what = _COMPLEXES[name]
-            marked = [host for host, own in hosts.items() if name in qconf.assignments(own.get("complex_values", ""))]
+            marked = [host for host, own in hosts.items() if name in own.fixed | own.remaining]
             if not is_as_defined(complexes[name], definition):
                 others.append(f"the complex {name}, which is not as gridnap defines it")
             elif marked:

@@ -67,7 +67,7 @@ class Switch:
                 raise GridnapError(f"the complex {SWITCH} is not as gridnap defines it, which is `{DEFINITION}`")
             capacity = values.number_or_zero(self._values_of(GLOBAL).get(SWITCH, "0"))
             if needs_value := is_used_up or not capacity:
-                self._change("-mattr", "exechost", "complex_values", f"{SWITCH}={capacity + _PLENTY:.0f}", GLOBAL)
+                self._set_capacity(capacity + _PLENTY)
             missing = places(self._queues(), with_threshold=False)
             self._change_thresholds("-aattr", missing)
             return needs_value or bool(missing)
@@ -79,7 +79,11 @@ class Switch:
             if left := places(self._queues(), with_threshold=True):
                 raise GridnapError(f"{', '.join(left[:5])} still has the threshold")
             self.remove_value(SWITCH, GLOBAL)
-            self.remove_complex(SWITCH)
+            try:
+                self.remove_complex(SWITCH)
+            except GridnapError:  # a queue may have gained the threshold meanwhile, as a copy of another
+                self._set_capacity(_PLENTY)
+                raise
 
     def complexes(self) -> Mapping[str, qconf.Complex]:
         return qconf.parse_complexes(self._commands.qconf("-sc"))
@@ -91,6 +95,9 @@ class Switch:
         result = self._commands.shell(_EDIT_COMPLEXES, self._commands.locate("qconf"), name, definition)
         if (name in self.complexes()) != bool(definition):
             raise GridnapError(f"qconf -Mc failed with {result.complaint}")
+
+    def _set_capacity(self, amount: float) -> None:
+        self._change("-mattr", "exechost", "complex_values", f"{SWITCH}={amount:.0f}", GLOBAL)
 
     def _values_of(self, host: str) -> Mapping[str, str]:
         return qconf.assignments(qconf.parse_table(self._commands.qconf("-se", host)).get("complex_values", ""))
