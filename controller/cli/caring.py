@@ -53,7 +53,7 @@ def maintenance(
     for line in render.refused(reply):
         print(f"gridnap: {line}", file=sys.stderr)
     ready = {node["name"] for node in listed if node["maintenance"] == "ready"}
-    if unready := [name for name in awaited if wait and name not in ready]:
+    if unready := [name for name in awaited if wait and name not in ready and name not in never_up]:
         print(f"gridnap: {names.fold(unready)}: not seen up, empty and closed to jobs", file=sys.stderr)
     if reply["refused"] or never_up or unready:
         raise typer.Exit(1)
