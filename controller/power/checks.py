@@ -7,15 +7,24 @@ from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.findings import Finding
 from controller.model.measurement import Source, is_plausible_celsius
-from controller.power import on_node, wol_arming
+from controller.power import identity, on_node, wol_arming
 from controller.power.hardware import BMC_METHODS, RealHardware
 from controller.power.node_program import RefusedError, ask
 from controller.power.protocol import Gauges
 from controller.power.redfish import RedfishBmc
 from controller.runner.remote import Shell
 from controller.settings.groups import NodeGroup
+from controller.settings.schema import Settings
 
 _ALLOW_IT = "allow it on the node; docs/security.md names the files"
+
+
+def check_logins_are_seen(settings: Settings) -> Iterator[Finding]:
+    groups = [group for cluster in settings.clusters if not settings.ssh_of(cluster) for group in cluster.nodes]
+    if nodes := tuple(node for group in groups if not group.commands.veto for node in group.names):
+        problem = "without [ssh], gridnap sees no logins and no work outside the engine, and a sleep cuts them off"
+        mend = 'add an [ssh] table, or a commands.veto; commands.veto = ["true"] accepts the risk'
+        yield Finding(problem, mend, nodes, is_fault=False)
 
 
 def check_site_commands(group: NodeGroup) -> Iterator[Finding]:
@@ -28,14 +37,16 @@ def check_node(
     hardware: RealHardware, node: str, group: NodeGroup, *, uses_ssh: bool, is_up: bool | None
 ) -> Iterator[Finding]:
     """`is_up` is None where the engine could not be asked."""
-    node_uuid = None
+    ids = identity.NodeIds()
     if uses_ssh and is_up is not False:
         try:
             with hardware.login(node) as shell:
                 survey = on_node.survey(shell, group.inhibit_file)
-                node_uuid = survey.system_uuid
+                ids = survey.ids
                 yield from _check_lines(shell, node, hardware.lines_run_on(node))
                 yield from _check_cards(shell, node, group, survey)
+        except on_node.OutdatedError as error:
+            yield _fault(node, str(error), "install -m 755 config/node/gridnap-node /usr/local/sbin/ on the node")
         except RefusedError as error:
             yield _fault(node, str(error), _ALLOW_IT)
         except GridnapError as error:
@@ -54,8 +65,8 @@ def check_node(
         try:
             if hardware.bmc(node).power() is Power.OFF and is_up:
                 yield _fault(node, "its BMC reports it off while it runs", "bmc.address names another machine's BMC")
-            elif mismatch := hardware.bmc_mismatch(node, node_uuid):
-                yield _fault(node, mismatch, "correct bmc.address; if it is right, set bmc.check_identity = false")
+            else:
+                yield from _check_identity(node, hardware.guid_to_compare(node, ids), ids)
             yield from _check_bmc_methods(hardware, node, group)
         except GridnapError as error:
             yield _fault(node, str(error), "check bmc.address, user, password_file and protocol")
@@ -83,6 +94,14 @@ def _check_cards(shell: Shell, node: str, group: NodeGroup, survey: on_node.Surv
     for card in wol_arming.unarmed_cards(shell, survey.cards_with(mac)) if "wol" in group.wake else ():
         problem = f"{card} has wake-on-LAN off; gridnap tries to turn it on before each sleep"
         yield Finding(problem, f"`ethtool -s {card} wol g` at every boot", (node,), is_fault=False)
+
+
+def _check_identity(node: str, guid: bytes | None, ids: identity.NodeIds) -> Iterator[Finding]:
+    if mismatch := identity.mismatch(guid, ids):
+        yield _fault(node, mismatch, "correct bmc.address; if it is right, set bmc.check_identity = false")
+    elif identity.needs_ipmitool(guid, ids):
+        problem = "its Supermicro BMC does not tell the node's UUID, so a wrong bmc.address would go unseen"
+        yield Finding(problem, "make `ipmitool mc guid` work on the node", (node,), is_fault=False)
 
 
 def _check_bmc_methods(hardware: RealHardware, node: str, group: NodeGroup) -> Iterator[Finding]:

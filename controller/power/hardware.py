@@ -12,6 +12,7 @@ from controller.power.bmc import Bmc, open_bmc, protocol_of
 from controller.power.node_program import RefusedError, ask
 from controller.power.outlets import NodeOutlets, Witnesses
 from controller.power.pdu import Pdu
+from controller.power.processes import Processes, Sample
 from controller.power.wol_relay import WolRelay
 from controller.runner.local import MAX_BRIEF_OUTPUT_BYTES, LocalRunner, Result
 from controller.runner.remote import Shell, open_shell
@@ -37,6 +38,7 @@ class RealHardware:
         self._groups = cluster.groups
         self._restart_command = cluster.repair.restart_command
         self._ssh = ssh
+        self._last_samples: dict[str, Sample] = {}
         self._local = LocalRunner(max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
         self._bmcs = {
             (node, protocol): open_bmc(address, group.bmc, protocol)
@@ -117,7 +119,8 @@ class RealHardware:
             return self._veto_from_outside(node)
         with self.login(node) as shell:
             survey = on_node.survey(shell, self._groups[node].inhibit_file)
-            veto = survey.veto or self._doubt_about_bmc(node, survey.system_uuid) or self._veto_from_outside(node)
+            veto = "; ".join(filter(None, [survey.veto, self._outside_work(node, survey.processes)]))
+            veto = veto or self._doubt_about_bmc(node, survey.ids) or self._veto_from_outside(node)
             return veto or ("" if self._dry_run else self._arm_wol(node, shell, survey))
 
     def health(self, node: str) -> str:
@@ -171,10 +174,16 @@ class RealHardware:
             raise GridnapError("it has no outlet")
         return self._outlets[node]
 
-    def bmc_mismatch(self, node: str, node_uuid: bytes | None) -> str:
+    def guid_to_compare(self, node: str, ids: identity.NodeIds) -> bytes | None:
+        """Its BMC's, unless the check is off or the node has told nothing of itself."""
         group = self._groups[node]
-        is_checked = group.bmc and group.bmc.check_identity and group.bmc_of(node)
-        return identity.mismatch(self.bmc(node), node_uuid) if is_checked else ""
+        is_checked = group.bmc and group.bmc.check_identity and group.bmc_of(node) and any(ids)
+        return self.bmc(node).system_guid() if is_checked else None
+
+    def _outside_work(self, node: str, processes: Processes) -> str:
+        programs = processes.busy_programs(self._last_samples.get(node), self._groups[node].ignore_processes)
+        self._last_samples[node] = processes.users_only()
+        return f"it is busy with processes outside the engine: {', '.join(sorted(programs))}" if programs else ""
 
     def _veto_from_outside(self, node: str) -> str:
         group = self._groups[node]
@@ -184,9 +193,9 @@ class RealHardware:
             return f"commands.veto gave {result.complaint}"
         return ""
 
-    def _doubt_about_bmc(self, node: str, node_uuid: bytes | None) -> str:
+    def _doubt_about_bmc(self, node: str, ids: identity.NodeIds) -> str:
         try:
-            return self.bmc_mismatch(node, node_uuid)
+            return identity.mismatch(self.guid_to_compare(node, ids), ids)
         except GridnapError:
             if {*BMC_METHODS, "pdu"}.intersection(self._groups[node].sleep):
                 raise  # it could switch off another machine

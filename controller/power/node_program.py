@@ -8,7 +8,8 @@ from controller.errors import GridnapError
 from controller.runner.local import Result
 from controller.runner.remote import Shell
 
-PROTOCOL = 1  # as in the program; raise both when a verb or an answer changes
+# As in the program. An installed one of another number refuses even what a wake needs, so add to its answers instead.
+PROTOCOL = 1
 TIMEOUT_S = 20.0
 _GREETING = b"\ngridnap-node answers\n"
 

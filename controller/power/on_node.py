@@ -1,22 +1,28 @@
 """Questions put to a node over SSH: is someone using it, and which machine is it?"""
 
 import re
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
+from controller.power.identity import NodeIds
 from controller.power.node_program import RefusedError, ask
+from controller.power.processes import Processes, parse_processes
 from controller.runner.local import Result
 from controller.runner.remote import Shell
 
 MAX_NAMES = 20  # in a reason
 
 
+class OutdatedError(RefusedError):
+    """The node forces an earlier release's program on our key."""
+
+
 @dataclass(frozen=True, slots=True)
 class Survey:
     veto: str
-    system_uuid: bytes | None
+    processes: Processes
+    ids: NodeIds
     macs: frozenset[str]
     own_macs: Mapping[str, str]  # by interface; the permanent one, where a bond has changed it
 
@@ -38,14 +44,20 @@ def parse_survey(result: Result, inhibit_file: str) -> Survey:
 
     if said("inhibit-file-hidden"):
         raise RefusedError(f"the login may not look into the folder of the inhibit file {inhibit_file}")
+    processes = parse_processes(lines)
+    if not processes.samples:
+        raise OutdatedError("its gridnap-node is too old to see SSH connections and processes; install the new one")
+    if 1 not in processes.samples[-1].processes:
+        raise RefusedError("the login may not see other users' processes, so someone's work could go unseen")
     vetoes = []
-    if users := sorted({words[0] for words in said("login") if words}):
+    if users := sorted({words[0] for words in said("login") if words} | processes.connected_users()):
         vetoes.append(f"{', '.join(users[:MAX_NAMES])} is logged in")
     if said("inhibit-file"):
         vetoes.append(f"the inhibit file {inhibit_file} exists")
     vetoes += _blocking_inhibitors(said("inhibitor"))[:MAX_NAMES]
     macs = frozenset(word for words in said("link") for word in words if word.count(":") == 5)
-    return Survey("; ".join(vetoes), _uuid_bytes(said("uuid")), macs, _own_macs(said("link")))
+    ids = NodeIds(_id_bytes(said("uuid")), _id_bytes(said("bmc-guid")))
+    return Survey("; ".join(vetoes), processes, ids, macs, _own_macs(said("link")))
 
 
 def _own_macs(links: list[list[str]]) -> dict[str, str]:
@@ -75,8 +87,6 @@ def _blocking_inhibitors(lines: list[list[str]]) -> list[str]:
     ]
 
 
-def _uuid_bytes(lines: list[list[str]]) -> bytes | None:
-    try:
-        return uuid.UUID(lines[0][0]).bytes
-    except (IndexError, ValueError):
-        return None
+def _id_bytes(lines: list[list[str]]) -> bytes | None:
+    digits = "".join(lines[0]).replace("-", "") if lines else ""
+    return bytes.fromhex(digits) if re.fullmatch(r"[0-9a-fA-F]{32}", digits) else None

@@ -97,6 +97,9 @@ class NodeGroup(Table):
     """Each is a list of words, in which `{name}` is the node, and runs on the daemon's host."""
     inhibit_file: str = "/run/gridnap/inhibit"
     """While it exists on a node, that node stays awake."""
+    ignore_processes: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Programs that are always busy and are nobody's work, named as `why` names them. They and their children keep
+    no node [awake](ssh.md#what-keeps-a-node-on)."""
     max_load: float | None = Field(None, ge=0)
     """A node with more load than this for each core stays awake. OAR reports no load, so leave it off there. Default:
     off."""

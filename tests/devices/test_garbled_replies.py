@@ -90,7 +90,7 @@ NOISE = st.lists(st.sampled_from([b"login", b"inhibitor", b"uuid", b"link", b"Wh
 
 @given(NOISE, NOISE, st.integers(0, 60), st.sampled_from([0, 0, 1]))
 def test_a_login_vetoes_amid_any_noise_and_a_cut_survey_is_an_error(before, after, cut, status):
-    whole = b" ".join(before) + b"\nlogin alice pts/0\n" + b" ".join(after) + b"\nend"
+    whole = b" ".join(before) + b"\nlogin alice pts/0\nsample 1\nprocess 1 0 S 0 0 init\n" + b" ".join(after) + b"\nend"
     assert "logged in" in parse_survey(Result(0, whole, b""), "/inhibit").veto
     if cut or status:
         with pytest.raises(GridnapError, match="did not finish"):

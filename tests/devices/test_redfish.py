@@ -14,6 +14,7 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.model.measurement import Telemetry
 from controller.power.checks import check_node
+from controller.power.identity import NodeIds, mismatch
 from controller.power.redfish_http import log_out_of_all
 from tests.devices.redfish_mock import CHASSIS, PASSWORD, SYSTEM, USER, RedfishMock, link
 from tests.devices.serving import serving, silent_port
@@ -70,7 +71,8 @@ def test_one_of_several_systems_is_switched_identified_and_read(site, sushy):
         assert hardware(other).power(NODE) is Power.ON
         driver.switch_on(NODE, "redfish")
         wait_for(lambda: driver.power(NODE) is Power.ON)
-    assert [bool(driver.bmc_mismatch(NODE, uuid.UUID(one).bytes)) for one in UUIDS] == [False, True]
+    ids = [NodeIds(uuid.UUID(one).bytes) for one in UUIDS]
+    assert [bool(mismatch(driver.guid_to_compare(NODE, own), own)) for own in ids] == [False, True]
     told = telemetry(given)
     assert (told.watts, told.error) == (None, "")
     assert told.celsius

@@ -88,8 +88,9 @@ class Sshd:
             "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\n"  # the default takes ten times the CPU
             f'ForceCommand PATH={folder}/bin:$PATH /bin/sh -c "$SSH_ORIGINAL_COMMAND"\n'
         )
-        for program in ("who", "ps"):  # whoever runs the tests may be logged in
-            write_script(folder / "bin" / program, "")
+        # Whoever runs the tests may be logged in, and the machine is busy.
+        for program, script in {"who": "", "ipmitool": "", "awk": "echo sample 1; echo process 1 0 S 0 0 init"}.items():
+            write_script(folder / "bin" / program, script)
         self._process = None
         self._frozen = []
 

@@ -11,6 +11,7 @@ from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.power import ipmi
 from controller.power.hardware import RealHardware
+from controller.power.identity import NodeIds, mismatch
 from controller.runner.local import LocalRunner
 from controller.settings.schema import ClusterSettings
 from tests.devices.serving import serving
@@ -73,9 +74,8 @@ def test_cipher_suite_17_derives_its_keys_from_20_byte_constants():
 
 def test_a_bmcs_identity_is_compared_in_any_byte_order(bmc_settings):
     driver, guid = hardware(bmc=bmc_settings), bytes.fromhex(GUID)
-    assert [bool(driver.bmc_mismatch(NODE, own)) for own in (guid[::-1], None, bytes(16), b"\x01" + guid[1:])] == [
-        False
-    ] * 3 + [True]
+    ids = map(NodeIds, (guid[::-1], None, bytes(16), b"\x01" + guid[1:]))
+    assert [bool(mismatch(driver.guid_to_compare(NODE, own), own)) for own in ids] == [False] * 3 + [True]
 
 
 @pytest.mark.parametrize("stream", ["1", "2"])
