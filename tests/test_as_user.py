@@ -34,6 +34,7 @@ def start(spool, script, shell="/bin/sh", **variables):
         stdout=subprocess.PIPE,
         env={"GRIDNAP_SPOOL": str(spool), **variables},
         start_new_session=True,
+        umask=0o027,
     )
     with process.stdin:
         process.stdin.write(script.encode())
@@ -75,7 +76,7 @@ def test_the_environment_reaches_the_line_and_cannot_break_the_script(tmp_path):
     environment = {"ODD": odd, "PATH": "/nowhere", "IFS": "1", "gn_run": "x", "gn_frame": "9", "PULI_LOG": "x"}
     line = 'printf "%s|" "$ODD" "$PATH" "$PULI_LOG" "$PULI_ALLOCATED_CORES"; umask; : >"$GRIDNAP_OUTPUT/%%MI_FRAME%%"'
     trace, log = run(tmp_path, line, end=2, environment=environment, cores=3)
-    assert log == f"{odd}|/nowhere|{tmp_path / run_folder(RUN)}/log|3|0022\n" * 2
+    assert log == f"{odd}|/nowhere|{tmp_path / run_folder(RUN)}/log|3|0027\n" * 2
     assert (trace.frames_done, trace.exit_status) == (2, 0)
     assert sorted(path.name for path in (tmp_path / run_folder(RUN)).with_name("output").iterdir()) == ["1", "2"]
     assert "\n#$" not in command_script(RUN, CommandText(odd, environment=environment))
@@ -143,11 +144,16 @@ def test_the_local_runner_gives_stdin():
 class StandIn:
     """Its submit program is the shell text in a shape's words."""
 
+    passes_on_limits = False
+
     def __init__(self):
         self.variables = {"ENGINE": "here"}
 
     def submit_words(self, snapshot, pool, shape, tag):
         return ["sh", "-c", *shape.words, "sh"]
+
+    def limit_prefix(self, words):
+        return ""
 
     def script_word(self, path):
         return path

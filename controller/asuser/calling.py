@@ -19,7 +19,7 @@ from controller.runner.remote import open_shell
 from controller.settings.schema import ClusterSettings, Settings
 
 START_S = 20.0  # for a login, sudo and Python on a busy master
-_MODULES = ("spool", "children", "staging", "program")  # each imports only those before it
+_MODULES = ("spool", "login", "children", "staging", "program")  # each imports only those before it
 _USER = re.compile(r"\w[\w.@$\\-]{0,255}")
 # These three are single lines with no `!`, for a login whose shell is csh.
 _LOAD = (

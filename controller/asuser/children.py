@@ -1,9 +1,11 @@
 """Runs a program for the helper, which cannot use controller.runner on a host without gridnap. Python 3.6."""
 
+import os
 import subprocess
 import tempfile
 from typing import NamedTuple
 
+from controller.asuser.login import Login
 from controller.asuser.spool import RefusedError
 
 
@@ -23,14 +25,29 @@ class SilenceError(RefusedError):
 
 
 def run(
-    words: "list[str]", timeout_s: "float | None", stdin: bytes = b"", cwd: str = "/", most_bytes: int = 1 << 16
+    words: "list[str]",
+    timeout_s: "float | None",
+    stdin: bytes = b"",
+    cwd: str = "/",
+    most_bytes: int = 1 << 16,
+    login: "Login | None" = None,
+    variables: "dict[str, str] | None" = None,
 ) -> Outcome:
     # Not pipes, which a child left in the background would hold open.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         given.write(stdin)
         given.seek(0)
         try:
-            status = subprocess.call(words, stdin=given, stdout=stdout, stderr=stderr, cwd=cwd, timeout=timeout_s)
+            status = subprocess.call(
+                words,
+                stdin=given,
+                stdout=stdout,
+                stderr=stderr,
+                cwd=cwd,
+                timeout=timeout_s,
+                env={**os.environ, **(variables or {})},
+                preexec_fn=login.enter if login else None,
+            )
         except subprocess.TimeoutExpired:
             raise SilenceError(f"{words[0]} gave no answer in {timeout_s:g} s") from None
         except OSError as error:

@@ -18,6 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 from controller.asuser.children import SilenceError, run
+from controller.asuser.login import Login, after_start_up_files, as_configured
 from controller.asuser.spool import Folder, NotPlainError, RefusedError, open_spool
 from controller.asuser.staging import stage, unstage
 
@@ -45,7 +46,12 @@ def serve(request: Any) -> int:
         if request["version"] != VERSION:
             raise RefusedError("gridnap-as-user is of another version than the daemon; install the same one")
         operation = _OPERATIONS[request["op"]]
-        account = _become(request["user"], request["min_uid"])
+        account = _account(request["user"], request["min_uid"])
+        # While we may be root, who sees every process and file.
+        request["login"] = as_configured(account) if request.get("needs_login") else None
+        if request["login"]:
+            request["login"].lift_hard_limits()
+        _become(account)
         _start_afresh(account, request["variables"], request["deadline_s"])
         shared, name = request["spool"], account.pw_name
         spool_path = f"{shared.rstrip('/')}/{name}" if shared else f"{account.pw_dir.rstrip('/')}/.gridnap-{name}"
@@ -58,7 +64,7 @@ def serve(request: Any) -> int:
     return 0
 
 
-def _become(user: str, min_uid: int) -> pwd.struct_passwd:
+def _account(user: str, min_uid: int) -> pwd.struct_passwd:
     try:
         account = pwd.getpwnam(user)
     except KeyError:
@@ -66,18 +72,22 @@ def _become(user: str, min_uid: int) -> pwd.struct_passwd:
     uid = account.pw_uid
     if uid < max(1, min_uid) or uid in _NOBODIES or user == "nobody":
         raise RefusedError(f"{user} is root or a system account, and no work is run as one; submit it as a user")
+    return account
+
+
+def _become(account: pwd.struct_passwd) -> None:
+    user, uid = account.pw_name, account.pw_uid
     if os.geteuid() == 0:
         os.initgroups(user, account.pw_gid)
         os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
         os.setresuid(uid, uid, uid)
     if os.getresuid() != (uid, uid, uid):
         raise RefusedError(f"gridnap-as-user was asked to work as {user}, but was started as someone else")
-    return account
 
 
 def _start_afresh(account: pwd.struct_passwd, variables: "dict[str, str]", deadline_s: float) -> None:
     os.chdir("/")
-    os.umask(0o022)  # which some engines hand on to the job
+    os.umask(0o022)
     os.environ.clear()
     os.environ.update({"PATH": DEFAULT_PATH, **variables})
     os.environ.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name, SHELL="/bin/sh")
@@ -97,6 +107,7 @@ def _explained(error: Exception) -> str:
 def _submit(spool_path: str, request: Any) -> "list[dict[str, str]]":
     spool, timeout_s = open_spool(spool_path), request["engine_timeout_s"]
     last_start_s = time.monotonic() + request["start_within_s"]
+    login = request["login"] and after_start_up_files(request["login"], pwd.getpwnam(request["user"]))
     answers, stop = [], ""
     for launch in request["launches"]:
         if not stop and time.monotonic() > last_start_s:
@@ -106,14 +117,14 @@ def _submit(spool_path: str, request: Any) -> "list[dict[str, str]]":
             continue
         try:
             with spool.below(launch["folder"], create=True) as folder:
-                answers.append({"output": _submit_once(spool, folder, launch, timeout_s)})
+                answers.append({"output": _submit_once(spool, folder, launch, timeout_s, login)})
         except (RefusedError, OSError) as error:
             answers.append({"error": _explained(error)})
             stop = str(error) if isinstance(error, SilenceError) else ""
     return answers
 
 
-def _submit_once(spool: Folder, folder: Folder, launch: Any, timeout_s: float) -> str:
+def _submit_once(spool: Folder, folder: Folder, launch: Any, timeout_s: float, login: "Login | None") -> str:
     """What the engine said, which has the job's id. Nothing if an earlier call began this and noted no answer."""
     try:
         folder.create("submitting")
@@ -126,7 +137,9 @@ def _submit_once(spool: Folder, folder: Folder, launch: Any, timeout_s: float) -
     for name, text in launch["files"].items():
         folder.create(name, text)
     words = launch["words"]
-    outcome = run(words, timeout_s, cwd=folder.path, most_bytes=MAX_ENGINE_OUTPUT_BYTES)
+    prefix = launch.get("limit_prefix")
+    limits = {prefix + name.upper(): str(soft) for name, (soft, _) in login.limits.items()} if login and prefix else {}
+    outcome = run(words, timeout_s, cwd=folder.path, most_bytes=MAX_ENGINE_OUTPUT_BYTES, login=login, variables=limits)
     output = outcome.stdout.decode(errors="replace")
     if outcome.status or not output.strip():
         raise RefusedError(f"{words[0]} gave no job, with {outcome.complaint}")

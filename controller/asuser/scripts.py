@@ -33,6 +33,7 @@ gn_stop() {
     [ -z "$gn_child" ] || kill -s TERM "$gn_child" 2>/dev/null
 }
 gn_main() {
+    gn_umask=$(umask)
     umask 077
     case :$PATH: in *:/usr/bin:*) ;; *) PATH=${PATH:+$PATH:}/usr/bin:/bin ;; esac
     gn_run=$GRIDNAP_SPOOL/$gn_folder gn_child= gn_signalled= gn_frames=0 gn_exit=null
@@ -77,7 +78,7 @@ gn_fail() { echo "$1" >"$gn_run/status"; exit 1; }
 gn_refuse() { printf 'gridnap: %s\n' "$1"; gn_fail 1; }
 gn_enter() { CDPATH= cd -- "$1" 2>/dev/null || gn_refuse "cannot enter the directory $1 on $gn_host"; }
 [ -n "$HOME" ] || { gn_user=$(id -un); eval "HOME=~$gn_user"; export HOME; }
-umask 022
+umask "$4"
 """
 
 _ALLOCATION = r"""
@@ -150,7 +151,8 @@ def _script(run: RunId, work: str, timeout_s: float = 0.0) -> str:
     return f"""#!/bin/sh
 gn_folder={_quoted(run_folder(run))} gn_limit={centiseconds} gn_timeout={centiseconds / 100:.12g}
 gn_start() {{
-    timeout -k {GRACE_S} "$gn_timeout" /bin/sh -s -- "$gn_run" $$ "$gn_host" >>"$gn_run/log" 2>&1 <<'GN_END' &
+    set -- "$gn_run" $$ "$gn_host" "$gn_umask"
+    timeout -k {GRACE_S} "$gn_timeout" /bin/sh -s -- "$@" >>"$gn_run/log" 2>&1 <<'GN_END' &
 {_INNER}{work}
 exit 0
 GN_END

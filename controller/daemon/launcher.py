@@ -57,11 +57,13 @@ class RealLauncher:
                 last_word = self._submitter.script_word(f"{spool}/{run_folder(run)}/script")
                 words = [*self._submitter.submit_words(snapshot, pool, shape, run.tag), last_word]
                 asked[index] = {"folder": run_folder(run), "words": words, "script": script, "files": dict(files)}
+                asked[index]["limit_prefix"] = self._submitter.limit_prefix(words)
             except GridnapError as error:
                 outcomes[index] = Submitted(error=str(error))
         if asked:
             within_s = TIMEOUTS_PER_BATCH * self._timeout_s
             fields = {"launches": list(asked.values()), "start_within_s": within_s}
+            fields["needs_login"] = self._submitter.passes_on_limits
             answers = self._helper.call(user, "submit", _SUBMISSIONS, within_s + self._timeout_s, **fields)
             _require_one_each(answers, len(asked))
             outcomes.update(zip(asked, map(self._submitted, answers), strict=True))

@@ -28,6 +28,8 @@ class Queue(NamedTuple):
 
 
 class BaseSubmitter(ABC):
+    passes_on_limits = False
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = variables
         self._queues: WeakKeyDictionary[Snapshot, dict[str | None, Queue]] = WeakKeyDictionary()
@@ -42,6 +44,9 @@ class BaseSubmitter(ABC):
     @abstractmethod
     def _last_words(self, tag: str) -> list[str]:
         """Those that no option of a pool may undo."""
+
+    def limit_prefix(self, words: Sequence[str]) -> str:
+        return ""
 
     def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
         return self._queue(snapshot, pool.queue).usable

@@ -35,6 +35,8 @@ _fold = functools.lru_cache(maxsize=64)(names.fold)
 
 
 class SlurmSubmitter(BaseSubmitter, PriorityChanges):
+    passes_on_limits = True
+
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
         self._commands = Commands(cluster, ssh)
         is_local = self._commands.is_local
@@ -54,7 +56,9 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
 
     def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = cast(ClusterState, snapshot.detail)
-        words = ["sbatch", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
+        # Else sbatch overwrites the user's limits in SLURM_RLIMIT_* with its own, which the daemon's hard ones cap.
+        # The node still applies only those that PropagateResourceLimits names.
+        words = ["sbatch", "--propagate=NONE", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
         if shape.nodes > 1:
             words.append(f"--ntasks-per-node={shape.cores}")
         else:
@@ -73,6 +77,10 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
 
     def _last_words(self, tag: str) -> list[str]:
         return [f"--job-name={tag}", *_FIXED]
+
+    def limit_prefix(self, words: Sequence[str]) -> str:
+        is_overruled = sum(word.startswith("--propagate") for word in words) > 1  # by the pool's options
+        return "" if is_overruled else "SLURM_RLIMIT_"
 
     def script_word(self, path: str) -> str:
         return submitting.shell_line(path)
