@@ -18,7 +18,7 @@ from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode, Snapshot
-from controller.power.checks import check_gauge, check_node, check_site_commands
+from controller.power.checks import check_gauge, check_logins_are_seen, check_node, check_site_commands
 from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
@@ -41,6 +41,7 @@ def run_checks(settings: Settings) -> list[Finding]:
 def _all_findings(settings: Settings) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
     findings += [*check_rates(settings, time.time()), *check_mail(settings), *exposed_secret_files(settings)]
+    findings += check_logins_are_seen(settings)
     boots_s = _measured_boots_s(settings)
     with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
         for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):

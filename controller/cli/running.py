@@ -28,6 +28,7 @@ from controller.daemon.loop import Daemon
 from controller.daemon.report_mail import mailing_reports
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
+from controller.power.checks import check_logins_are_seen
 from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
@@ -130,7 +131,8 @@ def _serve(daemon: Daemon, listener: socket.socket, is_reloaded: bool, will_relo
     mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
     alerts = alerting(daemon, is_reloaded=is_reloaded, will_reload=will_reload)
     with serving_control(daemon, listener), alerts, mailing as mail_warnings:
-        daemon.more_warnings.append(mail_warnings)
+        unseen = [f"{names.fold(f.nodes)}: {f.problem}; {f.mend}" for f in check_logins_are_seen(daemon.settings)]
+        daemon.more_warnings += [mail_warnings, lambda: unseen]
         daemon.run()
     log_out_of_all()
 

@@ -105,6 +105,13 @@ class Submitter(Protocol):
     def variables(self) -> Mapping[str, str]:
         """What the engine's programs need in an otherwise clean environment. Jobs may inherit it."""
 
+    @property
+    def passes_on_limits(self) -> bool:
+        """Whether a job inherits the limits, umask and niceness of the process that submits it."""
+
+    def limit_prefix(self, words: Sequence[str]) -> str:
+        """How the variables begin that carry a limit, such as NOFILE, into the job of these words. Empty if none do."""
+
     def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
         """The slots that each node has for the pool, asleep or not. Raises if there is no such queue."""
 

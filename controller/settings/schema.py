@@ -156,7 +156,7 @@ class Settings(Table):
     web: WebSettings = WebSettings()
     """The status page, the [API](api.md) and the metrics."""
     ssh: SshSettings | None = None
-    """Without this table nothing uses SSH, so logins, inhibit files and systemd inhibitors cannot veto a sleep. With
+    """Without this table nothing uses SSH, so logins and work outside the engine go unseen, and `status` warns. With
     `client = "system"`, a key that is not set follows `ssh`'s own configuration instead of the default below."""
     meters: MeterSettings = MeterSettings.model_validate({})
     """How devices are read, and how long their samples are kept. See [meters](meters.md)."""
