@@ -105,8 +105,11 @@ class _SleepLimits:
 
     @cached_property
     def _proofs_under_way(self) -> int:
-        proving = (node for node in self._cluster.nodes.values() if node.record.proving)
-        return sum(node.phase not in (Phase.UP, Phase.LOST) and not node.is_frozen for node in proving)
+        """Those that a limit has stalled keep no other node on: only more sleeps can make room for them."""
+        proving = (node for node in self._cluster.nodes.values() if node.record.proving and not node.is_frozen)
+        begun = [node for node in proving if node.phase not in (Phase.UP, Phase.LOST)]
+        are_stalled = not self._failed_proofs and all(node.phase is Phase.ASLEEP and node.barred_by for node in begun)
+        return 0 if are_stalled else len(begun)
 
     @cached_property
     def _failed_proofs(self) -> list[int]:

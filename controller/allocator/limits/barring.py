@@ -67,13 +67,18 @@ def _may_be_woken(node: Node) -> bool:
 
 
 def _in_turn(cluster: Cluster, sleepers: list[Node]) -> Iterator[Node]:
-    """An engine does not tell which barred node a job waits for, so while jobs wait, the room goes round."""
-    takes_turns = cluster.parks and cluster.has_unbooked_jobs
+    """Those that something wants awake come first, since the others would only sit on the room.
 
-    def rank(node: Node) -> tuple[bool, bool, float, int]:
+    An engine does not tell which barred node a job waits for, so while jobs wait, the room goes round.
+    """
+    takes_turns = cluster.parks and cluster.has_unbooked_jobs
+    held_back = set(cluster.unwoken)
+
+    def rank(node: Node) -> tuple[bool, bool, bool, float, int]:
         is_wanted = node.is_called or node.name in cluster.claims or node.record.power_on_due
+        is_due = node in held_back or node.record.proving  # a wake that no job waits for
         has_had_turn = takes_turns and not node.barred_by and cluster.now - node.barred_at > TURN_S
         waited = float("inf") if has_had_turn else node.barred_at if node.barred_by else float("-inf")
-        return not is_wanted, not node.record.maintenance_due, waited, -node.group.importance
+        return not is_wanted, not node.record.maintenance_due, not is_due, waited, -node.group.importance
 
     return iter(sorted(sleepers, key=rank))

@@ -1,6 +1,7 @@
 """All limits of the site. One is shared by its clusters, as a circuit or a room may be."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from controller.allocator.cluster import Cluster
@@ -9,6 +10,7 @@ from controller.allocator.limits.kinds import Member, Trip, WattLimit, limits_of
 from controller.allocator.node import Node
 from controller.allocator.phases import WAKING_PHASES, Phase
 from controller.model.measurement import Measurement
+from controller.names import fold
 from controller.settings.schema import Settings
 
 RECENT_S = 3600.0
@@ -92,6 +94,18 @@ class Room:
                 fate = "its limit stays tripped" if trip.cause else "its limit cannot trip"
                 text = f"{trip.name} gives no reading, so {fate}: {trip.error or 'no answer'}"
                 yield f"{trip.name} silent", f"{trip.name} is silent", text
+
+    def stalled_wakes(self) -> Iterator[str]:
+        """Those that no job waits for, so that nobody would ask. While a node boots, they only wait their turn."""
+        stalled = defaultdict(list)
+        for cluster in self._clusters:
+            for node in cluster.unwoken:
+                is_owed = node.name in cluster.roster.restless and node.name not in cluster.claims  # and is no spare
+                if is_owed and node.barred_by and not any(limit.boots for limit in self._over.get(node, ())):
+                    stalled[node.barred_by, node.record.proving].append(node.name)
+        for (limit, is_proof), nodes in stalled.items():
+            what = "the wake that would prove that it wakes" if is_proof else "a wake that is due"
+            yield f"{fold(nodes)}: {limit} leaves no room for {what}; `gridnap wake` overrides the limit"
 
     def excesses(self) -> Iterator[str]:
         for limit in self.watt_limits:
