@@ -9,7 +9,7 @@ from controller.allocator.choice import Offer, cheapest_first
 from controller.allocator.planning import Need, make_plan
 from controller.allocator.tiers import Candidate, Tier
 from controller.dispatch.tree import DispatchTree
-from controller.model.demand import Charge, Counter, Demand, Option, Seat
+from controller.model.demand import Charge, Counter, Demand, Option, Per, Seat
 from controller.model.jobs import Job, JobState, Tasks, Work
 
 GATES = frozenset({"q"})
@@ -82,14 +82,41 @@ def test_the_choice_is_near_the_best_by_brute_force():
 
 
 @pytest.mark.parametrize(
-    ("reserves", "tier", "kept"), [(True, Tier.OPEN, ["a", "b"]), (False, Tier.OPEN, []), (True, Tier.ASLEEP, [])]
+    ("reserves", "tier", "kept"), [(1, Tier.OPEN, ["a", "b"]), (0, Tier.OPEN, []), (1, Tier.ASLEEP, ["a", "b"])]
 )
-def test_idle_nodes_that_the_engine_reserves_are_kept_and_sleepers_are_left(reserves, tier, kept):
+def test_the_nodes_that_the_engine_would_reserve_are_kept_or_woken(reserves, tier, kept):
     counters = {"a": Counter("a", 2, used=1), "b": Counter("b", 2)}
     option = Option(4, None, lambda node: [Seat("q", (Charge(counters[node], 1),))])
     candidates = [Candidate("a", Tier.OPEN, GATES), Candidate("b", tier, GATES)]
     plan = make_plan([Need(Work(job(), 1), Demand((option,), str, reserves))], candidates)
     assert sorted(node for allotment in plan.allotments.values() for node in allotment.nodes) == kept
+
+
+def reserved(*wants, licences_used=0, max_reservations=9):
+    """Nodes a to c run jobs, and x to z sleep. Wants are (slots, the nodes that suit); each also takes a licence."""
+    counters = {name: Counter(name, 2, used=2 * (name in "abc")) for name in "abcxyz"}
+    licence = Charge(Counter("licences", 1, licences_used, shared=True), 1, Per.JOB)
+
+    def need(number, slots, suits):
+        option = Option(slots, None, lambda n: [Seat("q", (Charge(counters[n], 1), licence))] * (n in suits))
+        return Need(Work(job(str(number)), 1), Demand((option,), str, max_reservations))
+
+    candidates = [Candidate(name, Tier.OPEN, GATES, 0, 0, has_jobs=True) for name in "abc"]
+    candidates += [Candidate(name, Tier.ASLEEP, GATES, 100, 2) for name in "xyz"]
+    plan = make_plan([need(number, *want) for number, want in enumerate(wants)], candidates)
+    return ["".join(sorted(allotment.nodes)) for allotment in plan.allotments.values() if allotment.reserved]
+
+
+def test_sleepers_are_reserved_before_busy_nodes_though_those_would_do():
+    assert reserved((6, "abcxy"), (4, "abz")) == ["axy", "az"]
+
+
+def test_nothing_wakes_for_a_job_beyond_max_reservation_or_for_one_that_is_too_wide():
+    assert reserved((14, "abcxyz"), (4, "ax"), (4, "by"), max_reservations=1) == ["ax"]
+
+
+def test_a_job_that_waits_for_a_licence_wakes_only_what_its_reservation_cannot_do_without():
+    assert reserved((2, "abcxyz"), (1, "z"), licences_used=1) == ["a", "z"]
 
 
 def test_the_tree_rolls_status_up_and_yields_runnable_work_in_order():

@@ -26,7 +26,7 @@ def test_a_parallel_jobs_early_nodes_are_kept_until_the_last_is_up():
     sim = Simulation(idle='"1s"', wakes_per_minute=1).all_asleep()
     job = sim.submit(slots=8)
     assert "wakes_per_minute" in sim.run(30).verdict(job)
-    assert sim.run(120).reason("n1") == f"kept for job {job}"
+    assert sim.run(120).reason("n1") == f"for job {job}; it opens with its job's other nodes"
     sim.until(lambda: sim.world.running)
     assert [verb for verb, _, _ in sim.world.switchings] == ["on"] * 4
 

@@ -60,12 +60,13 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
             return None
         # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
         rank = not seen.has_jobs, node.wake_number if node else 0
-        return rank, Candidate(name, Tier.OPEN if seen.heard else Tier.REOPENING, gates, 0.0, free_slots)
-    if not (node.usable_gates and (tier := _tier(cluster, node))):
+        tier = Tier.OPEN if seen.heard else Tier.REOPENING
+        return rank, Candidate(name, tier, gates, 0.0, free_slots, seen.has_jobs)
+    if not (node.usable_gates and (own_tier := _tier(cluster, node))):
         return None
-    wear = len(node.record.halts_at) if tier >= Tier.ASLEEP else 0
+    wear = len(node.record.halts_at) if own_tier >= Tier.ASLEEP else 0
     watts = node.group.watts.idle + node.group.watts.busy
-    return (wear, node.wake_number), Candidate(name, tier, node.usable_gates, watts, free_slots)
+    return (wear, node.wake_number), Candidate(name, own_tier, node.usable_gates, watts, free_slots)
 
 
 def _tier(cluster: Cluster, node: Node) -> Tier | None:

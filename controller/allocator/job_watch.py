@@ -136,8 +136,11 @@ class JobWatch:
         return has_changed
 
     def follow(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> None:
+        reserved = plan.reserved_nodes
         for job_id, allotment in plan.allotments.items():
             self._follow_job(cluster, needs[job_id], allotment, tiers)
+            if reserved:  # those wake for the reservation, which may well keep this job off them
+                self.watches[job_id].woken -= reserved
         for job_id in self.watches.keys() - plan.allotments.keys():
             watch = self.watches[job_id]
             if job_id not in needs:

@@ -30,6 +30,7 @@ class Allotment:
     tasks: int = 0
     nodes: dict[str, None] = field(default_factory=dict)  # an ordered set
     reserved: bool = False  # the nodes are for an engine reservation; the job cannot start yet
+    is_wide: bool = False  # a task takes several nodes
     stand_ins: dict[str, str] = field(default_factory=dict)  # for each booked node that we cannot use
 
 
@@ -44,6 +45,10 @@ class Plan:
     @property
     def served(self) -> dict[str, int]:
         return {job: allotment.tasks for job, allotment in self.allotments.items()}
+
+    @property
+    def reserved_nodes(self) -> set[str]:
+        return {node for allotment in self.allotments.values() if allotment.reserved for node in allotment.nodes}
 
     @property
     def cost(self) -> tuple[int, float, int]:
@@ -69,7 +74,8 @@ def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
         if pooled.served == plan.served and pooled.cost < plan.cost:
             plan = pooled
     if len(plan.chosen) <= MAX_NODES_TO_PRUNE:
-        for spared in sorted(plan.chosen, key=lambda candidate: -candidate.watts):
+        reserved = plan.reserved_nodes
+        for spared in sorted((c for c in plan.chosen if c.node not in reserved), key=lambda c: -c.watts):
             fewer = [candidate for candidate in plan.chosen if candidate is not spared]
             pruned = _Planner(needs, [*awake, *fewer], []).run()
             if pruned.served == plan.served:
@@ -119,13 +125,16 @@ class _Planner:
         self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}
         self._roomless: set[tuple[Option, Hashable]] = set()
         self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
-        self._reserving: set[Demand] = set()
+        self._busy = {candidate.node for candidate in awake if candidate.has_jobs}
+        self._reservations: dict[Demand, Placement | None] = {}  # like jobs get the same nodes, one after the other
+        self._reservations_made = 0
         self._union = functools.cache(frozenset[str].union)  # one set for all, and so one hash
 
     def run(self) -> Plan:
         unfilled, sleepers, exhausted = self._unfilled, self._sleepers.left, self._exhausted
         for turn, need in enumerate(self._needs):
-            if need.demand.reserves or ((unfilled or sleepers) and (need.demand, need.shunned) not in exhausted):
+            may_reserve = need.demand.max_reservations > self._reservations_made
+            if may_reserve or ((unfilled or sleepers) and (need.demand, need.shunned) not in exhausted):
                 self._turn = turn
                 self._serve(need)
         return self._plan
@@ -140,15 +149,15 @@ class _Planner:
                 self._allot(allotment, placement, tasks)
             else:
                 self._exhausted.add((demand, need.shunned))
-        if not allotment.tasks and demand.reserves and demand not in self._reserving:
-            self._reserving.add(demand)
-            allotment.reserved = self._reserve(need, allotment)
+        if not allotment.tasks and demand.max_reservations > self._reservations_made:
+            self._reserve(demand, allotment)
         if allotment.nodes:
             self._plan.allotments[need.work.job.id] = allotment
             self._plan.shapes.add(demand)
 
     def _allot(self, allotment: Allotment, placement: Placement, tasks: int) -> None:
         free_slots, unfilled = self._free_slots, self._unfilled
+        allotment.is_wide |= len(placement.slots) > 1
         for node, slots in placement.slots.items():
             allotment.nodes[node] = None
             had_slots = free_slots[node] > 0
@@ -230,11 +239,23 @@ class _Planner:
             if (node := awake[unfilled[later]]) not in shunned:
                 yield node
 
-    def _reserve(self, need: Need, allotment: Allotment) -> bool:
-        """Keeps awake the idle nodes that the engine is gathering for a wide job. It reserves no sleepers."""
+    def _reserve(self, demand: Demand, allotment: Allotment) -> None:
+        if demand not in self._reservations:
+            self._reservations[demand] = next(filter(None, self._places_to_reserve(demand)), None)
+        if placement := self._reservations[demand]:
+            self._allot(allotment, placement, tasks=0)
+            allotment.reserved = True
+            self._reservations_made += 1
+
+    def _places_to_reserve(self, demand: Demand) -> Iterator[Placement | None]:
+        """The engine reserves no sleeper, so the nodes that it would gather on a cluster left on must be awake."""
+        busy, left = self._busy | self._plan.trial.used_nodes, self._sleepers.left.values()
+        idle = [node for node in self._awake if node not in busy]
+        in_use = sorted((node for node in self._awake if node in busy), key=lambda node: -self._free_slots[node])
+        asleep = [c.node for c in sorted(left, key=lambda c: (c.tier, c.watts)) if c.tier is not Tier.DOUBTFUL]
+        doubtful = [c.node for c in left if c.tier is Tier.DOUBTFUL]
         emptied = Trial(self._gates, counts_use=lambda counter: counter.shared)
-        for option in need.demand.options:
-            if placement := emptied.place(option, reversed(self._awake)):  # the idle ones stand last
-                self._allot(allotment, placement, tasks=0)
-                return True
-        return False
+        yield from (emptied.place(option, [*idle, *asleep, *in_use, *doubtful]) for option in demand.options)
+        # It waits for something like a licence, which the engine holds for it on whatever nodes are awake.
+        emptied = Trial(self._gates, counts_use=lambda _: False)
+        yield from (emptied.place(option, [*in_use, *idle, *asleep, *doubtful]) for option in demand.options)

@@ -26,3 +26,4 @@ class Candidate(NamedTuple):
     gates: frozenset[str]
     watts: float = 0.0
     free_slots: int = UNLIMITED_SLOTS  # at most; it spares each shape of job a look at full nodes
+    has_jobs: bool = False

@@ -67,13 +67,21 @@ class Demand:
 
     options: tuple[Option, ...]
     refusal: Callable[[], str]  # why no node could ever do; empty if the seats do not tell
-    reserves: bool = False  # the engine keeps nodes free for it while it waits
+    max_reservations: int = 0  # the engine keeps nodes free for it while it waits, if it does so for fewer jobs ahead
     # Would the engine start a booked job on the second node in place of the first? None: its nodes are fixed.
     can_stand_in: Callable[[str, str], bool] | None = None
 
     @cached_property
     def fewest_slots(self) -> int:
         return min((option.slots for option in self.options), default=0)
+
+
+class InteractiveQueue(NamedTuple):
+    """Where some users' jobs fail unless a slot is free at once."""
+
+    name: str
+    nodes: frozenset[str]
+    job: Job  # the smallest such job, for the matcher
 
 
 Matcher = Callable[[Job], Demand]
