@@ -31,6 +31,7 @@ JOBS = [
 
 class DryRun(Simulation):
     def __init__(self, folder, jobs=(), energy="", **options):
+        options = {"spare": 0} | options
         super().__init__(group=GROUP, top=f'dry_run = true\nstate_dir = "{folder}"\n{energy}', jobs=jobs, **options)
         self.ledger, self._numbers, self._runs = Ledger(self.settings), itertools.count(1), 0
 
@@ -51,6 +52,10 @@ class DryRun(Simulation):
 def kwh(node_seconds):
     """Saved by sleeping so long."""
     return 90 * node_seconds / 3.6e6
+
+
+def test_by_default_the_node_that_keeps_a_slot_free_saves_nothing(tmp_path):
+    assert DryRun(tmp_path, spare=None).run(2000).replayed()["sleeps"] == 3
 
 
 def test_it_agrees_with_a_real_run_of_the_same_jobs(tmp_path):

@@ -68,7 +68,7 @@ def test_the_true_count_of_nodes_keeps_the_settings_groups(log):
 
 
 def test_hours_change_the_sites_own_policy_and_not_the_peers(log):
-    config = write_settings(log.parent, 'idle = "1m"\nhours = [{ idle = "2h" }]')
+    config = write_settings(log.parent, 'idle = "1m"\nspare = 0\nhours = [{ idle = "2h" }]')
     boots = {row["label"]: row["cycles_per_node_day"] for row in replayed(log, "--config", config)["policies"]}
     assert (boots["timeout 0s"] > 0, boots["timeout 1m, and your hours"]) == (True, 0)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
+from controller.allocator import free_slots, wide_jobs
 from controller.allocator.bookings import follow_bookings, why_not_followed
 from controller.allocator.candidates import Candidates
 from controller.allocator.cluster import Claim, Cluster
@@ -11,6 +12,7 @@ from controller.allocator.expected import claims_for
 from controller.allocator.job_watch import JobWatch
 from controller.allocator.phases import Phase
 from controller.allocator.planning import Allotment, Need, Plan, make_plan
+from controller.allocator.reserving import Reserving
 from controller.allocator.tiers import Candidate, Tier
 from controller.allocator.trial import Trial
 from controller.allocator.unplaced import Explainer
@@ -26,6 +28,7 @@ _NEVER = Claim("", math.inf)
 class Allocation:
     def __init__(self, watch: JobWatch) -> None:
         self.watch = watch
+        self.reserving = Reserving()
         self._snapshot: Snapshot | None = None
         self._work: Sequence[Work] | None = None
         self._candidates = Candidates()
@@ -46,7 +49,8 @@ class Allocation:
 
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         expected = cluster.expected
-        if not (work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected):
+        has_jobs = work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected
+        if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
             cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
             return
         if self._candidates.update(cluster, snapshot) or work is not self._work:
@@ -55,8 +59,8 @@ class Allocation:
             return
         cluster.claims, self._expected = self._job_claims, expected
         if expected:
-            free_slots = self._plan.free_slots | {n: 0 for n in self._job_claims if n not in self._plan.free_slots}
-            ahead = claims_for(expected, cluster, snapshot, self.candidates(), free_slots)
+            left = self._plan.free_slots | {n: 0 for n in self._job_claims if n not in self._plan.free_slots}
+            ahead = claims_for(expected, cluster, snapshot, self.candidates(), left)
             sooner = {n: c for n, c in ahead.items() if c.due_in_s < self._job_claims.get(n, _NEVER).due_in_s}
             cluster.claims = self._job_claims | sooner
 
@@ -71,6 +75,9 @@ class Allocation:
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         self._job_claims = self._claims(cluster, snapshot)
         self._plan_unbarred(cluster)
+        cluster.opens_with = wide_jobs.groups(self._plan)
+        cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_claims, matcher)
+        self.reserving.follow(cluster, self._plan, self._tiers)
 
     def _plan_unbarred(self, cluster: Cluster) -> None:
         """The limits give what room they have to the sleepers that jobs want."""
@@ -129,7 +136,8 @@ class Allocation:
         for reservation in snapshot.reservations:
             due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
-                claim(sorted(reservation.nodes & self._tiers.keys()), f"reservation {reservation.id}", due_in_s)
+                usable = reservation.nodes & (self._tiers.keys() | self._candidates.barred.keys())
+                claim(sorted(usable), f"reservation {reservation.id}", due_in_s)
         return claims
 
     def stuck_jobs(self) -> list[Job]:
@@ -170,11 +178,12 @@ class Allocation:
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
-        if allotment.reserved:
-            return f"{names.fold(allotment.nodes)} is kept awake so that the engine can reserve it"
+        if allotment.reserved and not closed:
+            return self.reserving.verdict(allotment)
         if work.job.booking and work.due_in_s:
             return f"the engine plans to start it in {format_duration(work.due_in_s)} on {names.fold(allotment.nodes)}"
         if not closed:
             return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
         held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
-        return f"it waits for {names.fold(closed)} to wake" + (held_back and f", but {held_back}")
+        purpose = ", so that the engine can reserve nodes for it" * allotment.reserved
+        return f"it waits for {names.fold(closed)} to wake{purpose}" + (held_back and f", but {held_back}")

@@ -48,6 +48,10 @@ def why_unheard(seen: EngineNode) -> str:
     return "the engine counts it as asleep; we did not put it to sleep"
 
 
+def free_slot_purpose(cluster: Cluster, node: Node) -> str:
+    return f"to keep a slot of {', '.join(cluster.free_slots[node.name])} free for interactive jobs"
+
+
 def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral | None:
     """What the policy and the node's own history say against a sleep now."""
     record, settings, now = node.record, cluster.settings, cluster.now
@@ -55,6 +59,8 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         return Deferral("nothing sleeps during these hours")
     if cluster.record.pause:
         return Deferral(f"sleeps are {cluster.pause_note}")
+    if node.name in cluster.free_slots:
+        return Deferral(f"it stays on {free_slot_purpose(cluster, node)}, which cannot wait for a boot")
     if now < (until := record.left_on_until):
         return Deferral(f"someone switched it on, so it stays on for another {format_duration(until - now)}", until)
     if record.failing_since:

@@ -10,14 +10,16 @@ class Target(NamedTuple):
     idle_s: float
     spare: int
     may_sleep: bool = True
+    keeps_free_slots: bool = False  # for interactive jobs
 
 
 def target(settings: ClusterSettings, epoch_s: float, lead_s: float = 0.0) -> Target:
     """Spares that a window will want within `lead_s` are wanted now, so that they are up when it begins."""
     if not settings.hours:
-        return Target(_usual_idle_s(settings), settings.spare)
-    present = _target_at(settings, epoch_s)
-    return present._replace(spare=max(present.spare, _target_at(settings, epoch_s + lead_s).spare))
+        return _target(_usual_idle_s(settings), settings.spare)
+    present, coming = _target_at(settings, epoch_s), _target_at(settings, epoch_s + lead_s)
+    keeps_free_slots = present.keeps_free_slots or coming.keeps_free_slots
+    return present._replace(spare=max(present.spare, coming.spare), keeps_free_slots=keeps_free_slots)
 
 
 def power_cap_watts(settings: ClusterSettings, epoch_s: float) -> float | None:
@@ -33,8 +35,12 @@ def _target_at(settings: ClusterSettings, epoch_s: float) -> Target:
         is_only_a_cap = hours.power_cap_watts and not hours.model_fields_set & {"idle_s", "spare", "sleep"}
         if _covers(hours, local) and not is_only_a_cap:
             idle_s = _usual_idle_s(settings) if hours.idle_s is None else hours.idle_s
-            return Target(idle_s, settings.spare if hours.spare is None else hours.spare, hours.sleep)
-    return Target(_usual_idle_s(settings), settings.spare)
+            return _target(idle_s, settings.spare if hours.spare is None else hours.spare, may_sleep=hours.sleep)
+    return _target(_usual_idle_s(settings), settings.spare)
+
+
+def _target(idle_s: float, spare: int | None, *, may_sleep: bool = True) -> Target:
+    return Target(idle_s, spare or 0, may_sleep, keeps_free_slots=spare != 0)
 
 
 def _usual_idle_s(settings: ClusterSettings) -> float:

@@ -26,13 +26,16 @@ class Placement:
 
 class Trial:
     def __init__(
-        self, gates: Mapping[str, frozenset[str]], counts_use: Callable[[Counter], bool] | None = None
+        self,
+        gates: Mapping[str, frozenset[str]],
+        counts_use: Callable[[Counter], bool] | None = None,
+        after: "Trial | None" = None,
     ) -> None:
         """`gates` are the usable ones of each node. `counts_use` can pretend that running jobs have gone."""
         self._gates = gates
         self._counts_use = counts_use
-        self._taken: dict[Account, float] = {}
-        self.used_nodes: set[str] = set()
+        self._taken: dict[Account, float] = dict(after._taken) if after else {}
+        self.used_nodes: set[str] = set(after.used_nodes if after else ())
         self.short_of: dict[Account, None] | None = None  # if set, gets those that limit a try, in the order met
 
     def place(self, option: Option, nodes: Iterable[str]) -> Placement | None:

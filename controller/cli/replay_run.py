@@ -11,7 +11,7 @@ from controller.cli.progress import showing_progress
 from controller.errors import GridnapError, UsageError
 from controller.replay.comparison import ALWAYS_ON, PEERS_BY_IDLE_S, compare
 from controller.replay.logs.reading import read_log
-from controller.replay.site import Policy, ideal_cluster, set_by_hours
+from controller.replay.site import Policy, ideal_cluster, keeps_only_a_free_slot, set_by_hours
 from controller.settings.file import locate
 from controller.settings.schema import ClusterSettings
 from controller.text import printable
@@ -72,14 +72,15 @@ def run_replay(
 
 def _policies(flags: PolicyFlags, own: ClusterSettings) -> tuple[list[Policy], Policy]:
     """All that are to be shown, and the one that the events and the main figures are of."""
-    spare = own.spare if flags.spare is None else flags.spare
+    spare = (own.spare or 0) if flags.spare is None else flags.spare
+    free_slot = flags.spare is None and keeps_only_a_free_slot(own)
     unflagged = [key for key, is_free in (("idle_s", not flags.idles_s), ("spare", flags.spare is None)) if is_free]
     by_hours = set_by_hours(own, unflagged)
     idles_s, budgets_s = flags.idles_s or [own.idle_s], flags.budgets_s or [own.delay_budget_s]
     by_kind = {
         "always-on": [ALWAYS_ON],
-        "timeout": [Policy("timeout", idle_s, None, spare, by_hours) for idle_s in idles_s],
-        "adaptive": [Policy("adaptive", None, budget_s, spare, by_hours) for budget_s in budgets_s],
+        "timeout": [Policy("timeout", idle_s, None, spare, by_hours, free_slot) for idle_s in idles_s],
+        "adaptive": [Policy("adaptive", None, budget_s, spare, by_hours, free_slot) for budget_s in budgets_s],
     }
     if flags.kind:
         return list(dict.fromkeys(by_kind[flags.kind])), by_kind[flags.kind][0]

@@ -59,7 +59,8 @@ def _cluster(request: Request, plan: Plan) -> Iterator[str]:
     yield from (_setting(f"environment.{_key(name)}", value) for name, value in plan.environment.items())
     yield _setting("delay_budget", "20s", "the mean wait for boots that users accept; `gridnap replay` helps to choose")
     yield _setting("idle", "10m", "the timeout, until the policy has seen enough jobs")
-    yield _setting("spare", 0, "idle nodes kept awake, for jobs that cannot wait for a boot")
+    remark = "idle nodes kept awake" + "; with 0, qrsh fails once all nodes sleep" * (plan.engine == "sge")
+    yield "# " + _setting("spare", 1, remark)
     if findings := [*plan.omissions, *(note for note in plan.notes if note.is_fault)]:
         yield ""
     for finding in findings:

@@ -47,7 +47,7 @@ class Hours(Table):
     idle_s: values.Seconds | None = Field(None, alias="idle")
     """Under the adaptive policy, this is the least idle time. Default: the cluster's."""
     spare: int | None = Field(None, ge=0)
-    """The fewest idle nodes kept awake. Default: the cluster's."""
+    """The fewest idle nodes kept awake. With 0, no slot is kept for interactive jobs either. Default: the cluster's."""
     sleep: bool = True
     """`false` puts no node to sleep in these hours, and wakes none for that."""
     power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
@@ -83,8 +83,10 @@ class ClusterSettings(Table):
     idle_s: values.Seconds = Field(600.0, alias="idle")
     """Timeout: a node sleeps once it has had no job for this long. Adaptive: if set, it applies until the policy has
     learned enough."""
-    spare: int = Field(0, ge=0)
-    """The fewest idle nodes kept awake, under either policy. When a job takes one, another is woken."""
+    spare: int | None = Field(None, ge=0)
+    """The fewest idle nodes kept awake, under either policy. When a job takes one, another is woken. Unless it is 0,
+    Grid Engine's interactive queues also keep [a free slot](policy.md#a-free-slot-for-interactive-jobs). Default: only
+    that slot."""
     min_on_s: values.Seconds = Field(300.0, alias="min_on")
     """The least time from a wake to the next sleep."""
     timezone: values.TimeZone | None = None

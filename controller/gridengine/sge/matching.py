@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import cast
 
 from controller.gridengine.sge import expressions, quotas, values
+from controller.gridengine.sge.interactive import is_any_users
 from controller.gridengine.sge.kinds import HostKinds, Likeness
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
@@ -64,10 +65,11 @@ class SgeMatcher:
     def _demand(self, request: Request) -> Demand:
         if request.reservation:
             return _refused(f"it runs in advance reservation {request.reservation}, whose nodes are woken for that")
-        if request.immediate:
-            return _refused("it asks to start at once (-now y), sooner than any node wakes; spare nodes serve it")
+        if request.immediate and not is_any_users(request):
+            return _refused("it asks to start at once (-now y), sooner than any node wakes, so it needs a free slot")
+        reservations = self._max_reservations(request)
         if not request.pe:
-            return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]))
+            return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]), reservations)
         pes = [name for name in self._config.pes if expressions.matches(request.pe, name)]
         pes = [name for name in pes if self._admits_user(self._config.pes[name], request)]
         if not pes:
@@ -75,8 +77,16 @@ class SgeMatcher:
         options = tuple(option for pe in pes for option in self._parallel_options(request, pe))
         if not options:
             return _refused(f"its slot count is no multiple of the allocation_rule of {', '.join(pes)}")
-        reserves = request.reserves and self._config.scheduler.get("max_reservation", "0") != "0"
-        return Demand(options, lambda: self._refusal(request, pes), reserves)
+        return Demand(options, lambda: self._refusal(request, pes), reservations)
+
+    def _max_reservations(self, request: Request) -> int:
+        """The scheduler does not even look at a job whose user has reached maxujobs."""
+        scheduler = self._config.scheduler
+        most = values.count(scheduler.get("max_reservation", "")) if request.reserves else 0
+        if most and (max_jobs := values.count(scheduler.get("maxujobs", ""))):
+            running = {(entry.id, entry.tasks) for entry in self._state.started if entry.request.owner == request.owner}
+            return most if len(running) < max_jobs else 0
+        return most
 
     def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
         """The smallest size that the rule allows: a larger one is never easier to place."""
@@ -142,12 +152,13 @@ class SgeMatcher:
             if not (leads or is_listed):
                 return "not among its -q queues"
             levels = self._usage.levels(instance.queue, instance.host)
-            objection = (
-                _state_objection(instance)
-                or self._access_objection(request, pe, levels)
-                or self._resource_objection(request, levels, leads=not pe)
-                or self._quota_objection(request, pe, instance)
-            )
+            objection = _state_objection(instance)
+            if not (objection or is_any_users(request)):
+                objection = (
+                    self._access_objection(request, pe, levels)
+                    or self._resource_objection(request, levels, leads=not pe)
+                    or self._quota_objection(request, pe, instance)
+                )
             if objection:
                 return objection
             charges = self._usage.charges(request, pe, instance.queue, instance.host)
