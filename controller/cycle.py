@@ -21,7 +21,7 @@ from controller.allocator.witness import Witness
 from controller.dispatch.tree import DispatchTree
 from controller.garbage import uncollected
 from controller.ledger.meter import Meter
-from controller.model.actions import Action, Outcome
+from controller.model.actions import Action, Outcome, RetryReservations
 from controller.model.demand import Matcher
 from controller.model.expectation import Expectation
 from controller.model.history import JOULES_PER_KWH, Draw, GaugeSample, NodeState, Row, Sample
@@ -156,7 +156,9 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
 def _step(state: State, inputs: Inputs, now: float) -> Decisions:
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])
     for outcome in inputs.outcomes:
-        machine.absorb(state[outcome.action.cluster].cluster, outcome)
+        run = state[outcome.action.cluster]
+        absorb = run.allocation.reserving.absorb if isinstance(outcome.action, RetryReservations) else machine.absorb
+        absorb(run.cluster, outcome)
     for name, run in state.items():
         cluster = run.cluster
         cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s

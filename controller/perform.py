@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import cast
 
 from controller.errors import GridnapError, NotYetError
-from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine, SwitchedEngine
+from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine, ReservingEngine, SwitchedEngine
 from controller.model.actions import (
     Action,
     Announce,
@@ -21,6 +21,7 @@ from controller.model.actions import (
     RestartDaemon,
     Restore,
     RestoreSwitch,
+    RetryReservations,
     Shelve,
     Sighting,
     SwitchOff,
@@ -69,6 +70,8 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 hardware.restart_daemon(node)
             case Restore():
                 engine.restore(node, action.gates)
+            case RetryReservations():
+                cast(ReservingEngine, engine).retry_reservations()
             case Lend(is_recall=True):
                 cast(LendingEngine, engine).recall(node, action.group)
             case Lend():

@@ -35,6 +35,7 @@ def describe(state: State, warnings: Sequence[str]) -> Document:
 def summarise(state: State, warnings: Sequence[str]) -> Document:
     runs, room = list(state.values()), room_of(state)
     warnings = [*warnings, *(text for _, _, text in room.troubles(runs[0].cluster.now)), *room.excesses()]
+    warnings += room.stalled_wakes()
     return {
         "version": __version__,
         "epoch_s": runs[0].cluster.epoch_s,

@@ -1,6 +1,6 @@
 """How a node is shown: its public state, and the reason."""
 
-from controller.allocator import cordons, maintenance, objections, spares
+from controller.allocator import cordons, maintenance, objections, spares, wide_jobs
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import DRAINING_PHASES, OPEN_PHASES, WAKING_PHASES, Phase
@@ -82,6 +82,9 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",
         _unreadiness(cluster, node),
+        "it opens with its job's other nodes"
+        if phase is Phase.OPENING and wide_jobs.awaits_others(cluster, node)
+        else "",
         "it is late" if node.is_late(cluster.now) else "",
         attempt.error,
     ]

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from controller.allocator.node import UNMEASURED_BOOT_S, Attempt, Node
 from controller.allocator.phases import MOVES, Move, Phase
+from controller.allocator.planning import Allotment
 from controller.allocator.policy import Target
 from controller.allocator.records import ClusterRecord
 from controller.allocator.roster import Roster
@@ -72,6 +73,9 @@ class Cluster:
     slowest_boot_s: float = UNMEASURED_BOOT_S
     switching_off: set[str] = field(default_factory=set)
     claims: dict[str, Claim] = field(default_factory=dict)
+    opens_with: dict[str, Allotment] = field(default_factory=dict)  # of the node's wide or reserving job
+    free_slots: dict[str, list[str]] = field(default_factory=dict)  # the interactive queues that each node is on for
+    lacks_free_slot: bool = False  # in a replay, whose nodes are all one queue: no busy node has room
     expected: Sequence[Expectation] = ()
     wakes_begun: int = 0
     failed_trials: int = 0  # of single nodes, during a common fault
@@ -105,7 +109,7 @@ class Cluster:
         self.wake_rate = RateLimit(self.settings.wakes_per_minute)
         self.sleep_rate = RateLimit(self.settings.sleeps_per_minute)
         self.roster = Roster(self.nodes)
-        self.target = Target(self.settings.idle_s, self.settings.spare)
+        self.target = Target(self.settings.idle_s, self.settings.spare or 0)
 
     @property
     def name(self) -> str:

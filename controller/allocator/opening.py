@@ -1,5 +1,6 @@
 """The last step of a wake or a roll-back: gives the node back to the engine."""
 
+from controller.allocator import wide_jobs
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
@@ -23,10 +24,12 @@ def opening(cluster: Cluster, node: Node) -> None:
             record.order = ""
         cluster.wants_reading |= bool(node.seen and not node.seen.heard)  # or it would show as down for a poll
         cluster.move(node, Move.FINISH)
+    elif wide_jobs.awaits_others(cluster, node):
+        return
     elif cluster.now >= node.attempt.next_try_at and not cluster.blindness and node.seen:  # or its mark is unread
         if node.attempt.error and (view := cluster.current_view(node)):
             record.closed -= view.open_gates  # without the right to open them, we never closed them either
-        job_waits = node.name in cluster.claims
+        job_waits = wide_jobs.lets_job_start(cluster, node)
         cluster.do(
             node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=False, job_waits=job_waits)
         )

@@ -28,6 +28,8 @@ def change_of_mind(cluster: Cluster, node: Node) -> str:
         return ("" if seen.dropped else seen.disabled) or seen.trouble
     if claim := cluster.claims.get(node.name):
         return f"{claim.by} needs it"
+    if node.name in cluster.free_slots and not record.order:
+        return "interactive jobs need a free slot on it"
     if record.maintenance:
         return "it is wanted for maintenance"
     if record.order == "wake":

@@ -73,6 +73,12 @@ class SwitchedEngine(Engine, Protocol):
         """Removes the node's `old_mark`, and enables these gates."""
 
 
+class ReservingEngine(Engine, Protocol):
+    """An engine whose demands may have `max_reservations`."""
+
+    def retry_reservations(self) -> None: ...
+
+
 class Purged(NamedTuple):
     removed: Sequence[str] = ()
     kept: Sequence[str] = ()  # ours, but not safe to remove; each says why

@@ -111,6 +111,13 @@ class Lend(Action):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class RetryReservations(Action):
+    """Make the scheduler try again for the jobs that it could reserve nothing for."""
+
+    node: str = ""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Probe(Action):
     """Does the engine's daemon on the node answer? The other questions are optional."""
 

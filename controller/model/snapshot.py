@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
+from controller.model.demand import InteractiveQueue
 from controller.model.jobs import Job
 from controller.model.privacy import Privacy
 
@@ -92,6 +93,7 @@ class Snapshot:
     changes: Changes | None = None
     loans: Loans | None = None
     privacy: Privacy = field(default_factory=Privacy)
+    interactive_queues: tuple[InteractiveQueue, ...] = ()  # none, if interactive jobs wait for a boot
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,7 @@ def _spread_note(jobs: Sequence[LoggedJob], site: Site) -> list[str]:
 
 def _figures(result: Result, always_on: Result, nodes: int) -> Document:
     policy = result.policy
-    is_plain_timeout = policy.kind == "timeout" and not (policy.spare or policy.by_hours)
+    is_plain_timeout = policy.kind == "timeout" and not (policy.spare or policy.by_hours or policy.free_slot)
     return {
         "policy": policy.kind,
         "label": policy.label,

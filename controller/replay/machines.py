@@ -77,6 +77,10 @@ class Machines:
         for machine in reversed(self.by_name.values()):
             self.file(machine)
 
+    @property
+    def has_partly_granted(self) -> bool:
+        return any(self._ready_rest.values()) or any(self._coming_rest.values())
+
     def count_energy(self, machine: Machine, now: float) -> None:
         """Before any change of its draw."""
         seconds, machine.since = now - machine.since, now

@@ -79,6 +79,7 @@ class ReplayDaemon:
             node.record.boot_s = site.boots_s[name]
             node.record.proven_for = node.wiring if site.is_ideal or is_proven else ""
         self._learns = settings.clusters[0].policy == "adaptive"
+        self._keeps_free_slot = settings.clusters[0].spare is None
         self._step_at = world.now
         self._ticked_at = -math.inf
 
@@ -97,7 +98,11 @@ class ReplayDaemon:
     def _go_to(self, now: float) -> None:
         world = self._world
         world.advance(now)
-        if world.has_news if self._learns else world.has_news_of_nodes():
+        cluster = self._state[self._name].cluster
+        lacked_free_slot = cluster.lacks_free_slot
+        cluster.lacks_free_slot = self._keeps_free_slot and not world.machines.has_partly_granted
+        has_news = world.has_news if self._learns else world.has_news_of_nodes()
+        if has_news or cluster.lacks_free_slot != lacked_free_slot:
             self._step_at = min(self._step_at, now if self._site.is_ideal else self._tick_from(now))
         if now >= self._step_at or world.outcomes:
             self._step()

@@ -27,10 +27,12 @@ class Policy(NamedTuple):
     delay_budget_s: float | None = None
     spare: int = 0
     by_hours: tuple[str, ...] = ()  # of `idle_s` and `spare`, those that the settings' hours may replace
+    free_slot: bool = False  # is kept for interactive jobs
 
     @property
     def label(self) -> str:
         spares = f", {self.spare} spare{'s' * (self.spare > 1)}" if self.spare else ""
+        spares += ", a free slot" * self.free_slot
         spares += ", and your hours" if self.by_hours else ""
         if self.kind == "timeout":
             return f"timeout {format_duration(self.idle_s or 0)}{spares}"
@@ -58,12 +60,17 @@ class Site:
         # The simulated engine would go on booking the nodes that a cap bars, and nothing in it fails.
         changes |= {"power_cap_watts": None, "lending": (), "repair": ideal_cluster().repair}
         hours = tuple(changed(window, power_cap_watts=None, **fixed) for window in self.cluster.hours)
-        cluster = changed(self.cluster, policy=policy.kind, spare=policy.spare, hours=hours, **changes)
+        spare = None if policy.free_slot else policy.spare
+        cluster = changed(self.cluster, policy=policy.kind, spare=spare, hours=hours, **changes)
         return Settings.model_construct(clusters=(cluster,))
 
     def in_zone(self, zone: tzinfo | None) -> "Site":
         """The log's zone comes first: only in that one do its times give the hours that its users kept."""
         return dataclasses.replace(self, cluster=changed(self.cluster, timezone=zone or self.cluster.timezone))
+
+
+def keeps_only_a_free_slot(cluster: ClusterSettings) -> bool:
+    return cluster.engine == "sge" and cluster.spare is None
 
 
 def set_by_hours(cluster: ClusterSettings, keys: Iterable[str] = ("idle_s", "spare")) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ from controller.names import fold
 from controller.replay.backfill import Run
 from controller.replay.haste import hastened
 from controller.replay.playing import ReplayDaemon
-from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed, set_by_hours
+from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed, keeps_only_a_free_slot, set_by_hours
 from controller.replay.world import World
 from controller.reports.dry_run_records import Seen, read_seen
 from controller.settings.schema import ClusterSettings, Settings
@@ -72,7 +72,14 @@ def replay(
         totals.watched_s = max(totals.watched_s, sum(max(b - max(a, start_s), 0) for a, b in seen.watched))
         if seen.watched and seen.slots:
             site = _site(own, seen)
-            policy = Policy(own.policy, own.idle_s, own.delay_budget_s, own.spare, set_by_hours(own))
+            policy = Policy(
+                own.policy,
+                own.idle_s,
+                own.delay_budget_s,
+                own.spare or 0,
+                set_by_hours(own),
+                keeps_only_a_free_slot(own),
+            )
             _play(site, policy, seen, start_s, cuts_s, totals)
             method += _assumptions(site, policy, seen)
         if left_out := own.groups.keys() - seen.slots.keys():

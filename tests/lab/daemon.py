@@ -20,7 +20,7 @@ from tests.lab import bmc
 from tests.lab.hosts import children_of
 from tests.support import GRIDNAP, wait_for
 
-QUICK = {"idle": '"2s"', "min_on": '"0s"', "proofs_at_once": 4}
+QUICK = {"idle": '"2s"', "min_on": '"0s"', "proofs_at_once": 4, "spare": 0}
 
 
 class LabDaemon:

@@ -59,10 +59,7 @@ def _check_packing(state: ClusterState) -> list[Finding]:
 def _check_reservations(state: ClusterState) -> list[Finding]:
     if state.config.scheduler.get("max_reservation", "0") == "0":
         return []
-    problem = (
-        "a `-R y` job that needs both busy and sleeping nodes gets no reservation, so smaller jobs can overtake it"
-    )
-    findings = [Finding(problem, "`gridnap wake` the sleepers, then `qalter -R y JOB`", is_fault=False)]
+    findings = []
     if queues := sorted(name for name, table in state.config.queues.items() if table.get("calendar", "NONE") != "NONE"):
         problem = (
             f"the scheduler keeps out jobs that would run into the calendar's off-time of {', '.join(queues)}; "

@@ -12,11 +12,13 @@ from controller.gridengine.protocol import Closing
 from controller.gridengine.sge.checks import check_engine
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.footprint import SgeFootprint
+from controller.gridengine.sge.interactive import interactive_queues
 from controller.gridengine.sge.loans import SgeLoans
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qstat import SWITCH
 from controller.gridengine.sge.reader import Reader
+from controller.gridengine.sge.reserving import retry_reservations
 from controller.gridengine.sge.scheduler_runs import SchedulerRuns
 from controller.gridengine.sge.state import OLD_MARK, ClusterState
 from controller.gridengine.sge.switch import Switch
@@ -46,7 +48,7 @@ class GridEngine:
     def read(self) -> Snapshot:
         snapshot = self._reader.read()
         self._state = cast(ClusterState, snapshot.detail)
-        return dataclasses.replace(snapshot, loans=SgeLoans(snapshot))
+        return dataclasses.replace(snapshot, loans=SgeLoans(snapshot), interactive_queues=interactive_queues(snapshot))
 
     def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
         return SgeMatcher(cast(ClusterState, snapshot.detail), memos)
@@ -120,6 +122,9 @@ class GridEngine:
         result = self._commands.run("qconf", "-dattr", "hostgroup", "hostlist", self._host(node), group)
         if result.status != 0 and "does not exist" not in result.all_text:
             raise GridnapError(f"qconf -dattr failed with {result.complaint}")
+
+    def retry_reservations(self) -> None:
+        retry_reservations(self._commands, self.footprint.claim_lists())
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return check_engine(self._commands, cast(ClusterState, snapshot.detail))

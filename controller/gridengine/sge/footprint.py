@@ -9,6 +9,7 @@ from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qstat import SWITCH
+from controller.gridengine.sge.reserving import QUOTA_SET
 from controller.gridengine.sge.state import OLD_MARK
 from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
 from controller.settings.schema import ClusterSettings
@@ -25,8 +26,11 @@ class SgeFootprint:
         self._commands = commands
         self._cluster = cluster
 
+    def claim_lists(self) -> list[str]:
+        return [name for name in self._names("-sul") if name.startswith(_CLAIM_PREFIX)]
+
     def claims(self) -> Mapping[str, Collection[str]]:
-        lists = self._tables("-su", [name for name in self._names("-sul") if name.startswith(_CLAIM_PREFIX)], "name")
+        lists = self._tables("-su", self.claim_lists(), "name")
         return {name.removeprefix(_CLAIM_PREFIX): qconf.words(own.get("entries", "")) for name, own in lists.items()}
 
     def stake(self, holder: str, nodes: Collection[str]) -> None:
@@ -40,6 +44,8 @@ class SgeFootprint:
             raise GridnapError(f"qconf -dul failed with {result.complaint}")
 
     def purge(self) -> Purged:
+        if QUOTA_SET in self._names("-srqsl"):  # only a crash leaves it
+            self._commands.output("qconf", "-drqs", QUOTA_SET)
         switch, removed, kept, others = Switch(self._commands), [], [], list(self._possible_loans())
         complexes, hosts = switch.complexes(), parse_hosts(self._commands.output("qhost", "-xml", "-F"))
         hosts.pop(GLOBAL, None)
