@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, draws, machine, orders, own_switch, policy, rebasing
+from controller.allocator import appearance, census, draws, machine, orders, own_switch, policy, rebasing, wide_jobs
 from controller.allocator.allocation import Allocation
 from controller.allocator.cluster import Cluster
 from controller.allocator.gauging import Gauging
@@ -230,6 +230,7 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
         run.learning.advise(run.tree.waiting, run.allocation.allotments)
     run.lender.decide(run.allocation.starved, run.allocation.candidates, lambda snapshot: _matcher(run, snapshot))
     start_wakes(cluster)
+    wide_jobs.close_awake_nodes(cluster)
     census.take(cluster)
     start_sleeps(cluster, may_begin=may_begin_sleeps)
     census.take(cluster)

@@ -95,6 +95,38 @@ def test_a_small_job_does_not_take_the_node_that_boots_first(slow):
     assert [job.id for job in sim.world.running] == [wide]
 
 
+@pytest.mark.parametrize("busy_slots", [0, 1])
+def test_a_small_job_does_not_take_a_node_that_was_awake_while_the_others_boot(busy_slots):
+    sim = Timed("n[1-3]", idle='"1h"').run(5)
+    sim.order("sleep", "n[2-3]")
+    sim.until(lambda: len(sim.off()) == 2)
+    if busy_slots:
+        sim.submit(busy_slots, run_s=9000)
+        sim.world.open("n1", frozenset(), keep_mark=False, job_waits=True)
+    wide = sim.run(100).submit(6 - busy_slots)
+    small = sim.run(10).submit(1, run_s=9000)
+    assert sim.run(60).reason("n1") == f"kept for job {wide}; it opens with its job's other nodes"
+    assert sim.states()["n1"] == ("busy" if busy_slots else "draining")
+    sim.until(lambda: len(sim.world.waiting) < 2, 60)
+    assert [job.id for job in sim.world.waiting] == [small]
+
+
+@pytest.mark.parametrize("end", ["the job is deleted", "the daemon stops", "the daemon restarts"])
+def test_a_node_that_was_awake_is_closed_no_longer_than_its_job_needs_that(end):
+    sim = Simulation("n[1-2]", idle='"1h"').run(5)
+    sim.order("sleep", "n2")
+    sim.until(sim.off)
+    sim.run(100).submit(4)
+    sim.until(lambda: sim.world.nodes["n1"].closed, 10)
+    if end == "the daemon stops":
+        sim.sleep_brake = "the daemon is stopping"
+    else:
+        sim.world.waiting.clear()
+    if end == "the daemon restarts":
+        sim.restart()
+    sim.until(lambda: not sim.world.nodes["n1"].closed, 10)
+
+
 def test_a_node_that_does_not_boot_holds_the_others_only_until_it_is_late():
     sim = Simulation("n[1-3]").all_asleep()
     sim.world.ignores.add(("n2", "on"))

@@ -178,6 +178,7 @@ class Allocation:
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
+        closed = [node for node in closed if self._tiers[node] is not Tier.REOPENING] or closed
         if allotment.reserved and not closed:
             return self.reserving.verdict(allotment)
         if work.job.booking and work.due_in_s:

@@ -15,6 +15,8 @@ def state_of(node: Node, *, is_blind: bool) -> NodeState:
         return NodeState.HELD
     if phase in WAKING_PHASES:
         return NodeState.WAKING
+    if phase is Phase.OPENING and seen and seen.has_jobs and seen.heard:
+        return NodeState.BUSY
     if phase is Phase.OPENING:
         return NodeState.WAKING if record.signalled or node.idle_since is None else NodeState.DRAINING
     if phase is Phase.CORDONED:
@@ -54,7 +56,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
     if state is NodeState.QUARANTINED:
         closed = "; it stays closed to jobs" if node.stays_closed else ""
         return f"{record.quarantine}{closed}; once it is mended, `gridnap unhold {node.name}` takes it back"
-    if state is NodeState.BUSY and seen:
+    if state is NodeState.BUSY and seen and phase in OPEN_PHASES:
         return f"{seen.slots_used} of {seen.slots} slots in use"
     if state is NodeState.UNKNOWN and phase in OPEN_PHASES:
         if seen and not (seen.heard or cluster.blindness or cluster.current_view(node)):

@@ -117,11 +117,12 @@ def observe(cluster: Cluster, reading: Reading | None) -> None:
 
 
 def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
-    record, is_first_sight = node.record, node.seen is None
+    record, is_first_sight = node.record, not node.was_listed
     if seen is not node.seen:
         node.seen, cluster.roster.touched[node.name] = seen, node
     if seen is None:
         return
+    node.was_listed = True
     record.is_others = bool(seen.disabled) and not (seen.dropped or seen.suspected or node.is_called)
     if seen.heard and not (node.was_heard or seen.suspected):
         node.was_heard = record.was_up = cluster.has_heard_a_node = True

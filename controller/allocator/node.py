@@ -133,7 +133,8 @@ class Node:
     is_silent: bool = False  # to our last probe
     is_dark: bool = False  # off or down, when it was last examined
     lit_at: float = 0.0  # when it was then first found with its power on
-    was_heard: bool = False  # in this run
+    was_listed: bool = False  # in this run
+    was_heard: bool = False  # likewise
     checked_at: float = 0.0  # by a routine probe while it was up
     diagnose_at: float = 0.0
     next_loan_at: float = 0.0

@@ -44,4 +44,4 @@ def note_open_result(cluster: Cluster, node: Node) -> bool:
             cluster.log(node.name, "open-error" if isinstance(result.action, Open) else "close-error", result.error)
         attempt.error, attempt.tries = result.error, attempt.tries + 1
         attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
-    return result is not None and not result.error
+    return result is not None and not result.error and isinstance(result.action, Open)

@@ -13,7 +13,7 @@ class Phase(StrEnum):
     ASLEEP = "asleep"
     GUARDING = "guarding"  # making sure of our close, or announcing the boot to the engine
     WAKING = "waking"
-    OPENING = "opening"
+    OPENING = "opening"  # at once, or with the other nodes of its job
     LOST = "lost"  # its wake failed
     REPAIRING = "repairing"  # open, but failing: being examined, or given a remedy
     CORDONED = "cordoned"  # closed by us while it runs
@@ -42,6 +42,7 @@ class Move(StrEnum):
     REPAIR = "examine"
     END_REPAIR = "examined"
     CORDON = "cordon"
+    KEEP_FOR_JOB = "keep-for-job"
 
 
 MOVES: dict[tuple[Phase, Move], Phase] = {
@@ -49,6 +50,7 @@ MOVES: dict[tuple[Phase, Move], Phase] = {
     (Phase.UP, Move.ADOPT): Phase.ASLEEP,
     (Phase.UP, Move.WAKE): Phase.GUARDING,
     (Phase.UP, Move.OPEN): Phase.OPENING,
+    (Phase.UP, Move.KEEP_FOR_JOB): Phase.OPENING,
     (Phase.VETTING, Move.KEEP): Phase.UP,
     (Phase.VETTING, Move.CLOSE): Phase.CLOSING,
     (Phase.CLOSING, Move.CHECK): Phase.CHECKING,

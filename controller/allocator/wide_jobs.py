@@ -1,10 +1,10 @@
-"""The woken nodes of a wide job reopen together. One that opened early would go to a smaller job behind it."""
+"""The nodes of a wide job open together. One that was open while the others boot would go to a smaller job."""
 
 from collections.abc import Iterator
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import WAKING_PHASES, Phase
+from controller.allocator.phases import WAKING_PHASES, Move, Phase
 from controller.allocator.planning import Allotment, Plan
 
 
@@ -14,9 +14,29 @@ def groups(plan: Plan) -> dict[str, Allotment]:
     return {node: allotment for node, allotment in firsts.items() if allotment.is_wide or allotment.reserved}
 
 
+def close_awake_nodes(cluster: Cluster) -> None:
+    """For as long as the job's other nodes boot. On a cluster left on, the job would have these by now."""
+    if not cluster.opens_with or cluster.parks or cluster.dry_run or cluster.outside_brake:
+        return
+    waking = (node for phase in WAKING_PHASES for node in cluster.roster.in_phase[phase].values())
+    booting = {id(cluster.opens_with.get(node.name)) for node in waking if _is_awaited(cluster, node)}
+    for name, group in cluster.opens_with.items():
+        node, claim = cluster.nodes.get(name), cluster.claims.get(name)
+        if id(group) not in booting or node is None or node.phase is not Phase.UP or claim is None or claim.due_in_s:
+            continue
+        view = cluster.current_view(node)
+        if view and view.heard and not (node.record.hold or node.off_limits or view.protected or view.trouble):
+            cluster.move(node, Move.KEEP_FOR_JOB, f"kept for {claim.by}")
+            cluster.keep_jobs_off(node, node.usable_gates)
+
+
+def _is_awaited(cluster: Cluster, node: Node) -> bool:
+    return not (node.is_late(cluster.now) or node.is_frozen or node.attempt.error)
+
+
 def awaits_others(cluster: Cluster, node: Node) -> bool:
     """The last in the settings also waits for the others to open, since it calls the scheduler."""
-    if node.name not in cluster.opens_with or node.record.order:
+    if node.name not in cluster.opens_with or node.record.order or cluster.outside_brake:
         return False
     if any(not other.is_late(cluster.now) for phase in WAKING_PHASES for other in _others(cluster, node, phase)):
         return True

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from controller import names
 from controller.cli import monitoring, render
 from controller.cli.options import Config, Json, node_names
 from controller.daemon import client
@@ -54,7 +53,8 @@ def maintenance(
         print(f"gridnap: {line}", file=sys.stderr)
     ready = {node["name"] for node in listed if node["maintenance"] == "ready"}
     if unready := [name for name in awaited if wait and name not in ready and name not in never_up]:
-        print(f"gridnap: {names.fold(unready)}: not seen up, empty and closed to jobs", file=sys.stderr)
+        refusal = {"refused": dict.fromkeys(unready, "not seen up, empty and closed to jobs")}
+        print("gridnap:", *render.refused(refusal), file=sys.stderr)
     if reply["refused"] or never_up or unready:
         raise typer.Exit(1)
 

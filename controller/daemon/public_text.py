@@ -70,6 +70,7 @@ _WITH_NODE_STATES = (
     "by (?:ssh|wol|ipmi|redfish|pdu|command)",
     "unconfirmed, as it has no power reading",
     "it is late",
+    "it opens with its job's other nodes",
     "quarantined",
 )
 

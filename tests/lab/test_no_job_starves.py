@@ -41,15 +41,17 @@ def test_a_job_with_a_like_one_beside_it_gets_its_reservation_on_busy_and_sleepi
     assert lab.job_states()[small] == "qw"
 
 
-def test_a_small_job_does_not_take_the_first_node_that_wakes_for_a_wide_one(lab, daemon):
+def test_a_small_job_takes_neither_an_awake_node_of_a_wide_one_nor_the_first_that_wakes(lab, daemon):
     lab.add_pe("mpi", "$fill_up")
     lab.set_scheduler(schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0)
     sick = lab.folder / "sick-node2"
     health = f'health_command = "test ! -e {lab.folder}/sick-$(hostname)"'
-    daemon.configure(daemon.by_command(extra=health)).skip_proofs(boot_s=60).start().wait_until_asleep()
+    daemon.configure(daemon.by_command(extra=health), idle='"1h"').skip_proofs(boot_s=60).start().wait_for_readings(1)
+    daemon.cli("sleep", "node[2-3]", "--wait")
     sick.touch()
-    wide, small = lab.qsub("-pe mpi 6", "sleep 600"), lab.qsub("", "sleep 600")
+    wide = lab.qsub("-pe mpi 6", "sleep 600")
     wait_for(lambda: all("its job's other nodes" in daemon.reason(n) for n in ("node1", "node3")), what=daemon.nodes)
+    small = lab.qsub("", "sleep 600")
     lab.run("qconf -tsm")
     daemon.wait_for_readings(2)
     assert lab.runs() == []
