@@ -120,7 +120,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
         return _NOW
     if phase is Phase.ASLEEP and not (record.proving or seen.heard or seen.has_jobs or node.has_old_traces):
         is_change_due = record.closed or seen.mark if cluster.parks else ownership.unclosed_gates(seen)
-        if record.cut_due or is_change_due or (node.barred_by and parking.must_be_shelved(cluster, node)):
+        if record.cut_due or is_change_due or parking.must_be_shelved(cluster, node):
             return _NOW
         overslept_at = record.since + (cluster.settings.max_asleep_s or math.inf)
         return min(overslept_at, math.inf if node.in_flight else resting.routine_probe_at(cluster, node))

@@ -131,8 +131,20 @@ def _send_shelve(cluster: Cluster, node: Node, gates: frozenset[str], *, is_fina
 
 def must_be_shelved(cluster: Cluster, node: Node) -> bool:
     """A sleeper that we would not wake for the engine, which must therefore plan without it."""
-    is_kept_from_jobs = node.barred_by or node.record.maintenance
-    return bool(cluster.parks and is_kept_from_jobs and not node.record.shelved and node.usable_gates)
+    return is_kept_from_jobs(cluster, node) and not node.record.shelved and bool(node.usable_gates)
+
+
+def is_kept_from_jobs(cluster: Cluster, node: Node) -> bool:
+    # An engine that awaits a boot ends the job if none comes. The others let it wait through a pause.
+    is_all_paused = cluster.record.pause == "all" and node.phase is Phase.ASLEEP and cluster.awaits_boot(node)
+    return bool(cluster.parks and (node.barred_by or node.record.maintenance or is_all_paused))
+
+
+def is_paused(cluster: Cluster, node: Node) -> bool:
+    """`pause --all` holds its wake back, unless the engine has given it a job and would not let go of it."""
+    view = cluster.current_view(node)
+    has_job = bool(view and view.open_gates) and node.is_called and node.name in cluster.claims
+    return cluster.record.pause == "all" and node.record.order != "wake" and not has_job
 
 
 def shelve_if_barred(cluster: Cluster, node: Node) -> bool:

@@ -51,7 +51,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
     if view and record.closed & view.open_gates:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    keeps_closed = not cluster.parks or is_due_back or is_lost or node.barred_by or record.maintenance
+    keeps_closed = not cluster.parks or is_due_back or is_lost or parking.is_kept_from_jobs(cluster, node)
     # A restarted master misses every node, and may yet hear one that is still on its way down.
     is_missed = view and not view.heard and cluster.current_view(node, since=record.since)
     is_open_due = is_missed and record.closed and not keeps_closed and cluster.now >= attempt.next_try_at

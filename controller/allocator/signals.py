@@ -41,7 +41,9 @@ def note(cluster: Cluster, node: Node, result: Outcome) -> None:
 def due(cluster: Cluster, node: Node) -> str | None:
     attempt, methods = node.attempt, node.wake_methods
     # Every signal but the first of a new wake follows a finished probe: the node may be up already.
-    is_first = node.wake_began_at is not None and not attempt.tried_at
+    # So does that one if an engine with a standby hears the node: its wake program may have switched it on.
+    is_heard = cluster.parks and node.seen is not None and node.seen.heard
+    is_first = node.wake_began_at is not None and not (attempt.tried_at or is_heard)
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
         return None

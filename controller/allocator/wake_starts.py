@@ -28,7 +28,7 @@ def start_wakes(cluster: Cluster) -> None:
         if is_awaited and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
             continue  # only if the engine will not let go of it does it boot all the same
         is_urgent = has_job or node.record.order == "wake"
-        if cluster.record.pause == "all" and node.record.order != "wake":
+        if parking.is_paused(cluster, node):
             node.held_back = f"wakes are {cluster.pause_note}"
         elif cluster.wake_rate.left(cluster.now) <= 0 and not has_job:
             node.held_back = "wakes_per_minute is used up"

@@ -36,7 +36,7 @@ def guarding(cluster: Cluster, node: Node) -> None:
         cluster.log(node.name, "guard-error", result.error)
     if result and not result.error and node.is_disabled and not (node.is_asked_for or cluster.parks):
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
-    elif cluster.record.pause == "all" and node.record.order != "wake" and node.record.slept_by_us:
+    elif parking.is_paused(cluster, node) and node.record.slept_by_us:
         cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
     else:
         cluster.move(node, Move.SIGNAL)

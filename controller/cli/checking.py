@@ -7,14 +7,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.cli.resume_check import check_resume_program
 from controller.cli.secret_files import exposed_secret_files
+from controller.cli.unattended import readable_records, unattended_sleepers
+from controller.cycle import Records
+from controller.daemon import client
 from controller.daemon.destinations import destinations_of
-from controller.daemon.journal import Journal
 from controller.daemon.launcher import RealLauncher
 from controller.daemon.mail_server import check_server
 from controller.errors import GridnapError, NotYetError
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
+from controller.gridengine.resume_program import resume_program_of
 from controller.ledger.database import Ledger
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode, Snapshot
@@ -24,27 +28,40 @@ from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
-from controller.state.store import StateStore
+from controller.state.lock import is_read_only
 from controller.tariffs.gaps import present_gaps
 from controller.tariffs.loading import load_rates
 
 NODES_AT_ONCE = 32
+DAEMON_TIMEOUT_S = 30.0
 
 
-def run_checks(settings: Settings) -> list[Finding]:
+def run_checks(settings: Settings, *, asks_daemon: bool = False) -> list[Finding]:
+    """With `asks_daemon`, it also tells of sleepers that no daemon would wake."""
     try:
-        return _all_findings(settings)
+        return _all_findings(settings, asks_daemon=asks_daemon)
     finally:
         log_out_of_all()
 
 
-def _all_findings(settings: Settings) -> list[Finding]:
+def _all_findings(settings: Settings, *, asks_daemon: bool) -> list[Finding]:
     findings = [*_check_host(settings), *shared_devices(settings), *missing_devices(settings)]
     findings += [*check_rates(settings, time.time()), *check_mail(settings), *exposed_secret_files(settings)]
     findings += check_logins_are_seen(settings)
-    boots_s = _measured_boots_s(settings)
+    records, has_daemon = readable_records(settings), True
+    try:
+        if asks_daemon:
+            client.call(settings.state_dir, "status", DAEMON_TIMEOUT_S)
+    except client.NoDaemonError:
+        has_daemon = False
+    except GridnapError as error:
+        findings.append(Finding(str(error), "see its log, and restart it if it hangs"))
+
+    def check_cluster(cluster: ClusterSettings) -> list[Finding]:
+        return list(_check_cluster(settings, cluster, records, has_daemon=has_daemon))
+
     with ThreadPoolExecutor(len(settings.clusters)) as pool:  # one engine that hangs must not hold up the others
-        for own in pool.map(lambda cluster: list(_check_cluster(settings, cluster, boots_s)), settings.clusters):
+        for own in pool.map(check_cluster, settings.clusters):
             findings += own
     findings += _check_gauges(settings, {node for finding in findings if finding.is_fault for node in finding.nodes})
     return sorted(_merged(findings), key=lambda finding: not finding.is_fault)
@@ -58,17 +75,11 @@ def _check_gauges(settings: Settings, faulty: set[str]) -> list[Finding]:
         return [found for own in pool.map(lambda source: list(check_gauge(gauges, source)), sources) for found in own]
 
 
-def _measured_boots_s(settings: Settings) -> dict[str, float]:
-    try:
-        records = Journal(StateStore(settings.state_dir), "").records() if StateStore.exists(settings.state_dir) else {}
-    except GridnapError:
-        return {}  # the daemon reports a journal that it cannot read
-    return {name: node.boot_s for own in records.values() for name, node in own.nodes.items() if node.boot_s}
-
-
 def _check_host(settings: Settings) -> Iterator[Finding]:
     folder = next(path for path in (settings.state_dir, *settings.state_dir.parents) if os.access(path, os.F_OK))
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if is_read_only(folder):
+        yield Finding(f"state_dir: {folder} is read-only, so no node can be put to sleep", "mount it for writing")
+    elif not (folder.is_dir() and os.access(folder, os.W_OK)):
         yield Finding(f"state_dir: {folder} is not a folder that this user can write", "run as the daemon's user")
     try:
         if settings.admin_group:
@@ -101,15 +112,21 @@ def check_mail(settings: Settings) -> Iterator[Finding]:
         yield Finding(f"mail: {error}", "once it is mended, `gridnap report --mail` sends a report")
 
 
-def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mapping[str, float]) -> Iterator[Finding]:
+def _check_cluster(
+    settings: Settings, cluster: ClusterSettings, records: Mapping[str, Records], *, has_daemon: bool
+) -> Iterator[Finding]:
+    boots_s = {name: node.boot_s for own in records.values() for name, node in own.nodes.items() if node.boot_s}
     ssh = settings.ssh_of(cluster)
     engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh, settings, dry_run=True)
-    seen: Mapping[str, EngineNode] | None = None
+    snapshot: Snapshot | None = None
     try:
         snapshot = engine.read()
-        seen = snapshot.nodes
         place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
-        for finding in engine.check(snapshot, boots_s, dry_run=settings.dry_run):
+        found = engine.check(snapshot, boots_s, dry_run=settings.dry_run)
+        # A ResumeProgram that is missing, or the site's own, has its finding from the engine.
+        if (program := resume_program_of(snapshot)) and not any("ResumeProgram=" in own.mend for own in found):
+            found += check_resume_program(settings, cluster, program, cluster.groups)
+        for finding in found:
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
         yield from _check_pools(settings, cluster, snapshot)
         for rule in cluster.lending:
@@ -117,6 +134,9 @@ def _check_cluster(settings: Settings, cluster: ClusterSettings, boots_s: Mappin
                 yield Finding(f"{place}lending: {problem}", "the queue's hostlist must have that host group")
     except GridnapError as error:
         yield Finding(f"{cluster.name}: the engine cannot be read: {error}", "check its master, and `environment`")
+    if not has_daemon:
+        yield from unattended_sleepers(settings, cluster, snapshot, records)
+    seen = snapshot.nodes if snapshot else None
     for group in cluster.nodes:
         yield from check_site_commands(group)
 

@@ -82,7 +82,7 @@ def check(config: Config = None, as_json: Json = False) -> None:
         if as_json:
             show([Finding(line) for line in str(error).splitlines()])
         raise
-    findings = [*exposed_settings(locate(config)), *run_checks(settings)]
+    findings = [*exposed_settings(locate(config)), *run_checks(settings, asks_daemon=True)]
     show(findings)
     if any(finding.is_fault for finding in findings):
         raise typer.Exit(1)
@@ -117,7 +117,7 @@ def run(
 @app.command()
 def status(config: Config = None, as_json: Json = False) -> None:
     """Show nodes, slots, watts and waiting work."""
-    render.show(client.call(find_state_dir(config), "status"), render.status, as_json=as_json)
+    render.show(_ask(config, "status"), render.status, as_json=as_json)
 
 
 @app.command()
@@ -127,7 +127,7 @@ def why(
     as_json: Json = False,
 ) -> None:
     """Tell why a node is on or off, or why a job wakes something or nothing."""
-    render.show(client.call(find_state_dir(config), "why", subject=subject), render.why, as_json=as_json)
+    render.show(_ask(config, "why", subject=subject), render.why, as_json=as_json)
 
 
 @app.command()
@@ -185,12 +185,28 @@ def nudge(
     nodes: Annotated[list[str] | None, typer.Argument(metavar="[NODES]", help="Else from standard input.")] = None,
     config: Config = None,
     as_json: Json = False,
+    self_test: Annotated[bool, typer.Option("--self-test", hidden=True)] = False,
 ) -> None:
-    """Have the daemon read the engine now. Made to be the engine's wake program."""
-    from controller.cli.nudging import TIMEOUT_S, nodes_on_standard_input
+    """Have the daemon read the engine now. Made to be the engine's wake program; on Slurm it also wakes by itself."""
+    from controller.cli.nudging import nodes_on_standard_input, nudge_or_wake
 
+    if self_test:
+        from controller.cli.resume_check import try_own_rights
+
+        render.show(try_own_rights(config, " ".join(nodes or ())), lambda _: [], as_json=True)
+        return
     named = " ".join(nodes) if nodes else nodes_on_standard_input()
-    render.show(client.call(find_state_dir(config), "nudge", TIMEOUT_S, nodes=named), lambda _: [], as_json=as_json)
+    render.show(nudge_or_wake(config, named), lambda _: [], as_json=as_json)
+
+
+@app.command()
+def stopped(config: Config = None) -> None:
+    """After a killed daemon, drain the Slurm sleepers that nothing would wake. Made for ExecStopPost."""
+    from controller.cli.stopping import after_lost_daemon
+    from controller.settings.loading import load_settings
+
+    start_logging(logging.INFO, "%(message)s")
+    after_lost_daemon(load_settings(config))
 
 
 @app.command()
@@ -217,6 +233,15 @@ app.command()(submitting.sweep)
 app.command()(work.jobs)
 app.command()(work.priority)
 app.command()(work.data)
+
+
+def _ask(config: Path | None, command: str, **arguments: str) -> render.Document:
+    try:
+        return client.call(find_state_dir(config), command, **arguments)
+    except client.NoDaemonError as error:
+        from controller.cli.unattended import describe_sleepers
+
+        raise GridnapError("\n".join([str(error), *describe_sleepers(config)])) from None
 
 
 def _order_nodes(

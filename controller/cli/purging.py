@@ -21,7 +21,7 @@ from controller.state.store import Key, StateStore
 def restore_priorities(settings: Settings) -> Iterator[str]:
     """The caller owns the state folder. Yields each failure, whose records stay for the next release."""
     with contextlib.closing(StateStore(settings.state_dir)) as store:
-        store.write(dict.fromkeys(store.records("priority")), ())
+        yield from _forget(store, store.records("priority"))
         by_cluster: dict[str, dict[Key, str]] = defaultdict(dict)
         for key, text in store.records("raised").items():
             by_cluster[key.cluster][key] = TypeAdapter(RaisedRecord).validate_json(text).former
@@ -32,7 +32,15 @@ def restore_priorities(settings: Settings) -> Iterator[str]:
             except GridnapError as error:
                 yield f"{cluster.name}: the priorities that gridnap raised were not restored: {error}"
             else:
-                store.write(dict.fromkeys(by_cluster[cluster.name]), ())
+                yield from _forget(store, by_cluster[cluster.name])
+
+
+def _forget(store: StateStore, keys: Collection[Key]) -> Iterator[str]:
+    try:
+        if keys:
+            store.write(dict.fromkeys(keys), ())
+    except GridnapError as error:
+        yield f"the next daemon will still find the priorities that were given: {error}"
 
 
 def purge_engines(settings: Settings, unread: Collection[str]) -> list[dict[str, Any]]:

@@ -118,4 +118,6 @@ def _release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, 
         reply = _release(settings.state_dir, timeout_s)
         reply["errors"] += restore_priorities(settings)
         reply["refused"] |= unnamed_sleepers(daemon)
+        if cause := daemon.journal_error:
+            print(f"note: the next daemon will not know of this pause, since {printable(cause)}", file=sys.stderr)
     return reply

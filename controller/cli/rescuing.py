@@ -7,11 +7,13 @@ from collections.abc import Iterator
 
 from controller import names
 from controller.cli.logs import start_logging
-from controller.cli.running import real_outside
+from controller.cli.outside import real_outside
+from controller.cli.stopping import leave_sleepers_of
 from controller.clock import Clock
 from controller.daemon.claim import ClaimedError, claiming_clusters, open_footprint
 from controller.daemon.control import serving_control
 from controller.daemon.holders import Holder
+from controller.daemon.listening import control_socket
 from controller.daemon.loop import Daemon
 from controller.errors import GridnapError
 from controller.model.orders import Order, Verb
@@ -31,14 +33,14 @@ def paused_daemon(settings: Settings) -> Iterator[Daemon]:
             daemon = Daemon(settings, real_outside(settings), Clock())
             daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
             cycles = threading.Thread(target=daemon.run, name="cycles")
-            with serving_control(daemon):
+            with contextlib.ExitStack() as ending:
+                ending.callback(log_out_of_all)
+                ending.callback(leave_sleepers_of, daemon)  # those that have not woken in time
+                ending.enter_context(serving_control(daemon, ending.enter_context(control_socket(settings.state_dir))))
                 cycles.start()
-                try:
-                    yield daemon
-                finally:
-                    daemon.stop()
-                    cycles.join()
-                    log_out_of_all()
+                ending.callback(cycles.join)
+                ending.callback(daemon.stop)
+                yield daemon
     except ClaimedError as error:
         raise GridnapError(
             f"{error.fact}, so it would put them back to sleep; run `gridnap release` there, with its settings"

@@ -14,37 +14,29 @@ from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
 from controller.cli.dry_running import refusing_sleepers
 from controller.cli.handover import Handover, descriptor_of, hand_over, take_over
+from controller.cli.outside import real_outside
 from controller.cli.reloading import Reloader
 from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import Signals
+from controller.cli.stopping import leave_sleepers_of
 from controller.cli.systemd import Notifier
 from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
 from controller.daemon.claim import claiming_clusters
-from controller.daemon.control import control_socket, serving_control
-from controller.daemon.executor import Outside
+from controller.daemon.control import serving_control
 from controller.daemon.launcher import RealLauncher
+from controller.daemon.listening import control_socket
 from controller.daemon.loop import Daemon
 from controller.daemon.report_mail import mailing_reports
 from controller.errors import GridnapError
-from controller.gridengine.registry import open_engine
 from controller.power.checks import check_logins_are_seen
 from controller.power.gauges import RealGauges
-from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import Settings
 from controller.state.lock import own_state_dir
 from controller.webstatus.server import start_web
 
 log = logging.getLogger(__name__)
-
-
-def real_outside(settings: Settings) -> dict[str, Outside]:
-    return {
-        cluster.name: Outside(open_engine(cluster, ssh), RealHardware(cluster, ssh, settings, dry_run=settings.dry_run))
-        for cluster in settings.clusters
-        for ssh in [settings.ssh_of(cluster)]
-    }
 
 
 def _launchers(settings: Settings) -> dict[str, RealLauncher]:
@@ -57,7 +49,7 @@ def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -
     if sys.stderr:
         faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
     systemd, handover = Notifier(), take_over()
-    with contextlib.ExitStack() as kept:
+    with contextlib.ExitStack() as kept, contextlib.ExitStack() as listening:
         with contextlib.ExitStack() as guards:
             if handover:  # the lock has come with it
                 source, daemon, refusal = _resume(handover, guards)
@@ -67,7 +59,7 @@ def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -
                 kept.enter_context(own_state_dir(settings.state_dir))
                 daemon = _guarded_daemon(settings, guards)
             inherited = handover.listener if handover else None
-            listener = kept.enter_context(control_socket(daemon.settings.state_dir, inherited))
+            listener = listening.enter_context(control_socket(daemon.settings.state_dir, inherited))
             reloader = Reloader(daemon, source, signals, systemd)
             _begin(daemon, signals, systemd, is_reloaded=bool(handover))
             if refusal:
@@ -80,7 +72,9 @@ def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -
             if not signals.wants_stop:
                 locks = descriptor_of(daemon.settings.state_dir / "lock")
                 hand_over(Handover(reloader.accepted, source, locks, listener.fileno()), systemd.environment)
-    if sleepers := set(daemon.owned_nodes()):
+        listening.close()  # or ResumeProgram would wait for an answer
+        left_open = leave_sleepers_of(daemon)
+    if sleepers := set(daemon.owned_nodes()) - left_open:
         log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import struct
 from collections.abc import Iterator
@@ -12,7 +13,9 @@ from typing import Any
 from controller.errors import GridnapError, UsageError
 
 SOCKET_NAME = "control.sock"
+WAKE_LIST_NAME = "wake-list.json"
 TIMEOUT_S = 60.0
+_CREDENTIALS = struct.Struct("iII")
 
 
 class NoDaemonError(GridnapError):
@@ -42,12 +45,44 @@ def _connect(connection: socket.socket, state_dir: Path, timeout_s: float) -> No
     connection.settimeout(timeout_s)
 
 
+def spare_name_prefix(state_dir: Path) -> str:
+    """Of the abstract socket on which a daemon listens if its state folder is read-only."""
+    folder = state_dir.stat()
+    return f"gridnap-{folder.st_dev}-{folder.st_ino}-"
+
+
+def _connected(state_dir: Path, timeout_s: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        _connect(connection, state_dir, timeout_s)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, FileNotFoundError | ConnectionRefusedError) and (spare := _spare(state_dir, timeout_s)):
+            return spare
+        raise
+    return connection
+
+
+def _spare(state_dir: Path, timeout_s: float) -> socket.socket | None:
+    """Anyone can listen under such a name, so only root and the folder's owner are believed."""
+    pattern = rf" @({spare_name_prefix(state_dir)}\w+)$".encode()
+    for name in set(re.findall(pattern, Path("/proc/net/unix").read_bytes(), re.MULTILINE)):
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(timeout_s)  # under which a full queue fails at once
+        with contextlib.suppress(OSError):
+            connection.connect(b"\0" + name)
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+            if _CREDENTIALS.unpack(peer)[1] in (0, state_dir.stat().st_uid):
+                return connection
+        connection.close()
+    return None
+
+
 def call(
     state_dir: Path, command: str, timeout_s: float = TIMEOUT_S, body: bytes = b"", /, **arguments: Any
 ) -> dict[str, Any]:
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            _connect(connection, state_dir, timeout_s)
+        with _connected(state_dir, timeout_s) as connection:
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may come before the end
                 connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n" + body)
             with connection.makefile("rb") as stream:

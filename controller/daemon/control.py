@@ -14,7 +14,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -23,8 +22,8 @@ from controller import names, status
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
 from controller.daemon.accounts import Caller, identify, require_admin, require_person
-from controller.daemon.client import SOCKET_NAME, socket_address
 from controller.daemon.dispatching import commands as work
+from controller.daemon.listening import control_socket
 from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order
 from controller.daemon.report_turns import report_in_turn
@@ -41,32 +40,11 @@ MAX_CONNECTIONS_PER_USER = 16
 MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
 MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root and the daemon's own
 RATE_WINDOW_S = 10.0
-MAX_WAITING_CONNECTIONS = 128
 LAST_ANSWERS_S = 5.0
 CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
 _CREDENTIALS = struct.Struct("iII")
 
 log = logging.getLogger(__name__)
-
-
-@contextlib.contextmanager
-def control_socket(state_dir: Path, inherited: int | None = None) -> Iterator[socket.socket]:
-    """The caller owns the state folder, so a socket found there is a dead daemon's."""
-    path = state_dir / SOCKET_NAME
-    with socket.socket(socket.AF_UNIX, fileno=inherited) as listener:
-        try:
-            if inherited is None:
-                path.unlink(missing_ok=True)
-                with socket_address(state_dir) as address:
-                    listener.bind(address)
-                listener.listen(MAX_WAITING_CONNECTIONS)
-                path.chmod(0o666)
-        except OSError as error:
-            raise GridnapError(f"cannot listen on {path}: {error.strerror}") from None
-        try:
-            yield listener
-        finally:
-            path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

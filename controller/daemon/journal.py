@@ -1,9 +1,11 @@
 """Keeps the state file in step with the records in memory."""
 
+import contextlib
 import copy
 import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -76,6 +78,14 @@ class Journal:
         self._written.update((key, copy.copy(record)) for key, record in changed.items())
         for key in gone:
             del self._written[key]
+
+
+def stored_records(state_dir: Path) -> dict[str, Records]:
+    """Makes no file where there is none."""
+    if not StateStore.exists(state_dir):
+        return {}
+    with contextlib.closing(StateStore(state_dir)) as store:
+        return dict(Journal(store, run_key="").records())
 
 
 def _records_of(state: State) -> Iterator[tuple[Key, object]]:

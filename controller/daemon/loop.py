@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ from controller.allocator.phases import DRAINING_PHASES, Phase
 from controller.allocator.records import PolicyRecord
 from controller.clock import Clock
 from controller.daemon.accounts import Caller
+from controller.daemon.command_trials import CommandTrials
 from controller.daemon.dispatching.dispatcher import Dispatcher
 from controller.daemon.executor import Executor, Outside
 from controller.daemon.journal import Journal
@@ -31,12 +32,14 @@ from controller.daemon.state_lock import StateLock
 from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import Viewer
+from controller.daemon.wake_list import WakeList
 from controller.dispatch.deciding import Advice
 from controller.dispatch.pools import ClusterView
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
+from controller.gridengine.resume_program import resume_program_of
 from controller.ledger.database import Ledger
-from controller.model.actions import Outcome, needs_journal
+from controller.model.actions import Outcome, SwitchOn, needs_journal
 from controller.model.history import Event, Row, Session
 from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
@@ -51,6 +54,7 @@ STOP_TIMEOUT_S = 5.0
 LAST_ROWS_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
+NUDGE_PATIENCE_S = 3.0
 _MIDWAY_PHASES = DRAINING_PHASES | {Phase.OPENING}
 
 log = logging.getLogger(__name__)
@@ -81,6 +85,7 @@ class Daemon:
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
         self._state = cycle.start(settings, self._journal.records(), matchers, socket.gethostname(), clock.now())
+        self._wake_list, self._trials = WakeList(settings.state_dir), CommandTrials(self._store)
         self._lock = StateLock()
         self._poke = threading.Event()
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
@@ -199,7 +204,10 @@ class Daemon:
         decisions.rows += [*_drain(self._notes), *self._metering.rows_due(decisions.gauge_samples)]
         is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
         self._write([self._session(), *decisions.rows] if is_session_due else decisions.rows)
+        if not self.settings.dry_run:
+            self._wake_list.keep_up(self._state)
         self._act(decisions)
+        self._repeat_wakes(inputs.outcomes)
         if self.dispatcher:
             self.dispatcher.see({name: view_of(run.cluster) for name, run in self._state.items()})
         for (_, future), reply in zip(orders, decisions.replies, strict=True):
@@ -214,6 +222,13 @@ class Daemon:
                 self._executor.submit(action)
         for name in decisions.read_soon:
             self._read_soon(name)
+
+    def _repeat_wakes(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            if isinstance(action := outcome.action, SwitchOn) and action.method == "command" and not outcome.error:
+                cluster = self._state[action.cluster].cluster
+                if (program := resume_program_of(cluster.snapshot)) and program.is_nudge:
+                    self._trials.repeat_wake(program, cluster.nodes[action.node].group, action.node)
 
     def _write(self, rows: list[Row]) -> None:
         self.tally.add(rows)
@@ -260,13 +275,16 @@ class Daemon:
         self._notes.put(Event(self.epoch_s, "", "", action, reason))
 
     def nudge(self, nodes: Collection[str], user: str, *, is_admin: bool) -> list[str]:
-        """Reads the clusters of these nodes soon, or else all, and returns their names."""
+        """Reads the clusters of these nodes soon, or else all, and returns their names. Raises if no cycle runs."""
         by_cluster = {own.name: own.groups.keys() & nodes for own in self.settings.clusters}
         nudged = [name for name, own in by_cluster.items() if own or not nodes]
         for name in nudged:
             if isinstance(engine := self._outside[name].engine, ParkingEngine):
                 engine.take_hint(by_cluster[name], user, is_admin=is_admin)
             self._readers[name].read_soon()
+        with self._lock.for_others(NUDGE_PATIENCE_S) as is_free:
+            if cause := self._bug or ("" if is_free and self.is_healthy else "its cycles have stalled"):
+                raise GridnapError(f"the daemon wakes nothing now: {cause}")
         return nudged
 
     def order(self, order: Order) -> Reply:

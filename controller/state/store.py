@@ -29,24 +29,27 @@ class Key(NamedTuple):
 
 
 class StateStore:
-    """It opens and reads on a full disk too, so that a daemon can start there and wake its sleepers."""
+    """It opens and reads on a full or read-only disk too, so that a daemon can start there and wake its sleepers."""
 
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / FILE_NAME
         self._lock = threading.Lock()
         self._is_open = False
-        try:
-            self._path.touch(mode=0o600)
-            self._read("PRAGMA user_version")
-        except OSError as error:
-            raise GridnapError(f"cannot open {self._path}: {error}") from None
+        self._read("PRAGMA user_version")
 
     @staticmethod
     def exists(state_dir: Path) -> bool:
         return os.access(state_dir / FILE_NAME, os.F_OK)
 
+    @property
+    def _is_read_only(self) -> bool:
+        return os.access(self._path.parent, os.X_OK) and not os.access(self._path.parent, os.W_OK)
+
     def _opened(self) -> sqlite3.Connection:
         if not self._is_open:
+            if self._is_read_only:  # SQLite would open it for reading only, and for good
+                raise GridnapError(f"cannot use {self._path}: its folder is read-only")
+            self._path.touch(mode=0o600)
             with contextlib.ExitStack() as on_failure:
                 database = sqlite3.connect(self._path, check_same_thread=False, isolation_level=None)
                 on_failure.callback(database.close)
@@ -78,8 +81,9 @@ class StateStore:
         try:
             with self._lock:
                 yield
-        except sqlite3.Error as error:
-            cause = "its disk is full, or failing" if _lacks_room(error) else error
+        except (sqlite3.Error, OSError) as error:
+            cause = "its disk is full, or failing" if _lacks_room(error) else getattr(error, "strerror", error)
+            cause = "its folder is read-only" if self._is_read_only and self._is_open else cause
             raise GridnapError(f"cannot use {self._path}: {cause}") from None
 
     @contextlib.contextmanager
@@ -90,6 +94,8 @@ class StateStore:
 
     def _read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
         with self._using():
+            if not self._is_open and self._is_read_only:
+                return self._read_without_writing(query, parameters)
             try:
                 return self._opened().execute(query, parameters).fetchall()
             except sqlite3.Error as error:
@@ -98,6 +104,19 @@ class StateStore:
             with contextlib.closing(sqlite3.connect(self._path)) as alone:
                 alone.execute("PRAGMA locking_mode = EXCLUSIVE")  # which keeps that index in memory
                 return alone.execute(query, parameters).fetchall() if self._version(alone) else []
+
+    def _read_without_writing(self, query: str, parameters: Sequence[object]) -> list[Any]:
+        """No connection is kept, so writing begins again once the folder allows it."""
+        if not self._path.exists():
+            return []
+        if not os.access(self._path, os.R_OK):
+            raise GridnapError(f"cannot open {self._path}: permission denied")
+        # SQLite would make a log that is missing, and an immutable file's log is not read.
+        has_log = self._path.with_name(f"{FILE_NAME}-wal").exists()
+        options = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
+        with contextlib.closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?{options}", uri=True)) as alone:
+            alone.execute("PRAGMA locking_mode = EXCLUSIVE")
+            return alone.execute(query, parameters).fetchall() if self._version(alone) else []
 
     def records(self, *kinds: str) -> dict[Key, str]:
         query = f"SELECT kind, cluster, name, record FROM journal WHERE kind IN ({', '.join('?' * len(kinds))})"
@@ -143,5 +162,5 @@ class StateStore:
                 self._database.close()
 
 
-def _lacks_room(error: sqlite3.Error) -> bool:
+def _lacks_room(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", None) in _NO_ROOM

@@ -126,7 +126,7 @@ def test_nudge_as_the_resume_program_wakes_a_node_long_before_the_next_poll(lab,
     nudge = daemon.install_nudge()
     lab.configure(ResumeProgram=nudge, SuspendProgram=nudge)
     daemon.configure(poll='"5m"').skip_proofs()
-    assert "advice" not in daemon.cli("check")
+    assert "a program of the site's" not in daemon.cli("check")
     daemon.start().wait_until_asleep()
     wait_for(lambda: lab.is_resting("node1") and daemon.status()["clusters"][0]["reading_age_s"] > 3)
     lab.submit()
@@ -142,7 +142,7 @@ def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab
     daemon.configure().skip_proofs(boot_s=150)
     lab.configure(SuspendTime=None, SuspendProgram=None, ResumeProgram=None)
     said = daemon.cli("check", status=1)
-    for line in ("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=31536000", "3 faults"):
+    for line in ("SuspendProgram=/bin/true", "/gridnap-nudge", "SuspendTime=31536000", "3 faults"):
         assert line in said
     daemon.start().wait_for_readings(2)
     assert "power saving is off" in daemon.cli("sleep", "node1", status=1)

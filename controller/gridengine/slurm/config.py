@@ -2,6 +2,7 @@
 
 import math
 import re
+import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,10 @@ LONG_SUSPEND_TIME_S = 365 * 86400
 SHORTEST_SUSPEND_TIME_S = 30 * 86400
 USUAL_RESUME_TIMEOUT_S = 600
 SHORTEST_CONCEIVABLE_BOOT_S = 20
-_IDLE_PROGRAMS = ("", "true", "gridnap-nudge")
+NUDGE_PROGRAM = "gridnap-nudge"
+NUDGE_PATH = f"{sysconfig.get_path('scripts')}/{NUDGE_PROGRAM}"
+_IDLE_PROGRAMS = ("", "true", NUDGE_PROGRAM)
+_PROGRAMS = {"SuspendProgram": "/bin/true", "ResumeProgram": NUDGE_PATH}
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,18 @@ class Configuration:
     def masters(self) -> list[str]:
         listed = (value for key, value in self.values.items() if key.startswith("SlurmctldHost"))
         return [*(value.partition("(")[0] for value in listed), *filter(None, [self._text("AccountingStorageHost")])]
+
+    @property
+    def primary_controller(self) -> str:
+        return self._text("SlurmctldHost[0]").partition("(")[0]
+
+    @property
+    def file(self) -> str:
+        return self._text("SLURM_CONF")
+
+    @property
+    def resume_program(self) -> str:
+        return self._text("ResumeProgram")
 
     @property
     def node_port(self) -> int:
@@ -74,10 +90,10 @@ class Configuration:
         again = ", and restart slurmctld"
         if self._excluded_nodes is None:
             yield Finding("gridnap cannot read SuspendExcNodes", f"in slurm.conf write it as a list of hosts{again}")
-        for key in ("SuspendProgram", "ResumeProgram"):
+        for key, program in _PROGRAMS.items():
             if self.values and not self._text(key):
                 problem = f"{key} is not set, so Slurm's power saving is off"
-                yield Finding(problem, f"in slurm.conf write {key}=/bin/true{again}")
+                yield Finding(problem, f"in slurm.conf write {key}={program}{again}")
         times_s = {"": _seconds(self.values.get("SuspendTime"))}
         times_s |= {name: _seconds(values.get("SuspendTime")) for name, values in self.partitions.items()}
         line = f"SuspendTime={LONG_SUSPEND_TIME_S}"
@@ -93,10 +109,10 @@ class Configuration:
                 )
 
     def advice(self) -> Iterator[Finding]:
-        for key in ("SuspendProgram", "ResumeProgram"):
+        for key, program in _PROGRAMS.items():
             if self._text(key).rpartition("/")[2] not in _IDLE_PROGRAMS:
                 problem = f"{key} is a program of the site's; if it switches nodes, it does so beside gridnap"
-                yield Finding(problem, f"in slurm.conf write {key}=/bin/true", is_fault=False)
+                yield Finding(problem, f"in slurm.conf write {key}={program}", is_fault=False)
         if ":" in self._text("SuspendExcNodes"):
             problem = "a count in SuspendExcNodes keeps no node awake, since gridnap chooses the sleeps"
             yield Finding(problem, "set `spare` in gridnap's settings", is_fault=False)

@@ -1,0 +1,51 @@
+"""Whether commands.wake works as SlurmUser too. Only running it tells, so a real wake is repeated as that user."""
+
+import json
+import logging
+import threading
+from collections.abc import Sequence
+
+from controller.errors import GridnapError
+from controller.gridengine.resume_program import ResumeProgram
+from controller.runner.as_account import run_as_account
+from controller.settings.groups import NodeGroup
+from controller.state.store import Key, StateStore
+
+log = logging.getLogger(__name__)
+
+
+class CommandTrials:
+    def __init__(self, store: StateStore) -> None:
+        self._store = store
+        self._begun: set[Key] = set()  # in this run, less those that failed
+
+    def verdict(self, program: ResumeProgram, group: NodeGroup) -> str | None:
+        """Why the last trial failed; empty if it worked, and None if there has been none."""
+        record = self._store.record(_key(program, group))
+        return None if record is None else str(json.loads(record))
+
+    def repeat_wake(self, program: ResumeProgram, group: NodeGroup, node: str) -> None:
+        """In the background. The caller has just run the command for this node itself."""
+        if (key := _key(program, group)) not in self._begun:
+            self._begun.add(key)
+            words = [word.replace("{name}", node) for word in group.commands.wake or ()]
+            arguments = key, program, words, group.commands.timeout_s
+            threading.Thread(target=self._try, args=arguments, name="trial", daemon=True).start()
+
+    def _try(self, key: Key, program: ResumeProgram, words: Sequence[str], timeout_s: float) -> None:
+        try:
+            result = run_as_account(program.user, words, program.environment, timeout_s)
+            failure = f"commands.wake gave {result.complaint}" if result.status else ""
+        except GridnapError as error:
+            failure = f"commands.wake: {error}"
+        if failure:
+            log.warning("ResumeProgram could not wake nodes by itself as %s: %s", program.user, failure)
+            self._begun.discard(key)
+        try:
+            self._store.write({key: json.dumps(failure)}, ())
+        except GridnapError:
+            self._begun.discard(key)
+
+
+def _key(program: ResumeProgram, group: NodeGroup) -> Key:
+    return Key("command-trial", "", json.dumps([program.user, group.commands.wake]))
