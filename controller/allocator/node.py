@@ -175,7 +175,7 @@ class Node:
     @property
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
-        return self.seen is not None and not self.usable_gates
+        return self.was_listed and not self.usable_gates
 
     @property
     def is_closed_by_us(self) -> bool:
