@@ -138,6 +138,7 @@ class Node:
     checked_at: float = 0.0  # by a routine probe while it was up
     diagnose_at: float = 0.0
     next_loan_at: float = 0.0
+    next_undo_at: float = 0.0  # of the disables of version 0.1
     mark_retry_at: float = 0.0
     mark_retry_s: float = 0.0
 

@@ -11,6 +11,7 @@ from controller.allocator.phases import Phase
 from controller.model.actions import Outcome, UndoOldDisables
 from controller.model.snapshot import EngineNode
 
+RETRY_S = 60.0
 _PHASES_AT_REST = Phase.UP, Phase.ASLEEP, Phase.LOST, Phase.CORDONED
 
 
@@ -36,7 +37,7 @@ def undo(cluster: Cluster, node: Node) -> None:
         is_ready = view.old_mark is None or node.attempt.answers  # a silent one is adopted first
     else:
         is_ready = not ownership.unclosed_gates(view)
-    if not (is_ready and ownership.is_retry_due(cluster, node)):
+    if not is_ready or cluster.now < node.next_undo_at:
         return
     ours = record.old_disables or frozenset()
     if doubted := ((view.old_mark or frozenset()) & view.disabled_gates) - ours - record.doubted_disables:
@@ -47,9 +48,10 @@ def undo(cluster: Cluster, node: Node) -> None:
 
 def note_undoing(cluster: Cluster, node: Node, outcome: Outcome) -> None:
     if outcome.error:
+        node.next_undo_at = outcome.finished_at + RETRY_S
         cluster.log(node.name, "open-error", outcome.error)
     else:
-        node.record.old_disables, node.mark_retry_at = frozenset(), 0.0
+        node.record.old_disables = frozenset()
 
 
 def describe_doubt(node: Node) -> str:

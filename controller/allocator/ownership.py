@@ -63,7 +63,7 @@ def heed_mark(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.ADOPT, "it carries our mark")
     elif not is_probed:
         cluster.probe(node, FIRST_MARK_RETRY_S)  # an engine takes minutes to miss a node
-    elif view.old_mark is None and is_retry_due(cluster, node):
+    elif view.old_mark is None and _is_retry_due(cluster, node):
         record.closed = _marked_closes(view)
         cluster.move(node, Move.OPEN, "our mark was left on it")
 
@@ -82,7 +82,7 @@ def _has_stale_mark(cluster: Cluster, node: Node) -> bool:
 
 def mend_mark(cluster: Cluster, node: Node) -> bool:
     """Of a node that is asleep or waking. True if that is under way."""
-    if not (_has_stale_mark(cluster, node) and is_retry_due(cluster, node)):
+    if not (_has_stale_mark(cluster, node) and _is_retry_due(cluster, node)):
         return False
     disclaim(cluster, node)
     return True
@@ -96,7 +96,7 @@ def keep_closed(cluster: Cluster, node: Node) -> bool:
     is_wanted_closed = node.record.old_disables or (
         not node.attempt.answers if node.attempt.sighting else not view.heard
     )
-    if is_wanted_closed and is_retry_due(cluster, node):
+    if is_wanted_closed and _is_retry_due(cluster, node):
         cluster.keep_jobs_off(node, gates)
     return node.is_acting
 
@@ -106,7 +106,7 @@ def disclaim(cluster: Cluster, node: Node) -> None:
     cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=frozenset(), keep_mark=True, job_waits=False))
 
 
-def is_retry_due(cluster: Cluster, node: Node) -> bool:
+def _is_retry_due(cluster: Cluster, node: Node) -> bool:
     """Counts the try."""
     if cluster.now < node.mark_retry_at:
         return False
