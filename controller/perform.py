@@ -11,6 +11,7 @@ from controller.model.actions import (
     Close,
     CutOutlets,
     Hook,
+    KeepDisable,
     Lend,
     Login,
     Open,
@@ -47,6 +48,8 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 cast(ParkingEngine, engine).park(node)
             case Announce():
                 cast(ParkingEngine, engine).announce(node)
+            case KeepDisable():
+                cast(ParkingEngine, engine).keep_disable(node)
             case Shelve():
                 if not cast(ParkingEngine, engine).shelve(node, is_final=action.is_final):
                     return Outcome(action, now(), not_ours=action.gates)

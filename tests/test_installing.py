@@ -58,7 +58,8 @@ def assert_is_whole(venv, source):
     [package] = venv.glob("lib/*/site-packages/controller")
     assert files_in(package) == files_in(source / "controller")
     assert files_in(venv / "share/gridnap") == files_in(source / "config")
-    assert all(os.access(venv / "bin" / name, os.X_OK) for name in ("gridnap", "gridnap-as-user", "gridnap-nudge"))
+    programs = "gridnap", "gridnap-as-user", "gridnap-nudge", "gridnap-prolog"
+    assert all(os.access(venv / "bin" / name, os.X_OK) for name in programs)
 
 
 def assert_runs_the_demo(venv, elsewhere):

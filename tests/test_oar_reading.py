@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from controller.errors import GridnapError
+from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.config import Configuration, parse_values
 from controller.gridengine.oar.filters import parse_filter
 from controller.gridengine.oar.output import parse_gantt, parse_jobs, parse_resources
@@ -64,6 +65,10 @@ def test_every_scenario_gives_its_plan_and_its_busy_nodes_and_each_file_can_be_i
         ({"state": "Absent", "gridnap": "ours%absent"}, True, Standby.PARKED, ""),
         ({"next_state": "Absent", "gridnap": "ours%drain%absent", "drain": "YES"}, True, Standby.PENDING, ""),
         ({"state": "Absent", "gridnap": "ours%absent%upto", "available_upto": 0}, True, Standby.PARKED, ""),
+        ({"gridnap": "ours%closed%until9", "available_upto": 1}, True, Standby.NO, ""),
+        ({"gridnap": "ours%closed%until9", "available_upto": 1, "drain": "YES"}, False, Standby.NO, "drained"),
+        ({"state": "Absent", "gridnap": "ours%closed%absent", "available_upto": 1}, True, Standby.PARKED, ""),
+        ({"state": "Absent", "gridnap": "ours%closed%absent", "available_upto": 0}, False, Standby.PARKED, "maint"),
         ({"state": "Absent"}, False, Standby.PARKED, "someone else"),
         ({"state": "Absent", "gridnap": "ours%absent", "drain": "YES"}, False, Standby.PARKED, "drained"),
         ({"state": "Absent", "gridnap": "ours%absent", "available_upto": 0}, False, Standby.PARKED, "maintenance"),
@@ -129,7 +134,7 @@ def test_a_stand_in_meets_the_jobs_filters():
 
 def test_oar_conf_as_admins_write_it():
     text = " OPENSSH_CMD = \"/usr/bin/ssh -p 2022 -e none\" # ours\nENERGY_SAVING_INTERNAL=YES\r\nDB_HOSTNAME='db'"
-    config = Configuration(host="head", values=parse_values(text), has_drain_rule=True)
+    config = Configuration(host="head", values=parse_values(text))
     assert (config.node_port, config.servers) == (2022, ["head", "db"])
     assert ["Hulot" in danger.problem for danger in config.dangers()] == [True, False]
 
@@ -158,7 +163,6 @@ def test_oar_3_is_read_through_its_own_shapes(tmp_path):
         tmp_path / "oarnodes",
         f'cd {tmp_path}; case "$*" in *gantt*) cat due;; *assigned*) cat busy;; *) cat all;; esac',
     )
-    write_script(tmp_path / "oaradmissionrules", "exit 1")
     environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "OARCONFFILE": "/dev/null"}
     engine = open_engine(ClusterSettings.model_construct(engine="oar", environment=environment, nodes=()), None)
     snapshot = engine.read()
@@ -200,3 +204,9 @@ def test_slots_and_limits(scenario, sizes, is_full):
 def test_another_sites_output():
     found = inspect_saved_output([Path(os.environ["GRIDNAP_SAMPLES"], "oar2_oarstat_J.json")])
     assert sorted(job["state"] for job in found["jobs"]) == ["running"] * 4 + ["waiting"]
+
+
+def test_oar_3_tells_only_in_words_that_a_change_selected_nothing(tmp_path):
+    write_script(tmp_path / "oarnodesetting", "echo 'There are no resource(s) for this SQL WHERE clause (x)' >&2")
+    cluster = ClusterSettings.model_construct(engine="oar", environment={"PATH": f"{tmp_path}:/bin"}, nodes=())
+    assert not Commands(cluster, None).change("x", "--state", "Alive")

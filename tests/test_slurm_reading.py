@@ -77,6 +77,11 @@ def test_whose_doing_a_state_is(state, rest, gates, standby, has_jobs):
     assert (found, node.standby, node.has_jobs, node.trouble) == (gates, standby, has_jobs, "")
 
 
+def test_a_drain_whose_reason_is_lost_stays_and_is_blamed_on_nobody():
+    node = node_with("DOWN+DRAIN", "Reason=Node unexpectedly rebooted [slurm@1] Comment=gridnap")
+    assert (node.closed_gates, node.dropped, "Slurm has lost the reason" in node.disabled) == (frozenset(), False, True)
+
+
 def test_an_unknown_state_means_hands_off_and_a_warning():
     node = node_with("IDLE+POWERING_UP+HIBERNATING")
     assert "'HIBERNATING', which gridnap does not know" in node.trouble

@@ -116,7 +116,7 @@ def _settled_until(cluster: Cluster, node: Node) -> float:
         if is_plain and cluster.settings.repair.is_on:
             return _NOW if faults.needs_watching(cluster, node) else faults.probe_due_at(cluster, node)
         return math.inf if is_plain else _NOW
-    if seen is None or record.hold or attempt.answers or attempt.power is Power.ON:
+    if seen is None or record.hold or attempt.answers or attempt.power is Power.ON or seen.may_lose_disable:
         return _NOW
     if phase is Phase.ASLEEP and not (record.proving or seen.heard or seen.has_jobs or node.has_old_traces):
         is_change_due = record.closed or seen.mark if cluster.parks else ownership.unclosed_gates(seen)

@@ -36,6 +36,8 @@ def cordoned(cluster: Cluster, node: Node) -> None:
     elif record.cycling:
         cycling.cycle(cluster, node, view)
     elif record.maintenance:
+        if parking.park_for_maintenance(cluster, node, view):
+            return
         cluster.probe(node, max(cluster.settings.poll_s, 1.0) * (1 if record.order else 3), is_routine=True)
     elif not view.has_jobs:
         _sleep(cluster, node, view)

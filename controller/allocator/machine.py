@@ -27,6 +27,7 @@ from controller.model.actions import (
     Close,
     CutOutlets,
     Hook,
+    KeepDisable,
     Lend,
     Open,
     Outcome,
@@ -70,13 +71,15 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
         attempt.note_probe(action, outcome, is_waking=node.phase is Phase.WAKING)
         node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
         return
-    if isinstance(action, Close | Open | Park | Announce | Shelve | Restore | Lend | UndoOldDisables):
+    if isinstance(action, Close | Open | Park | Announce | Shelve | KeepDisable | Restore | Lend | UndoOldDisables):
         node.engine_changed_at = outcome.finished_at
     # These go on beside a phase, which knows nothing of them.
     if isinstance(action, Lend):
         lending.note_loan(cluster, node, action, outcome)
     elif isinstance(action, UndoOldDisables):
         old_disables.note_undoing(cluster, node, outcome)
+    elif isinstance(action, KeepDisable):
+        parking.note_kept_disable(cluster, node, outcome)
     elif isinstance(action, CutOutlets):
         outlets.note_cut(cluster, node, outcome)
     elif isinstance(action, Hook) and not action.is_before_sleep:
@@ -183,6 +186,7 @@ def advance(cluster: Cluster) -> None:
 
 def _advance(cluster: Cluster, node: Node) -> None:
     parking.note_shelving(cluster, node)
+    parking.keep_disable(cluster, node)
     if node.record.maintenance:
         maintenance.end_if_over(cluster, node)
     if node.is_frozen:

@@ -65,8 +65,9 @@ def progress(cluster: Cluster, node: Node) -> str | None:
     if not node.attempt.answers:
         return "down"
     view = cluster.current_view(node)
-    is_empty = view and view.is_settled and not (view.has_jobs or view.open_gates or view.trouble)
-    return "ready" if is_empty and cluster.snapshot and not cluster.snapshot.has_unplaced_work else "draining"
+    if view is None or not view.is_settled or view.trouble or (cluster.snapshot and cluster.snapshot.has_unplaced_work):
+        return "draining"
+    return "draining" if view.has_jobs or view.open_gates or view.admits_reservations else "ready"
 
 
 def describe(node: Node) -> str:

@@ -4,7 +4,7 @@ from controller.allocator import sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
-from controller.model.actions import Announce, Open, Power, Shelve
+from controller.model.actions import Announce, KeepDisable, Outcome, Park, Power, Shelve
 from controller.model.snapshot import EngineNode, Standby
 
 # How long a node may answer without the engine seeing a boot. After a real one, a health check may come first.
@@ -56,17 +56,47 @@ def parking(cluster: Cluster, node: Node) -> None:
 
 
 def _park_or_turn_back(cluster: Cluster, node: Node, view: EngineNode, objection: str) -> None:
+    """Our close stands until the node is off, so that no job starts there if someone ends its standby."""
     is_overdue = view.standby is Standby.PENDING and cluster.now - node.record.since > sleeping.SECOND_LOOK_TIMEOUT_S
     failure = node.attempt.error or ("the engine has not put it into standby" if is_overdue else "")
-    is_mark_stale = bool(view.mark and view.mark & view.open_gates)  # an admin has undone our close
     if failure and not objection:
         sleeping.back_off(cluster, node, failure)
     if reason := objection or failure or ("it is not in standby" if view.standby is Standby.NO else ""):
         sleeping.roll_back(cluster, node, reason)
-    elif view.standby is Standby.PARKED and ((gates := node.record.closed & view.closed_gates) or is_mark_stale):
-        cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=gates, keep_mark=True, job_waits=False))
     elif view.standby is Standby.PARKED and not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)
+
+
+def park_for_maintenance(cluster: Cluster, node: Node, view: EngineNode) -> bool:
+    """Once it is empty, where our close does not stop reservations. True if that is under way."""
+    attempt = node.attempt
+    if not view.admits_reservations or view.has_jobs:
+        return False
+    cluster.wants_reading |= cluster.now - attempt.began_at < sleeping.HURRIED_READINGS_S
+    if not view.is_settled or cluster.now < attempt.next_shelving_at:
+        return False
+    attempt.next_shelving_at = cluster.now + RETRY_S
+    cluster.do(node, Park(cluster=cluster.name, node=node.name))
+    return True
+
+
+def is_wanted_back(node: Node, view: EngineNode) -> bool:
+    """Someone has ended a sleeper's standby while our close stood. Until it is up, that close keeps jobs off it."""
+    return node.phase is Phase.ASLEEP and view.admits_reservations
+
+
+def keep_disable(cluster: Cluster, node: Node) -> None:
+    """Also on a held node. It changes nothing but what the engine itself has lost, or is about to."""
+    view, attempt = cluster.current_view(node), node.attempt
+    is_ours = view is not None and (node.phase not in OPEN_PHASES or view.mark is not None) and not cluster.dry_run
+    if view and is_ours and view.may_lose_disable and cluster.now >= attempt.next_keeping_at:
+        attempt.next_keeping_at = cluster.now + RETRY_S
+        cluster.do(node, KeepDisable(cluster=cluster.name, node=node.name))
+
+
+def note_kept_disable(cluster: Cluster, node: Node, outcome: Outcome) -> None:
+    if outcome.error:
+        cluster.log(node.name, "guard-error", outcome.error)
 
 
 def awaits_call(cluster: Cluster, node: Node) -> bool:
@@ -115,9 +145,17 @@ def halt_again(cluster: Cluster, node: Node) -> None:
 def shelve(cluster: Cluster, node: Node, *, is_final: bool) -> bool:
     """At most once in a wake, so that an admin who undoes it has the last word. True if it is under way."""
     record, view = node.record, cluster.current_view(node)
+    if view and view.closed_gates and view.has_jobs and node.phase is Phase.LOST and _must_give_up_jobs(cluster, node):
+        return _send_shelve(cluster, node, view.closed_gates, is_final=True)
     if not (cluster.parks and view and view.open_gates) or record.shelved:
         return False
     return _send_shelve(cluster, node, view.open_gates, is_final=is_final)
+
+
+def _must_give_up_jobs(cluster: Cluster, node: Node) -> bool:
+    """It was closed as unhealthy before its wake had failed, and jobs that were given it may still wait."""
+    is_untold = not (node.attempt.next_shelving_at and node.record.shelved)
+    return is_untold and bool(cluster.snapshot and cluster.snapshot.needs_boot)
 
 
 def _send_shelve(cluster: Cluster, node: Node, gates: frozenset[str], *, is_final: bool) -> bool:

@@ -131,7 +131,7 @@ def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
             yield node, f"for {claim.by}" if claim else "the engine has called it up"
         elif is_ours and parking.must_be_shelved(cluster, node):
             continue
-        elif is_ours and view.open_gates and view.standby is Standby.NO:
+        elif is_ours and view.standby is Standby.NO and (view.open_gates or parking.is_wanted_back(node, view)):
             yield node, "the engine no longer counts it as asleep, and may send it jobs"
         elif is_ours and view.open_gates and cluster.snapshot and cluster.snapshot.ignores_sleepers:
             yield node, "the engine, as it is set up, plans no job on a sleeper"

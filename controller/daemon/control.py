@@ -19,6 +19,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from controller import names, status
+from controller.allocator import job_starts
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
 from controller.daemon.accounts import Caller, identify, require_admin, require_person
@@ -180,6 +181,8 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
             return _why(daemon, viewer, str(request["subject"]))
         case "nudge":
             return _nudge(daemon, str(request["nodes"]), caller)
+        case "prolog":
+            return _prolog(daemon, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
         case "report":
             asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
             wanted = parse_request(daemon.settings, *asked)
@@ -204,6 +207,13 @@ def _nudge(daemon: Daemon, ranges: str, caller: Caller) -> dict[str, Any]:
     index = daemon.settings.node_index
     nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
     return {"clusters": daemon.nudge(nodes, caller.name, is_admin=caller.is_admin)}
+
+
+def _prolog(daemon: Daemon, job: str, ranges: str, waited_s: float) -> dict[str, Any]:
+    nodes = set(filter(None, map(daemon.settings.node_index.find, names.expand(ranges))))
+    with daemon.state() as state:
+        runs = state.values()
+        return {"wait": any(job_starts.must_wait(r.cluster, r.tree.jobs.get(job), nodes, waited_s) for r in runs)}
 
 
 def _why(daemon: Daemon, viewer: Viewer, subject: str) -> dict[str, Any]:

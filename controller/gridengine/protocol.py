@@ -47,6 +47,8 @@ class ParkingEngine(Engine, Protocol):
 
     def announce(self, node: str) -> None: ...
 
+    def keep_disable(self, node: str) -> None: ...
+
     def shelve(self, node: str, *, is_final: bool) -> bool:
         """False if it left the node as it was."""
 

@@ -72,6 +72,11 @@ class UndoOldDisables(Action):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class KeepDisable(Action):
+    """Keep the engine from forgetting that a node is closed, and by whom."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SwitchOff(Action):
     method: str
     asks_vetoes: bool = False  # once more, just before

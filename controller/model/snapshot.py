@@ -44,6 +44,8 @@ class EngineNode:
     suspected: bool = False  # the engine has taken it out of use by itself, and nobody else has
     errors: Mapping[str, str] = field(default_factory=dict)  # gates in an error state, and the job blamed for each
     has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
+    may_lose_disable: bool = False  # the engine is about to forget who closed it, or has, unless we act
+    admits_reservations: bool = False  # we have closed it, but a reservation would start there until it is parked
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and gates
 

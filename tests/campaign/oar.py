@@ -31,6 +31,10 @@ def _resource(items):
     return parse_resources(json.dumps([dict(items)]).encode())[0]
 
 
+def _is_open(row):
+    return row["drain"] == "NO" and not 0 < row["available_upto"] < START_EPOCH_S
+
+
 class Adapter(Oar):
     def __init__(self, master, cluster):
         super().__init__(cluster, None)
@@ -67,17 +71,18 @@ class OarMaster(Master):
         return _resource(tuple(self.rows[name].items()))
 
     def closed_gates(self, name):
-        return WHOLE_NODE if self.rows[name]["drain"] == "YES" else ()
+        return () if _is_open(self.rows[name]) else WHOLE_NODE
 
     def marked_gates(self, name):
-        return WHOLE_NODE if "drain" in self.rows[name]["gridnap"] else ()
+        """An admin's switch is never ours, so no mark excuses undoing it."""
+        return ()
 
     def is_marked(self, name):
         return bool(self.rows[name]["gridnap"])
 
     def takes_jobs(self, name):
         row = self.rows[name]
-        return row["drain"] == "NO" and "Alive" in (row["state"], row["next_state"]) and row["next_state"] != "Absent"
+        return _is_open(row) and "Alive" in (row["state"], row["next_state"]) and row["next_state"] != "Absent"
 
     def schedule(self):
         """A round launches what it planned at its start, and only then are changes of state applied."""
@@ -97,9 +102,7 @@ class OarMaster(Master):
         usable = [
             name
             for name, row in self.rows.items()
-            if row["drain"] == "NO"
-            and not self.machines[name].job
-            and (row["state"] == "Alive" or row["available_upto"])
+            if _is_open(row) and not self.machines[name].job and (row["state"] == "Alive" or row["available_upto"])
         ]
         usable.sort(key=lambda name: self.rows[name]["state"] != "Alive")
         self._launches = []
@@ -125,7 +128,12 @@ class OarMaster(Master):
         return set() if was_drained else set(gates)
 
     def enable(self, name, gates):
-        self.rows[name]["drain"] = "NO"
+        """Their own drain; or else all that gridnap has done."""
+        row = self.rows[name]
+        if row["drain"] == "YES":
+            row["drain"] = "NO"
+        elif self.machines[name].runs:
+            row["available_upto"], row["next_state"] = FOR_EVER, "Alive"
 
     # The adapter's commands
 

@@ -4,7 +4,18 @@ import collections
 import contextlib
 import math
 
-from controller.model.actions import HARD_OFF, Announce, Close, Open, Park, Probe, Shelve, SwitchOff, SwitchOn
+from controller.model.actions import (
+    HARD_OFF,
+    Announce,
+    Close,
+    KeepDisable,
+    Open,
+    Park,
+    Probe,
+    Shelve,
+    SwitchOff,
+    SwitchOn,
+)
 from controller.model.history import Event
 from controller.model.orders import Verb
 
@@ -36,6 +47,7 @@ class Referee:
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
         self._excused = set()  # nodes that an admin has opened in the window of a halt, until they run again
         master.on_lapse = lambda name: self.disables[name].clear()  # which is not our doing
+        master.on_doubt = lambda name: self.meant_disables[name].update(master.gates)
 
     # What people do
 
@@ -133,7 +145,8 @@ class Referee:
         is_ordered = bool(process.cluster.nodes[name].record.order) or name in self.maintained
         is_ordered |= now - self._ordered_at[name] < LONGEST_WAKE_S
         require(name in self.controlled, f"rule 3: {what}, which is the daemon's own host")
-        require(name not in self.held or is_ordered or isinstance(action, Shelve), f"rule 3: {what}, which is held")
+        may_touch_held = is_ordered or isinstance(action, Shelve | KeepDisable)
+        require(name not in self.held or may_touch_held, f"rule 3: {what}, which is held")
         if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
             is_known = self._has_seen(name, max(self.disables[name].values())) and not self._taken_for_ours(name)
             is_awaited = not isinstance(action, SwitchOff) and (

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from controller.gridengine.listings import WHOLE_NODE
-from controller.gridengine.slurm.engine import Slurm, _as_noted
+from controller.gridengine.slurm.engine import Slurm
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import ClusterState, to_snapshot
 from tests.campaign.master import Master
@@ -12,6 +12,7 @@ from tests.campaign.master import Master
 SUSPEND_TIMEOUT_S = 30.0
 RESUME_TIMEOUT_S = 400.0
 SLURMD_TIMEOUT_S = 60.0
+READINGS_TO_NOTICE = 12  # a drain, and to copy its reason, though some readings and commands fail
 ADMINS_REASON = "bad memory"
 
 
@@ -23,6 +24,7 @@ class Entry:
     is_down: bool = False
     reason: str = ""
     comment: str = ""
+    readings: int = 0  # since an admin drained or resumed it
 
 
 class Adapter(Slurm):
@@ -46,6 +48,7 @@ class SlurmMaster(Master):
         super().__init__(fate, room)
         self.entries = {name: Entry() for name in self.machines}
         self.on_lapse = lambda name: None  # Slurm itself has cleared a drain
+        self.on_doubt = lambda name: None  # nothing tells any more who closed it, so the admin must resume it
 
     def adapter(self, cluster):
         return Adapter(self, cluster)
@@ -89,7 +92,8 @@ class SlurmMaster(Master):
         waited_s, has_booted = self.fate.now - entry.since, machine.runs and machine.since > entry.since
         if entry.power == "POWER_DOWN" and not machine.job and waited_s > 1:
             self._set(name, "POWERING_DOWN")
-            self._clear_drain(name)
+            entry.is_drained = False
+            self.on_lapse(name)
         elif entry.power == "POWERING_DOWN" and waited_s > SUSPEND_TIMEOUT_S:
             self._set(name, "POWERED_DOWN")
         elif entry.power == "POWERED_DOWN" and has_booted:
@@ -101,16 +105,18 @@ class SlurmMaster(Master):
             self._set(name, "")
         elif entry.power == "POWERING_UP" and waited_s > RESUME_TIMEOUT_S:
             self._set(name, "POWERED_DOWN")
-            self._clear_drain(name)
+            entry.is_drained = False
             self._set_down(name, "ResumeTimeout reached")
-
-    def _clear_drain(self, name):
-        self.entries[name].is_drained = False
-        self.on_lapse(name)
 
     def _set_down(self, name, reason):
         entry = self.entries[name]
-        entry.is_down, entry.reason = True, entry.reason or reason
+        if entry.readings < READINGS_TO_NOTICE and not entry.is_drained:
+            self.on_lapse(name)
+            if ADMINS_REASON in entry.comment:
+                self.on_doubt(name)
+        if entry.is_drained and self.marked_gates(name):
+            self.on_doubt(name)
+        entry.is_down, entry.reason = True, reason
         self._requeue(name)
 
     def _requeue(self, name):
@@ -136,16 +142,20 @@ class SlurmMaster(Master):
         ]
 
     def snapshot(self):
-        nodes = [_as_noted(self.listed(name)) for name in self.entries]
+        nodes = [self.listed(name) for name in self.entries]
+        for entry in self.entries.values():
+            entry.readings += 1
         return to_snapshot(ClusterState(nodes, self.job_rows(), epoch_s=self.host_epoch_s()))
 
     def disable(self, name, gates):
         self._apply(name, {"State": "DRAIN", "Reason": ADMINS_REASON})
+        self.entries[name].readings = 0
         return set(gates)
 
     def enable(self, name, gates):
         if self.closed_gates(name):
             self._apply(name, {"State": "RESUME"})
+            self.entries[name].readings = 0
 
     # The adapter's commands
 
@@ -154,6 +164,12 @@ class SlurmMaster(Master):
         node = self.listed(name)
         words = f"NodeName={name} CPUAlloc={node.cpus_used} CPUTot=1 State={'+'.join(sorted(node.states))}"
         return words + (node.reason and f" Reason={node.reason}") + (node.comment and f" Comment={node.comment}") + "\n"
+
+    def output(self, program, verb, ids):
+        with self.command(f"{program} {verb}", ids):
+            for job in [job for job in self.jobs if job.id in ids.split(",")]:
+                self.fate.require(not job.has_started, f"rule 1: job {job.id} is requeued as it runs")
+                self.ungrant(job)
 
     def update(self, name, *settings):
         with self.command("scontrol update", name, *settings):

@@ -122,7 +122,8 @@ class Trial:
     def _tidy_hardware(self):
         for node in self._shown():
             name = node["name"]
-            if self.room.machines[name].level == "hung" or "reboot it" in node["reason"]:
+            is_told_to = "reboot it" in node["reason"] and not self.master.takes_jobs(name)
+            if self.room.machines[name].level == "hung" or is_told_to:
                 self.admin.reset(name)
             if node["state"] == "quarantined":
                 self.admin.order(Verb.UNHOLD, name)

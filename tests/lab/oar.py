@@ -121,7 +121,8 @@ class OarLab(Lab):
         return self.column(node, "drain") == "YES"
 
     def is_resting(self, node):
-        return (self.column(node, "state"), self.column(node, "drain")) == ("Absent", "NO")
+        columns = [self.column(node, name) for name in ("state", "drain", "available_upto")]
+        return columns == ["Absent", "NO", 2147483647]
 
     def traces(self):
         def is_plain(row):

@@ -80,7 +80,7 @@ def test_an_admins_absent_node_gets_a_stand_in_and_maintenance_outlasts_our_shel
 
     lab.room.broken.add("node3")
     daemon.cli("wake", "node3")
-    wait_for(lambda: lab.column("node3", "available_upto") == 0, what=daemon.nodes)
+    wait_for(lambda: lab.column("node3", "available_upto") == 1, what=daemon.nodes)
     wait_for(lambda: daemon.states()["node3"] == "quarantined")
     lab.run("oarnodesetting -h node3 -m on -n")
     daemon.wait_for_readings(2)
@@ -100,7 +100,7 @@ def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names
     lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=daemon.install_nudge())
     daemon.start().wait_until_asleep()
     daemon.cli("hold", "node2")
-    wait_for(lambda: lab.column("node2", "available_upto") == 0)
+    wait_for(lambda: lab.column("node2", "available_upto") == 1)
     daemon.cli("unhold", "node2")
     wait_for(lambda: lab.column("node2", "available_upto") == 2147483647)
     job = lab.oarsub("-t besteffort -p mem=32")
@@ -109,7 +109,7 @@ def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
-def test_a_round_that_began_before_the_drain_starts_its_job_unharmed(lab, daemon):
+def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon):
     [queue] = lab.sql("SELECT scheduler_policy FROM queues WHERE queue_name = 'default'")
     home = lab.folder / "home"
     write_script(
@@ -140,7 +140,6 @@ def test_a_round_that_began_before_the_drain_starts_its_job_unharmed(lab, daemon
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab, daemon):
     assert 'engine = "oar"' in daemon.cli("init", "--print", *lab.ssh_flags())
-    lab.sql("UPDATE admission_rules SET enabled = 'NO' WHERE rule LIKE '%drain%'")
     lab.configure(
         SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=None,
         ENERGY_SAVING_INTERNAL="yes",
@@ -148,8 +147,10 @@ def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab
         **{f"SCHEDULER_NODE_MANAGER_{kind}_TIME": 600 for kind in ("IDLE", "SLEEP")},
     )
     said = daemon.configure().cli("check", status=1)
-    for line in ('_INTERNAL="no"', 'WAKE_UP_CMD="/bin/true"', 'SLEEP_CMD="/bin/true"', "drain=", "4 faults"):
+    for line in ('_INTERNAL="no"', 'WAKE_UP_CMD="/bin/true"', 'SLEEP_CMD="/bin/true"', "3 faults"):
         assert line in said
     daemon.start().wait_for_readings(2)
     assert "Hulot" in daemon.cli("sleep", "node1", status=1)
+    daemon.cli("maintenance", "node1")
+    wait_for(lambda: "could not be closed: OAR ignores available_upto" in daemon.reason("node1"), what=daemon.nodes)
     assert (lab.traces(), lab.room.log) == ([], [])

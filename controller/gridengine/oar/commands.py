@@ -8,6 +8,7 @@ from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings, SshSettings
 
 _NOTHING_SELECTED = 12
+_NOTHING_SELECTED_IN_OAR_3 = b"There are no resource(s) for this SQL"  # with status 0
 _WITH_SBIN = 'PATH=$PATH:/usr/sbin:/usr/local/sbin; exec "$@"'
 
 
@@ -27,7 +28,8 @@ class Commands(EngineCommands):
 
     def change(self, condition: str, *changes: str) -> bool:
         """Changes only the resources that still meet the condition, which is our own text. False if none does."""
-        return self._checked("oarnodesetting", "--sql", condition, "--no-wait", *changes) is not None
+        result = self._checked("oarnodesetting", "--sql", condition, "--no-wait", *changes)
+        return result is not None and _NOTHING_SELECTED_IN_OAR_3 not in result.stdout + result.stderr
 
     def _checked(self, program: str, *arguments: str) -> Result | None:
         result = self.run(program, *arguments)

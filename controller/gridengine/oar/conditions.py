@@ -10,7 +10,7 @@ _JOBS_HOLDING = (
     " AND j.assigned_moldable_job = a.moldable_job_id AND j.state NOT IN ('Terminated', 'Error')"
 )
 ASSIGNED = f"resource_id IN (SELECT a.resource_id {_JOBS_HOLDING})"
-# An admin's `-m on` changes nothing on a resource that we have shelved, and shows only in the log.
+# An admin's `-m on` changes nothing on a resource that an earlier release has shelved, and shows only in the log.
 IN_MAINTENANCE = (
     "EXISTS (SELECT 1 FROM resource_logs m WHERE m.resource_id = resources.resource_id"
     " AND m.attribute = 'maintenance' AND m.date_stop = 0 AND m.resource_log_id > (SELECT MAX(u.resource_log_id)"

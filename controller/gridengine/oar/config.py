@@ -8,13 +8,12 @@ from controller.errors import GridnapError
 from controller.gridengine.oar.commands import Commands
 from controller.model.findings import Finding
 
-_WAKE_HOOK = "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD"
+WAKE_HOOK = "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD"
 _SLEEP_HOOK = "SCHEDULER_NODE_MANAGER_SLEEP_CMD"
 _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTNAME")
 # Only these lines leave the file, which also has the database's password.
 _WANTED = "|".join([*_SERVERS, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"])
 _SHOW = 'uname -n; grep -E "^[[:space:]]*($1)[[:space:]]*=" "${OARCONFFILE:-/etc/oar/oar.conf}"'
-_DRAIN_RULE = r"""$jobproperties_applied_after_validation = "drain=\'NO\'";"""
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,6 @@ class Configuration:
     major_version: int = 2
     host: str = ""  # where the commands run
     values: Mapping[str, str] | None = None  # None if this user may not read them
-    has_drain_rule: bool | None = None
 
     @property
     def servers(self) -> list[str]:
@@ -35,7 +33,7 @@ class Configuration:
 
     @property
     def ignores_sleepers(self) -> bool:
-        return self.values is not None and self.major_version < 3 and not self.values.get(_WAKE_HOOK)
+        return self.values is not None and self.major_version < 3 and not self.values.get(WAKE_HOOK)
 
     def dangers(self) -> Iterator[Finding]:
         """Nothing sleeps while one of these stands."""
@@ -44,29 +42,23 @@ class Configuration:
             problem = "OAR's own energy saving (Hulot) is on, and would be a second decider"
             yield Finding(problem, 'in oar.conf write ENERGY_SAVING_INTERNAL="no", and restart the OAR server')
         if self.ignores_sleepers:
-            problem = f"{_WAKE_HOOK} is not set, so OAR plans no job on a sleeping node"
-            yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="/bin/true"')
+            problem = f"{WAKE_HOOK} is not set, so OAR plans no job on a sleeping node"
+            yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="/bin/true"')
         is_timed = values and all(f"SCHEDULER_NODE_MANAGER_{time}_TIME" in values for time in ("IDLE", "SLEEP"))
         if values and is_timed and not _is_harmless(values.get(_SLEEP_HOOK, "")):
             problem = f"OAR halts idle nodes itself through {_SLEEP_HOOK}, and would be a second decider"
             yield Finding(problem, f'in oar.conf write {_SLEEP_HOOK}="/bin/true"')
-        if self.has_drain_rule is False:
-            problem = "no admission rule keeps jobs off drained nodes, so a job could start on a node as it halts"
-            yield Finding(problem, f"with `oaradmissionrules --new` write {_DRAIN_RULE}")
 
     def advice(self, *, wakes_for_best_effort: bool) -> Iterator[Finding]:
         if self.values is None:
-            problem = f"this user cannot read oar.conf, so {_WAKE_HOOK} and ENERGY_SAVING_INTERNAL were not checked"
+            problem = f"this user cannot read oar.conf, so {WAKE_HOOK} and ENERGY_SAVING_INTERNAL were not checked"
             yield Finding(problem, "run gridnap as root or as oar", is_fault=False)
-        elif wakes_for_best_effort and "nudge" not in self.values.get(_WAKE_HOOK, ""):
+        elif wakes_for_best_effort and "nudge" not in self.values.get(WAKE_HOOK, ""):
             problem = "wake_for_best_effort is set, but only OAR's wake hook tells which nodes such jobs need"
-            yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="gridnap nudge", with its full path')
-        elif not _is_harmless(self.values.get(_WAKE_HOOK, "")):
-            problem = f"{_WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
-            yield Finding(problem, f'in oar.conf write {_WAKE_HOOK}="/bin/true"', is_fault=False)
-        if self.has_drain_rule is None:
-            problem = "the admission rules cannot be read, so it was not checked that one keeps jobs off drained nodes"
-            yield Finding(problem, "see that jobs' properties end in drain='NO'", is_fault=False)
+            yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="gridnap nudge", with its full path')
+        elif not _is_harmless(self.values.get(WAKE_HOOK, "")):
+            problem = f"{WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
+            yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="/bin/true"', is_fault=False)
 
 
 def read_configuration(commands: Commands) -> Configuration:
@@ -75,13 +67,10 @@ def read_configuration(commands: Commands) -> Configuration:
         raise GridnapError("oarstat -V names no version")
     shown = commands.shell(_SHOW, _WANTED)
     host, _, text = shown.text.partition("\n")
-    rules = commands.run("oaradmissionrules", "--show-all", "--enabled", "--full")
-    is_listed = rules.status == 0 and not rules.stderr.strip()
     return Configuration(
         major_version=int(version[1]),
         host=host,
         values=parse_values(text) if shown.status in (0, 1) else None,
-        has_drain_rule=bool(re.search(r"^[^#\n]*\bdrain\s*(=|!=|<>)", rules.text, re.MULTILINE)) if is_listed else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The OAR adapter. OAR records no owner for a drain or an Absent, so a property of each resource says what is ours."""
+"""The OAR adapter. It closes nodes by available_upto, and a property of each resource says what is ours."""
 
 import threading
 import time
@@ -10,17 +10,22 @@ from controller.errors import GridnapError
 from controller.gridengine.listings import left_to_engine
 from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import ALIVE, IN_MAINTENANCE, all_unused, among, marked
+from controller.gridengine.oar.config import WAKE_HOOK
 from controller.gridengine.oar.footprint import OarFootprint
 from controller.gridengine.oar.output import MARK_PREFIX, MARK_PROPERTY, ListedJob, Resource, parse_resources
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.stand_ins import StandIns
 from controller.gridengine.oar.state import (
     ABSENT,
+    CLOSED,
+    CLOSED_UPTO,
     DRAINED,
     OTHERS_STANDBY,
     SHELVED,
     ClusterState,
+    has_earlier_close,
     in_service,
+    is_closed_by_us,
     marks_of,
     to_snapshot,
     why_unbooked,
@@ -35,7 +40,10 @@ from controller.settings.schema import ClusterSettings, SshSettings
 HOOK_USER = "oar"
 _NO_MARK = f"{MARK_PROPERTY}="
 DUE_SOON_S = 20
-_FORMER = "was"  # begins the part of a mark that keeps a last_available_upto other than 0
+_UNTIL = "until"  # begins the part of a mark that keeps the available_upto from before our close
+_FORMER = "was"  # the same for last_available_upto, in the marks of earlier releases
+_IS_CLOSED = f"{marked(CLOSED)} AND available_upto = {CLOSED_UPTO}"
+_STAYS_OUT = "state <> 'Alive' AND next_state <> 'Alive'"
 
 
 class Oar:
@@ -64,68 +72,90 @@ class Oar:
         return demand
 
     def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
-        own = among(in_service(self._known(node)))
+        resources = in_service(self._known(node))
+        if self._state and self._state.config.ignores_sleepers:
+            raise GridnapError(f"OAR ignores available_upto until {WAKE_HOOK} is set; see `gridnap check`")
         self._add_mark_property(node)
-        if not self._commands.change(f"{own} AND {ALIVE} AND drain = 'NO'", "-p", _mark(DRAINED), "--drain", "on"):
+        if not self._switch_closed(resources, f"{ALIVE} AND drain = 'NO'"):
             return Closing(gates)
-        # The barrier. A round that began before the drain can still start a job; a state is applied only after it.
-        if not self._commands.change(f"{own} AND {ALIVE}", "--state", "Alive"):
+        # The barrier. A round that began before the close can still start a job; a state is applied only after it.
+        if not self._commands.change(f"{among(resources)} AND {ALIVE}", "--state", "Alive"):
             raise GridnapError("someone has changed its state")
         return Closing(frozenset())
+
+    def _switch_closed(self, resources: Sequence[Resource], condition: str, *parts: str) -> bool:
+        """True if any is closed now, perhaps by an earlier try whose answer was lost."""
+        by_upto, is_closed = defaultdict(list), any(map(is_closed_by_us, resources))
+        for resource in (resource for resource in resources if not is_closed_by_us(resource)):
+            by_upto[resource.available_upto].append(resource)
+        for upto, alike in by_upto.items():
+            changes = "-p", _mark(CLOSED, f"{_UNTIL}{upto}", *parts), "-p", f"available_upto={CLOSED_UPTO}"
+            is_closed |= self._commands.change(f"{among(alike)} AND {condition} AND available_upto = {upto}", *changes)
+        return is_closed
 
     def park(self, node: str) -> None:
         resources = in_service(self._known(node))
         # Absent kills a node's jobs, so the last look and the change are one command.
-        own, is_empty = among(resources), all_unused(resources, time.time() + DUE_SOON_S)
-        is_ours = f"drain = 'YES' AND {marked(DRAINED)} AND {ALIVE}"
-        if not self._commands.change(
-            f"{own} AND {is_ours} AND {is_empty}", "--state", "Absent", "-p", _mark(DRAINED, ABSENT)
-        ):
-            raise GridnapError("it has gained a job, or someone has changed it")
+        is_empty = all_unused(resources, time.time() + DUE_SOON_S)
+        for upto, alike in _by_former_upto(resources).items():
+            is_ours = f"{among(alike)} AND {_IS_CLOSED} AND drain = 'NO' AND {ALIVE}"
+            changes = "--state", "Absent", "-p", _mark(CLOSED, f"{_UNTIL}{upto}", ABSENT)
+            if not self._commands.change(f"{is_ours} AND {is_empty}", *changes):
+                raise GridnapError("it has gained a job, or someone has changed it")
 
     def announce(self, node: str) -> None:
         """OAR need not know of a boot until it is over."""
 
+    def keep_disable(self, node: str) -> None:
+        """OAR itself undoes none."""
+
     def shelve(self, node: str, *, is_final: bool) -> bool:
         resources = in_service(self._fetch(node))
-        if DRAINED in (marks_of(resources) or ()) and not self._undrain_parked(among(resources)):
-            return any(own.is_drained for own in resources)  # it is not in standby, and our drain does as well
-        # The answer to an earlier try may have been lost.
-        is_shelved = any(SHELVED in (own.mark or ()) and not own.available_upto for own in resources)
-        for upto, last in {(own.available_upto, own.last_available_upto) for own in resources if own.available_upto}:
-            # As `oarnodesetting -m on` does it, so that `-m off` undoes it too.
-            mark = _mark(ABSENT, SHELVED, *([f"{_FORMER}{last}"] if last else []))
-            changes = "-p", mark, "-p", f"last_available_upto={upto}", "-p", "available_upto=0"
-            is_ours = f"state = 'Absent' AND {marked(ABSENT)} AND {_has_uptos(upto, last)}"
-            is_shelved |= self._commands.change(f"{among(resources)} AND {is_ours}", *changes)
-        return is_shelved
+        if has_earlier_close(resources):
+            return True
+        return self._switch_closed(resources, f"{marked(ABSENT)} AND available_upto > 0", ABSENT)
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
-        own = among(self._known(node))
-        if keep_mark and SHELVED not in (marks_of(self._known(node)) or ()):
-            if self._undrain_parked(own):
-                return
-            if gates and any(r.is_drained and DRAINED in (r.mark or ()) for r in self._fetch(node)):
-                raise GridnapError("someone has changed its state")
-            if not gates:
-                # An admin has undone our drain. The mark would pass their next one off as ours.
-                self._commands.change(f"{own} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'", "-p", _mark())
-            return
         resources = self._fetch(node)
-        marks = marks_of(resources)
-        if marks and SHELVED in marks:
+        own, marks = among(resources), marks_of(resources)
+        if marks is None:
+            return
+        if SHELVED in marks:
             self._unshelve(resources)
-        if marks is None or keep_mark:
+        if CLOSED in marks and (gates or not keep_mark):
+            self._switch_open(resources, is_up=not keep_mark)
+        if keep_mark:
+            if DRAINED in marks and not self._undrain_parked(own):
+                self._forget_drain(resources, gates)
             return
         if ABSENT in marks:
             is_absent = "(next_state = 'Absent' OR (state = 'Absent' AND next_state = 'UnChanged'))"
             is_ours = f"{is_absent} AND {marked(ABSENT)} AND available_upto > 0"
             self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
-        if DRAINED in marks:
-            undrain = ["-p", "drain=NO"] if gates else []  # else ours was undone, and any drain is a later one
-            self._commands.change(f"{own} AND {marked(DRAINED)}", *undrain, "-p", _NO_MARK)
-        if any(resource.mark is not None and DRAINED not in resource.mark for resource in resources):
-            self._commands.change(own, "-p", _NO_MARK)
+        if DRAINED in marks and gates:  # else ours was undone, and any drain is a later one
+            self._commands.change(f"{own} AND {marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
+        self._commands.change(own, "-p", _NO_MARK)
+
+    def _switch_open(self, resources: Sequence[Resource], *, is_up: bool) -> None:
+        """An available_upto that someone else has set since stays."""
+        marked_ones = [resource for resource in resources if CLOSED in (resource.mark or ())]
+        for upto, alike in _by_former_upto(marked_ones).items():
+            # An admin's `-m on` has put ours aside, and their `-m off` would bring it back.
+            if any(own.last_available_upto == CLOSED_UPTO for own in alike):
+                is_aside = f"{among(alike)} AND last_available_upto = {CLOSED_UPTO}"
+                self._commands.change(is_aside, "-p", f"last_available_upto={upto}")
+            may_open = _IS_CLOSED if is_up else f"{_IS_CLOSED} AND {_STAYS_OUT}"
+            changes = "-p", f"available_upto={upto}", "-p", _mark(*{ABSENT} & (marks_of(alike) or set()))
+            is_open = self._commands.change(f"{among(alike)} AND {may_open}", *changes)
+            if not is_open and any(map(is_closed_by_us, alike)):
+                raise GridnapError("someone has changed its state")
+
+    def _forget_drain(self, resources: Sequence[Resource], gates: frozenset[str]) -> None:
+        if gates and any(own.is_drained and DRAINED in (own.mark or ()) for own in resources):
+            raise GridnapError("someone has changed its state")
+        if not gates:  # an admin has undone it, and the mark would pass their next one off as ours
+            is_undone = f"{among(resources)} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'"
+            self._commands.change(is_undone, "-p", _mark())
 
     def _undrain_parked(self, own: str) -> bool:
         """Drained, it would attract no job, and nothing would ever wake it."""
@@ -135,7 +165,7 @@ class Oar:
     def _unshelve(self, resources: Sequence[Resource]) -> None:
         shelved = defaultdict(list)
         for resource in (resource for resource in resources if SHELVED in (resource.mark or ())):
-            shelved[resource.last_available_upto, _former_last_upto(resource)].append(resource)
+            shelved[resource.last_available_upto, _kept_number(resource, _FORMER)].append(resource)
         for (upto, last), alike in shelved.items():
             is_ours = f"{marked(SHELVED)} AND {_has_uptos(0, upto)} AND NOT {IN_MAINTENANCE}"
             changes = "-p", f"available_upto={upto}", "-p", f"last_available_upto={last}"
@@ -189,9 +219,16 @@ def _has_uptos(upto: int, last: int) -> str:
     return f"available_upto = {upto} AND last_available_upto = {last}"
 
 
-def _former_last_upto(resource: Resource) -> int:
-    kept = (part.removeprefix(_FORMER) for part in resource.mark or ())
+def _kept_number(resource: Resource, prefix: str) -> int:
+    kept = (part.removeprefix(prefix) for part in resource.mark or ())
     return next((int(part) for part in kept if part.isdecimal()), 0)
+
+
+def _by_former_upto(resources: Sequence[Resource]) -> dict[int, list[Resource]]:
+    grouped = defaultdict(list)
+    for resource in resources:
+        grouped[_kept_number(resource, _UNTIL)].append(resource)
+    return grouped
 
 
 def _mark(*parts: str) -> str:

@@ -10,7 +10,7 @@ from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, marked, planned_before
 from controller.gridengine.oar.config import Configuration, read_configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.state import DRAINED, SHELVED, ClusterState
+from controller.gridengine.oar.state import SHELVED, ClusterState, is_closed_by_us
 from controller.gridengine.unreadable import Skipped
 from controller.settings.schema import ClusterSettings
 
@@ -73,7 +73,7 @@ class Reader:
         resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span), self.skipped)
         jobs = parse_jobs(self._commands.output("oarstat", "-J"), self.skipped)
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
-        is_in_doubt = not jobs and (self._had_jobs or any(DRAINED in (r.mark or ()) for r in resources))
+        is_in_doubt = not jobs and (self._had_jobs or any(is_closed_by_us(r) and r.state == "Alive" for r in resources))
         has_unreadable_job = any(record.what.startswith("job ") for record in self.skipped.records)
         busy = self._ids_where(ASSIGNED) if is_in_doubt or has_unreadable_job else frozenset[int]()
         due = self._due_hosts(epoch_s) if has_unreadable_job else frozenset[str]()

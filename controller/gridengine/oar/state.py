@@ -13,7 +13,11 @@ from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
 # The parts of our mark
-DRAINED, ABSENT, SHELVED = "drain", "absent", "upto"
+CLOSED, ABSENT = "closed", "absent"
+DRAINED, SHELVED = "drain", "upto"  # of earlier releases, which closed a node by drain=YES or available_upto=0
+
+# Our own switch. OAR plans nothing beyond a resource's available_upto, but on an Alive one takes 0 for "no limit".
+CLOSED_UPTO = 1
 
 SCHEDULE_INTERVAL_S = 10.0  # a round follows each change, at least 5 s after the last
 OTHERS_STANDBY = "someone else has set it Absent"
@@ -99,6 +103,15 @@ def marks_of(resources: Sequence[Resource]) -> frozenset[str] | None:
     return frozenset().union(*marks) if marks else None
 
 
+def is_closed_by_us(resource: Resource) -> bool:
+    return CLOSED in (resource.mark or ()) and resource.available_upto == CLOSED_UPTO
+
+
+def has_earlier_close(resources: Sequence[Resource]) -> bool:
+    is_marked = bool((marks_of(resources) or NO_GATES) & {DRAINED, SHELVED})
+    return is_marked and any(resource.is_drained or not resource.available_upto for resource in resources)
+
+
 def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[int], deployed: set[int]) -> EngineNode:
     resources, marks = in_service(every), marks_of(every)
     states, coming = {r.state for r in resources}, {r.coming_state for r in resources}
@@ -109,9 +122,8 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
     if is_absent and has_jobs:  # only a job that does without the node, or that boots it itself, starts on a sleeper
         has_jobs = False
         disabled = "a deploy job has taken it in standby" if any(r.id in deployed for r in every) else disabled
-    is_closed = bool(marks and marks & {DRAINED, SHELVED}) and any(
-        r.is_drained or not r.available_upto for r in resources
-    )
+    has_our_switch = any(map(is_closed_by_us, resources))
+    is_closed = has_our_switch or has_earlier_close(resources)
     is_server = any(names.same_host(every[0].host, server) for server in state.config.servers)
     return EngineNode(
         name=name,
@@ -127,6 +139,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
+        admits_reservations=has_our_switch and not (disabled or is_absent),
         suspected=_is_only_suspected(resources),
         kind=" ".join(str(every[0].properties.get(key) or "") for key in ("cluster", "gpu_model", "gpu_count")),
     )
@@ -148,8 +161,8 @@ def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
             return "OAR has it as Suspected"
         if resource.is_drained and DRAINED not in mark:
             return "an admin has drained it"
-        is_unshelved = SHELVED not in mark or resource.id in state.in_maintenance
-        if resource.coming_state == "Absent" and resource.available_upto <= state.epoch_s and is_unshelved:
+        is_ours = is_closed_by_us(resource) or (SHELVED in mark and resource.id not in state.in_maintenance)
+        if resource.coming_state == "Absent" and resource.available_upto <= state.epoch_s and not is_ours:
             return "it is in maintenance (have it up before `-m off`, which sends it jobs at once)"
         if resource.coming_state == "Absent" and ABSENT not in mark:
             return OTHERS_STANDBY

@@ -11,15 +11,15 @@ from typing import cast
 from controller.errors import GridnapError
 from controller.gridengine.listings import left_to_engine
 from controller.gridengine.protocol import Closing
-from controller.gridengine.slurm import text
+from controller.gridengine.slurm import reasons, text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
 from controller.gridengine.slurm.footprint import SlurmFootprint
+from controller.gridengine.slurm.prolog import check_prolog
 from controller.gridengine.slurm.reader import read_nodes
+from controller.gridengine.slurm.reasons import MARK, WITH_REASON, WOKEN_REASON
 from controller.gridengine.slurm.records import JobRow, ListedNode
 from controller.gridengine.slurm.state import (
-    MARK,
-    WOKEN_REASON,
     ClusterState,
     awaits_nodes,
     has_lost_a_drain,
@@ -38,8 +38,6 @@ from controller.settings.schema import ClusterSettings, SshSettings
 CONFIG_MAX_AGE_S = 60.0
 POWER_UP_WAIT_S = 20.0
 _SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
-_NOTED = f"{MARK} keeps the reason: "  # begins our comment while a power-up may erase the reason
-_WITH_REASON = frozenset({"DRAIN", "DOWN"})
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ class Slurm:
     def read(self) -> Snapshot:
         config, epoch_s = self._current_config(), time.time()
         skipped = Skipped()
-        nodes = [_as_noted(node) for node in read_nodes(self._commands, skipped)]
+        nodes = read_nodes(self._commands, skipped)
         rows = self._read_jobs(skipped=skipped)
         reservations = text.parse_reservations(self._commands.show("reservations"), skipped)
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
@@ -81,7 +79,7 @@ class Slurm:
     def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
         """A plain drain first: POWER_DOWN_ASAP cannot be taken back if the second look finds a job."""
         listed = self._fetch(node)
-        if others_doing(listed) or listed.states & _WITH_REASON or standby_of(listed) is not Standby.NO:
+        if others_doing(listed) or listed.states & WITH_REASON or standby_of(listed) is not Standby.NO:
             return Closing(gates)
         # Slurm drops the reason once the node is in standby. An admin's comment stays, and the journal must do.
         self._commands.update(
@@ -97,40 +95,40 @@ class Slurm:
 
     def announce(self, node: str) -> None:
         listed = self._fetch(node)
-        is_going_down = "POWERING_DOWN" in listed.states and not others_doing(listed)
+        # RESUME would end a drain too, so a drained node waits out SuspendTimeout.
+        is_going_down = "POWERING_DOWN" in listed.states and not (others_doing(listed) or is_our_drain(listed))
         if is_going_down:
             self._commands.update(listed.name, "State=RESUME")
+            self._commands.update(listed.name, "State=POWER_UP")
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
-        if is_going_down or "POWERED_DOWN" in listed.states:
-            reason = listed.reason if listed.states & _WITH_REASON else ""
-            note = [f"Comment={_NOTED}{reason}"] if reason and listed.comment == MARK else []
-            self._commands.update(listed.name, "State=POWER_UP", *note)
-            if reason:
-                self._keep_reason(node, reason, was_drained="DRAIN" in listed.states)
+        elif "POWERED_DOWN" in listed.states:
+            has_reason = listed.reason and listed.states & WITH_REASON
+            copy = [f"Comment={reasons.comment_with_copy(listed)}"] if has_reason else []
+            self._commands.update(listed.name, "State=POWER_UP", *copy)
+            deadline_s = time.monotonic() + POWER_UP_WAIT_S
+            # Each look puts back a reason that Slurm has erased, and copies one that an admin has just given.
+            while copy and "POWERING_UP" not in self._fetch(node).states and time.monotonic() < deadline_s:
+                time.sleep(0.1)
 
-    def _keep_reason(self, node: str, reason: str, *, was_drained: bool) -> None:
-        """As it begins the power-up, Slurm erases the reason, which alone tells who drained the node or set it down."""
-        deadline_s = time.monotonic() + POWER_UP_WAIT_S
-        while "POWERING_UP" not in (listed := self._fetch(node)).states and time.monotonic() < deadline_s:
-            time.sleep(0.3)
-        if was_drained and (not listed.reason or "DRAIN" not in listed.states):
-            self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
-        elif "DOWN" in listed.states and not listed.reason:
-            self._commands.update(listed.name, f"Reason={reason}")
+    def keep_disable(self, node: str) -> None:
+        self._fetch(node)
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
         if others_doing(listed):
             return False
-        if standby_of(listed) in (Standby.PARKED, Standby.CALLED):
-            # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
-            waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
-            if waiting and not (is_final and all(row.may_requeue for row in waiting)):
-                return False
-        reason = (
-            listed.reason if not is_final and has_lost_a_drain(listed) else f"{MARK}: not to be woken; see gridnap why"
-        )
-        self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
+        is_off = standby_of(listed) in (Standby.PARKED, Standby.CALLED)
+        waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
+        # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
+        if is_off and waiting and not (is_final and all(row.may_requeue for row in waiting)):
+            return False
+        if not is_our_drain(listed):
+            is_put_back = not is_final and has_lost_a_drain(listed)
+            reason = listed.reason if is_put_back else f"{MARK}: not to be woken; see gridnap why"
+            self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
+        # Once it has booted, a drain leaves them to wait in the prolog.
+        if is_final and not is_off and (jobs := [_id_of(row) for row in waiting if row.may_requeue and row.nodes]):
+            self._commands.output("scontrol", "requeue", ",".join(jobs))
         return True
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
@@ -165,7 +163,7 @@ class Slurm:
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         config = cast(ClusterState, snapshot.detail).config
-        findings = [*config.dangers(), *config.advice()]
+        findings = [*config.dangers(), *config.advice(), *check_prolog(self._cluster, config, self._commands)]
         with contextlib.suppress(GridnapError):
             if (user := self._commands.shell("id -un").text.strip()) not in ("root", config.slurm_user):
                 problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
@@ -190,23 +188,20 @@ class Slurm:
         return findings
 
     def _fetch(self, node: str) -> ListedNode:
-        """Also puts back a reason that a power-up has erased, whichever daemon began that."""
+        """Also puts back a drain or a reason that Slurm has lost, whichever daemon's change led to that."""
         known = self._state.listed.get(node)
         if known is None:
             raise GridnapError("Slurm does not list it")
         shown = text.parse_node(self._commands.show("node", known.name), known.name)
-        meant = _as_noted(shown)
-        if meant.reason != shown.reason:
-            drain = ["State=DRAIN"] if "DRAIN" in shown.states else []
-            self._commands.update(shown.name, *drain, f"Reason={meant.reason}", f"Comment={MARK}")
-        elif meant.comment != shown.comment and "POWERED_DOWN" not in shown.states:
-            self._commands.update(shown.name, f"Comment={MARK}")
+        if settings := reasons.corrections(shown):
+            self._commands.update(shown.name, *settings)
+        meant = reasons.as_meant(shown)
+        # Later the reason proves nothing: newer releases keep it through a RESUME, which ends this state.
+        if "POWERING_DOWN" in meant.states and meant.comment == MARK and has_lost_a_drain(meant):
+            self._commands.update(meant.name, "State=DRAIN", f"Reason={meant.reason}")
+            return dataclasses.replace(meant, states=meant.states | {"DRAIN"})
         return meant
 
 
-def _as_noted(node: ListedNode) -> ListedNode:
-    """Slurm neither drains a node nor sets it down without a reason, so one that has none has lost it."""
-    if not node.comment.startswith(_NOTED):
-        return node
-    noted = node.comment.removeprefix(_NOTED) if node.states & _WITH_REASON else ""
-    return dataclasses.replace(node, comment=MARK, reason=node.reason or noted)
+def _id_of(row: JobRow) -> str:
+    return f"{row.id}_{row.tasks}" if row.tasks else row.id

@@ -10,9 +10,10 @@ from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import read_configuration
 from controller.gridengine.slurm.reader import read_nodes
+from controller.gridengine.slurm.reasons import MARK, WOKEN_REASON
 from controller.gridengine.slurm.records import present
-from controller.gridengine.slurm.state import MARK, WOKEN_REASON
-from controller.gridengine.unreadable import STRICT
+from controller.gridengine.slurm.state import has_lost_a_drain
+from controller.gridengine.unreadable import STRICT, Skipped
 
 NAMES_IN_ONE_CALL = 1000
 _POWER_SETTINGS = ("SuspendProgram", "ResumeProgram", "SuspendTime", "ResumeTimeout")
@@ -36,7 +37,10 @@ class SlurmFootprint:
         self._set([node for node in own if _is_free(shown[node])], f'{{"{MARK}":"{holder}"}}')
 
     def withdraw(self, holder: str) -> None:
-        self._set(list(self.claims().get(holder, ())), "")
+        # The update would erase the only trace of an admin's drain. Such a claim goes once the drain is back.
+        nodes = read_nodes(self._commands, Skipped())
+        spared = {node.name for node in nodes if node.comment == MARK and has_lost_a_drain(node)}
+        self._set([node for node in self.claims().get(holder, ()) if node not in spared], "")
 
     def purge(self) -> Purged:
         nodes, kept = read_nodes(self._commands, STRICT), []

@@ -11,16 +11,14 @@ from controller.gridengine.listings import NO_GATES, WHOLE_NODE
 from controller.gridengine.parsing import epoch_s, understanding
 from controller.gridengine.slurm.config import Configuration
 from controller.gridengine.slurm.privacy import privacy_of
+from controller.gridengine.slurm.reasons import MARK, as_meant, corrections, is_machine_made
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
-MARK = "gridnap"  # a sleeper's comment, and the start of each reason that we give
-WOKEN_REASON = f"woken by {MARK}"
 SCHEDULE_INTERVAL_S = 30.0
 LONGEST_RESERVED_WAKE_S = 86400.0  # in a standing reservation, jobs wake their nodes like any others
 
-_OWN_REASONS_OF_SLURM = ("ResumeTimeout reached", "Node unexpectedly rebooted", "Not responding")
 _POWER_FLAGS = {"POWER_DOWN", "POWERING_DOWN", "POWERED_DOWN", "POWER_UP", "POWERING_UP"}
 _BUSY = {"ALLOCATED", "MIXED", "COMPLETING"}
 _OTHERS_DOING = {
@@ -97,24 +95,22 @@ def is_our_drain(node: ListedNode) -> bool:
 
 
 def is_dropped(node: ListedNode) -> bool:
-    """Slurm keeps a reason that the node had already."""
+    """Slurm may keep a reason that the node had already."""
     is_down = "DOWN" in node.states and node.states <= _KNOWN_STATES
-    return is_down and _is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
+    return is_down and is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
 
 
 def has_lost_a_drain(node: ListedNode) -> bool:
     """As it begins our power-down, Slurm clears any drain, but not its reason."""
     is_going_off = standby_of(node) is Standby.PARKED and not node.states & {"DRAIN", "DOWN"}
-    return is_going_off and bool(node.reason) and not _is_machine_made(node.reason)
-
-
-def _is_machine_made(reason: str) -> bool:
-    return reason in (*_OWN_REASONS_OF_SLURM, WOKEN_REASON) or reason.startswith(f"{MARK}:")
+    return is_going_off and bool(node.reason) and not is_machine_made(node.reason)
 
 
 def others_doing(node: ListedNode) -> str:
     reason = f" ({node.reason})" if node.reason else ""
     if "DRAIN" in node.states and not is_our_drain(node):
+        if not node.reason or is_machine_made(node.reason):
+            return f"it is drained, and Slurm has lost the reason, which told by whom{reason}; State=RESUME opens it"
         return f"someone else has drained it{reason}"
     if "DOWN" in node.states and not is_dropped(node):
         return f"someone else has set it down{reason}"
@@ -131,7 +127,8 @@ def standby_of(node: ListedNode) -> Standby:
     return Standby.PENDING if "POWER_DOWN" in states else Standby.NO
 
 
-def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> EngineNode:
+def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) -> EngineNode:
+    node = as_meant(shown)
     states, standby, config = node.states, standby_of(node), state.config
     disabled, dropped = others_doing(node), is_dropped(node)
     is_closed = dropped or bool(states & {"DRAIN", "POWER_DOWN", "POWERING_DOWN"})
@@ -162,6 +159,7 @@ def _node(state: ClusterState, name: str, node: ListedNode, is_in_use: bool) -> 
         dropped=dropped and not disabled,
         suspected=dropped and not disabled,
         has_others_reason=has_lost_a_drain(node),
+        may_lose_disable=bool(corrections(shown)),
         boot_limit_s=config.resume_timeout_s(node.partitions),
         kind=",".join(sorted(node.partitions)),
     )
