@@ -19,7 +19,8 @@ def test_every_kind_of_fault_strikes_and_no_rule_is_broken():
 
 
 @pytest.mark.parametrize(
-    ("safeguard", "rule"), [("second-look", "rule 1"), ("ownership-check", "is undone"), ("journal", "rule 3")]
+    ("safeguard", "rule"),
+    [("second-look", "rule 1"), ("ownership-check", "an admin has disabled"), ("journal", "rule 3")],
 )
 def test_it_fails_without_a_safeguard_and_the_seed_replays_that(safeguard, rule):
     assert safeguard in SABOTAGES

@@ -17,7 +17,7 @@ def must_wait(cluster: Cluster, job: Job | None, nodes: Iterable[str], waited_s:
     if not unchecked or cluster.dry_run:
         return False
     if cluster.blindness or cluster.good_reading is None:
-        raise GridnapError(cluster.blindness)
+        raise GridnapError("the engine cannot be read")
     if cluster.good_reading.started_at <= cluster.now - waited_s:
         return True
     # Slurm starts a requeued job nowhere until its earlier prolog has ended.

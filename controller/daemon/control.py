@@ -182,7 +182,7 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
         case "nudge":
             return _nudge(daemon, str(request["nodes"]), caller)
         case "prolog":
-            return _prolog(daemon, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
+            return _prolog(daemon, viewer, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
         case "report":
             asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
             wanted = parse_request(daemon.settings, *asked)
@@ -209,10 +209,11 @@ def _nudge(daemon: Daemon, ranges: str, caller: Caller) -> dict[str, Any]:
     return {"clusters": daemon.nudge(nodes, caller.name, is_admin=caller.is_admin)}
 
 
-def _prolog(daemon: Daemon, job: str, ranges: str, waited_s: float) -> dict[str, Any]:
+def _prolog(daemon: Daemon, viewer: Viewer, job: str, ranges: str, waited_s: float) -> dict[str, Any]:
     nodes = set(filter(None, map(daemon.settings.node_index.find, names.expand(ranges))))
+    hidden = {name for name, privacy in viewer.private if not privacy.is_assumed}  # never from SlurmUser
     with daemon.state() as state:
-        runs = state.values()
+        runs = [run for name, run in state.items() if name not in hidden]
         return {"wait": any(job_starts.must_wait(r.cluster, r.tree.jobs.get(job), nodes, waited_s) for r in runs)}
 
 

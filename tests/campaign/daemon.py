@@ -61,7 +61,7 @@ class Host:
             self.calendar_error_s, self.skipped_s = self.calendar_error_s + step_s, self.skipped_s + max(step_s, 0)
             fate.tell(f"the calendar is {self.calendar_error_s:.0f} s out")
         # With neither marks nor a journal nothing could tell what is ours.
-        if self.master.can_mark and self.runs and fate.strikes("disk fills", "", elapsed_s):
+        if self.runs and fate.strikes("disk fills", "", elapsed_s):
             self.disk.full_until = fate.after(10, 200)
         if self.is_awake and not self._backup and fate.now > BACKUP_AT_S and self._is_at_rest():
             self._backup = self.disk.journal
@@ -88,10 +88,10 @@ class Host:
     def _bury(self):
         self.process = None
         self._starts_at = self.fate.after(0, self.fate.chance.choice([3, 20, 150]))
-        if self.master.can_mark and self.fate.strikes("state lost"):
+        if self.fate.strikes("state lost"):
             self.disk.journal = {}
             self.referee.forget_orders()
-        elif self.master.can_mark and self._backup and self._is_at_rest() and self.fate.strikes("state restored"):
+        elif self._backup and self._is_at_rest() and self.fate.strikes("state restored"):
             self.disk.journal = self._backup
             self.referee.forget_orders()
 

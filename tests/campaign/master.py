@@ -34,8 +34,6 @@ class Master:
     """
 
     gates = ()
-    can_mark = True
-    has_own_switch = False  # beside the admin's
 
     def __init__(self, fate, room):
         self.fate, self.room, self.machines = fate, room, room.machines

@@ -9,7 +9,6 @@ from controller.model.actions import (
     Announce,
     Close,
     KeepDisable,
-    Open,
     Park,
     Probe,
     Shelve,
@@ -22,7 +21,6 @@ from controller.model.orders import Verb
 OLDEST_READING_S = 195.0  # from its start: the slowest reading, and the time for two more and their polls
 LONGEST_WAKE_S = 700.0
 MOST_CHANGES_A_MINUTE = 25  # of one node
-_LOSE_AN_ANSWER = "lost answer", "failed command", "master restart", "daemon dies", "daemon dies midway"
 
 
 class Referee:
@@ -31,18 +29,16 @@ class Referee:
         self.controlled = controlled
         self.host = None
         self.disables = {name: {} for name in self.machines}  # the admin's own: gate, and when
-        self.meant_disables = {name: set() for name in self.machines}  # also those made in the window
+        self.meant_disables = {name: set() for name in self.machines}  # also those that the engine has put in doubt
         self.held, self.maintained, self.is_paused = set(), set(), False
         self._ordered_at = collections.defaultdict(lambda: -math.inf)  # to wake, or into maintenance
         self._sleep_ordered = set()
         self._unsaved_orders = None  # the process that took orders which its disk could not hold
         self._hands_on_at = dict.fromkeys(self.machines, -math.inf)
-        self._changed_at = dict.fromkeys(self.machines, -math.inf)  # in the engine, by us or the admin
+        self._opened_at = dict.fromkeys(self.machines, -math.inf)  # by the admin
         self._seen_at = {name: [-math.inf, -math.inf] for name in self.machines}  # by the last two good readings
         self._is_reading_good = dict.fromkeys(self.machines, False)
         self._known_at = {}  # for each action, when the reading behind it began
-        self._mishaps_at_close = dict.fromkeys(self.machines, (-math.inf, 0))  # its reading, and the count till then
-        self._closed_at = dict.fromkeys(self.machines, -math.inf)
         self._quarantined_at = dict.fromkeys(self.machines, -math.inf)
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
         self._excused = set()  # nodes that an admin has opened in the window of a halt, until they run again
@@ -52,16 +48,8 @@ class Referee:
     # What people do
 
     def note_disable(self, name, gates):
-        """Rule 3's window: the engine says "already", or we have yet to see the effect of a change of a moment ago."""
         changed = self.master.disable(name, gates)
-        claimed = self.master.marked_gates(name) if self.master.can_mark else self._journalled_gates(name)
-        pending = self.host.process.pending if self.host.process else ()
-        is_opening = any(action.node == name and isinstance(action, Open) for _, action, _ in pending)
-        is_closing = any(action.node == name and isinstance(action, Close) for _, action, _ in pending)
-        is_fresh = not (is_closing or self._has_seen(name, self._changed_at[name]))
-        hidden = set(changed) if is_opening else set(claimed) if is_fresh else set()
-        hidden = set() if self.master.has_own_switch else hidden
-        self.disables[name] = dict.fromkeys(changed - hidden, self.fate.now) | self.disables[name]
+        self.disables[name] = dict.fromkeys(changed, self.fate.now) | self.disables[name]
         self.meant_disables[name] |= changed
         self.note_hands_on(name)
 
@@ -69,7 +57,7 @@ class Referee:
         self.master.enable(name, gates)
         self.disables[name] = {gate: at for gate, at in self.disables[name].items() if gate not in gates}
         self.meant_disables[name] -= set(gates)
-        self._changed_at[name] = self.fate.now
+        self._opened_at[name] = self.fate.now
         self.note_hands_on(name)
 
     def note_hands_on(self, name):
@@ -148,7 +136,7 @@ class Referee:
         may_touch_held = is_ordered or isinstance(action, Shelve | KeepDisable)
         require(name not in self.held or may_touch_held, f"rule 3: {what}, which is held")
         if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
-            is_known = self._has_seen(name, max(self.disables[name].values())) and not self._taken_for_ours(name)
+            is_known = self._has_seen(name, max(self.disables[name].values()))
             is_awaited = not isinstance(action, SwitchOff) and (
                 is_ordered or self.machines[name].job or self.master.calls(name) or self.machines[name].runs
             )
@@ -157,9 +145,6 @@ class Referee:
             require(self._is_reading_good[name], f"rule 2: {what} on a bad reading")
             require(now - self._seen_at[name][1] < OLDEST_READING_S, f"rule 2: {what} on a stale reading")
             require(action.__dict__.get("method") != HARD_OFF or self.group.hard_off, f"rule 6: {what} by force")
-        if isinstance(action, Close):
-            self._mishaps_at_close[name] = self._seen_at[name][1], self._count_mishaps()
-            self._closed_at[name] = self.fate.now
         if isinstance(action, Close) and action.for_sleep:
             require(not self.is_paused or name in self._sleep_ordered, f"rule 7: {what} during a pause")
             require(name not in self.maintained, f"rule 7: {what} during its maintenance")
@@ -168,8 +153,6 @@ class Referee:
         changes = self._changes[name]
         require(len(changes) < changes.maxlen or now - changes[0] > 60, f"rule 6: {what} is retried without a rest")
         changes.append(now)
-        if isinstance(action, Close | Open | Park | Announce | Shelve):
-            self._changed_at[name] = now
 
     # What it does
 
@@ -179,12 +162,13 @@ class Referee:
             yield
             return
         name, require, machine = action.node, self.fate.require, self.machines[action.node]
-        is_overtaken = self._hands_on_at[name] >= self._known_at.pop(action)  # the window again
+        known_at = self._known_at.pop(action)
+        is_overtaken = self._hands_on_at[name] >= known_at
         took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.disabled_gates(name))
         if isinstance(action, SwitchOff):
             record = self.host.disk.node_record(name)
             require(is_journalled and record.get("phase") == "halting", f"rule 4: the halt of {name} is not journalled")
-            if is_overtaken:
+            if self._opened_at[name] >= known_at:
                 self._excused.add(name)
             elif machine.runs:
                 require(not (machine.job and machine.job.has_started), f"rule 1: {name} loses power under a job")
@@ -196,28 +180,12 @@ class Referee:
             yield
         finally:
             require(machine.runs or not has_login, f"rule 3: {name} loses power under a login")
-            if isinstance(action, Close):
-                self._closed_at[name] = self.fate.now
-            if isinstance(action, Close | Open | Park | Announce | Shelve):
-                self._changed_at[name] = self.fate.now
             self.meant_disables[name] -= was_closed - set(self.master.disabled_gates(name))
             undone = self.disables[name].keys() - set(self.master.disabled_gates(name))
-            for gate in undone & self._taken_for_ours(name):
-                undone.remove(gate)
-                del self.disables[name][gate]
             require(not undone, f"rule 3: an admin's disable of {name} is undone")
             if self.master.takes_jobs(name) and not (took_jobs or is_overtaken or name in self._excused):
                 require(machine.runs, f"rule 5: {name} is reopened while it is down")
                 require(self.fate.now >= machine.sick_until, f"rule 5: {name} is reopened while it is unhealthy")
-
-    def _taken_for_ours(self, name):
-        """Only the answer to our close tells that an admin was quicker, so the window lasts if that is lost."""
-        read_at, mishaps = self._mishaps_at_close[name]
-        is_lost = mishaps != self._count_mishaps() and not self.master.has_own_switch
-        return {gate for gate, at in self.disables[name].items() if is_lost and read_at <= at <= self._closed_at[name]}
-
-    def _count_mishaps(self):
-        return sum(self.fate.struck[fault] for fault in _LOSE_AN_ANSWER)
 
     def judge_jobs(self):
         for name, machine in self.machines.items():

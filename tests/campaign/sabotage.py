@@ -1,9 +1,8 @@
 """Ways to take a safeguard out of the product, each of which the campaign must notice."""
 
-import dataclasses
 from unittest import mock
 
-from controller.allocator import machine, sleeping
+from controller.allocator import machine, ownership, sleeping
 from controller.daemon.journal import Journal
 
 
@@ -13,13 +12,8 @@ def without_second_look():
 
 
 def without_ownership_check():
-    """Whatever we asked to close counts as ours, even if the engine says that it was closed already."""
-    absorb = machine.absorb
-
-    def claim_all(cluster, outcome):
-        absorb(cluster, dataclasses.replace(outcome, not_ours=frozenset()))
-
-    return mock.patch.object(machine, "absorb", claim_all)
+    """Every gate counts as one that we may use, whoever has closed it."""
+    return mock.patch.object(ownership, "usable_gates", lambda _, seen: seen.open_gates | seen.closed_gates)
 
 
 def without_journal():

@@ -32,8 +32,6 @@ class Adapter(GridEngine):
 class SgeMaster(Master):
     gates = ("all.q", "long.q")
 
-    has_own_switch = True
-
     def __init__(self, fate, room):
         super().__init__(fate, room)
         self.disabled = {name: set() for name in self.machines}

@@ -55,7 +55,7 @@ class Trial:
         self.master.host_epoch_s = self.host.epoch_s
         self.admin = Admin(fate, self.host, self.master, self.referee, CONTROLLED)
         self.books = Books(fate, self.host, self.room.machines)
-        fate.tell(f"{self.engine}, marks: {self.master.can_mark}; {wiring}; {policy}".replace("\n", "; "))
+        fate.tell(f"{self.engine}; {wiring}; {policy}".replace("\n", "; "))
 
     def run(self):
         self._storm()
