@@ -123,9 +123,10 @@ def _check_cluster(
         snapshot = engine.read()
         place = f"{cluster.name}: " if len(settings.clusters) > 1 else ""
         found = engine.check(snapshot, boots_s, dry_run=settings.dry_run)
-        # A ResumeProgram that is missing, or the site's own, has its finding from the engine.
-        if (program := resume_program_of(snapshot)) and not any("ResumeProgram=" in own.mend for own in found):
-            found += check_resume_program(settings, cluster, program, cluster.groups)
+        # A program that is missing, or the site's own, has its finding from the engine.
+        program = resume_program_of(snapshot)
+        if program and not any(f"{program.setting}=" in own.mend for own in found):
+            found += check_resume_program(settings, cluster, program, cluster.groups, boots_s)
         for finding in found:
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
         yield from _check_pools(settings, cluster, snapshot)

@@ -187,7 +187,7 @@ def nudge(
     as_json: Json = False,
     self_test: Annotated[bool, typer.Option("--self-test", hidden=True)] = False,
 ) -> None:
-    """Have the daemon read the engine now. Made to be the engine's wake program; on Slurm it also wakes by itself."""
+    """Have the daemon read the engine now. Made to be the engine's wake program; with no daemon it wakes by itself."""
     from controller.cli.nudging import nodes_on_standard_input, nudge_or_wake
 
     if self_test:
@@ -196,12 +196,13 @@ def nudge(
         render.show(try_own_rights(config, " ".join(nodes or ())), lambda _: [], as_json=True)
         return
     named = " ".join(nodes) if nodes else nodes_on_standard_input()
-    render.show(nudge_or_wake(config, named), lambda _: [], as_json=as_json)
+    is_oar_hook = bool(named) and not nodes  # Slurm gives arguments
+    render.show(nudge_or_wake(config, named, is_oar_hook=is_oar_hook), lambda _: [], as_json=as_json)
 
 
 @app.command()
 def stopped(config: Config = None) -> None:
-    """After a killed daemon, drain the Slurm sleepers that nothing would wake. Made for ExecStopPost."""
+    """After a killed daemon, keep jobs off the sleepers that nothing would wake. Made for ExecStopPost."""
     from controller.cli.stopping import after_lost_daemon
     from controller.settings.loading import load_settings
 

@@ -1,4 +1,4 @@
-"""`nudge`. OAR's scheduler waits for it, so it is brief. Slurm does not, so there it can stand in for the daemon."""
+"""`nudge`. It stands in for a daemon that does not answer; for OAR, whose scheduler waits, in the background."""
 
 import fcntl
 import os
@@ -20,7 +20,7 @@ INPUT_TIMEOUT_S = 1.0
 MAX_INPUT_BYTES = 1 << 19
 
 
-def nudge_or_wake(config: Path | None, nodes: str) -> dict[str, Any]:
+def nudge_or_wake(config: Path | None, nodes: str, *, is_oar_hook: bool) -> dict[str, Any]:
     state_dir = find_state_dir(config)
     try:
         return client.call(state_dir, "nudge", TIMEOUT_S, nodes=nodes)
@@ -30,13 +30,29 @@ def nudge_or_wake(config: Path | None, nodes: str) -> dict[str, Any]:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # slurmctld hands on its blocked signals, which defeat `timeout`
     # One process at a time, so that the limits count each boot. It wakes the nodes of those that wait here too.
     with (state_dir / client.WAKE_LIST_NAME).open("rb") as wake_list:
-        fcntl.flock(wake_list, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(wake_list, fcntl.LOCK_EX | (fcntl.LOCK_NB if is_oar_hook else 0))
+        except BlockingIOError:
+            return {"clusters": []}  # OAR runs its hook again in each round
+        if is_oar_hook and not _go_into_background():
+            return {"clusters": []}
         daemon_is_back = threading.Event()
         threading.Thread(target=_await_daemon, args=[state_dir, nodes, daemon_is_back], daemon=True).start()
         from controller.cli.waking_alone import wake_called_nodes
 
-        wake_called_nodes(config, daemon_is_back)
+        wake_called_nodes(config, "oar" if is_oar_hook else "slurm", daemon_is_back)
     return {"clusters": []}
+
+
+def _go_into_background() -> bool:
+    """True in the child, which keeps the lock."""
+    if os.fork():
+        return False
+    os.setsid()
+    with Path(os.devnull).open("r+b") as nowhere:
+        for descriptor in range(3):
+            os.dup2(nowhere.fileno(), descriptor)
+    return True
 
 
 def _await_daemon(state_dir: Path, nodes: str, is_back: threading.Event) -> None:

@@ -1,21 +1,22 @@
-"""Proves that Slurm's ResumeProgram can wake nodes with no daemon, by running it as SlurmUser. Switches nothing."""
+"""Proves that an engine's wake program works with no daemon, by running it as the engine's user. Switches nothing."""
 
 import contextlib
 import json
 import os
 import socket
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from controller import names
+from controller.allocator.node import UNMEASURED_BOOT_S
 from controller.daemon.client import WAKE_LIST_NAME
 from controller.daemon.command_trials import CommandTrials
 from controller.daemon.wake_list import WakeList
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
-from controller.gridengine.resume_program import NUDGE_LINE, ResumeProgram
+from controller.gridengine.resume_program import ResumeProgram, longer_lead
 from controller.model.findings import Finding
 from controller.power.hardware import BMC_METHODS, RealHardware
 from controller.power.redfish_http import log_out_of_all
@@ -28,7 +29,7 @@ from controller.state.store import StateStore
 
 NODES_AT_ONCE = 32
 CHECK_TIMEOUT_S = 300.0
-_ELSE = "jobs wait for the daemon while it is stopped"
+BOOT_MARGIN = 1.25
 
 
 def check_resume_program(
@@ -36,43 +37,50 @@ def check_resume_program(
     cluster: ClusterSettings,
     program: ResumeProgram,
     nodes: Collection[str],
+    boots_s: Mapping[str, float],
     timeout_s: float = CHECK_TIMEOUT_S,
 ) -> Iterator[Finding]:
     """A finding that names no node holds for all of them."""
-    user = program.user
+    user, title, otherwise = program.user, f"{program.engine}'s {program.title}", program.otherwise
     if not program.is_nudge:
-        yield Finding(f"ResumeProgram is not gridnap-nudge, so {_ELSE}", f"in slurm.conf write {NUDGE_LINE}", (), False)
+        yield Finding(f"{title} is not gridnap's nudge, so {otherwise}", program.set_up, (), False)
     elif not (program.host == "localhost" or names.same_host(program.host, socket.gethostname())):
-        problem = f"Slurm runs ResumeProgram on {program.host}, where it cannot know of holds, so {_ELSE}"
+        problem = f"{title} runs on {program.host}, where it cannot know of holds, so {otherwise}"
         yield Finding(problem, "run gridnap on that host", is_fault=False)
     elif not may_become(user):
-        yield Finding(f"ResumeProgram cannot be tested, so {_ELSE}", f"run gridnap as root or {user}", is_fault=False)
+        yield Finding(f"{title} cannot be tested, so {otherwise}", f"run gridnap as root or {user}", is_fault=False)
     else:
         if checked := [n for n in nodes if cluster.groups[n].health_command or cluster.groups[n].commands.health]:
-            yield Finding(f"ResumeProgram runs no health command, so {_ELSE}", "", tuple(checked), is_fault=False)
-        mend = f"give {user} that right, and nobody else; until then, {_ELSE}"
+            yield Finding(
+                f"{title} cannot be relied on for a health command, so {otherwise}", "", tuple(checked), False
+            )
+        needs_s = {node: BOOT_MARGIN * boots_s.get(node, UNMEASURED_BOOT_S) for node in nodes}
+        if slow := tuple(node for node in nodes if needs_s[node] > program.lead_s):
+            problem = f"{title} is run too late for it to boot by a reservation's start, so {otherwise}"
+            yield Finding(problem, longer_lead(max(needs_s.values())), slow, is_fault=False)
+        mend = f"give {user} that right, and nobody else; until then, {otherwise}"
         try:
             problems = _run_self_test(settings, program, nodes, timeout_s)
             yield from _check_site_commands(settings, cluster, program, set(nodes) - problems.keys())
         except GridnapError as error:
-            yield Finding(f"ResumeProgram cannot wake nodes as {user}: {error}", mend)
+            yield Finding(f"{title} cannot wake nodes as {user}: {error}", mend)
             return
         for node, problem in problems.items():
-            yield Finding(f"ResumeProgram cannot wake it as {user}: {problem}", mend, (node,))
+            yield Finding(f"{title} cannot wake it as {user}: {problem}", mend, (node,))
 
 
 def _run_self_test(
     settings: Settings, program: ResumeProgram, nodes: Collection[str], timeout_s: float
 ) -> dict[str, str]:
-    words = [program.path, "--self-test", names.fold(nodes)]
+    words = [*program.words, "--self-test", names.fold(nodes)]
     result = run_as_account(program.user, words, program.environment, timeout_s)
     if result.status:
-        raise GridnapError(f"{program.path} gave {result.complaint}")
+        raise GridnapError(f"{words[0]} gave {result.complaint}")
     try:
         answer = json.loads(result.stdout)
         state_dir, problems = Path(answer["state_dir"]), dict(answer["problems"])
     except (ValueError, TypeError, KeyError):
-        raise GridnapError(f"{program.path} does not answer as this version's gridnap-nudge does") from None
+        raise GridnapError(f"{words[0]} does not answer as this version's gridnap-nudge does") from None
     if state_dir != settings.state_dir.resolve():
         raise GridnapError(f"it reads other settings, whose state_dir is {state_dir}")
     if answer.get("dry_run") and not settings.dry_run:
@@ -90,8 +98,8 @@ def _check_site_commands(
             problem = f"commands.wake has not been tried as {program.user} yet; the daemon does that at the next wake"
             yield Finding(problem, "", own, is_fault=False)
         elif verdict:
-            mend = f"let it work for {program.user}, with no PATH or HOME; the daemon tries again at the next wake"
-            yield Finding(f"ResumeProgram cannot wake it as {program.user}: {verdict}", mend, own)
+            mend = f"let it work for {program.user}, with no login's variables; the daemon tries again at the next wake"
+            yield Finding(f"{program.engine}'s {program.title} cannot wake it as {program.user}: {verdict}", mend, own)
 
 
 def _last_trial(settings: Settings, program: ResumeProgram, group: NodeGroup) -> str | None:
@@ -102,7 +110,7 @@ def _last_trial(settings: Settings, program: ResumeProgram, group: NodeGroup) ->
 
 
 def try_own_rights(config: Path | None, ranges: str) -> dict[str, Any]:
-    """The other side, as SlurmUser: does all that a wake by itself would, but the switching."""
+    """The other side, as the engine's user: does all that a wake by itself would, but the switching."""
     settings = load_settings(config)
     problems: dict[str, str] = {}
     folder = next(path for path in (settings.state_dir, *settings.state_dir.parents) if os.access(path, os.F_OK))

@@ -1,4 +1,4 @@
-"""Leaves Slurm's sleepers so that no job dies on them while there is no daemon."""
+"""Leaves Slurm's and OAR's sleepers so that no job dies on them while there is no daemon."""
 
 import copy
 import logging
@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from controller import names
+from controller.allocator.node import LONGEST_BOOT_S
 from controller.allocator.phases import OPEN_PHASES, SLEEPING_PHASES, WAKING_PHASES
-from controller.cli.outside import real_outside
 from controller.cli.resume_check import check_resume_program
 from controller.cli.unattended import nodes_of_other_daemons, readable_records
 from controller.cli.waking_alone import TICK_S, LoneWaker, is_switched_on
@@ -18,7 +18,14 @@ from controller.daemon.loop import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
-from controller.gridengine.resume_program import has_resume_program, resume_program_of, undrained_sleepers
+from controller.gridengine.resume_program import (
+    has_resume_program,
+    keep_reservations_off_closed_sleepers,
+    reservable_sleepers,
+    reserved_sleepers,
+    resume_program_of,
+    undrained_sleepers,
+)
 from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, Settings
 from controller.state.lock import InUseError, own_state_dir
@@ -27,6 +34,7 @@ from controller.state.lock import InUseError, own_state_dir
 SELF_TEST_WITHIN_S = 30.0
 DRAIN_WITHIN_S = 60.0
 LAST_DRAINS_S = 5.0
+RESERVED_BOOTS_WITHIN_S = LONGEST_BOOT_S
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +61,7 @@ def after_lost_daemon(settings: Settings) -> None:
         log.info("A daemon is running, and wakes its sleepers.")
         return
     if not is_safe:
-        raise GridnapError("a job that Slurm gives a sleeper may fail; start the daemon, or run `gridnap release`")
+        raise GridnapError("a job that is given a sleeper may fail; start the daemon, or run `gridnap release`")
 
 
 def _leave(settings: Settings, records: Mapping[str, Records]) -> Leaving:
@@ -63,22 +71,29 @@ def _leave(settings: Settings, records: Mapping[str, Records]) -> Leaving:
     """
     to_drain: set[str] = set()
     left: set[str] = set()
-    has_sleepers, is_safe = False, True
+    closed: set[str] = set()
+    clusters: list[str] = []
+    is_safe, reader = True, ""
     for cluster in () if settings.dry_run else filter(has_resume_program, settings.clusters):
         try:
             snapshot = open_engine(cluster, settings.ssh_of(cluster)).read()
             if sleepers := _own_sleepers(settings, cluster, snapshot, records.get(cluster.name) or Records()):
                 uncalled = {name for name in sleepers if snapshot.nodes[name].standby is not Standby.CALLED}
-                to_drain |= set(_unwakeable(settings, cluster, snapshot, records, uncalled))
-                left |= uncalled - to_drain
-                has_sleepers = True
+                closed |= uncalled - undrained_sleepers(snapshot)
+                if (program := resume_program_of(snapshot)) and program.is_nudge:
+                    reader = reader or program.user  # the wake list has one owner, so another's test fails
+                to_drain |= set(_unwakeable(settings, cluster, snapshot, records, uncalled - closed, reader))
+                left |= uncalled - to_drain - closed
+                clusters.append(cluster.name)
+                if reservable_sleepers(snapshot) & (to_drain | closed):
+                    keep_reservations_off_closed_sleepers(cluster, settings.ssh_of(cluster))
         except GridnapError as error:
-            log.error("%s: its sleepers stay open to jobs, since the engine cannot be read: %s", cluster.name, error)
+            log.error("%s: its sleepers stay open to jobs: %s", cluster.name, error)
             is_safe = False
-    if has_sleepers:
-        is_safe &= _drain_and_wake(settings, records, to_drain)
+    if clusters:
+        is_safe &= _drain_and_wake(settings, records, clusters, to_drain, closed)
     if left:
-        log.info("%s: left to Slurm's ResumeProgram, which wakes within holds and limits", names.fold(left))
+        log.info("%s: left to `gridnap nudge`, which wakes within holds and limits", names.fold(left))
     return Leaving(is_safe, left)
 
 
@@ -86,18 +101,18 @@ def _own_sleepers(settings: Settings, cluster: ClusterSettings, snapshot: Snapsh
     journalled = {name for name, record in records.nodes.items() if record.phase not in OPEN_PHASES}
     sleepers = {
         name
-        for name in undrained_sleepers(snapshot) & cluster.groups.keys()
+        for name in (undrained_sleepers(snapshot) | reservable_sleepers(snapshot)) & cluster.groups.keys()
         if name in journalled or snapshot.nodes[name].mark is not None
     }
     return sleepers and sleepers - nodes_of_other_daemons(settings, cluster).keys()
 
 
 def _unwakeable(
-    settings: Settings, cluster: ClusterSettings, snapshot: Snapshot, records: Mapping[str, Records], sleepers: set[str]
+    settings: Settings, cluster: ClusterSettings, snapshot: Snapshot, records: Mapping[str, Records], sleepers: set[str], reader: str
 ) -> Iterator[str]:
     def because(nodes: Collection[str], reason: str) -> Collection[str]:
         if nodes:
-            log.warning("%s: drained until `gridnap run` or `gridnap release`: %s", names.fold(nodes), reason)
+            log.warning("%s: closed to jobs until `gridnap run` or `gridnap release`: %s", names.fold(nodes), reason)
         return nodes
 
     program, known = resume_program_of(snapshot), (records.get(cluster.name) or Records()).nodes
@@ -110,28 +125,39 @@ def _unwakeable(
         return
     try:
         if program.is_nudge:
-            WakeList(settings.state_dir).write(records, program.user)
+            WakeList(settings.state_dir).write(records, reader)
     except GridnapError as error:
         yield from because(halted, str(error))
         return
+    boots_s = {name: record.boot_s for name, record in known.items() if record.boot_s}
     by_problem: dict[str, set[str]] = defaultdict(set)
-    for finding in check_resume_program(settings, cluster, program, halted, SELF_TEST_WITHIN_S):
+    for finding in check_resume_program(settings, cluster, program, halted, boots_s, SELF_TEST_WITHIN_S):
         by_problem[finding.problem].update(finding.nodes or halted)
     for problem, nodes in by_problem.items():
         yield from because(nodes, problem)
 
 
-def _drain_and_wake(settings: Settings, records: Mapping[str, Records], to_drain: set[str]) -> bool:
-    """Slurm has run ResumeProgram for a node that it has called up, and will not again."""
-    waker = LoneWaker(settings, copy.deepcopy(records), real_outside(settings))
+def _drain_and_wake(
+    settings: Settings, records: Mapping[str, Records], clusters: list[str], to_drain: set[str], closed: set[str]
+) -> bool:
+    """Slurm has run ResumeProgram for a node that it has called up, and will not again. OAR moves no reservation."""
+    forsaken = to_drain | closed
+    waker = LoneWaker(settings, copy.deepcopy(records), clusters, lambda seen: reserved_sleepers(seen) & forsaken)
     deadline_s, left = time.monotonic() + DRAIN_WITHIN_S, to_drain
+    awaited: set[str] = set()
     with waker.running():
-        while time.monotonic() < deadline_s + LAST_DRAINS_S:
+        while time.monotonic() < deadline_s + (RESERVED_BOOTS_WITHIN_S if awaited else LAST_DRAINS_S):
             if (unfinished := waker.step(to_drain, gives_up=time.monotonic() > deadline_s)) is not None:
-                left = {node.name for node in unfinished if not is_switched_on(node)}
+                booting = {node.name for node in unfinished if waker.must_be_opened(node)}
+                if booting - awaited:
+                    log.info("%s: waking for a reservation; waiting for that", names.fold(booting - awaited))
+                awaited |= booting
+                left = booting | {node.name for node in unfinished if not is_switched_on(node)}
                 if waker.blindness or not left:
                     break
             time.sleep(TICK_S)
     if left or waker.blindness:
-        log.error("%s could be neither drained nor switched on. %s", names.fold(left or to_drain), waker.blindness)
-    return not (left or waker.blindness)
+        log.error("%s could be neither closed nor woken. %s", names.fold(left or to_drain), waker.blindness)
+    if stranded := waker.still_needed():
+        log.error("%s: reserved, but held, barred by a limit or not booting", names.fold(stranded))
+    return not (left or stranded or waker.blindness)

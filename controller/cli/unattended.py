@@ -67,7 +67,7 @@ def unattended_sleepers(
     sleepers -= claimed.keys()
     if (program := resume_program_of(snapshot)) and program.is_nudge:
         if callable_nodes := sleepers & undrained_sleepers(snapshot):
-            problem = "asleep, and only Slurm's ResumeProgram can wake it, which `gridnap check` tests"
+            problem = f"asleep, and only {program.engine}'s {program.title} can wake it, which `gridnap check` tests"
             yield Finding(problem, _MEND, tuple(sorted(callable_nodes)), is_fault=False)
         sleepers -= callable_nodes
     if sleepers:

@@ -1,4 +1,4 @@
-"""Wakes the nodes that Slurm has called up, and drains sleepers, with no daemon. It halts and reopens nothing."""
+"""Wakes the nodes that Slurm or OAR needs, and drains sleepers, with no daemon. It halts nothing."""
 
 import contextlib
 import logging
@@ -7,7 +7,7 @@ import socket
 import syslog
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from controller import cycle
@@ -17,14 +17,15 @@ from controller.allocator.phases import Phase
 from controller.cli.logs import start_logging
 from controller.cli.outside import real_outside
 from controller.clock import Clock
-from controller.daemon.executor import Executor, Outside
+from controller.daemon.executor import Executor
 from controller.daemon.poller import Poller
 from controller.daemon.reader import EngineReader
 from controller.daemon.row_log import log_row
 from controller.daemon.wake_list import WakeList
 from controller.errors import GridnapError
-from controller.gridengine.resume_program import has_resume_program, undrained_sleepers
+from controller.gridengine.resume_program import due_sleepers, reservable_sleepers, undrained_sleepers
 from controller.model.actions import Outcome, Power
+from controller.model.snapshot import Snapshot
 from controller.power.gauges import RealGauges
 from controller.power.redfish_http import log_out_of_all
 from controller.settings.loading import load_settings
@@ -38,19 +39,28 @@ SENSOR_PATIENCE_S = 5.0
 
 class LoneWaker:
     def __init__(
-        self, settings: Settings, records: Mapping[str, cycle.Records], outside: Mapping[str, Outside]
+        self,
+        settings: Settings,
+        records: Mapping[str, cycle.Records],
+        clusters: Collection[str],
+        needed: Callable[[Snapshot | None], set[str]],
     ) -> None:
+        """`needed` tells which of OAR's sleepers to wake. Slurm tells that itself."""
+        outside, self._needed = real_outside(settings), needed
+        self._called: set[str] = set()
         self._clock = clock = Clock()
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
         self._state = cycle.start(settings, records, matchers, socket.gethostname(), clock.now())
-        self._clusters = [run.cluster for run in self._state.values() if has_resume_program(run.cluster.settings)]
+        self._clusters = [self._state[name].cluster for name in clusters]
+        for cluster in self._clusters:
+            called_wakes.note_halts(cluster)
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
         self._executor = Executor(outside, clock, self._outcomes.put)
         # Other clusters count only where they may share a circuit.
         self._readers = {
             own.name: EngineReader(own.name, outside[own.name].engine, POLL_S, clock, lambda: None)
             for own in settings.clusters
-            if has_resume_program(own) or settings.circuits
+            if own.name in clusters or settings.circuits
         }
         every_s = {trip.source: trip.settings.every_s for trip in cycle.room_of(self._state).trips}
         self._poller = Poller(RealGauges(settings), every_s, clock, at_once=settings.meters.at_once, spacing_s=0.0)
@@ -78,9 +88,9 @@ class LoneWaker:
             return None
         unfinished = []
         for cluster in self._clusters:
-            undrained = undrained_sleepers(cluster.snapshot)
+            undrained = undrained_sleepers(cluster.snapshot) | self._called
             for node in cluster.nodes.values() if gives_up else ():
-                if node.name in undrained and node.is_called and not is_switched_on(node):
+                if node.name in undrained and node.is_called and cluster.awaits_boot(node) and not is_switched_on(node):
                     called_wakes.drain(cluster, node, requeues=True)
             unfinished += called_wakes.advance(cluster, undrained, to_drain)
             for event in cluster.events:
@@ -89,6 +99,13 @@ class LoneWaker:
                 self._executor.submit(action)
             cluster.actions, cluster.events = [], []
         return unfinished if all(cluster.reading for cluster in self._clusters) else None
+
+    def must_be_opened(self, node: Node) -> bool:
+        """Its engine will not notice its boot."""
+        return node.name in self._called
+
+    def still_needed(self) -> set[str]:
+        return {node for cluster in self._clusters for node in self._needed(cluster.snapshot)}
 
     @property
     def blindness(self) -> str:
@@ -105,18 +122,26 @@ class LoneWaker:
             cluster = self._state[name].cluster
             cluster.now = now
             machine.observe(cluster, reader.latest)
+        self._call(heeds_bars=False)  # so that the limits give their room to these first
         for cluster in self._clusters:
             called_wakes.follow_engine(cluster)
         measurements = self._poller.take()
         self._unread_sensors -= {measurement.source for measurement in measurements}
         cycle.room_of(self._state).apply(measurements, now)
+        self._call(heeds_bars=True)
+
+    def _call(self, *, heeds_bars: bool) -> None:
+        self._called = set()
+        for cluster in self._clusters:
+            sleepers, needed = reservable_sleepers(cluster.snapshot), self._needed(cluster.snapshot)
+            self._called |= called_wakes.call(cluster, sleepers, needed, heeds_bars=heeds_bars)
 
 
-def wake_called_nodes(config: Path | None, daemon_is_back: threading.Event) -> None:
+def wake_called_nodes(config: Path | None, engine: str, daemon_is_back: threading.Event) -> None:
     start_logging()
     logging.getLogger().addHandler(_Syslog())
     try:
-        _wake_called_nodes(load_settings(config), daemon_is_back)
+        _wake_called_nodes(load_settings(config), engine, daemon_is_back)
     except GridnapError as error:
         syslog.syslog(syslog.LOG_ERR, str(error))
         raise
@@ -129,11 +154,12 @@ class _Syslog(logging.Handler):
         syslog.syslog(syslog.LOG_WARNING if record.levelno > logging.INFO else syslog.LOG_INFO, self.format(record))
 
 
-def _wake_called_nodes(settings: Settings, daemon_is_back: threading.Event) -> None:
+def _wake_called_nodes(settings: Settings, engine: str, daemon_is_back: threading.Event) -> None:
     """Until none is called up any more, or a daemon takes over. Slurm ends each call at its ResumeTimeout."""
-    if settings.dry_run or not any(map(has_resume_program, settings.clusters)):
+    clusters = [cluster.name for cluster in settings.clusters if cluster.engine == engine]
+    if settings.dry_run or not clusters:
         raise GridnapError("no daemon answers, and with these settings only a daemon wakes nodes")
-    waker = LoneWaker(settings, WakeList(settings.state_dir).read(), real_outside(settings))
+    waker = LoneWaker(settings, WakeList(settings.state_dir).read(), clusters, due_sleepers)
     sighted_at_s = time.monotonic()
     with waker.running():
         while not daemon_is_back.wait(TICK_S) and (waker.step() != [] or waker.blindness):

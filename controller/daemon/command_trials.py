@@ -1,4 +1,4 @@
-"""Whether commands.wake works as SlurmUser too. Only running it tells, so a real wake is repeated as that user."""
+"""Whether commands.wake works as the engine's user too. Only running it tells, so a real wake is repeated."""
 
 import json
 import logging
@@ -39,7 +39,7 @@ class CommandTrials:
         except GridnapError as error:
             failure = f"commands.wake: {error}"
         if failure:
-            log.warning("ResumeProgram could not wake nodes by itself as %s: %s", program.user, failure)
+            log.warning("%s's %s could not wake nodes as %s: %s", program.engine, program.title, program.user, failure)
             self._begun.discard(key)
         try:
             self._store.write({key: json.dumps(failure)}, ())

@@ -1,4 +1,4 @@
-"""What `gridnap-nudge` must know of the journal to wake nodes by itself, in a file that only SlurmUser can read."""
+"""What `gridnap-nudge` must know of the journal to wake nodes by itself, in a file for the engine's user alone."""
 
 import logging
 import os

@@ -1,44 +1,84 @@
-"""Slurm's ResumeProgram. Slurm alone gives a job its nodes while they sleep, and ends the job if they never boot."""
+"""The program that an engine runs for its sleepers: Slurm's ResumeProgram, or OAR's wake hook.
 
+Slurm gives any job its nodes while they sleep, and OAR a reservation. Both end the job if they never boot.
+"""
+
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from controller.gridengine.oar import admission, wake_hook
+from controller.gridengine.oar.commands import Commands
+from controller.gridengine.oar.config import HOOK_LINE, LEAD_SETTING, WAKE_HOOK
+from controller.gridengine.oar.engine import HOOK_USER
+from controller.gridengine.oar.state import ClusterState as OarState
 from controller.gridengine.slurm.config import NUDGE_PATH, NUDGE_PROGRAM
 from controller.gridengine.slurm.state import ClusterState, is_our_drain, others_doing, standby_of
 from controller.model.snapshot import Snapshot, Standby
-from controller.settings.schema import ClusterSettings
-
-NUDGE_LINE = f"ResumeProgram={NUDGE_PATH}"
+from controller.settings.schema import ClusterSettings, SshSettings
 
 
 class ResumeProgram(NamedTuple):
-    path: str
+    engine: str
+    title: str
+    words: tuple[str, ...]
     user: str
     host: str  # where it is run, unless a backup controller has taken over
-    engine_settings: str  # the path of slurm.conf
+    environment: Mapping[str, str]  # all that it can count on
+    setting: str
+    set_up: str  # how to make it gridnap's
+    otherwise: str  # what follows if it cannot wake
+    lead_s: float = math.inf  # the longest boot for which it is run early enough
 
     @property
     def is_nudge(self) -> bool:
-        return self.path.rpartition("/")[2] == NUDGE_PROGRAM
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """All that Slurm gives it, so it has no PATH and no HOME."""
-        return {"SLURM_CONF": self.engine_settings}
+        name = self.words[0].rpartition("/")[2] if self.words else ""
+        return name == NUDGE_PROGRAM or (name, *self.words[1:2]) == ("gridnap", "nudge")
 
 
 def has_resume_program(cluster: ClusterSettings) -> bool:
-    return cluster.engine == "slurm"
+    return cluster.engine in ("slurm", "oar")
 
 
 def resume_program_of(snapshot: Snapshot | None) -> ResumeProgram | None:
+    if state := _oar_2_state(snapshot):
+        return ResumeProgram(
+            engine="OAR",
+            title="wake hook",
+            words=tuple((state.config.values or {}).get(WAKE_HOOK, "").split()),
+            user=HOOK_USER,
+            host=state.config.host,
+            environment={"PATH": wake_hook.HOOK_PATH},
+            setting=WAKE_HOOK,
+            set_up=f"in oar.conf write {HOOK_LINE}",
+            otherwise="jobs wait for the daemon while it is stopped, and new reservations get no sleeper",
+            lead_s=state.config.hook_lead_s - wake_hook.ROUND_INTERVAL_S,
+        )
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return None
     config = snapshot.detail.config
-    return ResumeProgram(config.resume_program, config.slurm_user, config.primary_controller, config.file)
+    return ResumeProgram(
+        engine="Slurm",
+        title="ResumeProgram",
+        words=(config.resume_program,),
+        user=config.slurm_user,
+        host=config.primary_controller,
+        environment={"SLURM_CONF": config.file},
+        setting="ResumeProgram",
+        set_up=f"in slurm.conf write ResumeProgram={NUDGE_PATH}",
+        otherwise="jobs wait for the daemon while it is stopped",
+    )
+
+
+def longer_lead(boot_s: float) -> str:
+    """The mend for a program whose `lead_s` is too short."""
+    return f'in oar.conf write {LEAD_SETTING}="{max(math.ceil(boot_s) + wake_hook.ROUND_INTERVAL_S, 600)}"'
 
 
 def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
-    """Those that Slurm gives jobs, or will once it counts them as powered down."""
+    """Those that the engine gives jobs, or will once it counts them as powered down."""
+    if snapshot and _oar_2_state(snapshot):
+        return {name for name in reservable_sleepers(snapshot) if snapshot.nodes[name].open_gates}
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return set()
     return {
@@ -48,3 +88,30 @@ def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
         # Slurm clears our drain as it begins the power-down.
         if not node.states & {"DRAIN", "DOWN"} or (standby is Standby.PENDING and is_our_drain(node))
     }
+
+
+def reservable_sleepers(snapshot: Snapshot | None) -> set[str]:
+    """Ours in OAR, where a reservation may have even those that we have closed."""
+    nodes = snapshot.nodes if snapshot and _oar_2_state(snapshot) else {}
+    return {n for n, seen in nodes.items() if seen.standby is not Standby.NO and not seen.disabled}
+
+
+def due_sleepers(snapshot: Snapshot | None) -> set[str]:
+    """Those for which OAR runs its hook."""
+    state = _oar_2_state(snapshot)
+    return reservable_sleepers(snapshot) & wake_hook.due_nodes(snapshot, state) if snapshot and state else set()
+
+
+def reserved_sleepers(snapshot: Snapshot | None) -> set[str]:
+    state = _oar_2_state(snapshot)
+    return reservable_sleepers(snapshot) & wake_hook.reserved_nodes(snapshot, state) if snapshot and state else set()
+
+
+def keep_reservations_off_closed_sleepers(cluster: ClusterSettings, ssh: SshSettings | None) -> None:
+    admission.add_rule(Commands(cluster, ssh))
+
+
+def _oar_2_state(snapshot: Snapshot | None) -> OarState | None:
+    """OAR 3 runs its hook by other rules, and does not tell which nodes a reservation has."""
+    state = snapshot and snapshot.detail
+    return state if isinstance(state, OarState) and state.config.major_version < 3 else None

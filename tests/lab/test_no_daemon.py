@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -47,8 +48,8 @@ def test_the_resume_program_wakes_nodes_for_a_stopped_or_hung_daemon_and_the_nex
     groups = daemon.by_ipmi("node1"), daemon.by_command("node[2-3]").replace('wake = ["command"]', wol)
     daemon.configure(f'{groups[0]}\ncommands.health = ["true"]', groups[1])
     said = daemon.skip_proofs().cli("check", status=1)
-    assert "fault: node1: ResumeProgram cannot wake it as slurm: cannot read the password file" in said
-    assert "node1: ResumeProgram runs no health command" in said and "node[2-3]: ResumeProgram" not in said
+    assert "fault: node1: Slurm's ResumeProgram cannot wake it as slurm: cannot read the password file" in said
+    assert "node1: Slurm's ResumeProgram cannot be relied on" in said and "node[2-3]: Slurm's" not in said
     daemon.configure(*groups)
     shutil.chown(password, "slurm")
     assert "ResumeProgram" not in daemon.cli("check")
@@ -93,7 +94,7 @@ def test_jobs_wait_for_sleepers_that_the_resume_program_cannot_wake(lab, daemon)
 
     os.kill(children_of(daemon.process.pid)[0], signal.SIGHUP)
     wait_for(lambda: " resumes" in daemon.log.read_text() and daemon.nodes())
-    assert "drained" not in daemon.log.read_text()
+    assert "closed to jobs until" not in daemon.log.read_text()
     assert daemon.stop() == 0
     assert drained(lab) == list(lab.nodes)
     assert "node[1-3]: asleep with nobody to wake" in daemon.cli("check", status=1)
@@ -144,14 +145,64 @@ def test_two_resume_programs_keep_to_one_circuit_after_the_daemon_is_killed(lab,
     assert [job.wait(120) for job in jobs] == [0, 0]
 
 
-@pytest.mark.parametrize(("engine", "lab"), [("oar", {"node_count": 1})], indirect=["lab"])
-def test_an_oar_job_waits_for_the_next_daemon(lab, daemon):
-    lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=daemon.install_nudge())
-    daemon.configure().skip_proofs().start().wait_until_asleep()
+def reserve(lab, in_s, nodes):
+    start = time.strftime("%F %T", time.localtime(time.time() + in_s))
+    hosts = ", ".join(f"'{node}'" for node in nodes)
+    return lab.oarsub(f"""-r '{start}' -p "host IN ({hosts})" -l nodes={len(nodes)},walltime=0:02""")
+
+
+def reductions(lab):
+    return lab.sql("SELECT job_id FROM event_logs WHERE type = 'SCHEDULER_REDUCE_NB_NODES_FOR_RESERVATION'")
+
+
+@pytest.mark.parametrize("engine", ["oar"])
+def test_oars_hook_wakes_a_reservations_nodes_for_a_killed_daemon(lab, daemon):
+    lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=f"{daemon.install('gridnap')} nudge")
+    macs = ", ".join(f'{name} = "{host.mac}"' for name, host in lab.nodes.items())
+    daemon.configure(daemon.by_command().replace('wake = ["command"]', f'wake = ["wol"]\nmac = {{ {macs} }}'))
+    assert 'SCHEDULER_NODE_MANAGER_WAKEUP_TIME="600"' in daemon.skip_proofs().cli("check")
+    lab.configure(SCHEDULER_NODE_MANAGER_WAKEUP_TIME=600)
+    daemon.start().wait_until_asleep()
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
+    daemon.cli("pause")
+    daemon.cli("hold", "node3")
+    wait_for(lambda: not lab.is_resting("node3"))
     daemon.stop(signal.SIGKILL)
-    job = lab.submit()
-    wait_for(lambda: "no daemon is running" in (lab.master.folder / "oar/log").read_text())  # OAR has run its hook
-    assert "node1: asleep with nobody to wake" in daemon.cli("status", status=1)
+    assert "node[1-2]: left to `gridnap nudge`" in daemon.cli("stopped")
+    lab.run("oarnodesetting -h node3 -p available_upto=2147483647")  # which does not end the hold
+
+    held, job = lab.submit(node="node3"), reserve(lab, 15, ["node1", "node2"])
+    wait_for(lambda: job in lab.ends())
+    assert (set(signals(lab)), lab.ran_on(held), lab.traces()) == ({"node1", "node2"}, [], ["node3"])
+    assert not (lab.failures() or reductions(lab) or lab.is_resting("node3"))
+    lab.room.signals.clear()
     daemon.start()
-    wait_for(lambda: job in lab.ends(), what=daemon.status)
-    assert not list(lab.failures())
+    wait_for(lambda: [daemon.states().get(node) for node in lab.nodes] == ["idle", "idle", "held"], what=daemon.nodes)
+    assert signals(lab) == []
+
+
+@pytest.mark.parametrize("engine", ["oar"])
+def test_without_oars_hook_a_stop_wakes_reserved_sleepers_and_keeps_new_reservations_off_the_rest(lab, daemon):
+    daemon.configure().skip_proofs().start().wait_until_asleep()
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
+    daemon.cli("pause")
+    later = reserve(lab, 3600, ["node1"])
+    assert daemon.stop() == 0
+    wait_for(lambda: lab.traces() == ["node2", "node3"])
+    assert set(signals(lab)) == {"node1"}
+
+    waiting = lab.submit(node="node2")
+    with pytest.raises(AssertionError, match="KO"):  # OAR's word for a refusal
+        reserve(lab, 7200, ["node2"])
+    lab.run(f"oardel {later}")
+    soon = reserve(lab, 2, ["node1"])
+    wait_for(lambda: soon in lab.ends())
+    lab.disable("node3")
+    daemon.start()
+    assert wait_for(lambda: lab.ran_on(waiting), what=daemon.status) == ["node2"]
+    assert (daemon.states()["node1"], lab.is_disabled("node3"), lab.room.is_on("node3")) == ("idle", True, False)
+
+    assert daemon.stop() == 0
+    lab.enable("node3")
+    assert "the admission rule" in daemon.cli("release", "--purge")
+    assert (lab.traces(), "gridnap" in lab.run("oaradmissionrules --show-all")) == ([], False)

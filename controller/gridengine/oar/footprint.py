@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from controller import names
+from controller.gridengine.oar.admission import remove_rule
 from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import among
 from controller.gridengine.oar.config import read_configuration
@@ -50,7 +51,10 @@ class OarFootprint:
             else:
                 self._commands.output("oarproperty", "--delete", name)
                 removed.append(f"the property {name}")
-        hook = (read_configuration(self._commands).values or {}).get(_WAKE_HOOK)
+        config = read_configuration(self._commands)
+        if config.major_version < 3 and not kept:
+            removed += remove_rule(self._commands)
+        hook = (config.values or {}).get(_WAKE_HOOK)
         return Purged(removed, kept, [f'{_WAKE_HOOK}="{hook}" in oar.conf'] if hook else [])
 
     def _select(self, condition: str) -> list[Resource]:
