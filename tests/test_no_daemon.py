@@ -21,7 +21,7 @@ from controller.perform import perform
 from controller.state.store import Key, StateStore
 from tests.simulation import BOOT_S, COMMANDS
 from tests.support import skip_lab
-from tests.test_parking import Booting
+from tests.test_parking import Booting, Planning
 
 WATTS = f"{COMMANDS}\nwatts = {{ idle = 60, busy = 100, boot = 200, off = 0 }}"
 UPS = '[[ups]]\nname = "room"\naddress = "127.0.0.1"'
@@ -172,3 +172,69 @@ def test_the_journal_is_read_on_a_read_only_mount_whatever_a_crash_has_left(tmp_
     mounted = ["unshare", "-m", "sh", "-c", 'mount --bind -o ro "$4" "$4" && exec "$@"', "sh"]
     said = subprocess.run([*mounted, sys.executable, "-c", script, folder], capture_output=True, text=True, check=False)
     assert (said.stdout.strip(), "already running" in said.stderr) == ("" if left == "nothing" else "held", True)
+
+
+class AloneForPlan(Alone):
+    """Under an engine that neither calls nodes up nor notices their boot."""
+
+    def __init__(self, sim, folder):
+        super().__init__(sim, folder)
+        called_wakes.note_halts(self.cluster)
+
+    def run(self, seconds, needed):
+        sim, world, cluster = self.sim, self.world, self.cluster
+        for _ in range(seconds):
+            cluster.now = sim.now = sim.now + 1
+            machine.observe(cluster, Reading(sim.now, sim.now, world.read()))
+            sleepers = [node for node in world.nodes if world.standby[node] is not Standby.NO]
+            called_wakes.call(cluster, sleepers, needed, heeds_bars=False)
+            called_wakes.follow_engine(cluster)
+            cycle.room_of(self.state).apply([], sim.now)
+            called = called_wakes.call(cluster, sleepers, needed, heeds_bars=True)
+            called_wakes.advance(cluster, called | {node for node in sleepers if not world.nodes[node].closed}, ())
+            actions, cluster.actions = cluster.actions, []
+            for action in actions:
+                machine.absorb(cluster, perform(action, world, world, lambda: sim.now))
+        return [node for node in world.nodes if world.standby[node] is Standby.NO]
+
+
+def test_a_planned_wake_is_finished_though_the_plan_moves_and_a_node_that_never_boots_is_closed(tmp_path):
+    sim = Planning().all_asleep()
+    sim.world.ignores.add(("n2", "on"))
+    alone = AloneForPlan(sim, tmp_path)
+    assert alone.run(10, ["n1", "n2"]) == []
+    assert (alone.run(1000, []), sim.world.shelved) == (["n1"], {"n2"})
+    signals = len(sim.world.switchings)
+    sim.restart()
+    sim.until(lambda: sim.states()["n1"] == "idle", 30)
+    assert len(sim.world.switchings) == signals
+
+
+@pytest.mark.parametrize("forbid", ["hold", "quarantine", "maintenance"])
+def test_a_planned_node_that_must_stay_off_is_closed(tmp_path, forbid):
+    sim = Planning("n1").all_asleep()
+    setattr(sim.cluster.nodes["n1"].record, forbid, "root")
+    assert (AloneForPlan(sim, tmp_path).run(2 * BOOT_S, ["n1"]), sim.signalled(), sim.world.shelved) == ([], [], {"n1"})
+
+
+def test_a_circuits_room_goes_to_the_planned_node_and_no_further(tmp_path):
+    sim = Planning("n[1-3]", WATTS, top='[[circuit]]\nname = "a"\nnodes = "n[1-3]"\nwatts = 220').run(3600)
+    alone = AloneForPlan(sim, tmp_path)
+    assert alone.run(2 * BOOT_S, ["n3"]) == ["n3"]
+    assert (alone.run(2 * BOOT_S, ["n1", "n2"]), sim.signalled()) == (["n3"], ["n3"])
+
+
+def test_a_planned_node_that_still_answers_after_its_halt_is_not_opened(tmp_path):
+    sim = Planning("n1")
+    sim.world.ignores.add(("n1", "off"))
+    sim.until(lambda: sim.phase("n1") is Phase.HALTING, 3600)
+    assert AloneForPlan(sim, tmp_path).run(30, ["n1"]) == []
+
+
+def test_a_planned_node_is_opened_only_once_it_is_healthy(tmp_path, monkeypatch):
+    sim = Planning("n1").all_asleep()
+    alone = AloneForPlan(sim, tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(sim.world, "health", lambda node: "a disk is missing")
+        assert (alone.run(BOOT_S + 30, ["n1"]), sim.world.answers("n1")) == ([], True)
+    assert alone.run(10, ["n1"]) == ["n1"]

@@ -108,7 +108,12 @@ def _own_sleepers(settings: Settings, cluster: ClusterSettings, snapshot: Snapsh
 
 
 def _unwakeable(
-    settings: Settings, cluster: ClusterSettings, snapshot: Snapshot, records: Mapping[str, Records], sleepers: set[str], reader: str
+    settings: Settings,
+    cluster: ClusterSettings,
+    snapshot: Snapshot,
+    records: Mapping[str, Records],
+    sleepers: set[str],
+    reader: str,
 ) -> Iterator[str]:
     def because(nodes: Collection[str], reason: str) -> Collection[str]:
         if nodes:

@@ -147,7 +147,7 @@ def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab
         **{f"SCHEDULER_NODE_MANAGER_{kind}_TIME": 600 for kind in ("IDLE", "SLEEP")},
     )
     said = daemon.configure().cli("check", status=1)
-    for line in ('_INTERNAL="no"', 'WAKE_UP_CMD="/bin/true"', 'SLEEP_CMD="/bin/true"', "3 faults"):
+    for line in ('_INTERNAL="no"', 'WAKE_UP_CMD="/opt/gridnap/bin/gridnap nudge"', 'SLEEP_CMD="/bin/true"', "3 faults"):
         assert line in said
     daemon.start().wait_for_readings(2)
     assert "Hulot" in daemon.cli("sleep", "node1", status=1)

@@ -9,6 +9,8 @@ from controller.gridengine.oar.commands import Commands
 from controller.model.findings import Finding
 
 WAKE_HOOK = "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD"
+HOOK_LINE = f'{WAKE_HOOK}="/opt/gridnap/bin/gridnap nudge"'
+LEAD_SETTING = "SCHEDULER_NODE_MANAGER_WAKEUP_TIME"
 _SLEEP_HOOK = "SCHEDULER_NODE_MANAGER_SLEEP_CMD"
 _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTNAME")
 # Only these lines leave the file, which also has the database's password.
@@ -32,6 +34,12 @@ class Configuration:
         return int(found[1]) if found else 22
 
     @property
+    def hook_lead_s(self) -> int:
+        """How long before a job's start OAR begins to name its sleepers to the wake hook."""
+        written = (self.values or {}).get(LEAD_SETTING, "")
+        return int(written) if written.isdecimal() else 1
+
+    @property
     def ignores_sleepers(self) -> bool:
         return self.values is not None and self.major_version < 3 and not self.values.get(WAKE_HOOK)
 
@@ -43,7 +51,7 @@ class Configuration:
             yield Finding(problem, 'in oar.conf write ENERGY_SAVING_INTERNAL="no", and restart the OAR server')
         if self.ignores_sleepers:
             problem = f"{WAKE_HOOK} is not set, so OAR plans no job on a sleeping node"
-            yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="/bin/true"')
+            yield Finding(problem, f"in oar.conf write {HOOK_LINE}")
         is_timed = values and all(f"SCHEDULER_NODE_MANAGER_{time}_TIME" in values for time in ("IDLE", "SLEEP"))
         if values and is_timed and not _is_harmless(values.get(_SLEEP_HOOK, "")):
             problem = f"OAR halts idle nodes itself through {_SLEEP_HOOK}, and would be a second decider"
@@ -58,7 +66,7 @@ class Configuration:
             yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="gridnap nudge", with its full path')
         elif not _is_harmless(self.values.get(WAKE_HOOK, "")):
             problem = f"{WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
-            yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="/bin/true"', is_fault=False)
+            yield Finding(problem, f"in oar.conf write {HOOK_LINE}", is_fault=False)
 
 
 def read_configuration(commands: Commands) -> Configuration:

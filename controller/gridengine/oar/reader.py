@@ -106,7 +106,7 @@ class Reader:
 
     def _unexplained_hints(self, state: ClusterState, started_at: float) -> frozenset[str]:
         """The hook names the nodes of all jobs that are due. Those that the Gantt does not explain are best-effort."""
-        soon_s = state.epoch_s + 60
+        soon_s = state.epoch_s + state.config.hook_lead_s + 60
         soon = (e for e in state.gantt.values() if e.state == "Waiting" and (e.start_epoch_s or 0) < soon_s)
         explained = {host for entry in soon for host in entry.hosts} | state.due_hosts
         has_work = any(job.state == "Waiting" and "besteffort" in job.types for job in state.jobs)
