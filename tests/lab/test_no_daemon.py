@@ -151,6 +151,16 @@ def reserve(lab, in_s, nodes):
     return lab.oarsub(f"""-r '{start}' -p "host IN ({hosts})" -l nodes={len(nodes)},walltime=0:02""")
 
 
+def await_end(lab, job):
+    """With no event, OAR makes a round only once a minute."""
+
+    def has_ended():
+        lab.run("oarnotify Term")
+        return job in lab.ends()
+
+    wait_for(has_ended)
+
+
 def reductions(lab):
     return lab.sql("SELECT job_id FROM event_logs WHERE type = 'SCHEDULER_REDUCE_NB_NODES_FOR_RESERVATION'")
 
@@ -160,7 +170,10 @@ def test_oars_hook_wakes_a_reservations_nodes_for_a_killed_daemon(lab, daemon):
     lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=f"{daemon.install('gridnap')} nudge")
     macs = ", ".join(f'{name} = "{host.mac}"' for name, host in lab.nodes.items())
     daemon.configure(daemon.by_command().replace('wake = ["command"]', f'wake = ["wol"]\nmac = {{ {macs} }}'))
-    assert 'SCHEDULER_NODE_MANAGER_WAKEUP_TIME="600"' in daemon.skip_proofs().cli("check")
+    daemon.skip_proofs().state_dir.chmod(0o700)
+    said = daemon.cli("check", status=1)
+    assert "wake hook cannot wake nodes as oar" in said and 'SCHEDULER_NODE_MANAGER_WAKEUP_TIME="600"' in said
+    daemon.state_dir.chmod(0o755)
     lab.configure(SCHEDULER_NODE_MANAGER_WAKEUP_TIME=600)
     daemon.start().wait_until_asleep()
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
@@ -171,8 +184,9 @@ def test_oars_hook_wakes_a_reservations_nodes_for_a_killed_daemon(lab, daemon):
     assert "node[1-2]: left to `gridnap nudge`" in daemon.cli("stopped")
     lab.run("oarnodesetting -h node3 -p available_upto=2147483647")  # which does not end the hold
 
-    held, job = lab.submit(node="node3"), reserve(lab, 15, ["node1", "node2"])
-    wait_for(lambda: job in lab.ends())
+    held, job = lab.submit(node="node3"), reserve(lab, 10, ["node1", "node2"])
+    wait_for(lambda: lab.traces() == ["node3"])
+    await_end(lab, job)
     assert (set(signals(lab)), lab.ran_on(held), lab.traces()) == ({"node1", "node2"}, [], ["node3"])
     assert not (lab.failures() or reductions(lab) or lab.is_resting("node3"))
     lab.room.signals.clear()
@@ -196,7 +210,7 @@ def test_without_oars_hook_a_stop_wakes_reserved_sleepers_and_keeps_new_reservat
         reserve(lab, 7200, ["node2"])
     lab.run(f"oardel {later}")
     soon = reserve(lab, 2, ["node1"])
-    wait_for(lambda: soon in lab.ends())
+    await_end(lab, soon)
     lab.disable("node3")
     daemon.start()
     assert wait_for(lambda: lab.ran_on(waiting), what=daemon.status) == ["node2"]
