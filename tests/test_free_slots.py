@@ -8,7 +8,7 @@ import pytest
 
 from controller.allocator.phases import Phase
 from controller.gridengine.sge.interactive import interactive_queues
-from controller.model.demand import InteractiveQueue
+from controller.model.demand import Demand, InteractiveQueue, Option
 from controller.model.jobs import Job
 from tests.replays import jobs_of, replayed, write_settings, write_swf
 from tests.simulation import COMMANDS, FaultyCluster, Simulation
@@ -21,11 +21,26 @@ class InteractiveCluster(FaultyCluster):
         super().__init__(*arguments, **options)
         self.queues = {"all.q": set(self.nodes)}
         self.overloaded = set()  # whenever they are up
+        self.seats_per_node, self.shunned = None, set()  # for the test's own jobs, which then never start
+
+    def _start(self, job, now):
+        return not self.seats_per_node and super()._start(job, now)
 
     def matcher(self, snapshot, memos):
         alarmed = {name for name in self.overloaded if snapshot.nodes[name].heard and self.answers(name)}
         nodes = {name: dataclasses.replace(n, slots=0) if name in alarmed else n for name, n in snapshot.nodes.items()}
-        return super().matcher(dataclasses.replace(snapshot, nodes=nodes), memos)
+        plain = super().matcher(dataclasses.replace(snapshot, nodes=nodes), memos)
+
+        def choosy(job):
+            [option] = plain(job).options
+            own = Option(
+                job.slots,
+                min(self.seats_per_node, job.slots),
+                lambda n: () if n in self.shunned else option.seats_on(n),
+            )
+            return Demand((own,), str)
+
+        return lambda job: choosy(job) if job.id and self.seats_per_node else plain(job)
 
     def read(self):
         job = Job("", "", "", "", (), request=1)
@@ -45,6 +60,24 @@ def test_the_cheapest_node_stays_on_and_why_says_so(idle):
     site = Site("n[1-3]", f'{COMMANDS}\n[[cluster.nodes]]\nnames = "n4"\n{COMMANDS}\nwatts.idle = 40', idle=idle)
     assert (site.run(4000).on(), site.signalled()) == (["n4"], [])
     assert "to keep a slot of all.q free for interactive jobs" in site.reason("n4")
+
+
+def test_it_stays_open_while_the_other_nodes_of_a_wide_job_boot():
+    site = Site("n[1-3]").run(4000)
+    site.world.seats_per_node = 1
+    site.submit(3)
+    site.until(site.signalled)
+    assert (site.run(30).cluster.free_slots, site.world.nodes["n1"].closed) == ({"n1": ["all.q"]}, False)
+
+
+@pytest.mark.parametrize(("slots", "stays_on"), [(1, False), (4, True)])
+def test_it_gives_way_to_a_job_that_needs_its_share_of_a_power_cap_but_not_to_one_that_cannot_fit(slots, stays_on):
+    watts = "watts = { idle = 60, busy = 200, boot = 100, off = 10 }"
+    site = Site("n[1-3]", f"{COMMANDS}\n{watts}", power_cap=250).run(4000)
+    [kept] = site.on()
+    site.world.seats_per_node, site.world.shunned = 2, {kept}
+    site.submit(slots, run_s=9000)
+    assert (kept in site.run(900).on(), bool(site.signalled())) == (stays_on, not stays_on)
 
 
 def test_a_busy_node_with_room_counts_and_its_last_slot_wakes_a_sleeper():

@@ -7,6 +7,7 @@ from controller.model.orders import Order, Verb
 from controller.names import expand
 from tests.failing import Site
 from tests.simulation import BOOT_S, COMMANDS
+from tests.test_limits import PlannedSite
 
 HOOKS = COMMANDS.replace(" }", ', before_sleep = ["x"], after_wake = ["x"] }')
 
@@ -176,8 +177,27 @@ def test_a_later_end_wakes_no_node_that_the_admin_has_switched_off_and_one_that_
     assert (site.run(200).field("condition")["n1"], "after its maintenance" in site.warnings()) == ("down", True)
 
 
-def test_a_node_that_someone_opens_in_its_maintenance_is_not_called_ready():
+def test_a_node_that_loses_our_switch_in_its_maintenance_is_closed_again():
     site = Site("n1", idle='"9h"').run(10)
     maintain(site, "n1")
     site.run(30).world.nodes["n1"].closed = False
+    site.submit(run_s=100)
+    assert (site.run(30).field("maintenance")["n1"], site.closed()) == ("draining", ["n1"])
+    site.until(lambda: site.field("maintenance")["n1"] == "ready", 100)
+
+
+def test_a_node_whose_drain_an_admin_ends_in_its_maintenance_is_not_called_ready_until_it_is_ordered_anew():
+    site = PlannedSite("n1", idle='"9h"').run(10)
+    maintain(site, "n1")
+    site.run(30).world.nodes["n1"].closed = False
     assert (site.run(30).field("maintenance")["n1"], "opened it" in site.warnings()) == ("open", True)
+    maintain(site, "n1")
+    assert site.run(30).field("maintenance")["n1"] == "ready"
+
+
+def test_a_queue_in_error_does_not_keep_an_empty_node_from_being_ready():
+    site = Site("n1", idle='"9h"')
+    site.world.errors["n1"] = "7"
+    maintain(site.run(10), "n1")
+    assert site.cluster.nodes["n1"].seen.trouble
+    assert site.run(30).field("maintenance")["n1"] == "ready"

@@ -22,6 +22,13 @@ def test_a_disable_made_while_the_daemon_was_dead_stays_though_the_journal_meant
     assert (sim.world.nodes["n1"].closed, sim.states(), sim.off()) == (False, {"n1": "held"}, [])
 
 
+def test_a_former_sleeper_that_now_runs_the_daemon_is_opened():
+    sim = Simulation("n[1-2]", own_host="n1")
+    sim.world.nodes["n1"].closed = True
+    sim.until(lambda: not sim.world.nodes["n1"].closed, 30)
+    assert (sim.run(300).off(), sim.states()["n1"]) == (["n2"], "held")
+
+
 def test_a_halt_goes_on_after_a_restart_on_a_clock_that_was_set_back():
     sim = Simulation("n1")
     sim.world.ignores.add(("n1", "off"))

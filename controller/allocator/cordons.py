@@ -19,19 +19,21 @@ def cordoned(cluster: Cluster, node: Node) -> None:
     if record.order == "wake":
         _heed_wake_order(node)
     view = cluster.current_view(node)
+    # Our own switch goes when a tool rewrites the host. An admin ends a maintenance with `--end`.
+    is_kept_closed = record.maintenance and not cluster.parks
     if record.power_on_due:
         return
     if not node.is_cordoned:
         _reopen(cluster, node)
     elif view is None:
         cluster.wants_reading |= cluster.now - attempt.began_at < sleeping.HURRIED_READINGS_S
-    elif not record.is_shut:
+    elif not record.is_shut or (is_kept_closed and not view.mark):
         _shut(cluster, node, view)
-    elif record.closed & view.open_gates:
+    elif record.closed & view.open_gates and not is_kept_closed:
         # An admin has opened them, and has the last word.
         record.closed -= view.open_gates
         record.shed, record.cycling, record.unshed_until = "", "", cluster.now + UNSHED_S
-        if record.maintenance and cluster.parks and not record.closed:
+        if record.maintenance and not record.closed:
             ownership.disclaim(cluster, node)
     elif record.cycling:
         cycling.cycle(cluster, node, view)
@@ -67,6 +69,7 @@ def reason_of(cluster: Cluster, node: Node) -> str:
         cause,
         "someone has opened it to jobs" if maintenance.progress(cluster, node) == "open" else "",
         "its jobs run to their end" if seen and seen.has_jobs else "",
+        seen.trouble if seen and seen.may_hide_jobs else "",
         attempt.stays_on and f"it stays on, as {attempt.stays_on}",
         "its engine daemon does not answer" if attempt.silent_probes and not record.cycling else "",
         attempt.unreadiness,

@@ -62,7 +62,7 @@ def _may_serve(cluster: Cluster, candidate: Candidate) -> bool:
     if (node := cluster.nodes.get(candidate.node)) is None:
         return True
     is_resting_by_order = node.record.rests_by_order and candidate.tier is Tier.ASLEEP
-    return not (node.record.order == "sleep" or is_resting_by_order)
+    return not (node.record.order == "sleep" or is_resting_by_order or node.must_make_room)
 
 
 def _rank(cluster: Cluster, candidate: Candidate, *, is_claimed: bool) -> tuple[float, ...]:

@@ -21,6 +21,7 @@ def begin(cluster: Cluster, node: Node, order: Order) -> str:
     record.maintenance_until_epoch_s, record.needs_check = order.until_epoch_s, True
     record.maintenance_due = node.phase not in WAKING_PHASES and node.phase is not Phase.CORDONED
     record.order, record.shed, record.proving, record.cut_due = "", "", False, False
+    record.is_shut = False  # if someone has opened it, it is closed anew
     faults.forget(cluster, node)
     if node.phase is Phase.VETTING:
         cluster.move(node, Move.KEEP)
@@ -60,12 +61,17 @@ def progress(cluster: Cluster, node: Node) -> str | None:
         return "failed"
     if phase is not Phase.CORDONED or not record.is_shut or node.attempt.sighting is None:
         return "waking"
-    if seen and seen.open_gates - record.closed:
+    if cluster.parks and seen and seen.open_gates - record.closed:
         return "open"
     if not node.attempt.answers:
         return "down"
     view = cluster.current_view(node)
-    if view is None or not view.is_settled or view.trouble or (cluster.snapshot and cluster.snapshot.has_unplaced_work):
+    if (
+        view is None
+        or not view.is_settled
+        or view.may_hide_jobs
+        or (cluster.snapshot and cluster.snapshot.has_unplaced_work)
+    ):
         return "draining"
     return "draining" if view.has_jobs or view.open_gates or view.admits_reservations else "ready"
 

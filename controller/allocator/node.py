@@ -130,6 +130,7 @@ class Node:
     wake_number: int = 0
     held_back: str = ""  # the cluster-wide limit that last kept it from its sleep or wake
     barred_by: str = ""  # a limit that has no room for its wake
+    must_make_room: bool = False  # it idles, and a job waits for its share of a limit
     barred_at: float = 0.0  # when that last began or ended
     is_silent: bool = False  # to our last probe
     is_dark: bool = False  # off or down, when it was last examined

@@ -46,16 +46,14 @@ def unclosed_gates(seen: EngineNode) -> frozenset[str]:
 def heed_mark(cluster: Cluster, node: Node) -> None:
     """Of a node that is up, as far as the journal knows. The state folder may be lost, or older than this sleep."""
     view = cluster.current_view(node)
-    if view is None or view.mark is None or cluster.dry_run or node.off_limits or view.protected:
+    if view is None or view.mark is None or cluster.dry_run:
         return
     record, attempt = node.record, node.attempt
     is_probed = attempt.sighting is not None and attempt.sighted_at > cluster.now - FRESH_PROBE_S
     is_off = not attempt.answers if is_probed else not (view.heard or view.old_mark)
-    if (
-        is_off
-        or (cluster.parks and not (record.since and view.heard))
-        or (is_probed and view.mark and not cluster.parks)
-    ):
+    # On an engine that does not park, one that runs behind our switch must also pass its health commands.
+    is_sleeper = is_off or (not (record.since and view.heard) if cluster.parks else is_probed and view.mark)
+    if is_sleeper and not (node.off_limits or view.protected):
         if view.old_mark and is_off and not record.since:
             record.old_disables = view.old_mark & view.disabled_gates
         record.closed, record.slept_by_us = _marked_closes(view), True
@@ -63,7 +61,7 @@ def heed_mark(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.ADOPT, "it carries our mark")
     elif not is_probed:
         cluster.probe(node, FIRST_MARK_RETRY_S)  # an engine takes minutes to miss a node
-    elif view.old_mark is None and _is_retry_due(cluster, node):
+    elif attempt.answers and view.old_mark is None and not cluster.awaits_boot(node) and _is_retry_due(cluster, node):
         record.closed = _marked_closes(view)
         cluster.move(node, Move.OPEN, "our mark was left on it")
 

@@ -24,7 +24,7 @@ def close_awake_nodes(cluster: Cluster) -> None:
         node, claim = cluster.nodes.get(name), cluster.claims.get(name)
         if id(group) not in booting or node is None or node.phase is not Phase.UP or claim is None or claim.due_in_s:
             continue
-        view = cluster.current_view(node)
+        view = None if name in cluster.free_slots else cluster.current_view(node)  # `qrsh` cannot wait for it
         if view and view.heard and not (node.record.hold or node.off_limits or view.protected or view.trouble):
             cluster.move(node, Move.KEEP_FOR_JOB, f"kept for {claim.by}")
             cluster.keep_jobs_off(node, node.usable_gates)
@@ -37,6 +37,8 @@ def _is_awaited(cluster: Cluster, node: Node) -> bool:
 def awaits_others(cluster: Cluster, node: Node) -> bool:
     """The last in the settings also waits for the others to open, since it calls the scheduler."""
     if node.name not in cluster.opens_with or node.record.order or cluster.outside_brake:
+        return False
+    if node.name in cluster.free_slots and not node.record.signalled:
         return False
     if any(not other.is_late(cluster.now) for phase in WAKING_PHASES for other in _others(cluster, node, phase)):
         return True

@@ -31,6 +31,7 @@ class EngineNode:
     slots: int
     slots_used: int
     trouble: str = ""  # a state that calls for a person, or that we do not know
+    may_hide_jobs: bool = False  # that trouble
     protected: str = ""  # why it must never be switched
     mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
     old_mark: frozenset[str] | None = None  # of version 0.1, which closed these gates by the admin's own switch

@@ -78,11 +78,16 @@ def test_it_covers_overrides_and_later_queues_and_never_a_host_that_is_not_ours(
     lab.run("qconf -rattr exechost complex_values slots=2 node1")  # as a configuration manager would
     lab.run("qconf -rattr exechost complex_values NONE global")
     wait_until_closed("all.q", "later.q", "odd.q")
-    greedy = lab.qsub("-l gridnap_open=1000000000", "sleep 600")
-    wait_for(lambda: lab.ran_on(greedy))
+    greedy = lab.qsub("-t 1-3 -l gridnap_open=1000000000", "sleep 600")
+    wait_for(lambda: len(lab.ran_on(greedy)) == 3)
     wait_until_closed("all.q", "later.q", "odd.q")
     assert lab.room.signals == []
     lab.run(f"qdel {greedy}")
+
+    lab.run("qconf -mattr exechost complex_values gridnap_open=0 node3")  # as on a host that is a sleeper's copy
+    wait_for(lambda: "node3: closed to jobs by gridnap_open=0" in daemon.warnings())
+    assert "qconf -dattr exechost complex_values gridnap_open=0 HOST" in daemon.cli("check", status=1)
+    lab.run("qconf -dattr exechost complex_values gridnap_open=0 node3")
 
     reservation = lab.run("qrsub -d 600 -q later.q@node1", "alice").split()[3]
     job = lab.qsub(f"-ar {reservation}")

@@ -1,5 +1,6 @@
 """Bars the sleepers that the limits have no room for, so that neither we nor the engine plan on them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,6 +9,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.limits import loads
 from controller.allocator.limits.kinds import Member, Trip, WattLimit
 from controller.allocator.node import Node
+from controller.allocator.phases import DRAINING_PHASES
 
 TURN_S = 120.0
 
@@ -43,9 +45,14 @@ def bar(
                 under.pop(member.node, None)
         return full
 
+    short: dict[WattLimit, float] = {}  # by the least that would start a job
     for cluster in clusters:
         for names in cluster.wanted_sleepers:
-            short_of_room([Member(cluster, cluster.nodes[name]) for name in names])
+            group = [Member(cluster, cluster.nodes[name]) for name in names]
+            if full := short_of_room(group):
+                wanted = sum(loads.wake_watts(member) for member in group if full in under.get(member.node, ()))
+                short[full] = min(short.get(full, math.inf), wanted - left[full])
+    make_room = {node for limit, watts in short.items() for node in _idle_nodes_that_free(limit, watts)}
     for cluster in clusters:
         for node in _in_turn(cluster, [node for node in cluster.nodes.values() if node in under]):
             if full := short_of_room([Member(cluster, node)]):
@@ -55,7 +62,15 @@ def bar(
             barred_by = bars.get(node, "") if loads.is_off(node) else ""
             if bool(barred_by) != bool(node.barred_by):
                 cluster.roster.touched[node.name], node.barred_at = node, cluster.now
-            node.barred_by = barred_by
+            node.barred_by, node.must_make_room = barred_by, node in make_room
+
+
+def _idle_nodes_that_free(limit: WattLimit, watts: float) -> list[Node]:
+    """None, if even all of them asleep would not."""
+    empty = (member for member in limit.members if member.node.is_free or member.node.phase in DRAINING_PHASES)
+    idle = [member for member in empty if member.node.name not in member.cluster.claims]
+    freed = sum(loads.promised_watts(member) - draws.watts_of(member.node).off for member in idle)
+    return [member.node for member in idle] if freed >= watts else []
 
 
 def _may_be_woken(node: Node) -> bool:

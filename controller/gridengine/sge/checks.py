@@ -4,7 +4,7 @@ from controller import names
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qconf import assignments
 from controller.gridengine.sge.qstat import SWITCH
-from controller.gridengine.sge.state import ClusterState
+from controller.gridengine.sge.state import ClusterState, stray_closes
 from controller.model.findings import Finding
 
 
@@ -30,7 +30,7 @@ def _check_rights(commands: Commands, state: ClusterState) -> list[Finding]:
 def _check_switch(state: ClusterState) -> list[Finding]:
     problem = f"every host is closed to jobs, as the global host's value of {SWITCH} is missing or used up"
     mend = "a running daemon restores it, and `gridnap release --purge` removes the need for it"
-    return [Finding(problem, mend)] if state.has_false_alarm else []
+    return [Finding(problem, mend)] if state.has_false_alarm else stray_closes(state)
 
 
 def _check_packing(state: ClusterState) -> list[Finding]:

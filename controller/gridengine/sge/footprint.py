@@ -10,11 +10,10 @@ from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qstat import SWITCH
 from controller.gridengine.sge.reserving import QUOTA_SET
-from controller.gridengine.sge.state import OLD_MARK
+from controller.gridengine.sge.state import CLAIM_PREFIX, OLD_MARK
 from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
 from controller.settings.schema import ClusterSettings
 
-_CLAIM_PREFIX = "gridnap."
 _COMPLEXES = {
     SWITCH: (DEFINITION, f"the complex {SWITCH}, and each queue's load threshold on it"),
     OLD_MARK: (f"{OLD_MARK} {OLD_MARK} STRING == NO NO NONE 0", f"the complex {OLD_MARK}"),
@@ -27,19 +26,19 @@ class SgeFootprint:
         self._cluster = cluster
 
     def claim_lists(self) -> list[str]:
-        return [name for name in self._names("-sul") if name.startswith(_CLAIM_PREFIX)]
+        return [name for name in self._names("-sul") if name.startswith(CLAIM_PREFIX)]
 
     def claims(self) -> Mapping[str, Collection[str]]:
         lists = self._tables("-su", self.claim_lists(), "name")
-        return {name.removeprefix(_CLAIM_PREFIX): qconf.words(own.get("entries", "")) for name, own in lists.items()}
+        return {name.removeprefix(CLAIM_PREFIX): qconf.words(own.get("entries", "")) for name, own in lists.items()}
 
     def stake(self, holder: str, nodes: Collection[str]) -> None:
         listed = sorted(set(nodes).difference(self.claims().get(holder, ())))
         for at in range(0, len(listed), NAMES_IN_ONE_CALL):
-            self._commands.output("qconf", "-au", ",".join(listed[at : at + NAMES_IN_ONE_CALL]), _CLAIM_PREFIX + holder)
+            self._commands.output("qconf", "-au", ",".join(listed[at : at + NAMES_IN_ONE_CALL]), CLAIM_PREFIX + holder)
 
     def withdraw(self, holder: str) -> None:
-        result = self._commands.run("qconf", "-dul", _CLAIM_PREFIX + holder)
+        result = self._commands.run("qconf", "-dul", CLAIM_PREFIX + holder)
         if result.status != 0 and holder in self.claims():
             raise GridnapError(f"qconf -dul failed with {result.complaint}")
 

@@ -8,13 +8,15 @@ from functools import cached_property, lru_cache
 from controller import names
 from controller.gridengine.sge import switch, values
 from controller.gridengine.sge.details import JobDetails
-from controller.gridengine.sge.qconf import Configuration, assignments
+from controller.gridengine.sge.qconf import Configuration, assignments, words
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
 from controller.gridengine.sge.qstat import SWITCH, JobEntry, Listing, QueueInstance, Request
+from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot
 
+CLAIM_PREFIX = "gridnap."  # of the access list that names a daemon's nodes
 OLD_MARK = "gridnap"  # a complex by which version 0.1 noted its `qmod -d` on a host, as ours%QUEUE%QUEUE
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
@@ -131,9 +133,22 @@ def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJ
         schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
         keeps_old_marks=OLD_MARK in state.config.complexes,
         needs_switch_restored=_needs_switch_restored(state),
-        warnings=tuple(warnings),
+        warnings=(*warnings, *(f"{stray.problem}; {stray.mend}" for stray in stray_closes(state))),
         detail=state,
     )
+
+
+def stray_closes(state: ClusterState) -> list[Finding]:
+    """A host that was made as a copy of a sleeper is closed too, and nobody will open it."""
+    lists = (table for name, table in state.config.user_sets.items() if name.startswith(CLAIM_PREFIX))
+    named = {*state.controlled, *(node for table in lists for node in words(table.get("entries", "")))}
+    closed = [host for host, node in state.node_of.items() if node not in named and state.is_closed_by_us(host)]
+    known = set(map(names.HostIndex(closed).find, named)) if closed else ()
+    if not (strays := [host for host in closed if host not in known]):
+        return []
+    problem = f"{names.fold(strays)}: closed to jobs by {SWITCH}=0, but not in the settings of a running gridnap"
+    mend = f"add it to the settings, or once it is up run `qconf -dattr exechost complex_values {SWITCH}=0 HOST`"
+    return [Finding(problem, mend)]
 
 
 def _needs_switch_restored(state: ClusterState) -> bool:
@@ -166,6 +181,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
+        may_hide_jobs=bool(hidden),
         protected="it is a master of the engine" if is_master else "",
         mark=ours if ours or state.is_closed_by_us(host) or old_prefix == "ours" else None,
         old_mark=frozenset(old_mark) if old_prefix == "ours" else None,

@@ -67,7 +67,7 @@ class Switch:
                 raise GridnapError(f"the complex {SWITCH} is not as gridnap defines it, which is `{DEFINITION}`")
             capacity = values.number_or_zero(self._values_of(GLOBAL).get(SWITCH, "0"))
             if needs_value := is_used_up or not capacity:
-                self._set_capacity(capacity + _PLENTY)
+                self._set_capacity(min(max(1000 * capacity, _PLENTY), 1e100))  # more than any array of that job takes
             missing = places(self._queues(), with_threshold=False)
             self._change_thresholds("-aattr", missing)
             return needs_value or bool(missing)
