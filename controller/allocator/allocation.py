@@ -134,7 +134,7 @@ class Allocation:
                 claim([node], f"job {job_id}", max(work.due_in_s, starts_in_s))
         keep_s = cluster.horizon_s if snapshot.reservations else 0.0
         for reservation in snapshot.reservations:
-            due_in_s = max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
+            due_in_s = 0.0 if cluster.wakes_all_reserved else max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
                 usable = reservation.nodes & (self._tiers.keys() | self._candidates.barred.keys())
                 claim(sorted(usable), f"reservation {reservation.id}", due_in_s)

@@ -65,6 +65,7 @@ class Cluster:
     now: float = 0.0
     calendar_offset_s: float = 0.0
     outside_brake: str = ""
+    wakes_all_reserved: bool = False  # now, since no daemon may be there when the reservations begin
     reading: Reading | None = None  # the latest, good or bad
     good_reading: Reading | None = None
     snapshot: Snapshot | None = None  # the last good one, however old

@@ -1,6 +1,7 @@
-"""Leaves Slurm's and OAR's sleepers so that no job dies on them while there is no daemon."""
+"""Leaves the sleepers so that no job dies on them while there is no daemon."""
 
 import copy
+import itertools
 import logging
 import time
 from collections import defaultdict
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from controller import names
 from controller.allocator.node import LONGEST_BOOT_S
 from controller.allocator.phases import OPEN_PHASES, SLEEPING_PHASES, WAKING_PHASES
+from controller.cli.reserved_wakes import wake_reserved_sleepers
 from controller.cli.resume_check import check_resume_program
 from controller.cli.unattended import nodes_of_other_daemons, readable_records
 from controller.cli.waking_alone import TICK_S, LoneWaker, is_switched_on
@@ -48,20 +50,31 @@ def leave_sleepers_of(daemon: Daemon) -> set[str]:
     """After its last cycle. Returns those that are left to ResumeProgram."""
     with daemon.state() as state:
         records = records_of(state)  # newer than a journal that cannot be written
+        snapshots = {name: run.cluster.snapshot for name, run in state.items()}
     if all(node.phase in OPEN_PHASES for own in records.values() for node in own.nodes.values()):
         return set()
+    wake_reserved_sleepers(daemon.settings, snapshots)
     return _leave(daemon.settings, records).left_to_resume_program
 
 
 def after_lost_daemon(settings: Settings) -> None:
     try:
         with own_state_dir(settings.state_dir):
+            wake_reserved_sleepers(settings, dict(_read_engines_without_hooks(settings)))
             is_safe = _leave(settings, readable_records(settings)).is_safe
     except InUseError:
         log.info("A daemon is running, and wakes its sleepers.")
         return
     if not is_safe:
         raise GridnapError("a job that is given a sleeper may fail; start the daemon, or run `gridnap release`")
+
+
+def _read_engines_without_hooks(settings: Settings) -> Iterator[tuple[str, Snapshot]]:
+    for cluster in itertools.filterfalse(has_resume_program, settings.clusters):
+        try:
+            yield cluster.name, open_engine(cluster, settings.ssh_of(cluster)).read()
+        except GridnapError as error:
+            log.error("%s: its reserved sleepers stay asleep: %s", cluster.name, error)
 
 
 def _leave(settings: Settings, records: Mapping[str, Records]) -> Leaving:

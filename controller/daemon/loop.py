@@ -107,6 +107,7 @@ class Daemon:
         self._journal_error = self._bug = ""
         self._status: Document | None = None
         self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
+        self.has_work_left: Callable[[], bool] = lambda: False  # for which a stop waits
         self.after_cycle: Callable[[], None] = lambda: None  # called only for one that ran to its end
         self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
 
@@ -152,7 +153,8 @@ class Daemon:
     def _may_stop(self) -> bool:
         if not self._is_stopping:
             return False
-        return not self._midway_nodes() or bool(self._bug) or time.monotonic() > self._stop_by_monotonic_s
+        is_done = not (self._midway_nodes() or self.has_work_left())
+        return is_done or bool(self._bug) or time.monotonic() > self._stop_by_monotonic_s
 
     def _midway_nodes(self) -> list[str]:
         nodes = (node for run in self._state.values() for node in run.cluster.nodes.values() if not node.is_frozen)

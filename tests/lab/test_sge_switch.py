@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import sqlite3
+import time
 
 import pytest
 
@@ -188,3 +189,20 @@ def test_what_version_0_1_left_carries_over_and_a_disable_in_doubt_stays(lab, da
     daemon.cli("wake", "node2", "--wait")
     daemon.cli("release", "--purge")
     assert ("gridnap" in lab.run("qconf -sc"), disabled(lab)) == (False, admins)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
+def test_a_daemon_that_ends_wakes_the_nodes_of_reservations_but_for_held_ones(lab, daemon, number):
+    lab.run("qconf -au alice arusers")
+    daemon.configure().skip_proofs().start().wait_until_asleep()
+    daemon.cli("hold", "node2")
+    for node in ("node1", "node2"):
+        lab.run(f"qrsub -a {time.localtime().tm_year + 2}01011200 -d 600 -l h={node}", "alice")
+    daemon.wait_for_readings()
+    assert lab.room.signals == []
+    daemon.stop(number)
+    if number == signal.SIGKILL:
+        daemon.cli("stopped")
+    assert (lab.woken_since(0), lab.marks()) == (["node1"], ["node2", "node3"])
+    job = lab.qsub()
+    assert wait_for(lambda: lab.ran_on(job)) == ["node1"]
