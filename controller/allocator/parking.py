@@ -70,7 +70,7 @@ def _park_or_turn_back(cluster: Cluster, node: Node, view: EngineNode, objection
 def park_for_maintenance(cluster: Cluster, node: Node, view: EngineNode) -> bool:
     """Once it is empty, where our close does not stop reservations. True if that is under way."""
     attempt = node.attempt
-    if not view.admits_reservations or view.has_jobs:
+    if not view.admits_reservations or view.has_jobs or view.trouble:
         return False
     cluster.wants_reading |= cluster.now - attempt.began_at < sleeping.HURRIED_READINGS_S
     if not view.is_settled or cluster.now < attempt.next_shelving_at:

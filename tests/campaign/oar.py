@@ -32,7 +32,8 @@ def _resource(items):
 
 
 def _is_open(row):
-    return row["drain"] == "NO" and not 0 < row["available_upto"] < START_EPOCH_S
+    is_in_maintenance = not row["available_upto"] and "Alive" not in (row["state"], row["next_state"])
+    return row["drain"] == "NO" and not is_in_maintenance and not 0 < row["available_upto"] < START_EPOCH_S
 
 
 class Adapter(Oar):
@@ -99,11 +100,7 @@ class OarMaster(Master):
         self._round_ends_at = self.fate.after(0, 5)
 
     def _plan(self):
-        usable = [
-            name
-            for name, row in self.rows.items()
-            if _is_open(row) and not self.machines[name].job and (row["state"] == "Alive" or row["available_upto"])
-        ]
+        usable = [name for name, row in self.rows.items() if _is_open(row) and not self.machines[name].job]
         usable.sort(key=lambda name: self.rows[name]["state"] != "Alive")
         self._launches = []
         for job in self.jobs:
@@ -123,15 +120,38 @@ class OarMaster(Master):
                 gantt[job.id] = GanttEntry(job.id, "job", "alice", state, self.host_epoch_s(), hosts, ids)
         return to_snapshot(ClusterState(epoch_s, [self.resource(name) for name in self.rows], jobs, gantt))
 
+    def maintenance_on(self, name):
+        row = self.rows[name]
+        self.fate.tell(f"admin: oarnodesetting -h {name} -m on")
+        row["last_available_upto"] = row["available_upto"] or row["last_available_upto"]
+        row["available_upto"], row["next_state"] = 0, "Absent"
+
+    def maintenance_off(self, name):
+        row = self.rows[name]
+        self.fate.tell(f"admin: oarnodesetting -h {name} -m off")
+        row["available_upto"], row["next_state"] = row["last_available_upto"], "Alive"
+
     def disable(self, name, gates):
+        row = self.rows[name]
+        if not row["available_upto"]:
+            return set()
+        is_parked = (row["state"], row["next_state"], row["drain"]) == ("Absent", "UnChanged", "NO")
+        if is_parked and self.fate.chance.random() < 0.5:
+            self.maintenance_on(name)
+            return set(gates)
         was_drained, self.rows[name]["drain"] = self.rows[name]["drain"] == "YES", "YES"
         return set() if was_drained else set(gates)
 
     def enable(self, name, gates):
-        """Their own drain; or else all that gridnap has done."""
+        """Their own drain or maintenance; or else all that gridnap has done."""
         row = self.rows[name]
         if row["drain"] == "YES":
             row["drain"] = "NO"
+        elif not row["available_upto"]:
+            if row["gridnap"] and row["last_available_upto"] != 1:  # too soon for `-m off`, so back to standby
+                row["available_upto"] = row["last_available_upto"]
+            else:
+                self.maintenance_off(name)
         elif self.machines[name].runs:
             row["available_upto"], row["next_state"] = FOR_EVER, "Alive"
 

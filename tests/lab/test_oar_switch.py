@@ -47,7 +47,7 @@ def test_a_maintenance_starts_no_kind_of_job_and_its_end_undoes_no_disable(lab, 
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
-def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_starts_no_job(lab, daemon):
+def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_or_m_off_starts_no_job(lab, daemon):
     home = lab.folder / "home"
 
     def pausing(step, then="true"):
@@ -67,6 +67,7 @@ def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_starts_
 
     wait_for((home / "halt").exists, what=daemon.nodes)
     lab.run("oarnodesetting -h node2 -s Alive")
+    wait_for(lambda: lab.column("node2", "state") == "Alive")
     job = lab.submit(node="node2")
     wait_for(lambda: lab.sql(f"SELECT 1 FROM jobs WHERE job_id = {job} AND message <> ''"))  # a round has seen it
     assert columns(lab, "node2") == ("Alive", "NO", 1)
@@ -76,6 +77,25 @@ def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_starts_
     assert (lab.runs(), list(lab.failures()), lab.room.count("on", "node2")) == ([(job, "node2")], [], 1)
     assert (columns(lab, "node1"), daemon.states()["node1"]) == (("Alive", "YES", FOR_EVER), "held")
     assert lab.room.count("off", "node1") == 0
+
+    def put_the_sleeper_in_maintenance():
+        wait_for(lambda: lab.is_resting("node2"), what=daemon.nodes)
+        lab.run("oarnodesetting -h node2 -m on -n")
+        wait_for(lambda: lab.column("node2", "last_available_upto") == 1, what=daemon.nodes)
+
+    put_the_sleeper_in_maintenance()
+    job = lab.submit(node="node2")
+    daemon.wait_for_readings(2)
+    assert (columns(lab, "node2"), lab.room.count("on", "node2")) == (("Absent", "NO", 0), 1)
+    lab.run("oarnodesetting -h node2 -m off")
+    wait_for(lambda: job in lab.ends(), what=daemon.status)
+    assert (lab.runs(job), list(lab.failures()), lab.room.count("on", "node2")) == ([(job, "node2")], [], 2)
+
+    put_the_sleeper_in_maintenance()
+    daemon.stop()
+    assert "removed the property gridnap\n" in daemon.cli("release", "--purge", status=1)
+    assert (columns(lab, "node2"), lab.column("node2", "last_available_upto")) == (("Absent", "NO", 0), FOR_EVER)
+    assert lab.room.count("on", "node2") == 2
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)

@@ -20,13 +20,18 @@ from controller.gridengine.oar.state import (
     CLOSED,
     CLOSED_UPTO,
     DRAINED,
+    FORMER,
     OTHERS_STANDBY,
     SHELVED,
+    UNTIL,
     ClusterState,
+    by_former_upto,
     has_earlier_close,
     in_service,
     is_closed_by_us,
+    kept_number,
     marks_of,
+    opens_after_maintenance,
     to_snapshot,
     why_unbooked,
 )
@@ -40,8 +45,6 @@ from controller.settings.schema import ClusterSettings, SshSettings
 HOOK_USER = "oar"
 _NO_MARK = f"{MARK_PROPERTY}="
 DUE_SOON_S = 20
-_UNTIL = "until"  # begins the part of a mark that keeps the available_upto from before our close
-_FORMER = "was"  # the same for last_available_upto, in the marks of earlier releases
 _IS_CLOSED = f"{marked(CLOSED)} AND available_upto = {CLOSED_UPTO}"
 _STAYS_OUT = "state <> 'Alive' AND next_state <> 'Alive'"
 
@@ -89,7 +92,7 @@ class Oar:
         for resource in (resource for resource in resources if not is_closed_by_us(resource)):
             by_upto[resource.available_upto].append(resource)
         for upto, alike in by_upto.items():
-            changes = "-p", _mark(CLOSED, f"{_UNTIL}{upto}", *parts), "-p", f"available_upto={CLOSED_UPTO}"
+            changes = "-p", _mark(CLOSED, f"{UNTIL}{upto}", *parts), "-p", f"available_upto={CLOSED_UPTO}"
             is_closed |= self._commands.change(f"{among(alike)} AND {condition} AND available_upto = {upto}", *changes)
         return is_closed
 
@@ -97,9 +100,9 @@ class Oar:
         resources = in_service(self._known(node))
         # Absent kills a node's jobs, so the last look and the change are one command.
         is_empty = all_unused(resources, time.time() + DUE_SOON_S)
-        for upto, alike in _by_former_upto(resources).items():
+        for upto, alike in by_former_upto(resources).items():
             is_ours = f"{among(alike)} AND {_IS_CLOSED} AND drain = 'NO' AND {ALIVE}"
-            changes = "--state", "Absent", "-p", _mark(CLOSED, f"{_UNTIL}{upto}", ABSENT)
+            changes = "--state", "Absent", "-p", _mark(CLOSED, f"{UNTIL}{upto}", ABSENT)
             if not self._commands.change(f"{is_ours} AND {is_empty}", *changes):
                 raise GridnapError("it has gained a job, or someone has changed it")
 
@@ -107,7 +110,16 @@ class Oar:
         """OAR need not know of a boot until it is over."""
 
     def keep_disable(self, node: str) -> None:
-        """OAR itself undoes none."""
+        """An admin's `-m off` sets Alive and brings back last_available_upto, so our close waits for it there."""
+        resources, state = self._known(node), cast(ClusterState, self._state)
+        if DRAINED in (marks_of(resources) or ()):
+            self._undrain_parked(among(resources))
+        by_last = defaultdict(list)
+        for resource in (resource for resource in resources if opens_after_maintenance(resource, state)):
+            by_last[resource.last_available_upto].append(resource)
+        for last, alike in by_last.items():
+            changes = "-p", _mark(CLOSED, f"{UNTIL}{last}", ABSENT), "-p", f"last_available_upto={CLOSED_UPTO}"
+            self._commands.change(f"{among(alike)} AND {marked(ABSENT)} AND {_has_uptos(0, last)}", *changes)
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         resources = in_service(self._fetch(node))
@@ -139,11 +151,12 @@ class Oar:
     def _switch_open(self, resources: Sequence[Resource], *, is_up: bool) -> None:
         """An available_upto that someone else has set since stays."""
         marked_ones = [resource for resource in resources if CLOSED in (resource.mark or ())]
-        for upto, alike in _by_former_upto(marked_ones).items():
-            # An admin's `-m on` has put ours aside, and their `-m off` would bring it back.
+        for upto, alike in by_former_upto(marked_ones).items():
+            # After an admin's `-m on`, their `-m off` brings back our close. Only a node that is down needs that.
             if any(own.last_available_upto == CLOSED_UPTO for own in alike):
                 is_aside = f"{among(alike)} AND last_available_upto = {CLOSED_UPTO}"
-                self._commands.change(is_aside, "-p", f"last_available_upto={upto}")
+                is_needless = is_aside if is_up else f"{is_aside} AND available_upto > 0"
+                self._commands.change(is_needless, "-p", f"last_available_upto={upto}")
             may_open = _IS_CLOSED if is_up else f"{_IS_CLOSED} AND {_STAYS_OUT}"
             changes = "-p", f"available_upto={upto}", "-p", _mark(*{ABSENT} & (marks_of(alike) or set()))
             is_open = self._commands.change(f"{among(alike)} AND {may_open}", *changes)
@@ -165,7 +178,7 @@ class Oar:
     def _unshelve(self, resources: Sequence[Resource]) -> None:
         shelved = defaultdict(list)
         for resource in (resource for resource in resources if SHELVED in (resource.mark or ())):
-            shelved[resource.last_available_upto, _kept_number(resource, _FORMER)].append(resource)
+            shelved[resource.last_available_upto, kept_number(resource, FORMER)].append(resource)
         for (upto, last), alike in shelved.items():
             is_ours = f"{marked(SHELVED)} AND {_has_uptos(0, upto)} AND NOT {IN_MAINTENANCE}"
             changes = "-p", f"available_upto={upto}", "-p", f"last_available_upto={last}"
@@ -217,18 +230,6 @@ class Oar:
 
 def _has_uptos(upto: int, last: int) -> str:
     return f"available_upto = {upto} AND last_available_upto = {last}"
-
-
-def _kept_number(resource: Resource, prefix: str) -> int:
-    kept = (part.removeprefix(prefix) for part in resource.mark or ())
-    return next((int(part) for part in kept if part.isdecimal()), 0)
-
-
-def _by_former_upto(resources: Sequence[Resource]) -> dict[int, list[Resource]]:
-    grouped = defaultdict(list)
-    for resource in resources:
-        grouped[_kept_number(resource, _UNTIL)].append(resource)
-    return grouped
 
 
 def _mark(*parts: str) -> str:

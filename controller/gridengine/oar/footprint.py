@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from controller import names
 from controller.gridengine.oar.admission import remove_rule
 from controller.gridengine.oar.commands import Commands
-from controller.gridengine.oar.conditions import among
+from controller.gridengine.oar.conditions import among, marked
 from controller.gridengine.oar.config import read_configuration
 from controller.gridengine.oar.output import MARK_PROPERTY, Resource, parse_resources
+from controller.gridengine.oar.state import CLOSED, CLOSED_UPTO, by_former_upto
 from controller.gridengine.protocol import Purged
 
 CLAIM_PROPERTY = "gridnap_daemon"
@@ -43,6 +44,8 @@ class OarFootprint:
     def purge(self) -> Purged:
         removed, kept = [], []
         known = self._commands.output("oarproperty", "--list").decode(errors="replace").split()
+        if MARK_PROPERTY in known:
+            self._give_up_nodes_in_maintenance()
         for name in (name for name in (MARK_PROPERTY, CLAIM_PROPERTY) if name in known):
             if hosts := {resource.host for resource in self._select(f"{name} <> ''")}:
                 kept.append(f"the property {name}: it is still set on {names.fold(hosts)}")
@@ -57,9 +60,22 @@ class OarFootprint:
         hook = (config.values or {}).get(_WAKE_HOOK)
         return Purged(removed, kept, [f'{_WAKE_HOOK}="{hook}" in oar.conf'] if hook else [])
 
+    def _give_up_nodes_in_maintenance(self) -> None:
+        """A release leaves them off, and an admin's `-m off` would bring back a close that nobody opens."""
+        is_aside = f"{marked(CLOSED)} AND available_upto = 0 AND last_available_upto = {CLOSED_UPTO}"
+        others = {host for hosts in self.claims().values() for host in hosts}
+        for upto, alike in by_former_upto([own for own in self._select(is_aside) if own.host not in others]).items():
+            changes = "-p", f"last_available_upto={upto}", "-p", f"{MARK_PROPERTY}="
+            for batch in _batches(alike):
+                self._commands.change(f"{batch} AND {is_aside}", *changes)
+
     def _select(self, condition: str) -> list[Resource]:
         return parse_resources(self._commands.output("oarnodes", "-J", "--sql", condition))
 
     def _set(self, resources: Sequence[Resource], holder: str) -> None:
-        for at in range(0, len(resources), RESOURCES_IN_ONE_CALL):
-            self._commands.change(among(resources[at : at + RESOURCES_IN_ONE_CALL]), "-p", f"{CLAIM_PROPERTY}={holder}")
+        for batch in _batches(resources):
+            self._commands.change(batch, "-p", f"{CLAIM_PROPERTY}={holder}")
+
+
+def _batches(resources: Sequence[Resource]) -> list[str]:
+    return [among(resources[at : at + RESOURCES_IN_ONE_CALL]) for at in range(0, len(resources), RESOURCES_IN_ONE_CALL)]

@@ -15,6 +15,8 @@ from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 # The parts of our mark
 CLOSED, ABSENT = "closed", "absent"
 DRAINED, SHELVED = "drain", "upto"  # of earlier releases, which closed a node by drain=YES or available_upto=0
+UNTIL = "until"  # begins the part that keeps the available_upto from before our close
+FORMER = "was"  # the same for last_available_upto, in the marks of earlier releases
 
 # Our own switch. OAR plans nothing beyond a resource's available_upto, but on an Alive one takes 0 for "no limit".
 CLOSED_UPTO = 1
@@ -107,6 +109,26 @@ def is_closed_by_us(resource: Resource) -> bool:
     return CLOSED in (resource.mark or ()) and resource.available_upto == CLOSED_UPTO
 
 
+def kept_number(resource: Resource, prefix: str) -> int:
+    kept = (part.removeprefix(prefix) for part in resource.mark or ())
+    return next((int(part) for part in kept if part.isdecimal()), 0)
+
+
+def by_former_upto(resources: Sequence[Resource]) -> dict[int, list[Resource]]:
+    grouped = defaultdict(list)
+    for resource in resources:
+        grouped[kept_number(resource, UNTIL)].append(resource)
+    return grouped
+
+
+def opens_after_maintenance(resource: Resource, state: ClusterState) -> bool:
+    """It is in our standby under an admin's `-m on`, and their `-m off` would send it jobs, up or not."""
+    mark = resource.mark or NO_GATES
+    is_in_maintenance = resource.id in state.in_maintenance if SHELVED in mark else not resource.available_upto
+    is_in_standby = ABSENT in mark and resource.coming_state == "Absent"
+    return is_in_standby and is_in_maintenance and resource.last_available_upto != CLOSED_UPTO
+
+
 def has_earlier_close(resources: Sequence[Resource]) -> bool:
     is_marked = bool((marks_of(resources) or NO_GATES) & {DRAINED, SHELVED})
     return is_marked and any(resource.is_drained or not resource.available_upto for resource in resources)
@@ -139,6 +161,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
+        may_lose_disable=any(opens_after_maintenance(resource, state) for resource in resources),
         admits_reservations=has_our_switch and not (disabled or is_absent),
         suspected=_is_only_suspected(resources),
         kind=" ".join(str(every[0].properties.get(key) or "") for key in ("cluster", "gpu_model", "gpu_count")),
@@ -163,7 +186,7 @@ def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
             return "an admin has drained it"
         is_ours = is_closed_by_us(resource) or (SHELVED in mark and resource.id not in state.in_maintenance)
         if resource.coming_state == "Absent" and resource.available_upto <= state.epoch_s and not is_ours:
-            return "it is in maintenance (have it up before `-m off`, which sends it jobs at once)"
+            return "an admin has put it in maintenance in OAR"
         if resource.coming_state == "Absent" and ABSENT not in mark:
             return OTHERS_STANDBY
     return ""
