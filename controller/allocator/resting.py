@@ -52,6 +52,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
         record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
     keeps_closed = not cluster.parks or is_due_back or is_lost or parking.is_kept_from_jobs(cluster, node)
+    keeps_closed |= bool(view and parking.is_wanted_back(node, view))
     # A restarted master misses every node, and may yet hear one that is still on its way down.
     is_missed = view and not view.heard and cluster.current_view(node, since=record.since)
     is_open_due = is_missed and record.closed and not keeps_closed and cluster.now >= attempt.next_try_at
