@@ -215,6 +215,15 @@ def test_a_failed_wake_is_retried_by_each_method_then_quarantined_and_replaced()
     assert sim.run(500).events("wake")[-1].reason == "to prove that it wakes"
 
 
+def test_a_node_that_never_woke_does_not_count_as_on_though_the_engine_says_so(monkeypatch):
+    sim = Simulation("n1").all_asleep()
+    sim.world.ignores.add(("n1", "on"))
+    sim.submit()
+    sim.until(lambda: sim.events("quarantine"))
+    monkeypatch.setattr(sim.world, "_is_heard", lambda *_: True)
+    assert sim.run(30).status()["clusters"][0]["machines_on"] == 0
+
+
 def test_an_unhealthy_node_stays_closed_and_another_is_woken():
     sim = Simulation("n[1-2]").all_asleep()
     sim.world.illness["n1"] = "no scratch disk"

@@ -43,7 +43,9 @@ def basis_of(node: Node, mode: Mode) -> Basis:
 
 
 def _runs(node: Node) -> bool:
-    """In maintenance, the engine may still count a node as parked."""
+    """In maintenance, the engine may still count a node as parked. After a failed wake, it may count it as up."""
+    if node.phase is Phase.LOST and node.is_silent:
+        return False
     return bool(node.seen and node.seen.heard) or (node.phase is Phase.CORDONED and node.attempt.answers)
 
 
