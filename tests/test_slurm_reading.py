@@ -12,6 +12,7 @@ from controller.gridengine.registry import inspect_saved_output
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout
 from controller.gridengine.slurm.documents import parse_document
+from controller.gridengine.slurm.reasons import SLEEP_REASON
 from controller.gridengine.slurm.state import ClusterState, to_snapshot
 from controller.model.jobs import JobState
 from controller.model.snapshot import Standby
@@ -56,9 +57,12 @@ def test_text_and_json_agree_in_every_scenario(scenario):
     [
         ("IDLE+PLANNED", "", "open", Standby.NO, False),
         ("IDLE+COMPLETING", "", "open", Standby.NO, True),
-        ("IDLE+DRAIN", "Reason=gridnap: idle [root@1]", "ours", Standby.NO, False),
+        ("IDLE+DRAIN", f"Reason={SLEEP_REASON} [root@1]", "ours", Standby.NO, False),
         ("IDLE+DRAIN", "Reason=ask gridnap: State=IDLE [root@1] Comment=gridnap", "none", Standby.NO, False),
-        ("IDLE+DRAIN+POWER_DOWN", "Reason=gridnap: idle [root@1]", "ours", Standby.PENDING, False),
+        ("IDLE+DRAIN+POWER_DOWN", f"Reason={SLEEP_REASON} [root@1]", "ours", Standby.PENDING, False),
+        ("IDLE+DRAIN", "Reason=gridnap: wakes badly [root@1] Comment=gridnap", "none", Standby.NO, False),
+        ("DOWN+POWERED_DOWN", f"Reason={SLEEP_REASON}, and me [root@1]", "none", Standby.PARKED, False),
+        ("IDLE+DRAIN", "Reason=gridnap: not to be woken; see gridnap why [root@1]", "ours", Standby.NO, False),
         ("IDLE+POWERING_DOWN", "", "ours", Standby.PARKED, False),
         ("MIXED+POWERED_DOWN", "", "open", Standby.PARKED, False),
         ("ALLOCATED+NOT_RESPONDING+POWERING_UP", "", "open", Standby.CALLED, False),

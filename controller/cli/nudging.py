@@ -1,4 +1,4 @@
-"""`nudge`. It stands in for a daemon that does not answer; for OAR, whose scheduler waits, in the background."""
+"""`nudge`. It stands in for a daemon that is away or blind; for OAR, whose scheduler waits, in the background."""
 
 import fcntl
 import os
@@ -22,10 +22,12 @@ MAX_INPUT_BYTES = 1 << 19
 
 def nudge_or_wake(config: Path | None, nodes: str, *, is_oar_hook: bool) -> dict[str, Any]:
     state_dir = find_state_dir(config)
+    may_wake = os.access(state_dir / client.WAKE_LIST_NAME, os.R_OK)
     try:
-        return client.call(state_dir, "nudge", TIMEOUT_S, nodes=nodes)
+        # Slurm runs its program only once for a node. OAR runs its hook in each round, and waits for it.
+        return _nudge(state_dir, nodes, awaits_reading=may_wake and not is_oar_hook)
     except GridnapError as error:
-        if isinstance(error, UsageError) or not os.access(state_dir / client.WAKE_LIST_NAME, os.R_OK):
+        if isinstance(error, UsageError | client.BusyError) or not may_wake:
             raise
     signal.pthread_sigmask(signal.SIG_SETMASK, ())  # slurmctld hands on its blocked signals, which defeat `timeout`
     # One process at a time, so that the limits count each boot. It wakes the nodes of those that wait here too.
@@ -44,6 +46,23 @@ def nudge_or_wake(config: Path | None, nodes: str, *, is_oar_hook: bool) -> dict
     return {"clusters": []}
 
 
+def _nudge(state_dir: Path, nodes: str, *, awaits_reading: bool) -> dict[str, Any]:
+    """Only a daemon that has read the engine since knows which nodes to wake."""
+    heard_at_s = 0.0
+    while True:
+        asked_at_s = time.monotonic()
+        waited_s = asked_at_s - heard_at_s if heard_at_s else 0.0
+        try:
+            answer = client.call(state_dir, "nudge", TIMEOUT_S, nodes=nodes, waited_s=waited_s)
+            if not (awaits_reading and answer.get("is_unread")):
+                return {"clusters": answer["clusters"]}
+            heard_at_s = heard_at_s or asked_at_s
+        except client.BusyError:
+            if not awaits_reading:
+                raise
+        time.sleep(ASK_AGAIN_S)
+
+
 def _go_into_background() -> bool:
     """True in the child, which keeps the lock."""
     if os.fork():
@@ -58,7 +77,7 @@ def _go_into_background() -> bool:
 def _await_daemon(state_dir: Path, nodes: str, is_back: threading.Event) -> None:
     while not is_back.is_set():
         try:
-            client.call(state_dir, "nudge", TIMEOUT_S, nodes=nodes)
+            _nudge(state_dir, nodes, awaits_reading=True)
             is_back.set()
         except GridnapError:
             time.sleep(ASK_AGAIN_S)

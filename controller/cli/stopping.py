@@ -6,9 +6,10 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from controller import names
+from controller.allocator.job_starts import is_unchecked
 from controller.allocator.node import LONGEST_BOOT_S
 from controller.allocator.phases import OPEN_PHASES, SLEEPING_PHASES, WAKING_PHASES
 from controller.cli.reserved_wakes import wake_reserved_sleepers
@@ -19,6 +20,7 @@ from controller.cycle import Records
 from controller.daemon.loop import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
+from controller.gridengine.protocol import ParkingEngine
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import (
     has_resume_program,
@@ -86,7 +88,8 @@ def _leave(settings: Settings, records: Mapping[str, Records]) -> Leaving:
     left: set[str] = set()
     closed: set[str] = set()
     clusters: list[str] = []
-    is_safe, reader = True, ""
+    # First, since a prolog that has lost its daemon soon lets its job start.
+    is_safe, reader = _close_unchecked(settings, records, Standby.NO), ""
     for cluster in () if settings.dry_run else filter(has_resume_program, settings.clusters):
         try:
             snapshot = open_engine(cluster, settings.ssh_of(cluster)).read()
@@ -105,9 +108,36 @@ def _leave(settings: Settings, records: Mapping[str, Records]) -> Leaving:
             is_safe = False
     if clusters:
         is_safe &= _drain_and_wake(settings, records, clusters, to_drain, closed)
+        # Only now that they are switched on: Slurm would set down one that never booted.
+        is_safe &= _close_unchecked(settings, records, Standby.NO, Standby.CALLED)
     if left:
         log.info("%s: left to `gridnap nudge`, which wakes within holds and limits", names.fold(left))
     return Leaving(is_safe, left)
+
+
+def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standbys: Standby) -> bool:
+    """Drains Slurm's woken nodes that have not passed their health commands, and requeues the jobs that wait there."""
+    is_safe = True
+    for cluster in settings.clusters:
+        known = (records.get(cluster.name) or Records()).nodes
+        unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].phase)}
+        if settings.dry_run or cluster.engine != "slurm" or not unchecked:
+            continue
+        engine, closed = cast(ParkingEngine, open_engine(cluster, settings.ssh_of(cluster))), []
+        try:
+            nodes = engine.read().nodes
+            for name in (nodes.keys() & unchecked) - nodes_of_other_daemons(settings, cluster).keys():
+                seen = nodes[name]
+                is_resumed_by_admin = seen.open_gates and known[name].shelved
+                if seen.standby in standbys and not is_resumed_by_admin and engine.shelve(name, is_final=True):
+                    closed += [name] if seen.open_gates or seen.has_jobs else []
+        except GridnapError as error:
+            log.error("%s: jobs may start on nodes that have not passed their health commands: %s", cluster.name, error)
+            is_safe = False
+        if closed:
+            said = "%s: closed to jobs, as it has not passed its health command; those that can be are requeued"
+            log.warning(said, names.fold(closed))
+    return is_safe
 
 
 def _own_sleepers(settings: Settings, cluster: ClusterSettings, snapshot: Snapshot, records: Records) -> set[str]:

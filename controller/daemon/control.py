@@ -1,11 +1,13 @@
 """The daemon's end of the control socket. Anyone may look; only admins may give orders."""
 
 import contextlib
+import functools
 import io
 import json
 import logging
 import math
 import os
+import pwd
 import re
 import socket
 import socketserver
@@ -39,7 +41,7 @@ from controller.text import quoted
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16
 MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
-MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root and the daemon's own
+MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root, the daemon's own and SlurmUser
 RATE_WINDOW_S = 10.0
 LAST_ANSWERS_S = 5.0
 CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
@@ -79,20 +81,25 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         """Before a thread is spent on it."""
         if refusal := self._admit(_peer(request)[0]):
             request.setblocking(False)
-            _reply(request, {"error": refusal})
+            _reply(request, {"error": refusal, "is_busy": True})
         return not refusal
 
     def _admit(self, uid: int) -> str:
+        is_limited = not self.is_engines_user(uid)
         with self._lock:
             if (window := int(time.monotonic() // RATE_WINDOW_S)) != self._window:
                 self._window, self._asked = window, Counter()
-            if self._open[uid] >= MAX_CONNECTIONS_PER_USER:
+            if is_limited and self._open[uid] >= MAX_CONNECTIONS_PER_USER:
                 return f"you have {MAX_CONNECTIONS_PER_USER} other requests under way; ask again in a moment"
-            if self._asked[uid] >= MAX_REQUESTS_PER_WINDOW and uid not in (0, os.geteuid()):
+            if is_limited and self._asked[uid] >= MAX_REQUESTS_PER_WINDOW and uid not in (0, os.geteuid()):
                 return f"you have made {MAX_REQUESTS_PER_WINDOW} requests in {RATE_WINDOW_S:g} s; ask again in a moment"
             self._open[uid] += 1
             self._asked[uid] += 1
             return ""
+
+    def is_engines_user(self, uid: int) -> bool:
+        """SlurmUser asks for each job that starts or waits to, so it has no limit."""
+        return any(uid == _uid_of(name) for name in self.gridnap.engine_users())
 
     def leave(self, uid: int) -> None:
         with self._lock:
@@ -102,6 +109,14 @@ class _Server(socketserver.ThreadingUnixStreamServer):
     def await_answers(self) -> None:
         with self._lock:
             self._lock.wait_for(lambda: not self._open, LAST_ANSWERS_S)
+
+
+@functools.cache
+def _uid_of(name: str) -> int | None:
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except KeyError:
+        return None
 
 
 def _peer(connection: socket.socket) -> tuple[int, int]:
@@ -140,13 +155,14 @@ class _Handler(socketserver.BaseRequestHandler):
         with contextlib.ExitStack() as places:
             places.callback(self.server.leave, uid)
             caller = identify(self.server.gridnap.settings.admin_group, uid, gid)
-            if caller.is_admin:
+            if caller.is_admin or self.server.is_engines_user(uid):
                 answer = self._answer(caller)
             elif self.server.places_of_non_admins.acquire(blocking=False):
                 places.callback(self.server.places_of_non_admins.release)
                 answer = self._answer(caller)
             else:
-                answer = {"error": f"{MAX_CONNECTIONS_OF_NON_ADMINS} requests are under way; ask again in a moment"}
+                refusal = f"{MAX_CONNECTIONS_OF_NON_ADMINS} requests are under way; ask again in a moment"
+                answer = {"error": refusal, "is_busy": True}
             self.request.settimeout(CLIENT_TIMEOUT_S)
             _reply(self.request, answer)
 
@@ -180,7 +196,7 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
         case "why":
             return _why(daemon, viewer, str(request["subject"]))
         case "nudge":
-            return _nudge(daemon, str(request["nodes"]), caller)
+            return _nudge(daemon, str(request["nodes"]), caller, float(request.get("waited_s", 0)))
         case "prolog":
             return _prolog(daemon, viewer, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
         case "report":
@@ -202,11 +218,12 @@ def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[st
     return give_order(daemon, verb, caller.name, request)
 
 
-def _nudge(daemon: Daemon, ranges: str, caller: Caller) -> dict[str, Any]:
+def _nudge(daemon: Daemon, ranges: str, caller: Caller, waited_s: float) -> dict[str, Any]:
     """An engine also names nodes that we do not control, so those are no error."""
     index = daemon.settings.node_index
     nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
-    return {"clusters": daemon.nudge(nodes, caller.name, is_admin=caller.is_admin)}
+    clusters, is_unread = daemon.nudge(nodes, caller.name, is_admin=caller.is_admin, waited_s=waited_s)
+    return {"clusters": clusters, "is_unread": is_unread}
 
 
 def _prolog(daemon: Daemon, viewer: Viewer, job: str, ranges: str, waited_s: float) -> dict[str, Any]:

@@ -37,7 +37,7 @@ from controller.dispatch.deciding import Advice
 from controller.dispatch.pools import ClusterView
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import ParkingEngine
-from controller.gridengine.resume_program import resume_program_of
+from controller.gridengine.resume_program import has_resume_program, resume_program_of
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, SwitchOn, needs_journal
 from controller.model.history import Event, Row, Session
@@ -276,8 +276,11 @@ class Daemon:
         """Adds to the event log."""
         self._notes.put(Event(self.epoch_s, "", "", action, reason))
 
-    def nudge(self, nodes: Collection[str], user: str, *, is_admin: bool) -> list[str]:
-        """Reads the clusters of these nodes soon, or else all, and returns their names. Raises if no cycle runs."""
+    def nudge(self, nodes: Collection[str], user: str, *, is_admin: bool, waited_s: float) -> tuple[list[str], bool]:
+        """Reads the clusters of these nodes soon, or else all. Raises if the caller had better wake them itself.
+
+        Returns their names, and whether an engine with a wake program is unread since the caller first asked.
+        """
         by_cluster = {own.name: own.groups.keys() & nodes for own in self.settings.clusters}
         nudged = [name for name, own in by_cluster.items() if own or not nodes]
         for name in nudged:
@@ -287,7 +290,17 @@ class Daemon:
         with self._lock.for_others(NUDGE_PATIENCE_S) as is_free:
             if cause := self._bug or ("" if is_free and self.is_healthy else "its cycles have stalled"):
                 raise GridnapError(f"the daemon wakes nothing now: {cause}")
-        return nudged
+            relied_on = [self._state[name].cluster for name in nudged if not self.settings.dry_run]
+            relied_on = [cluster for cluster in relied_on if has_resume_program(cluster.settings)]
+            if blind := [cluster.name for cluster in relied_on if cluster.reading and cluster.blindness]:
+                raise GridnapError(f"the daemon wakes nothing now: it cannot read the engine of {blind[0]}")
+            asked_at = self._clock.now() - waited_s
+            return nudged, any(not own.good_reading or own.good_reading.started_at < asked_at for own in relied_on)
+
+    def engine_users(self) -> set[str]:
+        """The accounts that the engines run as, where they have said so. It waits for no cycle."""
+        snapshots = (run.cluster.snapshot for run in self._state.values())
+        return {user for snapshot in snapshots if snapshot and (user := snapshot.privacy.exempt_user)}
 
     def order(self, order: Order) -> Reply:
         try:

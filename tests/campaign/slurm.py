@@ -12,7 +12,7 @@ from tests.campaign.master import Master
 SUSPEND_TIMEOUT_S = 30.0
 RESUME_TIMEOUT_S = 400.0
 SLURMD_TIMEOUT_S = 60.0
-READINGS_TO_NOTICE = 12  # a drain, and to copy its reason, though some readings and commands fail
+LONGEST_WATCHED_GAP_S = 40.0  # between two readings
 ADMINS_REASON = "bad memory"
 
 
@@ -25,12 +25,16 @@ class Entry:
     reason: str = ""
     comment: str = ""
     readings: int = 0  # since an admin drained or resumed it
+    was_admins: bool = False  # closed by an admin at the last reading
+    is_newly_down: bool = False  # since the last reading
 
 
 class Adapter(Slurm):
     def __init__(self, master, cluster):
         super().__init__(cluster, None)
         self._commands, self._master, self.answers = master, master, master.room.answers
+        self._now_s = lambda: master.fate.now
+        master.doubts, master.read_at = self._doubts, -math.inf
 
     def read(self):
         snapshot = self._master.read()
@@ -47,6 +51,7 @@ class SlurmMaster(Master):
     def __init__(self, fate, room):
         super().__init__(fate, room)
         self.entries = {name: Entry() for name in self.machines}
+        self.doubts, self.read_at = None, -math.inf  # of the daemon that runs
         self.on_lapse = lambda name: None  # Slurm itself has cleared a drain
         self.on_doubt = lambda name: None  # nothing tells any more who closed it, so the admin must resume it
 
@@ -110,13 +115,14 @@ class SlurmMaster(Master):
 
     def _set_down(self, name, reason):
         entry = self.entries[name]
-        if entry.readings < READINGS_TO_NOTICE and not entry.is_drained:
+        # Only a drain that came and went between two close readings is beyond the daemon's knowledge.
+        if not (entry.readings or entry.is_drained) and self.fate.now - self.read_at <= LONGEST_WATCHED_GAP_S:
             self.on_lapse(name)
-            if ADMINS_REASON in entry.comment:
-                self.on_doubt(name)
+        if entry.was_admins or ADMINS_REASON in entry.comment:
+            self.on_doubt(name)
         if entry.is_drained and self.marked_gates(name):
             self.on_doubt(name)
-        entry.is_down, entry.reason = True, reason
+        entry.is_down, entry.is_newly_down, entry.reason = True, True, reason
         self._requeue(name)
 
     def _requeue(self, name):
@@ -142,9 +148,14 @@ class SlurmMaster(Master):
         ]
 
     def snapshot(self):
-        nodes = [self.listed(name) for name in self.entries]
-        for entry in self.entries.values():
-            entry.readings += 1
+        nodes = self.doubts.follow(map(self.listed, self.entries), self.fate.now)
+        is_late = self.fate.now - self.read_at > LONGEST_WATCHED_GAP_S
+        for name, entry in self.entries.items():
+            if entry.is_down and (self.read_at == -math.inf or (is_late and entry.is_newly_down)):
+                self.on_doubt(name)
+            entry.readings, entry.is_newly_down = entry.readings + 1, False
+            entry.was_admins = bool(self.closed_gates(name)) and ADMINS_REASON in entry.reason + entry.comment
+        self.read_at = self.fate.now
         return to_snapshot(ClusterState(nodes, self.job_rows(), epoch_s=self.host_epoch_s()))
 
     def disable(self, name, gates):

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.lab.bmc import write_script
 from tests.lab.hosts import children_of
 from tests.support import wait_for
 from tests.unit_file import unit_value
@@ -80,6 +81,22 @@ def test_the_resume_program_wakes_nodes_for_a_stopped_or_hung_daemon_and_the_nex
             os.kill(stopped, signal.SIGCONT)
     wait_for(lambda: daemon.states()["node2"] == "idle" and "node2" not in lab.traces(), what=daemon.nodes)
     assert (lab.woken_since(0), signals(lab).count("node1")) == (["node1", "node2"], 1)
+
+
+@pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
+def test_the_resume_program_wakes_a_node_for_a_daemon_that_cannot_read_slurm(lab, daemon):
+    install_nudge(lab, daemon)
+    (lab.folder / "orders").chmod(0o666)
+    (lab.folder / "bin").mkdir()
+    write_script(lab.folder / "bin/squeue", f'[ ! -e {lab.folder}/broken ] && exec {shutil.which("squeue")} "$@"')
+    daemon.environment["PATH"] = f"{lab.folder}/bin:{daemon.environment['PATH']}"
+    daemon.configure().skip_proofs().start().wait_until_asleep()
+    wait_for(lambda: lab.is_resting("node1"))
+    daemon.cli("pause")
+    (lab.folder / "broken").touch()
+    assert srun(lab, "node1").wait(60) == 0
+    (lab.folder / "broken").unlink()
+    wait_for(lambda: daemon.states()["node1"] == "idle" and not lab.traces(), what=daemon.nodes)
 
 
 def test_jobs_wait_for_sleepers_that_the_resume_program_cannot_wake(lab, daemon):

@@ -68,23 +68,35 @@ def test_planned_starts_and_reservations_wake_ahead_whatever_the_environment_hid
     assert (switchings(lab, "node5"), lab.node_states()["node5"]) == ([], "DOWN")
 
 
-def test_sleepers_that_slurm_set_down_by_itself_return_but_not_one_that_an_admin_did(lab, daemon):
+@pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
+def test_a_sleeper_that_slurm_set_down_returns_only_if_the_daemon_saw_that_no_admin_had(lab, daemon):
     lab.configure(ResumeTimeout=25, SlurmctldParameters="power_save_interval=1")
     lab.run("scontrol update NodeName=node2 Comment='rack 4'")
     daemon.configure().skip_proofs().start().wait_until_asleep()
     daemon.cli("pause")
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
 
+    lab.room.switch("on", "node2")
+    wait_for(lambda: "node2: opened" in daemon.log.read_text() and lab.node_states()["node2"] == "IDLE")
+    assert "Comment=rack 4" in lab.run("scontrol show node node2")
+
     daemon.stop(signal.SIGKILL)
     job = lab.submit(node="node1")
-    lab.room.switch("on", "node2")
-    lab.run("scontrol update NodeName=node3 State=DOWN Reason='Not responding, bad PSU'")
-    wait_for(lambda: all("DOWN" in state.split("+") for state in lab.node_states().values()))
+    lab.run("scontrol update NodeName=node3 State=DOWN Reason='bad DIMM'")
+    lab.room.switch("on", "node3")
+    lab.run("scontrol update NodeName=node4 State=DRAIN Reason='gridnap: wakes badly'")
+    wait_for(lambda: all("DOWN" in lab.node_states()[node].split("+") for node in ("node1", "node3")))
+    assert "bad DIMM" not in lab.run("scontrol show node node3")
     daemon.start()
+    for node in ("node1", "node3"):
+        wait_for(lambda n=node: f"NodeName={n} State=RESUME" in daemon.reason(n), what=daemon.nodes)
+    assert "node[1,3]: left down" in daemon.warnings()
+    assert "someone else has drained it (gridnap: wakes badly)" in daemon.reason("node4")
+    lab.run("scontrol update NodeName=node1 State=RESUME")
     wait_for(lambda: job in lab.ends(), 150, what=daemon.status)
-    wait_for(lambda: lab.traces() == ["node3"], what=daemon.nodes)
-    assert "Comment=rack 4" in lab.run("scontrol show node node2")
-    assert (lab.node_states()["node3"], daemon.states()["node3"]) == ("DOWN+POWERED_DOWN", "held")
+    daemon.stop()
+    assert "node3: left down" in daemon.cli("release", status=1)
+    assert (lab.node_states()["node3"], lab.node_states()["node4"]) == ("DOWN", "IDLE+DRAIN+POWERED_DOWN")
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)

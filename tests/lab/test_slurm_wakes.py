@@ -1,6 +1,7 @@
 """A wake on Slurm: jobs wait for the health command, and an admin's drain or resume stands."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -18,6 +19,14 @@ def with_health_check(lab, daemon, names="", extra=""):
     return daemon.by_command(names, f"{check}\n{extra}")
 
 
+def install_prolog(lab, daemon):
+    python = lab.folder / "python"
+    write_script(python, daemon.install("gridnap").read_text().replace("/run/scripts/gridnap ", ""))
+    shipped = (Path(__file__).parents[2] / "config/gridnap-prolog").read_text()
+    write_script(lab.folder / "gridnap-prolog", shipped.replace("/opt/gridnap/bin/python", str(python)))
+    return lab.folder / "gridnap-prolog"
+
+
 def srun(lab, node):
     words = ["srun", "-w", node, f"{lab.folder}/home/job", "true"]
     return lab.launch(["setpriv", "--reuid", "alice", "--regid", "alice", "--clear-groups", *words])
@@ -31,8 +40,8 @@ def job_states(lab):
 def test_no_job_starts_before_the_health_command_has_passed_however_its_node_was_woken(lab, daemon):
     daemon.configure(with_health_check(lab, daemon)).skip_proofs(boot_s=60)
     assert "write PrologSlurmctld=" in daemon.cli("check", status=1)
-    lab.configure(PrologSlurmctld=daemon.install("gridnap-prolog"), ReturnToService=2)
-    assert "PrologSlurmctld" not in daemon.cli("check")
+    lab.configure(PrologSlurmctld=install_prolog(lab, daemon), ReturnToService=2)
+    assert "prolog" not in daemon.cli("check").lower()
     daemon.start().wait_until_asleep()
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
     daemon.cli("pause")
@@ -63,14 +72,19 @@ def test_no_job_starts_before_the_health_command_has_passed_however_its_node_was
 
     daemon.stop()
     assert srun(lab, "node1").wait(60) == 0
+    python = lab.folder / "python"
+    python.write_text(python.read_text().replace("/run/source:/run/packages", "/nowhere"))
+    assert "does not work as slurm" in daemon.cli("check", status=1)
+    assert srun(lab, "node1").wait(60) == 0
     assert not lab.failures()
+    assert f"PrologSlurmctld={lab.folder}/gridnap-prolog in slurm.conf" in daemon.cli("release", "--purge")
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 def test_a_node_that_stays_sick_gives_up_its_batch_job_and_keeps_one_that_cannot_be_requeued(lab, daemon):
     first = with_health_check(lab, daemon, "node1", 'boot_timeout = "10s"')
     daemon.configure(first, with_health_check(lab, daemon, "node2")).skip_proofs(boot_s=60)
-    lab.configure(PrologSlurmctld=daemon.install("gridnap-prolog"))
+    lab.configure(PrologSlurmctld=install_prolog(lab, daemon))
     daemon.start().wait_until_asleep()
     wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
     daemon.cli("pause")
@@ -83,6 +97,31 @@ def test_a_node_that_stays_sick_gives_up_its_batch_job_and_keeps_one_that_cannot
     (lab.folder / "sick-node1").unlink()
     daemon.cli("unhold", "node1")
     wait_for(lambda: fixed in lab.ends(), what=daemon.status)
+
+
+@pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
+def test_a_stop_requeues_the_jobs_that_wait_on_unchecked_nodes(lab, daemon):
+    daemon.configure(with_health_check(lab, daemon)).skip_proofs(boot_s=100)
+    lab.configure(PrologSlurmctld=install_prolog(lab, daemon))
+    daemon.start().wait_until_asleep()
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)))
+    daemon.cli("pause")
+    (lab.folder / "sick-node1").touch()
+    lab.room.broken.add("node2")  # so it is still booting at the stop
+    for node in lab.nodes:
+        lab.submit(node=node)
+    wait_for(lambda: "DRAIN" in lab.node_states()["node1"] and job_states(lab) == ["CONFIGURING"] * 2)
+    wait_for(lambda: "node2" in {order.node for order in lab.room.signals})
+
+    assert daemon.stop() == 0
+    assert lab.run("scontrol -o show jobs").count("Restarts=1") == 2
+    assert all("DRAIN" in state for state in lab.node_states().values())
+    assert not {"CONFIGURING", "RUNNING"} & set(job_states(lab))
+    (lab.folder / "sick-node1").unlink()
+    lab.room.broken.clear()
+    lab.room.switch("on", "node2")
+    daemon.start()
+    wait_for(lambda: not lab.traces(), what=daemon.nodes)
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)

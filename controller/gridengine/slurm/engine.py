@@ -14,6 +14,7 @@ from controller.gridengine.protocol import Closing
 from controller.gridengine.slurm import reasons, text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
+from controller.gridengine.slurm.doubts import Doubts
 from controller.gridengine.slurm.footprint import SlurmFootprint
 from controller.gridengine.slurm.prolog import check_prolog
 from controller.gridengine.slurm.reader import read_nodes
@@ -37,7 +38,7 @@ from controller.settings.schema import ClusterSettings, SshSettings
 
 CONFIG_MAX_AGE_S = 60.0
 POWER_UP_WAIT_S = 20.0
-_SLEEP_REASON = f"Reason={MARK}: closed to jobs; see gridnap why"
+_SLEEP_REASON = f"Reason={reasons.SLEEP_REASON}"
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +49,13 @@ class Slurm:
         self._commands = Commands(cluster, ssh)
         self.footprint = SlurmFootprint(self._commands)
         self._state = ClusterState((), ())
+        self._doubts, self._now_s = Doubts(cluster.poll_s), time.monotonic
         self._config_read_at: float | None = None
 
     def read(self) -> Snapshot:
         config, epoch_s = self._current_config(), time.time()
         skipped = Skipped()
-        nodes = read_nodes(self._commands, skipped)
+        nodes = self._doubts.follow(read_nodes(self._commands, skipped), self._now_s())
         rows = self._read_jobs(skipped=skipped)
         reservations = text.parse_reservations(self._commands.show("reservations"), skipped)
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
@@ -115,21 +117,19 @@ class Slurm:
 
     def shelve(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
-        if others_doing(listed):
-            return False
-        is_off = standby_of(listed) in (Standby.PARKED, Standby.CALLED)
+        is_others, is_off = bool(others_doing(listed)), standby_of(listed) in (Standby.PARKED, Standby.CALLED)
         waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
         # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
         if is_off and waiting and not (is_final and all(row.may_requeue for row in waiting)):
             return False
-        if not is_our_drain(listed):
+        if not (is_others or is_our_drain(listed)):
             is_put_back = not is_final and has_lost_a_drain(listed)
-            reason = listed.reason if is_put_back else f"{MARK}: not to be woken; see gridnap why"
+            reason = listed.reason if is_put_back else reasons.SHELVED_REASON
             self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
         # Once it has booted, a drain leaves them to wait in the prolog.
         if is_final and not is_off and (jobs := [_id_of(row) for row in waiting if row.may_requeue and row.nodes]):
             self._commands.output("scontrol", "requeue", ",".join(jobs))
-        return True
+        return not is_others
 
     def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         listed = self._fetch(node)
@@ -139,7 +139,7 @@ class Slurm:
             self._commands.update(listed.name, "State=RESUME")
         unmarking = ["Comment="] if listed.comment == MARK else []
         # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
-        if listed.reason.startswith(f"{MARK}:") and not others_doing(listed):
+        if listed.reason in reasons.OUR_REASONS and not others_doing(listed):
             unmarking.append(f"Reason={WOKEN_REASON}")
         if unmarking and not keep_mark:
             try:
@@ -192,7 +192,7 @@ class Slurm:
         known = self._state.listed.get(node)
         if known is None:
             raise GridnapError("Slurm does not list it")
-        shown = text.parse_node(self._commands.show("node", known.name), known.name)
+        shown = self._doubts.judge(text.parse_node(self._commands.show("node", known.name), known.name), self._now_s())
         if settings := reasons.corrections(shown):
             self._commands.update(shown.name, *settings)
         meant = reasons.as_meant(shown)

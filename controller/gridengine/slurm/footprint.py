@@ -9,8 +9,9 @@ from controller.gridengine.protocol import Purged
 from controller.gridengine.slurm import text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import read_configuration
+from controller.gridengine.slurm.prolog import PROGRAM, prologs_with_ours
 from controller.gridengine.slurm.reader import read_nodes
-from controller.gridengine.slurm.reasons import MARK, WOKEN_REASON
+from controller.gridengine.slurm.reasons import MARK, OUR_REASONS, WOKEN_REASON, bears_our_words
 from controller.gridengine.slurm.records import present
 from controller.gridengine.slurm.state import has_lost_a_drain
 from controller.gridengine.unreadable import STRICT, Skipped
@@ -44,13 +45,16 @@ class SlurmFootprint:
 
     def purge(self) -> Purged:
         nodes, kept = read_nodes(self._commands, STRICT), []
-        if marked := [n.name for n in nodes if n.comment.split()[:1] == [MARK] or n.reason.startswith(f"{MARK}:")]:
+        if marked := [n.name for n in nodes if bears_our_words(n)]:
             kept.append(f"the comment or the reason that still marks {names.fold(marked)}")
-        values = read_configuration(self._commands).values
+        config = read_configuration(self._commands)
+        values = config.values
         lines = ", ".join(
             f"{key}={values[key].removesuffix(' sec')}" for key in _POWER_SETTINGS if present(values.get(key))
         )
         others = [f"{lines} in slurm.conf"] if present(values.get("ResumeProgram")) else []
+        for program in prologs_with_ours(config, self._commands):
+            others.append(f"PrologSlurmctld={program} in slurm.conf; take {PROGRAM} out of use before you delete it")
         if woken := [node.name for node in nodes if node.reason == WOKEN_REASON]:
             others.append(f'the reason "{WOKEN_REASON}" on {names.fold(woken)}, which this Slurm cannot clear')
         return Purged(kept=kept, admins_own=others)
@@ -71,5 +75,6 @@ def _holder(shown: Mapping[str, str]) -> str:
 def _is_free(shown: Mapping[str, str]) -> bool:
     """Any update erases the reason of a node that is in service."""
     reason, states = present(shown.get("Reason")), shown.get("State", "").split("+")
-    would_lose_reason = reason and MARK not in reason and not {"DRAIN", "DOWN", "FAIL"}.intersection(states)
+    is_ours = reason.rsplit(" [", 1)[0] in (*OUR_REASONS, WOKEN_REASON)  # who gave it, and when, may follow
+    would_lose_reason = reason and not is_ours and not {"DRAIN", "DOWN", "FAIL"}.intersection(states)
     return bool(_holder(shown) or not present(shown.get("Extra"))) and not would_lose_reason

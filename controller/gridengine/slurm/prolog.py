@@ -2,6 +2,7 @@
 
 import re
 import socket
+import sysconfig
 from collections.abc import Iterator
 
 from controller import names
@@ -11,21 +12,41 @@ from controller.model.findings import Finding
 from controller.settings.schema import ClusterSettings
 
 PROGRAM = "gridnap-prolog"
+_COPY = f"/usr/local/sbin/{PROGRAM}"
+MAKE_COPY = f"copy {sysconfig.get_path('data')}/share/gridnap/{PROGRAM} to {_COPY} with mode 755"
+_SET_UP = f"{MAKE_COPY}, in slurm.conf write PrologSlurmctld={_COPY}, and restart slurmctld"
+_CALL = rf"^[^#\n]*?([\w./+-]*{PROGRAM})"
 _NO_TIMEOUT_S = 65534
+
+
+def _prologs(config: Configuration) -> list[str]:
+    """Newer releases take several, and number them."""
+    return [value for key, value in config.values.items() if key.startswith("PrologSlurmctld") and "/" in value]
+
+
+def prologs_with_ours(config: Configuration, commands: Commands) -> dict[str, str]:
+    """Each PrologSlurmctld that is or runs ours, with the path by which it does so."""
+    found = {}
+    for program in _prologs(config):
+        if program.endswith(f"/{PROGRAM}"):
+            found[program] = program
+        elif path := re.search(_CALL, commands.shell('grep -IF "$1" "$2"', PROGRAM, program).text, re.MULTILINE):
+            found[program] = path[1]
+    return found
 
 
 def check_prolog(cluster: ClusterSettings, config: Configuration, commands: Commands) -> Iterator[Finding]:
     checked = tuple(name for name, group in cluster.groups.items() if group.health_command or group.commands.health)
+    programs, ours = _prologs(config), prologs_with_ours(config, commands)
+    if any("/share/gridnap/" in program for program in ours):
+        yield Finding(f"{PROGRAM} is missing during an upgrade, and Slurm then ends each job that starts", _SET_UP)
     if not checked:
         return
-    # Newer releases take several, and number them.
-    programs = [value for key, value in config.values.items() if key.startswith("PrologSlurmctld") and "/" in value]
-    is_direct = any(program.endswith(f"/{PROGRAM}") for program in programs)
-    if not (is_direct or any(commands.shell('grep -qF "$1" "$2"', PROGRAM, p).status == 0 for p in programs)):
+    if not ours:
         problem = "Slurm would start jobs on it after a wake before its health command has passed"
-        line = f"in slurm.conf write PrologSlurmctld=/opt/gridnap/bin/{PROGRAM}, and restart slurmctld"
-        yield Finding(problem, f"have {programs[0]} run {PROGRAM}" if programs else line, checked)
+        yield Finding(problem, f"{MAKE_COPY}, and have {programs[0]} run that" if programs else _SET_UP, checked)
         return
+    is_direct = any(program == path for program, path in ours.items())
     if is_direct and not any(names.same_host(socket.gethostname(), master) for master in config.masters):
         problem = f"{PROGRAM} runs on Slurm's controller, and finds no daemon there"
         yield Finding(problem, "make PrologSlurmctld a script that runs it on this host over SSH", checked)

@@ -4,19 +4,27 @@ import dataclasses
 
 from controller.gridengine.slurm.records import ListedNode
 
-MARK = "gridnap"  # a sleeper's comment, and the start of each reason that we give
+MARK = "gridnap"  # a sleeper's comment
+SLEEP_REASON = f"{MARK}: closed to jobs; see gridnap why"
+SHELVED_REASON = f"{MARK}: not to be woken; see gridnap why"
+OUR_REASONS = (SLEEP_REASON, SHELVED_REASON)  # matched whole, since an admin's may begin as they do
 WOKEN_REASON = f"woken by {MARK}"
 WITH_REASON = frozenset({"DRAIN", "DOWN"})
 
 _TIMED_OUT = "ResumeTimeout reached"
-_OWN_REASONS_OF_SLURM = (_TIMED_OUT, "Node unexpectedly rebooted", "Not responding")
+OVERWRITING_REASONS = (_TIMED_OUT, "Node unexpectedly rebooted")  # Slurm writes these over an admin's
+_OWN_REASONS_OF_SLURM = (*OVERWRITING_REASONS, "Not responding")
 _PUT_BACK = f"; put back by {MARK}"
 _OFF = frozenset({"POWERING_DOWN", "POWERED_DOWN", "POWERING_UP"})
 _COPY = f"{MARK} keeps the reason: "  # in place of our comment, or after an admin's
 
 
 def is_machine_made(reason: str) -> bool:
-    return reason in (*_OWN_REASONS_OF_SLURM, WOKEN_REASON) or reason.startswith(f"{MARK}:")
+    return reason in (*_OWN_REASONS_OF_SLURM, *OUR_REASONS, WOKEN_REASON)
+
+
+def bears_our_words(shown: ListedNode) -> bool:
+    return shown.comment == MARK or _COPY in shown.comment or shown.reason in OUR_REASONS
 
 
 def as_meant(shown: ListedNode) -> ListedNode:

@@ -32,6 +32,7 @@ class ListedNode:
     partitions: tuple[str, ...] = ()
     memory_mb: int = 0
     memory_used_mb: int = 0
+    is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from controller.gridengine.listings import NO_GATES, WHOLE_NODE
 from controller.gridengine.parsing import epoch_s, understanding
 from controller.gridengine.slurm.config import Configuration
 from controller.gridengine.slurm.privacy import privacy_of
-from controller.gridengine.slurm.reasons import MARK, as_meant, corrections, is_machine_made
+from controller.gridengine.slurm.reasons import MARK, OUR_REASONS, as_meant, corrections, is_machine_made
 from controller.gridengine.slurm.records import JobRow, ListedNode, host_list
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
@@ -75,6 +75,9 @@ def to_snapshot(state: ClusterState) -> Snapshot:
     for row in rows:
         by_job[row.id].append(row)
     unknown = {"+".join(sorted(row.states)): row.id for row in rows if job_state(row) is JobState.UNKNOWN}
+    warnings = [f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()]
+    if doubted := [name for name in state.controlled if name in state.listed and state.listed[name].is_in_doubt]:
+        warnings.append(f"{names.fold(doubted)}: left down, as an admin may have closed it; see `gridnap why`")
     return Snapshot(
         nodes={name: _node(state, name, node, node.name in in_use) for name, node in state.listed.items()},
         jobs=tuple(_job(state, own) for own in by_job.values()),
@@ -83,7 +86,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         parks=True,
         needs_boot=True,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
-        warnings=tuple(f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()),
+        warnings=tuple(warnings),
         detail=state,
         privacy=privacy_of(state.config),
     )
@@ -91,12 +94,12 @@ def to_snapshot(state: ClusterState) -> Snapshot:
 
 def is_our_drain(node: ListedNode) -> bool:
     """An admin who drains the node after us replaces our reason."""
-    return "DRAIN" in node.states and node.reason.startswith(f"{MARK}:")
+    return "DRAIN" in node.states and node.reason in OUR_REASONS
 
 
 def is_dropped(node: ListedNode) -> bool:
     """Slurm may keep a reason that the node had already."""
-    is_down = "DOWN" in node.states and node.states <= _KNOWN_STATES
+    is_down = "DOWN" in node.states and node.states <= _KNOWN_STATES and not node.is_in_doubt
     return is_down and is_machine_made(node.reason) and ("DRAIN" not in node.states or is_our_drain(node))
 
 
@@ -112,6 +115,11 @@ def others_doing(node: ListedNode) -> str:
         if not node.reason or is_machine_made(node.reason):
             return f"it is drained, and Slurm has lost the reason, which told by whom{reason}; State=RESUME opens it"
         return f"someone else has drained it{reason}"
+    if node.is_in_doubt:
+        return (
+            f"it is down{reason}, and gridnap did not see whether an admin had closed it before Slurm wrote that "
+            f"reason; if nobody had, run `scontrol update NodeName={node.name} State=RESUME`"
+        )
     if "DOWN" in node.states and not is_dropped(node):
         return f"someone else has set it down{reason}"
     return next((said for flag, said in _OTHERS_DOING.items() if flag in node.states), "")
