@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import os
+import pwd
 import socket
 import threading
 from urllib.parse import urlsplit
@@ -190,7 +191,16 @@ def test_a_user_who_asks_too_often_is_told_so(site, connect, monkeypatch):
     monkeypatch.setattr(control, "MAX_REQUESTS_PER_WINDOW", 2)
     assert ["nodes" in answer(connect(80_001)) for _ in range(2)] == [True, True]
     assert "you have made 2 requests" in answer(connect(80_001))["error"]
+    assert answer(connect(80_001))["is_busy"]
     assert all(client.call(site.settings.state_dir, "status")["nodes"] for _ in range(3))
+
+
+def test_slurm_user_has_no_limit(site, connect, monkeypatch):
+    monkeypatch.setattr(control, "MAX_REQUESTS_PER_WINDOW", 2)
+    monkeypatch.setattr(control.Daemon, "engine_users", lambda _: {"nobody", "unknown here"})
+    waiting = [connect(pwd.getpwnam("nobody").pw_uid) for _ in range(200)]
+    request = b'{"command": "prolog", "job": "1", "nodes": "n1", "waited_s": 0}\n'
+    assert [answer(own, request) for own in reversed(waiting)] == [{"wait": False}] * 200
 
 
 def test_a_client_waits_while_the_queue_of_the_socket_is_full(tmp_path):

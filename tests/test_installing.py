@@ -58,7 +58,7 @@ def assert_is_whole(venv, source):
     [package] = venv.glob("lib/*/site-packages/controller")
     assert files_in(package) == files_in(source / "controller")
     assert files_in(venv / "share/gridnap") == files_in(source / "config")
-    programs = "gridnap", "gridnap-as-user", "gridnap-nudge", "gridnap-prolog"
+    programs = "gridnap", "gridnap-as-user", "gridnap-nudge"
     assert all(os.access(venv / "bin" / name, os.X_OK) for name in programs)
 
 

@@ -133,7 +133,7 @@ def test_oar_joins_all_conditions_and_guesses_no_unit_of_memory():
 def test_slurm_counts_sleepers_and_our_drains_but_not_an_admins():
     snapshot = slurm(
         "State=IDLE+POWERED_DOWN Partitions=main RealMemory=4000",
-        "State=IDLE+DRAIN Partitions=main Reason=gridnap: closed",
+        "State=IDLE+DRAIN Partitions=main Reason=gridnap: closed to jobs; see gridnap why",
         "State=IDLE+DRAIN Partitions=main Reason=new disk",
         "State=IDLE Partitions=spare RealMemory=1",
     )

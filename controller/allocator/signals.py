@@ -69,7 +69,8 @@ def are_withheld(cluster: Cluster, node: Node) -> bool:
     if node.is_asked_for or (node.seen and node.seen.has_jobs):
         return False
     # After a restart, the journal may be older than their disable.
-    return cluster.snapshot is None or (node.is_disabled and not cluster.parks)
+    # An engine that parks may want it up all the same, but that takes a reading which is still good.
+    return cluster.snapshot is None or (node.is_disabled and (not cluster.parks or bool(cluster.blindness)))
 
 
 def send(cluster: Cluster, node: Node, method: str) -> None:

@@ -95,6 +95,7 @@ def _release(state_dir: Path, timeout_s: float) -> dict[str, Any]:
         time.sleep(POLL_S)
     reply = await_orders(state_dir, reply, deadline_s - time.monotonic(), wants_asleep=False, ends_loans=True)
     unread = [name for name, own in clusters.items() if own["reading_age_s"] is None or own["reading_error"]]
+    errors += [warning for warning in client.call(state_dir, "status")["warnings"] if ": left down, " in warning]
     return reply | {"unread_clusters": unread, "errors": errors}
 
 

@@ -22,6 +22,10 @@ class NoDaemonError(GridnapError):
     pass
 
 
+class BusyError(GridnapError):
+    """A daemon runs, and has turned the request away unread."""
+
+
 class CutOffError(GridnapError):
     """The request may have had its effect."""
 
@@ -91,6 +95,8 @@ def call(
         raise NoDaemonError(f"no daemon is running on {state_dir}; start it with `gridnap run`") from None
     except (OSError, ValueError) as error:
         raise CutOffError(f"no answer from the daemon at {state_dir / SOCKET_NAME}: {error}") from None
+    if answer.get("is_busy"):
+        raise BusyError(answer["error"])
     if "error" in answer:
         raise (UsageError if answer.get("is_usage") else GridnapError)(answer["error"])
     return answer
