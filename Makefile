@@ -61,6 +61,6 @@ lock:
 	$(BIN)/pip freeze --exclude-editable > requirements.lock
 
 $(READY): pyproject.toml requirements.lock
-	$(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
