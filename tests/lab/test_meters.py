@@ -115,7 +115,9 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
 
     report = build_report(daemon.ledger, daemon.settings, Request(), daemon.epoch_s)
     assert 0 < report["measured_kwh"] < report["used_kwh"]
-    assert 0 < report["measured_saved_kwh"] < report["saved_kwh"] == report["saved_kwh_by_baseline"]["learned"]
+    assert 0 < report["measured_saved_kwh"] < report["saved_kwh"]
+    by_baseline = {basis: kwh for basis, kwh in report["saved_kwh_by_baseline"].items() if kwh}
+    assert by_baseline == {"learned": pytest.approx(report["saved_kwh"], rel=1e-12, abs=0)}  # summed in another order
     text = formats.render(report, "text")
     assert "% measured)" in text
     assert "against learned watts" in text

@@ -36,7 +36,7 @@ def test_reloads_lose_nothing_and_a_stop_rolls_a_slow_drain_back(lab, daemon, mo
     write_script(
         slow / "oarnodesetting",
         f"""{lab.changing_program} "$@"; status=$?
-        case "$*" in *"--drain on"*) rm {slow}/armed 2>/dev/null && sleep {STOP_TIMEOUT_S + 3:g} ;; esac
+        case "$*" in *"-p available_upto=1"*) rm {slow}/armed 2>/dev/null && sleep {STOP_TIMEOUT_S + 3:g} ;; esac
         exit $status""",
     )
     daemon.environment["PATH"] = f"{slow}:{daemon.environment['PATH']}"
