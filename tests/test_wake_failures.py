@@ -224,6 +224,13 @@ def test_a_node_that_never_woke_does_not_count_as_on_though_the_engine_says_so(m
     assert sim.run(30).status()["clusters"][0]["machines_on"] == 0
 
 
+def test_a_booting_node_whose_close_has_gone_is_closed_again():
+    sim = Simulation("n1").all_asleep()
+    sim.order("wake", "n1")
+    sim.run(20).world.nodes["n1"].closed = False
+    assert (sim.run(20).world.nodes["n1"].closed, sim.states()) == (True, {"n1": "waking"})
+
+
 def test_an_unhealthy_node_stays_closed_and_another_is_woken():
     sim = Simulation("n[1-2]").all_asleep()
     sim.world.illness["n1"] = "no scratch disk"

@@ -66,7 +66,7 @@ def waking(cluster: Cluster, node: Node) -> None:
         signals.send(cluster, node, method)
     elif _must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False):
         return
-    elif not ownership.mend_mark(cluster, node):
+    elif not (ownership.mend_mark(cluster, node) or ownership.keep_closed(cluster, node)):
         is_heard = bool(node.seen and node.seen.heard)
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)

@@ -73,6 +73,7 @@ def run_daemon(config: Path | None, signals: Signals, *, forces_dry_run: bool) -
                 locks = descriptor_of(daemon.settings.state_dir / "lock")
                 hand_over(Handover(reloader.accepted, source, locks, listener.fileno()), systemd.environment)
         listening.close()  # or ResumeProgram would wait for an answer
+        signals.end_at_interrupt()
         left_open = leave_sleepers_of(daemon)
     if sleepers := set(daemon.owned_nodes()) - left_open:
         log.warning("stopped; %s will not wake until `gridnap run` or `gridnap release`", names.fold(sleepers))

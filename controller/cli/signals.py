@@ -29,6 +29,10 @@ class Signals:
         for number in _STOPS:
             signal.signal(number, handle)
 
+    def end_at_interrupt(self) -> None:
+        """For the waits that follow the last cycle."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     def prepare_for_exec(self) -> None:
         """A stop then ends the process, which has saved everything. A SIGHUP waits for the next program."""
         for number in _STOPS:

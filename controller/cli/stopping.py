@@ -55,15 +55,17 @@ def leave_sleepers_of(daemon: Daemon) -> set[str]:
         snapshots = {name: run.cluster.snapshot for name, run in state.items()}
     if all(node.phase in OPEN_PHASES for own in records.values() for node in own.nodes.values()):
         return set()
-    wake_reserved_sleepers(daemon.settings, snapshots)
-    return _leave(daemon.settings, records).left_to_resume_program
+    leaving = _leave(daemon.settings, records)
+    wake_reserved_sleepers(daemon.settings, snapshots, records)
+    return leaving.left_to_resume_program
 
 
 def after_lost_daemon(settings: Settings) -> None:
     try:
         with own_state_dir(settings.state_dir):
-            wake_reserved_sleepers(settings, dict(_read_engines_without_hooks(settings)))
-            is_safe = _leave(settings, readable_records(settings)).is_safe
+            records = readable_records(settings)
+            is_safe = _leave(settings, records).is_safe
+            wake_reserved_sleepers(settings, dict(_read_engines_without_hooks(settings)), records)
     except InUseError:
         log.info("A daemon is running, and wakes its sleepers.")
         return

@@ -73,7 +73,10 @@ class Daemon:
         simulated: bool = False,
         gauges: Gauges | None = None,
         launchers: Mapping[str, Launcher] | None = None,
+        records: Mapping[str, cycle.Records] | None = None,
+        only: Collection[str] | None = None,
     ) -> None:
+        """`records` stand in for the journal's. With `only`, other clusters are not read, so nothing moves there."""
         self.settings = settings
         self.simulated = simulated
         self.ledger = Ledger(settings)
@@ -84,7 +87,8 @@ class Daemon:
         self.tokens = Tokens(StateStore(settings.state_dir))
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in outside.items()}
-        self._state = cycle.start(settings, self._journal.records(), matchers, socket.gethostname(), clock.now())
+        journalled = self._journal.records()
+        self._state = cycle.start(settings, records or journalled, matchers, socket.gethostname(), clock.now())
         self._wake_list, self._trials = WakeList(settings.state_dir), CommandTrials(self._store)
         self._lock = StateLock()
         self._poke = threading.Event()
@@ -97,6 +101,7 @@ class Daemon:
         self._readers = {
             own.name: EngineReader(own.name, outside[own.name].engine, own.poll_s, clock, self._poke.set)
             for own in settings.clusters
+            if only is None or own.name in only
         }
         self.dispatcher = Dispatcher(settings, launchers, clock, self._read_soon) if launchers else None
         self._started_epoch_s = clock.now()
@@ -157,7 +162,8 @@ class Daemon:
         return is_done or bool(self._bug) or time.monotonic() > self._stop_by_monotonic_s
 
     def _midway_nodes(self) -> list[str]:
-        nodes = (node for run in self._state.values() for node in run.cluster.nodes.values() if not node.is_frozen)
+        clusters = (self._state[name].cluster for name in self._readers)
+        nodes = (node for cluster in clusters for node in cluster.nodes.values() if not node.is_frozen)
         return [node.name for node in nodes if node.is_acting or node.phase in _MIDWAY_PHASES]
 
     def _shut_down(self) -> None:

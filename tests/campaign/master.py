@@ -38,6 +38,7 @@ class Master:
     def __init__(self, fate, room):
         self.fate, self.room, self.machines = fate, room, room.machines
         self.jobs = []
+        self.unmarked_by_admin = set()  # and not marked again since
         self.submitted = self.finished = 0
         self.away_until = -1000.0
         self.garbled = set()  # nodes, in the last reading

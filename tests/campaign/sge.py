@@ -100,6 +100,7 @@ class SgeMaster(Master):
         self.disabled[name] -= set(gates)
 
     def undo_switch(self, name):
+        self.unmarked_by_admin |= self.switched_off & {name}
         self.switched_off.discard(name)
 
     # The adapter's commands
@@ -111,6 +112,7 @@ class SgeMaster(Master):
 
     def output(self, program, flag, *words):
         with self.command(program, flag, *words):
+            self.unmarked_by_admin.discard(words[3])
             {"-mattr": self.switched_off.add, "-dattr": self.switched_off.discard}[flag](words[3])
 
     def run(self, *words):

@@ -127,6 +127,9 @@ class Trial:
                 self.admin.reset(name)
             if node["state"] == "quarantined":
                 self.admin.order(Verb.UNHOLD, name)
+            # With its mark deleted and the journal lost, nothing tells that it was a sleeper.
+            if name in self.master.unmarked_by_admin and node["condition"] == "down" and self.fate.struck["state lost"]:
+                self.admin.press_button(name)
 
     def _is_as_it_began(self):
         master = self.master

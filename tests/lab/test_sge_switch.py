@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab.bmc import write_script
 from tests.lab.sge import PROGRAMS
+from tests.lab.test_way_out import Elsewhere
 from tests.support import GRIDNAP, wait_for
 
 
@@ -199,6 +200,9 @@ def test_a_daemon_that_ends_wakes_the_nodes_of_reservations_but_for_held_ones(la
     for node in ("node1", "node2"):
         lab.run(f"qrsub -a {time.localtime().tm_year + 2}01011200 -d 600 -l h={node}", "alice")
     daemon.wait_for_readings()
+    assert lab.room.signals == []
+    other = Elsewhere(daemon)  # it knows nothing of the hold
+    other.cli("stopped", status=0)
     assert lab.room.signals == []
     daemon.stop(number)
     if number == signal.SIGKILL:
