@@ -87,7 +87,7 @@ def mend_mark(cluster: Cluster, node: Node) -> bool:
 
 
 def keep_closed(cluster: Cluster, node: Node) -> bool:
-    """Of a sleeping or booting node whose close has gone, in an engine that would send it jobs. True if a new one is under way."""
+    """Of a sleeping or booting node whose switch of ours has gone. True if a new close is under way."""
     view = cluster.current_view(node)
     if cluster.parks or view is None or view.mark or not (gates := unclosed_gates(view)):
         return False
