@@ -26,9 +26,9 @@ def wake_reserved_sleepers(
 ) -> None:
     """By a daemon that lasts until they are open, so holds, limits and health commands count as ever."""
     reserved = {
-        own.name: nodes
+        own.name: sleepers
         for own in settings.clusters
-        if (snapshot := snapshots.get(own.name)) and (nodes := _reserved_sleepers(snapshot) & own.groups.keys())
+        if (snapshot := snapshots.get(own.name)) and (sleepers := _reserved_sleepers(snapshot) & own.groups.keys())
         if not own.groups.keys() & nodes_of_other_daemons(settings, own).keys()  # only that one knows its holds
     }
     if not reserved or settings.dry_run:
