@@ -1,4 +1,4 @@
-"""Fits the adaptive policy's two networks on job logs, and writes controller/allocator/adaptive/weights.py.
+"""Fits the adaptive policy's two networks on job logs, and writes controller/allocator/policy/adaptive/weights.py.
 
     python -m benchmarks.fit_policy FOLDER
 
@@ -21,13 +21,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.allocator.adaptive.demand import BLOCKED_SEEN, LATER_S, SIGNALS, SOON_S, STREAM_S, Demand
-from controller.allocator.adaptive.depths import edges_up_to
-from controller.allocator.adaptive.empties import Empties
-from controller.allocator.adaptive.facts import JobFacts, Situation, Traits
-from controller.allocator.adaptive.network import Network, expected, floors_of, log_scaled
-from controller.allocator.adaptive.outcomes import WINDOWS, Starts
-from controller.allocator.adaptive.users import USER_SIGNALS
+from controller.allocator.policy.adaptive.demand import BLOCKED_SEEN, LATER_S, SIGNALS, SOON_S, STREAM_S, Demand
+from controller.allocator.policy.adaptive.depths import edges_up_to
+from controller.allocator.policy.adaptive.empties import Empties
+from controller.allocator.policy.adaptive.facts import JobFacts, Situation, Traits
+from controller.allocator.policy.adaptive.network import Network, expected, floors_of, log_scaled
+from controller.allocator.policy.adaptive.outcomes import WINDOWS, Starts
+from controller.allocator.policy.adaptive.users import USER_SIGNALS
 
 DAY_S = 86400
 WEEK_S = 7 * DAY_S
@@ -305,7 +305,7 @@ def main() -> None:
     runs = read_stretches(folder)
     users = fit_users(runs)
     depths = fit_depths([depth_examples(jobs, run.nodes, seed, users) for seed, (jobs, run) in enumerate(runs)])
-    target = Path(__file__).parents[1] / "controller/allocator/adaptive/weights.py"
+    target = Path(__file__).parents[1] / "controller/allocator/policy/adaptive/weights.py"
     target.write_text(as_source(USERS=users, DEPTHS=depths))
     print(f"Wrote {target}.")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.timing import spread
 from tests.support import FIXTURES, wait_for
-from tests.web import POOL, USERS, ServedSite
+from tests.webstatus.site import POOL, USERS, ServedSite
 
 
 def puli_graph(tasks, commands_each, *, is_chain):

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from benchmarks.timing import CYCLE_S, spread
 from controller.clock import Clock
-from controller.daemon.executor import Outside
-from controller.daemon.loop import Daemon
+from controller.daemon.executor import ClusterDrivers
+from controller.daemon.runtime import Daemon
 from controller.power.gauges import RealGauges
 from controller.replay.cluster import SimulatedCluster
 from controller.settings.loading import load_settings
@@ -72,7 +72,7 @@ def run(folder, ports, every_s, run_s, *, with_meters):
     settings, clock = load_settings(folder / "gridnap.toml"), Clock()
     world = SimulatedCluster(dict.fromkeys(ports, 8), [], clock.now)
     gauges = NotedGauges(settings) if with_meters else None
-    daemon = Daemon(settings, {"main": Outside(world, world)}, clock, gauges=gauges)
+    daemon = Daemon(settings, {"main": ClusterDrivers(world, world)}, clock, gauges=gauges)
     cycles_s, readings_s = [], []
     daemon._cycle, world.read = noting(daemon._cycle, cycles_s), noting(world.read, readings_s)
     threading.Timer(run_s, daemon.stop).start()

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.browser.chromium import chromium
-from tests.web import ServedSite
+from tests.webstatus.site import ServedSite
 
 GROUPS = {"main": {f"rack{number}": f"r{number}n[0001-1000]" for number in range(10)}}
 RUNS = 5

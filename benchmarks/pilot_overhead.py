@@ -8,8 +8,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from controller.pilots.listener import PilotListener
-from controller.pilots.protocol import Assignment
+from controller.dispatch.pilots.listener import PilotListener
+from controller.dispatch.pilots.protocol import Assignment
 from controller.settings.values import Address
 
 COMMANDS = 1000

@@ -16,7 +16,7 @@ from controller.replay.logs.reading import read_log
 from controller.replay.parallel import run_all
 from controller.replay.playing import play
 from controller.replay.site import Policy
-from tests.replays import site
+from tests.replay.sites import site
 
 IDLES_S = (128 * 3600, 64 * 3600, 32 * 3600, 16 * 3600, 8 * 3600, 4 * 3600, 7200, 3600, 1800, 900, 300, 0)
 SPARES = (0, 1, 2, 4, 8, 16, 32, 64)

@@ -13,12 +13,13 @@ from lxml import etree
 from controller import cycle, status
 from controller.allocator.phases import Phase
 from controller.allocator.records import NodeRecord
+from controller.garbage import uncollected
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.reader import Reader
-from controller.model.actions import Outcome, Probe, Sighting
+from controller.model.actions import Outcome, Probe, ProbeResult
 from controller.model.snapshot import Reading
 from controller.settings.schema import Settings
-from tests.large_sge import LargeCluster
+from tests.gridengine.large_sge import LargeCluster
 
 JOBS_PER_NODE = 10
 READING_INTERVAL_S = 60.0  # so that each round may begin more wakes
@@ -34,6 +35,11 @@ def timed(work, *arguments):
     return result, time.process_time() - began_s
 
 
+def step(*arguments):
+    with uncollected:  # as the loop does
+        return cycle.step(*arguments)
+
+
 def begin(case, node_count, now):
     busy_share, quota = CASES[case]
     engine = LargeCluster(node_count, JOBS_PER_NODE * node_count, busy_share, quota and int(quota * node_count))
@@ -41,14 +47,14 @@ def begin(case, node_count, now):
     cluster = {"engine": "sge", "wakes_per_minute": node_count // 10, "nodes": {"names": engine.names, **GROUP}}
     settings = Settings.model_validate({"cluster": cluster})
     records = cycle.Records(nodes={name: NodeRecord(Phase.ASLEEP, 1.0, slept_by_us=True) for name in engine.sleepers})
-    matchers = {"main": lambda snapshot, memos: SgeMatcher(snapshot.detail, memos)}
+    matchers = {"main": lambda snapshot, cached_load_values: SgeMatcher(snapshot.detail, cached_load_values)}
     return engine, cycle.start(settings, {"main": records}, matchers, "master", now)
 
 
 def outcomes_of(decisions, now):
     """Every action works, and no node has booted yet."""
     return [
-        Outcome(action, now, sighting=Sighting(answers=False) if isinstance(action, Probe) else None)
+        Outcome(action, now, probe_result=ProbeResult(answers=False) if isinstance(action, Probe) else None)
         for action in decisions.actions
     ]
 
@@ -62,9 +68,9 @@ def measure(case, node_count, rounds):
         now += READING_INTERVAL_S
         snapshot, read_s = timed(reader.read)
         readings = {"main": Reading(now, now, snapshot)}
-        decisions, decision_s = timed(cycle.step, state, cycle.Inputs(readings, outcomes), now)
+        decisions, decision_s = timed(step, state, cycle.Inputs(readings, outcomes), now)
         inputs = cycle.Inputs(readings, outcomes_of(decisions, now))
-        decisions, follow_up_s = timed(cycle.step, state, inputs, now + 1)
+        decisions, follow_up_s = timed(step, state, inputs, now + 1)
         outcomes = outcomes_of(decisions, now + 1)
         reads_s.append(read_s)
         decisions_s.append(decision_s)

@@ -2,7 +2,7 @@
 
 import statistics
 
-from controller.daemon.loop import TICK_S
+from controller.daemon.runtime import TICK_S
 
 CYCLE_S = TICK_S + 0.02  # the loop's wait and its least rest
 

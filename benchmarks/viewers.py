@@ -17,7 +17,7 @@ import httpx
 
 from benchmarks.timing import CYCLE_S, spread
 from tests.support import wait_for
-from tests.web import SLOTS, ServedSite
+from tests.webstatus.site import SLOTS, ServedSite
 
 POLL_S = 2.0
 VIEWS = [("savings", "series?range=day"), ("map",), ("jobs",), ("events",), ("nodes/node1", "nodes/node1/history")]

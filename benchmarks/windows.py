@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from controller.dispatch.windows import choose_window
+from controller.dispatch.core.windows import choose_window
 from controller.settings.energy import EnergySettings
 from controller.tariffs.loading import load_rates
 

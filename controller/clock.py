@@ -37,3 +37,8 @@ def format_duration(seconds: float) -> str:
 
 def format_time(epoch_s: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(epoch_s))
+
+
+def backoff_s(earlier_failures: int, first_s: float, longest_s: float, growth: float = 2.0) -> float:
+    """How long to wait after a failure that follows so many others in a row."""
+    return min(first_s * growth ** min(earlier_failures, 30), longest_s)

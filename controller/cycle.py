@@ -4,22 +4,23 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, draws, machine, orders, own_switch, policy, rebasing, wide_jobs
-from controller.allocator.allocation import Allocation
+from controller.allocator import appearance, census, draws, machine, orders, own_switch, rebasing
 from controller.allocator.cluster import Cluster
+from controller.allocator.dry_run_recorder import DryRunRecorder
 from controller.allocator.gauging import Gauging
-from controller.allocator.job_watch import JobWatch
-from controller.allocator.learning import Learning
-from controller.allocator.lending import Lender
-from controller.allocator.limits.room import Room
+from controller.allocator.limits.room import SiteLimits
 from controller.allocator.node import Node
+from controller.allocator.placement import wide_jobs
+from controller.allocator.placement.allocation import Allocation
+from controller.allocator.placement.job_watch import JobWatch
+from controller.allocator.placement.lending import Lender
+from controller.allocator.policy import targets
+from controller.allocator.policy.learning import Learning
 from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
 from controller.allocator.repair import faults
 from controller.allocator.sleep_starts import start_sleeps
 from controller.allocator.wake_starts import start_wakes
-from controller.allocator.witness import Witness
-from controller.dispatch.tree import DispatchTree
-from controller.garbage import uncollected
+from controller.dispatch.core.tree import DispatchTree
 from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome, RetryReservations
 from controller.model.demand import Matcher
@@ -57,10 +58,10 @@ class ClusterRun:
     learning: Learning | None  # of the adaptive policy
     meter: Meter
     make_matcher: MakeMatcher
-    room: Room  # the same for every cluster
+    room: SiteLimits  # the same for every cluster
     lender: Lender
     gauging: Gauging
-    witness: Witness | None = None  # of a dry run
+    dry_run_recorder: DryRunRecorder | None = None  # of a dry run
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -110,7 +111,7 @@ def start(
         own.name: Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
         for own, kept in zip(settings.clusters, every.values(), strict=True)
     }
-    state, room = {}, Room(settings, clusters, now)
+    state, room = {}, SiteLimits(settings, clusters, now)
     meters = settings.meters.for_site(sum(len(own.groups) for own in settings.clusters))
     for own in settings.clusters:
         kept, cluster = every[own.name], clusters[own.name]
@@ -118,18 +119,18 @@ def start(
         for node in cluster.nodes.values():
             if not own.repair.is_on:
                 faults.forget(cluster, node)
-            if not node.is_frozen:
+            if not node.is_held:
                 machine.resume(cluster, node)
         meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
         allocation = Allocation(JobWatch(kept.jobs))
         learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
         parts = learning, meter, matchers[own.name], room, Lender(cluster), Gauging(cluster, meters)
-        witness = Witness(cluster) if settings.dry_run else None
-        state[own.name] = ClusterRun(cluster, allocation, *parts, witness, sampled_at=now)
+        dry_run_recorder = DryRunRecorder(cluster) if settings.dry_run else None
+        state[own.name] = ClusterRun(cluster, allocation, *parts, dry_run_recorder, sampled_at=now)
     return state
 
 
-def room_of(state: State) -> Room:
+def limits_of_site(state: State) -> SiteLimits:
     return next(iter(state.values())).room
 
 
@@ -149,11 +150,6 @@ def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], o
 
 def step(state: State, inputs: Inputs, now: float) -> Decisions:
     """Updates `state` in place. The same state, inputs and time always give the same decisions."""
-    with uncollected:
-        return _step(state, inputs, now)
-
-
-def _step(state: State, inputs: Inputs, now: float) -> Decisions:
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])
     for outcome in inputs.outcomes:
         run = state[outcome.action.cluster]
@@ -170,7 +166,7 @@ def _step(state: State, inputs: Inputs, now: float) -> Decisions:
         for order, reply in zip(inputs.orders, decisions.replies, strict=True):
             if order.cluster in ("", name):
                 orders.apply_order(cluster, order, reply)
-    room_of(state).apply(inputs.measurements, now)
+    limits_of_site(state).apply(inputs.measurements, now)
     for run in state.values():
         _decide(run, may_begin_sleeps=inputs.may_begin_sleeps)
         if inputs.keeps_account:
@@ -203,12 +199,14 @@ def _observe(run: ClusterRun, reading: Reading | None, favoured: Collection[tupl
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
-    return [*delays, *run.witness.see(news)] if run.witness else delays
+    return [*delays, *run.dry_run_recorder.see(news)] if run.dry_run_recorder else delays
 
 
 def _matcher(run: ClusterRun, snapshot: Snapshot) -> Matcher:
-    memos = {name: node.record.memo for name, node in run.cluster.nodes.items()} if snapshot.changes is None else {}
-    return run.make_matcher(snapshot, memos)
+    cached_load_values = (
+        {name: node.record.memo for name, node in run.cluster.nodes.items()} if snapshot.changes is None else {}
+    )
+    return run.make_matcher(snapshot, cached_load_values)
 
 
 def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
@@ -216,7 +214,7 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
 
     def allocate() -> None:
         census.take(cluster)
-        if cluster.snapshot and run.matcher and not cluster.blindness:
+        if cluster.snapshot and run.matcher and not cluster.engine_error:
             run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
     own_switch.restore_if_due(cluster)
@@ -225,7 +223,7 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
     if cluster.roster.restless:
         machine.advance(cluster)
         allocate()  # a node that has just failed or opened changes what is needed
-    cluster.target = policy.target(cluster.settings, cluster.epoch_s, lead_s=cluster.horizon_s / 2)
+    cluster.target = targets.target(cluster.settings, cluster.epoch_s, lead_s=cluster.horizon_s / 2)
     if run.learning:
         run.learning.advise(run.tree.waiting, run.allocation.allotments)
     run.lender.decide(run.allocation.starved, run.allocation.candidates, lambda snapshot: _matcher(run, snapshot))
@@ -240,7 +238,7 @@ def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
 
 def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
-    is_blind = bool(cluster.blindness)
+    is_blind = bool(cluster.engine_error)
     run.gauging.follow(cluster.roster.unmetered.values())
     drawn = (
         (
@@ -268,7 +266,7 @@ def _account(run: ClusterRun) -> list[Row]:
 
 def sample(run: ClusterRun) -> Sample:
     cluster = run.cluster
-    is_blind = bool(cluster.blindness)
+    is_blind = bool(cluster.engine_error)
     on = asleep = slots_used = slots_wasted = slots_asleep = 0
     for node in cluster.nodes.values():
         state = appearance.state_of(node, is_blind=is_blind)

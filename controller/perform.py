@@ -4,30 +4,30 @@ from collections.abc import Callable
 from typing import cast
 
 from controller.errors import GridnapError, NotYetError
-from controller.gridengine.protocol import Engine, LendingEngine, ParkingEngine, ReservingEngine, SwitchedEngine
+from controller.gridengine.protocol import Engine, LendingEngine, ReservingEngine, StandbyEngine, SwitchedEngine
 from controller.model.actions import (
     Action,
-    Announce,
-    Close,
     CutOutlets,
+    Drain,
+    EnterStandby,
+    ExcludeFromScheduling,
     Hook,
     KeepDisable,
     Lend,
     Login,
-    Open,
     Outcome,
-    Park,
     Power,
     Probe,
+    ProbeResult,
+    RequestPowerUp,
     RestartDaemon,
     Restore,
     RestoreSwitch,
     RetryReservations,
-    Shelve,
-    Sighting,
     SwitchOff,
     SwitchOn,
     UndoOldDisables,
+    Undrain,
 )
 from controller.power.protocol import Hardware
 
@@ -37,27 +37,27 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
     try:
         match action:
             case Probe():
-                sighting = _look(action, engine, hardware)
-                return Outcome(action, now(), sighting=sighting)
-            case Close():
-                closing = engine.close(node, action.gates, action.all_ours)
+                probe_result = _look(action, engine, hardware)
+                return Outcome(action, now(), probe_result=probe_result)
+            case Drain():
+                closing = engine.drain(node, action.queues)
                 return Outcome(action, now(), closing.error, closing.not_ours)
-            case Open():
-                engine.open(node, action.gates, keep_mark=action.keep_mark, job_waits=action.job_waits)
-            case Park():
-                cast(ParkingEngine, engine).park(node)
-            case Announce():
-                cast(ParkingEngine, engine).announce(node)
+            case Undrain():
+                engine.undrain(node, action.queues, keep_mark=action.keep_mark, job_waits=action.job_waits)
+            case EnterStandby():
+                cast(StandbyEngine, engine).enter_standby(node)
+            case RequestPowerUp():
+                cast(StandbyEngine, engine).request_power_up(node)
             case KeepDisable():
-                cast(ParkingEngine, engine).keep_disable(node)
-            case Shelve():
-                if not cast(ParkingEngine, engine).shelve(node, is_final=action.is_final):
-                    return Outcome(action, now(), not_ours=action.gates)
+                cast(StandbyEngine, engine).keep_disable(node)
+            case ExcludeFromScheduling():
+                if not cast(StandbyEngine, engine).exclude_from_scheduling(node, is_final=action.is_final):
+                    return Outcome(action, now(), not_ours=action.queues)
             case RestoreSwitch():
                 is_restored = cast(SwitchedEngine, engine).restore_switch()
                 return Outcome(action, now(), is_put_off=not is_restored)
             case UndoOldDisables():
-                cast(SwitchedEngine, engine).undo_old_disables(node, action.gates)
+                cast(SwitchedEngine, engine).undo_old_disables(node, action.queues)
             case SwitchOff():
                 if action.asks_vetoes and (veto := _objection(hardware.veto, node)):
                     return Outcome(action, now(), veto, is_put_off=True)
@@ -72,7 +72,7 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
             case RestartDaemon():
                 hardware.restart_daemon(node)
             case Restore():
-                engine.restore(node, action.gates)
+                engine.restore(node, action.queues)
             case RetryReservations():
                 cast(ReservingEngine, engine).retry_reservations()
             case Lend(is_recall=True):
@@ -87,10 +87,10 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
 
 def refused(action: Action, reason: str, now: float) -> Outcome:
     """Of an action that was not even tried."""
-    return Outcome(action, now, reason, not_ours=action.gates if isinstance(action, Close) else frozenset())
+    return Outcome(action, now, reason, not_ours=action.queues if isinstance(action, Drain) else frozenset())
 
 
-def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
+def _look(probe: Probe, engine: Engine, hardware: Hardware) -> ProbeResult:
     try:
         answers, is_starting = engine.answers(probe.node), False
     except NotYetError:
@@ -105,7 +105,7 @@ def _look(probe: Probe, engine: Engine, hardware: Hardware) -> Sighting:
     unhealthy = _objection(hardware.health, probe.node) if answers and probe.ask_health else ""
     asks_login = probe.ask_login and not answers and power is not Power.OFF
     login, login_error = hardware.try_login(probe.node) if asks_login else (Login.UNTRIED, "")
-    return Sighting(answers, power, power_error, veto, unhealthy, login, login_error, is_starting)
+    return ProbeResult(answers, power, power_error, veto, unhealthy, login, login_error, is_starting)
 
 
 def _objection(ask: Callable[[str], str], node: str) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 from controller import __version__, names
 from controller.allocator import appearance, gauge_status, maintenance, old_disables
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
-from controller.allocator.limits.room import Room
+from controller.allocator.limits.room import SiteLimits
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
-from controller.cycle import ClusterRun, State, room_of, sample
+from controller.cycle import ClusterRun, State, limits_of_site, sample
 from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
@@ -33,7 +33,7 @@ def describe(state: State, warnings: Sequence[str]) -> Document:
 
 
 def summarise(state: State, warnings: Sequence[str]) -> Document:
-    runs, room = list(state.values()), room_of(state)
+    runs, room = list(state.values()), limits_of_site(state)
     warnings = [*warnings, *(text for _, _, text in room.troubles(runs[0].cluster.now)), *room.excesses()]
     warnings += room.stalled_wakes()
     return {
@@ -46,7 +46,7 @@ def summarise(state: State, warnings: Sequence[str]) -> Document:
     }
 
 
-def _limits(room: Room) -> Iterator[Document]:
+def _limits(room: SiteLimits) -> Iterator[Document]:
     for limit in room.watt_limits:
         allowed_watts = limit.watts if limit.watts < math.inf else None
         yield {"name": limit.name, "allowed_watts": allowed_watts, "watts": limit.drawn_watts, "tripped": None}
@@ -68,7 +68,7 @@ def _cluster(run: ClusterRun) -> Document:
         "mean_boot_delay_s": run.learning.budget.mean_delay_s if run.learning else None,
         "reading_age_s": cluster.now - cluster.good_reading.finished_at if cluster.good_reading else None,
         "reading_error": (cluster.reading.error or None) if cluster.reading else None,
-        "blindness": cluster.blindness or None,
+        "blindness": cluster.engine_error or None,
         **figures,
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
         "saved_kwh_by_baseline": run.meter.saved_kwh_by_baseline,
@@ -93,7 +93,7 @@ def _waits_for_boots_s(run: ClusterRun) -> list[float]:
 
 
 def _states(run: ClusterRun) -> Iterator[tuple[Node, NodeState]]:
-    is_blind = bool(run.cluster.blindness)
+    is_blind = bool(run.cluster.engine_error)
     return ((node, appearance.state_of(node, is_blind=is_blind)) for node in run.cluster.nodes.values())
 
 
@@ -109,7 +109,7 @@ def describe_map(run: ClusterRun) -> Document:
 def stops(run: ClusterRun) -> Iterator[tuple[str, str]]:
     """What gridnap has stopped doing by itself, and why."""
     cluster = run.cluster
-    if cluster.has_common_wake_fault or (cluster.snapshot and cluster.snapshot.brake and not cluster.blindness):
+    if cluster.has_common_wake_fault or (cluster.snapshot and cluster.snapshot.brake and not cluster.engine_error):
         yield "sleeping nodes", f"{cluster.name}: {cluster.sleep_brake}"
     if len(cluster.record.failed_halts) >= COMMON_CAUSE_FAILURES:
         failed = names.fold(cluster.record.failed_halts)
@@ -162,7 +162,7 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
 
 
 def describe_nodes(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
-    is_blind = bool(run.cluster.blindness)
+    is_blind = bool(run.cluster.engine_error)
     return [_node(run, run.cluster.nodes[name], is_blind=is_blind) for name in node_names]
 
 
@@ -189,7 +189,7 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
 
 def describe_job(run: ClusterRun, job: Job) -> Document:
     running_on = names.fold({node for tasks in job.tasks for node in tasks.nodes})
-    reason = run.cluster.blindness or run.allocation.verdict(run.cluster, job) or run.tree.obstacle(job)
+    reason = run.cluster.engine_error or run.allocation.verdict(run.cluster, job) or run.tree.obstacle(job)
     return {
         "id": job.id,
         "cluster": run.cluster.name,

@@ -48,14 +48,14 @@ class FaultyCluster(SimulatedCluster):
             raise NotYetError("it has not registered")
         return answers
 
-    def close(self, node, gates, all_ours):
+    def drain(self, node, queues):
         self._require_master()
         self.before_close(node)
-        return super().close(node, gates, all_ours)
+        return super().drain(node, queues)
 
-    def open(self, node, gates, **options):
+    def undrain(self, node, queues, **options):
         self._require_master()
-        super().open(node, gates, **options)
+        super().undrain(node, queues, **options)
 
     def switch_off(self, node, method):
         assert not self.nodes[node].jobs, f"{node} lost power under a job"
@@ -164,7 +164,9 @@ class Simulation:
     def all_asleep(self):
         self.until(lambda: set(self.states().values()) == {"asleep"})
         nodes = self.cluster.nodes.values()
-        self.until(lambda: not any(node.seen.heard or (self.cluster.parks and node.record.closed) for node in nodes))
+        self.until(
+            lambda: not any(node.seen.responding or (self.cluster.has_standby and node.record.closed) for node in nodes)
+        )
         self.world.switchings.clear()
         return self.run(2)
 

@@ -15,8 +15,8 @@ from pydantic import BaseModel, TypeAdapter
 
 from controller import names
 from controller.clock import format_duration
+from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.formats.reading import read_graph, read_sweep
-from controller.dispatch.spec import GraphSpec
 from controller.errors import UsageError
 from controller.inventory.files import read_inventory
 from controller.inventory.listing import match_records, nodes_named
@@ -25,10 +25,10 @@ from controller.settings.loading import load_settings
 from controller.settings.values import LONGEST_DURATION_S, parse_duration, parse_mac
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.tariffs.loading import load_rates
+from tests.dispatch.test_graph_formats import NOW, SETTINGS
 from tests.mutations import as_json, as_toml, odd_values, odd_words, spoiled_document, spoiled_text
 from tests.support import FIXTURES
-from tests.test_graph_formats import NOW, SETTINGS
-from tests.test_tariffs import SPELLINGS, rates
+from tests.tariffs.test_tariffs import SPELLINGS, rates
 
 LONGEST_MESSAGE = 20_000
 

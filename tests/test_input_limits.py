@@ -25,8 +25,8 @@ from controller.settings.loading import load_settings
 from controller.webstatus import server
 from tests.mutations import as_json, odd_values
 from tests.support import FIXTURES, wait_for
-from tests.test_tariffs import CLEAN, rates
-from tests.web import POOL, ServedSite
+from tests.tariffs.test_tariffs import CLEAN, rates
+from tests.webstatus.site import POOL, ServedSite
 
 SWF = (FIXTURES / "logs/small.swf").read_bytes()
 

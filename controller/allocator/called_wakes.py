@@ -10,7 +10,7 @@ from controller.allocator import signals
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import LONGEST_BOOT_S, Attempt, Node
 from controller.allocator.phases import COMING_PHASES, Move, Phase
-from controller.model.actions import Open, Shelve, SwitchOn
+from controller.model.actions import ExcludeFromScheduling, SwitchOn, Undrain
 from controller.model.snapshot import Standby
 
 PROBE_INTERVAL_S = 3.0
@@ -32,7 +32,7 @@ def call(cluster: Cluster, sleepers: Collection[str], needed: Collection[str], *
         has_begun = node.phase is Phase.WAKING and node.attempt.give_up_at > 0
         if may_boot and (has_begun or (name in needed and not (heeds_bars and _is_barred(cluster, node)))):
             called.add(name)
-        if node.seen and node.is_called != (name in called):
+        if node.seen and node.power_up_requested != (name in called):
             node.seen = dataclasses.replace(node.seen, standby=Standby.CALLED if name in called else Standby.PARKED)
     return called
 
@@ -42,12 +42,12 @@ def follow_engine(cluster: Cluster) -> None:
     for node in cluster.nodes.values():
         if (seen := node.seen) is None:
             continue
-        node.usable_gates = seen.open_gates  # nothing will reopen a drained sleeper, so it needs no room
-        if node.is_called and not cluster.awaits_boot(node):
-            node.usable_gates |= seen.closed_gates
+        node.usable_queues = seen.open_queues  # nothing will reopen a drained sleeper, so it needs no room
+        if node.power_up_requested and not cluster.awaits_boot(node):
+            node.usable_queues |= seen.closed_queues
         if seen.standby is Standby.NO:
-            node.record.phase = Phase.UP if seen.heard else node.phase
-        elif node.phase is not Phase.LOST and not (node.phase is Phase.WAKING and node.is_called):
+            node.record.phase = Phase.UP if seen.responding else node.phase
+        elif node.phase is not Phase.LOST and not (node.phase is Phase.WAKING and node.power_up_requested):
             node.record.phase = Phase.ASLEEP
 
 
@@ -61,8 +61,8 @@ def advance(cluster: Cluster, undrained: Collection[str], to_drain: Collection[s
         if result and isinstance(result.action, SwitchOn):
             signals.note(cluster, node, result)
         elif result and result.error:
-            cluster.log(node.name, "open-error" if isinstance(result.action, Open) else "shelve-error", result.error)
-        if node.is_called:
+            cluster.log(node.name, "open-error" if isinstance(result.action, Undrain) else "shelve-error", result.error)
+        if node.power_up_requested:
             _answer_call(cluster, node)
         elif node.name in to_drain or _is_forbidden(node) or _is_barred(cluster, node):
             drain(cluster, node, requeues=node.name not in to_drain)
@@ -77,7 +77,10 @@ def drain(cluster: Cluster, node: Node, *, requeues: bool) -> None:
     view = cluster.current_view(node)
     if view and view.standby is not Standby.PENDING and cluster.now >= node.attempt.next_shelving_at:
         node.attempt.next_shelving_at = cluster.now + DRAIN_RETRY_S
-        cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=view.open_gates, is_final=requeues))
+        cluster.do(
+            node,
+            ExcludeFromScheduling(cluster=cluster.name, node=node.name, queues=view.open_queues, is_final=requeues),
+        )
 
 
 def _answer_call(cluster: Cluster, node: Node) -> None:
@@ -112,8 +115,10 @@ def _open_when_ready(cluster: Cluster, node: Node) -> None:
     has_booted = attempt.answers and (attempt.was_silent or node.record.confirmed_off)
     if has_booted and attempt.is_healthy and cluster.now < attempt.give_up_at + LONGEST_BOOT_S:
         if view and node.in_flight is None:
-            gates = view.closed_gates
-            cluster.do(node, Open(cluster=cluster.name, node=node.name, gates=gates, keep_mark=False, job_waits=False))
+            queues = view.closed_queues
+            cluster.do(
+                node, Undrain(cluster=cluster.name, node=node.name, queues=queues, keep_mark=False, job_waits=False)
+            )
     elif failure := signals.failure(cluster, node):
         cluster.log(node.name, Move.FAIL_TO_WAKE, failure)
         node.record.phase, node.record.shelved = Phase.LOST, False
@@ -129,4 +134,4 @@ def _is_forbidden(node: Node) -> bool:
 
 
 def _is_barred(cluster: Cluster, node: Node) -> bool:
-    return bool(node.barred_by or node.record.maintenance or cluster.record.pause == "all")
+    return bool(node.wake_blocked_by or node.record.maintenance or cluster.record.pause == "all")

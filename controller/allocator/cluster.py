@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 
 from controller.allocator.node import UNMEASURED_BOOT_S, Attempt, Node
 from controller.allocator.phases import MOVES, Move, Phase
-from controller.allocator.planning import Allotment
-from controller.allocator.policy import Target
+from controller.allocator.placement.planning import Allotment
+from controller.allocator.policy.targets import Target
 from controller.allocator.records import ClusterRecord
 from controller.allocator.roster import Roster
 from controller.clock import format_duration
-from controller.model.actions import Action, Close, Probe, SwitchOff
+from controller.model.actions import Action, Drain, Probe, SwitchOff
 from controller.model.expectation import Expectation
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
@@ -25,7 +25,7 @@ _UNDATED_MOVES = frozenset({Move.VET, Move.KEEP, Move.REPAIR, Move.END_REPAIR}) 
 _UNLOGGED_MOVES = _UNDATED_MOVES | {Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN}
 
 
-class Claim(NamedTuple):
+class NodeDemand(NamedTuple):
     """Why a node is needed."""
 
     by: str  # "job 12", "reservation 3"
@@ -69,11 +69,11 @@ class Cluster:
     reading: Reading | None = None  # the latest, good or bad
     good_reading: Reading | None = None
     snapshot: Snapshot | None = None  # the last good one, however old
-    parks: bool = False
-    blindness: str = "the engine has not been read yet"  # why there is no good data; empty if there is
+    has_standby: bool = False
+    engine_error: str = "the engine has not been read yet"  # why there is no good data; empty if there is
     slowest_boot_s: float = UNMEASURED_BOOT_S
     switching_off: set[str] = field(default_factory=set)
-    claims: dict[str, Claim] = field(default_factory=dict)
+    claims: dict[str, NodeDemand] = field(default_factory=dict)
     opens_with: dict[str, Allotment] = field(default_factory=dict)  # of the node's wide or reserving job
     free_slots: dict[str, list[str]] = field(default_factory=dict)  # the interactive queues that each node is on for
     lacks_free_slot: bool = False  # in a replay, whose nodes are all one queue: no busy node has room
@@ -124,11 +124,11 @@ class Cluster:
         """At every step, since even the old reading ages."""
         self.reading = reading or self.reading
         if reading and reading.snapshot:
-            self.good_reading, self.snapshot, self.parks = reading, reading.snapshot, reading.snapshot.parks
-        was_blind, self.blindness = self.blindness, self._why_blind()
-        if not self.blindness:
+            self.good_reading, self.snapshot, self.has_standby = reading, reading.snapshot, reading.snapshot.has_standby
+        was_blind, self.engine_error = self.engine_error, self._why_blind()
+        if not self.engine_error:
             self.sighted_at = self.now
-        if was_blind and not self.blindness:
+        if was_blind and not self.engine_error:
             self.sighted_since, self.first_sighted_at = self.now, self.first_sighted_at or self.now
 
     def wake_lead_s(self, boot_s: float) -> float:
@@ -172,7 +172,7 @@ class Cluster:
         if self.has_common_wake_fault:
             failed = fold(self.record.failed_wakes)
             return f"{failed} all failed to wake, so nothing sleeps until a wake works; if they are dead, hold them"
-        return self.outside_brake or self.blindness or (self.snapshot.brake if self.snapshot else "")
+        return self.outside_brake or self.engine_error or (self.snapshot.brake if self.snapshot else "")
 
     @property
     def pause_note(self) -> str:
@@ -183,7 +183,7 @@ class Cluster:
 
     def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
         """The node in a good reading that began after our last change to it."""
-        if self.blindness or node.is_acting or self.reading is None:
+        if self.engine_error or node.is_acting or self.reading is None:
             return None
         return node.seen if self.reading.started_at >= max(node.engine_changed_at, since) else None
 
@@ -214,11 +214,11 @@ class Cluster:
         if isinstance(action, SwitchOff):
             self.switching_off.add(node.name)
 
-    def keep_jobs_off(self, node: Node, gates: frozenset[str]) -> None:
+    def keep_jobs_off(self, node: Node, queues: frozenset[str]) -> None:
         """Closes these gates too, with no sleep to follow."""
         record = node.record
-        record.closed |= gates
-        self.do(node, Close(cluster=self.name, node=node.name, gates=gates, all_ours=record.closed, for_sleep=False))
+        record.closed |= queues
+        self.do(node, Drain(cluster=self.name, node=node.name, queues=queues, for_sleep=False))
 
     def probe(
         self,

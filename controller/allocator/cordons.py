@@ -5,7 +5,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.phases import Move
 from controller.allocator.repair import cycling
-from controller.model.actions import Close
+from controller.model.actions import Drain
 from controller.model.snapshot import EngineNode
 
 RETRY_S = 10.0
@@ -14,13 +14,13 @@ RETRY_S = 10.0
 def cordoned(cluster: Cluster, node: Node) -> None:
     record, attempt = node.record, node.attempt
     record.maintenance_due = False
-    if attempt.result and isinstance(attempt.result.action, Close):
+    if attempt.result and isinstance(attempt.result.action, Drain):
         _note_close(cluster, node)
     if record.order == "wake":
         _heed_wake_order(node)
     view = cluster.current_view(node)
     # Our own switch goes when a tool rewrites the host. An admin ends a maintenance with `--end`.
-    is_kept_closed = record.maintenance and not cluster.parks
+    is_kept_closed = record.maintenance and not cluster.has_standby
     if record.power_on_due:
         return
     if not node.is_cordoned:
@@ -29,9 +29,9 @@ def cordoned(cluster: Cluster, node: Node) -> None:
         cluster.wants_reading |= cluster.now - attempt.began_at < sleeping.HURRIED_READINGS_S
     elif not record.is_shut or (is_kept_closed and not view.mark):
         _shut(cluster, node, view)
-    elif record.closed & view.open_gates and not is_kept_closed:
+    elif record.closed & view.open_queues and not is_kept_closed:
         # An admin has opened them, and has the last word.
-        record.closed -= view.open_gates
+        record.closed -= view.open_queues
         record.shed, record.cycling, record.unshed_until = "", "", cluster.now + UNSHED_S
         if record.maintenance and not record.closed:
             ownership.disclaim(cluster, node)
@@ -99,10 +99,10 @@ def _heed_wake_order(node: Node) -> None:
 
 def _shut(cluster: Cluster, node: Node, view: EngineNode) -> None:
     record = node.record
-    if not (gates := ownership.unclosed_gates(view)):
+    if not (queues := ownership.unclosed_queues(view)):
         record.is_shut = True
     elif cluster.now >= node.attempt.next_try_at:
-        cluster.keep_jobs_off(node, gates)
+        cluster.keep_jobs_off(node, queues)
 
 
 def _reopen(cluster: Cluster, node: Node) -> None:
@@ -130,5 +130,5 @@ def _sleep(cluster: Cluster, node: Node, view: EngineNode) -> None:
         cluster.probe(node, 0, power=True, vetoes=True)
     elif not attempt.stays_on and cluster.sleep_rate.left(now) > 0:
         cluster.sleep_rate.count(now)
-        record.memo, record.proving = view.memo, False
+        record.memo, record.proving = view.cached_load_values, False
         cluster.move(node, Move.CHECK)

@@ -46,7 +46,7 @@ def _runs(node: Node) -> bool:
     """In maintenance, the engine may still count a node as parked. After a failed wake, it may count it as up."""
     if node.phase is Phase.LOST and node.is_silent:
         return False
-    return bool(node.seen and node.seen.heard) or (node.phase is Phase.CORDONED and node.attempt.answers)
+    return bool(node.seen and node.seen.responding) or (node.phase is Phase.CORDONED and node.attempt.answers)
 
 
 def is_on(node: Node, state: NodeState) -> bool:

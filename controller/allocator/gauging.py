@@ -52,7 +52,7 @@ class Gauging:
 
     def _follow(self, node: Node, gauge: Gauge) -> None:
         cluster = self._cluster
-        mode = "" if cluster.blindness else draws.mode_of(node)
+        mode = "" if cluster.engine_error else draws.mode_of(node)
         if mode != gauge.mode:
             gauge.mode, gauge.mode_since, gauge.watts = mode, cluster.now, None
             gauge.unlearned.clear()

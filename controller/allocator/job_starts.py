@@ -17,7 +17,7 @@ def must_wait(cluster: Cluster, job: Job | None, nodes: Iterable[str], waited_s:
     unchecked = {name for name in nodes if name in cluster.nodes and _awaits_health(cluster, cluster.nodes[name])}
     if not unchecked or cluster.dry_run:
         return False
-    if cluster.blindness or cluster.good_reading is None:
+    if cluster.engine_error or cluster.good_reading is None:
         if any(_is_known_unfit(cluster.nodes[name]) for name in unchecked):
             return True
         raise GridnapError("the engine cannot be read")
@@ -42,4 +42,4 @@ def _awaits_health(cluster: Cluster, node: Node) -> bool:
 
 
 def _is_known_unfit(node: Node) -> bool:
-    return node.phase is Phase.LOST or bool(node.attempt.sighting and node.attempt.sighting.unhealthy)
+    return node.phase is Phase.LOST or bool(node.attempt.probe_result and node.attempt.probe_result.unhealthy)

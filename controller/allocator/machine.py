@@ -5,7 +5,6 @@ from collections.abc import Callable
 from controller.allocator import (
     cordons,
     hooks,
-    lending,
     maintenance,
     old_disables,
     opening,
@@ -20,23 +19,24 @@ from controller.allocator import (
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Attempt, Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
+from controller.allocator.placement import lending
 from controller.allocator.repair import faults, remedies
 from controller.allocator.roster import in_order
 from controller.model.actions import (
-    Announce,
-    Close,
     CutOutlets,
+    Drain,
+    EnterStandby,
+    ExcludeFromScheduling,
     Hook,
     KeepDisable,
     Lend,
-    Open,
     Outcome,
-    Park,
     Probe,
+    RequestPowerUp,
     Restore,
     RestoreSwitch,
-    Shelve,
     UndoOldDisables,
+    Undrain,
 )
 from controller.model.snapshot import EngineNode, Reading
 
@@ -69,9 +69,20 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
     cluster.roster.touched[node.name] = node
     if isinstance(action, Probe):
         attempt.note_probe(action, outcome, is_waking=node.phase is Phase.WAKING)
-        node.is_silent = not attempt.answers if outcome.sighting else node.is_silent
+        node.is_silent = not attempt.answers if outcome.probe_result else node.is_silent
         return
-    if isinstance(action, Close | Open | Park | Announce | Shelve | KeepDisable | Restore | Lend | UndoOldDisables):
+    if isinstance(
+        action,
+        Drain
+        | Undrain
+        | EnterStandby
+        | RequestPowerUp
+        | ExcludeFromScheduling
+        | KeepDisable
+        | Restore
+        | Lend
+        | UndoOldDisables,
+    ):
         node.engine_changed_at = outcome.finished_at
     # These go on beside a phase, which knows nothing of them.
     if isinstance(action, Lend):
@@ -87,23 +98,23 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
     else:
         attempt.result = outcome
     cluster.switching_off.discard(node.name)
-    if isinstance(action, Shelve):
+    if isinstance(action, ExcludeFromScheduling):
         node.record.closed -= outcome.not_ours
         node.record.shelved = not (outcome.error or outcome.not_ours)
-    elif isinstance(action, Close):
+    elif isinstance(action, Drain):
         node.record.closed -= outcome.not_ours
         if not outcome.error:
-            node.usable_gates -= outcome.not_ours
-    elif isinstance(action, Open) and not outcome.error:
-        node.record.closed -= action.gates
+            node.usable_queues -= outcome.not_ours
+    elif isinstance(action, Undrain) and not outcome.error:
+        node.record.closed -= action.queues
         node.record.shelved = False
 
 
 def observe(cluster: Cluster, reading: Reading | None) -> None:
-    roster, before, was_blind = cluster.roster, cluster.snapshot, bool(cluster.blindness)
+    roster, before, was_blind = cluster.roster, cluster.snapshot, bool(cluster.engine_error)
     is_new = reading is not None and reading is not cluster.reading
     cluster.take_reading(reading)
-    if was_blind != bool(cluster.blindness):
+    if was_blind != bool(cluster.engine_error):
         roster.touched |= cluster.nodes
     if reading is None or not is_new or (snapshot := reading.snapshot) is None:
         return
@@ -126,8 +137,8 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     if seen is None:
         return
     node.was_listed = True
-    record.is_others = bool(seen.disabled) and not (seen.dropped or seen.suspected or node.is_called)
-    if seen.heard and not (node.was_heard or seen.suspected):
+    record.is_others = bool(seen.disabled) and not (seen.dropped or seen.suspected or node.power_up_requested)
+    if seen.responding and not (node.was_heard or seen.suspected):
         node.was_heard = record.was_up = cluster.has_heard_a_node = True
     # A reading from before our last change would show our own close as an admin's.
     if not (is_first_sight or cluster.current_view(node)):
@@ -135,13 +146,13 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         return
     old_disables.reconcile(cluster, node, seen, is_first_sight=is_first_sight)
     ownership.reconcile(cluster, node, seen, is_first_sight=is_first_sight)
-    usable_gates = ownership.usable_gates(node, seen)
+    usable_queues = ownership.usable_queues(node, seen)
     if seen.has_jobs:
         record.brought_back = False
-    elif usable_gates and not (node.usable_gates or is_first_sight) and record.phase in OPEN_PHASES:
+    elif usable_queues and not (node.usable_queues or is_first_sight) and record.phase in OPEN_PHASES:
         record.brought_back = True
-    if usable_gates != node.usable_gates:
-        node.usable_gates, cluster.roster.touched[node.name] = usable_gates, node
+    if usable_queues != node.usable_queues:
+        node.usable_queues, cluster.roster.touched[node.name] = usable_queues, node
 
 
 def _up(cluster: Cluster, node: Node) -> None:
@@ -189,7 +200,7 @@ def _advance(cluster: Cluster, node: Node) -> None:
     parking.keep_disable(cluster, node)
     if node.record.maintenance:
         maintenance.end_if_over(cluster, node)
-    if node.is_frozen:
+    if node.is_held:
         parking.shelve_if_held(cluster, node)
     elif node.has_old_traces:
         old_disables.undo(cluster, node)
@@ -197,7 +208,7 @@ def _advance(cluster: Cluster, node: Node) -> None:
     for _ in _HANDLERS:
         phase = record.phase
         # Nothing moves before the first reading, good or bad: only a reading tells the engine's name for a node.
-        if node.is_acting or node.is_frozen or cluster.reading is None:
+        if node.is_acting or node.is_held or cluster.reading is None:
             return
         _HANDLERS[phase](cluster, node)
         if record.phase is phase:

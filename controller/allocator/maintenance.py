@@ -14,7 +14,7 @@ def begin(cluster: Cluster, node: Node, order: Order) -> str:
     if cluster.dry_run:
         return "this is a dry run"
     if seen is None:
-        return cluster.blindness or "the engine does not list it"
+        return cluster.engine_error or "the engine does not list it"
     if refusal := node.off_limits or seen.protected or (record.hold and f"held by {record.hold}"):
         return refusal
     record.maintenance = order.user + (order.note and f" ({order.note})")
@@ -47,7 +47,7 @@ def end_if_over(cluster: Cluster, node: Node) -> None:
 
 def must_be_woken(node: Node) -> bool:
     """For a node that is not ours."""
-    return bool(node.wake_methods and node.seen and not node.seen.heard)
+    return bool(node.wake_methods and node.seen and not node.seen.responding)
 
 
 def progress(cluster: Cluster, node: Node) -> str | None:
@@ -59,9 +59,9 @@ def progress(cluster: Cluster, node: Node) -> str | None:
         return "waiting"
     if phase is Phase.LOST:
         return "failed"
-    if phase is not Phase.CORDONED or not record.is_shut or node.attempt.sighting is None:
+    if phase is not Phase.CORDONED or not record.is_shut or node.attempt.probe_result is None:
         return "waking"
-    if cluster.parks and seen and seen.open_gates - record.closed:
+    if cluster.has_standby and seen and seen.open_queues - record.closed:
         return "open"
     if not node.attempt.answers:
         return "down"
@@ -73,7 +73,7 @@ def progress(cluster: Cluster, node: Node) -> str | None:
         or (cluster.snapshot and cluster.snapshot.has_unplaced_work)
     ):
         return "draining"
-    return "draining" if view.has_jobs or view.open_gates or view.admits_reservations else "ready"
+    return "draining" if view.has_jobs or view.open_queues or view.admits_reservations else "ready"
 
 
 def describe(node: Node) -> str:
@@ -84,6 +84,6 @@ def describe(node: Node) -> str:
 
 def is_stuck_after(node: Node) -> bool:
     """Its maintenance is over, and it is not fit to reopen."""
-    sighting = node.attempt.sighting
+    probe_result = node.attempt.probe_result
     is_over = node.phase is Phase.CORDONED and node.record.needs_check and not (node.is_cordoned or node.record.hold)
-    return bool(is_over and sighting and (not sighting.answers or sighting.unhealthy))
+    return bool(is_over and probe_result and (not probe_result.answers or probe_result.unhealthy))

@@ -7,7 +7,7 @@ from functools import cached_property
 from controller.allocator.gauge import Gauge
 from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.allocator.records import NodeRecord
-from controller.model.actions import Action, Outcome, Power, Probe, Sighting
+from controller.model.actions import Action, Outcome, Power, Probe, ProbeResult
 from controller.model.snapshot import EngineNode, Standby
 from controller.settings.groups import NodeGroup, WattSettings
 
@@ -25,7 +25,7 @@ class Attempt:
 
     began_at: float
     result: Outcome | None = None  # of the last action but a probe, until it is handled
-    sighting: Sighting | None = None
+    probe_result: ProbeResult | None = None
     sighted_at: float = 0.0
     asked_vetoes: bool = False
     asked_health: bool = False
@@ -59,10 +59,10 @@ class Attempt:
         return result
 
     def note_probe(self, probe: Probe, outcome: Outcome, *, is_waking: bool) -> None:
-        sighting, at = outcome.sighting, outcome.finished_at
-        self.sighting, self.sighted_at, self.probe_error = sighting, at, outcome.error
+        probe_result, at = outcome.probe_result, outcome.finished_at
+        self.probe_result, self.sighted_at, self.probe_error = probe_result, at, outcome.error
         self.asked_vetoes, self.asked_health = probe.ask_vetoes, probe.ask_health
-        self.silent_probes = self.silent_probes + 1 if sighting and not self.answers else 0
+        self.silent_probes = self.silent_probes + 1 if probe_result and not self.answers else 0
         self.missed_probes = 0 if self.answers else self.missed_probes + 1
         self.was_silent |= self.silent_probes > 0
         self.has_answered |= self.answers
@@ -70,14 +70,14 @@ class Attempt:
             self.answering_since = self.answering_since or at
         elif self.missed_probes > 1 or not is_waking:  # a wake asks again at once, so no boot can hide behind one miss
             self.answering_since = None
-        if sighting and sighting.is_starting:
+        if probe_result and probe_result.is_starting:
             self.starting_since = self.starting_since or at
         elif self.answers or self.silent_probes > 1:  # one lost probe does not make the next answer a new start
             self.starting_since = None
 
     @property
     def answers(self) -> bool:
-        return self.sighting is not None and self.sighting.answers
+        return self.probe_result is not None and self.probe_result.answers
 
     @property
     def is_starting(self) -> bool:
@@ -95,18 +95,23 @@ class Attempt:
     @property
     def is_healthy(self) -> bool:
         """By a probe that asked."""
-        return self.asked_health and self.sighting is not None and self.sighting.answers and not self.sighting.unhealthy
+        return (
+            self.asked_health
+            and self.probe_result is not None
+            and self.probe_result.answers
+            and not self.probe_result.unhealthy
+        )
 
     @property
     def unreadiness(self) -> str:
         """Why it is not fit for jobs, though it answers."""
         if self.is_starting:
             return "its engine daemon is still starting"
-        return self.sighting.unhealthy if self.sighting else ""
+        return self.probe_result.unhealthy if self.probe_result else ""
 
     @property
     def power(self) -> Power:
-        return self.sighting.power if self.sighting else Power.UNKNOWN
+        return self.probe_result.power if self.probe_result else Power.UNKNOWN
 
 
 @dataclass(eq=False)
@@ -122,14 +127,14 @@ class Node:
     gauge: Gauge | None = None  # from its first meter reading on
     learned_watts: WattSettings | None = None
     seen: EngineNode | None = None
-    usable_gates: frozenset[str] = frozenset()  # open, or closed only by us
+    usable_queues: frozenset[str] = frozenset()  # open, or closed only by us
     engine_changed_at: float = 0.0
     idle_since: float | None = None
     opened_at: float = 0.0
     wake_began_at: float | None = None  # None if a restart cut the wake, or we did not start it
     wake_number: int = 0
     held_back: str = ""  # the cluster-wide limit that last kept it from its sleep or wake
-    barred_by: str = ""  # a limit that has no room for its wake
+    wake_blocked_by: str = ""  # a limit that has no room for its wake
     must_make_room: bool = False  # it idles, and a job waits for its share of a limit
     barred_at: float = 0.0  # when that last began or ended
     is_silent: bool = False  # to our last probe
@@ -166,7 +171,7 @@ class Node:
         return self.record.proven_for == self.wiring
 
     @property
-    def is_frozen(self) -> bool:
+    def is_held(self) -> bool:
         """A hold stops a node where it is, unless the admin has ordered it on."""
         return bool(self.record.hold) and not self.record.order
 
@@ -178,7 +183,7 @@ class Node:
     @property
     def is_disabled(self) -> bool:
         """Someone else has closed every gate."""
-        return self.was_listed and not self.usable_gates
+        return self.was_listed and not self.usable_queues
 
     @property
     def is_closed_by_us(self) -> bool:
@@ -204,14 +209,14 @@ class Node:
         return bool(record.maintenance or record.shed or record.cycling)
 
     @property
-    def is_called(self) -> bool:
+    def power_up_requested(self) -> bool:
         return self.seen is not None and self.seen.standby is Standby.CALLED
 
     @property
     def is_free(self) -> bool:
         """Open, heard from and empty."""
         seen = self.seen
-        return self.phase in OPEN_PHASES and bool(seen and seen.heard and not seen.has_jobs and self.usable_gates)
+        return self.phase in OPEN_PHASES and bool(seen and seen.responding and not seen.has_jobs and self.usable_queues)
 
     @property
     def stays_closed(self) -> bool:

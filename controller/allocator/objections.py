@@ -19,7 +19,7 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
     """What keeps an open node awake even against an admin's `sleep`."""
     seen = node.seen
     if seen is None:
-        return cluster.blindness or "the engine does not list it"
+        return cluster.engine_error or "the engine does not list it"
     if reason := node.off_limits or seen.protected or node.unfit or seen.trouble:
         return reason
     if node.record.hold:
@@ -32,7 +32,7 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
         return "it has jobs"
     if node.is_disabled:
         return seen.disabled or "an admin has disabled it"
-    if not seen.heard:
+    if not seen.responding:
         return why_unheard(seen)
     if seen.boot_limit_s and (boot_s := node.record.boot_s) and boot_s + cluster.settings.poll_s > seen.boot_limit_s:
         limit = format_duration(seen.boot_limit_s)

@@ -18,14 +18,14 @@ _PHASES_AT_REST = Phase.UP, Phase.ASLEEP, Phase.LOST, Phase.CORDONED
 def reconcile(cluster: Cluster, node: Node, seen: EngineNode, *, is_first_sight: bool) -> None:
     record = node.record
     if record.old_disables is None:
-        record.old_disables = frozenset() if cluster.parks else record.closed
+        record.old_disables = frozenset() if cluster.has_standby else record.closed
         record.is_shut &= not record.old_disables
     if record.old_disables:
-        record.old_disables &= seen.disabled_gates
+        record.old_disables &= seen.disabled_queues
         if is_first_sight and cluster.snapshot and cluster.snapshot.keeps_old_marks:
             record.old_disables &= seen.old_mark or frozenset()  # the mark was made first
     if record.doubted_disables:
-        record.doubted_disables &= seen.disabled_gates
+        record.doubted_disables &= seen.disabled_queues
 
 
 def undo(cluster: Cluster, node: Node) -> None:
@@ -36,14 +36,14 @@ def undo(cluster: Cluster, node: Node) -> None:
     if node.phase is Phase.UP:
         is_ready = view.old_mark is None or node.attempt.answers  # a silent one is adopted first
     else:
-        is_ready = not ownership.unclosed_gates(view)
+        is_ready = not ownership.unclosed_queues(view)
     if not is_ready or cluster.now < node.next_undo_at:
         return
     ours = record.old_disables or frozenset()
-    if doubted := ((view.old_mark or frozenset()) & view.disabled_gates) - ours - record.doubted_disables:
+    if doubted := ((view.old_mark or frozenset()) & view.disabled_queues) - ours - record.doubted_disables:
         record.doubted_disables |= doubted
         cluster.log(node.name, "left-disabled", describe_doubt(node))
-    cluster.do(node, UndoOldDisables(cluster=cluster.name, node=node.name, gates=ours))
+    cluster.do(node, UndoOldDisables(cluster=cluster.name, node=node.name, queues=ours))
 
 
 def note_undoing(cluster: Cluster, node: Node, outcome: Outcome) -> None:

@@ -1,10 +1,10 @@
 """The last step of a wake or a roll-back: gives the node back to the engine."""
 
-from controller.allocator import wide_jobs
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
-from controller.model.actions import Open
+from controller.allocator.placement import wide_jobs
+from controller.model.actions import Undrain
 
 LONGEST_OPEN_RETRY_S = 60.0
 
@@ -22,16 +22,17 @@ def opening(cluster: Cluster, node: Node) -> None:
         record.is_shut = record.needs_check = record.cut_due = record.is_uncut = False
         if record.order == "wake":
             record.order = ""
-        cluster.wants_reading |= bool(node.seen and not node.seen.heard)  # or it would show as down for a poll
+        cluster.wants_reading |= bool(node.seen and not node.seen.responding)  # or it would show as down for a poll
         cluster.move(node, Move.FINISH)
     elif wide_jobs.awaits_others(cluster, node):
         return
-    elif cluster.now >= node.attempt.next_try_at and not cluster.blindness and node.seen:  # or its mark is unread
+    elif cluster.now >= node.attempt.next_try_at and not cluster.engine_error and node.seen:  # or its mark is unread
         if node.attempt.error and (view := cluster.current_view(node)):
-            record.closed -= view.open_gates  # without the right to open them, we never closed them either
+            record.closed -= view.open_queues  # without the right to open them, we never closed them either
         job_waits = wide_jobs.lets_job_start(cluster, node)
         cluster.do(
-            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=False, job_waits=job_waits)
+            node,
+            Undrain(cluster=cluster.name, node=node.name, queues=record.closed, keep_mark=False, job_waits=job_waits),
         )
 
 
@@ -41,7 +42,7 @@ def note_open_result(cluster: Cluster, node: Node) -> bool:
     result = attempt.take_result()
     if result and result.error:
         if result.error != attempt.error:
-            cluster.log(node.name, "open-error" if isinstance(result.action, Open) else "close-error", result.error)
+            cluster.log(node.name, "open-error" if isinstance(result.action, Undrain) else "close-error", result.error)
         attempt.error, attempt.tries = result.error, attempt.tries + 1
         attempt.next_try_at = cluster.now + min(2.0 ** min(attempt.tries, 10), LONGEST_OPEN_RETRY_S)
-    return result is not None and not result.error and isinstance(result.action, Open)
+    return result is not None and not result.error and isinstance(result.action, Undrain)

@@ -21,7 +21,7 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
         for node in cluster.nodes.values():
             if node.record.order == "sleep":
                 node.record.order = ""
-            if not node.is_frozen:
+            if not node.is_held:
                 maintenance.end(cluster, node)
                 node.record.shed = ""
         targets = [node for node in cluster.nodes.values() if node.phase not in OPEN_PHASES or node.record.loan]
@@ -39,9 +39,9 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
 def _wake(cluster: Cluster, node: Node, order: Order) -> str:
     record, seen = node.record, node.seen
     record.unshed_until, record.shed = cluster.now + UNSHED_S, ""
-    if node.phase in OPEN_PHASES and (seen is None or seen.heard):
+    if node.phase in OPEN_PHASES and (seen is None or seen.responding):
         if seen is None:
-            return cluster.blindness or "the engine does not list it"
+            return cluster.engine_error or "the engine does not list it"
         if node.phase is Phase.VETTING:
             cluster.move(node, Move.KEEP)
         record.order, record.woke_at, node.idle_since = "", cluster.now, None
@@ -53,7 +53,7 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
         return refusal
     if not node.wake_methods and node.phase in OPEN_PHASES | SLEEPING_PHASES:
         return node.unfit
-    was_frozen = node.is_frozen
+    was_frozen = node.is_held
     record.order, record.ordered_by, record.quarantine = "wake", order.user, ""
     record.brought_back = True
     if was_frozen:
@@ -63,7 +63,7 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
 
 def _release(cluster: Cluster, node: Node, order: Order) -> str:
     is_off = node.phase in SLEEPING_PHASES or node.phase is Phase.LOST
-    if node.is_frozen:
+    if node.is_held:
         return f"held by {node.record.hold}; `gridnap wake` overrides that"
     if is_off and node.is_disabled:
         return "an admin has disabled it, so it stays off; `gridnap wake` overrides that"
@@ -105,7 +105,7 @@ def _hold(cluster: Cluster, node: Node, order: Order) -> str:
 
 
 def _unhold(cluster: Cluster, node: Node, _: Order) -> str:
-    record, was_frozen = node.record, node.is_frozen
+    record, was_frozen = node.record, node.is_held
     if record.quarantine:
         record.quarantine, record.proven_for = "", ""
     record.hold, record.no_sleep_until, record.failed_halts = "", 0.0, 0

@@ -23,8 +23,8 @@ def cut(cluster: Cluster, node: Node) -> bool:
     attempt, view = node.attempt, cluster.current_view(node)
     if not is_cut_due(node) or cluster.now < attempt.next_cut_at or attempt.answers or attempt.power is Power.ON:
         return False
-    is_wanted = node.name in cluster.claims and not node.barred_by
-    if view is None or view.has_jobs or node.is_called or is_wanted or node.record.order == "wake":
+    is_wanted = node.name in cluster.claims and not node.wake_blocked_by
+    if view is None or view.has_jobs or node.power_up_requested or is_wanted or node.record.order == "wake":
         return False
     cluster.do(node, CutOutlets(cluster=cluster.name, node=node.name, silent_s=cluster.now - attempt.began_at))
     return True
@@ -49,6 +49,6 @@ def refeed(cluster: Cluster, node: Node) -> bool:
         attempt.next_cut_at = cluster.now + REFEED_EVERY_S
     if not record.owes_outlets or cluster.now < attempt.next_cut_at or node.is_silent or not cluster.current_view(node):
         return False
-    if node.seen and node.seen.heard and not node.is_disabled:
+    if node.seen and node.seen.responding and not node.is_disabled:
         cluster.do(node, SwitchOn(cluster=cluster.name, node=node.name, method="pdu"))
     return node.is_acting

@@ -12,7 +12,7 @@ def restore_if_due(cluster: Cluster) -> None:
     reading, snapshot = cluster.reading, cluster.snapshot
     if not (reading and snapshot and snapshot.needs_switch_restored):
         cluster.switch_error = ""
-    elif not (cluster.blindness or cluster.dry_run) and reading.started_at >= cluster.restore_switch_at:
+    elif not (cluster.engine_error or cluster.dry_run) and reading.started_at >= cluster.restore_switch_at:
         cluster.restore_switch_at = math.inf
         cluster.actions.append(RestoreSwitch(cluster=cluster.name, node=""))
 

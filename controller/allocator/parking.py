@@ -4,7 +4,7 @@ from controller.allocator import sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
-from controller.model.actions import Announce, KeepDisable, Outcome, Park, Power, Shelve
+from controller.model.actions import EnterStandby, ExcludeFromScheduling, KeepDisable, Outcome, Power, RequestPowerUp
 from controller.model.snapshot import EngineNode, Standby
 
 # How long a node may answer without the engine seeing a boot. After a real one, a health check may come first.
@@ -32,7 +32,7 @@ def parking(cluster: Cluster, node: Node) -> None:
     if view is None:
         return
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
-    is_silent = attempt.sighting is not None and not attempt.answers and attempt.power is not Power.ON
+    is_silent = attempt.probe_result is not None and not attempt.answers and attempt.power is not Power.ON
     seems_off = is_silent and view.standby in (Standby.PARKED, Standby.CALLED)
     if seems_off and attempt.silent_probes < 2:
         cluster.probe(node, 0, power=True, vetoes=True)  # if one was lost, a running node would count as a saving
@@ -50,7 +50,7 @@ def parking(cluster: Cluster, node: Node) -> None:
         _send_shelve(cluster, node, frozenset(), is_final=False)
     elif objection:
         attempt.error = f"the engine counts it as asleep, but {objection}"
-        shelve(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain
+        exclude_from_scheduling(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain
     elif not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)
 
@@ -76,7 +76,7 @@ def park_for_maintenance(cluster: Cluster, node: Node, view: EngineNode) -> bool
     if not view.is_settled or cluster.now < attempt.next_shelving_at:
         return False
     attempt.next_shelving_at = cluster.now + RETRY_S
-    cluster.do(node, Park(cluster=cluster.name, node=node.name))
+    cluster.do(node, EnterStandby(cluster=cluster.name, node=node.name))
     return True
 
 
@@ -109,13 +109,13 @@ def awaits_call(cluster: Cluster, node: Node) -> bool:
             cluster.log(node.name, "guard-error", result.error)
         attempt.error = result.error
     view, waited_s = cluster.current_view(node), now - attempt.began_at
-    is_forced = node.record.order == "wake" and (cluster.blindness or waited_s > ORDERED_WAKE_PATIENCE_S)
-    if (view and node.is_called) or is_forced:
+    is_forced = node.record.order == "wake" and (cluster.engine_error or waited_s > ORDERED_WAKE_PATIENCE_S)
+    if (view and node.power_up_requested) or is_forced:
         node.wake_began_at = now
         return False
-    if not cluster.blindness and now >= attempt.next_try_at and not node.is_called:
+    if not cluster.engine_error and now >= attempt.next_try_at and not node.power_up_requested:
         attempt.next_try_at = now + min(max(waited_s, 2.0), ORDERED_WAKE_PATIENCE_S)
-        cluster.do(node, Announce(cluster=cluster.name, node=node.name))
+        cluster.do(node, RequestPowerUp(cluster=cluster.name, node=node.name))
     cluster.wants_reading |= waited_s < sleeping.HURRIED_READINGS_S
     return True
 
@@ -142,14 +142,14 @@ def halt_again(cluster: Cluster, node: Node) -> None:
     cluster.move(node, Move.PARK_AGAIN, "it runs, though the engine counts it as off")
 
 
-def shelve(cluster: Cluster, node: Node, *, is_final: bool) -> bool:
+def exclude_from_scheduling(cluster: Cluster, node: Node, *, is_final: bool) -> bool:
     """At most once in a wake, so that an admin who undoes it has the last word. True if it is under way."""
     record, view = node.record, cluster.current_view(node)
-    if view and view.closed_gates and view.has_jobs and node.phase is Phase.LOST and _must_give_up_jobs(cluster, node):
-        return _send_shelve(cluster, node, view.closed_gates, is_final=True)
-    if not (cluster.parks and view and view.open_gates) or record.shelved:
+    if view and view.closed_queues and view.has_jobs and node.phase is Phase.LOST and _must_give_up_jobs(cluster, node):
+        return _send_shelve(cluster, node, view.closed_queues, is_final=True)
+    if not (cluster.has_standby and view and view.open_queues) or record.shelved:
         return False
-    return _send_shelve(cluster, node, view.open_gates, is_final=is_final)
+    return _send_shelve(cluster, node, view.open_queues, is_final=is_final)
 
 
 def _must_give_up_jobs(cluster: Cluster, node: Node) -> bool:
@@ -158,49 +158,49 @@ def _must_give_up_jobs(cluster: Cluster, node: Node) -> bool:
     return is_untold and bool(cluster.snapshot and cluster.snapshot.needs_boot)
 
 
-def _send_shelve(cluster: Cluster, node: Node, gates: frozenset[str], *, is_final: bool) -> bool:
+def _send_shelve(cluster: Cluster, node: Node, queues: frozenset[str], *, is_final: bool) -> bool:
     if cluster.now < node.attempt.next_shelving_at:
         return False
     node.attempt.next_shelving_at = cluster.now + RETRY_S
-    node.record.closed |= gates
-    cluster.do(node, Shelve(cluster=cluster.name, node=node.name, gates=gates, is_final=is_final))
+    node.record.closed |= queues
+    cluster.do(node, ExcludeFromScheduling(cluster=cluster.name, node=node.name, queues=queues, is_final=is_final))
     return True
 
 
 def must_be_shelved(cluster: Cluster, node: Node) -> bool:
     """A sleeper that we would not wake for the engine, which must therefore plan without it."""
-    return is_kept_from_jobs(cluster, node) and not node.record.shelved and bool(node.usable_gates)
+    return is_kept_from_jobs(cluster, node) and not node.record.shelved and bool(node.usable_queues)
 
 
 def is_kept_from_jobs(cluster: Cluster, node: Node) -> bool:
     # An engine that awaits a boot ends the job if none comes. The others let it wait through a pause.
     is_all_paused = cluster.record.pause == "all" and node.phase is Phase.ASLEEP and cluster.awaits_boot(node)
-    return bool(cluster.parks and (node.barred_by or node.record.maintenance or is_all_paused))
+    return bool(cluster.has_standby and (node.wake_blocked_by or node.record.maintenance or is_all_paused))
 
 
 def is_paused(cluster: Cluster, node: Node) -> bool:
     """`pause --all` holds its wake back, unless the engine has given it a job and would not let go of it."""
     view = cluster.current_view(node)
-    has_job = bool(view and view.open_gates) and node.is_called and node.name in cluster.claims
+    has_job = bool(view and view.open_queues) and node.power_up_requested and node.name in cluster.claims
     return cluster.record.pause == "all" and node.record.order != "wake" and not has_job
 
 
 def shelve_if_barred(cluster: Cluster, node: Node) -> bool:
     """Also while it still counts as going down: after that, a waiting job would be given it at once."""
     if must_be_shelved(cluster, node) and cluster.current_view(node) and not cluster.dry_run:
-        return _send_shelve(cluster, node, node.usable_gates, is_final=True)
+        return _send_shelve(cluster, node, node.usable_queues, is_final=True)
     return False
 
 
 def shelve_if_held(cluster: Cluster, node: Node) -> None:
     """The one thing that is done to a held node: our standby would go on drawing jobs to it."""
     if node.phase not in OPEN_PHASES and node.seen and node.seen.standby is not Standby.NO and not cluster.dry_run:
-        shelve(cluster, node, is_final=True)
+        exclude_from_scheduling(cluster, node, is_final=True)
 
 
 def note_shelving(cluster: Cluster, node: Node) -> None:
     result = node.attempt.result
-    if result is None or not isinstance(result.action, Shelve):
+    if result is None or not isinstance(result.action, ExcludeFromScheduling):
         return
     node.attempt.result = None
     if result.error:

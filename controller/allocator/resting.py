@@ -8,7 +8,7 @@ from controller.allocator.node import UNSHED_S, Node
 from controller.allocator.opening import note_open_result
 from controller.allocator.phases import Move, Phase
 from controller.allocator.repair import quarantines
-from controller.model.actions import Open, Power
+from controller.model.actions import Power, Undrain
 
 SLEEPER_PROBE_INTERVAL_S = 300.0
 
@@ -21,7 +21,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
     record.confirmed_off |= attempt.power is Power.OFF and not is_lost
     if ownership.mend_mark(cluster, node) or ownership.keep_closed(cluster, node):
         return
-    if is_lost and parking.shelve(cluster, node, is_final=True):
+    if is_lost and parking.exclude_from_scheduling(cluster, node, is_final=True):
         return
     if node.stays_closed and not record.maintenance:
         if quarantines.is_probed(cluster, node) and not cluster.awaits_boot(node) and quarantines.is_fit(cluster, node):
@@ -38,7 +38,7 @@ def asleep(cluster: Cluster, node: Node) -> None:
         else:
             cluster.move(node, Move.COME_BACK, "it keeps running, though the engine counts it as off")
         return
-    if attempt.answers and not node.is_closed_by_us and not cluster.parks:
+    if attempt.answers and not node.is_closed_by_us and not cluster.has_standby:
         _disown(cluster, node)
         cluster.log(node.name, Move.COME_BACK, "it was switched on by someone else")
         cluster.move(node, Move.OPEN, "it was switched on by someone else")
@@ -48,28 +48,28 @@ def asleep(cluster: Cluster, node: Node) -> None:
         cluster.move(node, Move.COME_BACK, "it came up without our signal")
         return
     view = cluster.current_view(node)
-    if view and record.closed & view.open_gates:
-        record.closed -= view.open_gates  # an admin opened them, so they are ours no longer
+    if view and record.closed & view.open_queues:
+        record.closed -= view.open_queues  # an admin opened them, so they are ours no longer
     is_due_back = record.phase is Phase.ASLEEP and record.proving and cluster.record.pause != "all"
-    keeps_closed = not cluster.parks or is_due_back or is_lost or parking.is_kept_from_jobs(cluster, node)
+    keeps_closed = not cluster.has_standby or is_due_back or is_lost or parking.is_kept_from_jobs(cluster, node)
     keeps_closed |= bool(view and parking.is_wanted_back(node, view))
     # A restarted master misses every node, and may yet hear one that is still on its way down.
-    is_missed = view and not view.heard and cluster.current_view(node, since=record.since)
+    is_missed = view and not view.responding and cluster.current_view(node, since=record.since)
     is_open_due = is_missed and record.closed and not keeps_closed and cluster.now >= attempt.next_try_at
     if is_open_due and record.halt_sent_at is None and attempt.probed_at is None:
         cluster.probe(node, 0, power=True)  # we did not see it go off, and it may just have booted
     elif is_open_due and (record.halt_sent_at or not node.in_flight):
         cluster.do(
-            node, Open(cluster=cluster.name, node=node.name, gates=record.closed, keep_mark=True, job_waits=False)
+            node, Undrain(cluster=cluster.name, node=node.name, queues=record.closed, keep_mark=True, job_waits=False)
         )
-    elif (view and view.heard) or attempt.power is Power.ON:
+    elif (view and view.responding) or attempt.power is Power.ON:
         cluster.probe(node, max(cluster.settings.poll_s, 10.0 if record.closed else 1.0), power=True)
     elif cluster.now >= routine_probe_at(cluster, node):
         cluster.probe(node, 0, power=True, is_routine=True)
 
 
 def routine_probe_at(cluster: Cluster, node: Node) -> float:
-    if not (node.group.reads_power or cluster.parks):  # an engine does not notice that a parked node is up
+    if not (node.group.reads_power or cluster.has_standby):  # an engine does not notice that a parked node is up
         return math.inf
     every_s = min(SLEEPER_PROBE_INTERVAL_S, (3 if node.phase is Phase.LOST else 30) * cluster.settings.poll_s)
     return (node.attempt.probed_at or node.attempt.began_at) + every_s

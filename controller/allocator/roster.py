@@ -9,9 +9,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from controller.allocator.adaptive.facts import Advice
 from controller.allocator.node import Node
 from controller.allocator.phases import Phase
+from controller.allocator.policy.adaptive.facts import Advice
 
 NO_ADVICE = Advice(wake_to=0, keep=0, idle_s=0.0, holds_until=math.inf)
 

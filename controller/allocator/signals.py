@@ -42,7 +42,7 @@ def due(cluster: Cluster, node: Node) -> str | None:
     attempt, methods = node.attempt, node.wake_methods
     # Every signal but the first of a new wake follows a finished probe: the node may be up already.
     # So does that one if an engine with a standby hears the node: its wake program may have switched it on.
-    is_heard = cluster.parks and node.seen is not None and node.seen.heard
+    is_heard = cluster.has_standby and node.seen is not None and node.seen.responding
     is_first = node.wake_began_at is not None and not (attempt.tried_at or is_heard)
     has_looked = attempt.sighted_at > attempt.tried_at and node.in_flight is None
     if not methods or not (is_first or has_looked) or attempt.answers or cluster.now < attempt.next_try_at:
@@ -70,7 +70,7 @@ def are_withheld(cluster: Cluster, node: Node) -> bool:
         return False
     # After a restart, the journal may be older than their disable.
     # An engine that parks may want it up all the same, but that takes a reading which is still good.
-    return cluster.snapshot is None or (node.is_disabled and (not cluster.parks or bool(cluster.blindness)))
+    return cluster.snapshot is None or (node.is_disabled and (not cluster.has_standby or bool(cluster.engine_error)))
 
 
 def send(cluster: Cluster, node: Node, method: str) -> None:
@@ -93,9 +93,9 @@ def failure(cluster: Cluster, node: Node) -> str:
     attempt = node.attempt
     waited_s = cluster.now - attempt.began_at
     waited, error = format_duration(waited_s), attempt.probe_error or attempt.error
-    if attempt.sighting and attempt.sighting.unhealthy:
+    if attempt.probe_result and attempt.probe_result.unhealthy:
         is_over = waited_s > (node.group.boot_timeout_s or max(LONGEST_BOOT_S, node.boot_timeout_s))
-        return f"it was still unhealthy after {waited}: {attempt.sighting.unhealthy}" if is_over else ""
+        return f"it was still unhealthy after {waited}: {attempt.probe_result.unhealthy}" if is_over else ""
     has_tried_all = attempt.tries >= SIGNALS_PER_METHOD * len(node.wake_methods)
     tried = f"by {', '.join(node.wake_methods)}" + (error and f" ({error})")
     is_overdue = attempt.sighted_at - max(attempt.began_at, attempt.accepted_at) > POWER_ON_TIMEOUT_S

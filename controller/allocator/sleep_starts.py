@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from controller.allocator import spares
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.node import Node
 from controller.allocator.objections import defers_sleep, forbids_sleep
 from controller.allocator.phases import DRAINING_PHASES, SLEEPING_PHASES, Move, Phase
+from controller.allocator.policy import spares
 from controller.allocator.roster import NodeClass, in_order
 from controller.clock import format_duration
 
@@ -49,7 +49,7 @@ def _ordered(cluster: Cluster) -> Iterator[Node]:
     for node in in_order(cluster.roster.restless):
         if node.record.order != "sleep" or node.phase is not Phase.UP:
             continue
-        if node.seen and not node.seen.heard and node.is_settling(cluster.now):
+        if node.seen and not node.seen.responding and node.is_settling(cluster.now):
             continue  # as after its proof, when the engine has yet to show it up
         if forbidden := forbids_sleep(cluster, node):
             node.record.order = ""
@@ -106,9 +106,11 @@ class _SleepLimits:
     @cached_property
     def _proofs_under_way(self) -> int:
         """Those that a limit has stalled keep no other node on: only more sleeps can make room for them."""
-        proving = (node for node in self._cluster.nodes.values() if node.record.proving and not node.is_frozen)
+        proving = (node for node in self._cluster.nodes.values() if node.record.proving and not node.is_held)
         begun = [node for node in proving if node.phase not in (Phase.UP, Phase.LOST)]
-        are_stalled = not self._failed_proofs and all(node.phase is Phase.ASLEEP and node.barred_by for node in begun)
+        are_stalled = not self._failed_proofs and all(
+            node.phase is Phase.ASLEEP and node.wake_blocked_by for node in begun
+        )
         return 0 if are_stalled else len(begun)
 
     @cached_property

@@ -5,7 +5,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move, Phase
 from controller.clock import format_duration
-from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Close, Park, Power, SwitchOff
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Drain, EnterStandby, Power, SwitchOff
 from controller.model.snapshot import EngineNode, Standby
 
 DAY_S = 86400.0
@@ -43,30 +43,30 @@ def vetting(cluster: Cluster, node: Node) -> None:
     attempt, record = node.attempt, node.record
     if change_of_mind(cluster, node) or not node.is_free or node.seen is None:
         cluster.move(node, Move.KEEP)
-    elif attempt.sighting is None and not attempt.probe_error:
+    elif attempt.probe_result is None and not attempt.probe_error:
         cluster.probe(node, 0, power=True, vetoes=True)
     elif veto := sighted_veto(node):
         _put_off(cluster, node, "veto", veto)
     elif cluster.dry_run:
         _put_off(cluster, node, "would-sleep", "dry run: it would sleep now")
     else:
-        record.closed, record.brought_back = node.usable_gates, False
-        record.memo, record.no_sleep_reason = node.seen.memo, ""
+        record.closed, record.brought_back = node.usable_queues, False
+        record.memo, record.no_sleep_reason = node.seen.cached_load_values, ""
         cluster.sleep_rate.count(cluster.now)
         cluster.move(node, Move.CLOSE)
-        gates = record.closed
-        cluster.do(node, Close(cluster=cluster.name, node=node.name, gates=gates, all_ours=gates, for_sleep=True))
+        queues = record.closed
+        cluster.do(node, Drain(cluster=cluster.name, node=node.name, queues=queues, for_sleep=True))
 
 
 def sighted_veto(node: Node) -> str:
-    sighting = node.attempt.sighting
-    if sighting is None:
+    probe_result = node.attempt.probe_result
+    if probe_result is None:
         return f"it cannot be probed: {node.attempt.probe_error}"
-    if not sighting.answers:
+    if not probe_result.answers:
         return "its engine daemon does not answer our probe, so we could not tell when it is back"
-    if sighting.power is Power.OFF:
+    if probe_result.power is Power.OFF:
         return "its power reading says off while it runs, so that reading is another machine's"
-    return sighting.veto or (sighting.power_error and f"its power cannot be read: {sighting.power_error}")
+    return probe_result.veto or (probe_result.power_error and f"its power cannot be read: {probe_result.power_error}")
 
 
 def _put_off(cluster: Cluster, node: Node, action: str, reason: str) -> None:
@@ -105,7 +105,7 @@ def checking(cluster: Cluster, node: Node) -> None:
             return
     view = cluster.current_view(node, since=node.attempt.next_try_at)
     if objection := change_of_mind(cluster, node) or (view and _unsafe(view)):
-        node.record.brought_back |= bool(view and view.open_gates)
+        node.record.brought_back |= bool(view and view.open_queues)
         roll_back(cluster, node, objection)
     elif cluster.now - node.record.since > SECOND_LOOK_TIMEOUT_S + 3 * cluster.reading_takes_s:
         reason = "the second look took too long"
@@ -117,10 +117,10 @@ def checking(cluster: Cluster, node: Node) -> None:
         cluster.wants_reading |= cluster.now - node.record.since < HURRIED_READINGS_S
     elif view and hooks.before_sleep(cluster, node):
         return
-    elif view and cluster.parks:
+    elif view and cluster.has_standby:
         cluster.move(node, Move.PARK)
-        cluster.do(node, Park(cluster=cluster.name, node=node.name))
-    elif not cluster.parks and must_queue(cluster):
+        cluster.do(node, EnterStandby(cluster=cluster.name, node=node.name))
+    elif not cluster.has_standby and must_queue(cluster):
         node.attempt.next_try_at = cluster.now  # its turn begins with a new look
     elif view is None:
         cluster.wants_reading = True
@@ -152,9 +152,9 @@ def must_queue(cluster: Cluster) -> bool:
 
 
 def _unsafe(view: EngineNode) -> str:
-    if view.open_gates:
-        return f"{', '.join(sorted(view.open_gates))} is open again"
-    return "" if view.heard else "the engine has lost touch with it"
+    if view.open_queues:
+        return f"{', '.join(sorted(view.open_queues))} is open again"
+    return "" if view.responding else "the engine has lost touch with it"
 
 
 def roll_back(cluster: Cluster, node: Node, reason: str) -> None:
@@ -182,7 +182,7 @@ def halting(cluster: Cluster, node: Node) -> None:
         return
     if result:
         record.halt_step += 1
-        attempt.error, attempt.sighting, attempt.probed_at = result.error, None, None
+        attempt.error, attempt.probe_result, attempt.probed_at = result.error, None, None
         if result.error:
             cluster.log(node.name, "halt-error", result.error)
             attempt.next_try_at = now
@@ -206,8 +206,8 @@ def halting(cluster: Cluster, node: Node) -> None:
 
 
 def _next_method(cluster: Cluster, node: Node) -> str | None:
-    record, methods, sighting = node.record, node.group.halt_methods, node.attempt.sighting
-    if (sighting and sighting.veto) or (not cluster.blindness and change_of_mind(cluster, node)):
+    record, methods, probe_result = node.record, node.group.halt_methods, node.attempt.probe_result
+    if (probe_result and probe_result.veto) or (not cluster.engine_error and change_of_mind(cluster, node)):
         return None
     if record.halt_step < len(methods):
         return methods[record.halt_step]
@@ -227,7 +227,7 @@ def _may_try_again(cluster: Cluster, node: Node) -> bool:
     view = cluster.current_view(node, since=attempt.next_try_at)
     cluster.wants_reading |= view is None
     is_vetted = attempt.asked_vetoes and attempt.sighted_at >= attempt.next_try_at
-    is_shut = view and (not view.open_gates or view.standby in (Standby.PARKED, Standby.CALLED))
+    is_shut = view and (not view.open_queues or view.standby in (Standby.PARKED, Standby.CALLED))
     return bool(is_shut and is_vetted and (attempt.answers or attempt.power is Power.ON))
 
 

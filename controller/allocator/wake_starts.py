@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from controller.allocator import maintenance, outlets, parking, spares, waking
+from controller.allocator import maintenance, outlets, parking, waking
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import WAKING_PHASES, Phase
+from controller.allocator.policy import spares
 from controller.allocator.repair import attempts, faults, quarantines
 from controller.allocator.roster import in_order
 from controller.clock import format_duration
@@ -23,7 +24,7 @@ def start_wakes(cluster: Cluster) -> None:
         if node.is_acting or not (node.phase in _WAKEABLE_PHASES or _is_due_on(node)):
             continue
         # The jobs of a node that lost its power are gone already.
-        is_awaited = node.is_called and node.phase is not Phase.LOST
+        is_awaited = node.power_up_requested and node.phase is not Phase.LOST
         has_job = bool(node.seen and node.seen.has_jobs and not node.record.power_on_due) or is_awaited
         if is_awaited and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
             continue  # only if the engine will not let go of it does it boot all the same
@@ -55,11 +56,11 @@ def _wanted_awake(cluster: Cluster) -> Iterator[tuple[Node, str]]:
         return
     restless = in_order(cluster.roster.restless)
     yield from ((node, f"{node.record.ordered_by} asked") for node in restless if node.record.order == "wake")
-    if cluster.blindness:
+    if cluster.engine_error:
         return
     sleepers = [node for node in restless if _may_wake(cluster, node)]
     yield from ((node, "a job was sent to it") for node in sleepers if node.seen and node.seen.has_jobs)
-    if cluster.parks:
+    if cluster.has_standby:
         yield from _expected_by_engine(cluster)
     yield from _claimed(cluster)
     for node, reason in _staged(cluster, restless):
@@ -88,7 +89,7 @@ def _staged(cluster: Cluster, restless: list[Node]) -> Iterator[tuple[Node, str]
     max_asleep_s, is_paused = cluster.settings.max_asleep_s, bool(cluster.record.pause)
     for node in restless:
         record, phase = node.record, node.phase
-        if node.is_frozen or not node.wake_methods or cluster.dry_run:
+        if node.is_held or not node.wake_methods or cluster.dry_run:
             continue
         if record.maintenance_due and phase in _WAKEABLE_PHASES:
             is_closed = not parking.must_be_shelved(cluster, node) or node.attempt.next_shelving_at
@@ -120,20 +121,20 @@ def _claimed(cluster: Cluster) -> Iterator[tuple[Node, str]]:
 def _expected_by_engine(cluster: Cluster) -> Iterator[tuple[Node, str]]:
     for node in cluster.nodes.values():
         view, phase = cluster.current_view(node), node.phase
-        if view is None or node.is_frozen:
+        if view is None or node.is_held:
             continue
         # A node that failed gets another try only once someone has put it back in the engine.
-        is_ours = phase is Phase.ASLEEP or (phase is Phase.LOST and node.record.shelved and bool(view.open_gates))
+        is_ours = phase is Phase.ASLEEP or (phase is Phase.LOST and node.record.shelved and bool(view.open_queues))
         # The engine's own wake program leaves the switching to us, whoever parked the node.
         is_adoptable = phase is Phase.UP and node.wake_methods and not (node.off_limits or view.protected)
-        if node.is_called and (is_ours or is_adoptable) and not cluster.dry_run:
+        if node.power_up_requested and (is_ours or is_adoptable) and not cluster.dry_run:
             claim = cluster.claims.get(node.name)
             yield node, f"for {claim.by}" if claim else "the engine has called it up"
         elif is_ours and parking.must_be_shelved(cluster, node):
             continue
-        elif is_ours and view.standby is Standby.NO and (view.open_gates or parking.is_wanted_back(node, view)):
+        elif is_ours and view.standby is Standby.NO and (view.open_queues or parking.is_wanted_back(node, view)):
             yield node, "the engine no longer counts it as asleep, and may send it jobs"
-        elif is_ours and view.open_gates and cluster.snapshot and cluster.snapshot.ignores_sleepers:
+        elif is_ours and view.open_queues and cluster.snapshot and cluster.snapshot.ignores_sleepers:
             yield node, "the engine, as it is set up, plans no job on a sleeper"
 
 
@@ -146,4 +147,4 @@ def _may_wake(cluster: Cluster, node: Node) -> bool:
     if node.phase is Phase.LOST and cluster.now - node.record.since <= TRIAL_WAKE_GAP_S:
         return False
     is_ours = node.phase in (Phase.ASLEEP, Phase.LOST) and node.seen is not None
-    return is_ours and not node.is_frozen and not node.record.quarantine
+    return is_ours and not node.is_held and not node.record.quarantine

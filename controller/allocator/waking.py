@@ -18,12 +18,12 @@ def begin_wake(cluster: Cluster, node: Node, reason: str) -> None:
     cluster.wake_rate.count(cluster.now)
     cluster.move(node, Move.WAKE, reason)
     record.shelved = record.cut_due = record.power_on_due = record.maintenance_due = record.is_shut = False
-    node.barred_by = ""
-    if cluster.parks:
+    node.wake_blocked_by = ""
+    if cluster.has_standby:
         return  # closed, it would lose the very jobs that the engine has planned on it
     # Even on a sleeper that is closed already, this tells of a disable that has come since the last reading.
-    if not cluster.blindness and (gates := node.usable_gates - (record.old_disables or frozenset())):
-        cluster.keep_jobs_off(node, gates)
+    if not cluster.engine_error and (queues := node.usable_queues - (record.old_disables or frozenset())):
+        cluster.keep_jobs_off(node, queues)
 
 
 def guarding(cluster: Cluster, node: Node) -> None:
@@ -34,7 +34,7 @@ def guarding(cluster: Cluster, node: Node) -> None:
         return
     if (result := node.attempt.take_result()) and result.error:
         cluster.log(node.name, "guard-error", result.error)
-    if result and not result.error and node.is_disabled and not (node.is_asked_for or cluster.parks):
+    if result and not result.error and node.is_disabled and not (node.is_asked_for or cluster.has_standby):
         cluster.move(node, Move.CANCEL_WAKE, "an admin has disabled it")
     elif parking.is_paused(cluster, node) and node.record.slept_by_us:
         cluster.move(node, Move.CANCEL_WAKE, cluster.pause_note)
@@ -54,7 +54,7 @@ def waking(cluster: Cluster, node: Node) -> None:
         cluster.probe(node, 1.0, power=True, health=not node.record.maintenance)  # that one may have been lost
     elif attempt.answers and not (attempt.asked_health or node.record.maintenance):
         cluster.probe(node, 0, health=True)
-    elif attempt.sighting and attempt.sighting.answers and not attempt.sighting.unhealthy:
+    elif attempt.probe_result and attempt.probe_result.answers and not attempt.probe_result.unhealthy:
         _await_engine(cluster, node)
     elif failure := signals.failure(cluster, node):
         if node.record.slept_by_us and not attempt.answers and signals.are_withheld(cluster, node):
@@ -64,10 +64,10 @@ def waking(cluster: Cluster, node: Node) -> None:
             _fail(cluster, node, failure)
     elif method := signals.due(cluster, node):
         signals.send(cluster, node, method)
-    elif _must_keep_jobs_off(node, now) and parking.shelve(cluster, node, is_final=False):
+    elif _must_keep_jobs_off(node, now) and parking.exclude_from_scheduling(cluster, node, is_final=False):
         return
     elif not (ownership.mend_mark(cluster, node) or ownership.keep_closed(cluster, node)):
-        is_heard = bool(node.seen and node.seen.heard)
+        is_heard = bool(node.seen and node.seen.responding)
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)
         every_s = 0.5 if is_near and not attempt.answers else 3.0
@@ -75,8 +75,8 @@ def waking(cluster: Cluster, node: Node) -> None:
 
 
 def _must_keep_jobs_off(node: Node, now: float) -> bool:
-    sighting = node.attempt.sighting
-    return node.is_late(now) or bool(sighting and sighting.unhealthy and node.seen and node.seen.heard)
+    probe_result = node.attempt.probe_result
+    return node.is_late(now) or bool(probe_result and probe_result.unhealthy and node.seen and node.seen.responding)
 
 
 def _await_engine(cluster: Cluster, node: Node) -> None:
@@ -90,11 +90,11 @@ def _await_engine(cluster: Cluster, node: Node) -> None:
             _fail(cluster, node, f"it runs, but the engine still waits for it to boot; {mend}")
         return
     waited_s = now - (attempt.starting_since or attempt.ready_at)
-    if cluster.parks:
+    if cluster.has_standby:
         is_known = not cluster.awaits_boot(node) and cluster.current_view(node) is not None
     else:
-        is_known = bool(node.seen and node.seen.heard) or waited_s > ENGINE_CATCH_UP_S
-    if cluster.blindness or not is_known:
+        is_known = bool(node.seen and node.seen.responding) or waited_s > ENGINE_CATCH_UP_S
+    if cluster.engine_error or not is_known:
         cluster.wants_reading |= waited_s < 30
         cluster.probe(node, 10.0, health=not record.maintenance)
         return

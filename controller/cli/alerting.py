@@ -9,7 +9,7 @@ from controller.daemon import client, incidents
 from controller.daemon.alerts import Alerts
 from controller.daemon.destinations import Message, destinations_of
 from controller.daemon.incidents import Incident
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError, UsageError
 from controller.settings.schema import Settings
 from controller.state.store import StateStore

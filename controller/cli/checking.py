@@ -13,8 +13,8 @@ from controller.cli.unattended import readable_records, unattended_sleepers
 from controller.cycle import Records
 from controller.daemon import client
 from controller.daemon.destinations import destinations_of
-from controller.daemon.launcher import RealLauncher
 from controller.daemon.mail_server import check_server
+from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotYetError
 from controller.gridengine.prolog_trial import try_prolog
 from controller.gridengine.protocol import Engine
@@ -146,7 +146,7 @@ def _check_cluster(
     def check_one(node: str) -> list[Finding]:
         view = seen.get(node) if seen else None
         # Until the engine misses a sleeper, only the mark tells that it is one.
-        is_up = None if view is None else view.heard and view.mark is None
+        is_up = None if view is None else view.responding and view.mark is None
         in_engine = [] if seen is None else _check_in_engine(engine, node, view, is_up=bool(is_up))
         return [*in_engine, *check_node(hardware, node, cluster.groups[node], uses_ssh=bool(ssh), is_up=is_up)]
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, remember_boots, write_history
 from controller.cli.logs import start_logging
 from controller.clock import Clock
-from controller.daemon.accounts import identify
 from controller.daemon.control import serving_control
-from controller.daemon.executor import Outside
-from controller.daemon.loop import Daemon
+from controller.daemon.executor import ClusterDrivers
 from controller.daemon.row_log import minute_log
+from controller.daemon.runtime import Daemon
+from controller.model.callers import identify
 from controller.replay.cluster import SimulatedCluster
 from controller.replay.gauges import SimulatedGauges
 from controller.replay.workload import synthetic_jobs
@@ -43,7 +43,7 @@ def run_demo(port: int, speed: float, seed: int, history: str) -> None:
         jobs = synthetic_jobs(seed, clock.now(), SLOTS_PER_NODE)
         cluster = SimulatedCluster(dict.fromkeys(own.groups, SLOTS_PER_NODE), jobs, clock.now)
         gauges = SimulatedGauges(own, metered(own), cluster.mode_of, clock.now)
-        daemon = Daemon(settings, {own.name: Outside(cluster, cluster)}, clock, simulated=True, gauges=gauges)
+        daemon = Daemon(settings, {own.name: ClusterDrivers(cluster, cluster)}, clock, simulated=True, gauges=gauges)
         if history_s:
             with daemon.state() as state:
                 remember_boots(state)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from controller import names
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 
 

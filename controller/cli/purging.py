@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from controller import names
-from controller.daemon.claim import open_footprint
-from controller.daemon.holders import Holder
-from controller.dispatch.records import RaisedRecord
+from controller.daemon.claim import open_lease
+from controller.daemon.holders import DaemonId
+from controller.dispatch.core.records import RaisedRecord
 from controller.errors import GridnapError
-from controller.gridengine.protocol import Footprint, Purged
+from controller.gridengine.protocol import EngineLease, Purged
 from controller.gridengine.registry import open_submitter
 from controller.settings.schema import ClusterSettings, Settings
 from controller.state.store import Key, StateStore
@@ -46,24 +46,24 @@ def _forget(store: StateStore, keys: Collection[Key]) -> Iterator[str]:
 def purge_engines(settings: Settings, unread: Collection[str]) -> list[dict[str, Any]]:
     """Only after a release, which has shown that no other daemon controls our nodes."""
     return [
-        {"cluster": cluster.name, **_purge(cluster, open_footprint(settings, cluster))._asdict()}
+        {"cluster": cluster.name, **_purge(cluster, open_lease(settings, cluster))._asdict()}
         for cluster in settings.clusters
         if cluster.name not in unread
     ]
 
 
-def _purge(cluster: ClusterSettings, footprint: Footprint) -> Purged:
+def _purge(cluster: ClusterSettings, lease: EngineLease) -> Purged:
     index, removed, kept = names.HostIndex(cluster.groups), [], []
     try:
-        for word, hosts in footprint.claims().items():
-            if (holder := Holder.parse(word)) is None:
+        for word, hosts in lease.claims().items():
+            if (holder := DaemonId.parse(word)) is None:
                 continue
             if any(map(index.find, hosts)) or holder.is_alive() is False:
-                footprint.withdraw(word)
+                lease.withdraw(word)
                 removed.append(f"the claim of {holder}")
             else:
                 kept.append(f"the claim of {holder}: it is on {names.fold(hosts)}, which these settings do not name")
-        rest = footprint.purge()
+        rest = lease.purge()
     except GridnapError as error:
         rest = Purged(kept=[f"all else: {error}"])
     return Purged([*removed, *rest.removed], [*kept, *rest.kept], rest.admins_own)

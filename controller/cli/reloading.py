@@ -7,7 +7,7 @@ from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import ROLL_BACK_WITHIN_S, Signals
 from controller.cli.systemd import Notifier
 from controller.cli.vetting import vet_file
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 
 log = logging.getLogger(__name__)

@@ -6,15 +6,15 @@ import threading
 from collections.abc import Iterator
 
 from controller import names
+from controller.cli.drivers import real_drivers
 from controller.cli.logs import start_logging
-from controller.cli.outside import real_outside
 from controller.cli.stopping import leave_sleepers_of
 from controller.clock import Clock
-from controller.daemon.claim import ClaimedError, claiming_clusters, open_footprint
+from controller.daemon.claim import ClaimedError, claiming_clusters, open_lease
 from controller.daemon.control import serving_control
-from controller.daemon.holders import Holder
+from controller.daemon.holders import DaemonId
 from controller.daemon.listening import control_socket
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 from controller.model.orders import Order, Verb
 from controller.power.redfish_http import log_out_of_all
@@ -30,7 +30,7 @@ def paused_daemon(settings: Settings) -> Iterator[Daemon]:
     start_logging(logging.INFO, "%(message)s")
     try:
         with own_state_dir(settings.state_dir), claiming_clusters(settings):
-            daemon = Daemon(settings, real_outside(settings), Clock())
+            daemon = Daemon(settings, real_drivers(settings), Clock())
             daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
             cycles = threading.Thread(target=daemon.run, name="cycles")
             with contextlib.ExitStack() as ending:
@@ -62,8 +62,8 @@ def unnamed_sleepers(daemon: Daemon) -> dict[str, str]:
 
 def _unclaimed(settings: Settings, cluster: ClusterSettings, nodes: list[str]) -> list[str]:
     with contextlib.suppress(GridnapError):
-        for word, hosts in open_footprint(settings, cluster).claims().items():
-            holder, theirs = Holder.parse(word), set(filter(names.HostIndex(hosts).find, nodes))
+        for word, hosts in open_lease(settings, cluster).claims().items():
+            holder, theirs = DaemonId.parse(word), set(filter(names.HostIndex(hosts).find, nodes))
             if holder and theirs and holder.is_alive() is not False:
                 log.warning("%s: left asleep, since %s has claimed them", names.fold(theirs), holder)
                 nodes = [node for node in nodes if node not in theirs]

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from controller import names
 from controller.allocator.node import LONGEST_BOOT_S
 from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
-from controller.cli.outside import real_outside
+from controller.cli.drivers import real_drivers
 from controller.cli.unattended import nodes_of_other_daemons
 from controller.clock import Clock
 from controller.cycle import Records
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.model.snapshot import Snapshot
 from controller.power.gauges import RealGauges
 from controller.settings.schema import Settings
@@ -36,7 +36,7 @@ def wake_reserved_sleepers(
     log.info("%s: waking for a reservation; waiting for that", names.fold(set().union(*reserved.values())))
     daemon = Daemon(
         settings,
-        real_outside(settings),
+        real_drivers(settings),
         Clock(),
         gauges=RealGauges(settings),
         records=copy.deepcopy(records),
@@ -51,7 +51,7 @@ def wake_reserved_sleepers(
 
     def is_waking() -> bool:
         is_unread = any(cluster.reading is None for cluster in clusters)
-        return is_unread or any(node.phase in _AWAITED_PHASES and not node.is_frozen for node in nodes)
+        return is_unread or any(node.phase in _AWAITED_PHASES and not node.is_held for node in nodes)
 
     daemon.has_work_left = is_waking
     daemon.stop(LONGEST_BOOT_S)
@@ -61,5 +61,5 @@ def wake_reserved_sleepers(
 
 
 def _reserved_sleepers(snapshot: Snapshot) -> set[str]:
-    reserved = set() if snapshot.parks else {node for own in snapshot.reservations for node in own.nodes}
+    reserved = set() if snapshot.has_standby else {node for own in snapshot.reservations for node in own.nodes}
     return {name for name, seen in snapshot.nodes.items() if name in reserved and seen.mark is not None}

@@ -12,9 +12,9 @@ from pathlib import Path
 from controller import __version__, names
 from controller.cli.alerting import alerting
 from controller.cli.checking import run_checks
+from controller.cli.drivers import real_drivers
 from controller.cli.dry_running import refusing_sleepers
 from controller.cli.handover import Handover, descriptor_of, hand_over, take_over
-from controller.cli.outside import real_outside
 from controller.cli.reloading import Reloader
 from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import Signals
@@ -24,10 +24,10 @@ from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
 from controller.daemon.claim import claiming_clusters
 from controller.daemon.control import serving_control
-from controller.daemon.launcher import RealLauncher
 from controller.daemon.listening import control_socket
-from controller.daemon.loop import Daemon
 from controller.daemon.report_mail import mailing_reports
+from controller.daemon.runtime import Daemon
+from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError
 from controller.power.checks import check_logins_are_seen
 from controller.power.gauges import RealGauges
@@ -97,7 +97,7 @@ def _guarded_daemon(settings: Settings, guards: contextlib.ExitStack) -> Daemon:
     with contextlib.ExitStack() as own:
         claim = own.enter_context(claiming_clusters(settings))
         daemon = Daemon(
-            settings, real_outside(settings), Clock(), gauges=RealGauges(settings), launchers=_launchers(settings)
+            settings, real_drivers(settings), Clock(), gauges=RealGauges(settings), launchers=_launchers(settings)
         )
         own.enter_context(refusing_sleepers(daemon))
         claim.guard(daemon)

@@ -17,10 +17,10 @@ from controller.cli.resume_check import check_resume_program
 from controller.cli.unattended import nodes_of_other_daemons, readable_records
 from controller.cli.waking_alone import TICK_S, LoneWaker, is_switched_on
 from controller.cycle import Records
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
-from controller.gridengine.protocol import ParkingEngine
+from controller.gridengine.protocol import StandbyEngine
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import (
     has_resume_program,
@@ -125,14 +125,18 @@ def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standb
         unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].phase)}
         if settings.dry_run or cluster.engine != "slurm" or not unchecked:
             continue
-        engine, closed = cast(ParkingEngine, open_engine(cluster, settings.ssh_of(cluster))), []
+        engine, closed = cast(StandbyEngine, open_engine(cluster, settings.ssh_of(cluster))), []
         try:
             nodes = engine.read().nodes
             for name in (nodes.keys() & unchecked) - nodes_of_other_daemons(settings, cluster).keys():
                 seen = nodes[name]
-                is_resumed_by_admin = seen.open_gates and known[name].shelved
-                if seen.standby in standbys and not is_resumed_by_admin and engine.shelve(name, is_final=True):
-                    closed += [name] if seen.open_gates or seen.has_jobs else []
+                is_resumed_by_admin = seen.open_queues and known[name].shelved
+                if (
+                    seen.standby in standbys
+                    and not is_resumed_by_admin
+                    and engine.exclude_from_scheduling(name, is_final=True)
+                ):
+                    closed += [name] if seen.open_queues or seen.has_jobs else []
         except GridnapError as error:
             log.error("%s: jobs may start on nodes that have not passed their health commands: %s", cluster.name, error)
             is_safe = False
@@ -203,11 +207,11 @@ def _drain_and_wake(
                     log.info("%s: waking for a reservation; waiting for that", names.fold(booting - awaited))
                 awaited |= booting
                 left = booting | {node.name for node in unfinished if not is_switched_on(node)}
-                if waker.blindness or not left:
+                if waker.engine_error or not left:
                     break
             time.sleep(TICK_S)
-    if left or waker.blindness:
-        log.error("%s could be neither closed nor woken. %s", names.fold(left or to_drain), waker.blindness)
+    if left or waker.engine_error:
+        log.error("%s could be neither closed nor woken. %s", names.fold(left or to_drain), waker.engine_error)
     if stranded := waker.still_needed():
         log.error("%s: reserved, but held, barred by a limit or not booting", names.fold(stranded))
-    return not (left or stranded or waker.blindness)
+    return not (left or stranded or waker.engine_error)

@@ -65,8 +65,8 @@ def _ask(state_dir: Path, **request: Any) -> dict[str, Any]:
 def _do_without_daemon(state_dir: Path, request: dict[str, Any]) -> dict[str, Any]:
     """Whoever can write the state file is an admin."""
     from controller.daemon import token_requests
-    from controller.daemon.accounts import identify
     from controller.daemon.tokens import Tokens
+    from controller.model.callers import identify
     from controller.state.lock import make_state_dir
     from controller.state.store import StateStore
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from controller import names
 from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.cycle import Records
-from controller.daemon.claim import ClusterClaim, open_footprint
-from controller.daemon.holders import Holder, this_process
+from controller.daemon.claim import ClusterClaim, open_lease
+from controller.daemon.holders import DaemonId, this_process
 from controller.daemon.journal import stored_records
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
@@ -55,7 +55,7 @@ def unattended_sleepers(
     sleepers = {name for name, record in known.items() if record.phase not in OPEN_PHASES}
     for name, seen in snapshot.nodes.items() if snapshot else ():
         is_marked = seen.mark is not None or seen.old_mark is not None
-        if seen.heard and seen.open_gates and (not is_marked or (snapshot and snapshot.parks)):
+        if seen.responding and seen.open_queues and (not is_marked or (snapshot and snapshot.has_standby)):
             sleepers.discard(name)  # something has woken it since
         elif is_marked and name in cluster.groups:
             sleepers.add(name)
@@ -74,9 +74,9 @@ def unattended_sleepers(
         yield Finding("asleep with nobody to wake it, since no daemon is running", _MEND, tuple(sorted(sleepers)))
 
 
-def nodes_of_other_daemons(settings: Settings, cluster: ClusterSettings) -> dict[str, Holder]:
+def nodes_of_other_daemons(settings: Settings, cluster: ClusterSettings) -> dict[str, DaemonId]:
     """A daemon on another host may have ended; only a challenge would tell."""
     with contextlib.suppress(GridnapError):
-        rivals = ClusterClaim(cluster, open_footprint(settings, cluster), this_process()).rivals()
+        rivals = ClusterClaim(cluster, open_lease(settings, cluster), this_process()).rivals()
         return {node: rival for rival, nodes in rivals.items() if rival.is_alive() is not False for node in nodes}
     return {}

@@ -14,8 +14,8 @@ from controller import cycle
 from controller.allocator import called_wakes, machine
 from controller.allocator.node import Node
 from controller.allocator.phases import Phase
+from controller.cli.drivers import real_drivers
 from controller.cli.logs import start_logging
-from controller.cli.outside import real_outside
 from controller.clock import Clock
 from controller.daemon.executor import Executor
 from controller.daemon.poller import Poller
@@ -46,23 +46,23 @@ class LoneWaker:
         needed: Callable[[Snapshot | None], set[str]],
     ) -> None:
         """`needed` tells which of OAR's sleepers to wake. Slurm tells that itself."""
-        outside, self._needed = real_outside(settings), needed
+        drivers, self._needed = real_drivers(settings), needed
         self._called: set[str] = set()
         self._clock = clock = Clock()
-        matchers = {name: parts.engine.matcher for name, parts in outside.items()}
+        matchers = {name: parts.engine.matcher for name, parts in drivers.items()}
         self._state = cycle.start(settings, records, matchers, socket.gethostname(), clock.now())
         self._clusters = [self._state[name].cluster for name in clusters]
         for cluster in self._clusters:
             called_wakes.note_halts(cluster)
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
-        self._executor = Executor(outside, clock, self._outcomes.put)
+        self._executor = Executor(drivers, clock.now, self._outcomes.put)
         # Other clusters count only where they may share a circuit.
         self._readers = {
-            own.name: EngineReader(own.name, outside[own.name].engine, POLL_S, clock, lambda: None)
+            own.name: EngineReader(own.name, drivers[own.name].engine, POLL_S, clock, lambda: None)
             for own in settings.clusters
             if own.name in clusters or settings.circuits
         }
-        every_s = {trip.source: trip.settings.every_s for trip in cycle.room_of(self._state).trips}
+        every_s = {trip.source: trip.settings.every_s for trip in cycle.limits_of_site(self._state).trips}
         self._poller = Poller(RealGauges(settings), every_s, clock, at_once=settings.meters.at_once, spacing_s=0.0)
         self._unread_sensors = set(every_s)
         self._sensors_due_at = clock.now() + SENSOR_PATIENCE_S
@@ -90,7 +90,12 @@ class LoneWaker:
         for cluster in self._clusters:
             undrained = undrained_sleepers(cluster.snapshot) | self._called
             for node in cluster.nodes.values() if gives_up else ():
-                if node.name in undrained and node.is_called and cluster.awaits_boot(node) and not is_switched_on(node):
+                if (
+                    node.name in undrained
+                    and node.power_up_requested
+                    and cluster.awaits_boot(node)
+                    and not is_switched_on(node)
+                ):
                     called_wakes.drain(cluster, node, requeues=True)
             unfinished += called_wakes.advance(cluster, undrained, to_drain)
             for event in cluster.events:
@@ -108,9 +113,9 @@ class LoneWaker:
         return {node for cluster in self._clusters for node in self._needed(cluster.snapshot)}
 
     @property
-    def blindness(self) -> str:
+    def engine_error(self) -> str:
         """If no engine that has answered can be read."""
-        blind = [cluster.blindness if cluster.reading else "" for cluster in self._clusters]
+        blind = [cluster.engine_error if cluster.reading else "" for cluster in self._clusters]
         return blind[0] if all(blind) else ""
 
     def _observe(self) -> None:
@@ -127,7 +132,7 @@ class LoneWaker:
             called_wakes.follow_engine(cluster)
         measurements = self._poller.take()
         self._unread_sensors -= {measurement.source for measurement in measurements}
-        cycle.room_of(self._state).apply(measurements, now)
+        cycle.limits_of_site(self._state).apply(measurements, now)
         self._call(heeds_bars=True)
 
     def _call(self, *, heeds_bars: bool) -> None:
@@ -162,11 +167,11 @@ def _wake_called_nodes(settings: Settings, engine: str, daemon_is_back: threadin
     waker = LoneWaker(settings, WakeList(settings.state_dir).read(), clusters, due_sleepers)
     sighted_at_s = time.monotonic()
     with waker.running():
-        while not daemon_is_back.wait(TICK_S) and (waker.step() != [] or waker.blindness):
-            if not waker.blindness:
+        while not daemon_is_back.wait(TICK_S) and (waker.step() != [] or waker.engine_error):
+            if not waker.engine_error:
                 sighted_at_s = time.monotonic()
             elif time.monotonic() > sighted_at_s + BLIND_PATIENCE_S:
-                raise GridnapError(waker.blindness)
+                raise GridnapError(waker.engine_error)
 
 
 def is_switched_on(node: Node) -> bool:

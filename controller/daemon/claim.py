@@ -13,10 +13,10 @@ from concurrent.futures import Future
 from typing import cast
 
 from controller import names
-from controller.daemon.holders import DOUBTED, Holder, this_process
-from controller.daemon.loop import Daemon
+from controller.daemon.holders import DOUBTED, DaemonId, this_process
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
-from controller.gridengine.protocol import Footprint, RealEngine
+from controller.gridengine.protocol import EngineLease, RealEngine
 from controller.gridengine.registry import open_engine
 from controller.settings.schema import ClusterSettings, Settings
 
@@ -30,32 +30,32 @@ log = logging.getLogger(__name__)
 
 
 class ClaimedError(GridnapError):
-    def __init__(self, holder: Holder, cluster: str, nodes: Collection[str]) -> None:
+    def __init__(self, holder: DaemonId, cluster: str, nodes: Collection[str]) -> None:
         self.fact = f"{holder} is running, and controls {names.fold(nodes)} of cluster {cluster}"
         super().__init__(f"{self.fact}; stop it first, or take those nodes out of its settings")
 
 
-def open_footprint(settings: Settings, cluster: ClusterSettings) -> Footprint:
-    return cast(RealEngine, open_engine(cluster, settings.ssh_of(cluster))).footprint
+def open_lease(settings: Settings, cluster: ClusterSettings) -> EngineLease:
+    return cast(RealEngine, open_engine(cluster, settings.ssh_of(cluster))).lease
 
 
 class ClusterClaim:
     """One daemon's claim on the nodes of one cluster. Its calls raise ClaimedError, or the engine's error."""
 
-    def __init__(self, cluster: ClusterSettings, footprint: Footprint, me: Holder) -> None:
+    def __init__(self, cluster: ClusterSettings, lease: EngineLease, me: DaemonId) -> None:
         self.name = cluster.name
         self._nodes, self._index = cluster.groups, names.HostIndex(cluster.groups)
-        self._footprint, self._me = footprint, me
+        self._lease, self._me = lease, me
         self._is_staked = False
 
-    def rivals(self) -> dict[Holder, list[str]]:
-        return self._rivals(self._footprint.claims())
+    def rivals(self) -> dict[DaemonId, list[str]]:
+        return self._rivals(self._lease.claims())
 
-    def _rivals(self, claims: Mapping[str, Collection[str]]) -> dict[Holder, list[str]]:
-        shared = {Holder.parse(word): list(filter(None, map(self._index.find, own))) for word, own in claims.items()}
+    def _rivals(self, claims: Mapping[str, Collection[str]]) -> dict[DaemonId, list[str]]:
+        shared = {DaemonId.parse(word): list(filter(None, map(self._index.find, own))) for word, own in claims.items()}
         return {holder: nodes for holder, nodes in shared.items() if holder and holder != self._me and nodes}
 
-    def outlast(self, rivals: Mapping[Holder, list[str]]) -> None:
+    def outlast(self, rivals: Mapping[DaemonId, list[str]]) -> None:
         """Returns once each of them is known to have gone."""
         for rival, nodes in rivals.items():
             if rival.is_alive():
@@ -64,22 +64,22 @@ class ClusterClaim:
         for rival in unknown:
             folded = names.fold(rivals[rival])
             log.warning("%s has claimed %s; waiting %g s for a sign of its life", rival, folded, ANSWER_WITHIN_S)
-            self._footprint.stake(rival.word + DOUBTED, rivals[rival])  # which stays if this wait is cut short
-            self._footprint.withdraw(rival.word)
+            self._lease.acquire(rival.word + DOUBTED, rivals[rival])  # which stays if this wait is cut short
+            self._lease.withdraw(rival.word)
         deadline_s, is_over = time.monotonic() + ANSWER_WITHIN_S, not unknown
         while not is_over:
             time.sleep(CHALLENGE_POLL_S)
             is_over = time.monotonic() > deadline_s
-            renewed = {word: own for word, own in self._footprint.claims().items() if not word.endswith(DOUBTED)}
+            renewed = {word: own for word, own in self._lease.claims().items() if not word.endswith(DOUBTED)}
             for rival, nodes in self._rivals(renewed).items():
                 if rival.is_alive() is not False:
                     raise ClaimedError(rival, self.name, nodes)
         for rival in unknown:
-            self._footprint.withdraw(rival.word + DOUBTED)
+            self._lease.withdraw(rival.word + DOUBTED)
             log.warning("%s gave no sign of life, so its claim has ended", rival)
 
     def keep_up(self, is_released: Callable[[], bool]) -> None:
-        claims = self._footprint.claims()
+        claims = self._lease.claims()
         rivals, is_there = self._rivals(claims), self._me.word in claims
         if not self._is_staked:
             self.outlast(rivals)
@@ -93,11 +93,11 @@ class ClusterClaim:
             return
         # Our own too, if it is from before an exec, when the settings may have named other nodes.
         for word in claims:
-            if Holder.parse(word) in rivals or (word == self._me.word and not self._is_staked):
-                self._footprint.withdraw(word)
-        self._footprint.stake(self._me.word, self._nodes)
+            if DaemonId.parse(word) in rivals or (word == self._me.word and not self._is_staked):
+                self._lease.withdraw(word)
+        self._lease.acquire(self._me.word, self._nodes)
         if self._me.word + DOUBTED in claims:
-            self._footprint.withdraw(self._me.word + DOUBTED)
+            self._lease.withdraw(self._me.word + DOUBTED)
         self._is_staked = True
 
 
@@ -167,7 +167,7 @@ def claiming_clusters(settings: Settings) -> Iterator[Guard]:
     guarded: Future[Daemon | None] = Future()
     ended = threading.Event()
     keepers = [
-        _Keeper(ClusterClaim(cluster, open_footprint(settings, cluster), this_process()), guarded, ended)
+        _Keeper(ClusterClaim(cluster, open_lease(settings, cluster), this_process()), guarded, ended)
         for cluster in (() if settings.dry_run else settings.clusters)
     ]
     try:

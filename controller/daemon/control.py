@@ -24,14 +24,14 @@ from controller import names, status
 from controller.allocator import job_starts
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
-from controller.daemon.accounts import Caller, identify, require_admin, require_person
-from controller.daemon.dispatching import commands as work
+from controller.daemon import work_commands as work
 from controller.daemon.listening import control_socket
-from controller.daemon.loop import Daemon
 from controller.daemon.ordering import find_nodes, give_order
 from controller.daemon.report_turns import report_in_turn
+from controller.daemon.runtime import Daemon
 from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError, UsageError
+from controller.model.callers import Caller, identify, require_admin, require_person
 from controller.model.orders import Verb
 from controller.model.privacy import Private
 from controller.reports.request import parse_request

@@ -2,10 +2,9 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from typing import NamedTuple
 
-from controller.clock import Clock
 from controller.gridengine.protocol import Engine
 from controller.model.actions import (
     MAX_SWITCH_OFFS_AT_ONCE,
@@ -23,12 +22,14 @@ from controller.perform import perform, refused
 from controller.power.protocol import Hardware
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
-_WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "gates": 8, "drain": 8, "care": 16}
+_WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "engine": 8, "drain": 8, "care": 16}
+
+MakePool = Callable[[int, str], futures.Executor]  # of so many workers, with this name
 
 log = logging.getLogger(__name__)
 
 
-class Outside(NamedTuple):
+class ClusterDrivers(NamedTuple):
     """One cluster's engine and hardware, real or simulated."""
 
     engine: Engine
@@ -36,16 +37,20 @@ class Outside(NamedTuple):
 
 
 class Executor:
-    def __init__(self, outside: Mapping[str, Outside], clock: Clock, on_outcome: Callable[[Outcome], None]) -> None:
-        self._outside = outside
-        self._clock = clock
-        self._on_outcome = on_outcome
+    def __init__(
+        self,
+        drivers: Mapping[str, ClusterDrivers],
+        now: Callable[[], float],
+        on_outcome: Callable[[Outcome], None],
+        make_pool: MakePool = futures.ThreadPoolExecutor,
+    ) -> None:
+        self._drivers, self._now, self._on_outcome = drivers, now, on_outcome
         self._pools = {
-            (cluster, kind): ThreadPoolExecutor(workers, f"{kind} {cluster}")
-            for cluster in outside
+            (cluster, kind): make_pool(workers, f"{kind} {cluster}")
+            for cluster in drivers
             for kind, workers in _WORKERS.items()
         }
-        self._probes: dict[tuple[str, str], Future[None]] = {}
+        self._probes: dict[tuple[str, str], futures.Future[None]] = {}
 
     def submit(self, action: Action) -> None:
         if abandoned := self._probes.pop((action.cluster, action.node), None):
@@ -55,15 +60,15 @@ class Executor:
             self._probes[action.cluster, action.node] = future
 
     def refuse(self, action: Action, reason: str) -> None:
-        self._on_outcome(refused(action, reason, self._clock.now()))
+        self._on_outcome(refused(action, reason, self._now()))
 
     def _perform(self, action: Action) -> None:
         try:
-            outcome = perform(action, *self._outside[action.cluster], self._clock.now)
+            outcome = perform(action, *self._drivers[action.cluster], self._now)
         except Exception as error:
             place = {"cluster": action.cluster, "node": action.node}
             log.exception("%s: a bug stopped %s", action.node, type(action).__name__, extra=place)
-            outcome = Outcome(action, self._clock.now(), repr(error))
+            outcome = Outcome(action, self._now(), repr(error))
         self._on_outcome(outcome)
 
     def stop(self) -> None:
@@ -78,4 +83,4 @@ def _kind(action: Action) -> str:
         return "care"
     if isinstance(action, SwitchOn | SwitchOff):
         return "off" if leads_to_sleep(action) else "on"
-    return "drain" if leads_to_sleep(action) else "gates"
+    return "drain" if leads_to_sleep(action) else "engine"

@@ -10,7 +10,7 @@ DOUBTED = ".doubted"  # ends the word of a claim whose holder has been asked for
 _STATE_FIELD, _START_FIELD = 0, 19  # of /proc/PID/stat, after the program's name
 
 
-class Holder(NamedTuple):
+class DaemonId(NamedTuple):
     host: str
     pid: int
     birth: int  # in clock ticks since the boot; tells it from a later process with its number
@@ -24,9 +24,9 @@ class Holder(NamedTuple):
         return f"{self.host}.{self.pid}.{self.birth}"
 
     @staticmethod
-    def parse(word: str) -> "Holder | None":
+    def parse(word: str) -> "DaemonId | None":
         found = re.fullmatch(r"([A-Za-z0-9.-]+)\.([1-9][0-9]{0,7})\.(0|[1-9][0-9]{0,17})", word.removesuffix(DOUBTED))
-        return Holder(found[1], int(found[2]), int(found[3])) if found else None
+        return DaemonId(found[1], int(found[2]), int(found[3])) if found else None
 
     def is_alive(self) -> bool | None:
         """None if this host cannot tell."""
@@ -38,8 +38,8 @@ class Holder(NamedTuple):
             return None if _exists(self.pid) else False  # /proc may hide other users' processes
 
 
-def this_process() -> Holder:
-    return Holder(_own_host(), os.getpid(), _birth(os.getpid()) or 0)
+def this_process() -> DaemonId:
+    return DaemonId(_own_host(), os.getpid(), _birth(os.getpid()) or 0)
 
 
 def _own_host() -> str:

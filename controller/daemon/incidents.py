@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from controller import names, status
 from controller.allocator.phases import OPEN_PHASES, Phase
-from controller.cycle import ClusterRun, State, room_of
+from controller.cycle import ClusterRun, State, limits_of_site
 
 
 class Incident(NamedTuple):
@@ -19,14 +19,14 @@ def find(state: State, known: Mapping[str, Incident], blind_after_s: float) -> d
     found: dict[str, Incident] = {}
     for name, run in state.items():
         cluster, key = run.cluster, f"cluster {name}: "
-        if cluster.blindness:
+        if cluster.engine_error:
             found |= {old: incident for old, incident in known.items() if old.startswith(key)}
             if cluster.now - cluster.sighted_at >= blind_after_s:
-                found[key + "blind"] = Incident(f"{name} cannot be read", f"{cluster.blindness}; nothing sleeps")
+                found[key + "blind"] = Incident(f"{name} cannot be read", f"{cluster.engine_error}; nothing sleeps")
         else:
             found |= {old: own for old, own in known.items() if old.startswith(key) and _is_unwell(run, own.node)}
             found |= {key + own: incident for own, incident in _of_cluster(run)}
-    room, now = room_of(state), next(iter(state.values())).cluster.now
+    room, now = limits_of_site(state), next(iter(state.values())).cluster.now
     found |= {key: Incident(title, text) for key, title, text in room.troubles(now)}
     unheard = {f"{trip.name} silent" for trip in room.trips if not trip.has_answered}
     return {key: known[key] for key in unheard & known.keys()} | found
@@ -39,7 +39,7 @@ def _is_unwell(run: ClusterRun, name: str) -> bool:
         return False
     if node.phase is Phase.CORDONED:
         return not node.attempt.answers
-    is_up = node.phase in OPEN_PHASES and node.seen.heard and not node.is_silent
+    is_up = node.phase in OPEN_PHASES and node.seen.responding and not node.is_silent
     return not is_up or node.seen.suspected or bool(node.seen.errors)
 
 

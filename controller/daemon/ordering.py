@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controller import names
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import UsageError
 from controller.model.orders import Order, Verb
 from controller.settings.choosing import known_cluster

@@ -2,7 +2,7 @@
 
 import threading
 
-from controller.daemon.turns import turn
+from controller.dispatch.service.turns import turn
 from controller.ledger.database import Ledger
 from controller.reports.building import build_report
 from controller.reports.figures import Document

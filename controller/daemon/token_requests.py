@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from controller.daemon.accounts import Caller
 from controller.daemon.tokens import Role, Tokens
+from controller.model.callers import Caller
 
 
 def answer(tokens: Tokens, caller: Caller, request: dict[str, Any], note: Callable[[str, str], None]) -> dict[str, Any]:

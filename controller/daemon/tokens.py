@@ -11,8 +11,8 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.daemon.accounts import Caller
 from controller.errors import GridnapError, NotFoundError, UsageError
+from controller.model.callers import Caller
 from controller.state.store import Key, StateStore
 
 KIND = "token"

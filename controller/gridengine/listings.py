@@ -5,7 +5,7 @@ import functools
 from controller.model.demand import Demand
 
 WHOLE_NODE = frozenset({"node"})
-NO_GATES = frozenset[str]()
+NO_QUEUES = frozenset[str]()
 
 
 @functools.lru_cache(maxsize=4096)

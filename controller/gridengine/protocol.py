@@ -11,7 +11,7 @@ from controller.model.snapshot import Snapshot
 from controller.settings.pools import PoolSettings
 
 
-class Closing(NamedTuple):
+class DrainResult(NamedTuple):
     not_ours: frozenset[str]  # gates that someone else has closed
     error: str = ""
 
@@ -19,12 +19,12 @@ class Closing(NamedTuple):
 class Engine(Protocol):
     def read(self) -> Snapshot: ...
 
-    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+    def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         """No I/O. `memos` holds each sleeper's `EngineNode.memo` from before its sleep."""
 
-    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing: ...
+    def drain(self, node: str, queues: frozenset[str]) -> DrainResult: ...
 
-    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None: ...
+    def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None: ...
 
     def answers(self, node: str) -> bool:
         """Whether the engine's daemon on the node is alive right now, whatever the master believes.
@@ -32,7 +32,7 @@ class Engine(Protocol):
         Raises NotYetError if it is alive but still starting, so that a job sent to it could be lost on the way.
         """
 
-    def restore(self, node: str, gates: frozenset[str]) -> None:
+    def restore(self, node: str, queues: frozenset[str]) -> None:
         """Ends these gates' error state, or the engine's own suspicion of the node. Never what a person has set."""
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
@@ -40,16 +40,16 @@ class Engine(Protocol):
 
 
 @runtime_checkable
-class ParkingEngine(Engine, Protocol):
+class StandbyEngine(Engine, Protocol):
     """An engine whose snapshots say `parks`. Its `open` also ends a standby, unless it is to keep the mark."""
 
-    def park(self, node: str) -> None: ...
+    def enter_standby(self, node: str) -> None: ...
 
-    def announce(self, node: str) -> None: ...
+    def request_power_up(self, node: str) -> None: ...
 
     def keep_disable(self, node: str) -> None: ...
 
-    def shelve(self, node: str, *, is_final: bool) -> bool:
+    def exclude_from_scheduling(self, node: str, *, is_final: bool) -> bool:
         """False if it left the node as it was."""
 
     def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
@@ -71,7 +71,7 @@ class SwitchedEngine(Engine, Protocol):
     def restore_switch(self) -> bool:
         """For a snapshot that says `needs_switch_restored`. False if nothing was amiss."""
 
-    def undo_old_disables(self, node: str, gates: frozenset[str]) -> None:
+    def undo_old_disables(self, node: str, queues: frozenset[str]) -> None:
         """Removes the node's `old_mark`, and enables these gates."""
 
 
@@ -87,13 +87,13 @@ class Purged(NamedTuple):
     admins_own: Sequence[str] = ()  # what an admin may have set up for us
 
 
-class Footprint(Protocol):
+class EngineLease(Protocol):
     """What gridnap keeps in an engine beyond one sleep. A holder is one word of letters, digits, dots and dashes."""
 
     def claims(self) -> Mapping[str, Collection[str]]:
         """The hosts that each holder has claimed, by the engine's names or those of the holder's settings."""
 
-    def stake(self, holder: str, nodes: Collection[str]) -> None: ...
+    def acquire(self, holder: str, nodes: Collection[str]) -> None: ...
 
     def withdraw(self, holder: str) -> None: ...
 
@@ -103,7 +103,7 @@ class Footprint(Protocol):
 
 class RealEngine(Engine, Protocol):
     @property
-    def footprint(self) -> Footprint: ...
+    def lease(self) -> EngineLease: ...
 
 
 class Submitter(Protocol):

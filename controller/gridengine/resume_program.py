@@ -78,7 +78,7 @@ def longer_lead(boot_s: float) -> str:
 def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
     """Those that the engine gives jobs, or will once it counts them as powered down."""
     if snapshot and _oar_2_state(snapshot):
-        return {name for name in reservable_sleepers(snapshot) if snapshot.nodes[name].open_gates}
+        return {name for name in reservable_sleepers(snapshot) if snapshot.nodes[name].open_queues}
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return set()
     return {

@@ -64,7 +64,7 @@ def gather(request: Request, tell_progress: Callable[[str], None]) -> Plan:
     answers: dict[str, probe.Answer | str] = {}
     if (ssh := request.ssh) and not request.is_offline:
         answers = dict.fromkeys(wanted, _DOWN)
-        if awake := [node for node in wanted if seen[node].heard and seen[node].mark is None]:
+        if awake := [node for node in wanted if seen[node].responding and seen[node].mark is None]:
             tell_progress(f"Asking {len(awake)} node{'s' * (len(awake) > 1)} over SSH...")
             answers |= probe.ask_nodes(ssh, awake)
     for means in _find_means(wanted, listed, answers):

@@ -28,36 +28,35 @@ class Action:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Close(Action):
+class Drain(Action):
     """Mark the node as ours, then close these gates."""
 
-    gates: frozenset[str]
-    all_ours: frozenset[str]  # for the mark: these, and those that we closed earlier
+    queues: frozenset[str]
     for_sleep: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Open(Action):
-    gates: frozenset[str]
+class Undrain(Action):
+    queues: frozenset[str]
     keep_mark: bool
     job_waits: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Park(Action):
+class EnterStandby(Action):
     """Put a closed, empty node into the engine's standby."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Announce(Action):
+class RequestPowerUp(Action):
     """Tell the engine that a parked node is about to boot."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Shelve(Action):
+class ExcludeFromScheduling(Action):
     """Make the engine plan without a node that has not come up."""
 
-    gates: frozenset[str]
+    queues: frozenset[str]
     is_final: bool  # its wake has failed, and is not merely late
 
 
@@ -68,7 +67,7 @@ class RestoreSwitch(Action):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UndoOldDisables(Action):
-    gates: frozenset[str]
+    queues: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,7 +105,7 @@ class RestartDaemon(Action):
 class Restore(Action):
     """End what the engine itself holds against the node: the error state of these gates, or its suspicion."""
 
-    gates: frozenset[str]
+    queues: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,7 +133,7 @@ class Probe(Action):
 
 
 @dataclass(frozen=True, slots=True)
-class Sighting:
+class ProbeResult:
     answers: bool
     power: Power = Power.UNKNOWN
     power_error: str = ""
@@ -151,16 +150,16 @@ class Outcome:
     finished_at: float
     error: str = ""
     not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
-    sighting: Sighting | None = None  # of a Probe
+    probe_result: ProbeResult | None = None  # of a Probe
     is_put_off: bool = False  # it had reason to do nothing
 
 
 def needs_journal(action: Action) -> bool:
     """Unrecorded, nobody would undo it after a crash. A wake goes on without its close."""
-    return leads_to_sleep(action) or isinstance(action, Close) or (isinstance(action, Lend) and not action.is_recall)
+    return leads_to_sleep(action) or isinstance(action, Drain) or (isinstance(action, Lend) and not action.is_recall)
 
 
 def leads_to_sleep(action: Action) -> bool:
     if isinstance(action, Hook):
         return action.is_before_sleep
-    return isinstance(action, SwitchOff | Park | CutOutlets) or (isinstance(action, Close) and action.for_sleep)
+    return isinstance(action, SwitchOff | EnterStandby | CutOutlets) or (isinstance(action, Drain) and action.for_sleep)

@@ -40,7 +40,7 @@ class Charge(NamedTuple):
 class Seat(NamedTuple):
     """A place on a node where the job is allowed, and what it would use there."""
 
-    gate: str
+    queue: str
     charges: tuple[Charge, ...]
     leads: bool = True  # may hold the job's first slot
     leads_alone: bool = False  # if it holds the first slot, it holds no other

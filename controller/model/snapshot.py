@@ -24,9 +24,9 @@ class EngineNode:
     """A node as its engine sees it. A gate is what can be closed to new jobs: in Grid Engine, a queue instance."""
 
     name: str
-    open_gates: frozenset[str]
-    closed_gates: frozenset[str]
-    heard: bool  # False once the engine has lost touch with it
+    open_queues: frozenset[str]
+    closed_queues: frozenset[str]
+    responding: bool  # False once the engine has lost touch with it
     has_jobs: bool
     slots: int
     slots_used: int
@@ -35,9 +35,11 @@ class EngineNode:
     protected: str = ""  # why it must never be switched
     mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
     old_mark: frozenset[str] | None = None  # of version 0.1, which closed these gates by the admin's own switch
-    disabled_gates: frozenset[str] = frozenset()  # by an admin, where that can stand beside our close
+    disabled_queues: frozenset[str] = frozenset()  # by an admin, where that can stand beside our close
     load_per_core: float | None = None
-    memo: Mapping[str, str] = field(default_factory=dict)  # what the engine will forget when the node sleeps
+    cached_load_values: Mapping[str, str] = field(
+        default_factory=dict
+    )  # what the engine will forget when the node sleeps
     standby: Standby = Standby.NO
     is_settled: bool = True  # False while the engine may still act on what it knew before our close
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
@@ -84,7 +86,7 @@ class Snapshot:
     jobs: Collection[Job]  # waiting ones stand in the engine's order
     reservations: tuple[Reservation, ...] = ()
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
-    parks: bool = False  # a node goes into standby before its power is cut
+    has_standby: bool = False  # a node goes into standby before its power is cut
     needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
     keeps_old_marks: bool = True  # False where version 0.1 lacked the right to make them
     needs_switch_restored: bool = False  # someone has changed what our closes rest on

@@ -14,9 +14,9 @@ class NodeIds(NamedTuple):
 
 def mismatch(guid: bytes | None, node: NodeIds) -> str:
     """Empty unless both sides name a machine, and not the same one."""
-    if not guid or not (witness := _comparable(guid, node)) or _orders(guid).intersection(node):
+    if not guid or not (dry_run_recorder := _comparable(guid, node)) or _orders(guid).intersection(node):
         return ""
-    return f"the identity of its BMC differs from its own: GUID {guid.hex()}, {witness.hex()}"
+    return f"the identity of its BMC differs from its own: GUID {guid.hex()}, {dry_run_recorder.hex()}"
 
 
 def needs_ipmitool(guid: bytes | None, node: NodeIds) -> bool:

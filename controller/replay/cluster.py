@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from controller.gridengine.protocol import Closing
+from controller.gridengine.protocol import DrainResult
 from controller.model.actions import Login, Power
 from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Seat
 from controller.model.findings import Finding
@@ -17,7 +17,7 @@ from controller.model.snapshot import EngineNode, Snapshot
 from controller.replay.workload import SimulatedJob
 
 QUEUE = "all.q"
-_GATES = frozenset({QUEUE})
+_QUEUES = frozenset({QUEUE})
 
 
 @dataclass
@@ -94,14 +94,14 @@ class SimulatedCluster:
             nodes = {
                 name: EngineNode(
                     name=name,
-                    open_gates=frozenset() if node.closed or node.disabled else _GATES,
-                    closed_gates=_GATES if node.closed or node.disabled else frozenset(),
-                    disabled_gates=_GATES if node.disabled else frozenset(),
-                    heard=self._is_heard(node, now),
+                    open_queues=frozenset() if node.closed or node.disabled else _QUEUES,
+                    closed_queues=_QUEUES if node.closed or node.disabled else frozenset(),
+                    disabled_queues=_QUEUES if node.disabled else frozenset(),
+                    responding=self._is_heard(node, now),
                     has_jobs=bool(node.jobs),
                     slots=node.slots,
                     slots_used=node.slots - node.free_slots,
-                    mark=_GATES if node.closed else None,
+                    mark=_QUEUES if node.closed else None,
                 )
                 for name, node in self.nodes.items()
             }
@@ -122,7 +122,7 @@ class SimulatedCluster:
             limit_s=job.limit_s,
         )
 
-    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+    def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         seats = {
             name: [Seat(QUEUE, (Charge(Counter(f"slots on {name}", node.slots, node.slots_used), 1),))]
             for name, node in snapshot.nodes.items()
@@ -134,13 +134,13 @@ class SimulatedCluster:
 
         return lambda job: demand(cast(int, job.request))
 
-    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
         with self._present():
             own = self.nodes[node]
             own.closed = True
-            return Closing(gates if own.disabled else frozenset())
+            return DrainResult(queues if own.disabled else frozenset())
 
-    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+    def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         with self._present():
             self.nodes[node].closed = False
 
@@ -148,7 +148,7 @@ class SimulatedCluster:
         with self._present() as now:
             return self.nodes[node].up_at <= now
 
-    def restore(self, node: str, gates: frozenset[str]) -> None:
+    def restore(self, node: str, queues: frozenset[str]) -> None:
         """Nothing here fails."""
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:

@@ -14,7 +14,7 @@ from controller.model.snapshot import Snapshot
 from controller.replay.gauges import SimulatedGauges
 from controller.replay.haste import hastened
 from controller.replay.logs.records import LoggedJob
-from controller.replay.machines import GATES, Level
+from controller.replay.machines import QUEUES, Level
 from controller.replay.playing import ReplayDaemon
 from controller.replay.site import Site, changed
 from controller.replay.workload import office_jobs
@@ -70,7 +70,7 @@ class _FaultyWorld(World):
     def read(self) -> Snapshot:
         snapshot = super().read()
         if name := self.broken:
-            errors, trouble = dict.fromkeys(GATES, ""), "a queue is in the error state"
+            errors, trouble = dict.fromkeys(QUEUES, ""), "a queue is in the error state"
             self._views[name] = dataclasses.replace(self._views[name], errors=errors, trouble=trouble)
         return snapshot
 

@@ -7,8 +7,8 @@ from enum import IntEnum
 from controller.model.snapshot import EngineNode
 from controller.replay.site import Site
 
-GATES = frozenset({"all"})
-_NO_GATES = frozenset[str]()
+QUEUES = frozenset({"all"})
+_NO_QUEUES = frozenset[str]()
 
 
 class Level(IntEnum):
@@ -45,9 +45,9 @@ class Machine:
             self.granted_slots,
         )
         if key not in self.views:
-            gates = (_NO_GATES, GATES) if is_closed else (GATES, _NO_GATES)
-            mark = GATES if is_closed else None
-            view = EngineNode(self.name, *gates, is_heard, has_jobs, self.slots, used, mark=mark, load_per_core=0.0)
+            queues = (_NO_QUEUES, QUEUES) if is_closed else (QUEUES, _NO_QUEUES)
+            mark = QUEUES if is_closed else None
+            view = EngineNode(self.name, *queues, is_heard, has_jobs, self.slots, used, mark=mark, load_per_core=0.0)
             self.views[key] = view
         return self.views[key]
 

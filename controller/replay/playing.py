@@ -143,6 +143,6 @@ class ReplayDaemon:
         return learning.record
 
 
-def _booked_anyway(snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+def _booked_anyway(snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
     """The simulated engine chooses a job's nodes itself, as Slurm and OAR do."""
     return lambda job: _NO_OPTIONS

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from controller.model.actions import Action, Close, Open, Outcome, Power, Probe, Sighting, SwitchOff, SwitchOn
+from controller.model.actions import Action, Drain, Outcome, Power, Probe, ProbeResult, SwitchOff, SwitchOn, Undrain
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import Changes, Snapshot
 from controller.replay.backfill import Queue, Run
@@ -14,7 +14,10 @@ from controller.replay.logs.records import LoggedJob
 from controller.replay.machines import Level, Machine, Machines
 from controller.replay.site import HALT_S, Site
 
-_SIGHTINGS = {Level.UP: Sighting(answers=True, power=Power.ON), Level.OFF: Sighting(answers=False, power=Power.OFF)}
+_PROBE_RESULTS = {
+    Level.UP: ProbeResult(answers=True, power=Power.ON),
+    Level.OFF: ProbeResult(answers=False, power=Power.OFF),
+}
 _WAITING = (Tasks(JobState.WAITING, 1),)
 
 
@@ -139,8 +142,8 @@ class World:
         if isinstance(action, Probe):
             self._probe(machine, action)
             return
-        if isinstance(action, Close | Open):
-            machine.is_closed = isinstance(action, Close)
+        if isinstance(action, Drain | Undrain):
+            machine.is_closed = isinstance(action, Drain)
         elif isinstance(action, SwitchOff) and machine.level is Level.UP:
             if machine.running_jobs:
                 raise RuntimeError(f"{machine.name} lost its power under a job")
@@ -155,10 +158,10 @@ class World:
 
     def _probe(self, machine: Machine, probe: Probe) -> None:
         """It is answered once there is something to tell, which spares the steps of a boot's many probes."""
-        if machine.level not in _SIGHTINGS:
+        if machine.level not in _PROBE_RESULTS:
             self._probes[machine] = probe
         elif not probe.is_routine:
-            self.outcomes.append(Outcome(probe, self.now, sighting=_SIGHTINGS[machine.level]))
+            self.outcomes.append(Outcome(probe, self.now, probe_result=_PROBE_RESULTS[machine.level]))
 
     def _switch(self, machine: Machine, level: Level, takes_s: float, verb: str) -> None:
         self.machines.count_energy(machine, self.now)

@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import flask
 from werkzeug.exceptions import Forbidden, Unauthorized
 
-from controller.daemon.accounts import NOBODY, Caller, identify
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.daemon.tokens import Token
 from controller.daemon.visibility import Viewer
+from controller.model.callers import NOBODY, Caller, identify
 from controller.webstatus.hosts import refuse_foreign
 
 READING_METHODS = frozenset({"GET", "HEAD"})

@@ -9,7 +9,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from controller import __version__
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
 from controller.webstatus import access, api, controls, metrics, work
 from controller.webstatus.past import Past

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from controller.cycle import ClusterRun, State
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 
 NODES_AT_ONCE = 500  # a cycle may come between them

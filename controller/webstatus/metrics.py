@@ -16,7 +16,7 @@ from prometheus_client.utils import floatToGoString
 from controller import __version__
 from controller.allocator import appearance, draws
 from controller.cycle import ClusterRun
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.daemon.tally import DELAY_BOUNDS_S, Counts
 from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError
@@ -174,7 +174,7 @@ def _summary_metrics(daemon: Daemon) -> Iterator[Metric]:
 
 
 def _conditions(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    cluster, is_blind = run.cluster.name, bool(run.cluster.blindness)
+    cluster, is_blind = run.cluster.name, bool(run.cluster.engine_error)
     for node in map(run.cluster.nodes.__getitem__, names):
         yield cluster, appearance.condition_of(node, appearance.state_of(node, is_blind=is_blind), is_blind=is_blind)
 
@@ -247,7 +247,7 @@ def _node_metrics(daemon: Daemon) -> Iterator[Metric]:
 
 
 def _states_and_watts(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[list[str], str, float | None]]:
-    cluster, is_blind = run.cluster, bool(run.cluster.blindness)
+    cluster, is_blind = run.cluster, bool(run.cluster.engine_error)
     for node in map(cluster.nodes.__getitem__, names):
         state = appearance.state_of(node, is_blind=is_blind)
         draw = draws.draw_of(node, state, cluster.now)

@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from controller.daemon.loop import Daemon
 from controller.daemon.report_turns import report_in_turn
-from controller.daemon.turns import turn
+from controller.daemon.runtime import Daemon
+from controller.dispatch.service.turns import turn
 from controller.ledger import history
 from controller.reports.building import build_report
 from controller.reports.request import Request

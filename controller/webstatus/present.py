@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from controller import status
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.daemon.visibility import Viewer
 from controller.errors import NotFoundError
 from controller.model.privacy import Private

@@ -80,7 +80,7 @@ SCHEMAS: dict[str, Schema] = {
     "Cluster": record(
         **each(TEXT, "name engine policy"),
         **each(maybe(TEXT), "pause paused_by reading_error"),
-        blindness=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
+        engine_error=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
         **each(maybe(NUMBER), "delay_budget_s mean_boot_delay_s reading_age_s"),
         **_TOTALS,
         **each(NUMBER, "saved_watts longest_wait_for_boots_s"),

@@ -11,7 +11,7 @@ from waitress.parser import HTTPRequestParser
 from waitress.server import BaseWSGIServer, create_server
 from waitress.utilities import BadRequest
 
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 from controller.settings.values import Address
 from controller.webstatus.access import READING_METHODS, bearer_secret

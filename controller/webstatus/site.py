@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import flask
 
-from controller.daemon.loop import Daemon
+from controller.daemon.runtime import Daemon
 from controller.webstatus.past import Past
 from controller.webstatus.present import Present
 

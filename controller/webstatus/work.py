@@ -6,9 +6,9 @@ import flask
 from flask.typing import ResponseReturnValue
 from pydantic import Field
 
-from controller.daemon.dispatching import requests
+from controller.daemon import work_requests
+from controller.dispatch.core.steering import VERBS
 from controller.dispatch.formats.limits import CONTENT_BYTES
-from controller.dispatch.steering import VERBS
 from controller.webstatus import access, controls, query
 from controller.webstatus.site import site
 
@@ -25,10 +25,12 @@ class Priority(controls.Body):
 def _submit(*, is_sweep: bool) -> dict[str, Any]:
     daemon = site().daemon
     caller = access.caller(daemon)
-    requests.require_submitter(daemon, caller)
+    work_requests.require_submitter(daemon, caller)
     query.allow_only(*["retry"] * is_sweep)
     flask.request.max_content_length = CONTENT_BYTES
-    return requests.submit(daemon, caller, flask.request.get_data(), {"retry": query.flag("retry")}, is_sweep=is_sweep)
+    return work_requests.submit(
+        daemon, caller, flask.request.get_data(), {"retry": query.flag("retry")}, is_sweep=is_sweep
+    )
 
 
 @blueprint.post("/graphs/")
@@ -49,7 +51,7 @@ def graphs() -> ResponseReturnValue:
     query.allow_only("user", "archived", "limit", "offset")
     user, with_archived = query.text("user"), query.flag("archived")
     daemon = site().daemon
-    found = requests.overview(
+    found = work_requests.overview(
         daemon,
         access.reader(daemon),
         user=user,
@@ -65,9 +67,11 @@ def graphs() -> ResponseReturnValue:
 @blueprint.get("/api/v1/graphs/<id>")
 def graph(id: str) -> ResponseReturnValue:
     query.allow_only("state", "limit", "offset")
-    state = query.choice("state", requests.COMMAND_STATES)
+    state = query.choice("state", work_requests.COMMAND_STATES)
     daemon = site().daemon
-    found = requests.detail(daemon, access.reader(daemon), id, state=state, offset=query.offset(), limit=query.limit())
+    found = work_requests.detail(
+        daemon, access.reader(daemon), id, state=state, offset=query.offset(), limit=query.limit()
+    )
     return found | {"next": query.page([], found["total"])["next"]}
 
 
@@ -77,7 +81,7 @@ def log(id: str) -> ResponseReturnValue:
     caller = access.caller(daemon)
     query.allow_only("back", "offset")
     offset = query.number("offset")
-    return requests.read_log(
+    return work_requests.read_log(
         daemon, caller, id, back=query.number("back") or 0, offset=-TAIL_BYTES if offset is None else offset
     )
 
@@ -85,10 +89,10 @@ def log(id: str) -> ResponseReturnValue:
 @blueprint.post(f"/api/v1/graphs/<id>/<any({', '.join(VERBS)}):verb>")
 def steer(id: str, verb: str) -> ResponseReturnValue:
     query.allow_only()
-    return requests.steer(site().daemon, access.caller(site().daemon), verb, id)
+    return work_requests.steer(site().daemon, access.caller(site().daemon), verb, id)
 
 
 @blueprint.post("/api/v1/priority")
 def priority() -> ResponseReturnValue:
     body = controls.read_body(Priority)
-    return requests.give_priority(site().daemon, access.caller(site().daemon), body.subject, body.lasts_s)
+    return work_requests.give_priority(site().daemon, access.caller(site().daemon), body.subject, body.lasts_s)

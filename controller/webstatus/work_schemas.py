@@ -1,8 +1,8 @@
 """The shapes of the API's answers about submitted work."""
 
-from controller.dispatch.describing import SWEEP_STATES
-from controller.dispatch.records import CommandState
-from controller.dispatch.spec import Status
+from controller.dispatch.core.describing import SWEEP_STATES
+from controller.dispatch.core.records import CommandState
+from controller.dispatch.core.spec import Status
 from controller.webstatus.schemas import (
     COUNT,
     FLAG,

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from controller.model.launching import LogPart
 from tests.browser.test_page import HOSTILE, PHONE
-from tests.web import POOL, USERS, ServedSite
+from tests.webstatus.site import POOL, USERS, ServedSite
 
 OWNER, OTHER = USERS
 GRAPH = f"""

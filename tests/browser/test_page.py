@@ -15,7 +15,7 @@ from controller.model.history import BootDelay, Sample, Session, Span
 from controller.model.measurement import Source, Telemetry
 from controller.webstatus.present import Present
 from tests.support import wait_for
-from tests.web import ServedSite
+from tests.webstatus.site import ServedSite
 
 HOSTILE = '<img src=x onerror="document.title=1"></td><script>alert(1)</script>' + "W" * 60
 ENERGY = '[energy]\nprice = 0.25\ncarbon = 300\ntimezone = "UTC"'

@@ -4,8 +4,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.hiding import hide
-from tests.web import POOL, USERS, ServedSite
+from tests.webstatus.hiding import hide
+from tests.webstatus.site import POOL, USERS, ServedSite
 
 OWNER, OTHER = USERS
 SWEEP = {"name": "merger", "run": "x {dose}", "parameters": {"dose": ["fatal"]}, "paused": True}

@@ -26,11 +26,11 @@ class Admin:
             self.host.process.orders.append(Order(verb, "root", names))
 
     def disable(self, name):
-        gates = self.master.gates
-        gates = self.fate.chance.choice([gates, gates, gates[:1]])
+        queues = self.master.queues
+        queues = self.fate.chance.choice([queues, queues, queues[:1]])
         if not self.master.is_away:
-            self.fate.tell(f"admin: disables {name} {gates}")
-            self.referee.note_disable(name, gates)
+            self.fate.tell(f"admin: disables {name} {queues}")
+            self.referee.note_disable(name, queues)
 
     def enable(self, name):
         """What they have disabled themselves."""
@@ -41,13 +41,13 @@ class Admin:
     def undo_ours(self, name):
         """They find a node that runs disabled, and do not know why."""
         if self.master.machines[name].runs and not self.master.is_away:
-            self._enable(name, sorted(self.master.closed_gates(name)))
+            self._enable(name, sorted(self.master.closed_queues(name)))
             self.master.undo_switch(name)
 
-    def _enable(self, name, gates):
-        if gates and not self.master.is_away:
-            self.fate.tell(f"admin: enables {name} {gates}")
-            self.referee.note_enable(name, gates)
+    def _enable(self, name, queues):
+        if queues and not self.master.is_away:
+            self.fate.tell(f"admin: enables {name} {queues}")
+            self.referee.note_enable(name, queues)
 
     def press_button(self, name):
         if self.master.machines[name].level in ("off", "hung"):

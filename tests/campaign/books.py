@@ -16,7 +16,7 @@ class Books:
     def watch(self, elapsed_s):
         """No saving is booked for long on a node that runs."""
         process = self.host.process
-        if not self.host.is_awake or process.cluster.blindness:
+        if not self.host.is_awake or process.cluster.engine_error:
             return
         booked = {span.node for span in process.state["main"].meter.open_spans() if span.state == "asleep"}
         for name, machine in self.machines.items():

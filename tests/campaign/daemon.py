@@ -82,7 +82,7 @@ class Host:
         busy = any(
             own.get(key) for own in records for key in ("hold", "order", "maintenance", "pause", "closed", "shed")
         )
-        is_marked = any(map(self.master.marked_gates, self.master.machines))
+        is_marked = any(map(self.master.marked_queues, self.master.machines))
         return not (busy or is_marked) and {own.get("phase") for own in records} <= {"up", "asleep", None}
 
     def _bury(self):

@@ -33,7 +33,7 @@ class Master:
     `marked_gates`, `is_marked`, `takes_jobs`, and an admin's `disable` and `enable`.
     """
 
-    gates = ()
+    queues = ()
 
     def __init__(self, fate, room):
         self.fate, self.room, self.machines = fate, room, room.machines
@@ -78,9 +78,9 @@ class Master:
         job.ends_at = self.fate.now + job.run_s
         self.fate.tell(f"job {job.id} starts")
 
-    def disabled_gates(self, name):
+    def disabled_queues(self, name):
         """Those whose admin's switch is off, by whoever's doing."""
-        return self.closed_gates(name)
+        return self.closed_queues(name)
 
     def undo_switch(self, name):
         """An admin opens our own switch, where there is one."""

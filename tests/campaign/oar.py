@@ -53,7 +53,7 @@ class Adapter(Oar):
 
 
 class OarMaster(Master):
-    gates = tuple(WHOLE_NODE)
+    queues = tuple(WHOLE_NODE)
 
     def __init__(self, fate, room):
         super().__init__(fate, room)
@@ -71,10 +71,10 @@ class OarMaster(Master):
     def resource(self, name):
         return _resource(tuple(self.rows[name].items()))
 
-    def closed_gates(self, name):
+    def closed_queues(self, name):
         return () if _is_open(self.rows[name]) else WHOLE_NODE
 
-    def marked_gates(self, name):
+    def marked_queues(self, name):
         """An admin's switch is never ours, so no mark excuses undoing it."""
         return ()
 
@@ -131,18 +131,18 @@ class OarMaster(Master):
         self.fate.tell(f"admin: oarnodesetting -h {name} -m off")
         row["available_upto"], row["next_state"] = row["last_available_upto"], "Alive"
 
-    def disable(self, name, gates):
+    def disable(self, name, queues):
         row = self.rows[name]
         if not row["available_upto"]:
             return set()
         is_parked = (row["state"], row["next_state"], row["drain"]) == ("Absent", "UnChanged", "NO")
         if is_parked and self.fate.chance.random() < 0.5:
             self.maintenance_on(name)
-            return set(gates)
+            return set(queues)
         was_drained, self.rows[name]["drain"] = self.rows[name]["drain"] == "YES", "YES"
-        return set() if was_drained else set(gates)
+        return set() if was_drained else set(queues)
 
-    def enable(self, name, gates):
+    def enable(self, name, queues):
         """Their own drain or maintenance; or else all that gridnap has done."""
         row = self.rows[name]
         if row["drain"] == "YES":

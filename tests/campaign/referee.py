@@ -6,12 +6,12 @@ import math
 
 from controller.model.actions import (
     HARD_OFF,
-    Announce,
-    Close,
+    Drain,
+    EnterStandby,
+    ExcludeFromScheduling,
     KeepDisable,
-    Park,
     Probe,
-    Shelve,
+    RequestPowerUp,
     SwitchOff,
     SwitchOn,
 )
@@ -43,20 +43,20 @@ class Referee:
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
         self._excused = set()  # nodes that an admin has opened in the window of a halt, until they run again
         master.on_lapse = lambda name: self.disables[name].clear()  # which is not our doing
-        master.on_doubt = lambda name: self.meant_disables[name].update(master.gates)
+        master.on_doubt = lambda name: self.meant_disables[name].update(master.queues)
 
     # What people do
 
-    def note_disable(self, name, gates):
-        changed = self.master.disable(name, gates)
+    def note_disable(self, name, queues):
+        changed = self.master.disable(name, queues)
         self.disables[name] = dict.fromkeys(changed, self.fate.now) | self.disables[name]
         self.meant_disables[name] |= changed
         self.note_hands_on(name)
 
-    def note_enable(self, name, gates):
-        self.master.enable(name, gates)
-        self.disables[name] = {gate: at for gate, at in self.disables[name].items() if gate not in gates}
-        self.meant_disables[name] -= set(gates)
+    def note_enable(self, name, queues):
+        self.master.enable(name, queues)
+        self.disables[name] = {queue: at for queue, at in self.disables[name].items() if queue not in queues}
+        self.meant_disables[name] -= set(queues)
         self._opened_at[name] = self.fate.now
         self.note_hands_on(name)
 
@@ -123,7 +123,7 @@ class Referee:
             self._quarantined_at[name] = self.fate.now
         elif action == "wake" and self.master.room.is_hot:
             node = process.cluster.nodes[name]
-            is_awaited = node.record.order == "wake" or node.seen.has_jobs or node.is_called
+            is_awaited = node.record.order == "wake" or node.seen.has_jobs or node.power_up_requested
             self.fate.require(is_awaited, f"rule 7: {name} is woken in the heat")
 
     def _judge_decision(self, process, action):
@@ -133,19 +133,21 @@ class Referee:
         is_ordered = bool(process.cluster.nodes[name].record.order) or name in self.maintained
         is_ordered |= now - self._ordered_at[name] < LONGEST_WAKE_S
         require(name in self.controlled, f"rule 3: {what}, which is the daemon's own host")
-        may_touch_held = is_ordered or isinstance(action, Shelve | KeepDisable)
+        may_touch_held = is_ordered or isinstance(action, ExcludeFromScheduling | KeepDisable)
         require(name not in self.held or may_touch_held, f"rule 3: {what}, which is held")
-        if isinstance(action, SwitchOn | SwitchOff | Announce) and len(self.disables[name]) == len(self.master.gates):
+        if isinstance(action, SwitchOn | SwitchOff | RequestPowerUp) and len(self.disables[name]) == len(
+            self.master.queues
+        ):
             is_known = self._has_seen(name, max(self.disables[name].values()))
             is_awaited = not isinstance(action, SwitchOff) and (
                 is_ordered or self.machines[name].job or self.master.calls(name) or self.machines[name].runs
             )
             require(not is_known or is_awaited, f"rule 3: {what}, which an admin has disabled")
-        if isinstance(action, SwitchOff | Park):
+        if isinstance(action, SwitchOff | EnterStandby):
             require(self._is_reading_good[name], f"rule 2: {what} on a bad reading")
             require(now - self._seen_at[name][1] < OLDEST_READING_S, f"rule 2: {what} on a stale reading")
             require(action.__dict__.get("method") != HARD_OFF or self.group.hard_off, f"rule 6: {what} by force")
-        if isinstance(action, Close) and action.for_sleep:
+        if isinstance(action, Drain) and action.for_sleep:
             require(not self.is_paused or name in self._sleep_ordered, f"rule 7: {what} during a pause")
             require(name not in self.maintained, f"rule 7: {what} during its maintenance")
         others = [other for _, other, _ in process.pending if other.node == name and not isinstance(other, Probe)]
@@ -164,7 +166,7 @@ class Referee:
         name, require, machine = action.node, self.fate.require, self.machines[action.node]
         known_at = self._known_at.pop(action)
         is_overtaken = self._hands_on_at[name] >= known_at
-        took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.disabled_gates(name))
+        took_jobs, was_closed = self.master.takes_jobs(name), set(self.master.disabled_queues(name))
         if isinstance(action, SwitchOff):
             record = self.host.disk.node_record(name)
             require(is_journalled and record.get("phase") == "halting", f"rule 4: the halt of {name} is not journalled")
@@ -173,15 +175,17 @@ class Referee:
             elif machine.runs:
                 require(not (machine.job and machine.job.has_started), f"rule 1: {name} loses power under a job")
                 require(not took_jobs, f"rule 1: {name} loses power while it is open to jobs")
-        elif isinstance(action, Close) and action.for_sleep:
-            require(action.gates <= set(self._journalled_gates(name)), f"rule 4: the close of {name} is not journalled")
+        elif isinstance(action, Drain) and action.for_sleep:
+            require(
+                action.queues <= set(self._journalled_gates(name)), f"rule 4: the close of {name} is not journalled"
+            )
         has_login = machine.runs and self.fate.now < machine.login_until
         try:
             yield
         finally:
             require(machine.runs or not has_login, f"rule 3: {name} loses power under a login")
-            self.meant_disables[name] -= was_closed - set(self.master.disabled_gates(name))
-            undone = self.disables[name].keys() - set(self.master.disabled_gates(name))
+            self.meant_disables[name] -= was_closed - set(self.master.disabled_queues(name))
+            undone = self.disables[name].keys() - set(self.master.disabled_queues(name))
             require(not undone, f"rule 3: an admin's disable of {name} is undone")
             if self.master.takes_jobs(name) and not (took_jobs or is_overtaken or name in self._excused):
                 require(machine.runs, f"rule 5: {name} is reopened while it is down")

@@ -13,7 +13,7 @@ def without_second_look():
 
 def without_ownership_check():
     """Every gate counts as one that we may use, whoever has closed it."""
-    return mock.patch.object(ownership, "usable_gates", lambda _, seen: seen.open_gates | seen.closed_gates)
+    return mock.patch.object(ownership, "usable_queues", lambda _, seen: seen.open_queues | seen.closed_queues)
 
 
 def without_journal():

@@ -19,9 +19,9 @@ class Adapter(GridEngine):
         self._commands, self._switch = master, Switch(master)
         self.read, self.answers = master.read, master.room.answers
 
-    def matcher(self, snapshot, memos):
+    def matcher(self, snapshot, cached_load_values):
         seats = {
-            name: [Seat(gate, (charge,)) for gate in SgeMaster.gates]
+            name: [Seat(queue, (charge,)) for queue in SgeMaster.queues]
             for name, node in snapshot.nodes.items()
             for charge in [Charge(Counter(f"slots on {name}", 1, node.slots_used), 1)]
         }
@@ -30,7 +30,7 @@ class Adapter(GridEngine):
 
 
 class SgeMaster(Master):
-    gates = ("all.q", "long.q")
+    queues = ("all.q", "long.q")
 
     def __init__(self, fate, room):
         super().__init__(fate, room)
@@ -40,20 +40,20 @@ class SgeMaster(Master):
     def adapter(self, cluster):
         return Adapter(self, cluster)
 
-    def closed_gates(self, name):
-        return set(self.gates) if name in self.switched_off else self.disabled[name]
+    def closed_queues(self, name):
+        return set(self.queues) if name in self.switched_off else self.disabled[name]
 
-    def disabled_gates(self, name):
+    def disabled_queues(self, name):
         return self.disabled[name]
 
-    def marked_gates(self, name):
-        return self.gates if name in self.switched_off else ()
+    def marked_queues(self, name):
+        return self.queues if name in self.switched_off else ()
 
     def is_marked(self, name):
         return name in self.switched_off
 
     def takes_jobs(self, name):
-        return len(self.closed_gates(name)) < len(self.gates) and self._hears(self.machines[name])
+        return len(self.closed_queues(name)) < len(self.queues) and self._hears(self.machines[name])
 
     def _hears(self, machine):
         now = self.fate.now
@@ -77,27 +77,27 @@ class SgeMaster(Master):
         nodes = {
             name: EngineNode(
                 name,
-                open_gates=frozenset(self.gates) - self.closed_gates(name),
-                closed_gates=frozenset(self.closed_gates(name)),
-                disabled_gates=frozenset(self.disabled[name]),
-                heard=self._hears(machine),
+                open_queues=frozenset(self.queues) - self.closed_queues(name),
+                closed_queues=frozenset(self.closed_queues(name)),
+                disabled_queues=frozenset(self.disabled[name]),
+                responding=self._hears(machine),
                 has_jobs=bool(machine.job),
                 slots=1,
                 slots_used=int(bool(machine.job)),
-                mark=frozenset(self.marked_gates(name)) or None,
+                mark=frozenset(self.marked_queues(name)) or None,
             )
             for name, machine in self.machines.items()
         }
         return Snapshot(nodes, tuple(map(_listed, self.jobs)))
 
-    def disable(self, name, gates):
+    def disable(self, name, queues):
         """Returns those that it changed."""
-        changed = set(gates) - self.disabled[name]
+        changed = set(queues) - self.disabled[name]
         self.disabled[name] |= changed
         return changed
 
-    def enable(self, name, gates):
-        self.disabled[name] -= set(gates)
+    def enable(self, name, queues):
+        self.disabled[name] -= set(queues)
 
     def undo_switch(self, name):
         self.unmarked_by_admin |= self.switched_off & {name}
@@ -118,7 +118,7 @@ class SgeMaster(Master):
     def run(self, *words):
         assert words == ("qselect", "-qs", "d")
         with self.command(*words):
-            instances = [f"{gate}@{name}" for name, gates in self.disabled.items() for gate in gates]
+            instances = [f"{queue}@{name}" for name, queues in self.disabled.items() for queue in queues]
             return Result(0, "\n".join(instances).encode(), b"")
 
 

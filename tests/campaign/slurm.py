@@ -46,7 +46,7 @@ class Adapter(Slurm):
 
 
 class SlurmMaster(Master):
-    gates = tuple(WHOLE_NODE)
+    queues = tuple(WHOLE_NODE)
 
     def __init__(self, fate, room):
         super().__init__(fate, room)
@@ -58,17 +58,17 @@ class SlurmMaster(Master):
     def adapter(self, cluster):
         return Adapter(self, cluster)
 
-    def closed_gates(self, name):
+    def closed_queues(self, name):
         return WHOLE_NODE if self.entries[name].is_drained or self.entries[name].is_down else ()
 
-    def marked_gates(self, name):
+    def marked_queues(self, name):
         return WHOLE_NODE if self.entries[name].reason.startswith("gridnap:") else ()
 
     def is_marked(self, name):
-        return bool(self.entries[name].comment or self.marked_gates(name))
+        return bool(self.entries[name].comment or self.marked_queues(name))
 
     def takes_jobs(self, name):
-        return not (self.closed_gates(name) or self.entries[name].power)
+        return not (self.closed_queues(name) or self.entries[name].power)
 
     def calls(self, name):
         return self.entries[name].power == "POWERING_UP"
@@ -83,7 +83,7 @@ class SlurmMaster(Master):
         free = [
             name
             for name, entry in self.entries.items()
-            if not (self.closed_gates(name) or self.machines[name].job or "DOWN" in entry.power.replace("ED_DOWN", ""))
+            if not (self.closed_queues(name) or self.machines[name].job or "DOWN" in entry.power.replace("ED_DOWN", ""))
         ]
         free.sort(key=lambda name: ["", "POWERING_UP", "POWERED_DOWN"].index(self.entries[name].power))
         for job in self.jobs:
@@ -120,7 +120,7 @@ class SlurmMaster(Master):
             self.on_lapse(name)
         if entry.was_admins or ADMINS_REASON in entry.comment:
             self.on_doubt(name)
-        if entry.is_drained and self.marked_gates(name):
+        if entry.is_drained and self.marked_queues(name):
             self.on_doubt(name)
         entry.is_down, entry.is_newly_down, entry.reason = True, True, reason
         self._requeue(name)
@@ -154,17 +154,17 @@ class SlurmMaster(Master):
             if entry.is_down and (self.read_at == -math.inf or (is_late and entry.is_newly_down)):
                 self.on_doubt(name)
             entry.readings, entry.is_newly_down = entry.readings + 1, False
-            entry.was_admins = bool(self.closed_gates(name)) and ADMINS_REASON in entry.reason + entry.comment
+            entry.was_admins = bool(self.closed_queues(name)) and ADMINS_REASON in entry.reason + entry.comment
         self.read_at = self.fate.now
         return to_snapshot(ClusterState(nodes, self.job_rows(), epoch_s=self.host_epoch_s()))
 
-    def disable(self, name, gates):
+    def disable(self, name, queues):
         self._apply(name, {"State": "DRAIN", "Reason": ADMINS_REASON})
         self.entries[name].readings = 0
-        return set(gates)
+        return set(queues)
 
-    def enable(self, name, gates):
-        if self.closed_gates(name):
+    def enable(self, name, queues):
+        if self.closed_queues(name):
             self._apply(name, {"State": "RESUME"})
             self.entries[name].readings = 0
 

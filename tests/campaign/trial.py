@@ -134,6 +134,6 @@ class Trial:
     def _is_as_it_began(self):
         master = self.master
         return all(
-            machine.runs and master.takes_jobs(name) and not (master.closed_gates(name) or master.is_marked(name))
+            machine.runs and master.takes_jobs(name) and not (master.closed_queues(name) or master.is_marked(name))
             for name, machine in self.room.machines.items()
         )

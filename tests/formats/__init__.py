@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from controller.allocator.adaptive import stored
+from controller.allocator.policy.adaptive import stored
 from controller.ledger import tables
 from controller.settings.table import Table
 from tests.support import FIXTURES

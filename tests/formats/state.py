@@ -14,14 +14,14 @@ from pydantic import TypeAdapter
 from controller.allocator.phases import Phase
 from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
 from controller.daemon import alerts, report_mail, tokens
-from controller.daemon.dispatching import keeping
-from controller.dispatch import records
-from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec, Status
+from controller.dispatch.core import records
+from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
+from controller.dispatch.service import keeping
 from controller.replay.playing import play
 from controller.replay.site import Policy
 from controller.state.store import FILE_NAME, Key, StateStore
 from tests.formats import START_S, TOKEN_SECRET, dump_sqlite, rows
-from tests.replays import bursts, site
+from tests.replay.sites import bursts, site
 
 _numbers = itertools.count(2)
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.replays import bursts, write_swf
+from tests.replay.sites import bursts, write_swf
 from tests.support import wait_for
 
 

@@ -14,8 +14,8 @@ from controller.power.hardware import RealHardware
 from controller.power.identity import NodeIds, mismatch
 from controller.runner.local import LocalRunner
 from controller.settings.schema import ClusterSettings
-from tests.devices.serving import serving
 from tests.lab import bmc
+from tests.power.serving import serving
 from tests.support import free_port, require_programs
 
 NODE = "127.0.0.1"

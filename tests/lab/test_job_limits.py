@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from controller.settings.pools import PoolSettings
+from tests.cli.unit_file import unit_value
 from tests.lab.slurm import SlurmLab
 from tests.lab.test_launcher import CAROL, ROOT, launch, launcher_in
 from tests.support import require_programs, wait_for
-from tests.unit_file import unit_value
 
 REPORT = "{ cut -c-46 /proc/self/limits; umask; nice; } >$0.new; mv $0.new $0"
 LIMITS = """
@@ -40,9 +40,11 @@ def lab():
     require_programs("/usr/bin/sudo", "/usr/bin/python3")
     with SlurmLab.started(node_count=1) as lab:
         installed, home = lab.folder / "installed", lab.folder / "home"
-        shutil.copytree(ROOT / "controller/asuser", installed / "controller/asuser")
+        shutil.copytree(ROOT / "controller/dispatch/asuser", installed / "controller/dispatch/asuser")
         helper = installed / "gridnap-as-user"
-        helper.write_text("#!/usr/bin/python3\nfrom controller.asuser.program import main\nraise SystemExit(main())\n")
+        helper.write_text(
+            "#!/usr/bin/python3\nfrom controller.dispatch.asuser.program import main\nraise SystemExit(main())\n"
+        )
         for path, text in {".profile": PROFILE, "limits": LIMITS}.items():
             (home / path).write_text(text)
         steps = f"""set -e

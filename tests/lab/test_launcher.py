@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from controller.asuser.scripts import command_script
-from controller.daemon.launcher import RealLauncher
+from controller.dispatch.asuser.scripts import command_script
+from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.model.launching import CommandText, Copy, Launch, RunId, Shape
@@ -86,9 +86,11 @@ def lab():
     require_programs("/usr/bin/sudo", "/usr/bin/sftp", "/usr/bin/python3")
     with SgeLab.started(node_count=1) as lab:
         installed = lab.folder / "installed"
-        shutil.copytree(ROOT / "controller/asuser", installed / "controller/asuser")
+        shutil.copytree(ROOT / "controller/dispatch/asuser", installed / "controller/dispatch/asuser")
         helper = installed / "gridnap-as-user"
-        helper.write_text("#!/usr/bin/python3\nfrom controller.asuser.program import main\nraise SystemExit(main())\n")
+        helper.write_text(
+            "#!/usr/bin/python3\nfrom controller.dispatch.asuser.program import main\nraise SystemExit(main())\n"
+        )
         lab.run(["chmod", "-R", "a+rX,u+x,go+x", installed])
         lab.run(["sh", "-c", f"umask 337; echo 'carol ALL=(alice,bob) NOPASSWD: {helper}' >/etc/sudoers.d/gridnap"])
         keys = lab.folder / "home/.ssh"

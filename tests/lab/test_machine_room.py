@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.devices.snmpd import SNMPD, THERMOMETER, UPS_ON_BATTERY, UPS_ON_MAINS, UPS_SOURCE, Snmpd
 from tests.lab.bmc import write_script
+from tests.power.snmpd import SNMPD, THERMOMETER, UPS_ON_BATTERY, UPS_ON_MAINS, UPS_SOURCE, Snmpd
 from tests.support import require_programs, wait_for
 
 EVERY_ENGINE = pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])

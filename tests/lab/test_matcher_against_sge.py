@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from controller.allocator.planning import Need, make_plan
-from controller.allocator.tiers import Candidate, Tier
+from controller.allocator.placement.planning import Need, make_plan
+from controller.allocator.placement.tiers import Candidate, Tier
 from controller.gridengine.sge.engine import GridEngine
 from controller.model.jobs import Work
 from controller.settings.schema import ClusterSettings
@@ -153,7 +153,7 @@ def nodes_to_wake(engine, job_id):
     """With every node taken for a sleeper of ours."""
     snapshot = engine.read()
     [job] = [job for job in snapshot.jobs if job.id == job_id]
-    sleepers = [Candidate(name, Tier.ASLEEP, node.closed_gates, 100) for name, node in snapshot.nodes.items()]
+    sleepers = [Candidate(name, Tier.ASLEEP, node.closed_queues, 100) for name, node in snapshot.nodes.items()]
     plan = make_plan([Need(Work(job, 1), engine.matcher(snapshot, {})(job))], sleepers)
     return [candidate.node for candidate in plan.chosen]
 

@@ -7,8 +7,8 @@ import pytest
 
 from controller.clock import Clock
 from controller.daemon import rollups
-from controller.daemon.executor import Outside
-from controller.daemon.loop import Daemon
+from controller.daemon.executor import ClusterDrivers
+from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 from controller.model.history import GaugeBatch, GaugeSample
 from controller.model.orders import Order, Verb
@@ -22,8 +22,8 @@ from controller.settings.loading import load_settings
 from controller.webstatus.app import create_app
 from tests.lab import bmc
 from tests.lab.metered_bmc import set_sensor, start_metered_bmc
+from tests.ledger.test_ledger import numbered, select
 from tests.support import free_port, require_programs, wait_for
-from tests.test_ledger import numbered, select
 
 SETTINGS = """
 state_dir = "."
@@ -72,7 +72,7 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
             return []
 
     def new_daemon():
-        return Daemon(settings, {"main": Outside(world, world)}, clock, gauges=RealGauges(settings))
+        return Daemon(settings, {"main": ClusterDrivers(world, world)}, clock, gauges=RealGauges(settings))
 
     monkeypatch.setattr(rollups, "FIRST_AFTER_S", 0)
     clock = Clock()

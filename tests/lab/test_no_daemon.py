@@ -7,10 +7,10 @@ import time
 
 import pytest
 
+from tests.cli.unit_file import unit_value
 from tests.lab.bmc import write_script
 from tests.lab.hosts import children_of
 from tests.support import wait_for
-from tests.unit_file import unit_value
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def test_a_host_that_no_longer_resolves_is_left_alone_and_odd_requests_cost_noth
         lab.run(["qsub", *words, "true", odd], "alice")
     snapshot = Desk(lab).snapshot
     assert (len(snapshot.jobs), snapshot.warnings) == (len(ODD_TEXTS), ())
-    assert [(node.open_gates, node.trouble) for node in snapshot.nodes.values()] == [({"all.q", "a<b"}, "")] * 2
+    assert [(node.open_queues, node.trouble) for node in snapshot.nodes.values()] == [({"all.q", "a<b"}, "")] * 2
     lab.run("qconf -dq a<b")
     daemon.configure().skip_proofs().start().wait_until_asleep()
 

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from controller.daemon.loop import STOP_TIMEOUT_S
+from controller.daemon.runtime import STOP_TIMEOUT_S
+from tests.cli.unit_file import unit_value
 from tests.lab import daemon as lab_daemon
 from tests.lab.bmc import write_script
 from tests.lab.hosts import children_of
 from tests.support import GRIDNAP, wait_for
-from tests.unit_file import unit_value
 
 POOL = '[dispatch]\npilot_listen = "0.0.0.0"\npilot_idle = "1s"\n[[pool]]'
 GRAPH = """

@@ -67,7 +67,7 @@ def server(site):
 
 
 @pytest.fixture
-def gate(tmp_path):
+def queue(tmp_path):
     """Its `command` leaves a trace, and then runs until the gate opens."""
 
     class Gate:
@@ -135,12 +135,12 @@ def test_a_kept_connection_logs_in_once_and_ends_when_closed_or_dropped(site, se
     wait_for(lambda: not server.sessions())
 
 
-def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, gate, threads, monkeypatch):
+def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, queue, threads, monkeypatch):
     shell = site.shell(server)
-    slow = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(40)]
-    gate.await_arrivals(40)
+    slow = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(40)]
+    queue.await_arrivals(40)
     assert works(shell)
-    gate.open()
+    queue.open()
     assert {call.result().text for call in slow} == {"through\n"}
     assert server.logins() == 6
     assert "no more sessions" not in server.log.read_text()
@@ -148,24 +148,24 @@ def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, ga
     wait_for(lambda: len(server.sessions()) == 1)
 
 
-def test_a_server_that_allows_few_sessions_gets_more_connections(site, gate, threads):
+def test_a_server_that_allows_few_sessions_gets_more_connections(site, queue, threads):
     shell = site.shell(site.server("MaxSessions 2"))
-    calls = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(5)]
-    gate.await_arrivals(5)
-    gate.open()
-    assert ({call.result().status for call in calls}, gate.arrivals()) == ({0}, 5)
+    calls = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(5)]
+    queue.await_arrivals(5)
+    queue.open()
+    assert ({call.result().status for call in calls}, queue.arrivals()) == ({0}, 5)
     does_not_start(site.shell(site.server("MaxSessions 0")), "refused a session")
 
 
 @only("paramiko")
-def test_waiting_for_a_session_counts_against_the_deadline(site, server, gate, threads, monkeypatch):
+def test_waiting_for_a_session_counts_against_the_deadline(site, server, queue, threads, monkeypatch):
     monkeypatch.setattr(pool, "MAX_CONNECTIONS", 1)
     shell = site.shell(server)
-    calls = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(9)]
-    gate.await_arrivals(8)
-    does_not_start(shell, "no session was free", 0.2, gate.command)
-    gate.open()
-    assert ({call.result().status for call in calls}, gate.arrivals()) == ({0}, 9)
+    calls = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(9)]
+    queue.await_arrivals(8)
+    does_not_start(shell, "no session was free", 0.2, queue.command)
+    queue.open()
+    assert ({call.result().status for call in calls}, queue.arrivals()) == ({0}, 9)
 
 
 @only("paramiko")
@@ -185,28 +185,28 @@ def test_a_command_that_ends_before_its_input_does_spares_the_connection(site, s
     assert server.logins() == 1
 
 
-def test_commands_past_their_deadline_spare_the_others(site, server, gate, threads):
+def test_commands_past_their_deadline_spare_the_others(site, server, queue, threads):
     shell = site.shell(server)
-    patient = threads.submit(shell.run, gate.command, LONG_S)
-    gate.await_arrivals(1)
+    patient = threads.submit(shell.run, queue.command, LONG_S)
+    queue.await_arrivals(1)
     timeout_s, cut_off = 0.2, 0
     while cut_off < pool.MAX_ABANDONED:
         with pytest.raises(GridnapError, match=r"no answer|in time") as raised:
-            shell.run(gate.command, timeout_s)
+            shell.run(queue.command, timeout_s)
         if isinstance(raised.value, NoAnswerError):
             cut_off += 1
         else:
             timeout_s *= 2  # a loaded machine did not get as far as starting it
     assert works(shell)
     assert server.logins() > 1, "sshd still counts the abandoned sessions, so their connection is replaced"
-    gate.open()
+    queue.open()
     assert patient.result().text == "through\n"
 
 
-def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site, server, gate, threads):
+def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site, server, queue, threads):
     shell = site.shell(server)
-    in_flight = threads.submit(shell.run, gate.command, LONG_S)
-    gate.await_arrivals(1)
+    in_flight = threads.submit(shell.run, queue.command, LONG_S)
+    queue.await_arrivals(1)
     server.stop()
     with pytest.raises(NoAnswerError, match="cut off"):
         in_flight.result()
@@ -216,7 +216,7 @@ def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site,
     server.stop()
     server.start()
     assert works(shell)
-    assert (server.logins(), gate.arrivals()) == (3, 1)
+    assert (server.logins(), queue.arrivals()) == (3, 1)
 
 
 def test_a_frozen_host_holds_no_call_past_its_deadline_and_no_other_host(site, server, tmp_path):
@@ -392,13 +392,13 @@ def test_a_host_name_is_never_an_option_or_code(host):
         open_shell(SshSettings(client="system"), host)
 
 
-def test_a_host_that_goes_silent_or_away_under_its_sleep_command_is_a_normal_sleep(site, server, gate, threads):
+def test_a_host_that_goes_silent_or_away_under_its_sleep_command_is_a_normal_sleep(site, server, queue, threads):
     settings = site.settings(server)
     with pytest.raises(GridnapError, match="sleep_command gave exit 1: denied"):
         hardware(settings, sleep_command="echo denied >&2; exit 1").switch_off(NODE, "ssh")
-    driver = hardware(settings, sleep_command=shlex.join(gate.command))
+    driver = hardware(settings, sleep_command=shlex.join(queue.command))
     call = threads.submit(driver.switch_off, NODE, "ssh")
-    gate.await_arrivals(1)
+    queue.await_arrivals(1)
     fate = server.freeze if site.client == "system" else server.stop  # one each, as a freeze takes 5 s
     fate()
     call.result()

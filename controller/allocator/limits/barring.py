@@ -33,7 +33,7 @@ def bar(
         for member in group:
             watts = draws.watts_of(member.node)
             # A job's nodes idle until its last has booted. An engine's own choice of nodes may all be busy by then.
-            slack = loads.last_boot_watts(member) if member.cluster.parks else 0.0
+            slack = loads.last_boot_watts(member) if member.cluster.has_standby else 0.0
             for limit in under.get(member.node, ()):
                 adds[limit] += loads.wake_watts(member)
                 can_boot = idle_adds[limit] + loads.boot_watts(member.node) - watts.off <= unused[limit]
@@ -59,10 +59,10 @@ def bar(
                 bars[node] = str(full)
     for cluster in clusters:
         for node in cluster.nodes.values():
-            barred_by = bars.get(node, "") if loads.is_off(node) else ""
-            if bool(barred_by) != bool(node.barred_by):
+            wake_blocked_by = bars.get(node, "") if loads.is_off(node) else ""
+            if bool(wake_blocked_by) != bool(node.wake_blocked_by):
                 cluster.roster.touched[node.name], node.barred_at = node, cluster.now
-            node.barred_by, node.must_make_room = barred_by, node in make_room
+            node.wake_blocked_by, node.must_make_room = wake_blocked_by, node in make_room
 
 
 def _idle_nodes_that_free(limit: WattLimit, watts: float) -> list[Node]:
@@ -76,9 +76,7 @@ def _idle_nodes_that_free(limit: WattLimit, watts: float) -> list[Node]:
 def _may_be_woken(node: Node) -> bool:
     """The others need no room, unless they are about to be tried."""
     record = node.record
-    return (
-        record.power_on_due or record.maintenance_due or not (node.is_frozen or node.is_disabled or record.quarantine)
-    )
+    return record.power_on_due or record.maintenance_due or not (node.is_held or node.is_disabled or record.quarantine)
 
 
 def _in_turn(cluster: Cluster, sleepers: list[Node]) -> Iterator[Node]:
@@ -86,14 +84,14 @@ def _in_turn(cluster: Cluster, sleepers: list[Node]) -> Iterator[Node]:
 
     An engine does not tell which barred node a job waits for, so while jobs wait, the room goes round.
     """
-    takes_turns = cluster.parks and cluster.has_unbooked_jobs
+    takes_turns = cluster.has_standby and cluster.has_unbooked_jobs
     held_back = set(cluster.unwoken)
 
     def rank(node: Node) -> tuple[bool, bool, bool, float, int]:
-        is_wanted = node.is_called or node.name in cluster.claims or node.record.power_on_due
+        is_wanted = node.power_up_requested or node.name in cluster.claims or node.record.power_on_due
         is_due = node in held_back or node.record.proving  # a wake that no job waits for
-        has_had_turn = takes_turns and not node.barred_by and cluster.now - node.barred_at > TURN_S
-        waited = float("inf") if has_had_turn else node.barred_at if node.barred_by else float("-inf")
+        has_had_turn = takes_turns and not node.wake_blocked_by and cluster.now - node.barred_at > TURN_S
+        waited = float("inf") if has_had_turn else node.barred_at if node.wake_blocked_by else float("-inf")
         return not is_wanted, not node.record.maintenance_due, not is_due, waited, -node.group.importance
 
     return iter(sorted(sleepers, key=rank))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from controller.allocator import policy
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
+from controller.allocator.policy import targets
 from controller.model.measurement import Source, Telemetry, is_plausible_celsius
 from controller.settings.room import HYSTERESIS_CELSIUS, SensorSettings, UpsSettings
 from controller.settings.schema import Settings
@@ -162,13 +162,13 @@ def limits_of(settings: Settings, clusters: Mapping[str, Cluster], now: float) -
         return lambda: watts
 
     def cap_of(cluster: Cluster) -> Callable[[], float | None]:
-        return lambda: policy.power_cap_watts(cluster.settings, cluster.epoch_s)
+        return lambda: targets.power_cap_watts(cluster.settings, cluster.epoch_s)
 
     watt_limits = [WattLimit(f"circuit {c.name}", members(c.nodes), fixed(c.watts), True) for c in settings.circuits]
     watt_limits += [
         WattLimit(f"the power_cap of {name}", [every[node] for node in cluster.nodes], cap_of(cluster), False)
         for name, cluster in clusters.items()
-        if cluster.settings.power_cap_watts or any(hours.power_cap_watts for hours in cluster.settings.hours)
+        if cluster.settings.power_cap_watts or any(window.power_cap_watts for window in cluster.settings.hours)
     ]
     trips: list[Trip] = [
         HeatTrip(f"sensor {own.name}", members(own.nodes), own, now) for own in settings.sensors if own.max_celsius

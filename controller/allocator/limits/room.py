@@ -17,7 +17,7 @@ RECENT_S = 3600.0
 NODES_PER_S = 1000  # the sums are made anew no faster; `admit` keeps count in between
 
 
-class Room:
+class SiteLimits:
     def __init__(self, settings: Settings, clusters: Mapping[str, Cluster], now: float) -> None:
         self._clusters = list(clusters.values())
         self.watt_limits, self.trips = limits_of(settings, clusters, now)
@@ -56,14 +56,14 @@ class Room:
         for limit in self.watt_limits:
             limit.watts = limit.allowed() or math.inf
             limit.drawn_watts = sum(map(loads.present_watts, limit.members))
-            limit.boots = sum(node.phase in WAKING_PHASES and not node.is_frozen for _, node in limit.members)
+            limit.boots = sum(node.phase in WAKING_PHASES and not node.is_held for _, node in limit.members)
             shedding.shed_to_watts(limit)
         barring.bar(self._clusters, self.watt_limits, self.trips, self._over)
 
     def admit(self, cluster: Cluster, node: Node, *, is_ordered: bool, has_job: bool) -> str:
         """Why the node may not boot now. If it may, the caller must begin its wake."""
         must_boot = is_ordered or has_job
-        bar = node.barred_by or next((str(trip) for trip in self._trips_of.get(node, ()) if trip.cause), "")
+        bar = node.wake_blocked_by or next((str(trip) for trip in self._trips_of.get(node, ()) if trip.cause), "")
         if bar and not must_boot:
             return f"{bar} holds wakes back"
         limits = self._over.get(node, ())
@@ -101,8 +101,8 @@ class Room:
         for cluster in self._clusters:
             for node in cluster.unwoken:
                 is_owed = node.name in cluster.roster.restless and node.name not in cluster.claims  # and is no spare
-                if is_owed and node.barred_by and not any(limit.boots for limit in self._over.get(node, ())):
-                    stalled[node.barred_by, node.record.proving].append(node.name)
+                if is_owed and node.wake_blocked_by and not any(limit.boots for limit in self._over.get(node, ())):
+                    stalled[node.wake_blocked_by, node.record.proving].append(node.name)
         for (limit, is_proof), nodes in stalled.items():
             what = "the wake that would prove that it wakes" if is_proof else "a wake that is due"
             yield f"{fold(nodes)}: {limit} leaves no room for {what}; `gridnap wake` overrides the limit"

@@ -62,10 +62,10 @@ def _expendable(members: list[Member]) -> list[Member]:
     def may_go(member: Member) -> bool:
         cluster, node = member
         record, seen = node.record, node.seen
-        if cluster.dry_run or cluster.record.pause or cluster.blindness or node.phase not in OPEN_PHASES:
+        if cluster.dry_run or cluster.record.pause or cluster.engine_error or node.phase not in OPEN_PHASES:
             return False
         is_a_persons = record.hold or record.maintenance or record.order or cluster.now < record.unshed_until
-        is_in_use = seen and seen.heard and node.usable_gates and not (seen.protected or node.off_limits)
+        is_in_use = seen and seen.responding and node.usable_queues and not (seen.protected or node.off_limits)
         return bool(is_in_use and not (is_a_persons or record.shed))
 
     def rank(member: Member) -> tuple[bool, int, int]:

@@ -13,16 +13,26 @@ def cycle(cluster: Cluster, node: Node, view: EngineNode) -> None:
     if node.record.cycling == "off":
         _await_off(cluster, node)
         return
-    attempt, sighting = node.attempt, node.attempt.sighting
-    is_hung = sighting and not sighting.answers and sighting.login is Login.SILENT and sighting.power is Power.ON
-    is_called_off = view.has_jobs or view.open_gates or cluster.record.pause or cluster.outside_brake
+    attempt, probe_result = node.attempt, node.attempt.probe_result
+    is_hung = (
+        probe_result
+        and not probe_result.answers
+        and probe_result.login is Login.SILENT
+        and probe_result.power is Power.ON
+    )
+    is_called_off = view.has_jobs or view.open_queues or cluster.record.pause or cluster.outside_brake
     is_a_persons = node.record.maintenance or (node.is_disabled and not view.suspected)
-    if is_called_off or is_a_persons or (sighting and not is_hung) or cluster.now - attempt.began_at > LOOK_TIMEOUT_S:
+    if (
+        is_called_off
+        or is_a_persons
+        or (probe_result and not is_hung)
+        or cluster.now - attempt.began_at > LOOK_TIMEOUT_S
+    ):
         node.record.cycling = ""
-    elif sighting is None:
+    elif probe_result is None:
         cluster.probe(node, 1.0, power=True, login=True)
     elif view.is_settled and cluster.current_view(node, since=attempt.sighted_at):
-        node.record.cycling, attempt.sighting, attempt.probed_at = "off", None, None
+        node.record.cycling, attempt.probe_result, attempt.probed_at = "off", None, None
         cluster.log(node.name, "switch-off", f"by {HARD_OFF}")
         cluster.do(node, SwitchOff(cluster=cluster.name, node=node.name, method=HARD_OFF))
 

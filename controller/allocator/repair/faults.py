@@ -25,11 +25,11 @@ def fault_of(cluster: Cluster, node: Node) -> str:
         return ""
     if node.is_disabled and not seen.suspected:
         return ""
-    if node.is_silent or not (seen.heard or seen.suspected or node.is_settling(cluster.now)):
+    if node.is_silent or not (seen.responding or seen.suspected or node.is_settling(cluster.now)):
         return "its engine daemon is silent"
     if seen.suspected:
         return seen.disabled
-    return f"queue {min(errors)} is in the error state" if (errors := node.usable_gates & seen.errors.keys()) else ""
+    return f"queue {min(errors)} is in the error state" if (errors := node.usable_queues & seen.errors.keys()) else ""
 
 
 def probe_due_at(cluster: Cluster, node: Node) -> float:
@@ -71,7 +71,7 @@ def watch(cluster: Cluster, node: Node) -> None:
 
 def forget(cluster: Cluster, node: Node) -> None:
     record = node.record
-    if record.failing_since and record.repairs and node.phase in OPEN_PHASES and node.usable_gates and not record.hold:
+    if record.failing_since and record.repairs and node.phase in OPEN_PHASES and node.usable_queues and not record.hold:
         cluster.log(node.name, "repaired", "it works again")
     record.failing_since, record.repair_note, record.needs_person = None, "", False
     record.failed_with_others = record.failed_unwatched = False
@@ -83,7 +83,7 @@ def forget(cluster: Cluster, node: Node) -> None:
 def survey(cluster: Cluster) -> None:
     """Looks for common causes: a job that breaks queues, or whatever fells many nodes at once."""
     cluster.failing = {name: node for name, node in cluster.failing.items() if node.record.failing_since}
-    if not (cluster.failing or cluster.breaks or cluster.failed_together) or cluster.blindness:
+    if not (cluster.failing or cluster.breaks or cluster.failed_together) or cluster.engine_error:
         return
     _blame_jobs(cluster)
     unexplained = sorted(
@@ -110,19 +110,19 @@ def _is_explained(cluster: Cluster, node: Node) -> bool:
     record, seen = node.record, node.seen
     # Slurm sets down a node that has booted before it was missed, and may tell so only after we have reopened it.
     is_fresh_from_power_on = "power-on" in record.repairs and (record.failing_since or 0) - record.woke_at < TOGETHER_S
-    if is_fresh_from_power_on and seen and seen.heard and seen.suspected:
+    if is_fresh_from_power_on and seen and seen.responding and seen.suspected:
         return True
-    blamed = seen.errors.values() if seen and seen.heard else ()
+    blamed = seen.errors.values() if seen and seen.responding else ()
     return any(job in cluster.breaks and len(cluster.breaks[job][0]) >= QUEUES_TO_BLAME for job in blamed)
 
 
 def _blame_jobs(cluster: Cluster) -> None:
     blamed = set()
     for name, node in cluster.failing.items():
-        for gate, job in node.seen.errors.items() if node.seen else ():
+        for queue, job in node.seen.errors.items() if node.seen else ():
             queues, _ = cluster.breaks.get(job, (frozenset(), 0.0))
-            if job and f"{gate}@{name}" not in queues:
-                cluster.breaks[job] = queues | {f"{gate}@{name}"}, cluster.now
+            if job and f"{queue}@{name}" not in queues:
+                cluster.breaks[job] = queues | {f"{queue}@{name}"}, cluster.now
             blamed.add(job)
     if not cluster.breaks or cluster.snapshot is None or cluster.snapshot is cluster.blamed_in:
         return

@@ -10,7 +10,7 @@ WAKE, TAKE_BACK = "wake-again", "take-back"
 
 def is_probed(cluster: Cluster, node: Node) -> bool:
     is_allowed = cluster.settings.repair.retry_quarantined and not (cluster.record.pause or cluster.dry_run)
-    return bool(is_allowed and node.record.quarantine and not node.is_frozen and node.usable_gates)
+    return bool(is_allowed and node.record.quarantine and not node.is_held and node.usable_queues)
 
 
 def is_wake_due(cluster: Cluster, node: Node) -> bool:

@@ -6,7 +6,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import Move
 from controller.allocator.repair import attempts, faults
-from controller.model.actions import Login, Power, RestartDaemon, Restore, Sighting
+from controller.model.actions import Login, Power, ProbeResult, RestartDaemon, Restore
 from controller.model.snapshot import EngineNode
 
 LONGEST_RECHECK_S = 300.0
@@ -27,11 +27,11 @@ def repairing(cluster: Cluster, node: Node) -> None:
             record.repair_note = f"{record.repair_note}, which failed: {result.error}"
         node.checked_at = 0.0
         _end(cluster, node)
-    elif cluster.blindness or cluster.record.pause or record.order or node.is_cordoned:
+    elif cluster.engine_error or cluster.record.pause or record.order or node.is_cordoned:
         _end(cluster, node)
     elif attempt.probe_error:
         _conclude(cluster, node, Remedy("", f"it cannot be probed: {attempt.probe_error}"))
-    elif attempt.sighting is None:
+    elif attempt.probe_result is None:
         cluster.probe(node, 0, power=True, health=True, login=True)
     # Only a reading made after the probe shows what a person has done meanwhile.
     elif (view := cluster.current_view(node, since=attempt.sighted_at)) is None:
@@ -39,7 +39,7 @@ def repairing(cluster: Cluster, node: Node) -> None:
     elif not faults.fault_of(cluster, node):
         _end(cluster, node)
     else:
-        _conclude(cluster, node, _choose(cluster, node, view, attempt.sighting))
+        _conclude(cluster, node, _choose(cluster, node, view, attempt.probe_result))
 
 
 def _end(cluster: Cluster, node: Node) -> None:
@@ -48,41 +48,45 @@ def _end(cluster: Cluster, node: Node) -> None:
     cluster.move(node, Move.END_REPAIR)
 
 
-def _choose(cluster: Cluster, node: Node, view: EngineNode, sighting: Sighting) -> Remedy:
+def _choose(cluster: Cluster, node: Node, view: EngineNode, probe_result: ProbeResult) -> Remedy:
     repair = cluster.settings.repair
-    if not sighting.answers:
-        return _for_silence(cluster, node, view, sighting)
-    if not (view.suspected and repair.return_nodes) and not (view.errors and view.heard and repair.clear_errors):
-        return Remedy("", "" if view.heard or view.suspected else "its engine daemon answers us, but not the master")
+    if not probe_result.answers:
+        return _for_silence(cluster, node, view, probe_result)
+    if not (view.suspected and repair.return_nodes) and not (view.errors and view.responding and repair.clear_errors):
+        return Remedy(
+            "", "" if view.responding or view.suspected else "its engine daemon answers us, but not the master"
+        )
     if view.errors and cluster.culprits:
         return Remedy("", f"{min(cluster.culprits.values())}, so none is cleared while that job waits")
-    if sighting.unhealthy:
-        return Remedy("", f"it is unhealthy: {sighting.unhealthy}", needs_person=True)
+    if probe_result.unhealthy:
+        return Remedy("", f"it is unhealthy: {probe_result.unhealthy}", needs_person=True)
     return Remedy("return", "returning it to service") if view.suspected else Remedy("clear", "clearing its error")
 
 
-def _for_silence(cluster: Cluster, node: Node, view: EngineNode, sighting: Sighting) -> Remedy:
+def _for_silence(cluster: Cluster, node: Node, view: EngineNode, probe_result: ProbeResult) -> Remedy:
     repair, record = cluster.settings.repair, node.record
     was_dark, node.is_dark = (
         node.is_dark,
-        sighting.login in (Login.SILENT, Login.UNTRIED) and sighting.power is not Power.ON,
+        probe_result.login in (Login.SILENT, Login.UNTRIED) and probe_result.power is not Power.ON,
     )
     if node.is_dark:
         cluster.dark_onsets[node.name] = record.failing_since or cluster.now
-    if sighting.power is Power.ON and was_dark:
+    if probe_result.power is Power.ON and was_dark:
         node.lit_at, record.left_on_until = cluster.now, cluster.now + (repair.leave_on_s or 0.0)
-    if sighting.login is Login.WORKS:
+    if probe_result.login is Login.WORKS:
         return Remedy("restart", "restarting its engine daemon") if repair.restart_command else Remedy("", "it is up")
-    if sighting.login is Login.REFUSED:
-        return Remedy("", f"we cannot log in: {sighting.login_error}", needs_person=bool(repair.restart_command))
-    if sighting.power is not Power.ON:
+    if probe_result.login is Login.REFUSED:
+        return Remedy("", f"we cannot log in: {probe_result.login_error}", needs_person=bool(repair.restart_command))
+    if probe_result.power is not Power.ON:
         is_cut = repair.power_on and record.was_up and _looks_like_power_cut(cluster, node)
-        if is_cut and sighting.power is Power.OFF and node.wake_methods:
+        if is_cut and probe_result.power is Power.OFF and node.wake_methods:
             return Remedy("power-on", "powering it on after a power cut")
         if is_cut:
             return Remedy("", NEEDS_BUTTON, needs_person=True)
-        return Remedy("", "it is off, and someone may have meant that" if sighting.power is Power.OFF else "it is down")
-    if sighting.login is not Login.SILENT or not repair.power_cycle:
+        return Remedy(
+            "", "it is off, and someone may have meant that" if probe_result.power is Power.OFF else "it is down"
+        )
+    if probe_result.login is not Login.SILENT or not repair.power_cycle:
         return Remedy("", "its power is on")
     silent_since = max(record.failing_since or 0.0, node.lit_at, cluster.first_sighted_at)
     if cluster.now < max(silent_since + node.boot_timeout_s, record.left_on_until):
@@ -120,8 +124,8 @@ def _conclude(cluster: Cluster, node: Node, remedy: Remedy) -> None:
     if remedy.kind == "restart":
         cluster.do(node, RestartDaemon(cluster=cluster.name, node=node.name))
     elif remedy.kind in ("return", "clear"):
-        gates = node.usable_gates & (node.seen.errors.keys() if node.seen else set())
-        cluster.do(node, Restore(cluster=cluster.name, node=node.name, gates=frozenset(gates)))
+        queues = node.usable_queues & (node.seen.errors.keys() if node.seen else set())
+        cluster.do(node, Restore(cluster=cluster.name, node=node.name, queues=frozenset(queues)))
     else:
         record.power_on_due = remedy.kind == "power-on"
         record.cycling = "close" if remedy.kind == "power-cycle" else ""

@@ -3,9 +3,9 @@
 import itertools
 import re
 
+from controller.dispatch.core.spec import CommandSpec
 from controller.dispatch.formats import limits, values
 from controller.dispatch.formats.faults import shown
-from controller.dispatch.spec import CommandSpec
 
 Span = tuple[int, int]
 _SPAN = re.compile(r"(-?\d{1,10})(?:\s*(?:-|\.\.)\s*(-?\d{1,10}))?")

@@ -6,7 +6,7 @@ Point `n` is node n's start, and its end too if it is a task. A group's end is p
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.dispatch.spec import NodeSpec
+from controller.dispatch.core.spec import NodeSpec
 
 
 class Precedence(NamedTuple):

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.dispatch.formats import frames, limits, values
 from controller.dispatch.formats.faults import BadValueError, shown, unknown
 from controller.dispatch.formats.submission import TASK_OPTIONS, Fields, Given, Reader, Submission, add_dependency
-from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec, Status
 
 _RUNNER = "puliclient.jobs.DefaultCommandRunner"
 _STATUSES = tuple(Status)

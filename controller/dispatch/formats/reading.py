@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.formats import limits
 from controller.dispatch.formats.documents import read_document
 from controller.dispatch.formats.puli import PuliReader
 from controller.dispatch.formats.short_form import ShortFormReader
 from controller.dispatch.formats.submission import Submission
 from controller.dispatch.formats.sweeps import sweep_from
-from controller.dispatch.spec import GraphSpec
 from controller.errors import UsageError
 from controller.garbage import uncollected
 from controller.settings.schema import Settings

@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.dispatch.formats import frames, limits, values
 from controller.dispatch.formats.faults import shown, unknown
 from controller.dispatch.formats.submission import GRAPH_KEYS, Submission, add_dependency
 from controller.dispatch.formats.task_keys import TaskKeys, given_in, respell
-from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.errors import UsageError
 
 _TABLE_KEYS = ("after", "environment", "requirements", "tags")

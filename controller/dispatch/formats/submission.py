@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from controller.dispatch.core.spec import GraphSpec, NodeSpec, Status
 from controller.dispatch.formats import limits, moments, values
 from controller.dispatch.formats.faults import Faults, shown, unknown
 from controller.dispatch.formats.precedence import find_cycle
-from controller.dispatch.spec import GraphSpec, NodeSpec, Status
 from controller.settings.schema import Settings
 
 Reader = Callable[[Any], Any]

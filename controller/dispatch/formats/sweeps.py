@@ -5,6 +5,7 @@ import re
 import shlex
 from typing import Any
 
+from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec
 from controller.dispatch.formats import limits, values
 from controller.dispatch.formats.exclusions import Exclusions
 from controller.dispatch.formats.faults import shown
@@ -12,7 +13,6 @@ from controller.dispatch.formats.parameters import Parameters, Words
 from controller.dispatch.formats.placeholders import Template, variable
 from controller.dispatch.formats.submission import GRAPH_KEYS, Submission
 from controller.dispatch.formats.task_keys import TaskKeys, given_in, respell
-from controller.dispatch.spec import CommandSpec, GraphSpec, NodeSpec
 
 _WHOLE_KEYS = (*(key for key in GRAPH_KEYS if key != "estimate"), "max_running")
 

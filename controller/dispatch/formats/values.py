@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from controller.dispatch.core.spec import Requirement, Status, Strategy
 from controller.dispatch.formats import limits
 from controller.dispatch.formats.faults import BadValueError, shown, unknown
-from controller.dispatch.spec import Requirement, Status, Strategy
 from controller.settings.values import parse_duration
 
 NUMBER = re.compile(r"\s*[-+]?[0-9]{1,18}(\.[0-9]{1,18})?\s*")

@@ -11,7 +11,7 @@ from controller.gridengine.listings import left_to_engine
 from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.conditions import ALIVE, IN_MAINTENANCE, all_unused, among, marked
 from controller.gridengine.oar.config import WAKE_HOOK
-from controller.gridengine.oar.footprint import OarFootprint
+from controller.gridengine.oar.lease import OarLease
 from controller.gridengine.oar.output import MARK_PREFIX, MARK_PROPERTY, ListedJob, Resource, parse_resources
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.stand_ins import StandIns
@@ -35,7 +35,7 @@ from controller.gridengine.oar.state import (
     to_snapshot,
     why_unbooked,
 )
-from controller.gridengine.protocol import Closing
+from controller.gridengine.protocol import DrainResult
 from controller.model.demand import Demand, Matcher
 from controller.model.findings import Finding
 from controller.model.jobs import Job
@@ -53,7 +53,7 @@ class Oar:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
         self._commands = Commands(cluster, ssh)
-        self.footprint = OarFootprint(self._commands)
+        self.lease = OarLease(self._commands)
         self._reader = Reader(self._commands, cluster)
         self._state: ClusterState | None = None
         self._property_lock = threading.Lock()
@@ -63,7 +63,7 @@ class Oar:
         snapshot, self._state = to_snapshot(state), state
         return self._reader.skipped.told_in(snapshot)
 
-    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+    def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         state = cast(ClusterState, snapshot.detail)
 
         def demand(job: Job) -> Demand:
@@ -74,17 +74,17 @@ class Oar:
 
         return demand
 
-    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
         resources = in_service(self._known(node))
         if self._state and self._state.config.ignores_sleepers:
             raise GridnapError(f"OAR ignores available_upto until {WAKE_HOOK} is set; see `gridnap check`")
         self._add_mark_property(node)
         if not self._switch_closed(resources, f"{ALIVE} AND drain = 'NO'"):
-            return Closing(gates)
+            return DrainResult(queues)
         # The barrier. A round that began before the close can still start a job; a state is applied only after it.
         if not self._commands.change(f"{among(resources)} AND {ALIVE}", "--state", "Alive"):
             raise GridnapError("someone has changed its state")
-        return Closing(frozenset())
+        return DrainResult(frozenset())
 
     def _switch_closed(self, resources: Sequence[Resource], condition: str, *parts: str) -> bool:
         """True if any is closed now, perhaps by an earlier try whose answer was lost."""
@@ -96,7 +96,7 @@ class Oar:
             is_closed |= self._commands.change(f"{among(alike)} AND {condition} AND available_upto = {upto}", *changes)
         return is_closed
 
-    def park(self, node: str) -> None:
+    def enter_standby(self, node: str) -> None:
         resources = in_service(self._known(node))
         # Absent kills a node's jobs, so the last look and the change are one command.
         is_empty = all_unused(resources, time.time() + DUE_SOON_S)
@@ -106,7 +106,7 @@ class Oar:
             if not self._commands.change(f"{is_ours} AND {is_empty}", *changes):
                 raise GridnapError("it has gained a job, or someone has changed it")
 
-    def announce(self, node: str) -> None:
+    def request_power_up(self, node: str) -> None:
         """OAR need not know of a boot until it is over."""
 
     def keep_disable(self, node: str) -> None:
@@ -121,30 +121,30 @@ class Oar:
             changes = "-p", _mark(CLOSED, f"{UNTIL}{last}", ABSENT), "-p", f"last_available_upto={CLOSED_UPTO}"
             self._commands.change(f"{among(alike)} AND {marked(ABSENT)} AND {_has_uptos(0, last)}", *changes)
 
-    def shelve(self, node: str, *, is_final: bool) -> bool:
+    def exclude_from_scheduling(self, node: str, *, is_final: bool) -> bool:
         resources = in_service(self._fetch(node))
         if has_earlier_close(resources):
             return True
         return self._switch_closed(resources, f"{marked(ABSENT)} AND available_upto > 0", ABSENT)
 
-    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+    def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         resources = self._fetch(node)
         own, marks = among(resources), marks_of(resources)
         if marks is None:
             return
         if SHELVED in marks:
             self._unshelve(resources)
-        if CLOSED in marks and (gates or not keep_mark):
+        if CLOSED in marks and (queues or not keep_mark):
             self._switch_open(resources, is_up=not keep_mark)
         if keep_mark:
             if DRAINED in marks and not self._undrain_parked(own):
-                self._forget_drain(resources, gates)
+                self._forget_drain(resources, queues)
             return
         if ABSENT in marks:
             is_absent = "(next_state = 'Absent' OR (state = 'Absent' AND next_state = 'UnChanged'))"
             is_ours = f"{is_absent} AND {marked(ABSENT)} AND available_upto > 0"
             self._commands.change(f"{own} AND {is_ours}", "--state", "Alive")
-        if DRAINED in marks and gates:  # else ours was undone, and any drain is a later one
+        if DRAINED in marks and queues:  # else ours was undone, and any drain is a later one
             self._commands.change(f"{own} AND {marked(DRAINED)}", "-p", "drain=NO", "-p", _NO_MARK)
         self._commands.change(own, "-p", _NO_MARK)
 
@@ -163,10 +163,10 @@ class Oar:
             if not is_open and any(map(is_closed_by_us, alike)):
                 raise GridnapError("someone has changed its state")
 
-    def _forget_drain(self, resources: Sequence[Resource], gates: frozenset[str]) -> None:
-        if gates and any(own.is_drained and DRAINED in (own.mark or ()) for own in resources):
+    def _forget_drain(self, resources: Sequence[Resource], queues: frozenset[str]) -> None:
+        if queues and any(own.is_drained and DRAINED in (own.mark or ()) for own in resources):
             raise GridnapError("someone has changed its state")
-        if not gates:  # an admin has undone it, and the mark would pass their next one off as ours
+        if not queues:  # an admin has undone it, and the mark would pass their next one off as ours
             is_undone = f"{among(resources)} AND {ALIVE} AND {marked(DRAINED)} AND drain = 'NO'"
             self._commands.change(is_undone, "-p", _mark())
 
@@ -190,7 +190,7 @@ class Oar:
         host = self._known(node)[0].host if state and node in state.resources_of else node
         return self._commands.port_answers(host, state.config.node_port if state else 6667, is_ssh=True)
 
-    def restore(self, node: str, gates: frozenset[str]) -> None:
+    def restore(self, node: str, queues: frozenset[str]) -> None:
         is_suspected = "state = 'Suspected' AND next_state = 'UnChanged' AND drain = 'NO'"
         self._commands.change(f"{among(self._known(node))} AND {is_suspected}", "--state", "Alive")
 

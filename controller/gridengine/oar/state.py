@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from controller import names
-from controller.gridengine.listings import NO_GATES, WHOLE_NODE
+from controller.gridengine.listings import NO_QUEUES, WHOLE_NODE
 from controller.gridengine.oar.config import Configuration
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, by_host
 from controller.model.jobs import Booking, Job, JobState, Tasks
@@ -87,7 +87,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         jobs=tuple(_job(state, job) for job in state.jobs),
         reservations=(Reservation("in OAR's plan", due, state.epoch_s, state.epoch_s + 3600),) if due else (),
         schedule_interval_s=SCHEDULE_INTERVAL_S,
-        parks=True,
+        has_standby=True,
         ignores_sleepers=state.config.ignores_sleepers,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
         warnings=tuple(f"job {ids[0]} has the state {s!r}, which gridnap does not know" for s, ids in unknown.items()),
@@ -123,14 +123,14 @@ def by_former_upto(resources: Sequence[Resource]) -> dict[int, list[Resource]]:
 
 def opens_after_maintenance(resource: Resource, state: ClusterState) -> bool:
     """It is in our standby under an admin's `-m on`, and their `-m off` would send it jobs, up or not."""
-    mark = resource.mark or NO_GATES
+    mark = resource.mark or NO_QUEUES
     is_in_maintenance = resource.id in state.in_maintenance if SHELVED in mark else not resource.available_upto
     is_in_standby = ABSENT in mark and resource.coming_state == "Absent"
     return is_in_standby and is_in_maintenance and resource.last_available_upto != CLOSED_UPTO
 
 
 def has_earlier_close(resources: Sequence[Resource]) -> bool:
-    is_marked = bool((marks_of(resources) or NO_GATES) & {DRAINED, SHELVED})
+    is_marked = bool((marks_of(resources) or NO_QUEUES) & {DRAINED, SHELVED})
     return is_marked and any(resource.is_drained or not resource.available_upto for resource in resources)
 
 
@@ -149,15 +149,15 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
     is_server = any(names.same_host(every[0].host, server) for server in state.config.servers)
     return EngineNode(
         name=name,
-        open_gates=NO_GATES if disabled or is_closed else WHOLE_NODE,
-        closed_gates=WHOLE_NODE if is_closed and not disabled else NO_GATES,
-        heard=bool(states) and states.isdisjoint(_NOT_ALIVE),  # a state that we do not know is not "down"
+        open_queues=NO_QUEUES if disabled or is_closed else WHOLE_NODE,
+        closed_queues=WHOLE_NODE if is_closed and not disabled else NO_QUEUES,
+        responding=bool(states) and states.isdisjoint(_NOT_ALIVE),  # a state that we do not know is not "down"
         has_jobs=has_jobs,
         slots=len(slots),
         slots_used=sum(bool(resource.id in used or resource.jobs) for resource in slots),
         trouble=_trouble(resources, state.epoch_s) if not disabled or (states | coming) - _RESOURCE_STATES else "",
         protected="it is a server of the engine" if is_server else "",
-        mark=None if marks is None else WHOLE_NODE if is_closed or DRAINED in marks else NO_GATES,
+        mark=None if marks is None else WHOLE_NODE if is_closed or DRAINED in marks else NO_QUEUES,
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
@@ -179,7 +179,7 @@ def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
     if not resources:
         return "it is Dead in OAR"
     for resource in resources:
-        mark = resource.mark or NO_GATES
+        mark = resource.mark or NO_QUEUES
         if resource.coming_state == "Suspected":
             return "OAR has it as Suspected"
         if resource.is_drained and DRAINED not in mark:

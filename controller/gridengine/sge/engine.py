@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import cast
 
 from controller.errors import GridnapError, NoAnswerError, NotYetError
-from controller.gridengine.protocol import Closing
+from controller.gridengine.protocol import DrainResult
 from controller.gridengine.sge.checks import check_engine
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.footprint import SgeFootprint
 from controller.gridengine.sge.interactive import interactive_queues
+from controller.gridengine.sge.lease import SgeLease
 from controller.gridengine.sge.loans import SgeLoans
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qhost import GLOBAL
@@ -39,7 +39,7 @@ class GridEngine:
         self._commands = Commands(cluster, ssh)
         self._switch = Switch(self._commands)
         self._scheduler_runs = SchedulerRuns(self._commands)
-        self.footprint = SgeFootprint(self._commands, cluster)
+        self.lease = SgeLease(self._commands, cluster)
         self._reader = Reader(self._commands, list(cluster.groups))
         self._state: ClusterState | None = None
         self._disabled_lock = threading.Lock()
@@ -50,10 +50,10 @@ class GridEngine:
         self._state = cast(ClusterState, snapshot.detail)
         return dataclasses.replace(snapshot, loans=SgeLoans(snapshot), interactive_queues=interactive_queues(snapshot))
 
-    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
-        return SgeMatcher(cast(ClusterState, snapshot.detail), memos)
+    def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
+        return SgeMatcher(cast(ClusterState, snapshot.detail), cached_load_values)
 
-    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
         host = self._host(node)
         if self._state and self._state.lacks_switch:
             self.restore_switch()
@@ -64,7 +64,7 @@ class GridEngine:
                 raise
             self._switch.close(host)
         disabled = self._disabled_now()
-        return Closing(frozenset(gate for gate in gates if f"{gate}@{host}" in disabled))
+        return DrainResult(frozenset(queue for queue in queues if f"{queue}@{host}" in disabled))
 
     def _disabled_now(self) -> frozenset[str]:
         """One look serves all the nodes that wait for it, since it costs as much for one host as for all."""
@@ -76,7 +76,7 @@ class GridEngine:
                 self._disabled = began_at, frozenset(self._commands.run("qselect", "-qs", "d").text.split())
             return self._disabled[1]
 
-    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+    def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         self._switch.open(self._host(node))
         if job_waits and self._cluster.trigger_scheduler:
             self._scheduler_runs.ask()
@@ -88,10 +88,10 @@ class GridEngine:
             self._reader.forget_config()
         return has_changed
 
-    def undo_old_disables(self, node: str, gates: frozenset[str]) -> None:
+    def undo_old_disables(self, node: str, queues: frozenset[str]) -> None:
         # The mark goes first: if it outlasted the disable, it would pass an admin's next one off as ours.
         self._switch.remove_value(OLD_MARK, self._host(node))
-        if gates and (result := self._qmod("-e", node, gates)).status != 0:
+        if queues and (result := self._qmod("-e", node, queues)).status != 0:
             raise GridnapError(f"qmod -e failed with {result.complaint}")
 
     def answers(self, node: str) -> bool:
@@ -106,8 +106,8 @@ class GridEngine:
             raise NotYetError("its execd has not registered with qmaster yet")
         return result.status == 0
 
-    def restore(self, node: str, gates: frozenset[str]) -> None:
-        if gates and (result := self._qmod("-cq", node, gates)).status != 0:
+    def restore(self, node: str, queues: frozenset[str]) -> None:
+        if queues and (result := self._qmod("-cq", node, queues)).status != 0:
             raise GridnapError(f"qmod -cq failed with {result.complaint}")
 
     def lend(self, node: str, group: str) -> bool:
@@ -124,7 +124,7 @@ class GridEngine:
             raise GridnapError(f"qconf -dattr failed with {result.complaint}")
 
     def retry_reservations(self) -> None:
-        retry_reservations(self._commands, self.footprint.claim_lists())
+        retry_reservations(self._commands, self.lease.claim_lists())
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         return check_engine(self._commands, cast(ClusterState, snapshot.detail))

@@ -36,10 +36,10 @@ class _Setup(NamedTuple):
 
 
 class HostKinds:
-    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]]) -> None:
         self._state = state
         self._config = state.config
-        self._memos = memos
+        self._memos = cached_load_values
         self._by_names: dict[frozenset[str], Likeness] = {}
 
     def likeness_for(self, request: Request) -> Likeness:
@@ -64,8 +64,8 @@ class HostKinds:
                 examples |= dict.fromkeys(hosts, firsts.setdefault(kind, hosts[0]))
                 continue
             for host in hosts:
-                loads, memo = state.report(host).loads, self._memos.get(state.node_of[host], {})
-                shown = tuple((loads.get(name), memo.get(name)) for name in load_names)
+                loads, cached_load_values = state.report(host).loads, self._memos.get(state.node_of[host], {})
+                shown = tuple((loads.get(name), cached_load_values.get(name)) for name in load_names)
                 examples[host] = firsts.setdefault((kind, shown), host)
         node_of, busy = state.node_of, state.busy_hosts
         return Likeness(examples, {node_of[host]: example for host, example in examples.items() if host not in busy})

@@ -43,7 +43,7 @@ class SgeLoans:
                 host,
                 int(values.number(config.instance(queue, host).get("slots", "1"))),
                 0,
-                "" if self._snapshot.nodes[state.node_of[host]].heard else "u",
+                "" if self._snapshot.nodes[state.node_of[host]].responding else "u",
             )
             for host in hosts
         )

@@ -31,11 +31,11 @@ _TAKES_JOBS = frozenset("duaA")
 
 
 class SgeMatcher:
-    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]]) -> None:
+    def __init__(self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]]) -> None:
         self._state = state
         self._config = state.config
-        self._memos = memos
-        self._kinds = HostKinds(state, memos)
+        self._memos = cached_load_values
+        self._kinds = HostKinds(state, cached_load_values)
         self._kinds_of: dict[Likeness, Callable[[str], Hashable]] = {}
         self._demands: dict[Request, Demand] = {}
         self._places: dict[tuple[tuple[str, ...], str], Callable[[str], bool]] = {}
@@ -122,8 +122,8 @@ class SgeMatcher:
             if host == example:
                 return seats_at(host)
             return [
-                Seat(gate, self._usage.moved(charges, example, host), leads, leads_alone)
-                for gate, charges, leads, leads_alone in seats_at(example)
+                Seat(queue, self._usage.moved(charges, example, host), leads, leads_alone)
+                for queue, charges, leads, leads_alone in seats_at(example)
             ]
 
         return Option(slots, slots_per_node, seats_on, kind_of=self._kinds_of[likeness])

@@ -173,10 +173,10 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
     unlisted = hidden and f"qstat does not list its queue {hidden}; does an sge_qstat file narrow the listing?"
     return EngineNode(
         name=state.node_of[host],
-        open_gates=frozenset(instance.queue for instance in instances) - ours - disabled,
-        closed_gates=ours | disabled,
-        disabled_gates=disabled,
-        heard=not any("u" in instance.state and instance.is_understood for instance in instances),
+        open_queues=frozenset(instance.queue for instance in instances) - ours - disabled,
+        closed_queues=ours | disabled,
+        disabled_queues=disabled,
+        responding=not any("u" in instance.state and instance.is_understood for instance in instances),
         has_jobs=lists_jobs or any(instance.slots_used for instance in instances),
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
@@ -186,7 +186,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         mark=ours if ours or state.is_closed_by_us(host) or old_prefix == "ours" else None,
         old_mark=frozenset(old_mark) if old_prefix == "ours" else None,
         load_per_core=values.number_or_zero(load) if load else None,
-        memo=report.loads,
+        cached_load_values=report.loads,
         errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
     )
 

@@ -30,10 +30,12 @@ class Level(NamedTuple):
 
 
 class Usage:
-    def __init__(self, state: ClusterState, memos: Mapping[str, Mapping[str, str]], kinds: HostKinds) -> None:
+    def __init__(
+        self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]], kinds: HostKinds
+    ) -> None:
         self._state = state
         self._config = state.config
-        self._memos = memos
+        self._memos = cached_load_values
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
         self._charged_on: dict[str, list[Charge]] = collections.defaultdict(list)  # by host, for its running jobs

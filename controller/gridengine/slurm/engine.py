@@ -10,12 +10,12 @@ from typing import cast
 
 from controller.errors import GridnapError
 from controller.gridengine.listings import left_to_engine
-from controller.gridengine.protocol import Closing
+from controller.gridengine.protocol import DrainResult
 from controller.gridengine.slurm import reasons, text
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
 from controller.gridengine.slurm.doubts import Doubts
-from controller.gridengine.slurm.footprint import SlurmFootprint
+from controller.gridengine.slurm.lease import SlurmLease
 from controller.gridengine.slurm.prolog import check_prolog
 from controller.gridengine.slurm.reader import read_nodes
 from controller.gridengine.slurm.reasons import MARK, WITH_REASON, WOKEN_REASON
@@ -47,7 +47,7 @@ class Slurm:
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
         self._commands = Commands(cluster, ssh)
-        self.footprint = SlurmFootprint(self._commands)
+        self.lease = SlurmLease(self._commands)
         self._state = ClusterState((), ())
         self._doubts, self._now_s = Doubts(cluster.poll_s), time.monotonic
         self._config_read_at: float | None = None
@@ -73,29 +73,29 @@ class Slurm:
         listing = self._commands.output("squeue", "--noheader", "--Format", text.job_format(separator), *selection)
         return text.parse_jobs(listing.decode(errors="replace"), separator, skipped)
 
-    def matcher(self, snapshot: Snapshot, memos: Mapping[str, Mapping[str, str]]) -> Matcher:
+    def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         return lambda job: left_to_engine(
             "Slurm has planned no nodes for it" + (f": {job.request}" if job.request else "")
         )
 
-    def close(self, node: str, gates: frozenset[str], all_ours: frozenset[str]) -> Closing:
+    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
         """A plain drain first: POWER_DOWN_ASAP cannot be taken back if the second look finds a job."""
         listed = self._fetch(node)
         if others_doing(listed) or listed.states & WITH_REASON or standby_of(listed) is not Standby.NO:
-            return Closing(gates)
+            return DrainResult(queues)
         # Slurm drops the reason once the node is in standby. An admin's comment stays, and the journal must do.
         self._commands.update(
             listed.name, "State=DRAIN", _SLEEP_REASON, *([] if listed.comment else [f"Comment={MARK}"])
         )
-        return Closing(frozenset())
+        return DrainResult(frozenset())
 
-    def park(self, node: str) -> None:
+    def enter_standby(self, node: str) -> None:
         listed = self._fetch(node)
         if not is_our_drain(listed) or others_doing(listed) or "IDLE" not in listed.states:
             raise GridnapError("it has gained a job, or someone has changed it")
         self._commands.update(listed.name, "State=POWER_DOWN_ASAP", _SLEEP_REASON)
 
-    def announce(self, node: str) -> None:
+    def request_power_up(self, node: str) -> None:
         listed = self._fetch(node)
         # RESUME would end a drain too, so a drained node waits out SuspendTimeout.
         is_going_down = "POWERING_DOWN" in listed.states and not (others_doing(listed) or is_our_drain(listed))
@@ -115,7 +115,7 @@ class Slurm:
     def keep_disable(self, node: str) -> None:
         self._fetch(node)
 
-    def shelve(self, node: str, *, is_final: bool) -> bool:
+    def exclude_from_scheduling(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
         is_others, is_off = bool(others_doing(listed)), standby_of(listed) in (Standby.PARKED, Standby.CALLED)
         waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
@@ -131,11 +131,11 @@ class Slurm:
             self._commands.output("scontrol", "requeue", ",".join(jobs))
         return not is_others
 
-    def open(self, node: str, gates: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
+    def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         listed = self._fetch(node)
         # Once the node is off, RESUME ends the wait for SuspendTimeout, in which it would take no job.
         is_off = keep_mark and "POWERING_DOWN" in listed.states
-        if not others_doing(listed) and (is_our_drain(listed) or is_off or (gates and is_dropped(listed))):
+        if not others_doing(listed) and (is_our_drain(listed) or is_off or (queues and is_dropped(listed))):
             self._commands.update(listed.name, "State=RESUME")
         unmarking = ["Comment="] if listed.comment == MARK else []
         # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
@@ -153,7 +153,7 @@ class Slurm:
         address, port = (listed.address or listed.name, listed.port) if listed else (node, None)
         return self._commands.port_answers(address, port or state.config.node_port)
 
-    def restore(self, node: str, gates: frozenset[str]) -> None:
+    def restore(self, node: str, queues: frozenset[str]) -> None:
         listed = self._fetch(node)
         if is_dropped(listed) and not others_doing(listed):
             self._commands.update(listed.name, "State=RESUME")
@@ -169,7 +169,9 @@ class Slurm:
                 problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
                 has_accounts = "slurmdbd" in config.values.get("AccountingStorageType", "")
                 findings.append(Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not has_accounts))
-        sleepers = (name for name, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_gates)
+        sleepers = (
+            name for name, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_queues
+        )
         if config.leaves_waking_to_us and (
             lost := tuple(n for n in sleepers if dry_run or n not in self._cluster.groups)
         ):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from controller import names
-from controller.gridengine.listings import NO_GATES, WHOLE_NODE
+from controller.gridengine.listings import NO_QUEUES, WHOLE_NODE
 from controller.gridengine.parsing import epoch_s, understanding
 from controller.gridengine.slurm.config import Configuration
 from controller.gridengine.slurm.privacy import privacy_of
@@ -83,7 +83,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         jobs=tuple(_job(state, own) for own in by_job.values()),
         reservations=reservations_of(state),
         schedule_interval_s=SCHEDULE_INTERVAL_S,
-        parks=True,
+        has_standby=True,
         needs_boot=True,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
         warnings=tuple(warnings),
@@ -151,16 +151,16 @@ def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) ->
         trouble = "Slurm would hide this cloud node while it slept; in slurm.conf write PrivateData=cloud"
     return EngineNode(
         name=name,
-        open_gates=NO_GATES if disabled or is_closed or unknown else WHOLE_NODE,
-        closed_gates=WHOLE_NODE if is_closed and not (disabled or unknown) else NO_GATES,
-        heard=not (is_off or states & {"NOT_RESPONDING", "UNKNOWN", "FUTURE"}),
+        open_queues=NO_QUEUES if disabled or is_closed or unknown else WHOLE_NODE,
+        closed_queues=WHOLE_NODE if is_closed and not (disabled or unknown) else NO_QUEUES,
+        responding=not (is_off or states & {"NOT_RESPONDING", "UNKNOWN", "FUTURE"}),
         # A job that waits for the node's boot has not begun, and a halt costs it nothing.
         has_jobs=is_in_use or "COMPLETING" in states or (is_allocated and not is_off),
         slots=node.cpus,
         slots_used=0 if is_off else node.cpus_used,
         trouble=trouble,
         protected="it is a master of the engine" if is_master else config.why_excluded(node),
-        mark=(WHOLE_NODE if is_closed else NO_GATES) if node.comment == MARK or is_our_drain(node) else None,
+        mark=(WHOLE_NODE if is_closed else NO_QUEUES) if node.comment == MARK or is_our_drain(node) else None,
         load_per_core=node.load / node.cpus if node.load is not None and node.cpus else None,
         standby=Standby.NO if unknown else standby,
         disabled=trouble if unknown else disabled or (f"Slurm has set it down ({node.reason})" if dropped else ""),

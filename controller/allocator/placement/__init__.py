@@ -1,0 +1,1 @@
+"""Which nodes the waiting jobs need."""

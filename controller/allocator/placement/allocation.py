@@ -1,0 +1,192 @@
+"""Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from controller import names
+from controller.allocator.cluster import Cluster, NodeDemand
+from controller.allocator.phases import Phase
+from controller.allocator.placement import free_slots, wide_jobs
+from controller.allocator.placement.bookings import follow_bookings, why_not_followed
+from controller.allocator.placement.candidates import Candidates
+from controller.allocator.placement.expected import claims_for
+from controller.allocator.placement.job_watch import JobWatch
+from controller.allocator.placement.planning import Allotment, Need, Plan, make_plan
+from controller.allocator.placement.reserving import Reserving
+from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.trial import PlacementSimulator
+from controller.allocator.placement.unplaced import Explainer
+from controller.clock import format_duration
+from controller.model.demand import Matcher
+from controller.model.expectation import Expectation
+from controller.model.jobs import Job, Work
+from controller.model.snapshot import Snapshot
+
+_NEVER = NodeDemand("", math.inf)
+
+
+class Allocation:
+    def __init__(self, watch: JobWatch) -> None:
+        self.watch = watch
+        self.reserving = Reserving()
+        self._snapshot: Snapshot | None = None
+        self._work: Sequence[Work] | None = None
+        self._candidates = Candidates()
+        self._every_need: dict[str, Need] = {}  # as if no job were held back, or shunned any node
+        self._needs: Mapping[str, Need] = {}
+        self._has_bookings = False
+        self._booked: list[Need] = []
+        self._plan = Plan(PlacementSimulator({}))
+        self._unbarred: Mapping[str, Allotment] = {}  # the plan, if no limit barred a sleeper
+        self._tiers = self._candidates.tiers
+        self._explainer: Explainer | None = None
+        self._job_claims: dict[str, NodeDemand] = {}
+        self._expected: Sequence[Expectation] = ()
+
+    @property
+    def allotments(self) -> Mapping[str, Allotment]:
+        return self._plan.allotments
+
+    def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
+        expected = cluster.expected
+        has_jobs = work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected
+        if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
+            cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
+            return
+        if self._candidates.update(cluster, snapshot) or work is not self._work:
+            self._plan_for(cluster, snapshot, work, matcher)
+        elif expected is self._expected:
+            return
+        cluster.claims, self._expected = self._job_claims, expected
+        if expected:
+            left = self._plan.free_slots | {n: 0 for n in self._job_claims if n not in self._plan.free_slots}
+            ahead = claims_for(expected, cluster, snapshot, self.candidates(), left)
+            sooner = {n: c for n, c in ahead.items() if c.due_in_s < self._job_claims.get(n, _NEVER).due_in_s}
+            cluster.claims = self._job_claims | sooner
+
+    def _plan_for(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
+        if work is not self._work:
+            self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
+            self._has_bookings = any(item.job.booking for item in work)
+        self._snapshot, self._work, self._explainer = snapshot, work, None
+        self._replan(cluster)
+        if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
+            self._replan(cluster)
+        self.watch.follow(cluster, self._needs, self._plan, self._tiers)
+        self._job_claims = self._claims(cluster, snapshot)
+        self._plan_unbarred(cluster)
+        cluster.opens_with = wide_jobs.groups(self._plan)
+        cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_claims, matcher)
+        self.reserving.follow(cluster, self._plan, self._tiers)
+
+    def _plan_unbarred(self, cluster: Cluster) -> None:
+        """The limits give what room they have to the sleepers that jobs want."""
+        self._unbarred, cluster.wanted_sleepers, cluster.has_unbooked_jobs = {}, [], False
+        if not self._candidates.barred:
+            return
+        unbooked = [need for need in self._needs.values() if not need.work.job.booking]
+        cluster.has_unbooked_jobs = bool(unbooked)
+        if cluster.has_standby or not any(self.starved()):
+            return
+        plan = make_plan(unbooked, self._candidates.in_order(with_barred=True))
+        self._unbarred, sleepers = plan.allotments, {candidate.node for candidate in plan.chosen}
+        for allotment in plan.allotments.values():
+            own = tuple(node for node in allotment.nodes if node in sleepers)
+            cluster.wanted_sleepers += [(node,) for node in own] if allotment.tasks > 1 else [own] if own else []
+
+    def starved(self) -> Iterator[Need]:
+        """What is left of the work that is due."""
+        for job_id, need in self._needs.items():
+            allotment, work = self._plan.allotments.get(job_id), need.work
+            if (left := work.count - (allotment.tasks if allotment else 0)) > 0 and not work.due_in_s:
+                yield Need(Work(work.job, left), need.demand, need.shunned)
+
+    def candidates(self) -> list[Candidate]:
+        return self._candidates.in_order()
+
+    def _replan(self, cluster: Cluster) -> None:
+        self._needs = self.watch.restrain(self._every_need, cluster.now)
+        unbooked, self._booked = list(self._needs.values()), []
+        if self._has_bookings:
+            self._booked = [need for need in unbooked if need.work.job.booking]
+            unbooked = [need for need in unbooked if not need.work.job.booking]
+        self._plan = make_plan(unbooked, self._candidates.in_order()) if unbooked else Plan(PlacementSimulator({}))
+        if self._booked:
+            until_epoch_s = cluster.epoch_s + cluster.horizon_s
+            self._plan.allotments |= follow_bookings(cluster, self._booked, self._candidates, self.watch, until_epoch_s)
+
+    def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, NodeDemand]:
+        claims: dict[str, NodeDemand] = {}
+
+        def claim(nodes: Iterable[str], by: str, due_in_s: float) -> None:
+            own = None
+            for node in nodes:
+                if node not in claims or due_in_s < claims[node].due_in_s:
+                    claims[node] = own = own or NodeDemand(by, due_in_s)
+
+        for job_id, allotment in self._plan.allotments.items():
+            work = self._needs[job_id].work
+            if work.job.booking is None:
+                claim(allotment.nodes, f"job {job_id}", work.due_in_s)
+                continue
+            for node in allotment.nodes:
+                starts_in_s = work.job.booking.starts_epoch_s.get(node, 0.0) - cluster.epoch_s
+                claim([node], f"job {job_id}", max(work.due_in_s, starts_in_s))
+        keep_s = cluster.horizon_s if snapshot.reservations else 0.0
+        for reservation in snapshot.reservations:
+            due_in_s = 0.0 if cluster.wakes_all_reserved else max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
+            if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
+                usable = reservation.nodes & (self._tiers.keys() | self._candidates.barred.keys())
+                claim(sorted(usable), f"reservation {reservation.id}", due_in_s)
+        return claims
+
+    def stuck_jobs(self) -> list[Job]:
+        """Booked on nodes that nobody will wake."""
+        return [need.work.job for need in self._booked if need.work.job.id not in self._plan.allotments]
+
+    def verdict(self, cluster: Cluster, job: Job) -> str:
+        """What we do for the job, or why nothing. Empty if it is not runnable work."""
+        left_s = self.watch.backoff_left_s(job, cluster.now)
+        backoff = left_s and f"a wake did not start it, so it wakes nothing for another {format_duration(left_s)}"
+        if backoff and not job.booking:
+            return backoff
+        need, allotment = self._needs.get(job.id), self._plan.allotments.get(job.id)
+        if need is None or self._snapshot is None:
+            return ""
+        if allotment is None and job.booking:
+            return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
+        if allotment is None and job.id in self._unbarred and (bar := self._bar(cluster, self._unbarred[job.id].nodes)):
+            return f"it waits, as {bar}"
+        if allotment is None:
+            if self._explainer is None:
+                every = {name: node.open_queues | node.closed_queues for name, node in self._snapshot.nodes.items()}
+                self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
+            return "; ".join([self._explainer.why_unplaced(need.demand), *self._limits_in_the_way(cluster)])
+        unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
+        return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
+
+    def _bar(self, cluster: Cluster, nodes: Iterable[str]) -> str:
+        barred = [node for node in nodes if node in self._candidates.barred]
+        return (
+            f"{cluster.nodes[barred[0]].wake_blocked_by} holds back the wake of {names.fold(barred)}" if barred else ""
+        )
+
+    def _limits_in_the_way(self, cluster: Cluster) -> Iterator[str]:
+        """Those that may be: an engine that plans for itself does not tell which node a job would take."""
+        if cluster.has_standby and (bar := self._bar(cluster, self._candidates.barred)):
+            yield bar
+        shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
+        yield from (f"nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
+
+    def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
+        closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
+        closed = [node for node in closed if self._tiers[node] is not Tier.REOPENING] or closed
+        if allotment.reserved and not closed:
+            return self.reserving.verdict(allotment)
+        if work.job.booking and work.due_in_s:
+            return f"the engine plans to start it in {format_duration(work.due_in_s)} on {names.fold(allotment.nodes)}"
+        if not closed:
+            return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
+        held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
+        purpose = ", so that the engine can reserve nodes for it" * allotment.reserved
+        return f"it waits for {names.fold(closed)} to wake{purpose}" + (held_back and f", but {held_back}")

@@ -1,0 +1,75 @@
+"""Follows the engine's own plan, and finds stand-ins for the nodes in it that we cannot wake."""
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+
+from controller import names
+from controller.allocator.cluster import Cluster
+from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.placement.candidates import Candidates
+from controller.allocator.placement.job_watch import JobWatch
+from controller.allocator.placement.planning import Allotment, Need
+from controller.allocator.placement.tiers import Candidate, Tier
+from controller.model.jobs import Booking
+
+
+def follow_bookings(
+    cluster: Cluster, needs: Sequence[Need], candidates: Candidates, watch: JobWatch, until_epoch_s: float
+) -> dict[str, Allotment]:
+    usable = candidates.tiers.keys()
+    due = {
+        job.id: [node for node, start_epoch_s in job.booking.starts_epoch_s.items() if start_epoch_s <= until_epoch_s]
+        for job in (need.work.job for need in needs)
+        if job.booking
+    }
+    taken = {node for nodes in due.values() if usable >= set(nodes) for node in nodes}
+    by_cost: list[Candidate] = []
+    replaces: dict[str, str] = {}  # jobs that share a booked node share its stand-in
+    allotments = {}
+    for need in needs:
+        job = need.work.job
+        missing = [node for node in due[job.id] if node not in usable]
+        stand_ins: dict[str, str] = {}
+        if missing and (can_stand_in := need.demand.can_stand_in):
+            # One of our own is being shelved, or was disabled, and either way the engine plans anew.
+            is_replanned = any(cluster.nodes[n].phase not in OPEN_PHASES for n in missing if n in cluster.nodes)
+            if is_replanned or watch.backoff_left_s(job, cluster.now):
+                continue
+            by_cost = by_cost or sorted(candidates.in_order(), key=lambda candidate: (candidate.tier, candidate.watts))
+            # The engine prefers nodes that are up, so one that it has passed over will not do.
+            offered = [c.node for c in by_cost if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
+            offered = [node for node in offered if node not in taken and node not in due[job.id]]
+            for node in missing:
+                free = (n for n in offered if replaces.get(n, node) == node and n not in stand_ins.values())
+                if stand_in := next((n for n in free if n not in need.shunned and can_stand_in(node, n)), None):
+                    stand_ins[node] = stand_in
+            if len(stand_ins) < len(missing):
+                continue
+            taken.update(due[job.id])
+            replaces.update({stand_in: node for node, stand_in in stand_ins.items()})
+        if nodes := [*(node for node in due[job.id] if node in usable), *stand_ins.values()]:
+            allotments[job.id] = Allotment(need.work.count, dict.fromkeys(nodes), stand_ins=stand_ins)
+    return allotments
+
+
+def why_not_followed(cluster: Cluster, booking: Booking, usable: Container[str]) -> str:
+    """Empty if every booked node is up, or ours to wake."""
+    by_cause = defaultdict(list)
+    for name in booking.starts_epoch_s:
+        if name not in usable:
+            by_cause[_cause(cluster, name)].append(name)
+    parts = [f"{names.fold(nodes)}, but {cause}" for cause, nodes in by_cause.items()]
+    return "the engine plans it on " + ", and on ".join(parts) if parts else ""
+
+
+def _cause(cluster: Cluster, name: str) -> str:
+    node, seen = cluster.nodes.get(name), cluster.snapshot.nodes.get(name) if cluster.snapshot else None
+    if node and node.record.hold:
+        return f"that is held by {node.record.hold}"
+    if node and node.record.maintenance:
+        return "that is in maintenance"
+    if node and (limit := node.wake_blocked_by or (node.record.shed and cluster.room.describe(node.record.shed))):
+        return f"{limit} holds that back"
+    if node and node.record.quarantine:
+        return "that is quarantined"
+    return (seen and (seen.disabled or seen.trouble)) or "we did not put that to sleep"

@@ -1,0 +1,261 @@
+"""Places the runnable work on nodes, and so finds which are needed and which sleepers to wake."""
+
+import bisect
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from controller.allocator.placement.choice import Line, Sleepers
+from controller.allocator.placement.tiers import SLEEPER_TIERS, Candidate, Tier
+from controller.allocator.placement.trial import Placement, PlacementSimulator
+from controller.model.demand import Demand, Option
+from controller.model.jobs import Work
+
+MAX_NODES_TO_PRUNE = 12  # each try plans all the work again
+
+
+@dataclass(slots=True)  # half as dear to make as a named tuple
+class Need:
+    work: Work
+    demand: Demand
+    shunned: frozenset[str] = frozenset()  # nodes on which the engine has declined to start it
+    avoided: frozenset[str] = frozenset()  # nodes that it takes only if no others will do
+
+
+@dataclass(slots=True)
+class Allotment:
+    tasks: int = 0
+    nodes: dict[str, None] = field(default_factory=dict)  # an ordered set
+    reserved: bool = False  # the nodes are for an engine reservation; the job cannot start yet
+    is_wide: bool = False  # a task takes several nodes
+    stand_ins: dict[str, str] = field(default_factory=dict)  # for each booked node that we cannot use
+
+
+@dataclass
+class Plan:
+    trial: PlacementSimulator
+    allotments: dict[str, Allotment] = field(default_factory=dict)  # by job id
+    chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
+    free_slots: dict[str, int] = field(default_factory=dict)  # at most, once all is placed
+    shapes: set[Demand] = field(default_factory=set)  # of the jobs that got nodes
+
+    @property
+    def served(self) -> dict[str, int]:
+        return {job: allotment.tasks for job, allotment in self.allotments.items()}
+
+    @property
+    def reserved_nodes(self) -> set[str]:
+        return {node for allotment in self.allotments.values() if allotment.reserved for node in allotment.nodes}
+
+    @property
+    def cost(self) -> tuple[int, float, int]:
+        return (
+            sum(c.tier for c in self.chosen if c.tier > Tier.ASLEEP),
+            sum(c.watts for c in self.chosen),
+            len(self.chosen),
+        )
+
+
+def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
+    """Candidates of one tier come in order of preference."""
+    awake = sorted((c for c in candidates if c.tier not in SLEEPER_TIERS), key=lambda candidate: candidate.tier)
+    sleepers = [c for c in candidates if c.tier in SLEEPER_TIERS]
+    plan = _Planner(needs, awake, sleepers).run()
+    if plan.chosen or any(candidate.tier is not Tier.OPEN for candidate in awake):
+        needs, plan = _leave_rare_nodes(needs, awake, sleepers, plan)
+    if len(plan.chosen) < 2 or len(plan.shapes) < 2:
+        return plan
+    # Each shape of job chose for itself. Together they may fill larger nodes, or leave a chosen node needless.
+    if len({(sleeper.watts, sleeper.free_slots) for sleeper in sleepers}) > 1:
+        pooled = _Planner(needs, awake, sleepers, pooled=True).run()
+        if pooled.served == plan.served and pooled.cost < plan.cost:
+            plan = pooled
+    if len(plan.chosen) <= MAX_NODES_TO_PRUNE:
+        reserved = plan.reserved_nodes
+        for spared in sorted((c for c in plan.chosen if c.node not in reserved), key=lambda c: -c.watts):
+            fewer = [candidate for candidate in plan.chosen if candidate is not spared]
+            pruned = _Planner(needs, [*awake, *fewer], []).run()
+            if pruned.served == plan.served:
+                pruned.chosen, plan = fewer, pruned
+    return plan
+
+
+def _leave_rare_nodes(
+    needs: Sequence[Need], awake: Sequence[Candidate], sleepers: Sequence[Candidate], plan: Plan
+) -> tuple[Sequence[Need], Plan]:
+    """A job that could run anywhere may have been given the only nodes that suit a later one."""
+    if not plan.allotments or len(plan.chosen) == len(sleepers):
+        return needs, plan
+    served = plan.served
+    starved = [need for need in needs if served.get(need.work.job.id, 0) < need.work.count]
+    if not starved:
+        return needs, plan
+    alone = _Planner(starved, awake, sleepers).run()
+    rare = frozenset(node for allotment in alone.allotments.values() for node in allotment.nodes)
+    rare -= {candidate.node for candidate in awake if candidate.tier is Tier.OPEN}  # the engine gives those away
+    if not rare:
+        return needs, plan
+    choosy = {need.demand for need in starved}
+    polite = [need if need.demand in choosy else dataclasses.replace(need, avoided=rare) for need in needs]
+    second = _Planner(polite, awake, sleepers).run()
+    more = second.served
+    serves_more = more != served and all(more.get(job, 0) >= tasks for job, tasks in served.items())
+    return (polite, second) if serves_more else (needs, plan)
+
+
+class _Planner:
+    def __init__(
+        self, needs: Sequence[Need], awake: Sequence[Candidate], sleepers: Sequence[Candidate], *, pooled: bool = False
+    ) -> None:
+        self._needs = needs
+        self._awake = [candidate.node for candidate in awake]  # grows by each sleeper chosen
+        self._place_of = dict(zip(self._awake, itertools.count()))
+        self._unfilled = [place for place, candidate in enumerate(awake) if candidate.free_slots > 0]
+        self._free_slots = {candidate.node: candidate.free_slots for candidate in (*awake, *sleepers)}
+        self._gates = {candidate.node: candidate.queues for candidate in (*awake, *sleepers)}
+        self._plan = Plan(PlacementSimulator(self._gates), free_slots=self._free_slots)
+        self._sleepers = Sleepers(sleepers, self._plan.trial)
+        self._pooled = pooled
+        self._turn = self._tasks_placed = 0  # which need is being served, and how far
+        # For each shape: how far the awake nodes are known to be full, the sleepers' order, and what has no room.
+        self._full_up_to: dict[tuple[Option, frozenset[str]], int] = {}
+        self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}
+        self._roomless: set[tuple[Option, Hashable]] = set()
+        self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
+        self._busy = {candidate.node for candidate in awake if candidate.has_jobs}
+        self._reservations: dict[Demand, Placement | None] = {}  # like jobs get the same nodes, one after the other
+        self._reservations_made = 0
+        self._union = functools.cache(frozenset[str].union)  # one set for all, and so one hash
+
+    def run(self) -> Plan:
+        unfilled, sleepers, exhausted = self._unfilled, self._sleepers.left, self._exhausted
+        for turn, need in enumerate(self._needs):
+            may_reserve = need.demand.max_reservations > self._reservations_made
+            if may_reserve or ((unfilled or sleepers) and (need.demand, need.shunned) not in exhausted):
+                self._turn = turn
+                self._serve(need)
+        return self._plan
+
+    def _serve(self, need: Need) -> None:
+        demand, count, allotment = need.demand, need.work.count, Allotment(0, {}, stand_ins={})
+        while allotment.tasks < count and (demand, need.shunned) not in self._exhausted:
+            self._tasks_placed = allotment.tasks
+            if placement := self._place(need):
+                tasks = self._plan.trial.take(placement, count - allotment.tasks)
+                allotment.tasks += tasks
+                self._allot(allotment, placement, tasks)
+            else:
+                self._exhausted.add((demand, need.shunned))
+        if not allotment.tasks and demand.max_reservations > self._reservations_made:
+            self._reserve(demand, allotment)
+        if allotment.nodes:
+            self._plan.allotments[need.work.job.id] = allotment
+            self._plan.shapes.add(demand)
+
+    def _allot(self, allotment: Allotment, placement: Placement, tasks: int) -> None:
+        free_slots, unfilled = self._free_slots, self._unfilled
+        allotment.is_wide |= len(placement.slots) > 1
+        for node, slots in placement.slots.items():
+            allotment.nodes[node] = None
+            had_slots = free_slots[node] > 0
+            free_slots[node] -= slots * tasks
+            if sleeper := self._sleepers.left.pop(node, None):
+                self._plan.chosen.append(sleeper)
+                self._place_of[node] = len(self._awake)
+                self._awake.append(node)
+                if free_slots[node] > 0:
+                    unfilled.append(self._place_of[node])
+            elif had_slots and free_slots[node] <= 0:
+                del unfilled[bisect.bisect_left(unfilled, self._place_of[node])]
+
+    def _place(self, need: Need) -> Placement | None:
+        trial, options = self._plan.trial, need.demand.options
+        if need.avoided:
+            polite = Need(need.work, need.demand, self._union(need.shunned, need.avoided))
+            if placement := self._place(polite):
+                return placement
+        if len(options) == 1:
+            return self._place_anywhere(options[0], need)
+        for option in options:
+            if placement := trial.place(option, self._awake_with_room(option, need.shunned)):
+                return trial.grown(option, placement)
+        placements = filter(None, (self._place_anywhere(option, need) for option in options))
+        return min(placements, key=self._watts_to_wake, default=None)
+
+    def _place_anywhere(self, option: Option, need: Need) -> Placement | None:
+        nodes = itertools.chain(self._awake_with_room(option, need.shunned), self._sleepers_for(option, need))
+        placement = self._plan.trial.place(option, nodes)
+        return placement and self._plan.trial.grown(option, placement)
+
+    def _watts_to_wake(self, placement: Placement) -> float:
+        sleepers = self._sleepers.left
+        return sum(sleepers[node].watts for node in placement.slots if node in sleepers)
+
+    def _sleepers_for(self, option: Option, need: Need) -> Iterator[str]:
+        key = option, need.shunned
+        if key not in self._lines:
+            self._lines[key] = self._sleepers.line_up(option, need.shunned, lambda: self._wanted_slots(option, need))
+        nodes = itertools.chain.from_iterable(self._lines[key])
+        if option.slots_per_node == option.slots:
+            yield from itertools.islice(nodes, 1)
+            if not self._sleepers.have_room(option, need.shunned):  # such as when a quota has run out since
+                return
+        yield from nodes
+
+    def _wanted_slots(self, option: Option, need: Need) -> int:
+        wanted = self._slots_from_turn[self._turn] - need.demand.fewest_slots * self._tasks_placed
+        if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
+            wanted -= self._plan.trial.total_room(option, self._awake_with_room(option, need.shunned))
+        return max(wanted, 1)
+
+    @functools.cached_property
+    def _slots_from_turn(self) -> list[int]:
+        """For each need, what it and those behind it want: the like ones, or all if they are pooled."""
+        totals, slots = collections.defaultdict[Demand | None, int](int), []
+        for need in reversed(self._needs):
+            pool = None if self._pooled else need.demand
+            totals[pool] += need.demand.fewest_slots * need.work.count
+            slots.append(totals[pool])
+        return slots[::-1]
+
+    def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
+        """And some without. Room only ever shrinks, so those at the front that have none are never tried again."""
+        key, awake, unfilled, trial = (option, shunned), self._awake, self._unfilled, self._plan.trial
+        index = bisect.bisect_left(unfilled, self._full_up_to.get(key, 0))
+        while index < len(unfilled):
+            node = awake[unfilled[index]]
+            if node not in shunned and (kind := (option, trial.kind(option, node))) not in self._roomless:
+                if option.slots_per_node == option.slots:
+                    yield node  # untried: a task for one node asks for the next only if this one has no room
+                elif trial.room(option, node):
+                    break
+                if node not in trial.used_nodes:
+                    self._roomless.add(kind)
+            self._full_up_to[key], index = unfilled[index] + 1, index + 1
+        for later in range(index, len(unfilled)):
+            if (node := awake[unfilled[later]]) not in shunned:
+                yield node
+
+    def _reserve(self, demand: Demand, allotment: Allotment) -> None:
+        if demand not in self._reservations:
+            self._reservations[demand] = next(filter(None, self._places_to_reserve(demand)), None)
+        if placement := self._reservations[demand]:
+            self._allot(allotment, placement, tasks=0)
+            allotment.reserved = True
+            self._reservations_made += 1
+
+    def _places_to_reserve(self, demand: Demand) -> Iterator[Placement | None]:
+        """The engine reserves no sleeper, so the nodes that it would gather on a cluster left on must be awake."""
+        busy, left = self._busy | self._plan.trial.used_nodes, self._sleepers.left.values()
+        idle = [node for node in self._awake if node not in busy]
+        in_use = sorted((node for node in self._awake if node in busy), key=lambda node: -self._free_slots[node])
+        asleep = [c.node for c in sorted(left, key=lambda c: (c.tier, c.watts)) if c.tier is not Tier.DOUBTFUL]
+        doubtful = [c.node for c in left if c.tier is Tier.DOUBTFUL]
+        emptied = PlacementSimulator(self._gates, counts_use=lambda counter: counter.shared)
+        yield from (emptied.place(option, [*idle, *asleep, *in_use, *doubtful]) for option in demand.options)
+        # It waits for something like a licence, which the engine holds for it on whatever nodes are awake.
+        emptied = PlacementSimulator(self._gates, counts_use=lambda _: False)
+        yield from (emptied.place(option, [*in_use, *idle, *asleep, *doubtful]) for option in demand.options)

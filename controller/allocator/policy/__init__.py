@@ -1,0 +1,1 @@
+"""How many idle nodes stay on, and for how long."""

@@ -1,0 +1,175 @@
+"""Follows the jobs of one class, and sums up what hints at coming starts as named signals for each bin of depth."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from controller.allocator.policy.adaptive import stored
+from controller.allocator.policy.adaptive.arrivals import MEMORIES_S, Arrivals, Week
+from controller.allocator.policy.adaptive.depths import BINS, Floats
+from controller.allocator.policy.adaptive.empties import Empties
+from controller.allocator.policy.adaptive.facts import JobFacts, Situation
+from controller.allocator.policy.adaptive.network import Network, expected
+from controller.allocator.policy.adaptive.roster import Roster
+from controller.allocator.policy.adaptive.running import Running, Started
+from controller.allocator.policy.adaptive.unblocking import BLOCKED_SIGNALS, blocked_signals
+from controller.allocator.policy.adaptive.users import Run, Users
+
+BLOCKED_SEEN = 8
+AT_ONCE_S = 15.0
+
+# The users' network tells each user's jobs within STREAM_S, and then the chances that the next job
+# comes within SOON_S with the last size, within SOON_S with another, and the same two for LATER_S.
+STREAM_S, SOON_S, LATER_S = 600, 200, 1200
+USER_RATES = ("users_soon", "users_later", "users_usual", "users_stream")
+# Turns those five into USER_RATES, for each user's last sizes and for the usual ones.
+_TO_RATES = np.array(
+    [
+        [[0, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 0, 0, 0, 0], [0, 0, 0, 0, 0]],
+        [[0, 0, 1, 0, 0], [0, 0, 0, 0, 1], [0, 0, 0, 1, 1], [1, 0, 0, 0, 0]],
+    ],
+    dtype=np.float32,
+) / np.array([STREAM_S, SOON_S, SOON_S, LATER_S, LATER_S], dtype=np.float32)
+
+# Each signal with its floor.
+SIGNALS = {
+    **{f"{rate}_{view}": 1e-6 for rate in (*MEMORIES_S, *USER_RATES) for view in ("here", "near", "deeper")},
+    **BLOCKED_SIGNALS,
+    "depth": 1.0,
+    "width": 1.0,
+    "empty_beyond": 0.1,
+    "top_unused_s": 30.0,
+    "bottom_unused_s": 30.0,
+    "empty_share": 0.05,
+    "week_activity": 0.1,
+    "since_submit_s": 10.0,
+    "since_start_s": 10.0,
+    "since_end_s": 10.0,
+    "started_at_once": 0.2,
+    "submits_soon": 0.003,
+    "submits_later": 0.02,
+}
+FIRST_BLOCKED = 3 * (len(MEMORIES_S) + len(USER_RATES))
+_FIRST_OF_BIN = FIRST_BLOCKED + len(BLOCKED_SIGNALS)
+
+# Turns rates by bin into those of this very bin, of bins near it, and of deeper bins.
+_NEAR = 0.6 ** np.abs(np.subtract.outer(np.arange(BINS), np.arange(BINS))) / 4
+_VIEWS = np.stack((np.eye(BINS), _NEAR, np.tri(BINS, k=-1)), axis=1)
+_VIEWS_UP_TO = [_VIEWS[:, :, :bins].reshape(BINS, -1) for bins in range(BINS + 1)]
+
+
+class Demand:
+    def __init__(self, user_network: Network) -> None:
+        self._user_network = user_network
+        self.users = Users()
+        self._arrivals = Arrivals()
+        self._week = Week()
+        self._roster = Roster()
+        self._running = Running()
+        self._empties = Empties()
+        self._week_offset_s = 0.0
+        self._submit_at = self._start_at = self._end_at = 0.0
+        self._started_at_once = 1.0
+
+    def submitted(self, now: float, job: JobFacts) -> None:
+        week_s = now + self._week_offset_s
+        if self.users.submitted(now, week_s, job.user, job.size):
+            self._week.add(week_s)
+        self._running.remove(job.id)  # a job may be put back in the queue
+        self._enrol(job, is_running=False)
+        self._submit_at = now
+        self._started_at_once *= 0.9
+
+    def placed(self, now: float, job: JobFacts, depth: int, wait_s: float) -> None:
+        if job.id not in self._roster:
+            self.submitted(now, job)
+        self._enrol(job, is_running=True)
+        self._running.add(Started(job, depth, now + wait_s, is_timed=True))
+        if now - self._submit_at <= AT_ONCE_S:
+            self._started_at_once = min(1.0, self._started_at_once + 0.1)
+        if depth:
+            self._arrivals.add(now, depth)
+            self._empties.change(now, -depth)
+            self._start_at = now
+
+    def resumed(self, now: float, job: JobFacts, *, is_running: bool) -> None:
+        self._enrol(job, is_running=is_running)
+        if is_running:
+            self._running.add(Started(job, int(job.size), now, is_timed=False))
+
+    def ended(self, now: float, job_id: str) -> int:
+        """Returns how many nodes it probably leaves empty."""
+        user = self._roster.remove(job_id)
+        if user is not None:
+            self.users.count_jobs(user, *self._roster.waiting_and_running(user))
+        started = self._running.remove(job_id)
+        if started is None:
+            return 0
+        job, depth, began_at, is_timed = started
+        run = Run(max(0.0, now - began_at), job.limit_s or 0.0, job.size) if is_timed else None
+        self.users.ended(now, job.user, run)
+        if run:
+            self._running.time_limit(run)
+        self._arrivals.release(depth)
+        self._empties.change(now, depth)
+        self._end_at = now
+        return depth
+
+    def saw(self, now: float, situation: Situation) -> None:
+        self._week_offset_s = situation.week_s - now
+        self._empties.set(now, situation.ready + situation.asleep)
+
+    def week_activity(self, week_s: float) -> float:
+        return self._week.activity(week_s)
+
+    def signals(self, now: float, situation: Situation, edges: Floats) -> Floats:
+        """One row for each bin, one column for each of SIGNALS."""
+        bins, empty, depths = len(edges) - 1, float(edges[-1]), edges[1:]
+        activity = self._week.activity(situation.week_s)
+        network = self._user_network
+        submits = expected(network.logits(network.hidden(self.users.signals(now, situation.week_s, activity))), 1)
+        by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
+        rates = np.concatenate((self._arrivals.jobs_per_s(now), by_last_sizes + by_usual_sizes))
+        signals = np.zeros((len(SIGNALS), bins), dtype=np.float32)
+        signals[:FIRST_BLOCKED] = (rates @ _VIEWS_UP_TO[bins]).reshape(-1, bins)
+        if situation.blocked:
+            sizes = [job.size for job in islice(situation.blocked, BLOCKED_SEEN)]
+            endings = self._running.endings(now, self.users)
+            signals[FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
+        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._empties.unused_s(now, edges)
+        signals[_FIRST_OF_BIN : _FIRST_OF_BIN + len(of_bin)] = of_bin
+        _, *chances = submits.sum(axis=0).tolist()
+        signals.T[:, _FIRST_OF_BIN + len(of_bin) :] = (
+            empty / max(situation.traits.nodes, empty),
+            activity,
+            now - self._submit_at,
+            now - self._start_at,
+            now - self._end_at,
+            self._started_at_once,
+            sum(chances[:2]),
+            sum(chances[2:]),
+        )
+        return signals.T
+
+    def _enrol(self, job: JobFacts, *, is_running: bool) -> None:
+        self._roster.put(job.id, job.user, is_running=is_running)
+        self.users.count_jobs(job.user, *self._roster.waiting_and_running(job.user))
+
+    def learned(self) -> dict[str, Any]:
+        return {
+            "last_at": {"submit": self._submit_at, "start": self._start_at, "end": self._end_at},
+            "arrivals": self._arrivals.learned(),
+            "week": self._week.learned(),
+            "users": self.users.learned(),
+            "overruns_s": self._running.learned(),
+        }
+
+    def restore(self, now: float, fields: dict[str, Any]) -> None:
+        self._submit_at, self._start_at, self._end_at = (
+            min(stored.number(fields["last_at"][event]), now) for event in ("submit", "start", "end")
+        )
+        self._arrivals.restore(now, fields["arrivals"])
+        self._week.restore(fields["week"])
+        self.users.restore(now, fields["users"])
+        self._running.restore(fields["overruns_s"])

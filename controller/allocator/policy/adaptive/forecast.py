@@ -1,0 +1,98 @@
+"""What will be needed at each depth: a fitted network, whose last layer goes on learning from this class's jobs."""
+
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from controller.allocator.policy.adaptive import stored
+from controller.allocator.policy.adaptive.depths import Floats
+from controller.allocator.policy.adaptive.network import Network, expected
+from controller.allocator.policy.adaptive.outcomes import WINDOWS, WINDOWS_S, Starts
+
+SAMPLE_EVERY_S = 300.0
+SAMPLES_PER_LESSON = 48
+KEPT_PER_LESSON = 0.993  # a memory of some three weeks
+TRUST_IN_WEIGHTS, TRUST_IN_BIAS = 60.0, 10.0  # in jobs
+MOST_STEP = 0.5  # by which one lesson may move a logit, on average
+# Samples overlap in the long windows, so each counts for less there.
+_SAMPLE_WORTH = np.minimum(1, SAMPLE_EVERY_S / np.array(WINDOWS_S * 2)) ** 0.7
+
+
+class Sample(NamedTuple):
+    at: float
+    empty: int
+    hidden: Floats
+
+
+class Forecast:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._starts = Starts()
+        self._samples: deque[Sample] = deque()
+        self._sampled_at = -math.inf
+        self._trust = np.append(np.full(network.width, TRUST_IN_WEIGHTS), TRUST_IN_BIAS)
+        self._correction: Floats = np.zeros((network.width + 1, 2 * WINDOWS))  # the last row holds the biases
+        self._evidence = np.zeros((2 * WINDOWS, network.width + 1, network.width + 1))
+
+    def started(self, now: float, left_empty: int) -> None:
+        if self._samples and now <= self._samples[-1].at + WINDOWS_S[-1]:
+            self._starts.add(now, left_empty)
+
+    def logits(self, now: float, signals: Floats, empty: int) -> Floats:
+        """One row for each bin, with the columns of `Starts.outcome`."""
+        hidden = self._network.hidden(signals)
+        if now // SAMPLE_EVERY_S != self._sampled_at // SAMPLE_EVERY_S:
+            self._sampled_at = now
+            self._samples.append(Sample(now, empty, hidden))
+        if len(self._samples) > SAMPLES_PER_LESSON and self._samples[SAMPLES_PER_LESSON].at < now - WINDOWS_S[-1]:
+            self._learn([self._samples.popleft() for _ in range(SAMPLES_PER_LESSON)])
+            self._starts.forget_until(self._samples[0].at)
+        return self._corrected(hidden)
+
+    def _corrected(self, hidden: Floats) -> Floats:
+        logits: Floats = self._network.logits(hidden) + hidden @ self._correction[:-1] + self._correction[-1]
+        return logits
+
+    def _learn(self, samples: list[Sample]) -> None:
+        """One Newton step on the likelihood of what followed the samples. Old evidence fades towards the prior."""
+        hidden = np.concatenate([sample.hidden for sample in samples])
+        outcomes = np.concatenate([self._starts.outcome(sample.at, sample.empty) for sample in samples])
+        means = expected(self._corrected(hidden), WINDOWS)
+        variances = np.hstack((means[:, :WINDOWS], means[:, WINDOWS:] * (1 - means[:, WINDOWS:])))
+        worth = _SAMPLE_WORTH / np.maximum(means, 1)  # a flood of jobs must not outweigh all else
+        inputs = np.hstack((hidden, np.ones((len(hidden), 1))))
+        if not np.isfinite(variances).all():
+            return
+        self._evidence = KEPT_PER_LESSON * self._evidence + (inputs.T * (variances * worth).T[:, None]) @ inputs
+        slopes = inputs.T @ ((outcomes - means) * worth)
+        slopes -= (1 - KEPT_PER_LESSON) * self._trust[:, None] * self._correction
+        steps = np.linalg.solve(self._evidence + np.diag(self._trust), slopes.T[..., None])[..., 0].T
+        self._correction += steps / np.maximum(np.abs(inputs @ steps).mean(axis=0) / MOST_STEP, 1)
+
+    def forget_samples(self) -> None:
+        """After a gap, what followed them is unknown."""
+        self._samples.clear()
+        self._starts.forget_until(math.inf)
+
+    def learned(self) -> dict[str, Any]:
+        roots = np.linalg.cholesky(self._evidence + np.diag(self._trust) / 100)  # these stay sound when rounded
+        rows, columns = np.tril_indices(len(self._trust))
+        return {
+            "network": self._network.checksum,
+            "correction": stored.rounded(self._correction.ravel()),
+            "evidence_roots": stored.rounded(roots[:, rows, columns].ravel()),
+        }
+
+    def restore(self, fields: dict[str, Any]) -> None:
+        """Corrections to another release's network are dropped, and learned again within days."""
+        if fields["network"] != self._network.checksum:
+            return
+        correction = stored.numbers(fields["correction"], self._correction.size, least=-1e3, most=1e3)
+        self._correction = correction.reshape(self._correction.shape)
+        roots = np.zeros_like(self._evidence)
+        rows, columns = np.tril_indices(len(self._trust))
+        values = stored.numbers(fields["evidence_roots"], 2 * WINDOWS * len(rows), least=-1e6, most=1e6)
+        roots[:, rows, columns] = values.reshape(2 * WINDOWS, -1)
+        self._evidence = roots @ roots.transpose(0, 2, 1)

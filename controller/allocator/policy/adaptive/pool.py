@@ -1,0 +1,189 @@
+"""The spares of one class of like nodes: how many to keep ready, and why."""
+
+import math
+from functools import cache
+
+from controller.allocator.policy.adaptive import stored, weights
+from controller.allocator.policy.adaptive.budget import Budget
+from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, SIGNALS, Demand
+from controller.allocator.policy.adaptive.depths import edges_up_to
+from controller.allocator.policy.adaptive.facts import Advice, JobFacts, Situation, Traits
+from controller.allocator.policy.adaptive.forecast import Forecast
+from controller.allocator.policy.adaptive.network import Network
+from controller.allocator.policy.adaptive.rhythms import MARGIN_S, Rhythms
+from controller.allocator.policy.adaptive.rule import Choice, choose
+from controller.allocator.policy.adaptive.steady_time import JITTER_S, SteadyTime
+from controller.allocator.policy.adaptive.unblocking import with_sure_starts
+from controller.allocator.policy.adaptive.users import USER_SIGNALS
+from controller.clock import format_duration
+
+JOBS_TO_TRAIN = 20
+LONGEST_TIMEOUT_S = 3600.0
+LEAST_IDLE_BOOTS = 0.8  # a short wait before any sleep damps flapping
+# The forecast changes fast after an event and slowly later, so advice holds for a share of the quiet time.
+HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S = 0.5, 60.0, 420.0
+UNWATCHED_AFTER_S = 3600.0
+
+
+@cache
+def _networks() -> tuple[Network, Network]:
+    return Network(USER_SIGNALS, weights.USERS), Network(SIGNALS, weights.DEPTHS)
+
+
+class SparePool:
+    def __init__(self, budget: Budget, learned: str = "") -> None:
+        user_network, depth_network = _networks()
+        self._budget = budget
+        self._time = SteadyTime()
+        self._demand = Demand(user_network)
+        self._forecast = Forecast(depth_network)
+        self._rhythms = Rhythms()
+        self._timed_nodes = 0  # of the spares, for jobs that come by the clock
+        self._jobs = 0
+        self._event_at = self._advised_at = 0.0
+        self._traits: Traits | None = None
+        self._choice: Choice | None = None  # None under the timeout
+        self._advice: Advice | None = None
+        self._holds_from = math.inf
+        self._ready = self._empty = 0  # as far as is known between two situations
+        if learned:
+            with stored.opened(learned) as fields:
+                self._time = SteadyTime(stored.number(fields["now_s"]), stored.number(fields["epoch_s"]))
+                self._jobs = int(stored.number(fields["jobs"]))
+                self._demand.restore(self._time.now_s, fields)
+                self._forecast.restore(fields["forecast"])
+                self._rhythms.restore(fields["sessions"])
+
+    @property
+    def is_trained(self) -> bool:
+        return self._jobs >= JOBS_TO_TRAIN
+
+    def job_submitted(self, now: float, job: JobFacts) -> None:
+        self._rhythms.submitted(now, job.user)
+        self._demand.submitted(self._note_event(now), job)
+
+    def job_placed(self, now: float, job: JobFacts, depth: int) -> None:
+        at, wait_s = self._note_event(now), 0.0
+        if self._traits:
+            self._budget.saw_job(job.size, self._traits)
+            wait_s = self._traits.boot_s if depth > self._ready else 0.0
+        self._jobs += 1
+        self._rhythms.placed(now, job.user, depth)
+        self._demand.placed(at, job, depth, wait_s)
+        if depth:
+            self._ready, self._empty = max(0, self._ready - depth), max(0, self._empty - depth)
+            self._forecast.started(at, self._empty)
+
+    def job_ended(self, now: float, job_id: str) -> None:
+        freed = self._demand.ended(self._note_event(now), job_id)
+        self._ready += freed
+        self._empty += freed
+
+    def job_resumed(self, now: float, job: JobFacts, *, is_running: bool) -> None:
+        self._demand.resumed(self._note_event(now), job, is_running=is_running)
+
+    def advise(self, situation: Situation) -> Advice:
+        if (
+            self._advice is None
+            or not self._holds_from <= situation.now < self._advice.holds_until
+            or situation.ready + situation.asleep != self._empty
+            or situation.traits != self._traits
+        ):
+            self._advice = self._advise_anew(situation)
+        return self._advice
+
+    def explain(self) -> str:
+        if self._advice is None:
+            return "the adaptive policy has not looked at these nodes yet"
+        return f"{self._reason(self._advice)}; {self._standing()}"
+
+    def learned(self) -> str:
+        return stored.dump(
+            {
+                "now_s": self._time.now_s,
+                "epoch_s": self._time.epoch_s,
+                "jobs": self._jobs,
+                **self._demand.learned(),
+                "forecast": self._forecast.learned(),
+                "sessions": self._rhythms.learned(),
+            }
+        )
+
+    def _note_event(self, now: float) -> float:
+        self._holds_from = math.inf
+        self._event_at = self._time.advance(now)
+        return self._event_at
+
+    def _advise_anew(self, situation: Situation) -> Advice:
+        now, traits = self._time.advance(situation.now), situation.traits
+        if now - self._advised_at > UNWATCHED_AFTER_S:
+            self._forecast.forget_samples()
+        self._advised_at, self._holds_from, self._traits = now, situation.now - JITTER_S, traits
+        self._ready, self._empty = situation.ready, situation.ready + situation.asleep
+        self._demand.saw(now, situation)
+        hold_s = min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), LONGEST_HOLD_S)
+        if not self.is_trained:
+            return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + hold_s)
+        self._choice = self._choose(now, situation)
+        self._timed_nodes, timed_until = self._nodes_for_beats(situation.now, traits)
+        spares = max(self._choice.spares, self._timed_nodes)
+        self._ready = spares
+        until = min(situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s), timed_until)
+        return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
+
+    def _choose(self, now: float, situation: Situation) -> Choice:
+        if not self._empty:
+            return Choice(0)
+        traits, edges = situation.traits, edges_up_to(self._empty)
+        signals = self._demand.signals(now, situation, edges)
+        logits = self._forecast.logits(now, signals, self._empty)
+        if situation.blocked:
+            logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
+        if self._budget.budget_s <= 0:
+            return Choice(self._empty)
+        price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
+        return choose(logits, edges, situation.ready, traits, price_watts)
+
+    def _nodes_for_beats(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
+        """Also until when that holds. The nodes would be woken anyway, so only their wait is a cost."""
+        beats, until = self._rhythms.due(epoch_s, traits.boot_s)
+        if not beats or self._budget.allows_every_boot(traits.boot_s):
+            return 0, until
+        joules_per_job = self._budget.price_watts * traits.boot_s
+        nodes = sum(
+            beat.like.nodes
+            for beat in beats
+            if beat.like.jobs * joules_per_job > beat.like.nodes * traits.spare_watts * (beat.slack_s + MARGIN_S)
+        )
+        return min(nodes, self._empty), until
+
+    def _timeout_s(self, boot_s: float) -> float:
+        """Longer where a boot is long against the budget: 37 minutes for a boot of 150 s and a budget of 20 s."""
+        if self._budget.allows_every_boot(boot_s):
+            return boot_s
+        return min(2 * boot_s * max(boot_s / max(self._budget.budget_s, 0.01), 1), LONGEST_TIMEOUT_S)
+
+    def _reason(self, advice: Advice) -> str:
+        if self._choice is None:
+            return (
+                f"the policy is still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
+                f"so nodes sleep after {format_duration(advice.idle_s)} idle"
+            )
+        spares, jobs_per_hour, _ = self._choice
+        if self._timed_nodes > spares:
+            return f"the policy wants {self._timed_nodes} ready for jobs that come by the clock"
+        if not spares:
+            why = "no likely job is worth their energy" if self._empty else "no node is empty"
+            return f"the policy wants no spares, as {why}"
+        nodes = f"the policy wants {spares} ready"
+        if self._budget.budget_s <= 0:
+            return f"{nodes}, as the budget allows no delay"
+        if jobs_per_hour >= 1.5:
+            return f"{nodes}, as about {jobs_per_hour:.0f} jobs an hour would otherwise wait for a boot"
+        hours = 1 / max(jobs_per_hour, 1e-3)
+        span = "an hour" if hours < 1.5 else f"in {hours:.0f} hours"
+        return f"{nodes}, as about one job {span} would otherwise wait for a boot"
+
+    def _standing(self) -> str:
+        budget = self._budget
+        return f"the mean boot delay is {budget.mean_delay_s:.1f} s, of a budget of {budget.budget_s:g} s"

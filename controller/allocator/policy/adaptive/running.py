@@ -1,0 +1,118 @@
+"""The running jobs, and the chance that each ends soon, from its limit, its age and its user's last runs."""
+
+from bisect import bisect_left
+from collections import deque
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from controller.allocator.policy.adaptive import stored
+from controller.allocator.policy.adaptive.depths import Floats
+from controller.allocator.policy.adaptive.facts import JobFacts
+from controller.allocator.policy.adaptive.guesses import outlasting
+from controller.allocator.policy.adaptive.users import RUNS_KEPT, Run, Users
+
+MOST_WATCHED = 192
+AHEAD_S = np.array([0, 150, 600, 1800], dtype=np.float32)[:, None]
+GUESSES = RUNS_KEPT + 3
+NO_LIMIT_S = 1e8
+OVERRUNS_KEPT = 15
+LONGEST_OVERRUN_S = 1800.0
+
+
+class Started(NamedTuple):
+    job: JobFacts
+    depth: int
+    began_at: float
+    is_timed: bool  # we saw it begin
+
+
+class Endings(NamedTuple):
+    sizes: Floats
+    chances: Floats  # one row for each of AHEAD_S[1:], one column for each job
+    allowed_s: Floats  # until each job's limit
+    jobs_each: float  # how many running jobs each watched one stands for
+
+
+class Running:
+    """Only so many jobs are watched, so that a forecast costs the same on any cluster."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Started] = {}
+        self._unwatched: dict[str, Started] = {}
+        self._rows: dict[str, int] = {}
+        self._ids: list[str] = []
+        self._facts = np.zeros((MOST_WATCHED, 3))  # began at, limit, size
+        self._guesses = np.zeros((3, MOST_WATCHED, GUESSES), dtype=np.float32)  # run time, blur, weight
+        self._overruns_s = deque([0.0], maxlen=OVERRUNS_KEPT)
+        self._grace_s, self._grace_blur_s = 0.0, np.array(20, dtype=np.float32)
+
+    def time_limit(self, run: Run) -> None:
+        """Sites stop a job at its limit, or some minutes later."""
+        if run.limit_s >= 300 and -60 <= run.run_s - run.limit_s <= LONGEST_OVERRUN_S:
+            self._add_overrun(run.run_s - run.limit_s)
+
+    def _add_overrun(self, overrun_s: float) -> None:
+        self._overruns_s.append(overrun_s)
+        self._grace_s = median(self._overruns_s)
+        self._grace_blur_s[...] = 12 + median(abs(past_s - self._grace_s) for past_s in self._overruns_s)
+
+    def learned(self) -> list[int]:
+        return [round(overrun_s) for overrun_s in self._overruns_s]
+
+    def restore(self, overruns_s: Any) -> None:
+        self._overruns_s.clear()
+        for overrun_s in stored.numbers(overruns_s, len(overruns_s), least=-60, most=LONGEST_OVERRUN_S).tolist():
+            self._add_overrun(overrun_s)
+
+    def add(self, started: Started) -> None:
+        self.remove(started.job.id)
+        self._jobs[started.job.id] = self._unwatched[started.job.id] = started
+
+    def remove(self, job_id: str) -> Started | None:
+        self._unwatched.pop(job_id, None)
+        row = self._rows.pop(job_id, None)
+        if row is not None:
+            last_id = self._ids.pop()
+            if last_id != job_id:
+                self._ids[row], self._rows[last_id] = last_id, row
+                self._facts[row] = self._facts[len(self._ids)]
+                self._guesses[:, row] = self._guesses[:, len(self._ids)]
+        return self._jobs.pop(job_id, None)
+
+    def endings(self, now: float, users: Users) -> Endings:
+        while self._unwatched and len(self._ids) < MOST_WATCHED:
+            self._watch(self._unwatched.popitem()[1], users)
+        count = len(self._ids)
+        began_at, limit_s, sizes = self._facts[:count].T
+        run_s, blur_s, weights = self._guesses[:, :count]
+        age_s = (now - began_at).astype(np.float32) + AHEAD_S
+        left = np.einsum("tjg,jg->tj", outlasting(age_s[..., None], run_s, blur_s), weights).astype(float)
+        left *= outlasting(age_s, limit_s.astype(np.float32) + self._grace_s, self._grace_blur_s)
+        return Endings(
+            sizes, np.maximum(1 - left[1:] / left[0], 0), limit_s - age_s[0], len(self._jobs) / max(count, 1)
+        )
+
+    def _watch(self, started: Started, users: Users) -> None:
+        job, row = started.job, len(self._ids)
+        self._rows[job.id] = row
+        self._ids.append(job.id)
+        self._facts[row] = started.began_at, job.limit_s or NO_LIMIT_S, job.size
+        self._guesses[:, row] = np.array(_guess_run(job, users.runs(job.user))).T
+
+
+def _guess_run(job: JobFacts, runs: list[Run]) -> list[tuple[float, float, float]]:
+    limit_s = min(job.limit_s or 0.0, NO_LIMIT_S)
+    span_s = limit_s or 7200.0
+    # Any job may fail at once, end somewhere on the way, or be stopped at its limit.
+    guesses = [(30.0, 200.0, 0.3), (0.3 * span_s, 0.4 * span_s + 10, 0.5), (2 * span_s, 0.3 * span_s + 10, 0.1)]
+    recency = 1.0
+    times_s = [-NO_LIMIT_S, *sorted(run.run_s for run in runs), NO_LIMIT_S]
+    for run_s, past_limit_s, size in runs:
+        place = bisect_left(times_s, run_s)
+        nearest_s = min(run_s - times_s[place - 1], times_s[place + 1] - run_s)  # a repeated time is a sharp guess
+        likeness = (1.0 if past_limit_s == limit_s else 0.2) * (1.0 if size == job.size else 0.3)
+        guesses.append((run_s, min(0.12 * run_s, nearest_s + 0.004 * run_s) + 15, recency * likeness))
+        recency *= 0.85
+    return guesses + [(0.0, 1.0, 0.0)] * (GUESSES - len(guesses))

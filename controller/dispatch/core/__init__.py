@@ -1,0 +1,1 @@
+"""What to do next with submitted work. No I/O."""
