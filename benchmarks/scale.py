@@ -11,8 +11,9 @@ import time
 from lxml import etree
 
 from controller import cycle, status
-from controller.allocator.phases import Phase
-from controller.allocator.records import NodeRecord
+from controller.allocator.node.node import NodeRecord
+from controller.allocator.node.states import Asleep, Sleep
+from controller.allocator.records import Records
 from controller.garbage import uncollected
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.reader import Reader
@@ -46,7 +47,9 @@ def begin(case, node_count, now):
     # So high a limit that a tenth of the nodes can be waking at once.
     cluster = {"engine": "sge", "wakes_per_minute": node_count // 10, "nodes": {"names": engine.names, **GROUP}}
     settings = Settings.model_validate({"cluster": cluster})
-    records = cycle.Records(nodes={name: NodeRecord(Phase.ASLEEP, 1.0, slept_by_us=True) for name in engine.sleepers})
+    records = Records(
+        nodes={name: NodeRecord(Asleep(since=1.0, sleep=Sleep(is_halted_by_us=True))) for name in engine.sleepers}
+    )
     matchers = {"main": lambda snapshot, cached_load_values: SgeMatcher(snapshot.detail, cached_load_values)}
     return engine, cycle.start(settings, {"main": records}, matchers, "master", now)
 
@@ -85,7 +88,7 @@ def measure(case, node_count, rounds):
     # The first round finds every job new.
     read_s, decision_s, follow_up_s = (statistics.median(times[1:]) for times in (reads_s, decisions_s, follow_ups_s))
     seconds = read_s, read_s / bare_s, decisions_s[0], decision_s, follow_up_s, status_s
-    return *seconds, peak_mb, len(state["main"].cluster.claims)
+    return *seconds, peak_mb, len(state["main"].cluster.demands)
 
 
 def main():

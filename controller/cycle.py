@@ -4,28 +4,27 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator import appearance, census, draws, machine, orders, own_switch, rebasing
+from controller.allocator import admission, wants
 from controller.allocator.cluster import Cluster
 from controller.allocator.dry_run_recorder import DryRunRecorder
-from controller.allocator.gauging import Gauging
-from controller.allocator.limits.room import SiteLimits
-from controller.allocator.node import Node
-from controller.allocator.placement import wide_jobs
+from controller.allocator.energy import estimate
+from controller.allocator.energy.meter_readings import MeterReadings
+from controller.allocator.limits.site_limits import SiteLimits
+from controller.allocator.node import advance, faults, observe, orders, public_state
+from controller.allocator.node.node import Node, NodeRecord
+from controller.allocator.node.sleep_protocols import own_switch
 from controller.allocator.placement.allocation import Allocation
 from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.lending import Lender
 from controller.allocator.policy import targets
 from controller.allocator.policy.learning import Learning
-from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
-from controller.allocator.repair import faults
-from controller.allocator.sleep_starts import start_sleeps
-from controller.allocator.wake_starts import start_wakes
+from controller.allocator.records import Records
 from controller.dispatch.core.tree import DispatchTree
 from controller.ledger.meter import Meter
-from controller.model.actions import Action, Outcome, RetryReservations
+from controller.model.actions import Action, Outcome, RestoreSwitch, RetryReservations
 from controller.model.demand import Matcher
 from controller.model.expectation import Expectation
-from controller.model.history import JOULES_PER_KWH, Draw, GaugeSample, NodeState, Row, Sample
+from controller.model.history import JOULES_PER_KWH, GaugeSample, NodeState, Row, Sample
 from controller.model.jobs import Work
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
@@ -39,16 +38,6 @@ SAMPLE_INTERVAL_S = 60.0
 MakeMatcher = Callable[[Snapshot, Mapping[str, Mapping[str, str]]], Matcher]
 
 
-@dataclass
-class Records:
-    """One cluster's part of the journal."""
-
-    cluster: ClusterRecord = field(default_factory=ClusterRecord)
-    nodes: dict[str, NodeRecord] = field(default_factory=dict)
-    jobs: dict[str, JobRecord] = field(default_factory=dict)
-    policy: PolicyRecord = field(default_factory=PolicyRecord)
-
-
 @dataclass(eq=False)
 class ClusterRun:
     """All that is kept of one cluster from step to step."""
@@ -58,10 +47,10 @@ class ClusterRun:
     learning: Learning | None  # of the adaptive policy
     meter: Meter
     make_matcher: MakeMatcher
-    room: SiteLimits  # the same for every cluster
+    limits: SiteLimits  # the same for every cluster
     lender: Lender
-    gauging: Gauging
-    dry_run_recorder: DryRunRecorder | None = None  # of a dry run
+    meter_readings: MeterReadings
+    dry_run_recorder: DryRunRecorder | None
     tree: DispatchTree = field(default_factory=DispatchTree)
     work: Sequence[Work] = ()
     matcher: Matcher | None = None
@@ -99,96 +88,55 @@ class Decisions:
     quiet_until: float = math.inf  # with no new input, no node sleeps or wakes before
 
 
-def start(
-    settings: Settings, records: Mapping[str, Records], matchers: Mapping[str, MakeMatcher], own_host: str, now: float
-) -> State:
-    unfit = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
-    every = {own.name: records.get(own.name) or Records() for own in settings.clusters}
-    for own, kept in zip(settings.clusters, every.values(), strict=True):
-        named = [record for name, record in kept.nodes.items() if name in own.groups]  # others are never rewritten
-        rebasing.rebase(kept.cluster, named, kept.jobs.values(), now)
-    clusters = {
-        own.name: Cluster(own, kept.cluster, _nodes(own, kept, unfit, own_host), settings.dry_run, now)
-        for own, kept in zip(settings.clusters, every.values(), strict=True)
-    }
-    state, room = {}, SiteLimits(settings, clusters, now)
-    meters = settings.meters.for_site(sum(len(own.groups) for own in settings.clusters))
-    for own in settings.clusters:
-        kept, cluster = every[own.name], clusters[own.name]
-        cluster.room = room
-        for node in cluster.nodes.values():
-            if not own.repair.is_on:
-                faults.forget(cluster, node)
-            if not node.is_held:
-                machine.resume(cluster, node)
-        meter = Meter(own.name, longest_gap_s=max(30.0, 3 * own.poll_s))
-        allocation = Allocation(JobWatch(kept.jobs))
-        learning = Learning(cluster, kept.policy) if own.policy == "adaptive" else None
-        parts = learning, meter, matchers[own.name], room, Lender(cluster), Gauging(cluster, meters)
-        dry_run_recorder = DryRunRecorder(cluster) if settings.dry_run else None
-        state[own.name] = ClusterRun(cluster, allocation, *parts, dry_run_recorder, sampled_at=now)
-    return state
-
-
-def limits_of_site(state: State) -> SiteLimits:
-    return next(iter(state.values())).room
-
-
-def _nodes(settings: ClusterSettings, kept: Records, unfit: Mapping[str, str], own_host: str) -> dict[str, Node]:
-    nodes = {
-        name: Node(name, group, kept.nodes.get(name) or NodeRecord(), position)
-        for position, (name, group) in enumerate(settings.groups.items())
-    }
-    for name, node in nodes.items():
-        node.unfit = unfit.get(name, "") if node.wake_methods else "it has no MAC or BMC address to be woken by"
-        if same_host(name, own_host) or name == "localhost":
-            node.off_limits = "it is the daemon's own host"
-        elif settings.master and same_host(name, settings.master):
-            node.off_limits = "it is a master of the engine"
-    return nodes
-
-
 def step(state: State, inputs: Inputs, now: float) -> Decisions:
     """Updates `state` in place. The same state, inputs and time always give the same decisions."""
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])
-    for outcome in inputs.outcomes:
-        run = state[outcome.action.cluster]
-        absorb = run.allocation.reserving.absorb if isinstance(outcome.action, RetryReservations) else machine.absorb
-        absorb(run.cluster, outcome)
-    for name, run in state.items():
-        cluster = run.cluster
-        cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
-        cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
-        cluster.expected = inputs.expected.get(name, ())
-        decisions.rows += _observe(run, inputs.readings.get(name), inputs.favoured)
-        if inputs.keeps_account:
-            decisions.gauge_samples += run.gauging.take(inputs.measurements)
-        for order, reply in zip(inputs.orders, decisions.replies, strict=True):
-            if order.cluster in ("", name):
-                orders.apply_order(cluster, order, reply)
+    for run in state.values():
+        _observe(run, inputs, now, decisions)
     limits_of_site(state).apply(inputs.measurements, now)
     for run in state.values():
-        _decide(run, may_begin_sleeps=inputs.may_begin_sleeps)
+        cluster = run.cluster
+        _plan(run)
+        if cluster.index.needs_step:  # a wake that has just failed or ended changes what is needed
+            advance.advance(cluster)
+            _place_jobs(run)
+        _advise(run)
+        proposed = wants.propose(cluster, may_begin_sleeps=inputs.may_begin_sleeps)
+        advance.advance(cluster, admission.admit(cluster, proposed))
         if inputs.keeps_account:
             decisions.rows += _account(run)
-    # Handed over last: if anything above raises, the next step still has them.
-    for name, run in state.items():
-        cluster = run.cluster
-        decisions.rows += cluster.events
-        decisions.actions += cluster.actions
-        decisions.quiet_until = min(decisions.quiet_until, cluster.quiet_until)
-        if cluster.wants_reading:
-            decisions.read_soon.append(name)
-        cluster.actions, cluster.events, cluster.wants_reading = [], [], False
+    for run in state.values():
+        _hand_over(run.cluster, decisions)
     return decisions
 
 
-def _observe(run: ClusterRun, reading: Reading | None, favoured: Collection[tuple[str, str]]) -> Sequence[Row]:
-    cluster, before = run.cluster, run.cluster.snapshot
-    machine.observe(cluster, reading)
-    census.take(cluster)
-    if reading is None or (snapshot := reading.snapshot) is None or snapshot is before:
-        return ()
+def _observe(run: ClusterRun, inputs: Inputs, now: float, decisions: Decisions) -> None:
+    cluster, before, reading = run.cluster, run.cluster.snapshot, inputs.readings.get(run.cluster.name)
+    for outcome in (outcome for outcome in inputs.outcomes if outcome.action.cluster == cluster.name):
+        if outcome.action.node:
+            observe.take_outcome(cluster, outcome)
+        elif isinstance(outcome.action, RestoreSwitch):
+            own_switch.note_restored(cluster, outcome)
+        elif isinstance(outcome.action, RetryReservations):
+            run.allocation.reservations.take_outcome(cluster, outcome)
+    cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
+    cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
+    cluster.expected = inputs.expected.get(cluster.name, ())
+    observe.take_reading(cluster, reading)
+    advance.refresh_index(cluster)
+    if reading and reading.snapshot and reading.snapshot is not before:
+        decisions.rows += _see_jobs(run, reading.snapshot, reading.started_at, inputs.favoured)
+    if inputs.keeps_account:
+        decisions.gauge_samples += run.meter_readings.take(inputs.measurements)
+    for order, reply in zip(inputs.orders, decisions.replies, strict=True):
+        if order.cluster in ("", cluster.name):
+            orders.apply_order(cluster, order, reply)
+
+
+def _see_jobs(
+    run: ClusterRun, snapshot: Snapshot, read_at: float, favoured: Collection[tuple[str, str]]
+) -> Sequence[Row]:
+    cluster = run.cluster
     if snapshot.changes is not None and not snapshot.changes.jobs and run.matcher:
         return ()
     news = run.tree.update(snapshot)
@@ -196,61 +144,46 @@ def _observe(run: ClusterRun, reading: Reading | None, favoured: Collection[tupl
     if favoured:
         run.work.sort(key=lambda w: (w.job.user, "") not in favoured and (w.job.user, w.job.name) not in favoured)
     run.matcher = _matcher(run, snapshot)
-    delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, reading.started_at)
+    delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, read_at)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
     return [*delays, *run.dry_run_recorder.see(news)] if run.dry_run_recorder else delays
 
 
 def _matcher(run: ClusterRun, snapshot: Snapshot) -> Matcher:
-    cached_load_values = (
-        {name: node.record.memo for name, node in run.cluster.nodes.items()} if snapshot.changes is None else {}
-    )
-    return run.make_matcher(snapshot, cached_load_values)
+    nodes = run.cluster.nodes.values() if snapshot.changes is None else ()
+    return run.make_matcher(snapshot, {node.name: node.sleep.cached_load_values for node in nodes})
 
 
-def _decide(run: ClusterRun, *, may_begin_sleeps: bool) -> None:
+def _plan(run: ClusterRun) -> None:
+    if not run.cluster.stops.changes:
+        own_switch.restore_if_due(run.cluster)
+    advance.refresh_index(run.cluster)
+    _place_jobs(run)
+    faults.survey(run.cluster)
+
+
+def _place_jobs(run: ClusterRun) -> None:
     cluster = run.cluster
+    if cluster.snapshot and run.matcher and not cluster.engine_error:
+        run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
-    def allocate() -> None:
-        census.take(cluster)
-        if cluster.snapshot and run.matcher and not cluster.engine_error:
-            run.allocation.update(cluster, cluster.snapshot, run.work, run.matcher)
 
-    own_switch.restore_if_due(cluster)
-    allocate()
-    faults.survey(cluster)
-    if cluster.roster.restless:
-        machine.advance(cluster)
-        allocate()  # a node that has just failed or opened changes what is needed
+def _advise(run: ClusterRun) -> None:
+    """On what the plan has left: how many idle nodes stay on, and which are lent to a starved queue."""
+    cluster = run.cluster
     cluster.target = targets.target(cluster.settings, cluster.epoch_s, lead_s=cluster.horizon_s / 2)
     if run.learning:
         run.learning.advise(run.tree.waiting, run.allocation.allotments)
     run.lender.decide(run.allocation.starved, run.allocation.candidates, lambda snapshot: _matcher(run, snapshot))
-    start_wakes(cluster)
-    wide_jobs.close_awake_nodes(cluster)
-    census.take(cluster)
-    start_sleeps(cluster, may_begin=may_begin_sleeps)
-    census.take(cluster)
-    machine.advance(cluster)
-    census.take(cluster)
 
 
 def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
-    is_blind = bool(cluster.engine_error)
-    run.gauging.follow(cluster.roster.unmetered.values())
-    drawn = (
-        (
-            name,
-            Draw(NodeState.UNKNOWN)
-            if is_blind
-            else draws.draw_of(node, appearance.state_of(node, is_blind=False), cluster.now),
-        )
-        for name, node in cluster.roster.unmetered.items()
-    )
-    rows: list[Row] = list(meter.record(cluster.epoch_s, drawn))
-    cluster.roster.unmetered = {}
+    changed, cluster.index.unmetered = cluster.index.unmetered, {}
+    run.meter_readings.follow(changed.values())
+    draws = ((name, estimate.booked_draw(cluster, node)) for name, node in changed.items())
+    rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
     if run.learning:
         run.learning.save_if_due()
     # A crash loses the time since the last checkpoint. Each costs a row for every node, so large clusters take fewer.
@@ -260,20 +193,29 @@ def _account(run: ClusterRun) -> list[Row]:
     if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
         run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
         cluster.record.alive_at = cluster.now
-        rows += [] if is_blind else [sample(run)]
+        rows += [] if cluster.engine_error else [sample(run)]
     return rows
+
+
+def _hand_over(cluster: Cluster, decisions: Decisions) -> None:
+    """Last of all: if anything before it raises, the next step still has them."""
+    decisions.rows += cluster.events
+    decisions.actions += cluster.actions
+    decisions.quiet_until = min(decisions.quiet_until, cluster.quiet_until)
+    if cluster.wants_reading:
+        decisions.read_soon.append(cluster.name)
+    cluster.actions, cluster.events, cluster.wants_reading = [], [], False
 
 
 def sample(run: ClusterRun) -> Sample:
     cluster = run.cluster
-    is_blind = bool(cluster.engine_error)
     on = asleep = slots_used = slots_wasted = slots_asleep = 0
     for node in cluster.nodes.values():
-        state = appearance.state_of(node, is_blind=is_blind)
-        slots, used = (node.seen.slots, node.seen.slots_used) if node.seen else (0, 0)
-        if state is NodeState.ASLEEP:
+        shown, seen = public_state.state_of(cluster, node), node.observed.engine
+        slots, used = (seen.slots, seen.slots_used) if seen else (0, 0)
+        if shown is NodeState.ASLEEP:
             asleep, slots_asleep = asleep + 1, slots_asleep + slots
-        elif draws.is_on(node, state):
+        elif estimate.is_on(node, shown):
             on, slots_used, slots_wasted = on + 1, slots_used + used, slots_wasted + max(slots - used, 0)
     return Sample(
         time_s=cluster.epoch_s,
@@ -290,3 +232,56 @@ def sample(run: ClusterRun) -> Sample:
         measured_watts=run.meter.measured_watts,
         measured_kwh=run.meter.measured_joules / JOULES_PER_KWH,
     )
+
+
+def start(
+    settings: Settings, records: Mapping[str, Records], matchers: Mapping[str, MakeMatcher], own_host: str, now: float
+) -> State:
+    kept = {own.name: (records.get(own.name) or Records()).rebased(own.groups, now) for own in settings.clusters}
+    shared = {node: finding.problem for finding in shared_devices(settings) for node in finding.nodes}
+    clusters = {}
+    for own in settings.clusters:
+        nodes = _nodes(own, kept[own.name], shared, own_host)
+        clusters[own.name] = Cluster(
+            own, kept[own.name].cluster, nodes, own_switch.PROTOCOL, now, dry_run=settings.dry_run
+        )
+    state, limits = {}, SiteLimits(settings, clusters, now)
+    meters = settings.meters.for_site(sum(len(own.groups) for own in settings.clusters))
+    for name, cluster in clusters.items():
+        cluster.limits = limits
+        for node in cluster.nodes.values():
+            if not cluster.settings.repair.is_on:
+                faults.forget(cluster, node)
+            if not node.is_held:
+                advance.resume(cluster, node)
+        state[name] = ClusterRun(
+            cluster,
+            Allocation(JobWatch(kept[name].jobs)),
+            Learning(cluster, kept[name].policy) if cluster.settings.policy == "adaptive" else None,
+            Meter(name, longest_gap_s=max(30.0, 3 * cluster.settings.poll_s)),
+            matchers[name],
+            limits,
+            Lender(cluster),
+            MeterReadings(cluster, meters),
+            DryRunRecorder(cluster) if settings.dry_run else None,
+            sampled_at=now,
+        )
+    return state
+
+
+def limits_of_site(state: State) -> SiteLimits:
+    return next(iter(state.values())).limits
+
+
+def _nodes(settings: ClusterSettings, kept: Records, shared: Mapping[str, str], own_host: str) -> dict[str, Node]:
+    nodes = {}
+    for position, (name, group) in enumerate(settings.groups.items()):
+        node = nodes[name] = Node(name, group, kept.nodes.get(name) or NodeRecord(), position)
+        node.settings_problem = (
+            shared.get(name, "") if node.wake_methods else "it has no MAC or BMC address to be woken by"
+        )
+        if same_host(name, own_host) or name == "localhost":
+            node.off_limits = "it is the daemon's own host"
+        elif settings.master and same_host(name, settings.master):
+            node.off_limits = "it is a master of the engine"
+    return nodes

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, gauge_status, maintenance, old_disables
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
-from controller.allocator.limits.room import SiteLimits
-from controller.allocator.node import Node
-from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.energy import estimate
+from controller.allocator.limits.site_limits import SiteLimits
+from controller.allocator.node import public_state
+from controller.allocator.node.node import Node
+from controller.allocator.node.sleep_protocols import own_switch
+from controller.allocator.node.states import InService
 from controller.cycle import ClusterRun, State, limits_of_site, sample
 from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
@@ -93,8 +95,7 @@ def _waits_for_boots_s(run: ClusterRun) -> list[float]:
 
 
 def _states(run: ClusterRun) -> Iterator[tuple[Node, NodeState]]:
-    is_blind = bool(run.cluster.engine_error)
-    return ((node, appearance.state_of(node, is_blind=is_blind)) for node in run.cluster.nodes.values())
+    return ((node, public_state.state_of(run.cluster, node)) for node in run.cluster.nodes.values())
 
 
 def describe_map(run: ClusterRun) -> Document:
@@ -122,22 +123,24 @@ def stops(run: ClusterRun) -> Iterator[tuple[str, str]]:
 
 
 def _problem(cluster: Cluster, node: Node) -> str:
-    record, seen = node.record, node.seen
-    if maintenance.progress(cluster, node) == "failed":
+    history, seen = node.history, node.observed.engine
+    if public_state.maintenance_progress(cluster, node) == "failed":
         return "never came up for its maintenance"
-    if maintenance.progress(cluster, node) == "open":
+    if public_state.maintenance_progress(cluster, node) == "open":
         return "in maintenance, but someone has opened it to jobs"
-    if maintenance.is_stuck_after(node):
+    if public_state.is_stuck_after_maintenance(node):
         return "down or unhealthy after its maintenance, so it stays closed"
-    if record.quarantine:
-        mend = "it may need its button pressed" if "its button" in record.quarantine else "see `gridnap why`"
+    if history.quarantine:
+        mend = "it may need its button pressed" if "its button" in history.quarantine else "see `gridnap why`"
         return f"quarantined; {mend}"
-    if record.needs_person:
-        return record.repair_note
-    if record.doubted_disables:
-        return old_disables.describe_doubt(node)
+    if history.fault and history.fault.needs_person:
+        return history.fault.note
+    if node.ours.doubted_disables:
+        return own_switch.describe_doubt(node)
     return (
-        "not listed by the engine" if cluster.snapshot and seen is None else node.unfit or (seen and seen.trouble) or ""
+        "not listed by the engine"
+        if cluster.snapshot and seen is None
+        else node.settings_problem or (seen and seen.trouble) or ""
     )
 
 
@@ -147,7 +150,7 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
     yield from dict.fromkeys([*brake, *(text for _, text in stops(run))])
     if cluster.record.pause:
         what = "sleeps and wakes are" if cluster.record.pause == "all" else "sleeps are"
-        yield f"{cluster.name}: {what} {cluster.pause_note}; `gridnap resume` ends that"
+        yield f"{cluster.name}: {what} {cluster.stops.sleeps}; `gridnap resume` ends that"
     if cluster.switch_error:
         yield f"{cluster.name}: the engine lacks part of what keeps jobs off closed nodes: {cluster.switch_error}"
     by_problem = defaultdict(list)
@@ -155,35 +158,40 @@ def _warnings(run: ClusterRun) -> Iterator[str]:
         by_problem[_problem(cluster, node)].append(name)
     yield from (f"{names.fold(nodes)}: {problem}" for problem, nodes in by_problem.items() if problem)
     yield from (f"{cluster.name}: nothing is lent, as {why}" for why in run.lender.problems.values() if why)
-    yield from run.gauging.warnings()
+    yield from run.meter_readings.warnings()
     for job in run.allocation.stuck_jobs()[:1]:
         yield f"job {job.id} may hold up the jobs behind it: {run.allocation.verdict(cluster, job)}"
     yield from cluster.snapshot.warnings if cluster.snapshot else ()
 
 
 def describe_nodes(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
-    is_blind = bool(run.cluster.engine_error)
-    return [_node(run, run.cluster.nodes[name], is_blind=is_blind) for name in node_names]
+    return [_node(run, run.cluster.nodes[name]) for name in node_names]
 
 
-def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
-    state = appearance.state_of(node, is_blind=is_blind)
+def _node(run: ClusterRun, node: Node) -> Document:
+    state = public_state.state_of(run.cluster, node)
+    draw, meter = estimate.draw_of(node, state, run.cluster.now), node.observed.meter
     return {
         "name": node.name,
         "cluster": run.cluster.name,
         "group": node.group.label,
         "state": state,
-        "reason": appearance.reason_of(run.cluster, node, state),
-        "slots": node.seen.slots if node.seen else 0,
-        "slots_used": node.seen.slots_used if node.seen else 0,
-        **gauge_status.describe(node, state, run.cluster.now),
-        "ours": node.phase not in OPEN_PHASES,
-        "order": node.record.order or None,
-        "condition": appearance.condition_of(node, state, is_blind=is_blind),
-        "maintenance": maintenance.progress(run.cluster, node),
-        "lent_to": node.record.loan.queue if node.record.loan else None,
-        "proven": node.is_proven,
-        "boot_s": node.record.boot_s,
+        "reason": public_state.reason_of(run.cluster, node, state),
+        "slots": node.observed.engine.slots if node.observed.engine else 0,
+        "slots_used": node.observed.engine.slots_used if node.observed.engine else 0,
+        "watts": draw.watts,
+        "watts_source": draw.source or None,
+        "learned_watts": {mode: watts for mode, (watts, _) in node.history.watts.items() if node.has_learned_watts},
+        "max_celsius": meter.max_celsius if meter else None,
+        "min_rpm": meter.min_rpm if meter else None,
+        "meter_problem": (meter.problem or None) if meter else None,
+        "ours": not isinstance(node.state, InService),
+        "order": node.intent.order or None,
+        "condition": public_state.condition_of(run.cluster, node, state),
+        "maintenance": public_state.maintenance_progress(run.cluster, node),
+        "lent_to": node.ours.loan.queue if node.ours.loan else None,
+        "proven": node.is_wake_tested,
+        "boot_s": node.history.boot_s,
     }
 
 

@@ -1,17 +1,21 @@
-"""Runs the real `step` on the simulated cluster, in one thread and on a clock that the test moves."""
+"""Runs the real loop on the simulated cluster, in one thread and on a clock that the test moves."""
 
 import collections
-import copy
+import re
 import tomllib
+import types
+from concurrent.futures import Future
 
 from controller import cycle, status
+from controller.daemon.executor import ClusterDrivers
+from controller.daemon.journal import Journal
+from controller.daemon.loop import Loop
 from controller.errors import GridnapError, NotYetError
 from controller.model.actions import HARD_OFF, Power
 from controller.model.history import BootDelay, Event, Span
 from controller.model.orders import Order, Verb
 from controller.model.snapshot import Reading
 from controller.names import expand
-from controller.perform import perform
 from controller.replay.cluster import SimulatedCluster
 from controller.replay.workload import SimulatedJob
 from controller.settings.schema import Settings
@@ -76,6 +80,16 @@ class FaultyCluster(SimulatedCluster):
         return self.illness.get(node, "")
 
 
+class MemoryStore(dict):
+    """What the journal asks of a `StateStore`."""
+
+    def records(self, *_):
+        return {key: text for key, text in self.items() if text is not None}
+
+    def write(self, records, _):
+        self.update(records)
+
+
 class Simulation:
     world_kind = FaultyCluster
 
@@ -90,41 +104,52 @@ class Simulation:
         self.world = self.world_kind(
             dict.fromkeys(self.settings.clusters[0].groups, 2), jobs, lambda: self.now, boot_s=BOOT_S
         )
-        self.rows = []
+        self.rows, self.disk = [], MemoryStore()
         self.advice = {}  # of the dispatch tree
         self.measurements = []  # for the next step
         self.takes_s = collections.Counter()  # by kind of action, and for "Reading"; the others take one tick
         self._submitted = 0
         self._start({})
         for node in self.cluster.nodes.values() if proven else ():
-            node.record.proven_for, node.record.boot_s = node.wiring, BOOT_S
+            node.history.wake_tested_with, node.history.boot_s = node.wake_config_hash, BOOT_S
 
     def _start(self, records):
         self.state = cycle.start(self.settings, records, {"main": self.world.matcher}, self.own_host, self.now)
         self.cluster = self.state["main"].cluster
         self._pending, self._reading, self._coming, self._read_at = [], None, None, self.now
+        pool = types.SimpleNamespace(submit=self._queue)
+        drivers = {"main": ClusterDrivers(self.world, self.world)}
+        journal, options = (
+            Journal(self.disk, "run"),
+            {"is_dry_run": self.settings.dry_run, "make_pool": lambda *_: pool},
+        )
+        self.loop = Loop(self.state, journal, drivers, lambda: self.now, self._publish, **options)
 
     def restart(self, *, actions_happened=True, down_s=0):
-        """As after `kill -9`: only the records survive."""
-        for _, action in self._pending if actions_happened else ():
-            perform(action, self.world, self.world, lambda: self.now)
-        watches = self.state["main"].allocation.watch.watches
-        records = cycle.Records(
-            self.cluster.record,
-            {name: node.record for name, node in self.cluster.nodes.items()},
-            {job: watch.record for job, watch in watches.items() if watch.is_worth_keeping},
-        )
-        if learning := self.state["main"].learning:
-            records.policy = learning.record
+        """As after `kill -9`: only the journal survives."""
+        for _, _, perform, action in self._pending if actions_happened else ():
+            perform(action)
+        self.loop.write([])  # what the test itself has set
         self.now += down_s
-        self._start({"main": copy.deepcopy(records)})
+        self._start(Journal(self.disk, "run").records())
+
+    def _queue(self, perform, action):
+        self._pending.append((self.now + self.takes_s[type(action).__name__], future := Future(), perform, action))
+        return future
+
+    def _publish(self, inputs, decisions):
+        bugs = [own.error for own in inputs.outcomes if re.match(r"\w+(Error|Exception)\(", own.error)]
+        assert not bugs, "the executor outlives these, and a failed assertion of the simulated cluster is among them"
+        self._read_at = self.now if decisions.read_soon else self._read_at
+        self.rows += decisions.rows
 
     def tick(self, orders=()):
         self.now += 0.5
-        outcomes = [
-            perform(action, self.world, self.world, lambda: self.now) for at, action in self._pending if at <= self.now
-        ]
-        self._pending = [(at, action) for at, action in self._pending if at > self.now]
+        due = [entry for entry in self._pending if entry[0] <= self.now]
+        self._pending = [entry for entry in self._pending if entry[0] > self.now]
+        for _, future, perform, action in due:
+            if not future.cancelled():
+                perform(action)
         self.now += 0.5
         if self.now >= self._read_at and not self._coming:
             try:
@@ -135,13 +160,8 @@ class Simulation:
         if self._coming and self.now >= self._coming.finished_at:
             self._reading, self._coming = self._coming, None
         measurements, self.measurements = self.measurements, []
-        given = outcomes, orders, measurements
-        inputs = cycle.Inputs({"main": self._reading}, *given, sleep_brake=self.sleep_brake, **self.advice)
-        decisions = cycle.step(self.state, inputs, self.now)
-        self._pending += [(self.now + self.takes_s[type(action).__name__], action) for action in decisions.actions]
-        self._read_at = self.now if decisions.read_soon else self._read_at
-        self.rows += decisions.rows
-        return decisions
+        given = {"orders": orders, "measurements": measurements, "sleep_brake": self.sleep_brake, **self.advice}
+        return self.loop.run_cycle(cycle.Inputs({"main": self._reading}, **given))
 
     def read_soon(self):
         self._read_at = self.now
@@ -165,7 +185,12 @@ class Simulation:
         self.until(lambda: set(self.states().values()) == {"asleep"})
         nodes = self.cluster.nodes.values()
         self.until(
-            lambda: not any(node.seen.responding or (self.cluster.has_standby and node.record.closed) for node in nodes)
+            lambda: (
+                not any(
+                    node.observed.engine.responding or (self.cluster.protocol.has_standby and node.ours.closed_queues)
+                    for node in nodes
+                )
+            )
         )
         self.world.switchings.clear()
         return self.run(2)
@@ -190,8 +215,8 @@ class Simulation:
     def verdict(self, job):
         return status.describe_job(self.state["main"], self.state["main"].tree.jobs[job])["reason"]
 
-    def phase(self, name):
-        return self.cluster.nodes[name].phase
+    def state_of(self, name):
+        return type(self.cluster.nodes[name].state)
 
     def off(self):
         return [name for name in self.world.nodes if self.world.power(name) is Power.OFF]

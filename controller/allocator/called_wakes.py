@@ -6,11 +6,11 @@ It works on a copy of the records that is never stored. The next daemon finds ou
 import dataclasses
 from collections.abc import Collection
 
-from controller.allocator import signals
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import LONGEST_BOOT_S, Attempt, Node
-from controller.allocator.phases import COMING_PHASES, Move, Phase
-from controller.model.actions import ExcludeFromScheduling, SwitchOn, Undrain
+from controller.allocator.node import wake_signals
+from controller.allocator.node.node import LONGEST_BOOT_S, Node
+from controller.allocator.node.states import COMING, AnyState, Asleep, Booting, Up, WakeFailed
+from controller.model.actions import ExcludeFromScheduling, Power, SwitchOn, Undrain
 from controller.model.snapshot import Standby
 
 PROBE_INTERVAL_S = 3.0
@@ -20,7 +20,7 @@ DRAIN_RETRY_S = 2.0
 def note_halts(cluster: Cluster) -> None:
     """Before anything else. A node that may still be going down answers like one that has booted."""
     for node in cluster.nodes.values():
-        node.record.confirmed_off = node.phase is Phase.ASLEEP or node.phase in COMING_PHASES
+        node.state.probes.was_silent = isinstance(node.state, (Asleep, *COMING))
 
 
 def call(cluster: Cluster, sleepers: Collection[str], needed: Collection[str], *, heeds_bars: bool) -> set[str]:
@@ -28,43 +28,56 @@ def call(cluster: Cluster, sleepers: Collection[str], needed: Collection[str], *
     called = set()
     for name in cluster.nodes.keys() & sleepers:
         node = cluster.nodes[name]
-        may_boot = not (node.phase is Phase.LOST or node.record.quarantine or _is_forbidden(node))
-        has_begun = node.phase is Phase.WAKING and node.attempt.give_up_at > 0
-        if may_boot and (has_begun or (name in needed and not (heeds_bars and _is_barred(cluster, node)))):
+        may_boot = not (isinstance(node.state, WakeFailed) or node.history.quarantine or _is_forbidden(node))
+        has_begun = isinstance(node.state, Booting) and node.state.deadline > 0
+        if may_boot and (has_begun or (name in needed and not (heeds_bars and _is_blocked(cluster, node)))):
             called.add(name)
-        if node.seen and node.power_up_requested != (name in called):
-            node.seen = dataclasses.replace(node.seen, standby=Standby.CALLED if name in called else Standby.PARKED)
+        if (seen := node.observed.engine) and node.power_up_requested != (name in called):
+            node.observed.engine = dataclasses.replace(
+                seen, standby=Standby.CALLED if name in called else Standby.PARKED
+            )
     return called
 
 
 def follow_engine(cluster: Cluster) -> None:
-    """The records may be older than other wakes, and the limits count a node by its phase."""
+    """The records may be older than other wakes, and the limits count a node by its state."""
     for node in cluster.nodes.values():
-        if (seen := node.seen) is None:
+        if (seen := node.observed.engine) is None:
             continue
-        node.usable_queues = seen.open_queues  # nothing will reopen a drained sleeper, so it needs no room
-        if node.power_up_requested and not cluster.awaits_boot(node):
-            node.usable_queues |= seen.closed_queues
-        if seen.standby is Standby.NO:
-            node.record.phase = Phase.UP if seen.responding else node.phase
-        elif node.phase is not Phase.LOST and not (node.phase is Phase.WAKING and node.power_up_requested):
-            node.record.phase = Phase.ASLEEP
+        node.observed.usable_queues = seen.open_queues  # nothing will reopen a drained sleeper, so it needs no room
+        if node.power_up_requested and not cluster.protocol.awaits_boot(node):
+            node.observed.usable_queues |= seen.closed_queues
+        is_booting = isinstance(node.state, Booting) and node.power_up_requested
+        if seen.standby is Standby.NO and seen.responding:
+            _assume(node, Up())
+        elif seen.standby is not Standby.NO and not (is_booting or isinstance(node.state, WakeFailed)):
+            _assume(node, Asleep())
+
+
+def _assume(node: Node, state: AnyState) -> None:
+    """No move of ours: the node has been in that state all along, or the next daemon will find it there."""
+    old, sleep = node.state, node.sleep
+    if type(state) is not type(old):
+        state.probes, state.result, state.next_exclusion_at = old.probes, old.result, old.next_exclusion_at
+        node.state = state
+        node.sleep.outlets_are_on = sleep.outlets_are_on
 
 
 def advance(cluster: Cluster, undrained: Collection[str], to_drain: Collection[str]) -> list[Node]:
     """Returns the nodes that need more. `undrained` are the sleepers that the engine may give jobs."""
     unfinished = []
     for node in cluster.nodes.values():
-        if node.name not in undrained or node.off_limits or (node.seen and node.seen.protected):
+        if node.name not in undrained or node.off_limits or (node.observed.engine and node.observed.engine.protected):
             continue
-        result = node.attempt.take_result()
-        if result and isinstance(result.action, SwitchOn):
-            signals.note(cluster, node, result)
+        result = node.state.take_result()
+        if result and isinstance(result.action, SwitchOn) and isinstance(node.state, Booting):
+            wake_signals.note(cluster, node, node.state, result.action.method, result)
         elif result and result.error:
-            cluster.log(node.name, "open-error" if isinstance(result.action, Undrain) else "shelve-error", result.error)
+            events = {SwitchOn: "signal-error", Undrain: "open-error", ExcludeFromScheduling: "shelve-error"}
+            cluster.log(node.name, events[type(result.action)], result.error)
         if node.power_up_requested:
             _answer_call(cluster, node)
-        elif node.name in to_drain or _is_forbidden(node) or _is_barred(cluster, node):
+        elif node.name in to_drain or _is_forbidden(node) or _is_blocked(cluster, node):
             drain(cluster, node, requeues=node.name not in to_drain)
         else:
             continue
@@ -75,63 +88,63 @@ def advance(cluster: Cluster, undrained: Collection[str], to_drain: Collection[s
 def drain(cluster: Cluster, node: Node, *, requeues: bool) -> None:
     """The engine refuses it where it would end a job that waits for the node, or without `requeues`, touch one."""
     view = cluster.current_view(node)
-    if view and view.standby is not Standby.PENDING and cluster.now >= node.attempt.next_shelving_at:
-        node.attempt.next_shelving_at = cluster.now + DRAIN_RETRY_S
-        cluster.do(
-            node,
-            ExcludeFromScheduling(cluster=cluster.name, node=node.name, queues=view.open_queues, is_final=requeues),
-        )
+    if view and view.standby is not Standby.PENDING and cluster.now >= node.state.next_exclusion_at:
+        node.state.next_exclusion_at = cluster.now + DRAIN_RETRY_S
+        cluster.do(node, ExcludeFromScheduling, queues=view.open_queues, is_final=requeues)
+
+
+def is_switched_on(node: Node) -> bool:
+    """Or a signal has gone out for that."""
+    if not isinstance(state := node.state, Booting):
+        return False
+    is_signalled = bool(state.signalled_at) and not (node.is_acting or state.refused_methods or state.is_put_off)
+    return is_signalled or state.probes.answers or state.probes.power is Power.ON
 
 
 def _answer_call(cluster: Cluster, node: Node) -> None:
-    attempt = node.attempt
+    state, awaits_boot = node.state, cluster.protocol.awaits_boot(node)
     if node.is_acting:
         return
     if _is_forbidden(node):
         drain(cluster, node, requeues=True)
-    elif node.phase is Phase.WAKING:
-        attempt.give_up_at = attempt.give_up_at or cluster.now + node.boot_timeout_s
-        if method := signals.due(cluster, node):
-            signals.send(cluster, node, method)
-        elif not cluster.awaits_boot(node):
-            _open_when_ready(cluster, node)
-        elif not attempt.answers and signals.failure(cluster, node):
+    elif isinstance(state, Booting):
+        state.deadline = state.deadline or cluster.now + node.boot_timeout_s
+        if method := wake_signals.due(cluster, node, state):
+            wake_signals.send(cluster, node, state, method)
+        elif not awaits_boot:
+            _open_when_ready(cluster, node, state)
+        elif not state.probes.answers and wake_signals.failure(cluster, node, state):
             drain(cluster, node, requeues=True)
-        if cluster.awaits_boot(node):
+        if awaits_boot:
             cluster.probe(node, PROBE_INTERVAL_S, power=True)
-    elif _is_barred(cluster, node) and not attempt.next_shelving_at:
+    elif _is_blocked(cluster, node) and not state.next_exclusion_at:
         drain(cluster, node, requeues=True)  # as under the daemon, it boots only if the engine will not let go of it
-    elif cluster.current_view(node) and not cluster.room.admit(
-        cluster, node, is_ordered=False, has_job=cluster.awaits_boot(node)
-    ):
+    elif cluster.current_view(node) and not cluster.limits.admit(cluster, node, is_ordered=False, has_job=awaits_boot):
         # With no `wake_began_at`, a probe comes before the first signal: another process may have sent one.
-        node.record.phase, node.attempt, node.in_flight = Phase.WAKING, Attempt(cluster.now), None
+        node.state, node.in_flight = Booting(sleep=node.sleep, entered_at=cluster.now), None
+        node.state.probes.was_silent = state.probes.was_silent
         cluster.probe(node, 0, power=True)
 
 
-def _open_when_ready(cluster: Cluster, node: Node) -> None:
+def _open_when_ready(cluster: Cluster, node: Node, state: Booting) -> None:
     """Such an engine does not notice a boot."""
-    attempt, view = node.attempt, cluster.current_view(node)
-    has_booted = attempt.answers and (attempt.was_silent or node.record.confirmed_off)
-    if has_booted and attempt.is_healthy and cluster.now < attempt.give_up_at + LONGEST_BOOT_S:
+    probes, view = state.probes, cluster.current_view(node)
+    if probes.was_silent and probes.is_healthy and cluster.now < state.deadline + LONGEST_BOOT_S:
         if view and node.in_flight is None:
-            queues = view.closed_queues
-            cluster.do(
-                node, Undrain(cluster=cluster.name, node=node.name, queues=queues, keep_mark=False, job_waits=False)
-            )
-    elif failure := signals.failure(cluster, node):
-        cluster.log(node.name, Move.FAIL_TO_WAKE, failure)
-        node.record.phase, node.record.shelved = Phase.LOST, False
+            cluster.do(node, Undrain, queues=view.closed_queues)
+    elif failure := wake_signals.failure(cluster, node, state):
+        cluster.log(node.name, "wake-failed", failure)
+        _assume(node, WakeFailed())
+        node.ours.is_excluded = False
     else:
         cluster.probe(node, PROBE_INTERVAL_S, power=True, health=True)
 
 
 def _is_forbidden(node: Node) -> bool:
     """One that has failed gets another try only if we drained it, and someone has put it back since."""
-    record = node.record
-    has_failed = node.phase is Phase.LOST or bool(record.quarantine)
-    return bool(record.hold or not node.wake_methods or (has_failed and not record.shelved))
+    has_failed = isinstance(node.state, WakeFailed) or bool(node.history.quarantine)
+    return bool(node.intent.hold or not node.wake_methods or (has_failed and not node.ours.is_excluded))
 
 
-def _is_barred(cluster: Cluster, node: Node) -> bool:
-    return bool(node.wake_blocked_by or node.record.maintenance or cluster.record.pause == "all")
+def _is_blocked(cluster: Cluster, node: Node) -> bool:
+    return bool(node.wake_blocked_by or node.intent.maintenance or cluster.stops.wakes)

@@ -2,18 +2,28 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import Concatenate, Literal, NamedTuple, ParamSpec, Protocol
 
-from controller.allocator.node import UNMEASURED_BOOT_S, Attempt, Node
-from controller.allocator.phases import MOVES, Move, Phase
+from controller.allocator import modes
+from controller.allocator.index import NodeIndex
+from controller.allocator.node.moves import MOVES
+from controller.allocator.node.node import UNMEASURED_BOOT_S, Node
+from controller.allocator.node.sleep_protocols import SleepProtocol
+from controller.allocator.node.states import (
+    AnyState,
+    Asleep,
+    OutOfService,
+    PowerCycling,
+    PoweringOff,
+    Up,
+    VerifiedEmpty,
+)
 from controller.allocator.placement.planning import Allotment
 from controller.allocator.policy.targets import Target
 from controller.allocator.records import ClusterRecord
-from controller.allocator.roster import Roster
 from controller.clock import format_duration
-from controller.model.actions import Action, Drain, Probe, SwitchOff
+from controller.model.actions import Action, CutOutlets, Drain, Probe, SwitchOff
 from controller.model.expectation import Expectation
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
@@ -21,8 +31,8 @@ from controller.names import fold
 from controller.settings.schema import ClusterSettings
 
 COMMON_CAUSE_FAILURES = 3
-_UNDATED_MOVES = frozenset({Move.VET, Move.KEEP, Move.REPAIR, Move.END_REPAIR})  # a mere look is no news
-_UNLOGGED_MOVES = _UNDATED_MOVES | {Move.CHECK, Move.PARK, Move.SIGNAL, Move.OPEN}
+
+P = ParamSpec("P")
 
 
 class NodeDemand(NamedTuple):
@@ -32,8 +42,17 @@ class NodeDemand(NamedTuple):
     due_in_s: float = 0.0
 
 
+class Want(NamedTuple):
+    """A proposal, which admission grants or refuses."""
+
+    node: Node
+    goal: Literal["on", "off", "drained"]
+    reason: str = ""
+    is_staged: bool = False  # a wake that no job waits for, so only a few go at once
+
+
 class Limits(Protocol):
-    """What a cluster asks of `limits.room.Room`."""
+    """What a cluster asks of `SiteLimits`."""
 
     def admit(self, cluster: "Cluster", node: Node, *, is_ordered: bool, has_job: bool) -> str: ...
 
@@ -56,80 +75,72 @@ class RateLimit:
         self._times.append(now)
 
 
-@dataclass(eq=False)
 class Cluster:
-    settings: ClusterSettings
-    record: ClusterRecord
-    nodes: dict[str, Node]
-    dry_run: bool = False
-    now: float = 0.0
-    calendar_offset_s: float = 0.0
-    outside_brake: str = ""
-    wakes_all_reserved: bool = False  # now, since no daemon may be there when the reservations begin
-    reading: Reading | None = None  # the latest, good or bad
-    good_reading: Reading | None = None
-    snapshot: Snapshot | None = None  # the last good one, however old
-    has_standby: bool = False
-    engine_error: str = "the engine has not been read yet"  # why there is no good data; empty if there is
-    slowest_boot_s: float = UNMEASURED_BOOT_S
-    switching_off: set[str] = field(default_factory=set)
-    claims: dict[str, NodeDemand] = field(default_factory=dict)
-    opens_with: dict[str, Allotment] = field(default_factory=dict)  # of the node's wide or reserving job
-    free_slots: dict[str, list[str]] = field(default_factory=dict)  # the interactive queues that each node is on for
-    lacks_free_slot: bool = False  # in a replay, whose nodes are all one queue: no busy node has room
-    expected: Sequence[Expectation] = ()
-    wakes_begun: int = 0
-    failed_trials: int = 0  # of single nodes, during a common fault
-    last_good_wake_began_at: float = 0.0
-    room: Limits = field(init=False)
-    wanted_sleepers: list[tuple[str, ...]] = field(default_factory=list)  # by jobs, were none barred; each all or none
-    has_unbooked_jobs: bool = False
-    restore_switch_at: float = 0.0  # on a reading begun no earlier
-    switch_error: str = ""
-    # Faults
-    first_sighted_at: float = 0.0
-    has_heard_a_node: bool = False
-    sighted_at: float = 0.0  # last, or else when this run began
-    sighted_since: float = 0.0  # without a break
-    failing: dict[str, Node] = field(default_factory=dict)
-    dark_onsets: dict[str, float] = field(default_factory=dict)  # of each node's last fault in which it was off
-    failed_together: dict[str, None] = field(default_factory=dict)
-    breaks: dict[str, tuple[frozenset[str], float]] = field(default_factory=dict)  # by job: queues, and when last
-    blamed_in: Snapshot | None = None
-    culprits: dict[str, str] = field(default_factory=dict)  # by job, in words
-    # What the present step has decided
-    actions: list[Action] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    wants_reading: bool = False
-    sleep_limit: str = ""  # one that has held a sleep back
-    unwoken: list[Node] = field(default_factory=list)  # wanted awake, but held back
-    quiet_until: float = math.inf  # with no news, no sleep or wake begins before
+    limits: Limits  # of the whole site
 
-    def __post_init__(self) -> None:
-        self.sighted_at = self.now
-        self.wake_rate = RateLimit(self.settings.wakes_per_minute)
-        self.sleep_rate = RateLimit(self.settings.sleeps_per_minute)
-        self.roster = Roster(self.nodes)
-        self.target = Target(self.settings.idle_s, self.settings.spare or 0)
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        record: ClusterRecord,
+        nodes: dict[str, Node],
+        protocol: SleepProtocol,
+        now: float,
+        *,
+        dry_run: bool,
+    ) -> None:
+        self.name, self.settings, self.record, self.nodes = settings.name, settings, record, nodes
+        self.index, self.protocol, self.dry_run = NodeIndex(nodes), protocol, dry_run
+        self.apply_modes()
+        # Given to the present step
+        self.now, self.calendar_offset_s = now, 0.0
+        self.outside_brake = ""
+        self.expected: Sequence[Expectation] = ()
+        self.wakes_all_reserved = False  # now, since no daemon may be there when the reservations begin
+        self.lacks_free_slot = False  # in a replay, whose nodes are all one queue: no busy node has room
+        # Observed
+        self.reading: Reading | None = None  # the latest, good or bad
+        self.good_reading: Reading | None = None
+        self.snapshot: Snapshot | None = None  # the last good one, however old
+        self.engine_error = self._engine_error()  # why there is no good data; empty if there is
+        self.first_read_at = self.readable_since = 0.0
+        self.readable_at = now  # last, or else when this run began
+        self.slowest_boot_s = UNMEASURED_BOOT_S
+        self.restore_switch_at, self.switch_error = 0.0, ""  # on a reading begun no earlier
+        # Planned
+        self.target = Target(settings.idle_s, settings.spare or 0)
+        self.demands: dict[str, NodeDemand] = {}
+        self.opens_with: dict[str, Allotment] = {}  # of the node's wide or reserving job
+        self.free_slots: dict[str, list[str]] = {}  # the interactive queues that each node is on for
+        self.wanted_sleepers: list[tuple[str, ...]] = []  # by jobs, were none blocked; each all or none
+        self.has_unbooked_jobs = False
+        # Admitted
+        self.wake_rate, self.sleep_rate = RateLimit(settings.wakes_per_minute), RateLimit(settings.sleeps_per_minute)
+        self.sleep_limit = ""  # one that has held a sleep back
+        self.unwoken: list[Node] = []  # wanted awake, but held back
+        self.switching_off: set[str] = set()
+        self.wakes_begun = 0
+        # Faults
+        self.failed_trials = 0  # of single nodes, during a common fault of wakes
+        self.last_good_wake_began_at = 0.0
+        self.has_had_responding_node = False
+        self.failing: dict[str, Node] = {}
+        self.found_off_at: dict[str, float] = {}  # when each node's last fault began in which it was off
+        self.failed_together: set[str] = set()
+        self.broken_by_job: dict[str, tuple[frozenset[str], float]] = {}  # queues, and when last
+        self.blamed_in: Snapshot | None = None
+        self.culprits: dict[str, str] = {}  # by job, in words
+        # Decided, and not yet handed over
+        self.actions: list[Action] = []
+        self.events: list[Event] = []
+        self.wants_reading = False
+        self.quiet_until = math.inf  # with no news, no sleep or wake begins before
 
-    @property
-    def name(self) -> str:
-        return self.settings.name
+    def apply_modes(self) -> None:
+        self.stops = modes.stops(self.record, is_dry_run=self.dry_run)
 
     @property
     def epoch_s(self) -> float:
         return self.now + self.calendar_offset_s
-
-    def take_reading(self, reading: Reading | None) -> None:
-        """At every step, since even the old reading ages."""
-        self.reading = reading or self.reading
-        if reading and reading.snapshot:
-            self.good_reading, self.snapshot, self.has_standby = reading, reading.snapshot, reading.snapshot.has_standby
-        was_blind, self.engine_error = self.engine_error, self._why_blind()
-        if not self.engine_error:
-            self.sighted_at = self.now
-        if was_blind and not self.engine_error:
-            self.sighted_since, self.first_sighted_at = self.now, self.first_sighted_at or self.now
 
     def wake_lead_s(self, boot_s: float) -> float:
         """How long before it is needed a node is woken."""
@@ -140,18 +151,24 @@ class Cluster:
         """Work that is due this soon keeps its nodes awake: there would be no time to save anything."""
         return 2 * self.wake_lead_s(self.slowest_boot_s)
 
-    def look_again_by(self, moment: float) -> None:
-        self.quiet_until = min(self.quiet_until, moment)
+    # Readings
 
-    def awaits_boot(self, node: Node) -> bool:
-        """The engine will use the node again only after it has been off."""
-        return bool(self.snapshot and self.snapshot.needs_boot and node.seen and node.seen.standby is not Standby.NO)
+    def note_reading(self, reading: Reading | None) -> None:
+        """At every step, since even the old reading ages."""
+        self.reading = reading or self.reading
+        if reading and reading.snapshot:
+            self.good_reading, self.snapshot = reading, reading.snapshot
+        was_unreadable, self.engine_error = self.engine_error, self._engine_error()
+        if not self.engine_error:
+            self.readable_at = self.now
+        if was_unreadable and not self.engine_error:
+            self.readable_since, self.first_read_at = self.now, self.first_read_at or self.now
 
     @property
     def reading_takes_s(self) -> float:
         return self.reading.finished_at - self.reading.started_at if self.reading else 0.0
 
-    def _why_blind(self) -> str:
+    def _engine_error(self) -> str:
         reading = self.reading
         if reading is None:
             return "the engine has not been read yet"
@@ -162,9 +179,25 @@ class Cluster:
             return f"the engine has not answered for {format_duration(age_s)}"
         return ""
 
+    def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
+        """The node in a good reading that began after our last change to it."""
+        if self.engine_error or node.is_acting or self.reading is None:
+            return None
+        return node.observed.engine if self.reading.started_at >= max(node.observed.changed_at, since) else None
+
+    def verify_empty(self, view: EngineNode) -> VerifiedEmpty | None:
+        """From a current view. The node has no job, and none can start on it."""
+        is_closed = not view.open_queues or view.standby in (Standby.PARKED, Standby.CALLED)
+        return VerifiedEmpty(self.reading.started_at) if self.reading and is_closed and not view.has_jobs else None
+
+    # What holds sleeps and wakes back
+
     @property
     def has_common_wake_fault(self) -> bool:
         return len(self.record.failed_wakes) >= COMMON_CAUSE_FAILURES
+
+    def forget_failed_wake(self, node: Node) -> None:
+        self.record.failed_wakes = tuple(name for name in self.record.failed_wakes if name != node.name)
 
     @property
     def sleep_brake(self) -> str:
@@ -174,51 +207,64 @@ class Cluster:
             return f"{failed} all failed to wake, so nothing sleeps until a wake works; if they are dead, hold them"
         return self.outside_brake or self.engine_error or (self.snapshot.brake if self.snapshot else "")
 
-    @property
-    def pause_note(self) -> str:
-        return f"paused by {self.record.paused_by}" if self.record.pause else ""
+    def stops_wake(self, node: Node) -> str:
+        """The pause, unless an admin wants the node, or the engine has given it a job and would not let go of it."""
+        if not self.stops.wakes or node.intent.order == "wake":
+            return ""
+        view = self.current_view(node)
+        return (
+            ""
+            if view and view.open_queues and node.power_up_requested and node.name in self.demands
+            else self.stops.wakes
+        )
 
-    def forget_failed_wake(self, node: Node) -> None:
-        self.record.failed_wakes = tuple(name for name in self.record.failed_wakes if name != node.name)
+    def keeps_from_jobs(self, node: Node) -> bool:
+        """A sleeper that we would not wake for the engine, which must therefore plan without it."""
+        # An engine that awaits a boot ends the job if none comes. The others let it wait through a pause.
+        is_paused = self.stops.wakes and isinstance(node.state, Asleep) and self.protocol.awaits_boot(node)
+        return self.protocol.has_standby and bool(node.wake_blocked_by or node.intent.maintenance or is_paused)
 
-    def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
-        """The node in a good reading that began after our last change to it."""
-        if self.engine_error or node.is_acting or self.reading is None:
-            return None
-        return node.seen if self.reading.started_at >= max(node.engine_changed_at, since) else None
+    def must_exclude(self, node: Node) -> bool:
+        return self.keeps_from_jobs(node) and not node.ours.is_excluded and bool(node.observed.usable_queues)
 
-    def move(self, node: Node, move: Move, reason: str = "") -> None:
-        record = node.record
-        phase = MOVES.get((record.phase, move))
-        if phase is None:
-            raise RuntimeError(f"{node.name}: no move {move} from {record.phase}")
-        self.roster.note_move(node, phase)
-        # That it was seen off holds for one sleep, until a signal goes out.
-        record.confirmed_off &= phase in (Phase.ASLEEP, Phase.GUARDING) and record.phase is not Phase.UP
-        record.phase = phase
-        record.reason = reason or record.reason
-        if move not in _UNDATED_MOVES:
-            record.since = self.now
-        node.attempt, node.in_flight, node.held_back = Attempt(self.now), None, ""
-        if move not in _UNLOGGED_MOVES:
-            self.log(node.name, move, record.reason)
-        if record.phase is Phase.UP:
-            record.reason = ""
+    # Deciding
 
-    def log(self, node: str, action: str, reason: str) -> None:
-        self.events.append(Event(self.epoch_s, self.name, node, str(action), reason))
+    def move(self, node: Node, state: AnyState, reason: str = "", *, event: str = "") -> None:
+        """The only way from one state to another."""
+        old = node.state
+        if (move := MOVES[type(old)].get(type(state))) is None:
+            raise RuntimeError(f"{node.name}: no move from {type(old).__name__} to {type(state).__name__}")
+        if isinstance(old, OutOfService) and isinstance(state, OutOfService):
+            state.sleep = old.sleep
+        is_news = isinstance(old, OutOfService) or isinstance(state, OutOfService)  # a mere look is none
+        state.since, state.entered_at = self.now if is_news else old.since, self.now
+        state.reason = "" if isinstance(state, Up) else reason or old.reason
+        self.index.note_move(node, state)
+        node.state, node.in_flight, node.held_back = state, None, ""
+        if event or move.event:
+            self.log(node.name, event or move.event, reason or old.reason)
 
-    def do(self, node: Node, action: Action) -> None:
+    def log(self, node: str, event: str, reason: str) -> None:
+        self.events.append(Event(self.epoch_s, self.name, node, str(event), reason))
+
+    def look_again_by(self, moment: float) -> None:
+        self.quiet_until = min(self.quiet_until, moment)
+
+    def do(
+        self, node: Node, kind: Callable[Concatenate[str, str, P], Action], *more: P.args, **fields: P.kwargs
+    ) -> None:
+        action, state = kind(self.name, node.name, *more, **fields), node.state
+        if isinstance(action, SwitchOff | CutOutlets):
+            if not (isinstance(state, PoweringOff | PowerCycling | Asleep) and state.proof):
+                raise RuntimeError(f"{node.name}: its power would be cut with no proof that it is empty")
+            self.switching_off.update([node.name] if isinstance(action, SwitchOff) else [])
         node.in_flight = action
         self.actions.append(action)
-        if isinstance(action, SwitchOff):
-            self.switching_off.add(node.name)
 
-    def keep_jobs_off(self, node: Node, queues: frozenset[str]) -> None:
-        """Closes these gates too, with no sleep to follow."""
-        record = node.record
-        record.closed |= queues
-        self.do(node, Drain(cluster=self.name, node=node.name, queues=queues, for_sleep=False))
+    def drain(self, node: Node, queues: frozenset[str]) -> None:
+        """With no sleep to follow."""
+        node.ours.closed_queues |= queues
+        self.do(node, Drain, queues=queues, for_sleep=False)
 
     def probe(
         self,
@@ -231,8 +277,7 @@ class Cluster:
         login: bool = False,
         is_routine: bool = False,
     ) -> None:
-        probed_at = node.attempt.probed_at
-        if node.in_flight is None and (probed_at is None or self.now - probed_at >= every_s):
-            node.attempt.probed_at = self.now
-            asks = {"ask_power": power and node.group.reads_power, "ask_vetoes": vetoes, "ask_health": health}
-            self.do(node, Probe(cluster=self.name, node=node.name, ask_login=login, is_routine=is_routine, **asks))
+        probes = node.state.probes
+        if node.in_flight is None and (probes.sent_at is None or self.now - probes.sent_at >= every_s):
+            probes.sent_at = self.now
+            self.do(node, Probe, power and node.group.reads_power, vetoes, health, login, is_routine)

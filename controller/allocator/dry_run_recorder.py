@@ -22,9 +22,13 @@ class DryRunRecorder:
     def see(self, news: JobNews) -> Iterator[SeenNode | SeenTasks]:
         cluster = self._cluster
         for name, node in cluster.nodes.items():
-            if node.seen and node.seen.slots and node.seen.slots != self._slots.get(name):
-                self._slots[name] = node.seen.slots
-                yield SeenNode(cluster.epoch_s, cluster.name, name, node.seen.slots, node.record.boot_s)
+            if (
+                node.observed.engine
+                and node.observed.engine.slots
+                and node.observed.engine.slots != self._slots.get(name)
+            ):
+                self._slots[name] = node.observed.engine.slots
+                yield SeenNode(cluster.epoch_s, cluster.name, name, node.observed.engine.slots, node.history.boot_s)
         for job_id in itertools.chain(news.gone, news.stopped):
             yield from self._end(self._running.pop(job_id, []))
         for job in news.started:

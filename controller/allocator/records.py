@@ -1,88 +1,11 @@
-"""What the journal keeps. These are a stored format: add fields with defaults, and rename none.
+"""What the journal keeps of a cluster. These are a stored format: add fields with defaults, and rename none."""
 
-Values are immutable, so that a shallow copy is enough to notice a change. `rebasing.py` lists the moments among them.
-"""
-
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from controller.allocator.phases import Phase
-
-
-@dataclass(frozen=True, slots=True)
-class Tries:
-    count: int
-    last_at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Loan:
-    queue: str
-    group: str
-
-
-@dataclass(slots=True)
-class NodeRecord:
-    phase: Phase = Phase.UP
-    since: float = 0.0
-    reason: str = ""
-    closed: frozenset[str] = frozenset()  # gates that we closed, or are about to
-    # Gates that version 0.1 disabled by the admin's own switch. None in a record of that version, until it is read.
-    old_disables: frozenset[str] | None = None
-    doubted_disables: frozenset[str] = frozenset()  # they may be that version's or an admin's, so they stay
-    is_others: bool = False  # when last seen, someone else had taken it out of use
-    order: Literal["", "wake", "sleep"] = ""
-    ordered_by: str = ""
-    hold: str = ""  # who holds it, and why
-    quarantine: str = ""
-    brought_back: bool = False  # by a person, since its last job or sleep
-    rests_by_order: bool = False
-    left_on_until: float = 0.0  # someone switched it on by hand
-    unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
-    loan: Loan | None = None
-    # Closed while it runs
-    maintenance: str = ""  # who asked, and why
-    maintenance_until_epoch_s: float | None = None
-    maintenance_due: bool = False  # it has yet to be woken for that
-    needs_check: bool = False  # before it reopens
-    shed: str = ""  # the limit
-    cycling: Literal["", "close", "off"] = ""
-    is_shut: bool = False  # so a gate that is open now is an admin's doing
-    # This fault
-    was_up: bool = False  # ever, as far as we have seen
-    failing_since: float | None = None
-    failed_with_others: bool = False
-    failed_unwatched: bool = False
-    power_on_due: bool = False
-    repair_note: str = ""
-    needs_person: bool = False
-    repairs: Mapping[str, Tries] = field(default_factory=dict)  # by kind
-    # This sleep
-    owes_hook: bool = False
-    cut_due: bool = False
-    is_uncut: bool = False  # halted by us, and its outlets have stayed live since
-    owes_outlets: bool = False  # a PDU was away at its wake
-    slept_by_us: bool = False
-    proving: bool = False
-    halt_step: int = 0  # how many of its sleep methods have been tried
-    halt_sent_at: float | None = None
-    confirmed_off: bool = False
-    signalled: bool = False
-    silent_when_lost: bool = False
-    shelved: bool = False  # in this wake
-    extra_halts: int = 0  # since the engine still waited for a boot
-    memo: Mapping[str, str] = field(default_factory=dict)
-    # Learned
-    proven_for: str = ""  # the wiring with which a wake has worked
-    bmc_seen_for: str = ""  # the wiring with which its BMC was seen to follow its power
-    boot_s: float | None = None
-    watts: Mapping[str, tuple[float, int]] = field(default_factory=dict)  # by mode, with the batches behind each
-    woke_at: float = 0.0
-    halts_at: tuple[float, ...] = ()  # in the last day
-    failed_halts: int = 0
-    no_sleep_until: float = 0.0
-    no_sleep_reason: str = ""
+from controller.allocator.node.node import NodeRecord
 
 
 @dataclass(slots=True)
@@ -117,3 +40,70 @@ class PoolRecord:
 class PolicyRecord:
     budget: str = ""
     pools: tuple[PoolRecord, ...] = ()
+
+
+@dataclass
+class Records:
+    cluster: ClusterRecord = field(default_factory=ClusterRecord)
+    nodes: dict[str, NodeRecord] = field(default_factory=dict)
+    jobs: dict[str, JobRecord] = field(default_factory=dict)
+    policy: PolicyRecord = field(default_factory=PolicyRecord)
+
+    def rebased(self, names: Collection[str], now: float) -> "Records":
+        """After a restart on a clock that was set back, its waits would last too long. So the last run ends now."""
+        nodes = {name: record for name, record in self.nodes.items() if name in names}
+        ahead_s = max(self.cluster.alive_at, *(record.state.since for record in nodes.values()), 0.0) - now
+        own = dataclasses.replace(self, nodes=nodes)
+        return _earlier(own, "", ahead_s) if ahead_s > 0 else own
+
+
+def _earlier(value: Any, name: str, by_s: float) -> Any:
+    """A stored moment is known by its name."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        saved = (own.name for own in dataclasses.fields(value) if own.compare)
+        return dataclasses.replace(value, **{own: _earlier(getattr(value, own), own, by_s) for own in saved})
+    if isinstance(value, dict):
+        return {key: _earlier(own, name, by_s) for key, own in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_earlier(own, name, by_s) for own in value)
+    return value - by_s if value and name.endswith(("_at", "_until", "since")) else value
+
+
+def node_from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
+    """A node's record of `state.sqlite` version 1, which was flat. Each part takes the keys that it knows."""
+    new = {**old, **{name: old[former] for former, name in _RENAMED_IN_VERSION_2.items() if former in old}}
+    label = "power-cycling" if old.get("cycling") == "off" else old.get("phase", "up")
+    state = {**new, "label": label, "sleep": new, "is_hung": old.get("cycling") == "close"}
+    # That version, too, came to these points only after a reading had shown the node closed and empty.
+    if label in ("halting", "power-cycling") or (old.get("cut_due") and old.get("slept_by_us")):
+        state["proof"] = {"read_at": old.get("since", 0.0)}
+    maintenance = {**new, "by": old["maintenance"]} if old.get("maintenance") else None
+    fault = {**new, "since": old["failing_since"]} if old.get("failing_since") else None
+    intent, history = {**new, "maintenance": maintenance}, {**new, "fault": fault}
+    return {"state": state, "intent": intent, "history": history, "ours": {"old_disables": None, **new}}
+
+
+_RENAMED_IN_VERSION_2 = {
+    "proving": "is_wake_test",
+    "rests_by_order": "is_ordered",
+    "slept_by_us": "is_halted_by_us",
+    "is_uncut": "outlets_are_on",
+    "signalled": "is_signalled",
+    "memo": "cached_load_values",
+    "halt_step": "methods_tried",
+    "is_shut": "is_closed",
+    "power_on_due": "wants_power_on",
+    "maintenance_until_epoch_s": "until_epoch_s",
+    "maintenance_due": "needs_wake",
+    "needs_check": "needs_health_check",
+    "shed": "shed_for",
+    "proven_for": "wake_tested_with",
+    "bmc_seen_for": "bmc_seen_with",
+    "is_others": "disabled_by_admin",
+    "silent_when_lost": "last_failed_wake_was_silent",
+    "failed_with_others": "with_others",
+    "failed_unwatched": "began_unwatched",
+    "repair_note": "note",
+    "closed": "closed_queues",
+    "shelved": "is_excluded",
+}

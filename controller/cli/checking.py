@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from controller.allocator.records import Records
 from controller.cli.resume_check import check_resume_program
 from controller.cli.secret_files import exposed_secret_files
 from controller.cli.unattended import readable_records, unattended_sleepers
-from controller.cycle import Records
 from controller.daemon import client
 from controller.daemon.destinations import destinations_of
 from controller.daemon.mail_server import check_server
@@ -116,7 +116,9 @@ def check_mail(settings: Settings) -> Iterator[Finding]:
 def _check_cluster(
     settings: Settings, cluster: ClusterSettings, records: Mapping[str, Records], *, has_daemon: bool
 ) -> Iterator[Finding]:
-    boots_s = {name: node.boot_s for own in records.values() for name, node in own.nodes.items() if node.boot_s}
+    boots_s = {
+        name: node.history.boot_s for own in records.values() for name, node in own.nodes.items() if node.history.boot_s
+    }
     ssh = settings.ssh_of(cluster)
     engine, hardware = open_engine(cluster, ssh), RealHardware(cluster, ssh, settings, dry_run=True)
     snapshot: Snapshot | None = None

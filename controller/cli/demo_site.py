@@ -98,4 +98,4 @@ def remember_boots(state: State) -> None:
     """The run that made the history would have left the boot times that it measured."""
     for run in state.values():
         for node in run.cluster.nodes.values():
-            node.record.boot_s = USUAL_BOOT_S
+            node.history.boot_s = USUAL_BOOT_S

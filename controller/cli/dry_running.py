@@ -34,7 +34,7 @@ def _stop_at_marks(daemon: Daemon, marked: list[str]) -> None:
         time.sleep(0.2)
         with daemon.state() as state:
             nodes = (node for run in state.values() for node in run.cluster.nodes.values())
-            marked += [node.name for node in nodes if node.seen and node.seen.mark is not None]
+            marked += [node.name for node in nodes if node.observed.engine and node.observed.engine.mark is not None]
             is_done = all(run.cluster.snapshot for run in state.values())
     if marked:
         daemon.stop()

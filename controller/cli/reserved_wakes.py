@@ -5,18 +5,18 @@ import logging
 from collections.abc import Mapping
 
 from controller import names
-from controller.allocator.node import LONGEST_BOOT_S
-from controller.allocator.phases import COMING_PHASES, OPEN_PHASES, Phase
+from controller.allocator.node.node import LONGEST_BOOT_S
+from controller.allocator.node.states import COMING, InService, PoweringOff
+from controller.allocator.records import Records
 from controller.cli.drivers import real_drivers
 from controller.cli.unattended import nodes_of_other_daemons
 from controller.clock import Clock
-from controller.cycle import Records
 from controller.daemon.runtime import Daemon
 from controller.model.snapshot import Snapshot
 from controller.power.gauges import RealGauges
 from controller.settings.schema import Settings
 
-_AWAITED_PHASES = COMING_PHASES | {Phase.HALTING}
+_AWAITED = *COMING, PoweringOff
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +51,12 @@ def wake_reserved_sleepers(
 
     def is_waking() -> bool:
         is_unread = any(cluster.reading is None for cluster in clusters)
-        return is_unread or any(node.phase in _AWAITED_PHASES and not node.is_held for node in nodes)
+        return is_unread or any(isinstance(node.state, _AWAITED) and not node.is_held for node in nodes)
 
     daemon.has_work_left = is_waking
     daemon.stop(LONGEST_BOOT_S)
     daemon.run()
-    if closed := [node.name for node in nodes if node.phase not in OPEN_PHASES]:
+    if closed := [node.name for node in nodes if not isinstance(node.state, InService)]:
         log.error("%s: reserved, but held, barred by a limit or not booting", names.fold(closed))
 
 

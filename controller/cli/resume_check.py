@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from controller import names
-from controller.allocator.node import UNMEASURED_BOOT_S
+from controller.allocator.node.node import UNMEASURED_BOOT_S
 from controller.daemon.client import WAKE_LIST_NAME
 from controller.daemon.command_trials import CommandTrials
 from controller.daemon.wake_list import WakeList

@@ -9,14 +9,15 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple, cast
 
 from controller import names
-from controller.allocator.job_starts import is_unchecked
-from controller.allocator.node import LONGEST_BOOT_S
-from controller.allocator.phases import OPEN_PHASES, SLEEPING_PHASES, WAKING_PHASES
+from controller.allocator.called_wakes import is_switched_on
+from controller.allocator.node.node import LONGEST_BOOT_S
+from controller.allocator.node.states import SLEEPING, WAKING, InService
+from controller.allocator.prolog import is_unchecked
+from controller.allocator.records import Records
 from controller.cli.reserved_wakes import wake_reserved_sleepers
 from controller.cli.resume_check import check_resume_program
 from controller.cli.unattended import nodes_of_other_daemons, readable_records
-from controller.cli.waking_alone import TICK_S, LoneWaker, is_switched_on
-from controller.cycle import Records
+from controller.cli.waking_alone import TICK_S, LoneWaker
 from controller.daemon.runtime import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
@@ -53,7 +54,7 @@ def leave_sleepers_of(daemon: Daemon) -> set[str]:
     with daemon.state() as state:
         records = records_of(state)  # newer than a journal that cannot be written
         snapshots = {name: run.cluster.snapshot for name, run in state.items()}
-    if all(node.phase in OPEN_PHASES for own in records.values() for node in own.nodes.values()):
+    if all(isinstance(node.state, InService) for own in records.values() for node in own.nodes.values()):
         return set()
     leaving = _leave(daemon.settings, records)
     wake_reserved_sleepers(daemon.settings, snapshots, records)
@@ -122,7 +123,7 @@ def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standb
     is_safe = True
     for cluster in settings.clusters:
         known = (records.get(cluster.name) or Records()).nodes
-        unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].phase)}
+        unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].state)}
         if settings.dry_run or cluster.engine != "slurm" or not unchecked:
             continue
         engine, closed = cast(StandbyEngine, open_engine(cluster, settings.ssh_of(cluster))), []
@@ -130,7 +131,7 @@ def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standb
             nodes = engine.read().nodes
             for name in (nodes.keys() & unchecked) - nodes_of_other_daemons(settings, cluster).keys():
                 seen = nodes[name]
-                is_resumed_by_admin = seen.open_queues and known[name].shelved
+                is_resumed_by_admin = seen.open_queues and known[name].ours.is_excluded
                 if (
                     seen.standby in standbys
                     and not is_resumed_by_admin
@@ -147,7 +148,7 @@ def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standb
 
 
 def _own_sleepers(settings: Settings, cluster: ClusterSettings, snapshot: Snapshot, records: Records) -> set[str]:
-    journalled = {name for name, record in records.nodes.items() if record.phase not in OPEN_PHASES}
+    journalled = {name for name, record in records.nodes.items() if not isinstance(record.state, InService)}
     sleepers = {
         name
         for name in (undrained_sleepers(snapshot) | reservable_sleepers(snapshot)) & cluster.groups.keys()
@@ -173,7 +174,7 @@ def _unwakeable(
     if program is None:
         return
     # One that may never have been halted would need that first.
-    halted = {name for name in sleepers if name in known and known[name].phase in SLEEPING_PHASES | WAKING_PHASES}
+    halted = {name for name in sleepers if name in known and isinstance(known[name].state, SLEEPING + WAKING)}
     yield from because(sleepers - halted, "the journal does not show it as switched off")
     if not halted:
         return
@@ -183,7 +184,7 @@ def _unwakeable(
     except GridnapError as error:
         yield from because(halted, str(error))
         return
-    boots_s = {name: record.boot_s for name, record in known.items() if record.boot_s}
+    boots_s = {name: record.history.boot_s for name, record in known.items() if record.history.boot_s}
     by_problem: dict[str, set[str]] = defaultdict(set)
     for finding in check_resume_program(settings, cluster, program, halted, boots_s, SELF_TEST_WITHIN_S):
         by_problem[finding.problem].update(finding.nodes or halted)

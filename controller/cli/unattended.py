@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from controller import names
-from controller.allocator.phases import OPEN_PHASES, Phase
-from controller.cycle import Records
+from controller.allocator.node.states import Drained, InService
+from controller.allocator.records import Records
 from controller.daemon.claim import ClusterClaim, open_lease
 from controller.daemon.holders import DaemonId, this_process
 from controller.daemon.journal import stored_records
@@ -52,14 +52,14 @@ def unattended_sleepers(
 ) -> Iterator[Finding]:
     """The caller has found that no daemon runs on the state folder."""
     known = (records.get(cluster.name) or Records()).nodes
-    sleepers = {name for name, record in known.items() if record.phase not in OPEN_PHASES}
+    sleepers = {name for name, record in known.items() if not isinstance(record.state, InService)}
     for name, seen in snapshot.nodes.items() if snapshot else ():
         is_marked = seen.mark is not None or seen.old_mark is not None
         if seen.responding and seen.open_queues and (not is_marked or (snapshot and snapshot.has_standby)):
             sleepers.discard(name)  # something has woken it since
         elif is_marked and name in cluster.groups:
             sleepers.add(name)
-    sleepers -= {name for name, record in known.items() if record.phase is Phase.CORDONED}  # closed, but running
+    sleepers -= {name for name, record in known.items() if isinstance(record.state, Drained)}  # closed, but running
     claimed = nodes_of_other_daemons(settings, cluster) if snapshot and sleepers else {}
     for holder in {claimed[name] for name in sleepers & claimed.keys()}:
         theirs = tuple(sorted(name for name in sleepers if claimed.get(name) == holder))

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from controller import names
-from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.node.states import InService
 from controller.cli.settings_source import SettingsSource
 from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
@@ -78,7 +78,7 @@ def stranded_nodes(new: Settings, old: Settings) -> Iterator[str]:
         (cluster, name)
         for cluster, own in records.items()
         for name, node in own.nodes.items()
-        if node.phase not in OPEN_PHASES or node.loan
+        if not isinstance(node.state, InService) or node.ours.loan
     }
     still_wakeable = _wakeable(new)
     if lost := [name for _, cluster, name in _wakeable(old) - still_wakeable if (cluster, name) in ours]:

@@ -11,9 +11,10 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from controller import cycle
-from controller.allocator import called_wakes, machine
-from controller.allocator.node import Node
-from controller.allocator.phases import Phase
+from controller.allocator import called_wakes
+from controller.allocator.node import observe
+from controller.allocator.node.node import Node
+from controller.allocator.records import Records
 from controller.cli.drivers import real_drivers
 from controller.cli.logs import start_logging
 from controller.clock import Clock
@@ -24,7 +25,7 @@ from controller.daemon.row_log import log_row
 from controller.daemon.wake_list import WakeList
 from controller.errors import GridnapError
 from controller.gridengine.resume_program import due_sleepers, reservable_sleepers, undrained_sleepers
-from controller.model.actions import Outcome, Power
+from controller.model.actions import Outcome
 from controller.model.snapshot import Snapshot
 from controller.power.gauges import RealGauges
 from controller.power.redfish_http import log_out_of_all
@@ -41,7 +42,7 @@ class LoneWaker:
     def __init__(
         self,
         settings: Settings,
-        records: Mapping[str, cycle.Records],
+        records: Mapping[str, Records],
         clusters: Collection[str],
         needed: Callable[[Snapshot | None], set[str]],
     ) -> None:
@@ -93,8 +94,8 @@ class LoneWaker:
                 if (
                     node.name in undrained
                     and node.power_up_requested
-                    and cluster.awaits_boot(node)
-                    and not is_switched_on(node)
+                    and cluster.protocol.awaits_boot(node)
+                    and not called_wakes.is_switched_on(node)
                 ):
                     called_wakes.drain(cluster, node, requeues=True)
             unfinished += called_wakes.advance(cluster, undrained, to_drain)
@@ -121,12 +122,12 @@ class LoneWaker:
     def _observe(self) -> None:
         while not self._outcomes.empty():
             outcome = self._outcomes.get()
-            machine.absorb(self._state[outcome.action.cluster].cluster, outcome)
+            observe.take_outcome(self._state[outcome.action.cluster].cluster, outcome)
         now = self._clock.now()
         for name, reader in self._readers.items():
             cluster = self._state[name].cluster
             cluster.now = now
-            machine.observe(cluster, reader.latest)
+            observe.take_reading(cluster, reader.latest)
         self._call(heeds_bars=False)  # so that the limits give their room to these first
         for cluster in self._clusters:
             called_wakes.follow_engine(cluster)
@@ -172,10 +173,3 @@ def _wake_called_nodes(settings: Settings, engine: str, daemon_is_back: threadin
                 sighted_at_s = time.monotonic()
             elif time.monotonic() > sighted_at_s + BLIND_PATIENCE_S:
                 raise GridnapError(waker.engine_error)
-
-
-def is_switched_on(node: Node) -> bool:
-    """Or a signal has gone out for that."""
-    attempt = node.attempt
-    is_signalled = bool(attempt.tried_at) and not (node.is_acting or attempt.refused or attempt.is_put_off)
-    return node.phase is Phase.WAKING and (is_signalled or attempt.answers or attempt.power is Power.ON)

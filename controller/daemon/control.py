@@ -21,7 +21,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from controller import names, status
-from controller.allocator import job_starts
+from controller.allocator import prolog
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
 from controller.daemon import work_commands as work
@@ -231,7 +231,7 @@ def _prolog(daemon: Daemon, viewer: Viewer, job: str, ranges: str, waited_s: flo
     hidden = {name for name, privacy in viewer.private if not privacy.is_assumed}  # never from SlurmUser
     with daemon.state() as state:
         runs = [run for name, run in state.items() if name not in hidden]
-        return {"wait": any(job_starts.must_wait(r.cluster, r.tree.jobs.get(job), nodes, waited_s) for r in runs)}
+        return {"wait": any(prolog.must_wait(r.cluster, r.tree.jobs.get(job), nodes, waited_s) for r in runs)}
 
 
 def _why(daemon: Daemon, viewer: Viewer, subject: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controller import names, status
-from controller.allocator.phases import OPEN_PHASES, Phase
+from controller.allocator.node.states import KEPT_CLOSED, Asleep, InService
 from controller.cycle import ClusterRun, State, limits_of_site
 
 
@@ -21,7 +21,7 @@ def find(state: State, known: Mapping[str, Incident], blind_after_s: float) -> d
         cluster, key = run.cluster, f"cluster {name}: "
         if cluster.engine_error:
             found |= {old: incident for old, incident in known.items() if old.startswith(key)}
-            if cluster.now - cluster.sighted_at >= blind_after_s:
+            if cluster.now - cluster.readable_at >= blind_after_s:
                 found[key + "blind"] = Incident(f"{name} cannot be read", f"{cluster.engine_error}; nothing sleeps")
         else:
             found |= {old: own for old, own in known.items() if old.startswith(key) and _is_unwell(run, own.node)}
@@ -35,22 +35,22 @@ def find(state: State, known: Mapping[str, Incident], blind_after_s: float) -> d
 def _is_unwell(run: ClusterRun, name: str) -> bool:
     """A hold or a new try takes the flag off a node, but only its working is a recovery."""
     node = run.cluster.nodes.get(name)
-    if node is None or node.seen is None or (node.phase is Phase.ASLEEP and node.is_proven):
+    if node is None or node.observed.engine is None or (isinstance(node.state, Asleep) and node.is_wake_tested):
         return False
-    if node.phase is Phase.CORDONED:
-        return not node.attempt.answers
-    is_up = node.phase in OPEN_PHASES and node.seen.responding and not node.is_silent
-    return not is_up or node.seen.suspected or bool(node.seen.errors)
+    if isinstance(node.state, KEPT_CLOSED):
+        return not node.state.probes.answers
+    is_up = isinstance(node.state, InService) and node.observed.engine.responding and not node.observed.is_silent
+    return not is_up or node.observed.engine.suspected or bool(node.observed.engine.errors)
 
 
 def _of_cluster(run: ClusterRun) -> Iterator[tuple[str, Incident]]:
     for key, text in status.stops(run):
         yield key, Incident(f"gridnap has stopped {key} on {run.cluster.name}", text)
     for name, node in run.cluster.nodes.items():
-        if node.record.quarantine:
-            yield f"quarantine {name}", Incident("quarantined", node.record.quarantine, name)
-        if node.record.needs_person:
-            yield f"repair {name}", Incident("not repaired", node.record.repair_note, name)
+        if node.history.quarantine:
+            yield f"quarantine {name}", Incident("quarantined", node.history.quarantine, name)
+        if (fault := node.history.fault) and fault.needs_person:
+            yield f"repair {name}", Incident("not repaired", fault.note, name)
 
 
 def in_words(incidents: list[Incident], *, is_over: bool) -> tuple[str, str]:

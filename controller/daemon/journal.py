@@ -1,24 +1,26 @@
 """Keeps the state file in step with the records in memory."""
 
 import contextlib
-import copy
+import json
 import logging
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from controller.allocator.phases import OPEN_PHASES
-from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
-from controller.cycle import Records, State
+from controller.allocator.node.node import NodeRecord
+from controller.allocator.node.states import InService
+from controller.allocator.records import ClusterRecord, JobRecord, PolicyRecord, Records, node_from_version_1
+from controller.cycle import State
 from controller.errors import GridnapError
 from controller.ledger import outbox
 from controller.model.history import Row
 from controller.state.store import Key, StateStore
 
 MAX_UNWRITTEN_ROWS = 200_000
+# Other kinds have their own keepers.
 _FORMATS: dict[str, TypeAdapter[Any]] = {
     "cluster": TypeAdapter(ClusterRecord),
     "node": TypeAdapter(NodeRecord),
@@ -34,32 +36,29 @@ class Journal:
         self._store = store
         self._run_key = run_key
         self._unwritten: deque[tuple[str | None, str]] = deque(maxlen=MAX_UNWRITTEN_ROWS)
-        self._written: dict[Key, Any] = {}
-        for key, text in store.records(*_FORMATS).items():  # other kinds have their own keepers
-            try:
-                self._written[key] = _FORMATS[key.kind].validate_json(text)
-            except ValidationError:
-                raise GridnapError(f"the journal's record of {key.kind} {key.name} is damaged, or too new") from None
+        self._written = {key: _read(key, text) for key, text in store.records(*_FORMATS).items()}
 
     def records(self) -> dict[str, Records]:
         by_cluster: dict[str, Records] = defaultdict(Records)
-        for key, record in self._written.items():
-            records = by_cluster[key.cluster]
-            if key.kind == "cluster":
-                records.cluster = copy.copy(record)
-            elif key.kind == "policy":
-                records.policy = copy.copy(record)
+        for key, written in self._written.items():
+            records, record = by_cluster[key.cluster], _read(key, _text(key, written))
+            if key.kind in ("cluster", "policy"):
+                setattr(records, key.kind, record)
             else:
-                (records.nodes if key.kind == "node" else records.jobs)[key.name] = copy.copy(record)
+                (records.nodes if key.kind == "node" else records.jobs)[key.name] = record
         return by_cluster
 
     def owned_nodes(self) -> list[Key]:
-        return [key for key, record in self._written.items() if key.kind == "node" and record.phase not in OPEN_PHASES]
+        return [
+            key
+            for key, record in self._written.items()
+            if key.kind == "node" and not isinstance(record.state, InService)
+        ]
 
     def replace_policy(self, cluster: str, record: PolicyRecord) -> None:
         key = Key("policy", cluster, cluster)
-        self._store.write({key: _FORMATS["policy"].dump_json(record).decode()}, ())
-        self._written[key] = copy.copy(record)
+        self._store.write({key: _text(key, record)}, ())
+        self._written[key] = record
 
     def write(self, state: State, rows: Iterable[Row]) -> None:
         """What cannot be written is kept for the next call."""
@@ -72,10 +71,10 @@ class Journal:
         gone = [key for key in self._written if key.kind == "job" and key not in present]
         if not (changed or gone or self._unwritten):
             return
-        texts = {key: _FORMATS[key.kind].dump_json(record).decode() for key, record in changed.items()}
+        texts = {key: _text(key, record) for key, record in changed.items()}
         self._store.write({**texts, **dict.fromkeys(gone)}, self._unwritten)
         self._unwritten.clear()
-        self._written.update((key, copy.copy(record)) for key, record in changed.items())
+        self._written.update((key, _read(key, text)) for key, text in texts.items())  # as copies
         for key in gone:
             del self._written[key]
 
@@ -86,6 +85,19 @@ def stored_records(state_dir: Path) -> dict[str, Records]:
         return {}
     with contextlib.closing(StateStore(state_dir)) as store:
         return dict(Journal(store, run_key="").records())
+
+
+def _text(key: Key, record: object) -> str:
+    return _FORMATS[key.kind].dump_json(record).decode()
+
+
+def _read(key: Key, text: str) -> Any:
+    try:
+        document = json.loads(text)
+        is_of_version_1 = key.kind == "node" and "state" not in document
+        return _FORMATS[key.kind].validate_python(node_from_version_1(document) if is_of_version_1 else document)
+    except (ValueError, TypeError, AttributeError):
+        raise GridnapError(f"the journal's record of {key.kind} {key.name} is damaged, or too new") from None
 
 
 def _records_of(state: State) -> Iterator[tuple[Key, object]]:

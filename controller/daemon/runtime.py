@@ -15,9 +15,9 @@ from typing import TypeVar
 
 from controller import __version__, cycle, names, status
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import DRAINING_PHASES, Phase
+from controller.allocator.node.states import LEAVING, Reopening
 from controller.allocator.policy.learning import Learning
-from controller.allocator.records import PolicyRecord
+from controller.allocator.records import PolicyRecord, Records
 from controller.clock import Clock
 from controller.daemon.command_trials import CommandTrials
 from controller.daemon.executor import ClusterDrivers
@@ -56,7 +56,7 @@ LAST_ROWS_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
 NUDGE_PATIENCE_S = 3.0
-_MIDWAY_PHASES = DRAINING_PHASES | {Phase.OPENING}
+_MIDWAY = *LEAVING, Reopening
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Daemon:
         simulated: bool = False,
         gauges: Gauges | None = None,
         launchers: Mapping[str, Launcher] | None = None,
-        records: Mapping[str, cycle.Records] | None = None,
+        records: Mapping[str, Records] | None = None,
         only: Collection[str] | None = None,
     ) -> None:
         """`records` stand in for the journal's. With `only`, other clusters are not read, so nothing moves there."""
@@ -173,7 +173,7 @@ class Daemon:
     def _midway_nodes(self) -> list[str]:
         clusters = (self._state[name].cluster for name in self._readers)
         nodes = (node for cluster in clusters for node in cluster.nodes.values() if not node.is_held)
-        return [node.name for node in nodes if node.is_acting or node.phase in _MIDWAY_PHASES]
+        return [node.name for node in nodes if node.is_acting or isinstance(node.state, _MIDWAY)]
 
     def _shut_down(self) -> None:
         self._has_ended = True

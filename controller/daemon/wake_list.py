@@ -8,15 +8,15 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.allocator.records import ClusterRecord, NodeRecord
-from controller.cycle import Records, State
+from controller.allocator.node.node import NodeRecord
+from controller.allocator.node.states import OutOfService
+from controller.allocator.records import ClusterRecord, Records
+from controller.cycle import State
 from controller.daemon.client import WAKE_LIST_NAME
 from controller.errors import GridnapError
 from controller.gridengine.resume_program import resume_program_of
 
 _FORMAT = TypeAdapter(dict[str, tuple[ClusterRecord, dict[str, NodeRecord]]])
-_OF_CLUSTERS = "pause", "tripped"
-_OF_NODES = "phase", "hold", "quarantine", "shelved", "maintenance", "is_uncut", "boot_s", "watts"
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,10 @@ class WakeList:
 
     def write(self, records: Mapping[str, Records], user: str) -> None:
         listed = {
-            name: (_part(own.cluster, _OF_CLUSTERS), {n: _part(node, _OF_NODES) for n, node in own.nodes.items()})
+            name: (
+                {"pause": own.cluster.pause, "tripped": own.cluster.tripped},
+                {n: _needed(node) for n, node in own.nodes.items()},
+            )
             for name, own in records.items()
         }
         if (user, listed) == self._written:
@@ -76,5 +79,13 @@ def records_of(state: State) -> dict[str, Records]:
     }
 
 
-def _part(record: object, fields: tuple[str, ...]) -> dict[str, object]:
-    return {field: value for field in fields if (value := getattr(record, field))}
+def _needed(record: NodeRecord) -> dict[str, object]:
+    """Only so much, so that the file seldom changes."""
+    state, maintenance, history = record.state, record.intent.maintenance, record.history
+    sleep = {"outlets_are_on": isinstance(state, OutOfService) and state.sleep.outlets_are_on}
+    return {
+        "state": {"label": state.label, "sleep": sleep, "proof": getattr(state, "proof", None)},
+        "intent": {"hold": record.intent.hold, "maintenance": maintenance and {"by": maintenance.by}},
+        "history": {"quarantine": history.quarantine, "boot_s": history.boot_s, "watts": history.watts},
+        "ours": {"is_excluded": record.ours.is_excluded},
+    }

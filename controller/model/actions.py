@@ -5,7 +5,7 @@ from enum import StrEnum
 
 HARD_OFF = "ipmi-hard"  # the sleep method of last resort
 CYCLE_OUTLETS = "pdu-cycle"  # the wake by "pdu" of a node that we halted, and whose outlets are still live
-MAX_SWITCH_OFFS_AT_ONCE = 32  # the executor has a worker for each, so none waits while its second look goes stale
+MAX_SWITCH_OFFS_AT_ONCE = 32  # the executor has a worker for each, so none waits while its proof goes stale
 
 
 class Power(StrEnum):
@@ -21,107 +21,103 @@ class Login(StrEnum):
     SILENT = "silent"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Action:
     cluster: str
-    node: str
+    node: str  # empty if it is of the whole cluster
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Drain(Action):
-    """Mark the node as ours, then close these gates."""
+class EngineChange(Action):
+    """A reading that began before it ended is out of date."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drain(EngineChange):
+    """Mark the node as ours, then close these queues."""
 
     queues: frozenset[str]
     for_sleep: bool
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Undrain(Action):
+@dataclass(frozen=True, eq=False)
+class Undrain(EngineChange):
     queues: frozenset[str]
-    keep_mark: bool
-    job_waits: bool
+    keep_mark: bool = False
+    job_waits: bool = False  # so the scheduler should run at once
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EnterStandby(Action):
+class EnterStandby(EngineChange):
     """Put a closed, empty node into the engine's standby."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RequestPowerUp(Action):
-    """Tell the engine that a parked node is about to boot."""
+class RequestPowerUp(EngineChange):
+    """Tell the engine that a node in standby is about to boot."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ExcludeFromScheduling(Action):
+@dataclass(frozen=True, eq=False)
+class ExcludeFromScheduling(EngineChange):
     """Make the engine plan without a node that has not come up."""
 
     queues: frozenset[str]
     is_final: bool  # its wake has failed, and is not merely late
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class RestoreSwitch(Action):
-    """Of the whole cluster, so it names no node."""
+    """Put back what our own switch needs in the engine."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class UndoOldDisables(Action):
+@dataclass(frozen=True, eq=False)
+class UndoOldDisables(EngineChange):
     queues: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class KeepDisable(Action):
+class KeepDisable(EngineChange):
     """Keep the engine from forgetting that a node is closed, and by whom."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class SwitchOff(Action):
     method: str
     asks_vetoes: bool = False  # once more, just before
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class SwitchOn(Action):
     method: str
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class CutOutlets(Action):
     silent_s: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Hook(Action):
     is_before_sleep: bool
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class RestartDaemon(Action):
     """The engine's own, on the node."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Restore(Action):
-    """End what the engine itself holds against the node: the error state of these gates, or its suspicion."""
+@dataclass(frozen=True, eq=False)
+class Restore(EngineChange):
+    """End what the engine itself holds against the node: the error state of these queues, or its suspicion."""
 
     queues: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Lend(Action):
+@dataclass(frozen=True, eq=False)
+class Lend(EngineChange):
     group: str
     is_recall: bool
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class RetryReservations(Action):
     """Make the scheduler try again for the jobs that it could reserve nothing for."""
 
-    node: str = ""
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False)
 class Probe(Action):
     """Does the engine's daemon on the node answer? The other questions are optional."""
 
@@ -149,7 +145,7 @@ class Outcome:
     action: Action
     finished_at: float
     error: str = ""
-    not_ours: frozenset[str] = frozenset()  # of a Close or Shelve: gates that it did not close
+    not_ours: frozenset[str] = frozenset()  # of a Drain or an exclusion: queues that it did not close
     probe_result: ProbeResult | None = None  # of a Probe
     is_put_off: bool = False  # it had reason to do nothing
 

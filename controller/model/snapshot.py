@@ -15,13 +15,13 @@ class Standby(Enum):
 
     NO = auto()
     PENDING = auto()  # asked for, and not yet reached
-    PARKED = auto()
+    PARKED = auto()  # reached
     CALLED = auto()  # the engine waits for it to boot
 
 
 @dataclass(frozen=True, slots=True)
 class EngineNode:
-    """A node as its engine sees it. A gate is what can be closed to new jobs: in Grid Engine, a queue instance."""
+    """A node as its engine sees it. Where an engine closes only whole nodes, each has one made-up queue."""
 
     name: str
     open_queues: frozenset[str]
@@ -33,8 +33,8 @@ class EngineNode:
     trouble: str = ""  # a state that calls for a person, or that we do not know
     may_hide_jobs: bool = False  # that trouble
     protected: str = ""  # why it must never be switched
-    mark: frozenset[str] | None = None  # our ownership mark, which lists the gates that we closed
-    old_mark: frozenset[str] | None = None  # of version 0.1, which closed these gates by the admin's own switch
+    mark: frozenset[str] | None = None  # our ownership mark, which lists the queues that we closed
+    old_mark: frozenset[str] | None = None  # of version 0.1, which closed these queues by the admin's own switch
     disabled_queues: frozenset[str] = frozenset()  # by an admin, where that can stand beside our close
     load_per_core: float | None = None
     cached_load_values: Mapping[str, str] = field(
@@ -45,12 +45,14 @@ class EngineNode:
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
     suspected: bool = False  # the engine has taken it out of use by itself, and nobody else has
-    errors: Mapping[str, str] = field(default_factory=dict)  # gates in an error state, and the job blamed for each
-    has_others_reason: bool = False  # on a node that we park, that is a disable which the engine has cleared
+    errors: Mapping[str, str] = field(default_factory=dict)  # queues in an error state, and the job blamed for each
+    has_others_reason: bool = (
+        False  # on a node that we put into standby, that is a disable which the engine has cleared
+    )
     may_lose_disable: bool = False  # the engine is about to forget who closed it, or has, unless we act
-    admits_reservations: bool = False  # we have closed it, but a reservation would start there until it is parked
+    admits_reservations: bool = False  # we have closed it, but a reservation would start there until its standby
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
-    kind: str = ""  # what else decides which jobs it gets, besides its slots and gates
+    kind: str = ""  # what else decides which jobs it gets, besides its slots and queues
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,8 +76,8 @@ class ReplayDaemon:
         matchers = {self._name: _booked_anyway}
         self._state = cycle.start(settings, {}, matchers, own_host="", now=world.now)
         for name, node in self._state[self._name].cluster.nodes.items():
-            node.record.boot_s = site.boots_s[name]
-            node.record.proven_for = node.wiring if site.is_ideal or is_proven else ""
+            node.history.boot_s = site.boots_s[name]
+            node.history.wake_tested_with = node.wake_config_hash if site.is_ideal or is_proven else ""
         self._learns = settings.clusters[0].policy == "adaptive"
         self._keeps_free_slot = settings.clusters[0].spare is None
         self._step_at = world.now

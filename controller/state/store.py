@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from controller.errors import GridnapError
 
 FILE_NAME = "state.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had flat records of nodes, which `daemon/journal.py` still reads
 MAX_WAITING_ROWS = 5_000_000
 _SCHEMA = (
     "CREATE TABLE journal (kind TEXT, cluster TEXT, name TEXT, record TEXT, PRIMARY KEY (kind, cluster, name))",
@@ -133,6 +133,10 @@ class StateStore:
     def write(self, records: Mapping[Key, str | None], rows: Sequence[tuple[str | None, str]]) -> None:
         """All or nothing. A record of None is deleted."""
         with self._transaction() as database:
+            if (
+                self._version(database) < FORMAT_VERSION
+            ):  # not before, or a mere `check` would lock a running daemon out
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for key, record in records.items():
                 if record is None:
                     database.execute("DELETE FROM journal WHERE kind = ? AND cluster = ? AND name = ?", key)

@@ -14,7 +14,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from controller import __version__
-from controller.allocator import appearance, draws
+from controller.allocator.energy import estimate
+from controller.allocator.node import public_state
 from controller.cycle import ClusterRun
 from controller.daemon.runtime import Daemon
 from controller.daemon.tally import DELAY_BOUNDS_S, Counts
@@ -174,9 +175,12 @@ def _summary_metrics(daemon: Daemon) -> Iterator[Metric]:
 
 
 def _conditions(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    cluster, is_blind = run.cluster.name, bool(run.cluster.engine_error)
+    cluster = run.cluster.name
     for node in map(run.cluster.nodes.__getitem__, names):
-        yield cluster, appearance.condition_of(node, appearance.state_of(node, is_blind=is_blind), is_blind=is_blind)
+        yield (
+            cluster,
+            public_state.condition_of(run.cluster, node, public_state.state_of(run.cluster, node)),
+        )
 
 
 def _cluster_metrics(clusters: dict[str, Document], conditions: Counter[tuple[str, str]]) -> Iterator[Metric]:
@@ -247,8 +251,8 @@ def _node_metrics(daemon: Daemon) -> Iterator[Metric]:
 
 
 def _states_and_watts(run: ClusterRun, names: Sequence[str]) -> Iterator[tuple[list[str], str, float | None]]:
-    cluster, is_blind = run.cluster, bool(run.cluster.engine_error)
+    cluster = run.cluster
     for node in map(cluster.nodes.__getitem__, names):
-        state = appearance.state_of(node, is_blind=is_blind)
-        draw = draws.draw_of(node, state, cluster.now)
+        state = public_state.state_of(run.cluster, node)
+        draw = estimate.draw_of(node, state, cluster.now)
         yield [cluster.name, node.group.label, node.name], state.value, draw.watts if draw.source else None

@@ -10,8 +10,7 @@ import pytest
 
 from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.pool import SparePool
-from controller.allocator.records import PolicyRecord, PoolRecord
-from controller.cycle import Records
+from controller.allocator.records import PolicyRecord, PoolRecord, Records
 from controller.daemon.journal import Journal
 from controller.replay.playing import play
 from controller.replay.site import Policy

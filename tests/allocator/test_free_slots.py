@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Draining
 from controller.gridengine.sge.interactive import interactive_queues
 from controller.model.demand import Demand, InteractiveQueue, Option
 from controller.model.jobs import Job
@@ -141,7 +141,7 @@ def test_an_overloaded_node_is_replaced_but_a_fault_of_all_does_not_wake_them_in
 def test_a_sleep_is_called_off_when_the_last_other_slot_is_taken():
     site = Site("n[1-2]")
     site.submit(1, run_s=9000)
-    site.until(lambda: site.phase("n2") is Phase.CLOSING)
+    site.until(lambda: site.state_of("n2") is Draining)
     site.submit(1, run_s=9000)
     assert site.run(300).world.switchings == []
 

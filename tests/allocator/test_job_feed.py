@@ -81,7 +81,7 @@ def test_only_a_job_that_waits_for_others_to_end_is_blocked(pools):
 
 def test_each_class_hears_of_its_own_jobs_and_has_its_own_boot_time(pools):
     sim = Simulation("n[1-3]", f'{COMMANDS}\n[[cluster.nodes]]\nnames = "n4"\n{COMMANDS}\nwatts.idle = 40', idle=None)
-    sim.cluster.nodes["n4"].record.boot_s = 30
+    sim.cluster.nodes["n4"].history.boot_s = 30
     sim.run(1).submit(8)
     sim.run(10)
     assert [pool.responding[-1] for pool in pools] == [("placed", 3, 3), ("placed", 1, 1)]

@@ -7,7 +7,7 @@ import pytest
 from controller.model.actions import Power
 from controller.model.snapshot import Standby
 from tests.allocator.failing import Site
-from tests.allocator.test_parking import PlanningCluster
+from tests.allocator.test_standby import PlanningCluster
 from tests.simulation import COMMANDS
 
 WATTS = f"{COMMANDS}\nwatts = {{ idle = 100, busy = 200, off = 0, boot = 400, halt = 100 }}"

@@ -199,5 +199,5 @@ def test_a_queue_in_error_does_not_keep_an_empty_node_from_being_ready():
     site = Site("n1", idle='"9h"')
     site.world.errors["n1"] = "7"
     maintain(site.run(10), "n1")
-    assert site.cluster.nodes["n1"].seen.trouble
+    assert site.cluster.nodes["n1"].observed.engine.trouble
     assert site.run(30).field("maintenance")["n1"] == "ready"

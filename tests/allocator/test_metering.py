@@ -7,7 +7,7 @@ import math
 import pytest
 
 from controller import cycle
-from controller.allocator import draws
+from controller.allocator.energy import estimate
 from controller.cli import render
 from controller.model.measurement import Measurement, Source, Telemetry
 from controller.settings.meters import MeterSettings
@@ -60,7 +60,7 @@ def test_each_figure_is_learned_through_lag_and_spikes_and_outlasts_a_restart():
     sim.tell = lambda name, watts: None
     sim.run(60)
     assert (sim.node()["watts"], sim.node()["watts_source"]) == (6, "learned")
-    assert draws.watts_of(sim.cluster.nodes["n1"]).busy == 310
+    assert sim.cluster.nodes["n1"].watts.busy == 310
     [cluster] = sim.status()["clusters"]
     assert (cluster["always_on_watts"], cluster["measured_kwh"]) == (140, 0)
     assert cluster["saved_kwh_by_baseline"]["learned"] == cluster["saved_kwh"] > 0
@@ -70,7 +70,7 @@ def test_without_settling_the_lag_would_be_counted():
     def watts_just_after_a_job_starts(settle):
         sim = Metered(top=f'{METERS}\nsettle = "{settle}"', idle='"1h"').run(61)
         sim.submit()
-        return draws.measured_watts(sim.run(14).cluster.nodes["n1"], sim.now)
+        return estimate.measured_watts(sim.run(14).cluster.nodes["n1"], sim.now)
 
     assert [watts_just_after_a_job_starts(settle) for settle in ("0s", "30s")] == [140, None]
 
@@ -142,15 +142,15 @@ def test_learned_watts_reach_the_policy_and_split_no_class():
     sim.tell = lambda name, watts: Telemetry(watts + 20 * int(name[1]), "ipmi")
     sim.run(200)
     sim.restart()
-    [own] = sim.run(10).cluster.roster.classes.values()
+    [own] = sim.run(10).cluster.index.classes.values()
     assert sim.state["main"].learning._traits_of(own).spare_watts == 180 - 10
 
 
 def test_learning_can_be_turned_off():
     sim = Metered(top=f"{METERS}\nlearn = false", idle='"1h"')
-    sim.cluster.nodes["n1"].record.watts = {"idle": (500, 24)}
+    sim.cluster.nodes["n1"].history.watts = {"idle": (500, 24)}
     sim.restart()
-    assert (sim.run(200).node()["watts"], draws.watts_of(sim.cluster.nodes["n1"]).idle) == (140, 95)
+    assert (sim.run(200).node()["watts"], sim.cluster.nodes["n1"].watts.idle) == (140, 95)
 
 
 def test_sensors_are_logged_less_often_than_they_are_read():

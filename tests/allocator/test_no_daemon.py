@@ -10,8 +10,10 @@ import sys
 import pytest
 
 from controller import cycle
-from controller.allocator import called_wakes, machine
-from controller.allocator.phases import Phase
+from controller.allocator import called_wakes
+from controller.allocator.node import observe
+from controller.allocator.node.parts import Maintenance
+from controller.allocator.node.states import Asleep, PoweringOff
 from controller.daemon import client
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
@@ -19,7 +21,7 @@ from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.snapshot import Reading, Standby
 from controller.perform import perform
 from controller.state.store import Key, StateStore
-from tests.allocator.test_parking import Booting, Planning
+from tests.allocator.test_standby import OarLike, SlurmLike
 from tests.simulation import BOOT_S, COMMANDS
 from tests.support import skip_lab
 
@@ -41,15 +43,22 @@ class Alone:
         sim, world, cluster = self.sim, self.world, self.cluster
         for _ in range(seconds):
             cluster.now = sim.now = sim.now + 1
-            machine.observe(cluster, Reading(sim.now, sim.now, world.read()))
+            observe.take_reading(cluster, Reading(sim.now, sim.now, world.read()))
             called_wakes.follow_engine(cluster)
-            cycle.room_of(self.state).apply(self.measurements, sim.now)
+            cycle.limits_of_site(self.state).apply(self.measurements, sim.now)
             undrained = [n for n, node in world.nodes.items() if world.standby[n] is not Standby.NO and not node.closed]
             called_wakes.advance(cluster, undrained, to_drain)
             actions, cluster.actions = cluster.actions, []
             for action in actions:
-                machine.absorb(cluster, perform(action, world, world, lambda: sim.now))
+                observe.take_outcome(cluster, perform(action, world, world, lambda: sim.now))
         return sim.signalled()
+
+
+def keep_off(node, how):
+    if how == "maintenance":
+        node.intent.maintenance = Maintenance("root")
+    else:
+        setattr(node.intent if how == "hold" else node.history, how, "root")
 
 
 def call(sim, *nodes):
@@ -58,30 +67,30 @@ def call(sim, *nodes):
 
 
 def test_only_called_nodes_are_woken_and_the_next_daemon_sends_them_no_signal(tmp_path):
-    sim = Booting().all_asleep()
+    sim = SlurmLike().all_asleep()
     records = copy.deepcopy(records_of(sim.state))
     call(sim, "n2")
     assert Alone(sim, tmp_path).run(BOOT_S + 20) == ["n2"]
     assert (sim.world.shelved, sim.world.standby["n2"], len(sim.world.switchings)) == (set(), Standby.NO, 1)
     sim.restart()
-    assert records["main"].nodes["n2"].phase is sim.phase("n2") is Phase.ASLEEP
+    assert type(records["main"].nodes["n2"].state) is sim.state_of("n2") is Asleep
     sim.until(lambda: sim.states()["n2"] == "idle", 20)
-    assert (len(sim.world.switchings), sim.cluster.nodes["n2"].record.boot_s) == (1, BOOT_S)
+    assert (len(sim.world.switchings), sim.cluster.nodes["n2"].history.boot_s) == (1, BOOT_S)
 
 
 @pytest.mark.parametrize("forbid", ["hold", "quarantine", "maintenance", "pause"])
 def test_a_called_node_that_must_stay_off_is_drained_and_not_woken(tmp_path, forbid):
-    sim = Booting("n1").all_asleep()
+    sim = SlurmLike("n1").all_asleep()
     if forbid == "pause":
         sim.cluster.record.pause = "all"
     else:
-        setattr(sim.cluster.nodes["n1"].record, forbid, "root")
+        keep_off(sim.cluster.nodes["n1"], forbid)
     call(sim, "n1")
     assert (Alone(sim, tmp_path).run(60), sim.world.shelved) == ([], {"n1"})
 
 
 def test_boots_are_staged_under_a_circuit(tmp_path):
-    sim = Booting("n[1-2]", WATTS, top='[[circuit]]\nname = "a"\nnodes = "n[1-2]"\nwatts = 320').all_asleep()
+    sim = SlurmLike("n[1-2]", WATTS, top='[[circuit]]\nname = "a"\nnodes = "n[1-2]"\nwatts = 320').all_asleep()
     call(sim, "n1", "n2")
     alone = Alone(sim, tmp_path)
     assert alone.run(BOOT_S - 10) == ["n1"]
@@ -90,7 +99,7 @@ def test_boots_are_staged_under_a_circuit(tmp_path):
 
 @pytest.mark.parametrize("trips_later", [False, True])
 def test_a_tripped_limit_drains_the_sleepers(tmp_path, trips_later):
-    sim = Booting("n[1-2]", top=UPS).all_asleep()
+    sim = SlurmLike("n[1-2]", top=UPS).all_asleep()
     sim.cluster.record.tripped = {} if trips_later else {"UPS room": "on battery"}
     alone = Alone(sim, tmp_path)
     if trips_later:
@@ -101,7 +110,7 @@ def test_a_tripped_limit_drains_the_sleepers(tmp_path, trips_later):
 
 def test_the_next_method_is_tried_and_a_node_that_never_boots_is_drained(tmp_path):
     both = COMMANDS.replace('wake = "command"', 'wake = ["wol", "command"]')
-    sim = Booting("n[1-2]", f'{both}\nmac = {{ n1 = "02:00:00:00:00:01", n2 = "02:00:00:00:00:02" }}').all_asleep()
+    sim = SlurmLike("n[1-2]", f'{both}\nmac = {{ n1 = "02:00:00:00:00:01", n2 = "02:00:00:00:00:02" }}').all_asleep()
     sim.world.ignores |= {("n1", "wol"), ("n2", "on")}
     call(sim, "n1", "n2")
     Alone(sim, tmp_path).run(2 * BOOT_S)
@@ -109,7 +118,7 @@ def test_the_next_method_is_tried_and_a_node_that_never_boots_is_drained(tmp_pat
 
 
 def test_pause_all_drains_the_sleepers_until_resume():
-    sim = Booting("n[1-2]").all_asleep()
+    sim = SlurmLike("n[1-2]").all_asleep()
     sim.order("pause-all")
     sim.run(10).submit()
     assert (sim.run(600).signalled(), [node.closed for node in sim.world.nodes.values()]) == ([], [True, True])
@@ -119,7 +128,7 @@ def test_pause_all_drains_the_sleepers_until_resume():
 
 @pytest.mark.parametrize("is_resumed_by_hand", [False, True])
 def test_pause_all_lets_a_node_boot_whose_job_the_engine_would_end(monkeypatch, is_resumed_by_hand):
-    sim = Booting("n1").all_asleep()
+    sim = SlurmLike("n1").all_asleep()
     if is_resumed_by_hand:
         sim.order("pause-all")
         sim.run(10).world.nodes["n1"].closed = False
@@ -185,21 +194,21 @@ class AloneForPlan(Alone):
         sim, world, cluster = self.sim, self.world, self.cluster
         for _ in range(seconds):
             cluster.now = sim.now = sim.now + 1
-            machine.observe(cluster, Reading(sim.now, sim.now, world.read()))
+            observe.take_reading(cluster, Reading(sim.now, sim.now, world.read()))
             sleepers = [node for node in world.nodes if world.standby[node] is not Standby.NO]
             called_wakes.call(cluster, sleepers, needed, heeds_bars=False)
             called_wakes.follow_engine(cluster)
-            cycle.room_of(self.state).apply([], sim.now)
+            cycle.limits_of_site(self.state).apply([], sim.now)
             called = called_wakes.call(cluster, sleepers, needed, heeds_bars=True)
             called_wakes.advance(cluster, called | {node for node in sleepers if not world.nodes[node].closed}, ())
             actions, cluster.actions = cluster.actions, []
             for action in actions:
-                machine.absorb(cluster, perform(action, world, world, lambda: sim.now))
+                observe.take_outcome(cluster, perform(action, world, world, lambda: sim.now))
         return [node for node in world.nodes if world.standby[node] is Standby.NO]
 
 
 def test_a_planned_wake_is_finished_though_the_plan_moves_and_a_node_that_never_boots_is_closed(tmp_path):
-    sim = Planning().all_asleep()
+    sim = OarLike().all_asleep()
     sim.world.ignores.add(("n2", "on"))
     alone = AloneForPlan(sim, tmp_path)
     assert alone.run(10, ["n1", "n2"]) == []
@@ -212,27 +221,27 @@ def test_a_planned_wake_is_finished_though_the_plan_moves_and_a_node_that_never_
 
 @pytest.mark.parametrize("forbid", ["hold", "quarantine", "maintenance"])
 def test_a_planned_node_that_must_stay_off_is_closed(tmp_path, forbid):
-    sim = Planning("n1").all_asleep()
-    setattr(sim.cluster.nodes["n1"].record, forbid, "root")
+    sim = OarLike("n1").all_asleep()
+    keep_off(sim.cluster.nodes["n1"], forbid)
     assert (AloneForPlan(sim, tmp_path).run(2 * BOOT_S, ["n1"]), sim.signalled(), sim.world.shelved) == ([], [], {"n1"})
 
 
 def test_a_circuits_room_goes_to_the_planned_node_and_no_further(tmp_path):
-    sim = Planning("n[1-3]", WATTS, top='[[circuit]]\nname = "a"\nnodes = "n[1-3]"\nwatts = 220').run(3600)
+    sim = OarLike("n[1-3]", WATTS, top='[[circuit]]\nname = "a"\nnodes = "n[1-3]"\nwatts = 220').run(3600)
     alone = AloneForPlan(sim, tmp_path)
     assert alone.run(2 * BOOT_S, ["n3"]) == ["n3"]
     assert (alone.run(2 * BOOT_S, ["n1", "n2"]), sim.signalled()) == (["n3"], ["n3"])
 
 
 def test_a_planned_node_that_still_answers_after_its_halt_is_not_opened(tmp_path):
-    sim = Planning("n1")
+    sim = OarLike("n1")
     sim.world.ignores.add(("n1", "off"))
-    sim.until(lambda: sim.phase("n1") is Phase.HALTING, 3600)
+    sim.until(lambda: sim.state_of("n1") is PoweringOff, 3600)
     assert AloneForPlan(sim, tmp_path).run(30, ["n1"]) == []
 
 
 def test_a_planned_node_is_opened_only_once_it_is_healthy(tmp_path, monkeypatch):
-    sim = Planning("n1").all_asleep()
+    sim = OarLike("n1").all_asleep()
     alone = AloneForPlan(sim, tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(sim.world, "health", lambda node: "a disk is missing")

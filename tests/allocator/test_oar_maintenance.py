@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Asleep, Booting, Drained, PoweringOff
 from controller.model.orders import Verb
 from tests.campaign.oar import FOR_EVER
 from tests.campaign.trial import Trial
@@ -18,7 +18,7 @@ def run_for(trial, seconds):
 
 
 def phase(trial):
-    return trial.host.process.cluster.nodes["n1"].phase
+    return type(trial.host.process.cluster.nodes["n1"].state)
 
 
 def until(trial, wanted):
@@ -38,17 +38,17 @@ def trial():
     trial = Trial(OAR_SEED)
     trial.fate.rates = {}
     run_for(trial, 900)  # for the proofs
-    assert phase(trial) is Phase.ASLEEP
+    assert phase(trial) is Asleep
     return trial
 
 
 def bring_to(trial, state):
     if state == "halting":
         trial.admin.order(Verb.WAKE, "n1")
-        until(trial, Phase.HALTING)
+        until(trial, PoweringOff)
     elif state in ("waking", "in our maintenance"):
         trial.admin.order(Verb.WAKE if state == "waking" else Verb.MAINTAIN, "n1")
-        until(trial, Phase.WAKING)
+        until(trial, Booting)
     elif state.startswith("held"):
         trial.admin.order(Verb.HOLD, "n1")
         run_for(trial, 30 if state == "held" else 0)
@@ -90,7 +90,7 @@ def test_m_on_outlasts_a_boot_by_hand_and_then_has_its_own_value_back(trial):
 
 def test_our_maintenance_sets_no_node_absent_whose_state_is_not_understood(trial, monkeypatch):
     trial.admin.order(Verb.MAINTAIN, "n1")
-    until(trial, Phase.CORDONED)
+    until(trial, Drained)
     run_for(trial, 60)
     plain = trial.master.snapshot
 

@@ -24,7 +24,7 @@ class Rack:
         self.site = site = Site("n1", f"{group}\n{keys}", top=PDUS, proven=proven)
         self.live, self.away, self.cuts, self.fed_at = {"a": True, "b": True}, set(), 0, -math.inf
         self.is_metered, self.bmc_starts_in_s, world = is_metered, bmc_starts_in_s, site.world
-        world._boot_s = site.cluster.nodes["n1"].record.boot_s = boot_s
+        world._boot_s = site.cluster.nodes["n1"].history.boot_s = boot_s
         self.true_power, self.press_button, halt = world.power, world.switch_on, world.switch_off
         patch(outlets, "time", types.SimpleNamespace(monotonic=lambda: site.now, sleep=lambda _: None))
         patch(presence, "is_heard", lambda host, _: world.answers(host))

@@ -5,9 +5,8 @@ import random
 
 import pytest
 
-from controller.allocator.placement.choice import Offer, cheapest_first
 from controller.allocator.placement.planning import Need, make_plan
-from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.sleepers import Candidate, Offer, Tier, cheapest_first
 from controller.dispatch.core.tree import DispatchTree
 from controller.model.demand import Charge, Counter, Demand, Option, Per, Seat
 from controller.model.jobs import Job, JobState, Tasks, Work

@@ -15,7 +15,7 @@ EVERYTHING = f"{RESTART}, clear_errors = true, return_nodes = true, power_cycle 
 def repairing(keys=EVERYTHING, names="n[1-4]", group=BMC, idle='"9h"', top="", **cluster):
     site = Site(names, group, top=f"{top}\n[ssh]", idle=idle, repair=f"{{ {keys} }}", **cluster)
     for node in site.cluster.nodes.values():
-        node.record.bmc_seen_for = node.wiring
+        node.history.bmc_seen_with = node.wake_config_hash
     return site.run(10)
 
 
@@ -127,7 +127,7 @@ def test_no_power_cycle_in_doubt(doubt, said):
     site = repairing()
     if doubt == "job":
         site.submit(run_s=9000)
-    site.cluster.nodes["n1"].record.bmc_seen_for *= doubt != "bmc"
+    site.cluster.nodes["n1"].history.bmc_seen_with *= doubt != "bmc"
     site.world.locked |= {"n1"} if doubt == "login" else set()
     site.run(10).world.hung.add("n1")
     assert (site.run(900).world.switchings, said in site.reason("n1"), said in site.warnings()) == ([], True, True)

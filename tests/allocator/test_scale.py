@@ -7,8 +7,8 @@ import random
 import pytest
 
 from controller.allocator.placement.planning import Need, make_plan
-from controller.allocator.placement.tiers import Candidate, Tier
-from controller.allocator.placement.trial import PlacementSimulator
+from controller.allocator.placement.simulator import PlacementSimulator
+from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.reader import Reader

@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from controller.allocator.phases import MOVES, Move, Phase
+from controller.allocator.node.states import CheckingVetoes, Draining, PoweringOff, Up, VerifyingEmpty
 from controller.allocator.policy import targets
 from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Power
 from tests.simulation import BOOT_S, COMMANDS, Simulation
@@ -130,10 +130,10 @@ def test_an_admin_who_disables_a_node_just_before_we_do_wins():
     assert (sim.world.switchings, sim.world.nodes["n1"].closed) == ([], False)
 
 
-@pytest.mark.parametrize("phase", [Phase.UP, Phase.VETTING, Phase.CLOSING])
+@pytest.mark.parametrize("phase", [Up, CheckingVetoes, Draining])
 def test_nothing_is_switched_off_once_the_master_is_away(phase):
     sim = Simulation("n1").run(10)
-    sim.until(lambda: sim.phase("n1") is phase)
+    sim.until(lambda: sim.state_of("n1") is phase)
     sim.world.is_away = True
     assert sim.run(600).world.switchings == []
     sim.world.is_away = False
@@ -159,7 +159,7 @@ def test_a_first_sleep_is_a_proof_a_few_nodes_at_a_time():
     assert max(down) == 2
     assert all(node["proven"] for node in sim.status()["nodes"])
     assert {event.reason for event in sim.events("wake")} == {"to prove that it wakes"}
-    assert sim.cluster.nodes["n1"].record.boot_s == pytest.approx(BOOT_S, abs=5)
+    assert sim.cluster.nodes["n1"].history.boot_s == pytest.approx(BOOT_S, abs=5)
 
 
 @pytest.mark.parametrize("at_once", [1, 2])
@@ -214,14 +214,14 @@ def test_a_sleeper_stays_closed_until_it_is_healthy_though_someone_opens_it_or_b
     sim.until(lambda: not node.closed, 20)
 
 
-@pytest.mark.parametrize("phase", [Phase.CLOSING, Phase.CHECKING, Phase.HALTING])
+@pytest.mark.parametrize("phase", [Draining, VerifyingEmpty, PoweringOff])
 def test_a_login_at_any_moment_before_the_halt_keeps_the_node_on(phase):
     sim = Simulation("n1")
-    sim.until(lambda: sim.phase("n1") is phase)
+    sim.until(lambda: sim.state_of("n1") is phase)
     sim.world.vetoes["n1"] = "alice is logged in"
     assert (sim.run(30).states(), sim.reason("n1")) == ({"n1": "idle"}, "alice is logged in")
     assert (sim.world.switchings, sim.world.nodes["n1"].closed, sim.events("halt-failed")) == ([], False, [])
-    assert sim.cluster.nodes["n1"].record.halts_at == ()
+    assert sim.cluster.nodes["n1"].history.halts_at == ()
     sim.world.vetoes.clear()
     sim.until(sim.off, 120)
 
@@ -250,16 +250,3 @@ def test_a_node_that_will_not_halt_is_reopened_and_tried_ever_less_often():
 def test_a_dry_run_changes_nothing_and_says_what_it_would_do():
     sim = Simulation(top="dry_run = true").run(600)
     assert (sim.world.switchings, sim.events("close"), len(sim.events("would-sleep"))) == ([], [], 4)
-
-
-def test_every_phase_can_be_reached_and_leads_back_up():
-    def reachable(phase, seen):
-        for following in {to for (start, _), to in MOVES.items() if start is phase} - seen:
-            seen |= reachable(following, seen | {following})
-        return seen
-
-    assert all(reachable(phase, set()) == set(Phase) for phase in Phase)
-    assert [start for (start, _), to in MOVES.items() if to is Phase.HALTING] == [Phase.CHECKING, Phase.PARKING]
-    sim = Simulation("n1")
-    with pytest.raises(RuntimeError, match="no move halt from up"):
-        sim.cluster.move(sim.cluster.nodes["n1"], Move.HALT)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Draining, VerifyingEmpty
 from controller.allocator.policy.adaptive.facts import Advice
 from controller.allocator.policy.adaptive.pool import SparePool
 from tests.simulation import Simulation
@@ -32,7 +32,7 @@ def order_a_wake(sim):
 
 
 def order_a_wake_in_its_drain(sim):
-    sim.until(lambda: sim.phase("n1") is Phase.CLOSING)
+    sim.until(lambda: sim.state_of("n1") is Draining)
     sim.order("wake", "n1")
 
 
@@ -42,7 +42,7 @@ def enable_it_in_its_drain(sim):
         sim.world.nodes["n1"].closed = False
         return sim.world.read()
 
-    sim.until(lambda: sim.phase("n1") is Phase.CHECKING)
+    sim.until(lambda: sim.state_of("n1") is VerifyingEmpty)
     sim.world.read = enable_and_read
 
 
@@ -104,6 +104,6 @@ def test_why_names_a_limit_for_as_long_as_it_applies(advise):
 def test_the_least_worn_sleeper_is_woken_as_a_spare(advise):
     sim = adaptive(policy='"adaptive"').all_asleep()
     for name in ("n1", "n2", "n4"):
-        sim.cluster.nodes[name].record.halts_at += (sim.now,)
+        sim.cluster.nodes[name].history.halts_at += (sim.now,)
     advise(1, 1)
     assert sim.run(10).signalled() == ["n3"]

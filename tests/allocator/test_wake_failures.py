@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Booting, PoweringOff, PreparingWake, Reopening
 from controller.cli.checking import _check_in_engine
 from controller.errors import GridnapError
 from tests.simulation import BOOT_S, COMMANDS, Simulation
@@ -30,7 +30,7 @@ def test_a_node_that_was_on_already_teaches_nothing_about_its_boot():
     sim.world.nodes["n1"].up_at = sim.now
     sim.order("wake", "n1")
     sim.until(lambda: sim.events("opened"))
-    assert sim.cluster.nodes["n1"].record.boot_s == BOOT_S
+    assert sim.cluster.nodes["n1"].history.boot_s == BOOT_S
 
 
 def woken_and_still_starting(group=COMMANDS):
@@ -38,7 +38,7 @@ def woken_and_still_starting(group=COMMANDS):
     sim.world.starting.add("n1")
     sim.submit()
     sim.run(BOOT_S + 60)
-    assert (sim.phase("n1"), bool(sim.world.running)) == (Phase.WAKING, False)
+    assert (sim.state_of("n1"), bool(sim.world.running)) == (Booting, False)
     return sim
 
 
@@ -56,7 +56,7 @@ def test_a_measured_boot_lasts_until_the_node_takes_jobs():
     sim = woken_and_still_starting()
     sim.world.starting.clear()
     sim.until(lambda: sim.world.running, 10)
-    assert sim.cluster.nodes["n1"].record.boot_s == pytest.approx((BOOT_S + BOOT_S + 60) / 2, abs=3)
+    assert sim.cluster.nodes["n1"].history.boot_s == pytest.approx((BOOT_S + BOOT_S + 60) / 2, abs=3)
 
 
 def test_check_finds_no_fault_in_a_daemon_that_is_starting():
@@ -166,14 +166,14 @@ def test_the_wait_for_a_busy_node_after_a_failed_wake_is_no_boot_delay():
 def test_a_pause_of_everything_before_the_signal_is_no_failed_wake():
     sim = Simulation("n1").all_asleep()
     sim.submit()
-    sim.until(lambda: sim.phase("n1") is Phase.GUARDING)
+    sim.until(lambda: sim.state_of("n1") is PreparingWake)
     sim.order("pause-all")
     assert (sim.run(900).states(), sim.signalled()) == ({"n1": "asleep"}, [])
 
 
 def test_a_long_restart_during_a_halt_is_no_failed_halt():
     sim = Simulation("n1", NO_POWER_READING)
-    sim.until(lambda: sim.phase("n1") is Phase.HALTING)
+    sim.until(lambda: sim.state_of("n1") is PoweringOff)
     sim.restart(down_s=7200)
     assert (sim.run(60).states(), sim.events("halt-failed")) == ({"n1": "asleep"}, [])
 
@@ -190,7 +190,7 @@ def test_a_hold_cancels_an_order_to_wake_and_a_later_order_overrides_the_hold():
 def test_a_disable_after_a_crash_in_the_reopening_is_kept():
     sim = Simulation("n1").all_asleep()
     sim.submit()
-    sim.until(lambda: sim.phase("n1") is Phase.OPENING)
+    sim.until(lambda: sim.state_of("n1") is Reopening)
     sim.restart(down_s=600)
     sim.world.nodes["n1"].disabled = True
     sim.until(lambda: not sim.world.nodes["n1"].closed, 30)
@@ -266,6 +266,6 @@ def test_several_bad_nodes_among_good_ones_are_no_common_cause():
 def test_a_node_that_the_engine_misses_just_after_its_wake_is_given_a_minute(unheard_s, woken):
     sim = Simulation("n[1-2]").all_asleep()
     sim.submit()
-    sim.until(lambda: sim.phase("n1") is Phase.OPENING)
+    sim.until(lambda: sim.state_of("n1") is Reopening)
     sim.world.nodes["n1"].up_at = sim.now + unheard_s
     assert sim.run(200).signalled() == woken

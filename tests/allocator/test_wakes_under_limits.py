@@ -44,7 +44,7 @@ def test_a_limit_that_takes_proofs_in_turn_strands_no_more_nodes_than_proofs_at_
 def test_the_room_goes_to_a_node_that_has_slept_too_long():
     site = Site(SIX, WATTS, power_cap=300, max_asleep='"30m"').all_asleep()
     barred = next(node for node in site.cluster.nodes.values() if node.wake_blocked_by)
-    barred.record.since -= 1800
+    barred.state.since -= 1800
     assert site.run(30).signalled() == [barred.name]
 
 
@@ -62,7 +62,7 @@ def test_the_room_goes_to_the_class_that_wants_a_spare(advise):  # noqa: F811
     site.all_asleep()
     holders = [name for name, node in site.cluster.nodes.items() if not node.wake_blocked_by]
     for name in holders:
-        site.cluster.nodes[name].record.rests_by_order = True
+        site.cluster.nodes[name].sleep.is_ordered = True
     assert "n6" not in holders
     advise(1, 1)
     site.until(lambda: "n6" in site.signalled(), 600)

@@ -5,7 +5,17 @@ import random
 
 import pytest
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import (
+    Asleep,
+    Booting,
+    CheckingVetoes,
+    Draining,
+    PoweringOff,
+    PreparingWake,
+    Reopening,
+    Up,
+    VerifyingEmpty,
+)
 from controller.replay.workload import synthetic_jobs
 from tests.simulation import BOOT_S, COMMANDS, MONDAY_NOON_UTC, Simulation
 
@@ -64,7 +74,7 @@ def test_a_job_that_the_engine_declines_on_an_awake_node_gets_a_sleeper():
 
 def test_a_sleeper_that_gains_a_job_is_woken():
     sim = Simulation("n1")
-    sim.until(lambda: sim.phase("n1") is Phase.ASLEEP)
+    sim.until(lambda: sim.state_of("n1") is Asleep)
     sim.world.nodes["n1"].closed = False  # an admin opens it before the engine has missed it
     sim.submit()
     assert sim.run(10).events("wake")[0].reason == "a job was sent to it"
@@ -79,22 +89,21 @@ def test_a_disable_during_the_sleep_is_kept_even_if_it_comes_as_the_wake_begins(
     assert "disabled" in sim.order("release").refused["n1"]
 
 
-def reach(phase):
+def reach(state):
     sim = Simulation("n1").run(1)
-    if phase in (Phase.GUARDING, Phase.WAKING, Phase.OPENING):
+    if state in (PreparingWake, Booting, Reopening):
         sim.all_asleep().submit(run_s=10)
-    sim.until(lambda: sim.phase("n1") is phase)
+    sim.until(lambda: sim.state_of("n1") is state)
     return sim
 
 
-PHASES = sorted(
-    set(Phase) - {Phase.LOST, Phase.PARKING, Phase.REPAIRING, Phase.CORDONED}
-)  # those have files of their own
+# The other states have files of their own.
+STATES = Up, CheckingVetoes, Draining, VerifyingEmpty, PoweringOff, Asleep, PreparingWake, Booting, Reopening
 
 
-@pytest.mark.parametrize("phase", PHASES)
-def test_a_hold_stops_a_node_where_it_is_and_unhold_carries_on(phase):
-    sim = reach(phase)
+@pytest.mark.parametrize("state", STATES)
+def test_a_hold_stops_a_node_where_it_is_and_unhold_carries_on(state):
+    sim = reach(state)
     sim.order("hold", "n1")
     before = list(sim.world.switchings), sim.world.nodes["n1"].closed
     sim.submit(run_s=10)
@@ -107,9 +116,9 @@ def test_a_hold_stops_a_node_where_it_is_and_unhold_carries_on(phase):
 
 @pytest.mark.parametrize("down_s", [1, 7200])
 @pytest.mark.parametrize("actions_happened", [True, False])
-@pytest.mark.parametrize("phase", PHASES)
-def test_a_crash_in_any_phase_strands_no_node_and_is_no_failed_wake(phase, actions_happened, down_s):
-    sim = reach(phase)
+@pytest.mark.parametrize("state", STATES)
+def test_a_crash_in_any_state_strands_no_node_and_is_no_failed_wake(state, actions_happened, down_s):
+    sim = reach(state)
     sim.restart(actions_happened=actions_happened, down_s=down_s)
     sim.run(30).submit(run_s=10)
     sim.until(lambda: not sim.world.waiting, 200)

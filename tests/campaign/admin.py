@@ -1,9 +1,9 @@
 """An admin who does what admins do, by preference to a node in mid-transition, and who remembers it."""
 
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Asleep, Up, WakeFailed
 from controller.model.orders import Order, Verb
 
-_AT_REST = (Phase.UP, Phase.ASLEEP, Phase.LOST)
+_AT_REST = (Up, Asleep, WakeFailed)
 
 
 class Admin:

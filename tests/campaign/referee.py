@@ -123,14 +123,14 @@ class Referee:
             self._quarantined_at[name] = self.fate.now
         elif action == "wake" and self.master.room.is_hot:
             node = process.cluster.nodes[name]
-            is_awaited = node.record.order == "wake" or node.seen.has_jobs or node.power_up_requested
+            is_awaited = node.intent.order == "wake" or node.observed.engine.has_jobs or node.power_up_requested
             self.fate.require(is_awaited, f"rule 7: {name} is woken in the heat")
 
     def _judge_decision(self, process, action):
         name, now, require = action.node, self.fate.now, self.fate.require
         what = f"{type(action).__name__} of {name}"
         self._known_at[action] = self._seen_at[name][1]
-        is_ordered = bool(process.cluster.nodes[name].record.order) or name in self.maintained
+        is_ordered = bool(process.cluster.nodes[name].intent.order) or name in self.maintained
         is_ordered |= now - self._ordered_at[name] < LONGEST_WAKE_S
         require(name in self.controlled, f"rule 3: {what}, which is the daemon's own host")
         may_touch_held = is_ordered or isinstance(action, ExcludeFromScheduling | KeepDisable)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from controller.allocator.job_starts import must_wait
-from controller.allocator.node import Attempt
-from controller.allocator.phases import Phase
+from controller.allocator.modes import Stops
+from controller.allocator.node.states import Asleep, WakeFailed
+from controller.allocator.prolog import must_wait
 from controller.cli import nudging, prolog
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
@@ -104,11 +104,11 @@ def test_check_refuses_the_file_that_an_upgrade_replaces():
     assert "during an upgrade" in finding.problem
 
 
-@pytest.mark.parametrize(("phase", "is_held"), [(Phase.LOST, True), (Phase.ASLEEP, False)])
-def test_a_blind_daemon_still_holds_the_jobs_of_a_node_that_has_failed(phase, is_held):
+@pytest.mark.parametrize(("state", "is_held"), [(WakeFailed, True), (Asleep, False)])
+def test_a_blind_daemon_still_holds_the_jobs_of_a_node_that_has_failed(state, is_held):
     group = cluster_with({"health": ["x"]}).groups["n1"]
-    node = types.SimpleNamespace(group=group, phase=phase, attempt=Attempt(0))
-    cluster = types.SimpleNamespace(nodes={"n1": node}, dry_run=False, engine_error="no answer")
+    node = types.SimpleNamespace(group=group, state=state())
+    cluster = types.SimpleNamespace(nodes={"n1": node}, stops=Stops(*[""] * 5), engine_error="no answer")
     with contextlib.nullcontext() if is_held else pytest.raises(GridnapError):
         assert must_wait(cluster, None, ["n1"], 100)
 

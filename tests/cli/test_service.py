@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from controller import cycle
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Asleep
 from controller.cli import handover, logs, running, systemd
 from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import ROLL_BACK_WITHIN_S
@@ -195,7 +195,7 @@ def test_a_node_that_fell_asleep_after_the_vetting_brings_the_old_settings_back(
 
     old, new = source(service.text), source(service.text.replace('"n1"', '"n2"'))
     state = cycle.start(old.settings(), {}, {"main": None}, "master", 0.0)
-    state["main"].cluster.nodes["n1"].record.phase = Phase.ASLEEP
+    state["main"].cluster.nodes["n1"].state = Asleep()
     service.state_dir.mkdir()
     Journal(StateStore(service.state_dir), "test").write(state, [])
     with contextlib.ExitStack() as guards:

@@ -11,8 +11,9 @@ from collections.abc import Mapping
 
 from pydantic import TypeAdapter
 
-from controller.allocator.phases import Phase
-from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
+from controller.allocator.node.moves import MOVES
+from controller.allocator.node.node import NodeRecord
+from controller.allocator.records import ClusterRecord, JobRecord, PolicyRecord
 from controller.daemon import alerts, report_mail, tokens
 from controller.dispatch.core import records
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
@@ -43,8 +44,11 @@ def _filled(kind, name="", **fixed):
         return next(_numbers) + (0.25 if kind is float else 0)
     if plain := {bool: True, str: f"{name} é", datetime.date: datetime.date(2027, 1, 4)}.get(kind):
         return plain
+    unsaved = (
+        {own.name for own in dataclasses.fields(kind) if not own.compare} if dataclasses.is_dataclass(kind) else ()
+    )
     hints = typing.get_type_hints(kind).items()
-    return kind(**{own: _filled(hint, own) for own, hint in hints if own not in fixed}, **fixed)
+    return kind(**{own: _filled(hint, own) for own, hint in hints if own not in {*fixed, *unsaved}}, **fixed)
 
 
 def _policy():
@@ -69,9 +73,8 @@ def _spec():
 
 def _records():
     yield Key("cluster", "main", "main"), _filled(ClusterRecord)
-    yield Key("node", "main", "n0"), _filled(NodeRecord)
-    for number, phase in enumerate(Phase, start=1):
-        yield Key("node", "main", f"n{number}"), NodeRecord(phase, START_S, closed=frozenset({"all.q"}))
+    for number, kind in enumerate(MOVES):
+        yield Key("node", "main", f"n{number}"), _filled(NodeRecord, state=_filled(kind))
     yield Key("job", "main", "7"), _filled(JobRecord)
     yield Key("policy", "main", "main"), _policy()
     yield (

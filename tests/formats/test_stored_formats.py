@@ -93,6 +93,8 @@ def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, version):
         )
     found = to_jsonable_python(opened_records(StateStore(tmp_path), settings))
     assert found.keys() == kept.keys()
+    if version == 1:  # its nodes had another shape, which test_nodes_of_version_1.py follows
+        assert len(found.pop("node")) == len(kept.pop("node"))
     assert part_like(found, kept) == kept
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller.allocator.placement.planning import Need, make_plan
-from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.errors import GridnapError
 from controller.gridengine import inspection
 from controller.gridengine.commands import EngineCommands

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from controller.allocator.placement.planning import Need, make_plan
-from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.dispatch.core.tree import DispatchTree
 from controller.errors import GridnapError
 from controller.gridengine.parsing import epoch_s

@@ -79,8 +79,12 @@ class LabDaemon:
         for node in (node for run in state.values() for node in run.cluster.nodes.values()):
             if node.name in but:
                 continue
-            node.record.proven_for, node.record.boot_s, node.record.since = node.wiring, boot_s, time.time()
-            node.record.bmc_seen_for = node.wiring if has_seen_bmcs else ""
+            node.history.wake_tested_with, node.history.boot_s, node.state.since = (
+                node.wake_config_hash,
+                boot_s,
+                time.time(),
+            )
+            node.history.bmc_seen_with = node.wake_config_hash if has_seen_bmcs else ""
         Journal(StateStore(self.state_dir), "lab").write(state, [])
         return self
 

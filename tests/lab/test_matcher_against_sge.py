@@ -7,7 +7,7 @@ import re
 import pytest
 
 from controller.allocator.placement.planning import Need, make_plan
-from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.gridengine.sge.engine import GridEngine
 from controller.model.jobs import Work
 from controller.settings.schema import ClusterSettings

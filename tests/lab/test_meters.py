@@ -82,7 +82,7 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
     daemon.ledger.write(numbered([GaugeBatch(0, old)], run="earlier"))
     with daemon.state() as state:
         own = state["main"].cluster.nodes["n1"]
-        own.record.proven_for = own.wiring
+        own.history.wake_tested_with = own.wake_config_hash
     cycles = threading.Thread(target=daemon.run)
     cycles.start()
     try:

@@ -49,7 +49,7 @@ class ServedSite:
         )
         for run in self.daemon._state.values():
             for node in run.cluster.nodes.values():
-                node.record.proven_for, node.record.boot_s = node.wiring, times["boot_s"]
+                node.history.wake_tested_with, node.history.boot_s = node.wake_config_hash, times["boot_s"]
 
     @contextlib.contextmanager
     def running(self):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import Node
+from controller.allocator.node.node import Node
 from controller.allocator.policy import targets
 from controller.model.measurement import Source, Telemetry, is_plausible_celsius
 from controller.settings.room import HYSTERESIS_CELSIUS, SensorSettings, UpsSettings

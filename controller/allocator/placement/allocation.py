@@ -1,21 +1,21 @@
-"""Turns a cluster's runnable work into claims on its nodes, and gives each job's verdict."""
+"""Turns a cluster's runnable work into demands on its nodes, and gives each job's verdict."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.cluster import Cluster, NodeDemand
-from controller.allocator.phases import Phase
+from controller.allocator.node.states import Drained
 from controller.allocator.placement import free_slots, wide_jobs
 from controller.allocator.placement.bookings import follow_bookings, why_not_followed
 from controller.allocator.placement.candidates import Candidates
-from controller.allocator.placement.expected import claims_for
+from controller.allocator.placement.expected_work import demands_for
 from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.planning import Allotment, Need, Plan, make_plan
-from controller.allocator.placement.reserving import Reserving
-from controller.allocator.placement.tiers import Candidate, Tier
-from controller.allocator.placement.trial import PlacementSimulator
-from controller.allocator.placement.unplaced import Explainer
+from controller.allocator.placement.reservations import Reservations
+from controller.allocator.placement.simulator import PlacementSimulator
+from controller.allocator.placement.sleepers import Candidate, Tier
+from controller.allocator.placement.why_unplaced import Explainer
 from controller.clock import format_duration
 from controller.model.demand import Matcher
 from controller.model.expectation import Expectation
@@ -28,7 +28,7 @@ _NEVER = NodeDemand("", math.inf)
 class Allocation:
     def __init__(self, watch: JobWatch) -> None:
         self.watch = watch
-        self.reserving = Reserving()
+        self.reservations = Reservations()
         self._snapshot: Snapshot | None = None
         self._work: Sequence[Work] | None = None
         self._candidates = Candidates()
@@ -37,10 +37,10 @@ class Allocation:
         self._has_bookings = False
         self._booked: list[Need] = []
         self._plan = Plan(PlacementSimulator({}))
-        self._unbarred: Mapping[str, Allotment] = {}  # the plan, if no limit barred a sleeper
+        self._unblocked: Mapping[str, Allotment] = {}  # the plan, if no limit blocked a sleeper
         self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
-        self._job_claims: dict[str, NodeDemand] = {}
+        self._job_demands: dict[str, NodeDemand] = {}
         self._expected: Sequence[Expectation] = ()
 
     @property
@@ -49,7 +49,7 @@ class Allocation:
 
     def update(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         expected = cluster.expected
-        has_jobs = work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected
+        has_jobs = work or snapshot.reservations or self._needs or cluster.demands or self.watch.watches or expected
         if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
             cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
             return
@@ -57,12 +57,12 @@ class Allocation:
             self._plan_for(cluster, snapshot, work, matcher)
         elif expected is self._expected:
             return
-        cluster.claims, self._expected = self._job_claims, expected
+        cluster.demands, self._expected = self._job_demands, expected
         if expected:
-            left = self._plan.free_slots | {n: 0 for n in self._job_claims if n not in self._plan.free_slots}
-            ahead = claims_for(expected, cluster, snapshot, self.candidates(), left)
-            sooner = {n: c for n, c in ahead.items() if c.due_in_s < self._job_claims.get(n, _NEVER).due_in_s}
-            cluster.claims = self._job_claims | sooner
+            left = self._plan.free_slots | {n: 0 for n in self._job_demands if n not in self._plan.free_slots}
+            ahead = demands_for(expected, cluster, snapshot, self.candidates(), left)
+            sooner = {n: c for n, c in ahead.items() if c.due_in_s < self._job_demands.get(n, _NEVER).due_in_s}
+            cluster.demands = self._job_demands | sooner
 
     def _plan_for(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         if work is not self._work:
@@ -73,23 +73,23 @@ class Allocation:
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
-        self._job_claims = self._claims(cluster, snapshot)
-        self._plan_unbarred(cluster)
+        self._job_demands = self._demands(cluster, snapshot)
+        self._plan_unblocked(cluster)
         cluster.opens_with = wide_jobs.groups(self._plan)
-        cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_claims, matcher)
-        self.reserving.follow(cluster, self._plan, self._tiers)
+        cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_demands, matcher)
+        self.reservations.follow(cluster, self._plan, self._tiers)
 
-    def _plan_unbarred(self, cluster: Cluster) -> None:
+    def _plan_unblocked(self, cluster: Cluster) -> None:
         """The limits give what room they have to the sleepers that jobs want."""
-        self._unbarred, cluster.wanted_sleepers, cluster.has_unbooked_jobs = {}, [], False
-        if not self._candidates.barred:
+        self._unblocked, cluster.wanted_sleepers, cluster.has_unbooked_jobs = {}, [], False
+        if not self._candidates.blocked:
             return
         unbooked = [need for need in self._needs.values() if not need.work.job.booking]
         cluster.has_unbooked_jobs = bool(unbooked)
-        if cluster.has_standby or not any(self.starved()):
+        if cluster.protocol.has_standby or not any(self.starved()):
             return
-        plan = make_plan(unbooked, self._candidates.in_order(with_barred=True))
-        self._unbarred, sleepers = plan.allotments, {candidate.node for candidate in plan.chosen}
+        plan = make_plan(unbooked, self._candidates.in_order(with_blocked=True))
+        self._unblocked, sleepers = plan.allotments, {candidate.node for candidate in plan.chosen}
         for allotment in plan.allotments.values():
             own = tuple(node for node in allotment.nodes if node in sleepers)
             cluster.wanted_sleepers += [(node,) for node in own] if allotment.tasks > 1 else [own] if own else []
@@ -115,30 +115,30 @@ class Allocation:
             until_epoch_s = cluster.epoch_s + cluster.horizon_s
             self._plan.allotments |= follow_bookings(cluster, self._booked, self._candidates, self.watch, until_epoch_s)
 
-    def _claims(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, NodeDemand]:
-        claims: dict[str, NodeDemand] = {}
+    def _demands(self, cluster: Cluster, snapshot: Snapshot) -> dict[str, NodeDemand]:
+        demands: dict[str, NodeDemand] = {}
 
-        def claim(nodes: Iterable[str], by: str, due_in_s: float) -> None:
+        def demand(nodes: Iterable[str], by: str, due_in_s: float) -> None:
             own = None
             for node in nodes:
-                if node not in claims or due_in_s < claims[node].due_in_s:
-                    claims[node] = own = own or NodeDemand(by, due_in_s)
+                if node not in demands or due_in_s < demands[node].due_in_s:
+                    demands[node] = own = own or NodeDemand(by, due_in_s)
 
         for job_id, allotment in self._plan.allotments.items():
             work = self._needs[job_id].work
             if work.job.booking is None:
-                claim(allotment.nodes, f"job {job_id}", work.due_in_s)
+                demand(allotment.nodes, f"job {job_id}", work.due_in_s)
                 continue
             for node in allotment.nodes:
                 starts_in_s = work.job.booking.starts_epoch_s.get(node, 0.0) - cluster.epoch_s
-                claim([node], f"job {job_id}", max(work.due_in_s, starts_in_s))
+                demand([node], f"job {job_id}", max(work.due_in_s, starts_in_s))
         keep_s = cluster.horizon_s if snapshot.reservations else 0.0
         for reservation in snapshot.reservations:
             due_in_s = 0.0 if cluster.wakes_all_reserved else max(reservation.start_epoch_s - cluster.epoch_s, 0.0)
             if cluster.epoch_s < reservation.end_epoch_s and due_in_s <= keep_s:
-                usable = reservation.nodes & (self._tiers.keys() | self._candidates.barred.keys())
-                claim(sorted(usable), f"reservation {reservation.id}", due_in_s)
-        return claims
+                usable = reservation.nodes & (self._tiers.keys() | self._candidates.blocked.keys())
+                demand(sorted(usable), f"reservation {reservation.id}", due_in_s)
+        return demands
 
     def stuck_jobs(self) -> list[Job]:
         """Booked on nodes that nobody will wake."""
@@ -155,8 +155,12 @@ class Allocation:
             return ""
         if allotment is None and job.booking:
             return f"{why_not_followed(cluster, job.booking, self._tiers)}; {backoff or 'no sleeper can stand in'}"
-        if allotment is None and job.id in self._unbarred and (bar := self._bar(cluster, self._unbarred[job.id].nodes)):
-            return f"it waits, as {bar}"
+        if (
+            allotment is None
+            and job.id in self._unblocked
+            and (block := self._blocked_by(cluster, self._unblocked[job.id].nodes))
+        ):
+            return f"it waits, as {block}"
         if allotment is None:
             if self._explainer is None:
                 every = {name: node.open_queues | node.closed_queues for name, node in self._snapshot.nodes.items()}
@@ -165,24 +169,26 @@ class Allocation:
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
 
-    def _bar(self, cluster: Cluster, nodes: Iterable[str]) -> str:
-        barred = [node for node in nodes if node in self._candidates.barred]
+    def _blocked_by(self, cluster: Cluster, nodes: Iterable[str]) -> str:
+        blocked = [node for node in nodes if node in self._candidates.blocked]
         return (
-            f"{cluster.nodes[barred[0]].wake_blocked_by} holds back the wake of {names.fold(barred)}" if barred else ""
+            f"{cluster.nodes[blocked[0]].wake_blocked_by} holds back the wake of {names.fold(blocked)}"
+            if blocked
+            else ""
         )
 
     def _limits_in_the_way(self, cluster: Cluster) -> Iterator[str]:
         """Those that may be: an engine that plans for itself does not tell which node a job would take."""
-        if cluster.has_standby and (bar := self._bar(cluster, self._candidates.barred)):
-            yield bar
-        shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
-        yield from (f"nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
+        if cluster.protocol.has_standby and (block := self._blocked_by(cluster, self._candidates.blocked)):
+            yield block
+        shed = {node.intent.shed_for for node in cluster.index.in_state[Drained].values()} - {""}
+        yield from (f"nodes are shed for {cluster.limits.describe(limit)}" for limit in sorted(shed))
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
         closed = [node for node in closed if self._tiers[node] is not Tier.REOPENING] or closed
         if allotment.reserved and not closed:
-            return self.reserving.verdict(allotment)
+            return self.reservations.verdict(allotment)
         if work.job.booking and work.due_in_s:
             return f"the engine plans to start it in {format_duration(work.due_in_s)} on {names.fold(allotment.nodes)}"
         if not closed:

@@ -5,11 +5,11 @@ from collections.abc import Container, Sequence
 
 from controller import names
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.node.states import InService
 from controller.allocator.placement.candidates import Candidates
 from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.planning import Allotment, Need
-from controller.allocator.placement.tiers import Candidate, Tier
+from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.model.jobs import Booking
 
 
@@ -31,8 +31,8 @@ def follow_bookings(
         missing = [node for node in due[job.id] if node not in usable]
         stand_ins: dict[str, str] = {}
         if missing and (can_stand_in := need.demand.can_stand_in):
-            # One of our own is being shelved, or was disabled, and either way the engine plans anew.
-            is_replanned = any(cluster.nodes[n].phase not in OPEN_PHASES for n in missing if n in cluster.nodes)
+            # One of our own is being excluded, or was disabled, and either way the engine plans anew.
+            is_replanned = any(not isinstance(cluster.nodes[n].state, InService) for n in missing if n in cluster.nodes)
             if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
             by_cost = by_cost or sorted(candidates.in_order(), key=lambda candidate: (candidate.tier, candidate.watts))
@@ -64,12 +64,14 @@ def why_not_followed(cluster: Cluster, booking: Booking, usable: Container[str])
 
 def _cause(cluster: Cluster, name: str) -> str:
     node, seen = cluster.nodes.get(name), cluster.snapshot.nodes.get(name) if cluster.snapshot else None
-    if node and node.record.hold:
-        return f"that is held by {node.record.hold}"
-    if node and node.record.maintenance:
+    if node and node.intent.hold:
+        return f"that is held by {node.intent.hold}"
+    if node and node.intent.maintenance:
         return "that is in maintenance"
-    if node and (limit := node.wake_blocked_by or (node.record.shed and cluster.room.describe(node.record.shed))):
+    if node and (
+        limit := node.wake_blocked_by or (node.intent.shed_for and cluster.limits.describe(node.intent.shed_for))
+    ):
         return f"{limit} holds that back"
-    if node and node.record.quarantine:
+    if node and node.history.quarantine:
         return "that is quarantined"
     return (seen and (seen.disabled or seen.trouble)) or "we did not put that to sleep"

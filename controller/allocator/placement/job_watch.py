@@ -5,9 +5,9 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import COMING_PHASES, OPEN_PHASES
+from controller.allocator.node.states import COMING, InService
 from controller.allocator.placement.planning import Allotment, Need, Plan
-from controller.allocator.placement.tiers import Tier
+from controller.allocator.placement.sleepers import Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
 from controller.model.history import BootDelay
@@ -98,7 +98,7 @@ class JobWatch:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         snapshot = cluster.snapshot
         patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
-        free_unclaimed: set[str] | None = None
+        free_unneeded: set[str] | None = None
         open_nodes = frozenset[str]()
         fruitless: dict[object, Watch] = {}
         has_changed = False
@@ -116,9 +116,9 @@ class JobWatch:
                 continue
             # Judged by the reading's time: a reading from before the offer says nothing about it.
             is_declined = watch.offered_at is not None and self._read_at - watch.offered_at > patience_s
-            if watch.woken and free_unclaimed is None:
-                free_unclaimed = _free_unclaimed(cluster, plan, self.watches.values())
-            has_unused = bool(free_unclaimed and not free_unclaimed.isdisjoint(watch.woken))
+            if watch.woken and free_unneeded is None:
+                free_unneeded = _free_unneeded(cluster, plan, self.watches.values())
+            has_unused = bool(free_unneeded and not free_unneeded.isdisjoint(watch.woken))
             if is_declined or (has_unused and _wants_another(watch, allotment, tiers)):
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
@@ -186,11 +186,11 @@ class JobWatch:
         )
 
 
-def _free_unclaimed(cluster: Cluster, plan: Plan, watches: Iterable[Watch]) -> set[str]:
+def _free_unneeded(cluster: Cluster, plan: Plan, watches: Iterable[Watch]) -> set[str]:
     """Of the nodes that were woken for some job."""
     woken = set[str]().union(*[watch.woken for watch in watches])
-    unclaimed = woken.difference(*[allotment.nodes for allotment in plan.allotments.values()])
-    return {name for name in unclaimed if name in cluster.nodes and cluster.nodes[name].is_free}
+    unneeded = woken.difference(*[allotment.nodes for allotment in plan.allotments.values()])
+    return {name for name in unneeded if name in cluster.nodes and cluster.nodes[name].is_free}
 
 
 def _wants_another(watch: Watch, allotment: Allotment, tiers: Mapping[str, Tier]) -> bool:
@@ -199,17 +199,19 @@ def _wants_another(watch: Watch, allotment: Allotment, tiers: Mapping[str, Tier]
 
 def _any_coming(cluster: Cluster, awaited: frozenset[str]) -> bool:
     nodes = (cluster.nodes[name] for name in awaited & cluster.nodes.keys())
-    return any(node.phase in COMING_PHASES and not node.is_held for node in nodes)
+    return any(isinstance(node.state, COMING) and not node.is_held for node in nodes)
 
 
 def _have_reopened(cluster: Cluster, awaited: frozenset[str]) -> bool:
-    return all(cluster.nodes[name].phase in OPEN_PHASES for name in awaited & cluster.nodes.keys())
+    return all(isinstance(cluster.nodes[name].state, InService) for name in awaited & cluster.nodes.keys())
 
 
 def _end_wait(cluster: Cluster, record: JobRecord) -> None:
     if record.needed_at is None:
         return
-    reopened_at = max((cluster.nodes[name].opened_at for name in record.awaited & cluster.nodes.keys()), default=0.0)
+    reopened_at = max(
+        (cluster.nodes[name].observed.opened_at for name in record.awaited & cluster.nodes.keys()), default=0.0
+    )
     ended_at = reopened_at if reopened_at and _have_reopened(cluster, record.awaited) else cluster.now
     record.delay_s += max(ended_at - record.needed_at, 0.0)
     record.needed_at, record.awaited = None, frozenset()

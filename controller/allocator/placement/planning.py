@@ -8,9 +8,8 @@ import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from controller.allocator.placement.choice import Line, Sleepers
-from controller.allocator.placement.tiers import SLEEPER_TIERS, Candidate, Tier
-from controller.allocator.placement.trial import Placement, PlacementSimulator
+from controller.allocator.placement.simulator import Placement, PlacementSimulator
+from controller.allocator.placement.sleepers import SLEEPER_TIERS, Candidate, Line, Sleepers, Tier
 from controller.model.demand import Demand, Option
 from controller.model.jobs import Work
 
@@ -36,7 +35,7 @@ class Allotment:
 
 @dataclass
 class Plan:
-    trial: PlacementSimulator
+    simulator: PlacementSimulator
     allotments: dict[str, Allotment] = field(default_factory=dict)  # by job id
     chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
     free_slots: dict[str, int] = field(default_factory=dict)  # at most, once all is placed
@@ -115,9 +114,9 @@ class _Planner:
         self._place_of = dict(zip(self._awake, itertools.count()))
         self._unfilled = [place for place, candidate in enumerate(awake) if candidate.free_slots > 0]
         self._free_slots = {candidate.node: candidate.free_slots for candidate in (*awake, *sleepers)}
-        self._gates = {candidate.node: candidate.queues for candidate in (*awake, *sleepers)}
-        self._plan = Plan(PlacementSimulator(self._gates), free_slots=self._free_slots)
-        self._sleepers = Sleepers(sleepers, self._plan.trial)
+        self._queues = {candidate.node: candidate.queues for candidate in (*awake, *sleepers)}
+        self._plan = Plan(PlacementSimulator(self._queues), free_slots=self._free_slots)
+        self._sleepers = Sleepers(sleepers, self._plan.simulator)
         self._pooled = pooled
         self._turn = self._tasks_placed = 0  # which need is being served, and how far
         # For each shape: how far the awake nodes are known to be full, the sleepers' order, and what has no room.
@@ -144,7 +143,7 @@ class _Planner:
         while allotment.tasks < count and (demand, need.shunned) not in self._exhausted:
             self._tasks_placed = allotment.tasks
             if placement := self._place(need):
-                tasks = self._plan.trial.take(placement, count - allotment.tasks)
+                tasks = self._plan.simulator.take(placement, count - allotment.tasks)
                 allotment.tasks += tasks
                 self._allot(allotment, placement, tasks)
             else:
@@ -172,7 +171,7 @@ class _Planner:
                 del unfilled[bisect.bisect_left(unfilled, self._place_of[node])]
 
     def _place(self, need: Need) -> Placement | None:
-        trial, options = self._plan.trial, need.demand.options
+        simulator, options = self._plan.simulator, need.demand.options
         if need.avoided:
             polite = Need(need.work, need.demand, self._union(need.shunned, need.avoided))
             if placement := self._place(polite):
@@ -180,15 +179,15 @@ class _Planner:
         if len(options) == 1:
             return self._place_anywhere(options[0], need)
         for option in options:
-            if placement := trial.place(option, self._awake_with_room(option, need.shunned)):
-                return trial.grown(option, placement)
+            if placement := simulator.place(option, self._awake_with_room(option, need.shunned)):
+                return simulator.grown(option, placement)
         placements = filter(None, (self._place_anywhere(option, need) for option in options))
         return min(placements, key=self._watts_to_wake, default=None)
 
     def _place_anywhere(self, option: Option, need: Need) -> Placement | None:
         nodes = itertools.chain(self._awake_with_room(option, need.shunned), self._sleepers_for(option, need))
-        placement = self._plan.trial.place(option, nodes)
-        return placement and self._plan.trial.grown(option, placement)
+        placement = self._plan.simulator.place(option, nodes)
+        return placement and self._plan.simulator.grown(option, placement)
 
     def _watts_to_wake(self, placement: Placement) -> float:
         sleepers = self._sleepers.left
@@ -208,7 +207,7 @@ class _Planner:
     def _wanted_slots(self, option: Option, need: Need) -> int:
         wanted = self._slots_from_turn[self._turn] - need.demand.fewest_slots * self._tasks_placed
         if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
-            wanted -= self._plan.trial.total_room(option, self._awake_with_room(option, need.shunned))
+            wanted -= self._plan.simulator.total_room(option, self._awake_with_room(option, need.shunned))
         return max(wanted, 1)
 
     @functools.cached_property
@@ -223,16 +222,16 @@ class _Planner:
 
     def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
         """And some without. Room only ever shrinks, so those at the front that have none are never tried again."""
-        key, awake, unfilled, trial = (option, shunned), self._awake, self._unfilled, self._plan.trial
+        key, awake, unfilled, simulator = (option, shunned), self._awake, self._unfilled, self._plan.simulator
         index = bisect.bisect_left(unfilled, self._full_up_to.get(key, 0))
         while index < len(unfilled):
             node = awake[unfilled[index]]
-            if node not in shunned and (kind := (option, trial.kind(option, node))) not in self._roomless:
+            if node not in shunned and (kind := (option, simulator.kind(option, node))) not in self._roomless:
                 if option.slots_per_node == option.slots:
                     yield node  # untried: a task for one node asks for the next only if this one has no room
-                elif trial.room(option, node):
+                elif simulator.room(option, node):
                     break
-                if node not in trial.used_nodes:
+                if node not in simulator.used_nodes:
                     self._roomless.add(kind)
             self._full_up_to[key], index = unfilled[index] + 1, index + 1
         for later in range(index, len(unfilled)):
@@ -249,13 +248,13 @@ class _Planner:
 
     def _places_to_reserve(self, demand: Demand) -> Iterator[Placement | None]:
         """The engine reserves no sleeper, so the nodes that it would gather on a cluster left on must be awake."""
-        busy, left = self._busy | self._plan.trial.used_nodes, self._sleepers.left.values()
+        busy, left = self._busy | self._plan.simulator.used_nodes, self._sleepers.left.values()
         idle = [node for node in self._awake if node not in busy]
         in_use = sorted((node for node in self._awake if node in busy), key=lambda node: -self._free_slots[node])
         asleep = [c.node for c in sorted(left, key=lambda c: (c.tier, c.watts)) if c.tier is not Tier.DOUBTFUL]
         doubtful = [c.node for c in left if c.tier is Tier.DOUBTFUL]
-        emptied = PlacementSimulator(self._gates, counts_use=lambda counter: counter.shared)
+        emptied = PlacementSimulator(self._queues, counts_use=lambda counter: counter.shared)
         yield from (emptied.place(option, [*idle, *asleep, *in_use, *doubtful]) for option in demand.options)
         # It waits for something like a licence, which the engine holds for it on whatever nodes are awake.
-        emptied = PlacementSimulator(self._gates, counts_use=lambda _: False)
+        emptied = PlacementSimulator(self._queues, counts_use=lambda _: False)
         yield from (emptied.place(option, [*in_use, *idle, *asleep, *doubtful]) for option in demand.options)

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.phases import OPEN_PHASES
+from controller.allocator.index import NodeClass
+from controller.allocator.node.states import InService
 from controller.allocator.placement.planning import Allotment
 from controller.allocator.policy.adaptive.facts import JobFacts
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.policy.adaptive.running import NO_LIMIT_S
-from controller.allocator.roster import NodeClass
 from controller.model.jobs import Job, JobNews, Tasks
 
 MOST_SUBMITS_PER_READING = 500  # a larger flood tells nothing more
@@ -83,7 +83,7 @@ class JobFeed:
             followed, job = self._followed.get(job_id), waiting.get(job_id)
             if (followed and followed.waves_begun) or job is None or allotment.reserved or not self._is_due(job):
                 continue
-            if any(name in nodes and nodes[name].phase not in OPEN_PHASES for name in allotment.nodes):
+            if any(name in nodes and not isinstance(nodes[name].state, InService) for name in allotment.nodes):
                 followed = self._followed.setdefault(job_id, _Followed())
                 self._place(job, followed, allotment.nodes, allotment.tasks)
                 followed.is_promised = True
@@ -113,7 +113,7 @@ class JobFeed:
 
     def _class_of_new(self, job: Job) -> NodeClass | None:
         node = next(_nodes_of(job), None)
-        return self._likely_class(job) if node is None else self._cluster.roster.class_of(node)
+        return self._likely_class(job) if node is None else self._cluster.index.class_of(node)
 
     def _likely_class(self, job: Job) -> NodeClass | None:
         """Where its user's last job ran. None if that was on nodes that we do not control."""
@@ -138,7 +138,7 @@ class JobFeed:
 
     def _keep_promise(self, followed: _Followed, nodes: Collection[str]) -> None:
         """The engine may have chosen other nodes than our plan did. That is no second start."""
-        followed.is_promised, class_of = False, self._cluster.roster.class_of
+        followed.is_promised, class_of = False, self._cluster.index.class_of
         for wave in followed.waves:
             if not wave.nodes.issuperset(nodes):
                 actual = {name for name in nodes if (own := class_of(name)) and self._pools.get(own) is wave.pool}
@@ -151,7 +151,7 @@ class JobFeed:
     ) -> None:
         by_class, now = defaultdict(set), self._cluster.epoch_s
         for name in nodes:
-            by_class[self._cluster.roster.class_of(name)].add(name)
+            by_class[self._cluster.index.class_of(name)].add(name)
         if len(self._last_class) > MOST_REMEMBERED_USERS:
             self._last_class.clear()
         self._last_class[job.pool, job.user] = self._last_class[job.pool, ""] = next(iter(by_class))

@@ -6,9 +6,10 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping
 
-from controller.allocator import watt_figures
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import UNMEASURED_BOOT_S
+from controller.allocator.energy import learned_watts
+from controller.allocator.index import NodeClass
+from controller.allocator.node.node import UNMEASURED_BOOT_S
 from controller.allocator.placement.planning import Allotment
 from controller.allocator.policy import spares
 from controller.allocator.policy.adaptive.budget import Budget
@@ -16,7 +17,6 @@ from controller.allocator.policy.adaptive.facts import Advice, Situation, Traits
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.policy.job_feed import JobFeed
 from controller.allocator.records import PolicyRecord, PoolRecord
-from controller.allocator.roster import NodeClass
 from controller.model.history import BootDelay
 from controller.model.jobs import Job, JobNews
 
@@ -56,7 +56,7 @@ class Learning:
             self._feed.resume(jobs.values())
         self._has_seen_jobs = True
         # While nothing may sleep, no delay would pass for a sign that fewer spares will do.
-        if not (cluster.dry_run or cluster.record.pause):
+        if not cluster.stops.unordered_changes:
             for delay in delays:
                 self.budget.count(cluster.epoch_s, delay.delay_s)
 
@@ -98,7 +98,7 @@ class Learning:
 
     def _match_classes(self) -> None:
         """A new class carries on with what was learned of most of its nodes."""
-        classes = list(self._cluster.roster.classes.values())
+        classes = list(self._cluster.index.classes.values())
         if classes == list(self._pools):
             return
         known = [*(self._record_of(own) for own in self._pools), *self.record.pools]
@@ -127,7 +127,7 @@ class Learning:
         local = datetime.datetime.fromtimestamp(cluster.epoch_s, cluster.settings.timezone)
         week_s = ((local.weekday() * 24 + local.hour) * 60 + local.minute) * 60 + cluster.epoch_s % 60
         ready, leftover = spares.ready(cluster, own), own.leftover_slots / own.slots
-        asleep = spares.unclaimed(cluster, own.resting) + spares.unclaimed(cluster, own.leaving)
+        asleep = spares.unneeded(cluster, own.asleep) + spares.unneeded(cluster, own.leaving)
         blocked = self._feed.blocked(own, ready + asleep + leftover, waiting, allotments) if waiting else []
         return Situation(cluster.epoch_s, week_s, self._traits_of(own), ready, asleep, leftover, blocked)
 
@@ -135,9 +135,9 @@ class Learning:
         traits, until = self._traits.get(own, (None, -math.inf))
         if traits and self._cluster.now < until and traits.nodes == len(own.members):
             return traits
-        boots_s = [node.record.boot_s for node in own.members.values() if node.record.boot_s]
+        boots_s = [node.history.boot_s for node in own.members.values() if node.history.boot_s]
         boot_s = statistics.median(boots_s or [UNMEASURED_BOOT_S])
-        watts = watt_figures.typical(own.members.values())
+        watts = learned_watts.typical(own.members.values())
         cycle_joules = (watts.boot - watts.off) * boot_s + (watts.halt - watts.off) * USUAL_HALT_S
         traits = Traits(len(own.members), boot_s, watts.idle - watts.off, cycle_joules)
         self._traits[own] = traits, self._cluster.now + (TRAITS_INTERVAL_S if boots_s else 0.0)

@@ -1,0 +1,1 @@
+"""What each node draws: estimated, measured and learned."""

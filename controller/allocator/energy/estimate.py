@@ -1,0 +1,79 @@
+"""What a node draws."""
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.energy.node_meter import Mode
+from controller.allocator.node import public_state
+from controller.allocator.node.node import Node
+from controller.allocator.node.states import KEPT_CLOSED, WAKING, Asleep, PoweringOff, WakeFailed
+from controller.model.actions import Power
+from controller.model.history import Basis, Draw, NodeState
+
+_OURS: dict[NodeState, Mode] = {NodeState.HALTING: "halt", NodeState.ASLEEP: "off", NodeState.WAKING: "boot"}
+
+
+def measured_watts(node: Node, now: float) -> float | None:
+    """None without a fresh and plausible reading of its present state."""
+    meter = node.observed.meter
+    return meter.watts if meter and now < meter.fresh_until and meter.mode == mode_of(node) else None
+
+
+def mode_of(node: Node) -> Mode:
+    state = node.state
+    if isinstance(state, Asleep):
+        return "" if state.probes.power is Power.ON else "off"
+    if isinstance(state, PoweringOff):
+        return "halt"
+    if isinstance(state, WAKING):
+        return "boot"
+    if isinstance(state, WakeFailed) or node.observed.engine is None or not _runs(node):
+        return ""
+    return "busy" if node.has_jobs else "idle"
+
+
+def basis_of(node: Node, mode: Mode) -> Basis:
+    """Where `Node.watts` has this figure from."""
+    if node.has_learned_watts and mode in node.history.watts:
+        return "learned"
+    given = node.group.watts.model_fields_set
+    return "configured" if "idle" in given or mode in given else "default"
+
+
+def _runs(node: Node) -> bool:
+    """In maintenance, the engine may still count a node as in standby. After a failed wake, it may count it as up."""
+    if isinstance(node.state, WakeFailed) and node.observed.is_silent:
+        return False
+    return node.is_responding or (isinstance(node.state, KEPT_CLOSED) and node.state.probes.answers)
+
+
+def is_on(node: Node, shown: NodeState) -> bool:
+    if shown in (NodeState.HELD, NodeState.QUARANTINED, NodeState.UNKNOWN):
+        return _runs(node) and not isinstance(node.state, Asleep)
+    return shown is not NodeState.ASLEEP
+
+
+def booked_draw(cluster: Cluster, node: Node) -> Draw:
+    if cluster.engine_error:
+        return Draw(NodeState.UNKNOWN)
+    return draw_of(node, public_state.state_of(cluster, node), cluster.now)
+
+
+def draw_of(node: Node, shown: NodeState, now: float) -> Draw:
+    """Only the halt, sleep and boot that we caused differ from an always-on cluster."""
+    state, mode = node.state, _OURS.get(shown, "")
+    saves = bool(mode) and node.sleep.is_halted_by_us
+    if not mode and is_on(node, shown):
+        mode = "busy" if node.has_jobs else "idle"
+    elif not mode and isinstance(state, Asleep):
+        mode = "off"
+    measured = measured_watts(node, now)
+    # Nothing is claimed for a silent node, unless we know it to be off.
+    watts = measured if measured is not None else getattr(node.watts, mode) if mode else 0.0
+    is_confirmed = measured is not None or (isinstance(state, Asleep) and state.confirmed_off)
+    return Draw(
+        shown,
+        watts,
+        saved_watts=node.watts.idle - watts if saves else 0.0,
+        unconfirmed=shown is NodeState.ASLEEP and not is_confirmed,
+        source="measured" if measured is not None else basis_of(node, mode) if mode else "",
+        baseline=basis_of(node, "idle") if saves else "",
+    )

@@ -1,0 +1,165 @@
+"""Turns an admin's orders into each node's intent. Each handler returns its refusal, if it has one."""
+
+from collections.abc import Callable
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import advance, drained, faults
+from controller.allocator.node.node import Node
+from controller.allocator.node.parts import UNSHED_S, Maintenance
+from controller.allocator.node.sleep_blockers import forbids_sleep
+from controller.allocator.node.states import (
+    COMING,
+    KEPT_CLOSED,
+    SLEEPING,
+    WAKING,
+    Asleep,
+    CheckingVetoes,
+    Drained,
+    InService,
+    Up,
+    WakeFailed,
+)
+from controller.model.orders import Order, Reply, Verb
+
+
+def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
+    if order.verb in (Verb.PAUSE, Verb.PAUSE_ALL, Verb.RESUME, Verb.RELEASE):
+        record = cluster.record
+        record.pause = "" if order.verb is Verb.RESUME else "all" if order.verb is Verb.PAUSE_ALL else "sleeps"
+        record.paused_by = order.user if record.pause else ""
+        record.is_released = order.verb is Verb.RELEASE or (record.is_released and bool(record.pause))
+        cluster.apply_modes()
+        cluster.log("", order.verb, f"by {order.user}")
+    if order.verb is Verb.RELEASE:
+        for node in cluster.nodes.values():
+            node.intent.end_order("sleep")
+            if not node.is_held:
+                drained.end_maintenance(cluster, node)
+                node.intent.shed_for = ""
+        targets = [node for node in cluster.nodes.values() if not isinstance(node.state, InService) or node.ours.loan]
+    else:
+        targets = [cluster.nodes[name] for name in order.nodes if name in cluster.nodes]
+    cluster.index.touched |= cluster.nodes
+    for node in targets:
+        if refusal := _HANDLERS[order.verb](cluster, node, order):
+            reply.refused[node.name] = refusal
+        else:
+            reply.accepted.append(node.name)
+            cluster.log(node.name, f"order-{order.verb}", f"by {order.user}" + (order.note and f": {order.note}"))
+
+
+def _wake(cluster: Cluster, node: Node, order: Order) -> str:
+    intent, seen, is_in_service = node.intent, node.observed.engine, isinstance(node.state, InService)
+    intent.unshed_until, intent.shed_for = cluster.now + UNSHED_S, ""
+    if is_in_service and seen is None:
+        return cluster.engine_error or "the engine does not list it"
+    if is_in_service and node.is_responding:
+        _keep_up(cluster, node)
+        intent.order, intent.brought_back = "", True
+        node.history.woke_at, node.observed.idle_since = cluster.now, None
+        return ""
+    if refusal := cluster.stops.changes or node.off_limits or (seen.protected if seen and is_in_service else ""):
+        return refusal
+    if not node.wake_methods and isinstance(node.state, (InService, *SLEEPING)):
+        return node.settings_problem
+    was_held = node.is_held
+    intent.order, intent.ordered_by, intent.brought_back, node.history.quarantine = "wake", order.user, True, ""
+    if was_held:
+        advance.resume(cluster, node)
+    return ""
+
+
+def _release(cluster: Cluster, node: Node, order: Order) -> str:
+    if node.is_held:
+        return f"held by {node.intent.hold}; `gridnap wake` overrides that"
+    if isinstance(node.state, (*SLEEPING, WakeFailed)) and node.is_disabled:
+        return "an admin has disabled it, so it stays off; `gridnap wake` overrides that"
+    return _wake(cluster, node, order)
+
+
+def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
+    state, intent = node.state, node.intent
+    if refusal := cluster.stops.changes or str(intent.maintenance or ""):
+        return refusal
+    if isinstance(state, KEPT_CLOSED):
+        return "it is closed to jobs already; see `gridnap why`"
+    if isinstance(state, Asleep) and not state.sleep.is_wake_test:
+        intent.order, state.sleep.is_ordered = "", True
+        return ""
+    if isinstance(state, WakeFailed):
+        return f"its last wake failed: {state.reason}"
+    if isinstance(state, COMING) and not state.sleep.is_wake_test:
+        return "it is waking; ask again when it is up"
+    if intent.hold:
+        return f"held by {intent.hold}"
+    if isinstance(state, InService) and (refusal := forbids_sleep(cluster, node)):
+        return refusal
+    intent.order, intent.ordered_by = "sleep", order.user
+    return ""
+
+
+def _hold(cluster: Cluster, node: Node, order: Order) -> str:
+    node.intent.hold, node.intent.order = _signed(order), ""
+    cluster.forget_failed_wake(node)
+    faults.forget(cluster, node)
+    if isinstance(node.state, Drained):
+        node.state.is_hung = False
+    _keep_up(cluster, node)
+    return ""
+
+
+def _unhold(cluster: Cluster, node: Node, _: Order) -> str:
+    history, was_held = node.history, node.is_held
+    if history.quarantine:
+        history.quarantine = history.wake_tested_with = ""
+    if history.fault:
+        history.fault.needs_person, history.fault.examine_at = False, 0.0
+    node.intent.hold, history.no_sleep_until, history.failed_halts, history.repairs = "", 0.0, 0, {}
+    if was_held:
+        advance.resume(cluster, node)
+        node.observed.idle_since, node.intent.brought_back = None, isinstance(node.state, InService)
+    return ""
+
+
+def _maintain(cluster: Cluster, node: Node, order: Order) -> str:
+    """For a node that is in maintenance already, it sets the reason and the end anew."""
+    state, intent, seen = node.state, node.intent, node.observed.engine
+    if cluster.stops.changes or seen is None:
+        return cluster.stops.changes or cluster.engine_error or "the engine does not list it"
+    if refusal := node.off_limits or seen.protected or (intent.hold and f"held by {intent.hold}"):
+        return refusal
+    needs_wake = not isinstance(state, WAKING + KEPT_CLOSED)
+    intent.maintenance, intent.needs_health_check = Maintenance(_signed(order), order.until_epoch_s, needs_wake), True
+    intent.order, intent.shed_for, node.sleep.is_wake_test = "", "", False
+    if isinstance(state, Asleep):
+        state.proof = None  # its outlets stay on
+    elif isinstance(state, Drained):
+        state.is_closed = False  # if someone has opened it, it is closed anew
+    faults.forget(cluster, node)
+    _keep_up(cluster, node)
+    return ""
+
+
+def _end_maintenance(cluster: Cluster, node: Node, _: Order) -> str:
+    drained.end_maintenance(cluster, node)
+    return ""
+
+
+def _keep_up(cluster: Cluster, node: Node) -> None:
+    if isinstance(node.state, CheckingVetoes):
+        cluster.move(node, Up())
+
+
+def _signed(order: Order) -> str:
+    return order.user + (order.note and f" ({order.note})")
+
+
+_HANDLERS: dict[Verb, Callable[[Cluster, Node, Order], str]] = {
+    Verb.WAKE: _wake,
+    Verb.SLEEP: _sleep,
+    Verb.HOLD: _hold,
+    Verb.UNHOLD: _unhold,
+    Verb.RELEASE: _release,
+    Verb.MAINTAIN: _maintain,
+    Verb.END_MAINTENANCE: _end_maintenance,
+}

@@ -1,1 +1,0 @@
-"""Nodes that have failed, and what is done for them."""
