@@ -132,7 +132,7 @@ def test_pause_all_lets_a_node_boot_whose_job_the_engine_would_end(monkeypatch, 
     if is_resumed_by_hand:
         sim.order("pause-all")
         sim.run(10).world.nodes["n1"].closed = False
-    monkeypatch.setattr(sim.world, "shelve", lambda node, is_final: False)
+    monkeypatch.setattr(sim.world, "exclude_from_scheduling", lambda node, is_final: False)
     sim.submit()
     call(sim, "n1")
     sim.order("pause-all")
