@@ -1,20 +1,52 @@
 """Text that others have chosen or saved: how it is read within bounds, and how it is shown."""
 
+import bz2
+import csv
 import errno
+import gzip
 import io
-import json
-import queue
+import itertools
+import lzma
+import os
 import re
+import select
 import stat
-import threading
 import tomllib
 import unicodedata
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from controller.errors import UsageError
+
+ENCODING = "utf-8-sig"  # UTF-8, with a byte-order mark or without
 PIPE_PATIENCE_S = 5.0
-# tomllib's time and memory grow with the square of a key's parts.
-_ENDLESS_KEY = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""")
+UNPACKING_ERRORS = EOFError, OSError, zlib.error, lzma.LZMAError
+_UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+# A limit that tomllib lacks. Its time and memory grow with the square of a key's parts, and any user may submit TOML.
+_KEY_OF_OVER_100_PARTS = re.compile(r"""\.(?:[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.){100}""")
+
+
+class NotUtf8Error(UsageError):
+    """The caller adds the file's name."""
+
+    def __init__(self, text_before: bytes) -> None:
+        line = text_before.count(b"\n") + 1
+        mend = "save the file as UTF-8, or convert it with a command such as `iconv -f UTF-16 -t UTF-8`"
+        super().__init__(f"line {line} is not text in UTF-8; {mend}")
+
+
+class LineError(Exception):
+    """A fault in a file, at that line if there is one. The caller adds the file's name."""
+
+    def __init__(self, line: int | None, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
 
 
 def printable(text: str) -> str:
@@ -36,23 +68,21 @@ def open_saved(path: Path, *, may_be_pipe: bool = True) -> io.BufferedReader:
 
 
 def _open_pipe(path: Path) -> io.BufferedReader:
-    """Opening it waits for a writer, for ever if there is none."""
-    outcomes: queue.SimpleQueue[io.BufferedReader | OSError] = queue.SimpleQueue()
+    """A plain `open` would wait for a writer, for ever if there is none."""
+    pipe = io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
+    os.set_blocking(pipe.fileno(), True)
+    waiting = select.poll()
+    waiting.register(pipe, select.POLLIN)
+    # `peek` waits on for a writer that is slow, and gives nothing at once if there is none.
+    if not (waiting.poll(PIPE_PATIENCE_S * 1000) or pipe.peek(1)):
+        pipe.close()
+        raise OSError(errno.EPIPE, "it is a pipe that nothing writes to")
+    return pipe
 
-    def attempt() -> None:
-        try:
-            outcomes.put(path.open("rb"))
-        except OSError as error:
-            outcomes.put(error)
 
-    threading.Thread(target=attempt, name="pipe", daemon=True).start()
-    try:
-        outcome = outcomes.get(timeout=PIPE_PATIENCE_S)
-    except queue.Empty:
-        raise OSError(errno.EPIPE, "it is a pipe that nothing writes to") from None
-    if isinstance(outcome, OSError):
-        raise outcome
-    return outcome
+def unpacked(file: io.BufferedIOBase, head: bytes) -> io.BufferedIOBase:
+    """The file itself, unless its first bytes tell of gzip, bzip2 or xz. Reading may raise `UNPACKING_ERRORS`."""
+    return next((unpack(file) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), file)
 
 
 def read_bounded(file: io.BufferedIOBase, most_bytes: int) -> bytes:
@@ -70,22 +100,44 @@ def read_saved(path: Path, most_bytes: int, *, may_be_pipe: bool = True) -> byte
         return read_bounded(file, most_bytes)
 
 
-def encoding_of(head: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
-    return json.detect_encoding(head)
-
-
-def decode(content: bytes, errors: str = "strict") -> str:
-    return content.decode(encoding_of(content), errors)
+def decode(content: bytes) -> str:
+    if b"\0" in content:  # valid UTF-8, but UTF-16 without its mark must not pass for text
+        raise NotUtf8Error(content.partition(b"\0")[0])
+    try:
+        return content.decode(ENCODING)
+    except UnicodeDecodeError as error:
+        raise NotUtf8Error(error.object[: error.start]) from None
 
 
 def with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def csv_rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line that it begins on. Unless strict, one stray quote swallows the rows below it unseen."""
+    lines = (line.strip(" \n") + "\n" for line in io.StringIO(text, newline=None))
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise LineError(line, f"not valid CSV: {error}; mend the quotes there") from None
+
+
+def guess_separator(text: str, separators: str, is_wanted: Callable[[list[str]], object]) -> str:
+    """The one that gives the most wanted rows among the first hundred that are filled. Of equals, the first."""
+
+    def wanted_rows(separator: str) -> int:
+        rows = (cells for _, cells in csv_rows(text[:100_000], separator, strict=False) if any(cells))
+        return sum(bool(is_wanted(cells)) for cells in itertools.islice(rows, 100))
+
+    return max(separators, key=wanted_rows)
+
+
 def parse_toml(text: str) -> dict[str, Any]:
     """Raises ValueError, with words fit to show; or RecursionError if it is nested too deeply."""
-    if _ENDLESS_KEY.search(text):
+    if _KEY_OF_OVER_100_PARTS.search(text):
         raise RecursionError("a dotted name has too many parts")
     text = with_plain_line_ends(text)
     try:

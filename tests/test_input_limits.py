@@ -63,7 +63,21 @@ def test_what_is_no_file_is_refused(kind, tmp_path, monkeypatch):
     for name, cause in causes.items():
         with pytest.raises(UsageError, match=f"/{name}.*({cause})"):
             READERS[kind](tmp_path / name)
-    os.close(os.open(tmp_path / "pipe", os.O_RDWR))  # ends the thread that still waits to open it
+
+
+@pytest.mark.parametrize(("patience_s", "is_open_at_first"), [(90, False), (0.01, True)], ids=["late", "slow"])
+def test_a_pipe_waits_for_its_writer(patience_s, is_open_at_first, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "PIPE_PATIENCE_S", patience_s)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    early = os.open(pipe, os.O_RDWR) if is_open_at_first else None
+
+    def write():
+        with open(early or pipe, "wb") as file:
+            file.write(b"content")
+
+    (writer := threading.Timer(0.2, write)).start()
+    assert text.read_saved(pipe, 100) == b"content"
+    writer.join()
 
 
 BY_CONTENT = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controller.errors import UsageError
-from controller.text import decode, parse_toml, printable, read_saved, with_plain_line_ends
+from controller.text import NotUtf8Error, decode, parse_toml, printable, read_saved, with_plain_line_ends
 
 DEFAULT_PATH = Path("/etc/gridnap/gridnap.toml")
 DEFAULT_STATE_DIR = Path("/var/lib/gridnap")
@@ -27,9 +27,6 @@ def read_toml(path: Path) -> dict[str, Any]:
         is_missing = isinstance(error, FileNotFoundError)
         hint = " `gridnap init` writes them; --config or GRIDNAP_CONFIG names another file."
         raise UsageError(f"{path}: cannot read the settings: {error.strerror}.{hint * is_missing}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except ValueError as error:
         raise UsageError(f"{path}: not valid TOML: {error}") from None
     except RecursionError:
@@ -79,7 +76,7 @@ def read_secret(path: Path) -> str:
         secret = decode(read_saved(path, MAX_SECRET_BYTES, may_be_pipe=False))
     except OSError as error:
         raise UsageError(f"cannot read the password file {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"the password file {path} is not UTF-8") from None
+    except NotUtf8Error as error:
+        raise UsageError(f"the password file {path}: {error}") from None
     # Spaces within its line may be part of a password.
     return "\n".join(filter(str.strip, with_plain_line_ends(secret).split("\n")))

@@ -11,6 +11,7 @@ from controller.tariffs.rates import Rate, Rates
 from controller.tariffs.series import Series
 from controller.tariffs.units import Kind, usual_unit
 from controller.tariffs.weekly import Flat, Tariff, Window
+from controller.text import LineError
 
 _reading = threading.Lock()  # many viewers at once cause one reading
 
@@ -57,17 +58,19 @@ def _series(
 
     try:
         steps, words = read_series(path, own, kind, currency, zone)
-    except SeriesError as error:
+    except LineError as error:
         return _without_series(own, kind, currency, error)
     fallback = own.per_kwh(own.fallback, kind, currency) if own.fallback else None
     gaps = "" if fallback is None else f", with {fallback:g} {usual_unit(kind, currency)} where it has no figure"
     return Series(steps, fallback, f"the series {path.name}, {words}{gaps}"), ""
 
 
-def _without_series(own: RateSettings, kind: Kind, currency: str, error: SeriesError) -> tuple[Rate | None, str]:
+def _without_series(own: RateSettings, kind: Kind, currency: str, error: LineError) -> tuple[Rate | None, str]:
     place = f"{own.file}, line {error.line}" if error.line else own.file
     joint = ", or" if ";" in str(error) else ";"
-    mend = f"{joint} set {error.setting} under [energy.{kind}]" if error.setting else ""
+    mend = (
+        f"{joint} set {error.setting} under [energy.{kind}]" if isinstance(error, SeriesError) and error.setting else ""
+    )
     problem = f"energy.{kind}: {place}: {error}{mend}"
     if own.fallback is None:
         return None, problem

@@ -1,13 +1,9 @@
 """Finds the table in a file: its separator, its headings and its rows."""
 
-import csv
 import errno
-import gzip
-import io
 import itertools
 import re
 import unicodedata
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +11,16 @@ from typing import NamedTuple
 from controller.tariffs.faults import SeriesError
 from controller.tariffs.numbers import is_number
 from controller.tariffs.stamps import parse_span
-from controller.text import decode, open_saved, read_bounded
+from controller.text import (
+    UNPACKING_ERRORS,
+    NotUtf8Error,
+    csv_rows,
+    decode,
+    guess_separator,
+    open_saved,
+    read_bounded,
+    unpacked,
+)
 
 MOST_BYTES = 32 * 2**20  # unpacked
 MOST_ROWS = 400_000
@@ -44,8 +49,8 @@ class Sheet(NamedTuple):
 
 def read_sheet(path: Path) -> Sheet:
     text = _read_text(path)
-    separator = max(";\t,|", key=lambda each: sum(bool(_time_columns(row)) for row in _sample(text, each)))
-    rows = list(itertools.islice(_rows(text, separator, strict=True), MOST_ROWS + 1))
+    separator = guess_separator(text, ";\t,|", lambda cells: _time_columns(Row(0, _cleaned(cells))))
+    rows = list(itertools.islice(_rows(text, separator), MOST_ROWS + 1))
     if len(rows) > MOST_ROWS:
         raise SeriesError(None, f"it has over {MOST_ROWS:,} rows; drop the oldest")
     # A title may have a date in it too, so the table is where most dates are.
@@ -91,40 +96,32 @@ def _time_columns(row: Row) -> list[int]:
 
 
 def _read_text(path: Path) -> str:
-    try:
-        with open_saved(path, may_be_pipe=False) as file:
-            content = read_bounded(gzip.open(file) if file.peek(2)[:2] == b"\x1f\x8b" else file, MOST_BYTES)  # noqa: SIM115
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise SeriesError(None, "the compressed file is cut off or damaged") from None
-    except OSError as error:
-        if error.errno != errno.EFBIG:
-            raise  # not remembered, since it may pass while the file stays the same
-        raise SeriesError(None, f"{error.strerror}; drop the oldest rows") from None
-    # Times and figures are ASCII, so a legacy encoding can spoil only headings.
-    text = decode(content, errors="replace")
+    # An OSError here is not remembered, since it may pass while the file stays the same.
+    with open_saved(path, may_be_pipe=False) as file:
+        try:
+            text = decode(read_bounded(unpacked(file, file.peek()), MOST_BYTES))
+        except NotUtf8Error as error:
+            raise SeriesError(None, f"{error}; if it is a workbook, save it as CSV") from None
+        except UNPACKING_ERRORS as error:
+            if not (isinstance(error, OSError) and error.errno):
+                raise SeriesError(None, "the compressed file is cut off or damaged") from None
+            if error.errno == errno.EFBIG:
+                raise SeriesError(None, f"{error.strerror}; drop the oldest rows") from None
+            raise
     if max(text.count("\n"), text.count("\r")) > MOST_LINES:
         raise SeriesError(None, f"it has over {MOST_LINES:,} lines; drop the oldest")
-    if "\0" in text:
-        raise SeriesError(None, "it is not text; if it is a workbook, save it as CSV")
     return unicodedata.normalize("NFKC", text).translate(_DASHES)
 
 
-def _sample(text: str, separator: str) -> Iterator[Row]:
-    return itertools.islice(_rows(text[:100_000], separator, strict=False), _SAMPLE_ROWS)
+def _rows(text: str, separator: str) -> Iterator[Row]:
+    for line, raw in csv_rows(text, separator):
+        if any(raw[MOST_COLUMNS:]):
+            raise SeriesError(line, f"it has over {MOST_COLUMNS:,} columns; keep the time and the figure")
+        if max(map(len, raw), default=0) > MOST_CELL_CHARACTERS:
+            raise SeriesError(line, f"a cell has over {MOST_CELL_CHARACTERS:,} characters; mend the quotes there")
+        if any(cells := _cleaned(raw)):
+            yield Row(line, cells)
 
 
-def _rows(text: str, separator: str, *, strict: bool) -> Iterator[Row]:
-    lines = (line.strip(" \n") + "\n" for line in io.StringIO(text, newline=None))
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), 1
-    try:
-        for raw in reader:
-            if strict and any(raw[MOST_COLUMNS:]):
-                raise SeriesError(line, f"it has over {MOST_COLUMNS:,} columns; keep the time and the figure")
-            if strict and max(map(len, raw), default=0) > MOST_CELL_CHARACTERS:
-                raise SeriesError(line, f"a cell has over {MOST_CELL_CHARACTERS:,} characters; mend the quotes there")
-            cells = [" ".join(cell.split()).removeprefix("=").strip("'\"") for cell in raw[:MOST_COLUMNS]]
-            if any(cells):
-                yield Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise SeriesError(line, f"not valid CSV: {error}; mend the quotes there") from None
+def _cleaned(cells: list[str]) -> list[str]:
+    return [" ".join(cell.split()).removeprefix("=").strip("'\"") for cell in cells[:MOST_COLUMNS]]

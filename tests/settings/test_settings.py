@@ -110,12 +110,20 @@ def test_a_time_zone_in_any_case_and_the_home_of_nobody(load):
     assert (settings.state_dir.name, str(settings.clusters[0].timezone)) == ("~no-such-user", "Europe/Paris")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_settings_and_secrets_as_windows_saves_them(load, tmp_path, encoding):
     (tmp_path / "saved").write_bytes(EXAMPLE.replace("\n", "\r\n").encode(encoding))
     assert load_settings(tmp_path / "saved") == load(EXAMPLE)
     (tmp_path / "saved").write_bytes(" pässword\r\n  \r\n".encode(encoding))
     assert read_secret(tmp_path / "saved") == " pässword"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("read", [load_settings, read_secret])
+def test_another_encoding_is_refused_with_the_way_to_convert_it(tmp_path, read, encoding):
+    (tmp_path / "saved").write_bytes(("# Liège" if encoding == "cp1252" else "# Leuven").encode(encoding))
+    with pytest.raises(UsageError, match=r"/saved: line 1 is not text in UTF-8; save the file as UTF-8, or .*iconv"):
+        read(tmp_path / "saved")
 
 
 def test_the_example_loads_as_it_is():

@@ -1,8 +1,10 @@
 """Prices and carbon: flat, by the time of day, and from series in the spellings that people have."""
 
+import bz2
 import datetime
 import gzip
 import itertools
+import lzma
 import os
 import random
 from pathlib import Path
@@ -117,7 +119,9 @@ CLEAN = "time,EUR/MWh\n2024-01-31 13:00,82.5\n2024-01-31 14:00,-1204.25\n"
 SPELLINGS = {
     "clean": CLEAN,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
-    "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "tabs": CLEAN.replace(",", "\t").encode(),
     "bom crlf": "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
     "german": "Zeit;Preis (ct/kWh)\n31.01.2024 13:00;8,25\n;\n31.01.2024 14:00;\N{MINUS SIGN}120,425\nSumme;1\n",
     "thousands": "Zeit;€/MWh\n31.01.24 13:00;82,5\n31.01.24 14:00;-1.204,25\n",
@@ -183,6 +187,10 @@ FAULTS = {
     "one row": ("2024-01-31,0.2", {}),
     "cut off": (SPELLINGS["gzip"][:-9], {}),
     "not text": (b"PK\3\4\0\0\0", {}),
+    "or damaged": (b"BZh" + CLEAN.encode(), {}),
+    "series.csv: line 1 is not text in UTF-8; save the file as UTF-8": (CLEAN.encode("utf-16"), {}),
+    "line 4 is not text in UTF-8": ((CLEAN + "# in €").encode("cp1252"), {}),
+    "line 2: not valid CSV": (CLEAN.replace("82.5", '"82.5'), {}),
     "it is empty": ("", {}),
 }
 
