@@ -6,7 +6,7 @@ from pathlib import Path
 from controller.errors import UsageError
 from controller.inventory.formats import ethers, grid5000, spreadsheet
 from controller.inventory.records import Inventory, UnknownFormatError
-from controller.text import decode, read_saved, with_plain_line_ends
+from controller.text import NotUtf8Error, decode, read_saved, with_plain_line_ends
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TABLE_LINES = 500_000
@@ -47,12 +47,12 @@ def _read_folder(folder: Path, inventory: Inventory) -> None:
 
 
 def _read_file(path: Path, inventory: Inventory) -> None:
-    # Names and addresses are ASCII, so a legacy encoding can spoil only what we do not read.
-    text = with_plain_line_ends(decode(read_saved(path, MAX_FILE_BYTES), errors="replace"))
+    try:
+        text = with_plain_line_ends(decode(read_saved(path, MAX_FILE_BYTES)))
+    except NotUtf8Error as error:
+        raise UnknownFormatError(f"{error}; if it is a workbook, save it as CSV") from None
     if not text.strip():
         raise UnknownFormatError("it is empty")
-    if "\0" in text:
-        raise UnknownFormatError("it has NUL bytes, so it is not plain text; if it is a workbook, save it as CSV")
     if grid5000.is_json(text):
         grid5000.read(str(path), text, inventory)
     elif text.count("\n") > MAX_TABLE_LINES:

@@ -173,6 +173,7 @@ BAD_GRAPHS = [
     ("", "nothing to run"),
     ("{", "not valid JSON"),
     (b"run='\xe9'", "save the file as UTF-8"),
+    ('run="x"'.encode("utf-16"), "iconv -f UTF-16"),
     (GRAPHS / "sweep.toml", "gridnap sweep"),
     ('run="x"\nframes="1-200001"', "200,000 commands"),
     ('run="x"\nframes="1-1000001"\npacket=2000000', "limit is 1,000,000"),
@@ -253,7 +254,7 @@ def test_a_name_is_sought_nearby_first_and_may_be_a_keys_name():
 
 
 @pytest.mark.parametrize("name", ["nested_groups.json", "shot.toml", "sweep.toml"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_file_from_windows_gives_the_clean_result(name, encoding):
     read, text = sweep if "sweep" in name else graph, (GRAPHS / name).read_text()
     assert read(text.replace("\n", "\r\n").encode(encoding)) == read(text)

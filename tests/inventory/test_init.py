@@ -75,13 +75,13 @@ def test_a_table_becomes_one_group_in_a_dry_run(site):
     "content",
     [
         "\ufeffNodes;;\r\n;;\r\nNAME;Mac Address;Prix\r\nNODE01;02-00-00-00-0A-01;1,5\r\nNode02;0200.0000.0a02;2",
-        f"MAC\tHost name\n{ONE}\tnode01\n{TWO}\tnode02\n".encode("utf-16"),
-        f"sep=;\nnom;adresse MAC;pièce\nnode01;{ONE};été\n\nnode02; {TWO} ;\n".encode("cp1252"),
+        f"MAC\tHost name\n{ONE}\tnode01\n{TWO}\tnode02\n",
+        f"sep=;\nnom;adresse MAC;pièce\nnode01;{ONE};été\n\nnode02; {TWO} ;\n",
         f'#node,BMC MAC,mac\nnode01,02:00:00:00:0b:01,="020000000a01"\n# gone,,\nnode02,n/a,{TWO}\n',
         f"host    mac\nnode01  {ONE}\nnode02  {TWO}\n",
         f"# mac,name\n2:0:0:0:a:1 NODE01\n{TWO}\tnode02 # new\n02:00:00:00:0b:01 node01-bmc\n",
     ],
-    ids=["title-bom-semicolons", "utf-16-tabs", "legacy-french", "commented-header", "spaces", "ethers"],
+    ids=["title-bom-semicolons", "tabs", "french", "commented-header", "spaces", "ethers"],
 )
 def test_files_as_people_save_them(site, content):
     site.init(content)
@@ -106,6 +106,7 @@ def test_files_as_people_save_them(site, content):
         ([f"{ONE} n1.a.org\n{TWO} n1.b.org\n02:00:00:00:00:09 n1"], "line 3: n1 could be n1.a.org or n1.b.org"),
         ([f'name,mac\n"n1""\n[web]",{ONE}'], "is not a host name"),
         ([f"n1,{ONE}"], "list1: it is not Grid'5000 JSON, ethers lines, or a table with known headings; a table needs"),
+        ([f"name,mac\nn1,{ONE}".encode("utf-16")], "list1: line 1 is not text in UTF-8; save the file as UTF-8"),
         ([b"PK\x03\x04\0\0"], "save it as CSV"),
         (['// nodes\n{"uid": "n1", "network_adapters": []}'], "list1, line 1: not valid JSON"),
     ],

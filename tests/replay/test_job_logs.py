@@ -210,8 +210,6 @@ SPELLINGS = {
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "packed utf-16": lambda text: gzip.compress(text.encode("utf-16-be")),
     "blanks": lambda text: ("\n" + text.replace("\n", "  \r\n \t\n")).encode(),
     "no last line end": lambda text: text.rstrip("\n").encode(),
 }
@@ -304,6 +302,7 @@ def test_a_long_shutdown_is_not_absurd(read):
         (b"# Version: 8.1.9\n", "only comments"),
         (b"Dear admin,\n", oar.COMMAND),
         (b'{"nodes": []}', oar.COMMAND),
+        (swf().encode("utf-16"), "iconv -f UTF-16"),
         (b"PK\3\4\0\0\0\0", "unpack it"),
         (b"\x1f\x8bnot gzip at all", "damaged"),
         (swf(run=0).encode(), "1 skipped, first on line 1: no run time"),

@@ -19,10 +19,7 @@ def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
     """The table, and whether it was JSON."""
     if len(content) > limits.CONTENT_BYTES:
         raise limits.TooLargeError(limits.CONTENT_BYTES, "bytes in one submission")
-    try:
-        text = decode(content)
-    except UnicodeDecodeError as error:
-        raise UsageError(f"byte {error.start} is not text; save the file as UTF-8") from None
+    text = decode(content)
     is_json = bool(_JSON_START.match(text))
     try:
         return _json(text) if is_json else _toml(text), is_json

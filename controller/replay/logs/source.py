@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from controller.errors import UsageError
-from controller.text import encoding_of
+from controller.text import ENCODING
 
 Lines = Iterator[tuple[int, str]]  # none is blank
 
@@ -87,10 +87,10 @@ class Source:
 
     def lines(self) -> Lines:
         # All that we use is ASCII, so a legacy encoding can spoil only names.
-        encoding = encoding_of(self._plain.head)
-        if self._plain.head.decode(encoding, errors="replace").count("\0") > _MOST_STRAY_NULS:
-            raise UsageError("it is neither text nor text packed by gzip, bzip2 or xz; if it is an archive, unpack it")
-        text = io.TextIOWrapper(io.BufferedReader(self._plain), encoding, errors="replace")
+        if self._plain.head.count(b"\0") > _MOST_STRAY_NULS:
+            mend = "if it is an archive, unpack it; if it is UTF-16, convert it with `iconv -f UTF-16 -t UTF-8`"
+            raise UsageError(f"it is neither text nor text packed by gzip, bzip2 or xz; {mend}")
+        text = io.TextIOWrapper(io.BufferedReader(self._plain), ENCODING, errors="replace")
         last_filled = 0
         for number, raw in enumerate(iter(functools.partial(text.readline, MAX_LINE_CHARACTERS), ""), start=1):
             if len(raw) == MAX_LINE_CHARACTERS:
