@@ -15,7 +15,7 @@ from controller.text import quoted
 MAX_NAMES = 100_000
 MAX_NAME_CHARACTERS = 253
 MAX_RANGE_CHARACTERS = 4 << 20
-_MOST_ROWS_TO_MERGE = 300
+_MAX_ROWS_TO_MERGE = 300
 _HOST_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 _BRACKET = re.compile(r"\[([^\[\]]*+)\]")
 _TERM = re.compile(r"(^|[,!&^])((?:[^,!&^\[]++|\[[^\[\]]*+\]?)*+)")
@@ -91,11 +91,11 @@ def fold(names: Iterable[str]) -> str:
     listed = sorted(names)
     if not all(len(name) <= 100 and is_host_name(name) for name in listed):
         return ",".join(listed)
-    rows = _rows(listed) if len(listed) > _MOST_ROWS_TO_MERGE else []
+    rows = _rows(listed) if len(listed) > _MAX_ROWS_TO_MERGE else []
     # NodeSet merges rows in quadratic time, so very many are only listed.
     return ",".join(
         row[0] if len(row) == 1 else str(NodeSet.fromlist(row, resolver=RESOLVER_NOGROUP))
-        for row in (rows if len(rows) > _MOST_ROWS_TO_MERGE else [listed])
+        for row in (rows if len(rows) > _MAX_ROWS_TO_MERGE else [listed])
     )
 
 

@@ -44,9 +44,10 @@ class NotUtf8Error(UsageError):
 class LineError(Exception):
     """A fault in a file, at that line if there is one. The caller adds the file's name."""
 
-    def __init__(self, line: int | None, problem: str) -> None:
+    def __init__(self, line: int | None, problem: str, setting: str = "") -> None:
         super().__init__(problem)
         self.line = line
+        self.setting = setting  # what to add to the settings to mend it, if that would
 
 
 def printable(text: str) -> str:
@@ -69,7 +70,7 @@ def open_saved(path: Path, *, may_be_pipe: bool = True) -> io.BufferedReader:
 
 def _open_pipe(path: Path) -> io.BufferedReader:
     """A plain `open` would wait for a writer, for ever if there is none."""
-    pipe = io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
+    pipe: io.BufferedReader = io.BufferedReader(io.FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK)))
     os.set_blocking(pipe.fileno(), True)
     waiting = select.poll()
     waiting.register(pipe, select.POLLIN)

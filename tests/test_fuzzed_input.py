@@ -28,13 +28,29 @@ from controller.tariffs.loading import load_rates
 from tests.dispatch.test_graph_formats import NOW, SETTINGS
 from tests.mutations import as_json, as_toml, odd_values, odd_words, spoiled_document, spoiled_text
 from tests.support import FIXTURES
-from tests.tariffs.test_tariffs import SPELLINGS, rates
+from tests.tariffs.test_tariffs import CLEAN, SPELLINGS, rates
 
 LONGEST_MESSAGE = 20_000
 
 
 def texts(pattern):
     return [path.read_text() for path in sorted(FIXTURES.glob(pattern)) if path.name != "commands.txt"]
+
+
+def unspoiled(pattern):
+    return [text.encode() for text in texts(pattern)]
+
+
+def examples(contents, **others):
+    """Each must be accepted, or a reader that refused everything would pass."""
+
+    def add_to(test):
+        assert contents
+        for content in contents:
+            test = example(content=content, **others)(test)
+        return test
+
+    return add_to
 
 
 def spoiled_toml(pattern):
@@ -60,10 +76,11 @@ def saved(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def refusal_naming(place=""):
+def refusal_naming(place="", *, is_valid):
     try:
         yield
     except UsageError as error:
+        assert not is_valid
         assert len(str(place)) < len(str(error)) < LONGEST_MESSAGE and str(place) in str(error)
 
 
@@ -82,9 +99,10 @@ def test_the_settings_that_are_spoiled_below_are_valid():
 
 
 @given(spoiled_toml("every-setting.toml"))
+@examples(VALID_SETTINGS := unspoiled("every-setting.toml"))
 def test_settings(saved, content):
     path = saved(content)
-    with refusal_naming(path):
+    with refusal_naming(path, is_valid=content in VALID_SETTINGS):
         settings = load_settings(path)
         assert all(map(math.isfinite, numbers_in(settings)))
         assert all(finding.nodes for finding in shared_devices(settings) + missing_devices(settings))
@@ -93,9 +111,10 @@ def test_settings(saved, content):
 
 
 @given(spoiled_text(texts("logs/*")) | spoiled_json("logs/*.json"))
+@examples(VALID_LOGS := unspoiled("logs/*"))
 def test_job_logs(saved, content):
     path = saved(content)
-    with refusal_naming(path):
+    with refusal_naming(path, is_valid=content in VALID_LOGS):
         jobs = read_log(path).jobs
         assert jobs and all(map(math.isfinite, numbers_in(jobs)))
         assert all(job.run_s > 0 and job.slots > 0 and (job.limit_s is None or job.limit_s > 0) for job in jobs)
@@ -120,10 +139,12 @@ def test_a_job_log_gives_back_its_jobs(saved, jobs, form, line_end, encoding):
 @given(
     spoiled_json("graphs/*.json") | spoiled_toml("graphs/*.toml"), st.sampled_from(["", "deadline", "cores"]), odd_words
 )
+@examples(VALID_GRAPHS := unspoiled("graphs/*.json") + unspoiled("graphs/shot.toml"), flag="", word="")
+@examples(VALID_SWEEPS := unspoiled("graphs/sweep.toml"), flag="", word="")
 def test_graphs_and_sweeps(content, flag, word):
     stored = TypeAdapter(GraphSpec)
-    for read in (read_graph, read_sweep):
-        with refusal_naming():
+    for read, valid in (read_graph, VALID_GRAPHS), (read_sweep, VALID_SWEEPS):
+        with refusal_naming(is_valid=content in valid and not flag):
             spec = read(content, SETTINGS, {flag: word} if flag else {}, NOW)
             assert all(map(math.isfinite, numbers_in(stored.dump_python(spec))))
             assert stored.validate_json(stored.dump_json(spec)) == spec
@@ -132,6 +153,7 @@ def test_graphs_and_sweeps(content, flag, word):
 @given(
     spoiled_text([text for text in SPELLINGS.values() if isinstance(text, str)]), st.sampled_from(["price", "carbon"])
 )
+@examples([CLEAN.encode()], kind="price")
 def test_series(saved, content, kind):
     path = saved(content)
     found = rates(**{kind: {"file": path}})
@@ -140,6 +162,7 @@ def test_series(saved, content, kind):
         assert all(step.start_s < step.end_s and math.isfinite(step.per_kwh or 0) for step in steps)
         assert all(one.end_s == other.start_s for one, other in itertools.pairwise(steps))
     else:
+        assert (content, kind) != (CLEAN.encode(), "price")
         assert str(path) in found.problems[0] and len(found.problems[0]) < LONGEST_MESSAGE
 
 
@@ -163,12 +186,14 @@ def test_a_series_gives_back_its_figures(saved, start, cents, stamp, marks, titl
 
 @given(spoiled_text(texts("inventory/*")) | spoiled_json("inventory/*.json"))
 @example(b'"' + (b"x" * 9999 + b"\n") * 20)
+@examples(VALID_INVENTORIES := unspoiled("inventory/*"))
 def test_inventories(saved, content):
     path = saved(content)
-    with refusal_naming(path):
+    with refusal_naming(path, is_valid=content in VALID_INVENTORIES):
         inventory = read_inventory([path])
         nodes = nodes_named(inventory)
         macs = [listed.mac for listed in match_records(inventory, nodes, nodes)[0].values() if listed.mac]
+        assert macs or content not in VALID_INVENTORIES
         assert len(set(macs)) == len(macs) and macs == list(map(parse_mac, macs))
 
 
@@ -202,18 +227,26 @@ def test_a_range_means_what_it_does_to_clustershell(first, others):
             names.expand(text)
 
 
-@given(spoiled_text(["node[01-40],gpu[1-4,7]!node13", "r[1-3]n[1-9/2].dc1 a b"]))
+VALID_RANGES = [b"node[01-40],gpu[1-4,7]!node13", b"r[1-3]n[1-9/2].dc1 a b"]
+VALID_DURATIONS = ["1h30m", "2.5 days", "500ms"]
+
+
+@given(spoiled_text([content.decode() for content in VALID_RANGES]))
+@examples(VALID_RANGES)
 @example(b"gpu[1-4,7]2147483648")
 def test_ranges(content):
-    with refusal_naming("'"):
+    with refusal_naming("'", is_valid=content in VALID_RANGES):
         hosts = names.expand(content.decode(errors="replace"))
         assert 0 < len(hosts) <= names.MAX_NAMES and all(map(str.isascii, hosts))
 
 
-@given(odd_values | spoiled_text(["1h30m", "2.5 days", "500ms"]).map(lambda content: content.decode(errors="replace")))
-def test_durations(value):
-    with contextlib.suppress(ValueError):
-        assert 0 <= parse_duration(value) <= LONGEST_DURATION_S
+@given(odd_values | spoiled_text(VALID_DURATIONS).map(lambda content: content.decode(errors="replace")))
+@examples(VALID_DURATIONS)
+def test_durations(content):
+    try:
+        assert 0 <= parse_duration(content) <= LONGEST_DURATION_S
+    except ValueError:
+        assert content not in VALID_DURATIONS
 
 
 @given(st.integers(0, 3599) | st.integers(0, 1439).map(lambda minutes: minutes * 60))

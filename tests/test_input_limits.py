@@ -10,7 +10,7 @@ import threading
 from urllib.parse import urlsplit
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from controller import names, text
@@ -72,8 +72,8 @@ def test_a_pipe_waits_for_its_writer(patience_s, is_open_at_first, tmp_path, mon
     early = os.open(pipe, os.O_RDWR) if is_open_at_first else None
 
     def write():
-        with open(early or pipe, "wb") as file:
-            file.write(b"content")
+        os.write(descriptor := early or os.open(pipe, os.O_WRONLY), b"content")
+        os.close(descriptor)
 
     (writer := threading.Timer(0.2, write)).start()
     assert text.read_saved(pipe, 100) == b"content"
@@ -267,6 +267,7 @@ def test_a_web_request_that_never_ends_is_cut_off(site, monkeypatch):
 
 _COMMANDS = ["why", "nudge", "report", "hold", "unhold", "token", "submit", "graphs", "graph", "steer", "log", "data"]
 _WORDS = "subject nodes note cluster since until by action name lasts_s offset limit state verb user"
+_VALID_WORDS = {"subject": "node1"}
 
 
 @given(
@@ -276,9 +277,11 @@ _WORDS = "subject nodes note cluster since until by action name lasts_s offset l
         st.sampled_from([*_WORDS.split(), "command", "record", "back", "at", "size"]), odd_values, max_size=3
     ),
 )
+@example("why", _VALID_WORDS, {})
 def test_any_request_on_the_control_socket_gets_an_answer(site, command, usual, odd):
     request = json.loads(as_json({"command": command, **usual, **odd}))
     try:
         client.call(site.settings.state_dir, request.pop("command"), **request)
     except GridnapError as error:
         assert not isinstance(error, client.CutOffError | client.NoDaemonError)
+        assert usual != _VALID_WORDS

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError, UsageError
-from controller.ledger import gauge_samples, outbox, tables, writing
+from controller.ledger import gauge_samples, outbox, row_writer, tables
 from controller.model.history import Event
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
@@ -134,7 +134,7 @@ class Ledger:
         """Halving finds a row that is refused for good. An entry in the event log takes its place, and quotes it."""
         try:
             self._write_together(numbered_rows)
-        except writing.RefusedError as refusal:
+        except row_writer.RefusedError as refusal:
             if half := len(numbered_rows) // 2:
                 self._write_around_refusals(numbered_rows[:half])
                 self._write_around_refusals(numbered_rows[half:])
@@ -152,7 +152,7 @@ class Ledger:
                 log.error("a row that waited for the ledger is damaged, and is left out: %.1000r", text)
         with self.between_writes() as connection:
             for run_key, rows in by_run.items():
-                writing.write_run(connection, run_key, rows)
+                row_writer.write_run(connection, run_key, rows)
 
     def roll_up(self, now_s: float, keep_raw_s: float, keep_hourly_s: float) -> bool:
         """One bounded batch, all or nothing. False once nothing is left to do."""

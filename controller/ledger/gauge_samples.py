@@ -7,8 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError
-from controller.ledger.inserting import Clash, fitted, upsert
-from controller.ledger.tables import gauge_tables
+from controller.ledger.tables import Values, fitted, gauge_tables, upsert
 from controller.model.history import GaugeSample
 
 RAW_S, HOUR_S, DAY_S = 0, 3600, 86400
@@ -16,7 +15,7 @@ BATCH_ROWS = 2000
 
 
 def add(connection: sa.Connection, samples: Iterable[GaugeSample]) -> None:
-    by_unit: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    by_unit: dict[str, list[Values]] = defaultdict(list)
     for sample in samples:
         unit = sample.quantity
         row = fitted(
@@ -53,18 +52,17 @@ def _move_batch(connection: sa.Connection, unit: str, from_s: int, to_s: int, be
     return True
 
 
-def _merge(connection: sa.Connection, unit: str, rows: Sequence[dict[str, Any]]) -> None:
+def _merge(connection: sa.Connection, unit: str, rows: Sequence[Values]) -> None:
     """A row whose key is taken joins the row that has it."""
-    upsert(connection, gauge_tables[unit], rows, lambda clash: _joined(unit, clash))
+    old, low, high = gauge_tables[unit].c, f"min_{unit}", f"max_{unit}"
 
+    def joined(new: Any, least: Any, greatest: Any) -> Values:
+        readings = old.readings + new.readings
+        return {
+            unit: (old[unit] * old.readings + new[unit] * new.readings) / readings,
+            low: least(old[low], new[low]),
+            high: greatest(old[high], new[high]),
+            "readings": readings,  # last, since the mean needs the old count
+        }
 
-def _joined(unit: str, clash: Clash) -> dict[str, Any]:
-    """The count comes last, since the mean needs the old one."""
-    old, new, low, high = gauge_tables[unit].c, clash.new, f"min_{unit}", f"max_{unit}"
-    readings = old.readings + new.readings
-    return {
-        unit: (old[unit] * old.readings + new[unit] * new.readings) / readings,
-        low: clash.least(old[low], new[low]),
-        high: clash.greatest(old[high], new[high]),
-        "readings": readings,
-    }
+    upsert(connection, gauge_tables[unit], rows, joined)

@@ -52,9 +52,8 @@ class Grid(NamedTuple):
     def index_in_sql(self, connection: sa.Connection, time_s: sa.ColumnElement[float]) -> sa.Label[Any]:
         steps = (time_s - self.start_s) / float(self.step_s)
         # MySQL's cast rounds, and SQLite's floor is a call into Python.
-        return (sa.cast(steps, sa.Integer) if connection.dialect.name == "sqlite" else sa.func.floor(steps)).label(
-            "step"
-        )
+        whole = sa.cast(steps, sa.Integer) if connection.dialect.name == "sqlite" else sa.func.floor(steps)
+        return whole.label("step")
 
 
 def list_events(
@@ -95,25 +94,21 @@ def site_curves(ledger: Ledger, grid: Grid, cluster: str) -> Document:
     with ledger.reading() as connection:
         index = grid.index_in_sql(connection, own.time_s)
         query = sa.select(own.cluster, index, *(sa.func.avg(figure, type_=sa.Double) for figure in figures))
-        query = query.where(
-            own.time_s.between(grid.start_s, grid.end_s), *([own.cluster == cluster] if cluster else [])
-        )
+        query = query.where(own.time_s.between(grid.start_s, grid.end_s))
+        if cluster:
+            query = query.where(own.cluster == cluster)
         rows = connection.execute(query.group_by(own.cluster, index)).all()
     by_cluster: dict[str, dict[int, list[float | None]]] = defaultdict(dict)
     for name, at, *means in rows:
         by_cluster[name][int(at)] = means
     curves: Document = {name: [] for name in CURVES}
     for at in range(len(grid.times_s)):
-        watched = list(filter(None, (_at_or_just_before(steps, at) for steps in by_cluster.values())))
+        # A sample that is a second late leaves its step empty, and the present step may not have one yet.
+        watched = list(filter(None, (steps.get(at) or steps.get(at - 1) for steps in by_cluster.values())))
         for position, name in enumerate(CURVES):
             parts = [float(part) for means in watched if (part := means[position]) is not None]
             curves[name].append(sum(parts) if parts and len(parts) == len(watched) else None)
     return {"step_s": grid.step_s, "time_s": grid.times_s, **curves}
-
-
-def _at_or_just_before(steps: dict[int, list[float | None]], at: int) -> list[float | None] | None:
-    """A sample that is a second late leaves its step empty, and the present step may not have one yet."""
-    return steps.get(at) or steps.get(at - 1)
 
 
 def node_history(ledger: Ledger, grid: Grid, node: str) -> Document:
@@ -159,10 +154,8 @@ def _mean_watts(grid: Grid, spans: Any) -> list[float | None]:
 
 def _sensor_curves(connection: sa.Connection, grid: Grid, node: str, unit: str) -> list[Document]:
     own = tables.gauge_tables[unit].c
-    index, mean = (
-        grid.index_in_sql(connection, own.time_s),
-        sa.func.sum(own[unit] * own.readings) / sa.func.sum(own.readings),
-    )
+    index = grid.index_in_sql(connection, own.time_s)
+    mean = sa.func.sum(own[unit] * own.readings) / sa.func.sum(own.readings)
     query = sa.select(own.sensor, index, mean).where(
         own.node == node, own.status == "measured", own.time_s.between(grid.start_s, grid.end_s)
     )

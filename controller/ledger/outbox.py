@@ -4,7 +4,6 @@ import dataclasses
 import json
 from typing import Any, NamedTuple
 
-from controller.ledger.seen_jobs import seen_jobs, seen_nodes
 from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, SeenNode, SeenTasks, Session, Span
 
 GAUGE_BATCH = "gauge_batch"  # stands for the three tables of samples
@@ -17,8 +16,8 @@ _TABLES = {
     BootDelay: "boot_delays",
     Sample: "samples",
     GaugeBatch: GAUGE_BATCH,
-    SeenTasks: seen_jobs.name,
-    SeenNode: seen_nodes.name,
+    SeenTasks: "seen_jobs",
+    SeenNode: "seen_nodes",
 }
 
 

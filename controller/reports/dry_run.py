@@ -15,14 +15,13 @@ import sqlalchemy as sa
 
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
-from controller.ledger.seen_jobs import seen_jobs, seen_nodes
-from controller.ledger.tables import node_spans, sessions
+from controller.ledger.tables import node_spans, seen_jobs, seen_nodes, sessions
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
 
 PATIENCE_S = 40.0  # a viewer is then told to ask again
 DEADLINE_S = 3600.0
-MOST_UNDER_WAY = 3
+MAX_UNDER_WAY = 3
 FIGURES = (
     *("jobs", "saved_kwh", "used_kwh", "always_on_kwh", "mean_boot_delay_s"),
     *("sleeps", "watched_s", "saved_money", "saved_co2_kg"),
@@ -32,7 +31,7 @@ _TOO_SLOW = "it takes too long; ask for a shorter period, or give the engine's j
 _one_at_a_time = threading.Lock()
 _asking = threading.Lock()
 _answers: dict[str, Future[dict[str, Any]]] = {}
-_MOST_ANSWERS = 32
+_MAX_ANSWERS = 32
 
 
 def would_have_saved(ledger: Ledger, settings: Settings, start_s: float, end_s: float) -> dict[str, Any] | None:
@@ -72,9 +71,9 @@ def _extent(ledger: Ledger, start_s: float, end_s: float) -> tuple[float, float]
 def _answer(key: str, question: tuple[Any, ...]) -> dict[str, Any]:
     with _asking:
         if key not in _answers:
-            if sum(not answer.done() for answer in _answers.values()) >= MOST_UNDER_WAY:
+            if sum(not answer.done() for answer in _answers.values()) >= MAX_UNDER_WAY:
                 raise GridnapError("other replays are under way; ask again later")
-            for old in [old for old, answer in _answers.items() if answer.done()][:-_MOST_ANSWERS]:
+            for old in [old for old, answer in _answers.items() if answer.done()][:-_MAX_ANSWERS]:
                 del _answers[old]
             coming: Future[dict[str, Any]] = Future()
             threading.Thread(target=_work_out, args=[coming, question], name="replay", daemon=True).start()
@@ -92,20 +91,18 @@ def _answer(key: str, question: tuple[Any, ...]) -> dict[str, Any]:
 
 
 def _work_out(answer: Future[dict[str, Any]], question: tuple[Any, ...]) -> None:
-    with _one_at_a_time:
-        try:
-            answer.set_result(_ask_child(question, DEADLINE_S))
-        except Exception as error:
-            answer.set_exception(error)
+    try:
+        with _one_at_a_time:
+            answer.set_result(_ask_child(pickle.dumps(question)))
+    except Exception as error:
+        answer.set_exception(error)
 
 
-def _ask_child(question: tuple[Any, ...], timeout_s: float) -> dict[str, Any]:
+def _ask_child(pickled: bytes) -> dict[str, Any]:
     # Not a fork, which would copy the locks that the daemon's threads hold. -P keeps the working folder off the path.
     command = [sys.executable, "-P", "-m", "controller.reports.dry_run_replay"]
     try:
-        child = subprocess.run(
-            command, input=pickle.dumps(question), capture_output=True, timeout=timeout_s, check=False
-        )
+        child = subprocess.run(command, input=pickled, capture_output=True, timeout=DEADLINE_S, check=False)
     except subprocess.TimeoutExpired:
         raise GridnapError(_TOO_SLOW) from None
     except OSError as error:

@@ -11,19 +11,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError
-from controller.ledger.seen_jobs import seen_jobs, seen_nodes
-from controller.ledger.tables import node_spans
+from controller.ledger.tables import node_spans, seen_jobs, seen_nodes
 from controller.model.history import JOULES_PER_KWH, NodeState
 from controller.replay.logs.records import LoggedJob
 
-MOST_TASKS = 1_000_000
+MAX_TASKS = 1_000_000
 
-Stretch = tuple[float, float]
+Interval = tuple[float, float]
 
 
 @dataclass
 class Seen:
-    watched: list[Stretch] = field(default_factory=list)  # in order, and apart
+    watched: list[Interval] = field(default_factory=list)  # in order, and apart
     slots: dict[str, int] = field(default_factory=dict)  # of the nodes that were ever in use
     boots_s: dict[str, float] = field(default_factory=dict)  # where timed
     jobs: list[LoggedJob] = field(default_factory=list)  # each comes when it was seen to start
@@ -38,7 +37,7 @@ def read_seen(
     """From `warm_up_s` on. The period begins at `start_s`."""
     seen, spans = Seen(), node_spans.c
     listed = connection.execute(sa.select(seen_nodes).where(seen_nodes.c.cluster == cluster).order_by("id")).all()
-    by_run, usable = defaultdict[int, list[Stretch]](list), defaultdict[str, list[Stretch]](list)
+    by_run, usable = defaultdict[int, list[Interval]](list), defaultdict[str, list[Interval]](list)
     query = sa.select(spans.session_id, spans.node, spans.state, spans.start_s, spans.end_s, spans.watts).where(
         spans.session_id.in_({row.session_id for row in listed}),
         spans.cluster == cluster,
@@ -47,11 +46,11 @@ def read_seen(
         spans.start_s < end_s,
     )
     for run, node, state, from_s, to_s, watts in connection.execute(query):
-        stretch = max(from_s, warm_up_s), min(to_s, end_s)
-        by_run[run].append(stretch)
+        interval = max(from_s, warm_up_s), min(to_s, end_s)
+        by_run[run].append(interval)
         if state in (NodeState.IDLE, NodeState.BUSY):
-            usable[node].append(stretch)
-        seen.used_kwh += watts * max(stretch[1] - max(from_s, start_s), 0) / JOULES_PER_KWH
+            usable[node].append(interval)
+        seen.used_kwh += watts * max(interval[1] - max(from_s, start_s), 0) / JOULES_PER_KWH
     seen.watched = _merged(itertools.chain(*by_run.values()))
     known = [row for row in listed if row.node in nodes and row.node in usable and row.time_s < end_s]
     seen.slots = {row.node: row.slots for row in known}
@@ -61,14 +60,14 @@ def read_seen(
         wanted = sa.select(seen_jobs).where(jobs.session_id.in_(by_run), jobs.cluster == cluster, jobs.start_s < end_s)
         rows = connection.execute(wanted.order_by(jobs.id))
         _add_jobs(seen, rows, {run: max(to_s for _, to_s in own) for run, own in by_run.items()}, start_s, end_s)
-        seen.jobs += (job for name in seen.slots for job in _stand_ins(seen, name, _merged(usable[name])))
+        seen.jobs += (job for name in seen.slots for job in _filler_jobs(seen, name, _merged(usable[name])))
         seen.jobs.sort(key=lambda job: job.submitted_epoch_s)
     return seen
 
 
-def _merged(stretches: Iterable[Stretch]) -> list[Stretch]:
-    merged: list[Stretch] = []
-    for from_s, to_s in sorted(stretches):
+def _merged(intervals: Iterable[Interval]) -> list[Interval]:
+    merged: list[Interval] = []
+    for from_s, to_s in sorted(intervals):
         if merged and from_s <= merged[-1][1]:
             merged[-1] = merged[-1][0], max(to_s, merged[-1][1])
         elif to_s > from_s:
@@ -84,8 +83,8 @@ def _add_jobs(seen: Seen, rows: Iterable[Any], run_ends_s: dict[int, float], sta
         from_s, to_s = max(row.start_s, onsets[0]), resumed_s[row.session_id] if ended_s is None else ended_s
         if to_s <= from_s:
             continue
-        if len(seen.jobs) + tasks > MOST_TASKS:
-            raise GridnapError(f"they have more than {MOST_TASKS:,} tasks; ask for a shorter period")
+        if len(seen.jobs) + tasks > MAX_TASKS:
+            raise GridnapError(f"they have more than {MAX_TASKS:,} tasks; ask for a shorter period")
         if min(to_s, run_ends_s[row.session_id]) > start_s:
             ids.add(row.job_id)
         is_new = from_s > onsets[bisect.bisect(onsets, from_s) - 1]
@@ -111,7 +110,7 @@ def _with_ends(rows: Iterable[Any]) -> Iterator[tuple[Any, int, float | None]]:
     yield from ((row, tasks, None) for row, tasks in running.values())
 
 
-def _stand_ins(seen: Seen, node: str, usable: list[Stretch]) -> Iterator[LoggedJob]:
+def _filler_jobs(seen: Seen, node: str, usable: list[Interval]) -> Iterator[LoggedJob]:
     """A node that is held, disabled or silent saves nothing and takes no job, just as a full one."""
     edges = [-math.inf, *itertools.chain(*usable), math.inf]
     for out_s, back_s in zip(edges[::2], edges[1::2], strict=True):

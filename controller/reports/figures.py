@@ -1,21 +1,51 @@
-"""From sums to the figures that a report and each of its rows give."""
+"""From the ledger's sums to the figures that a report and each of its rows give."""
 
 import math
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from controller.ledger.curves import Floats
-from controller.ledger.sums import FIGURES, Kind, Sums
+from controller.ledger.sums import FIGURES, Floats, Interval, NodeKey, Sums
 from controller.model.history import BASES, NodeState
-from controller.reports.wording import GAPS
+from controller.reports.wording import GAPS, Document
+from controller.settings.schema import Settings
 from controller.tariffs.rates import Rates
 
-Document = dict[str, Any]
-
+FIRST_RUN_S = 60.0
 AT_THE_FACILITY = ("used_kwh", "saved_kwh", "used_money", "saved_money", "used_co2_kg", "saved_co2_kg")
 _DELAYS = ("jobs", "delayed_jobs", "mean_boot_delay_s", "p95_boot_delay_s", "longest_boot_delay_s")
 _SECONDS, _USED, _SAVED = range(3)
+
+
+class Coverage:
+    """When each node belonged to the site, and so should have been watched.
+
+    A node joins with its first record, and leaves with its last if the settings no longer name it.
+    The nodes of the first run count as always there, so that the time before gridnap shows as not covered.
+    """
+
+    def __init__(self, seen: Mapping[NodeKey, Interval], settings: Settings, cluster: str | None, now_s: float) -> None:
+        named = {own.name: own.groups for own in settings.clusters}
+        began_s = min((life.start_s for life in seen.values()), default=0.0) + FIRST_RUN_S
+        self.keys = [key for key in seen if cluster in (None, key[0])]
+        self._joined_s = np.array(
+            [seen[key].start_s if seen[key].start_s > began_s else -math.inf for key in self.keys]
+        )
+        self._left_s = np.array([now_s if key[1] in named.get(key[0], ()) else seen[key].end_s for key in self.keys])
+        self._name_numbers = np.unique([node for _, node in self.keys], return_inverse=True)[1]
+
+    def seconds(self, interval: Interval) -> Floats:
+        """For each of `keys`."""
+        seconds: Floats = np.minimum(self._left_s, interval.end_s) - np.maximum(self._joined_s, interval.start_s)
+        return seconds.clip(min=0.0)
+
+    def of_all(self, interval: Interval) -> tuple[int, float]:
+        return self.of_some(self.seconds(interval), slice(None))
+
+    def of_some(self, seconds: Floats, places: Sequence[int] | slice) -> tuple[int, float]:
+        """How many nodes, and their time. A node that has moved to another cluster counts once."""
+        own = seconds[places]
+        return len(set(self._name_numbers[places][own > 0].tolist())), float(own.sum())
 
 
 def energy(figures: Floats, nodes: int, node_s: float, rates: Rates, pue: float | None) -> Document:
@@ -74,10 +104,9 @@ def origins(sums: Sums) -> Document:
     """The energy by state, and by where its figure comes from."""
 
     def total(column: int, **traits: object) -> float:
-        return math.fsum(amounts[column] for kind, amounts in sums.kinds.items() if has(kind, traits))
-
-    def has(kind: Kind, traits: dict[str, object]) -> bool:
-        return all(getattr(kind, name) == value for name, value in traits.items())
+        return math.fsum(
+            amounts[column] for kind, amounts in sums.kinds.items() if traits.items() <= kind._asdict().items()
+        )
 
     return {
         "measured_saved_kwh": total(_SAVED, source="measured"),

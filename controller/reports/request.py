@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from controller.errors import UsageError
-from controller.settings.choosing import known_cluster
 
 if TYPE_CHECKING:
     from controller.settings.schema import Settings
@@ -38,7 +37,7 @@ def parse_request(
     by = (by or "").strip().lower() or None
     if by and by not in GROUPINGS:
         raise UsageError(f"by: {by[:40]!r} is not one of {', '.join(GROUPINGS)}")
-    return Request(since_s, until_s, by, known_cluster(settings, (cluster or "").strip()) or None)
+    return Request(since_s, until_s, by, settings.known_cluster((cluster or "").strip()) or None)
 
 
 def parse_time(name: str, given: str | None, zone: datetime.tzinfo | None) -> float | None:

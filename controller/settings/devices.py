@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, PlainValidator, field_validator, mo
 
 from controller.names import HostIndex
 from controller.settings import values
-from controller.settings.table import AnyCase, Name, OneOrMore, Table
+from controller.settings.values import AnyCase, Name, OneOrMore, Table
 
 IPMI_PORT = 623
 SNMP_PORT = 161
@@ -190,36 +190,6 @@ class SnmpDevice(Table):
     """A host or `host:port`."""
     snmp: SnmpSettings = SnmpSettings.model_validate({})
     """The [SNMP](hardware.md#snmp) login."""
-
-
-class SnmpThermometer(SnmpDevice):
-    oid: Oid
-    """The temperature, as a number or as text that begins with one."""
-    scale: float = Field(1.0, gt=0)
-    """0.1 for tenths of a degree."""
-    unit: Annotated[Literal["celsius", "fahrenheit"], AnyCase] = "celsius"
-    """Or `"fahrenheit"`."""
-
-
-class SnmpUps(SnmpDevice):
-    model: Annotated[Literal["rfc1628", "apc"], AnyCase] = "rfc1628"
-    """The standard UPS-MIB, or `"apc"` for PowerNet, whose self-test counts as mains."""
-    oid: Oid | None = None
-    """What to read, in place of `model`."""
-    on_battery: Integers = ()
-    """Its values on battery."""
-    on_mains: Integers = ()
-    """If given, a value in neither list is an unknown state. Default: all others."""
-
-    @model_validator(mode="after")
-    def _custom_is_whole(self) -> Self:
-        if bool(self.oid) != bool(self.on_battery) or (self.on_mains and not self.oid):
-            raise ValueError('a custom UPS needs both oid = "..." and its values on battery, such as on_battery = [3]')
-        if self.oid and "model" in self.model_fields_set:
-            raise ValueError("oid takes the place of model; drop one of them")
-        if set(self.on_battery) & set(self.on_mains):
-            raise ValueError("a value is in both on_battery and on_mains; keep it in one")
-        return self
 
 
 class OutletOids(Table):

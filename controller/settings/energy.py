@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from controller.settings import values
-from controller.settings.table import AnyCase, OneOrMore, Table
+from controller.settings.values import AnyCase, OneOrMore, Table
 from controller.tariffs.units import Kind, parse_unit
 
 _SERIES_KEYS = {"column", "date_order", "decimal", "fallback"}
@@ -29,13 +29,7 @@ def _figure(value: object) -> Figure:
 AnyFigure = Annotated[Figure, PlainValidator(_figure)]
 
 
-class TariffHours(Table):
-    days: values.Weekdays = frozenset(range(7))
-    """Such as `"mon-fri"`. A window over midnight belongs to the day on which it begins."""
-    from_minute: values.MinuteOfDay = Field(0, alias="from")
-    """When the window begins."""
-    to_minute: values.MinuteOfDay = Field(24 * 60, alias="to")
-    """When it ends."""
+class TariffHours(values.WeeklyWindow):
     rate: AnyFigure
     """The figure in these hours."""
 
@@ -46,7 +40,7 @@ class RateSettings(Table):
     hours: Annotated[tuple[TariffHours, ...], Field(max_length=200), OneOrMore] = ()
     """Up to 200 windows. The first that covers a time gives its rate."""
     file: values.FilePath | None = None
-    """A [series](tariffs.md#a-series) in CSV, plain or gzipped, in place of `base` and `hours`."""
+    """A [series](tariffs.md#a-series) in CSV, plain or packed, in place of `base` and `hours`."""
     unit: str | None = None
     """Of bare figures here, and of a series that does not tell its own."""
     timezone: values.TimeZone | None = None

@@ -10,7 +10,7 @@ from controller.names import HostIndex, fold
 from controller.settings import values
 from controller.settings.devices import BmcSettings, Outlet, Outlets, RedfishAddress
 from controller.settings.pools import Characteristics
-from controller.settings.table import AnyCase, Name, OneOrMore, Table
+from controller.settings.values import AnyCase, Name, OneOrMore, Table
 
 SleepMethod = Annotated[Literal["ssh", "ipmi", "redfish", "pdu", "command"], AnyCase]
 WakeMethod = Annotated[Literal["wol", "ipmi", "redfish", "pdu", "command"], AnyCase]

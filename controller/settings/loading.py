@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from controller.errors import UsageError
 from controller.settings.file import key_at, locate, read_toml
 from controller.settings.schema import Settings
-from controller.settings.table import Table
+from controller.settings.values import Table
 
 MAX_SHOWN_FAULTS = 100
 _EXAMPLES = {

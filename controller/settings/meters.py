@@ -1,14 +1,16 @@
-"""How often devices are read, and how long their samples are kept. docs/meters.md explains them."""
+"""What is measured, and the limits on it: the nodes' meters, circuits, temperature sensors and UPSes."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from controller.settings import values
-from controller.settings.table import Table
+from controller.settings.devices import Integers, Oid, SnmpDevice
+from controller.settings.values import AnyCase, Name, Table
 
 DEFAULT_READS_PER_S = 20.0
 DEFAULT_SENSOR_LOGS_PER_S = 1.0
+HYSTERESIS_CELSIUS = 2.0
 
 
 class MeterSettings(Table):
@@ -48,3 +50,66 @@ class MeterSettings(Table):
         }
         unset = least_s.keys() - self.model_fields_set
         return self.model_copy(update={key: max(getattr(self, key), least_s[key]) for key in unset})
+
+
+class Circuit(Table):
+    name: Name
+    """Shown as the cause when it holds a node back."""
+    watts: float = Field(gt=0)
+    """What these nodes may draw together. Take off what else the circuit feeds."""
+    nodes: values.NodeNames
+    """A node may be on several circuits."""
+
+
+class SensorSettings(SnmpDevice):
+    oid: Oid
+    """The temperature, as a number or as text that begins with one."""
+    scale: float = Field(1.0, gt=0)
+    """0.1 for tenths of a degree."""
+    unit: Annotated[Literal["celsius", "fahrenheit"], AnyCase] = "celsius"
+    """Or `"fahrenheit"`."""
+    name: Name
+    """Shown in messages and metrics."""
+    every_s: values.PositiveSeconds = Field(30.0, alias="every")
+    """How often it is read."""
+    nodes: values.NodeNames | None = None
+    """Those that its limit applies to. Default: all."""
+    max_celsius: float | None = Field(None, gt=0, lt=100)
+    """Above it, the limit trips. Without it, the sensor is only logged."""
+    resume_celsius: float | None = None
+    """At it, the limit ends. Default: 2 below."""
+
+    @model_validator(mode="after")
+    def _resumes_below_its_limit(self) -> Self:
+        if self.resume_celsius is not None and (self.max_celsius is None or self.resume_celsius >= self.max_celsius):
+            raise ValueError("resume_celsius needs a max_celsius above it")
+        return self
+
+
+class UpsSettings(SnmpDevice):
+    model: Annotated[Literal["rfc1628", "apc"], AnyCase] = "rfc1628"
+    """The standard UPS-MIB, or `"apc"` for PowerNet, whose self-test counts as mains."""
+    oid: Oid | None = None
+    """What to read, in place of `model`."""
+    on_battery: Integers = ()
+    """Its values on battery."""
+    on_mains: Integers = ()
+    """If given, a value in neither list is an unknown state. Default: all others."""
+    name: Name
+    """Shown in messages and metrics."""
+    every_s: values.PositiveSeconds = Field(10.0, alias="every")
+    """How often it is read."""
+    nodes: values.NodeNames | None = None
+    """Those that it feeds. Default: all."""
+    shed_after_s: values.Seconds = Field(60.0, alias="shed_after")
+    """A shorter spell on battery only holds wakes back."""
+
+    @model_validator(mode="after")
+    def _custom_is_whole(self) -> Self:
+        if bool(self.oid) != bool(self.on_battery) or (self.on_mains and not self.oid):
+            raise ValueError('a custom UPS needs both oid = "..." and its values on battery, such as on_battery = [3]')
+        if self.oid and "model" in self.model_fields_set:
+            raise ValueError("oid takes the place of model; drop one of them")
+        if set(self.on_battery) & set(self.on_mains):
+            raise ValueError("a value is in both on_battery and on_mains; keep it in one")
+        return self

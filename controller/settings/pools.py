@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field, PlainValidator
 
 from controller.settings import values
-from controller.settings.table import Name, Table
+from controller.settings.values import Name, Table
 
 DEFAULT_PILOT_PORT = 8741
 _WORD = r"^\w[\w.+-]*$"

@@ -1,25 +1,30 @@
 """The top of the settings file, its clusters, and what must hold across tables."""
 
+import re
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
+from controller.errors import UsageError
 from controller.names import HostIndex, fold, short
 from controller.settings import values
-from controller.settings.care import AlertSettings, Lending, RepairSettings
 from controller.settings.devices import PduSettings
 from controller.settings.energy import EnergySettings
 from controller.settings.file import DEFAULT_STATE_DIR
 from controller.settings.groups import NodeGroup
-from controller.settings.mail import MailSettings
-from controller.settings.meters import MeterSettings
+from controller.settings.meters import Circuit, MeterSettings, SensorSettings, UpsSettings
+from controller.settings.notifications import AlertSettings, MailSettings
 from controller.settings.pools import ClusterDispatch, DispatchSettings, LicenceSettings, PoolSettings
-from controller.settings.room import Circuit, SensorSettings, UpsSettings
-from controller.settings.table import AnyCase, Name, OneOrMore, Table
-from controller.settings.web import WebSettings
+from controller.settings.values import AnyCase, Name, OneOrMore, Table
+from controller.text import printable
+
+DEFAULT_WEB_PORT = 8740
+_WebAddress = Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_WEB_PORT))]
+_QUEUE_OR_GROUP = r"^@?[\w.+-]+$"
 
 
 class SshSettings(Table):
@@ -37,13 +42,7 @@ class SshSettings(Table):
     """A host whose key is not in it is refused. Default: `~/.ssh/known_hosts`."""
 
 
-class Hours(Table):
-    days: values.Weekdays = frozenset(range(7))
-    """Such as `"mon-fri"` or `"sat,sun"`. A window over midnight belongs to the day on which it begins."""
-    from_minute: values.MinuteOfDay = Field(0, alias="from")
-    """When the window begins."""
-    to_minute: values.MinuteOfDay = Field(24 * 60, alias="to")
-    """When it ends."""
+class Hours(values.WeeklyWindow):
     idle_s: values.Seconds | None = Field(None, alias="idle")
     """Under the adaptive policy, this is the least idle time. Default: the cluster's."""
     spare: int | None = Field(None, ge=0)
@@ -53,6 +52,55 @@ class Hours(Table):
     power_cap_watts: float | None = Field(None, gt=0, alias="power_cap")
     """Of the windows that cover the time, the lowest applies. A window with nothing but a cap hides no other. Default:
     the cluster's."""
+
+
+class RepairSettings(Table):
+    grace_s: values.Seconds = Field(120.0, alias="grace")
+    """How long a fault must last. It begins anew whenever the master has been away."""
+    restart_command: str | None = None
+    """A shell line, run over SSH on a node that lets us in while its execd, slurmd or OAR sshd is silent. Write one
+    that starts the daemon and leaves jobs alone."""
+    clear_errors: bool = False
+    """Grid Engine: `qmod -cq` on a queue instance in the error state, once the node is healthy."""
+    return_nodes: bool = False
+    """Sets a Suspected node Alive in OAR, or resumes one that Slurm itself set down, once it is healthy."""
+    power_cycle: bool = False
+    """Cuts the power of a [hung node](repairs.md#hung-nodes) through its BMC, and wakes it. Needs `[ssh]`."""
+    power_on: bool = False
+    """Powers nodes on [after a power cut](repairs.md#power-cuts)."""
+    retry_quarantined: bool = False
+    """Tries [quarantined nodes](repairs.md#quarantined-nodes) again."""
+    leave_on_s: values.Seconds | None = Field(None, alias="leave_on")
+    """How long a sleeper that someone switched on by hand stays on. Default: as long as `idle`."""
+    attempts: int = Field(3, ge=1, le=20)
+    """Of each kind, on each node."""
+    backoff_s: values.PositiveSeconds = Field(default_factory=lambda given: max(given["grace_s"], 1.0), alias="backoff")
+    """The wait after the first attempt. Each later wait is four times longer. Default: `grace`."""
+    max_failing: int | None = Field(None, ge=1)
+    """If more fail within 5 minutes of one another, none of those is repaired. Default: a tenth of the nodes, at least
+    2."""
+
+    @property
+    def is_on(self) -> bool:
+        kinds = self.clear_errors, self.return_nodes, self.power_cycle, self.power_on, self.retry_quarantined
+        return bool(self.restart_command) or any(kinds)
+
+
+class Lending(Table):
+    nodes: values.NodeNames
+    """Those that may be lent."""
+    queue: str = Field(pattern=_QUEUE_OR_GROUP)
+    """The queue that borrows them."""
+    host_group: str = Field(pattern=_QUEUE_OR_GROUP)
+    """They are added to it. The queue's `hostlist` must have it."""
+    after_s: values.Seconds = Field(300.0, alias="after")
+    """How long jobs must have found no room."""
+    max_nodes: int | None = Field(None, ge=1)
+    """Lent at one time. Default: no limit."""
+
+    @property
+    def group(self) -> str:
+        return "@" + self.host_group.removeprefix("@")
 
 
 class ClusterSettings(Table):
@@ -144,6 +192,32 @@ class ClusterSettings(Table):
         return bool(self.master) or any("ssh" in g.sleep or g.health_command or g.wol_from for g in self.nodes)
 
 
+def _url_prefix(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w./~-]*", value.strip(), re.A):
+        raise ValueError(f'{value!r} is not a path; write one such as "/gridnap"')
+    return f"/{value.strip().strip('/')}".rstrip("/")
+
+
+def _host_names(value: object) -> tuple[str, ...]:
+    listed = values.as_list(value)
+    for name in listed if isinstance(listed, list) else [listed]:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*(:\d+)?", name.strip(), re.A):
+            raise ValueError(f'{name!r} is not the name of a host; write one such as "hpc.example.org"')
+    return tuple(name.strip().lower().partition(":")[0].removesuffix(".") for name in listed)
+
+
+class WebSettings(Table):
+    listen: _WebAddress = values.Address("127.0.0.1", DEFAULT_WEB_PORT)
+    """The address and the port."""
+    prefix: Annotated[str, PlainValidator(_url_prefix)] = ""
+    """Such as `"/gridnap"`, for a proxy that passes its prefix on. One that strips it needs nothing."""
+    allowed_hosts: Annotated[tuple[str, ...], PlainValidator(_host_names)] = ()
+    """Further names under which it answers, such as a proxy's. Addresses, `localhost` and this host's own names need no
+    entry."""
+    read_needs_token: bool = False
+    """Otherwise whoever reaches the port sees what the engine shows to every user."""
+
+
 class Settings(Table):
     state_dir: values.FilePath = DEFAULT_STATE_DIR
     """The journal, the control socket, and the ledger unless `database` is set. Keep it on a local disk."""
@@ -197,83 +271,68 @@ class Settings(Table):
         raise ValueError('write "mysql+pymysql://user@host/database" or "sqlite:////absolute/path"')
 
     @model_validator(mode="after")
-    def _outlets_have_their_pdus(self) -> Self:
-        pdus, problems = {pdu.name: pdu for pdu in self.pdus}, []
-        if len(pdus) < len(self.pdus):
-            problems.append("two [[pdu]] tables have the same name; give each its own")
-        for group in (group for cluster in self.clusters for group in cluster.nodes):
-            for outlet in (outlet for outlets in group.outlets.values() for outlet in outlets):
-                if not (pdu := pdus.get(outlet.pdu)):
-                    problems.append(f'outlets: no PDU is named {outlet.pdu}; add a [[pdu]] with name = "{outlet.pdu}"')
-                elif problem := pdu.index_problem(outlet):
-                    problems.append(f"outlets: {problem}")
-                elif "pdu" in group.wake and not (
-                    pdu.snmp.user or pdu.snmp.community_file or pdu.snmp.write_community_file
-                ):
-                    problems.append(f"the PDU {pdu.name} needs a login to switch; add snmp.community_file or snmp.user")
+    def _tables_agree(self) -> Self:
+        problems = [*self._name_problems(), *self._outlet_problems(), *self._reference_problems()]
         if problems:
             raise ValueError("\n".join(dict.fromkeys(problems)))
         return self
 
-    @model_validator(mode="after")
-    def _limits_and_loans_have_their_nodes(self) -> Self:
-        problems = []
+    def _name_problems(self) -> Iterator[str]:
+        for key in ("pdus", "circuits", "sensors", "upses", "pools", "licences", "clusters"):
+            names = [table.name.lower() if key == "clusters" else table.name for table in getattr(self, key)]
+            if len(set(names)) < len(names):
+                yield f"two [[{Settings.model_fields[key].alias}]] tables have the same name; give each its own"
+        counts = Counter(name.lower() for cluster in self.clusters for group in cluster.nodes for name in group.names)
+        if twice := [name for name, n in counts.items() if n > 1 or (short(name) != name and short(name) in counts)]:
+            yield f"{fold(twice)}: named twice under cluster.nodes; keep each node in one group"
+
+    def _outlet_problems(self) -> Iterator[str]:
+        pdus = {pdu.name: pdu for pdu in self.pdus}
+        for group in (group for cluster in self.clusters for group in cluster.nodes):
+            for outlet in (outlet for outlets in group.outlets.values() for outlet in outlets):
+                if not (pdu := pdus.get(outlet.pdu)):
+                    yield f'outlets: no PDU is named {outlet.pdu}; add a [[pdu]] with name = "{outlet.pdu}"'
+                elif problem := pdu.index_problem(outlet):
+                    yield f"outlets: {problem}"
+                elif "pdu" in group.wake and not (
+                    pdu.snmp.user or pdu.snmp.community_file or pdu.snmp.write_community_file
+                ):
+                    yield f"the PDU {pdu.name} needs a login to switch; add snmp.community_file or snmp.user"
+
+    def _reference_problems(self) -> Iterator[str]:
         for key, tables in ("circuit", self.circuits), ("sensor", self.sensors), ("ups", self.upses):
-            if len({table.name for table in tables}) < len(tables):
-                problems.append(f"two [[{key}]] tables have the same name; give each its own")
             for table in tables:
                 if unknown := [name for name in table.nodes or () if not self.node_index.find(name)]:
-                    problems.append(f"{key} {table.name}: {fold(unknown)} is not under cluster.nodes; name it there")
+                    yield f"{key} {table.name}: {fold(unknown)} is not under cluster.nodes; name it there"
         for cluster in (cluster for cluster in self.clusters if cluster.lending):
             own = HostIndex(cluster.groups)
             if cluster.engine != "sge":
-                problems.append(f"cluster {cluster.name}: only Grid Engine has lending; drop [[cluster.lending]]")
+                yield f"cluster {cluster.name}: only Grid Engine has lending; drop [[cluster.lending]]"
             if unknown := [name for rule in cluster.lending for name in rule.nodes if not own.find(name)]:
-                problems.append(f"lending: {fold(unknown)} is not among the nodes of {cluster.name}; name it there")
-        if problems:
-            raise ValueError("\n".join(problems))
-        return self
-
-    @model_validator(mode="after")
-    def _pools_have_their_clusters(self) -> Self:
-        problems, known = [], [cluster.name for cluster in self.clusters]
-        for key, tables in ("pool", self.pools), ("licence", self.licences):
-            if len({table.name for table in tables}) < len(tables):
-                problems.append(f"two [[{key}]] tables have the same name; give each its own")
+                yield f"lending: {fold(unknown)} is not among the nodes of {cluster.name}; name it there"
+        known = [cluster.name for cluster in self.clusters]
         for pool in self.pools:
             if pool.cluster not in known and (pool.cluster or len(known) > 1):
-                problems.append(f"pool {pool.name}: its `cluster` must be one of {', '.join(known)}")
-        if problems:
-            raise ValueError("\n".join(problems))
-        return self
-
-    def cluster_of(self, pool: PoolSettings) -> ClusterSettings:
-        return next(cluster for cluster in self.clusters if pool.cluster in (None, cluster.name))
+                yield f"pool {pool.name}: its `cluster` must be one of {', '.join(known)}"
+        if any(cluster.uses_ssh and not self.ssh_of(cluster) for cluster in self.clusters):
+            yield 'sleep = ["ssh"], health_command, wol_from, master and some repairs use SSH; add an [ssh] table'
 
     @cached_property
     def node_index(self) -> HostIndex:
         return HostIndex(name for cluster in self.clusters for name in cluster.groups)
+
+    def known_cluster(self, name: str) -> str:
+        """Checks a name that a person gives. Empty stands for all."""
+        known = [cluster.name for cluster in self.clusters]
+        if name and name not in known:
+            raise UsageError(f"there is no cluster {printable(name[:64])}; the settings have {', '.join(known)}")
+        return name
+
+    def cluster_of(self, pool: PoolSettings) -> ClusterSettings:
+        return next(cluster for cluster in self.clusters if pool.cluster in (None, cluster.name))
 
     def ssh_of(self, cluster: ClusterSettings) -> SshSettings | None:
         """The cluster's own keys over those of the [ssh] table."""
         if self.ssh is None or cluster.ssh is None:
             return cluster.ssh or self.ssh
         return self.ssh.model_copy(update={key: getattr(cluster.ssh, key) for key in cluster.ssh.model_fields_set})
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        problems = []
-        if len({cluster.name.lower() for cluster in self.clusters}) < len(self.clusters):
-            problems.append("two [[cluster]] tables have the same name; give each its own")
-        groups = [group for cluster in self.clusters for group in cluster.nodes]
-        counts = Counter(name.lower() for group in groups for name in group.names)
-        twice = [name for name, n in counts.items() if n > 1 or (short(name) != name and short(name) in counts)]
-        if twice:
-            problems.append(f"{fold(twice)}: named twice under cluster.nodes; keep each node in one group")
-        if any(cluster.uses_ssh and not self.ssh_of(cluster) for cluster in self.clusters):
-            problems.append(
-                'sleep = ["ssh"], health_command, wol_from, master and some repairs use SSH; add an [ssh] table'
-            )
-        if problems:
-            raise ValueError("\n".join(problems))
-        return self

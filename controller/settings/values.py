@@ -1,4 +1,4 @@
-"""The kinds of value in the settings, in the spellings that people use."""
+"""What the settings are made of: tables, and values in the spellings that people use."""
 
 import datetime
 import functools
@@ -9,7 +9,17 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
 from controller import names
 from controller.errors import UsageError
@@ -181,10 +191,9 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
-def fold_case(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OneOrMore = BeforeValidator(as_list)
+Name = Annotated[str, Field(pattern=r"^[\w.-]{1,64}$")]
 Seconds = Annotated[float, BeforeValidator(parse_duration)]
 PositiveSeconds = Annotated[float, Field(gt=0), BeforeValidator(parse_duration)]
 TimeoutSeconds = Annotated[float, Field(gt=0), BeforeValidator(_timeout)]
@@ -199,3 +208,26 @@ FilePath = Annotated[Path, AfterValidator(_path)]
 KeysFile = Annotated[FilePath, AfterValidator(_plain_file)]
 Argv = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_argv)]
 Watts = Annotated[float, Field(ge=0, le=100_000)]
+
+
+class Table(BaseModel):
+    """A table of the settings. The string below each key describes it in docs/settings.md."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _is_no_flag_for_a_number(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(given)
+        if isinstance(given, bool) and type(value) in (int, float):  # pydantic would take true for 1
+            raise ValueError(f"should be a number, not {str(given).lower()}")
+        return value
+
+
+class WeeklyWindow(Table):
+    days: Weekdays = frozenset(range(7))
+    """Such as `"mon-fri"` or `"sat,sun"`. A window over midnight belongs to the day on which it begins."""
+    from_minute: MinuteOfDay = Field(0, alias="from")
+    """When the window begins."""
+    to_minute: MinuteOfDay = Field(24 * 60, alias="to")
+    """When it ends."""

@@ -26,9 +26,8 @@ def shared_outlets(settings: Settings) -> list[Finding]:
         for node, group in cluster.groups.items():
             for outlet in group.outlets_of(node):
                 pdu = pdus[outlet.pdu]  # by address, as one PDU may stand under two names
-                owners[f"the outlet {pdu.index_of(outlet)} of {pdu.address.host.lower()}:{pdu.address.port}"].append(
-                    node
-                )
+                host, port = pdu.address
+                owners[f"the outlet {pdu.index_of(outlet)} of {host.lower()}:{port}"].append(node)
     return _shared(owners)
 
 

@@ -6,11 +6,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from controller.settings.energy import EnergySettings, RateSettings
-from controller.tariffs.faults import SeriesError
-from controller.tariffs.rates import Rate, Rates
-from controller.tariffs.series import Series
+from controller.tariffs.rates import Flat, Rate, Rates, Series, Tariff
 from controller.tariffs.units import Kind, usual_unit
-from controller.tariffs.weekly import Flat, Tariff, Window
 from controller.text import LineError
 
 _reading = threading.Lock()  # many viewers at once cause one reading
@@ -35,7 +32,7 @@ def _load(own: RateSettings | None, kind: Kind, energy: EnergySettings) -> tuple
             return _series(own.file, version, own, kind, energy.currency, energy.timezone)
     except (OSError, ValueError) as error:
         why = error.strerror if isinstance(error, OSError) else error
-        return _without_series(own, kind, energy.currency, SeriesError(None, f"cannot be read: {why}"))
+        return _without_series(own, kind, energy.currency, LineError(None, f"cannot be read: {why}"))
 
 
 @functools.lru_cache(maxsize=4)
@@ -45,8 +42,8 @@ def _fixed(own: RateSettings, kind: Kind, currency: str, zone: ZoneInfo | None) 
     base, unit = own.per_kwh(own.base, kind, currency), usual_unit(kind, currency)
     if not own.hours:
         return Flat(base, f"a flat {base:g} {unit}")
-    windows = [Window(h.days, h.from_minute, h.to_minute, own.per_kwh(h.rate, kind, currency)) for h in own.hours]
-    figures = [base, *(window.per_kwh for window in windows)]
+    windows = {hours: own.per_kwh(hours.rate, kind, currency) for hours in own.hours}
+    figures = [base, *windows.values()]
     return Tariff(base, windows, zone, f"a time-of-day tariff of {min(figures):g} to {max(figures):g} {unit}")
 
 
@@ -54,7 +51,7 @@ def _fixed(own: RateSettings, kind: Kind, currency: str, zone: ZoneInfo | None) 
 def _series(
     path: Path, _version: object, own: RateSettings, kind: Kind, currency: str, zone: ZoneInfo | None
 ) -> tuple[Rate | None, str]:
-    from controller.tariffs.reading import read_series
+    from controller.tariffs.series_file import read_series
 
     try:
         steps, words = read_series(path, own, kind, currency, zone)
@@ -68,9 +65,7 @@ def _series(
 def _without_series(own: RateSettings, kind: Kind, currency: str, error: LineError) -> tuple[Rate | None, str]:
     place = f"{own.file}, line {error.line}" if error.line else own.file
     joint = ", or" if ";" in str(error) else ";"
-    mend = (
-        f"{joint} set {error.setting} under [energy.{kind}]" if isinstance(error, SeriesError) and error.setting else ""
-    )
+    mend = f"{joint} set {error.setting} under [energy.{kind}]" if error.setting else ""
     problem = f"energy.{kind}: {place}: {error}{mend}"
     if own.fallback is None:
         return None, problem

@@ -10,12 +10,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from controller.tariffs.columns import Columns
-from controller.tariffs.faults import SeriesError
+from controller.tariffs.cells import Span, Stamp, as_clock, parse_span, settle_dates
 from controller.tariffs.rates import Step
-from controller.tariffs.sheet import Row, Sheet
-from controller.tariffs.stamps import Span, Stamp, as_clock, parse_span, settle_dates
-from controller.text import quoted
+from controller.tariffs.sheet import Columns, Row, Sheet
+from controller.text import LineError, quoted
 
 Zone = datetime.tzinfo | None  # None is this host's
 _RUN_OF_A_STEP = 4  # so many like distances in a row are a step, not holes
@@ -40,7 +38,7 @@ def zone_of(sheet: Sheet, column: int, own: ZoneInfo | None, general: ZoneInfo |
         named = ZoneInfo({"CET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}[found[1]])
     seasons = datetime.datetime(2024, 1, 1), datetime.datetime(2024, 7, 1)
     if own and named and any(own.utcoffset(day) != named.utcoffset(day) for day in seasons):
-        raise SeriesError(sheet.header.line, f'{quoted(heading)} contradicts timezone = "{own}"; drop that setting')
+        raise LineError(sheet.header.line, f'{quoted(heading)} contradicts timezone = "{own}"; drop that setting')
     return own or named or general
 
 
@@ -80,9 +78,9 @@ def _spans(rows: Sequence[Row], columns: Columns) -> list[Span]:
         elif columns.end is not None and row.cell(columns.end):
             text += " - " + row.cell(columns.end)
         if not (span := parse_span(text)):
-            raise SeriesError(row.line, f'{quoted(text)} is not a time; write one such as "2024-01-31 13:00"')
+            raise LineError(row.line, f'{quoted(text)} is not a time; write one such as "2024-01-31 13:00"')
         if span.start.second_of_day >= 86400:
-            raise SeriesError(row.line, f"{quoted(text)} tells when a figure ends; give the time at which each begins")
+            raise LineError(row.line, f"{quoted(text)} tells when a figure ends; give the time at which each begins")
         spans.append(span)
     return spans
 
@@ -94,18 +92,18 @@ def _with_counted_hours(
     by_day: dict[str, set[int]] = {}
     for row, span in zip(rows, spans, strict=True):
         if not (re.fullmatch(r"\d\d?", row.cell(column)) and int(row.cell(column)) <= 25):
-            raise SeriesError(row.line, f'{quoted(row.cell(column))} is not an hour; write times such as "13:30"')
+            raise LineError(row.line, f'{quoted(row.cell(column))} is not an hour; write times such as "13:30"')
         by_day.setdefault(span.start.date, set()).add(int(row.cell(column)))
     seen = set().union(*by_day.values())
     if not seen & {0, 24}:
-        raise SeriesError(rows[0].line, 'the hours may count from 0 or from 1; write them as times, such as "13:00"')
+        raise LineError(rows[0].line, 'the hours may count from 0 or from 1; write them as times, such as "13:00"')
     first, timed = int(0 not in seen), []
     for row, span in zip(rows, spans, strict=True):
         date = span.start.date
         begins_s, ends_s = ((midnights[date] + datetime.timedelta(n)).replace(tzinfo=zone).timestamp() for n in (0, 1))
         hours, hour = round((ends_s - begins_s) / 3600), int(row.cell(column)) - first
         if hour >= max(hours, 24):
-            raise SeriesError(row.line, f"{date} has only {hours} hours in {_name(zone)}", 'timezone = "Area/City"')
+            raise LineError(row.line, f"{date} has only {hours} hours in {_name(zone)}", 'timezone = "Area/City"')
         is_elapsed = hours != 24 and max(by_day[date]) - first + 1 == hours
         offset_s = round(midnights[date].replace(tzinfo=datetime.UTC).timestamp() - begins_s) if is_elapsed else None
         timed.append(Span(Stamp(date, hour * 3600, offset_s), None))
@@ -130,13 +128,13 @@ def _entries(
                 continue
             hour, minute = divmod(span.start.second_of_day // 60, 60)
             problem = f"{span.start.date} {hour:02}:{minute:02} has a figure, but the clocks of {_name(zone)} skip it"
-            raise SeriesError(row.line, problem, 'timezone = "UTC", or the zone that the file is in,')
+            raise LineError(row.line, problem, 'timezone = "UTC", or the zone that the file is in,')
         if again_s > start_s:
             start_s = again_s if start_s in passed else start_s
             passed.add(start_s)
         end_s = next((each for each in both_s(span.end) if each > start_s), None) if span.end else None
         if span.end and end_s is None:
-            raise SeriesError(row.line, "it ends no later than it begins")
+            raise LineError(row.line, "it ends no later than it begins")
         yield _Entry(start_s, end_s, figure, row.line)
 
 
@@ -152,7 +150,7 @@ def _distinct(entries: Sequence[_Entry], zone: Zone) -> list[_Entry]:
             problem = (
                 f"{when} has another figure on line {kept[-1].line}, and no clock change in {_name(zone)} repeats it"
             )
-            raise SeriesError(entry.line, f"{problem}; keep one of the rows", 'timezone = "Area/City" for the file')
+            raise LineError(entry.line, f"{problem}; keep one of the rows", 'timezone = "Area/City" for the file')
     return kept
 
 
@@ -160,7 +158,7 @@ def _ends_s(entries: Sequence[_Entry], zone: Zone) -> Iterator[float]:
     """A figure lasts until the next row if that is one of the file's steps away, and else for one step."""
     gaps_s = [later.start_s - earlier.start_s for earlier, later in itertools.pairwise(entries)]
     if not gaps_s and entries[0].end_s is None:
-        raise SeriesError(entries[0].line, "one row does not tell how long its figure lasts; add the next")
+        raise LineError(entries[0].line, "one row does not tell how long its figure lasts; add the next")
     if gaps_s and statistics.median_low(gaps_s) > _LONGEST_DAY_S:
         # A list of changes, in which a missing row means no change.
         nexts_s = [*(entry.start_s for entry in entries[1:]), math.inf]

@@ -19,7 +19,7 @@ from controller.errors import GridnapError
 from controller.ledger import gauge_samples, outbox, tables
 from controller.ledger.database import QUERY_TIMEOUT_S, Ledger
 from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Sample, Session, Span
-from controller.reports.building import build_report
+from controller.reports.builder import build_report
 from controller.reports.request import Request
 from controller.settings.schema import Settings
 from controller.state.store import StateStore

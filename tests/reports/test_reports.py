@@ -14,11 +14,11 @@ from alembic import command, config
 
 from controller.daemon import rollups
 from controller.errors import UsageError
-from controller.ledger import outbox, sums
+from controller.ledger import outbox, sum_cache, sums
 from controller.ledger.database import Ledger
 from controller.model.history import BootDelay, Event, Span
-from controller.reports import building, formats, summing
-from controller.reports.building import FORMER_NODES, build_report
+from controller.reports import builder, formats
+from controller.reports.builder import FORMER_NODES, build_report
 from controller.reports.request import GROUPINGS, Request, parse_request
 from controller.settings.schema import Settings
 from controller.tariffs.rates import Rates, Step
@@ -67,7 +67,7 @@ class Account:
         return build_report(self.ledger, self.settings, Request(*asked, **named), now_s)
 
     def keep_sums(self):
-        return list(summing.keep_sums(self.ledger, self.settings))
+        return list(sum_cache.keep_sums(self.ledger, self.settings))
 
 
 def stay(number, node, start_h, end_h, state="asleep", watts=10.0, saved_watts=90.0, cluster="main"):
@@ -92,7 +92,7 @@ class Series:
 
 def use_rates(monkeypatch, chance):
     rates = Rates(Series(chance, 900, -0.1, 0.4), Series(chance, 1800, 20, 500), "EUR")
-    for module in (building, summing):
+    for module in (builder, sum_cache):
         monkeypatch.setattr(module, "load_rates", lambda _: rates)
     return rates
 

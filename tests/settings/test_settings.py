@@ -99,6 +99,17 @@ def test_all_bad_settings_are_reported_together(load):
     assert len(str(raised.value).splitlines()) == 3
 
 
+def test_tables_that_disagree_are_reported_together(load):
+    twice = "[[pool]]\n[[pool]]\n" + 2 * '[[circuit]]\nname = "a"\nwatts = 1\nnodes = "far"\n'
+    with pytest.raises(UsageError) as raised:
+        load(EXAMPLE + twice)
+    assert [line.partition("gridnap.toml: ")[2] for line in str(raised.value).splitlines()] == [
+        "two [[circuit]] tables have the same name; give each its own",
+        "two [[pool]] tables have the same name; give each its own",
+        "circuit a: far is not under cluster.nodes; name it there",
+    ]
+
+
 def test_a_flood_of_faults_is_cut_short(load):
     with pytest.raises(UsageError) as raised:
         load("".join(f"key{n} = 1\n" for n in range(5000)) + EXAMPLE)

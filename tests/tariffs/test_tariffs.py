@@ -204,9 +204,9 @@ def test_a_bad_file_is_refused_with_its_cause(series, words):
 
 
 def test_limits_hold(series, monkeypatch, tmp_path):
-    monkeypatch.setattr(sheet, "MOST_ROWS", 2)
+    monkeypatch.setattr(sheet, "MAX_ROWS", 2)
     assert "over 2 rows" in series(CLEAN).problems[0]
-    monkeypatch.setattr(sheet, "MOST_BYTES", 10)
+    monkeypatch.setattr(sheet, "MAX_BYTES", 10)
     assert "limit of 10 bytes" in series(gzip.compress(CLEAN.encode())).problems[0]
     os.mkfifo(tmp_path / "pipe")
     assert "not a plain file" in rates(price={"file": tmp_path / "pipe"}).problems[0]
@@ -214,6 +214,7 @@ def test_limits_hold(series, monkeypatch, tmp_path):
 
 def test_damage_never_raises(series):
     chance, texts = random.Random(6), [text for text in SPELLINGS.values() if isinstance(text, str)]
+    accepted = 0
     for _ in range(1500):
         text = list(chance.choice(texts))
         for _ in range(chance.randint(1, 4)):
@@ -222,6 +223,8 @@ def test_damage_never_raises(series):
         loaded = series("".join(text))
         assert bool(loaded.price) != bool(loaded.problems)
         assert "cannot be read" not in "".join(loaded.problems)
+        accepted += bool(loaded.price)
+    assert 100 < accepted < 1400
 
 
 def rows(day, hours, first=1):

@@ -1,4 +1,4 @@
-"""The report that is sent by mail."""
+"""Where alerts go, and the report that is sent by mail."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from controller.settings import values
-from controller.settings.table import AnyCase, Table
+from controller.settings.values import AnyCase, OneOrMore, Table
 
 _USUAL_PORTS = {"starttls": 587, "tls": 465, "none": 25}
 _ADDRESS = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]{1,64}@[\w.-]{1,253}", re.ASCII)
@@ -30,6 +30,22 @@ def _server(value: object) -> str:
 
 
 MailAddress = Annotated[str, PlainValidator(_address)]
+
+
+class AlertSettings(Table):
+    urls: Annotated[tuple[str, ...], OneOrMore] = Field((), repr=False)
+    """[Apprise](https://github.com/caronc/apprise) URLs: `mailto://`, `slack://`, `mmost://`, `json://` for a webhook,
+    and others."""
+    urls_file: values.FilePath | None = None
+    """One URL on each line. Put those with a password or a token here."""
+    blind_after_s: values.Seconds = Field(300.0, alias="blind_after")
+    """How long an engine may be unreadable before that is told."""
+
+    @model_validator(mode="after")
+    def _has_somewhere_to_go(self) -> Self:
+        if not (self.urls or self.urls_file):
+            raise ValueError('add urls = ["mailto://..."], or a urls_file for those with a secret in them')
+        return self
 
 
 class MailSettings(Table):

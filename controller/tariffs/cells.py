@@ -1,13 +1,21 @@
-"""Dates and times as they are written, before the order of day and month or the time zone is known."""
+"""Figures and times as cells spell them, before the decimal mark, the order of a date or the time zone is known."""
 
 import datetime
 import functools
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from controller.tariffs.faults import SeriesError
-from controller.text import quoted
+from controller.text import LineError, quoted
+
+_BLANKS = {"", "-", "--", ".", "\N{EM DASH}", "?", "n/a", "#n/a", "n/e", "na", "nan", "none", "null", "\\n"}
+_GROUPING_OR_CURRENCY = re.compile(r"[ '\N{RIGHT SINGLE QUOTATION MARK}](?=\d{3})|^[A-Z]{3} | [A-Z]{3}$| ?[€£$] ?")
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
+_NUMBER_BY_DECIMAL_MARK = {
+    ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?"),
+    ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
+}
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
@@ -28,6 +36,41 @@ _STAMP = re.compile(
 _EPOCH = re.compile(r"(\d{9,10})(?:\d{3}|[.,]\d+)?")
 _BETWEEN = re.compile(r" (?:-|to) |(?<=[\dz])/(?=\d{4}-)")
 _HOUR_RANGE = re.compile(r"(\d\d?(?::\d\d){0,2}) ?- ?(\d\d?(?::\d\d){0,2})")
+
+
+def _bare(cell: str) -> str:
+    """Accountants write a minus as (5) or as 5-."""
+    return re.sub(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", _GROUPING_OR_CURRENCY.sub("", cell))
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell) or _NUMBER.fullmatch(_bare(cell)))
+
+
+def read_numbers(cells: Sequence[tuple[int, str]], decimal: str | None, likely: str | None) -> list[float | None]:
+    """Any cell that can be read in only one way settles all. `likely` holds if none does."""
+    marks, texts = [decimal] if decimal else [".", ","], []
+    for line, cell in cells:
+        text = "" if cell.lower() in _BLANKS else cell if _NUMBER.fullmatch(cell) else _bare(cell)
+        if text and not _NUMBER.fullmatch(text):
+            raise LineError(line, f"{quoted(cell)} is not a number; mend it, or leave it blank")
+        fitting = [mark for mark in marks if _NUMBER_BY_DECIMAL_MARK[mark].fullmatch(text)]
+        if not fitting:
+            why = "as the setting decimal says" if decimal else "as on the lines above"
+            raise LineError(line, f"{quoted(cell)} is not a number with {marks[0]!r} for its decimals, {why}")
+        marks = fitting
+        texts.append(text)
+    if len(marks) > 1 and not likely:
+        for (line, cell), text in zip(cells, texts, strict=True):
+            if found := re.search("[.,]", text):
+                problem = f"the {found[0]!r} in {quoted(cell)} may mark decimals or thousands"
+                raise LineError(line, problem, 'decimal = "," or "."')
+    group = "," if marks[0] == "." else "."
+    numbers = [float(text.replace(group, "").replace(",", ".")) if text else None for text in texts]
+    for (line, cell), number in zip(cells, numbers, strict=True):
+        if number and not (math.isfinite(number) and abs(number) < 1e9):
+            raise LineError(line, f"{quoted(cell)} is too large; figures must be below a billion")
+    return numbers
 
 
 class Stamp(NamedTuple):
@@ -111,11 +154,11 @@ def settle_dates(lines: dict[str, int], order: str | None) -> dict[str, datetime
     orders: Sequence[str] = [order] if order else ["dmy", "mdy", "ymd"]
     for text, own in readings.items():
         if not own:
-            raise SeriesError(lines[text], f"{quoted(text)} is not a date between 1971 and 2200")
+            raise LineError(lines[text], f"{quoted(text)} is not a date between 1971 and 2200")
         if "" not in own:
             if not (fitting := [each for each in orders if each in own]):
                 why = "as date_order says" if order else "as on the lines above"
-                raise SeriesError(lines[text], f"{quoted(text)} is not a date in the order {orders[0]}, {why}")
+                raise LineError(lines[text], f"{quoted(text)} is not a date in the order {orders[0]}, {why}")
             orders = fitting
     for text, own in readings.items():
         # By custom the month is never first among dots, and a short year is first only among dashes.
@@ -124,5 +167,5 @@ def settle_dates(lines: dict[str, int], order: str | None) -> dict[str, datetime
     for text, own in readings.items():
         if len(dates := sorted({own[each] for each in orders if each in own})) > 1:
             problem = f"{quoted(text)} may be {' or '.join(f'{date.day} {date:%B %Y}' for date in dates)}"
-            raise SeriesError(lines[text], problem, "date_order = " + " or ".join(f'"{each}"' for each in orders))
+            raise LineError(lines[text], problem, "date_order = " + " or ".join(f'"{each}"' for each in orders))
     return {text: own.get("") or own[orders[0]] for text, own in readings.items()}

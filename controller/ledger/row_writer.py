@@ -3,20 +3,19 @@
 import datetime
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
 from controller.errors import GridnapError
-from controller.ledger import gauge_samples, outbox, tables, upkeep
-from controller.ledger.inserting import fitted, upsert
+from controller.ledger import gauge_samples, outbox, tables
+from controller.ledger.tables import Values, fitted, upsert
 from controller.model.history import JOULES_PER_KWH, GaugeSample
 
 _GROWING = "end_s", "watts", "saved_watts", "used_kwh", "saved_kwh"
 _FAILED_CHECK_CODES = 3819, 4025  # MySQL's and MariaDB's, which PyMySQL files with the faults that pass
-
-Values = dict[str, Any]
+KEYS_AT_ONCE = 500
 
 
 class RefusedError(GridnapError):
@@ -68,11 +67,23 @@ def _add_rows(connection: sa.Connection, session_id: int, by_table: dict[str, li
     gauge_samples.add(connection, [GaugeSample(*sample) for batch in batches for sample in batch["samples"]])
     for name, rows in by_table.items():
         by_table[name] = [fitted(tables.metadata.tables[name], row) | {"session_id": session_id} for row in rows]
-    upkeep.before_writing(connection, session_id, by_table)
+    _drop_outdated_sums(connection, session_id, by_table)
     if spans := [_with_energy(span) for span in by_table.pop(tables.node_spans.name, [])]:
-        upsert(connection, tables.node_spans, spans, lambda clash: {name: clash.new[name] for name in _GROWING})
+        upsert(connection, tables.node_spans, spans, lambda new, *_: {name: new[name] for name in _GROWING})
+        _note_nodes(connection, spans)
     for name, rows in by_table.items():
         connection.execute(tables.metadata.tables[name].insert(), rows)
+
+
+def _note_nodes(connection: sa.Connection, spans: list[Values]) -> None:
+    """Widens each node's time from its first record to its last."""
+    old = tables.known_nodes.c
+
+    def widened(new: Any, least: Any, greatest: Any) -> Values:
+        return {"first_s": least(old.first_s, new.first_s), "last_s": greatest(old.last_s, new.last_s)}
+
+    seen = [{"cluster": s["cluster"], "node": s["node"], "first_s": s["start_s"], "last_s": s["end_s"]} for s in spans]
+    upsert(connection, tables.known_nodes, seen, widened)
 
 
 def _with_energy(span: Values) -> Values:
@@ -85,3 +96,33 @@ def _with_energy(span: Values) -> Values:
 
 def _utc(epoch_s: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(int(epoch_s), datetime.UTC).replace(tzinfo=None)
+
+
+def _drop_outdated_sums(connection: sa.Connection, session_id: int, by_table: dict[str, list[Values]]) -> None:
+    times_s = list(_changed_times_s(connection, session_id, by_table.get(tables.node_spans.name, [])))
+    times_s += [row["time_s"] for row in by_table.get(tables.boot_delays.name, [])]
+    times_s += [row["time_s"] for row in by_table.get(tables.actions.name, []) if row["action"] == "asleep"]
+    if times_s:
+        cache = tables.report_sums
+        connection.execute(cache.delete().where(cache.c.end_s > min(times_s), cache.c.start_s <= max(times_s)))
+
+
+def _changed_times_s(connection: sa.Connection, session_id: int, spans: list[Values]) -> Iterator[float]:
+    """A span that only grows changes nothing before its old end, or one long sleep would undo weeks of sums."""
+    columns, stored = tables.node_spans.c, {}
+    numbers = defaultdict(list)
+    for span in spans:
+        numbers[span["cluster"]].append(span["number"])
+    query = sa.select(columns.number, columns.end_s, columns.watts, columns.saved_watts)
+    for cluster, listed in numbers.items():
+        own = query.where(columns.session_id == session_id, columns.cluster == cluster)
+        for at in range(0, len(listed), KEYS_AT_ONCE):
+            for row in connection.execute(own.where(columns.number.in_(listed[at : at + KEYS_AT_ONCE]))).all():
+                stored[cluster, row.number] = row
+    for span in spans:
+        old = stored.get((span["cluster"], span["number"]))
+        yield span["end_s"]
+        if old is not None:
+            yield old.end_s
+        if old is None or (old.watts, old.saved_watts) != (span["watts"], span["saved_watts"]):
+            yield span["start_s"]
