@@ -35,7 +35,6 @@ from controller.model.callers import Caller, identify, require_admin, require_pe
 from controller.model.orders import Verb
 from controller.model.privacy import Private
 from controller.reports.request import parse_request
-from controller.settings.choosing import known_cluster
 from controller.text import quoted
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
@@ -236,7 +235,7 @@ def _prolog(daemon: Daemon, viewer: Viewer, job: str, ranges: str, waited_s: flo
 
 def _why(daemon: Daemon, viewer: Viewer, subject: str) -> dict[str, Any]:
     cluster, _, job = subject.strip().rpartition(":")
-    known_cluster(daemon.settings, cluster)
+    daemon.settings.known_cluster(cluster)
     job_id = re.split(r"[._+]", job)[0]  # a task's number may follow
     with daemon.state() as state:
         runs = [run for name, run in state.items() if cluster in ("", name) and job_id in run.tree.jobs]

@@ -8,7 +8,6 @@ from controller import names
 from controller.daemon.runtime import Daemon
 from controller.errors import UsageError
 from controller.model.orders import Order, Verb
-from controller.settings.choosing import known_cluster
 from controller.settings.schema import Settings
 
 MAX_NOTE_CHARACTERS = 200
@@ -19,7 +18,7 @@ def give_order(daemon: Daemon, verb: Verb, user: str, words: Mapping[str, Any]) 
     nodes = find_nodes(daemon.settings, str(words["nodes"])) if verb in _NODE_VERBS else ()
     note = " ".join(str(words.get("note") or "").encode(errors="replace").decode().split())[:MAX_NOTE_CHARACTERS]
     until_epoch_s = float(words["until_epoch_s"]) if words.get("until_epoch_s") else None
-    cluster = known_cluster(daemon.settings, str(words.get("cluster") or ""))
+    cluster = daemon.settings.known_cluster(str(words.get("cluster") or ""))
     return dataclasses.asdict(daemon.order(Order(verb, user, nodes, note, cluster, until_epoch_s)))
 
 

@@ -15,7 +15,6 @@ from controller.model.history import NodeState
 from controller.model.privacy import Private
 from controller.reports import formats
 from controller.reports.request import parse_request
-from controller.settings.choosing import known_cluster
 from controller.webstatus import access, query
 from controller.webstatus.openapi import describe_api
 from controller.webstatus.past import RANGES_S
@@ -34,7 +33,7 @@ def _viewer() -> Viewer:
 
 
 def _cluster() -> str:
-    return known_cluster(site().daemon.settings, query.text("cluster"))
+    return site().daemon.settings.known_cluster(query.text("cluster"))
 
 
 @blueprint.get("/")
