@@ -13,10 +13,10 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from controller.ledger.database import Ledger
-from controller.reports.building import build_report
+from controller.ledger.sum_cache import keep_sums
+from controller.reports.builder import build_report
 from controller.reports.formats import render
 from controller.reports.request import GROUPINGS, Request
-from controller.reports.summing import keep_sums
 from controller.settings.schema import Settings
 
 START_S = 1_735_686_000  # 2025 begins in Berlin

@@ -30,8 +30,8 @@ from controller.power.redfish_http import log_out_of_all
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.state.lock import is_read_only
-from controller.tariffs.gaps import present_gaps
 from controller.tariffs.loading import load_rates
+from controller.tariffs.rates import present_gaps
 
 NODES_AT_ONCE = 32
 DAEMON_TIMEOUT_S = 30.0

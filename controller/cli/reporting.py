@@ -69,7 +69,7 @@ def _fetch(config: Path | None, **asked: Any) -> dict[str, Any]:
     except client.NoDaemonError:
         from controller.daemon.visibility import viewer_without_daemon
         from controller.ledger.database import Ledger
-        from controller.reports.building import build_report
+        from controller.reports.builder import build_report
         from controller.settings.loading import load_settings
 
         settings = load_settings(config)

@@ -10,8 +10,7 @@ from typing import Any
 from controller.model.findings import Finding
 from controller.settings.file import key_at, read_toml
 from controller.settings.schema import Settings
-from controller.settings.table import Table
-from controller.settings.values import SECRET_VARIABLE
+from controller.settings.values import SECRET_VARIABLE, Table
 
 SECRET_FILE_KEY = re.compile(r"(password|community|key|urls)_file$")
 _DEFAULT_SSH_KEYS = "id_rsa", "id_ecdsa", "id_ed25519"

@@ -7,8 +7,8 @@ import threading
 from typing import Any, NamedTuple
 
 from controller.errors import GridnapError, UsageError
-from controller.settings.care import AlertSettings
 from controller.settings.file import read_secret
+from controller.settings.notifications import AlertSettings
 
 _complaints = threading.local()
 

@@ -9,7 +9,7 @@ from email.message import EmailMessage
 
 from controller.errors import GridnapError
 from controller.settings.file import read_secret
-from controller.settings.mail import MailSettings
+from controller.settings.notifications import MailSettings
 
 TIMEOUT_S = 30.0
 

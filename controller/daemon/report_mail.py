@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from controller.daemon.mail_server import deliver
 from controller.errors import GridnapError, UsageError
 from controller.ledger.database import Ledger
-from controller.settings.mail import MailSettings
+from controller.settings.notifications import MailSettings
 from controller.settings.schema import Settings
 from controller.state.store import Key, StateStore
 
@@ -159,7 +159,7 @@ def _save(store: StateStore, owed_from: dict[str, datetime.date]) -> None:
 
 def _has_records_before(ledger: Ledger, end_s: float) -> bool:
     """A later period with no records is still mailed: that the daemon was down is news."""
-    from controller.ledger.report import survey
+    from controller.ledger.sums import survey
 
     with ledger.reading() as connection:
         extent = survey(connection).extent

@@ -4,9 +4,9 @@ import threading
 
 from controller.dispatch.service.turns import turn
 from controller.ledger.database import Ledger
-from controller.reports.building import build_report
-from controller.reports.figures import Document
+from controller.reports.builder import build_report
 from controller.reports.request import Request
+from controller.reports.wording import Document
 from controller.settings.schema import Settings
 
 REPORTS_AT_ONCE = 2

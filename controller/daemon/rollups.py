@@ -8,11 +8,11 @@ from typing import Any
 
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
-from controller.reports.summing import keep_sums
+from controller.ledger.sum_cache import keep_sums
 from controller.settings.meters import MeterSettings
 from controller.settings.schema import Settings
-from controller.tariffs.gaps import present_gaps
 from controller.tariffs.loading import load_rates
+from controller.tariffs.rates import present_gaps
 
 FIRST_AFTER_S = 120.0
 INTERVAL_S = 3600.0

@@ -5,7 +5,7 @@ import re
 from controller.errors import GridnapError
 from controller.model.measurement import Telemetry
 from controller.power.snmp import SnmpClient
-from controller.settings.room import SensorSettings, UpsSettings
+from controller.settings.meters import SensorSettings, UpsSettings
 
 # The OID, its values on battery, and those on mains. Any other, such as "unknown" or "off", tells neither.
 _UPS_MODELS = {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from controller.clock import format_duration
 from controller.settings.groups import NodeGroup, WattSettings
 from controller.settings.schema import ClusterSettings, Settings
-from controller.settings.table import Table
+from controller.settings.values import Table
 
 USUAL_BOOT_S = 150.0
 HALT_S = 10.0

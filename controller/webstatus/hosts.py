@@ -14,7 +14,7 @@ import time
 import flask
 from werkzeug.exceptions import Forbidden
 
-from controller.settings.web import WebSettings
+from controller.settings.schema import WebSettings
 
 LOOK_UP_EVERY_S = 60
 

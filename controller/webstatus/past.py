@@ -11,7 +11,7 @@ from controller.daemon.report_turns import report_in_turn
 from controller.daemon.runtime import Daemon
 from controller.dispatch.service.turns import turn
 from controller.ledger import history
-from controller.reports.building import build_report
+from controller.reports.builder import build_report
 from controller.reports.request import Request
 from controller.tariffs.loading import load_rates
 from controller.tariffs.rates import per_kwh_at

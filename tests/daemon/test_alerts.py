@@ -17,7 +17,7 @@ from controller.daemon import alerts, incidents
 from controller.daemon.alerts import Alerts
 from controller.daemon.destinations import Destination, destinations_of
 from controller.daemon.incidents import Incident
-from controller.settings.care import AlertSettings
+from controller.settings.notifications import AlertSettings
 from controller.state.store import StateStore
 from tests.allocator.failing import Site
 from tests.allocator.test_limits import SENSOR, heat

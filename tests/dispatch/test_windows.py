@@ -5,9 +5,7 @@ import pytest
 
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.dispatch.core.windows import choose_window, expected_duration_s
-from controller.tariffs.rates import Step
-from controller.tariffs.series import Series
-from controller.tariffs.weekly import Flat
+from controller.tariffs.rates import Flat, Series, Step
 
 
 def series(*figures, step_s=10):

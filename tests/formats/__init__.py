@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from controller.allocator.policy.adaptive import stored
 from controller.ledger import tables
-from controller.settings.table import Table
+from controller.settings.values import Table
 from tests.support import FIXTURES
 
 FOLDER = FIXTURES / "formats"

@@ -6,10 +6,9 @@ import subprocess
 import sqlalchemy as sa
 from alembic import command, config
 
-from controller.ledger import kept_sums, tables
-from controller.ledger.curves import Curve, Curves
+from controller.ledger import sum_cache, tables
 from controller.ledger.database import Ledger
-from controller.ledger.sums import Stretch
+from controller.ledger.sums import Curve, Curves, Interval
 from controller.settings.schema import Settings
 from tests.formats import START_S, dump_sqlite, rows
 from tests.lab.mariadb import MariaDb
@@ -23,9 +22,9 @@ def _ledger(folder, **keys):
 
 
 def _fill(folder, revision, **keys):
-    today, hours = _ledger(folder), Stretch(START_S, START_S + 6 * 3600)
+    today, hours = _ledger(folder), Interval(START_S, START_S + 6 * 3600)
     today.write([(number, text) for number, (_, text) in enumerate(rows.encoded(), start=1)])
-    kept_sums.keep(today, hours, Curves(*[Curve.of(None, *hours)] * 2))
+    sum_cache.keep(today, hours, Curves(*[Curve.of(None, *hours)] * 2))
     with today.reading() as source, _ledger(folder, **keys).between_writes() as target:
         alembic = config.Config(attributes={"connection": target})
         alembic.set_main_option("script_location", "controller.ledger:migrations")

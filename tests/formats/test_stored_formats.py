@@ -23,7 +23,7 @@ from controller.dispatch.service.keeping import Keeper
 from controller.ledger import migrations, outbox, tables
 from controller.ledger.database import Ledger
 from controller.settings.loading import load_settings
-from controller.settings.table import Table
+from controller.settings.values import Table
 from controller.state.store import FILE_NAME, FORMAT_VERSION, StateStore
 from tests import formats
 

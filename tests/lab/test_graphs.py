@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from controller.settings.web import DEFAULT_PORT
+from controller.settings.schema import DEFAULT_WEB_PORT
 from tests.lab.bmc import write_script
 from tests.support import FIXTURES, wait_for
 
@@ -288,7 +288,7 @@ def only_its_owner_reads_or_cancels_work(site):
 
     if lab.engine == "sge":  # the engine plays no part in this
         [token] = (line for line in alice.cli("token").splitlines() if " " not in line)
-        url = f"http://127.0.0.1:{DEFAULT_PORT}/graphs/"
+        url = f"http://127.0.0.1:{DEFAULT_WEB_PORT}/graphs/"
         reply = lab.run(["python3", "-c", POST, url, token, site.examples / "single_task.json"], "bob")
         posted = int(reply.removeprefix("Graph created.\nCreated nodes: "))
         alice.cli("jobs", posted, "--wait")

@@ -16,7 +16,7 @@ from controller.power.gauges import RealGauges
 from controller.replay.cluster import SimulatedCluster
 from controller.replay.workload import SimulatedJob
 from controller.reports import formats
-from controller.reports.building import build_report
+from controller.reports.builder import build_report
 from controller.reports.request import Request
 from controller.settings.loading import load_settings
 from controller.webstatus.app import create_app

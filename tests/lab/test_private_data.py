@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from controller.settings.web import DEFAULT_PORT
+from controller.settings.schema import DEFAULT_WEB_PORT
 from tests.support import wait_for
 
 ROUTES = (
@@ -23,7 +23,7 @@ def engine():
 
 def fetch(lab, route, token=""):
     header = ["-H", f"Authorization: Bearer {token}"] if token else []
-    url = f"http://master:{DEFAULT_PORT}/{route}"
+    url = f"http://master:{DEFAULT_WEB_PORT}/{route}"
     return lab.run(["curl", "--silent", "--fail-with-body", "--retry", "5", *header, url])
 
 

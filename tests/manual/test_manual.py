@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from controller.settings.loading import keys_by_table
-from controller.settings.table import Table
+from controller.settings.values import Table
 from tests.manual import commands_page, settings_page
 
 

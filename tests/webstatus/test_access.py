@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 from controller.model.callers import Caller
-from controller.settings.web import WebSettings
+from controller.settings.schema import WebSettings
 from controller.webstatus import hosts
 from controller.webstatus.openapi import describe_api
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for

@@ -10,7 +10,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.policy import targets
 from controller.model.measurement import Source, Telemetry, is_plausible_celsius
-from controller.settings.room import HYSTERESIS_CELSIUS, SensorSettings, UpsSettings
+from controller.settings.meters import HYSTERESIS_CELSIUS, SensorSettings, UpsSettings
 from controller.settings.schema import Settings
 
 SILENT_AFTER_READINGS = 3

@@ -13,7 +13,7 @@ from controller.model.actions import Lend, Outcome
 from controller.model.demand import Matcher
 from controller.model.snapshot import Snapshot
 from controller.names import HostIndex
-from controller.settings.care import Lending
+from controller.settings.schema import Lending
 
 MOST_JOBS_TRIED = 200
 LONGEST_LOOK_GAP_S = 30.0
