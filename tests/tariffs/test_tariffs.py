@@ -1,8 +1,10 @@
 """Prices and carbon: flat, by the time of day, and from series in the spellings that people have."""
 
+import bz2
 import datetime
 import gzip
 import itertools
+import lzma
 import os
 import random
 from pathlib import Path
@@ -117,7 +119,9 @@ CLEAN = "time,EUR/MWh\n2024-01-31 13:00,82.5\n2024-01-31 14:00,-1204.25\n"
 SPELLINGS = {
     "clean": CLEAN,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
-    "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "tabs": CLEAN.replace(",", "\t").encode(),
     "bom crlf": "\ufeff" + CLEAN.replace("\n", "\r\n\r\n"),
     "german": "Zeit;Preis (ct/kWh)\n31.01.2024 13:00;8,25\n;\n31.01.2024 14:00;\N{MINUS SIGN}120,425\nSumme;1\n",
     "thousands": "Zeit;€/MWh\n31.01.24 13:00;82,5\n31.01.24 14:00;-1.204,25\n",
@@ -183,6 +187,10 @@ FAULTS = {
     "one row": ("2024-01-31,0.2", {}),
     "cut off": (SPELLINGS["gzip"][:-9], {}),
     "not text": (b"PK\3\4\0\0\0", {}),
+    "or damaged": (b"BZh" + CLEAN.encode(), {}),
+    "series.csv: line 1 is not text in UTF-8; save the file as UTF-8": (CLEAN.encode("utf-16"), {}),
+    "line 4 is not text in UTF-8": ((CLEAN + "# in €").encode("cp1252"), {}),
+    "line 2: not valid CSV": (CLEAN.replace("82.5", '"82.5'), {}),
     "it is empty": ("", {}),
 }
 
@@ -196,9 +204,9 @@ def test_a_bad_file_is_refused_with_its_cause(series, words):
 
 
 def test_limits_hold(series, monkeypatch, tmp_path):
-    monkeypatch.setattr(sheet, "MOST_ROWS", 2)
+    monkeypatch.setattr(sheet, "MAX_ROWS", 2)
     assert "over 2 rows" in series(CLEAN).problems[0]
-    monkeypatch.setattr(sheet, "MOST_BYTES", 10)
+    monkeypatch.setattr(sheet, "MAX_BYTES", 10)
     assert "limit of 10 bytes" in series(gzip.compress(CLEAN.encode())).problems[0]
     os.mkfifo(tmp_path / "pipe")
     assert "not a plain file" in rates(price={"file": tmp_path / "pipe"}).problems[0]
@@ -206,6 +214,7 @@ def test_limits_hold(series, monkeypatch, tmp_path):
 
 def test_damage_never_raises(series):
     chance, texts = random.Random(6), [text for text in SPELLINGS.values() if isinstance(text, str)]
+    accepted = 0
     for _ in range(1500):
         text = list(chance.choice(texts))
         for _ in range(chance.randint(1, 4)):
@@ -214,6 +223,8 @@ def test_damage_never_raises(series):
         loaded = series("".join(text))
         assert bool(loaded.price) != bool(loaded.problems)
         assert "cannot be read" not in "".join(loaded.problems)
+        accepted += bool(loaded.price)
+    assert 100 < accepted < 1400
 
 
 def rows(day, hours, first=1):
