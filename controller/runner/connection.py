@@ -1,16 +1,31 @@
-"""What the pool asks of either SSH client."""
+"""What both SSH clients are given, and what the pool asks of them."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from controller.errors import GridnapError
 from controller.runner.local import Result
-from controller.runner.route import Hop
 
+SSH_PORT = 22
 KEEPALIVE_S = 10
 KEEPALIVES_MISSED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    """A host on the way, and how to log in to it. None leaves the choice to the client."""
+
+    host: str
+    port: int | None
+    user: str | None
+    key_file: Path | None
+    known_hosts: Path | None
+
+    def __str__(self) -> str:
+        return self.host if self.port in (None, SSH_PORT) else f"{self.host}:{self.port}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
+import pwd
 import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Protocol
 
 from controller.errors import GridnapError, NoAnswerError
@@ -57,11 +57,13 @@ class LocalRunner:
 
     def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
         # Not pipes, which a child left in the background would hold open; not files, which a full disk would refuse.
-        with _input_file(stdin) as given, memory_file() as stdout, memory_file() as stderr:
+        with memory_file() as given, memory_file() as stdout, memory_file() as stderr:
+            given.write(stdin)
+            given.seek(0)
             try:
                 process = subprocess.Popen(
                     argv,
-                    stdin=given,
+                    stdin=given if stdin else subprocess.DEVNULL,
                     stdout=stdout,
                     stderr=stderr,
                     env=self._environment,
@@ -75,17 +77,35 @@ class LocalRunner:
             while True:
                 status = process.poll()
                 if size_of(stdout) + size_of(stderr) > self._max_output_bytes:
-                    _kill_group(process)
+                    kill_group(process)
                     raise TooMuchOutputError(argv[0], self._max_output_bytes)
                 if status is not None:
                     return Result(status, contents_of(stdout), contents_of(stderr))
                 if time.monotonic() >= end_s:
-                    _kill_group(process)
+                    kill_group(process)
                     raise NoAnswerError(f"{argv[0]} gave no answer in {timeout_s:g} s")
                 time.sleep(MEASURE_EVERY_S)
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
+def may_become(user: str) -> bool:
+    try:
+        return os.geteuid() in (0, pwd.getpwnam(user).pw_uid)
+    except KeyError:
+        return False
+
+
+def run_as_account(user: str, argv: Sequence[str], environment: Mapping[str, str], timeout_s: float) -> Result:
+    """With just the environment that a service of that account would give the command."""
+    if not may_become(user):
+        raise GridnapError(f"only root and {user} can run a command as {user}")
+    account = pwd.getpwnam(user)
+    become = ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--init-groups"]
+    clean = ["env", "-i", "-C", "/", *(f"{name}={value}" for name, value in environment.items())]
+    words = [*(become if os.geteuid() != account.pw_uid else ()), *clean, *argv]
+    return LocalRunner(max_output_bytes=MAX_BRIEF_OUTPUT_BYTES).run(words, timeout_s)
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
         os.killpg(process.pid, signal.SIGKILL)
         process.wait(1)
@@ -93,15 +113,6 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
 
 def memory_file() -> IO[bytes]:
     return os.fdopen(os.memfd_create("output"), "w+b")
-
-
-def _input_file(content: bytes) -> IO[bytes]:
-    if not content:
-        return Path(os.devnull).open("rb")
-    file = memory_file()
-    file.write(content)
-    file.seek(0)
-    return file
 
 
 def size_of(file: IO[bytes]) -> int:

@@ -1,31 +1,34 @@
 """An SSH connection through paramiko."""
 
 import contextlib
+import fnmatch
 import logging
 import shlex
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import TypeVar
 
 import paramiko
+from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 from paramiko.pkey import UnknownKeyType
 
 from controller.errors import NoAnswerError
 from controller.runner.connection import (
     KEEPALIVE_S,
     KEEPALIVES_MISSED,
+    SSH_PORT,
     Command,
     Deadline,
     FullError,
+    Hop,
     NotStartedError,
     StaleError,
 )
-from controller.runner.known_hosts import trust_known_keys
-from controller.runner.local import Result, TooMuchOutputError
-from controller.runner.paramiko_channel import silent_after_close
-from controller.runner.route import SSH_PORT, Hop
+from controller.runner.local import Result
+from controller.runner.paramiko_patches import read_result, silent_after_close
 
 _TRANSPORT_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
@@ -64,7 +67,7 @@ class ParamikoConnection:
                     threading.Thread(target=_feed, args=(channel, command.stdin), name="ssh input", daemon=True).start()
                 else:
                     channel.shutdown_write()
-                return _collect(channel, end_by, command.max_output_bytes)
+                return read_result(channel, end_by, command.max_output_bytes)
             finally:
                 with contextlib.suppress(*_TRANSPORT_ERRORS):
                     channel.close()
@@ -79,20 +82,15 @@ class ParamikoConnection:
     def close(self) -> None:
         with contextlib.suppress(*_TRANSPORT_ERRORS):
             self._client.close()
-        self._close_stream()
-
-    def _close_stream(self) -> None:
         with contextlib.suppress(*_TRANSPORT_ERRORS):
             self._stream.close()
 
     def _log_in(self, hop: Hop, end_by: Deadline) -> paramiko.Transport:
         port = hop.port or SSH_PORT
-        watchdog = threading.Timer(end_by.left_s, self._close_stream)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
+
+        def connect() -> None:
             if hop.known_hosts:
-                trust_known_keys(self._client, hop.known_hosts, hop.host, port)
+                _trust_known_keys(self._client, hop.known_hosts, hop.host, port)
             self._client.connect(
                 hop.host,
                 port=port,
@@ -102,6 +100,9 @@ class ParamikoConnection:
                 look_for_keys=hop.key_file is None,
                 allow_agent=hop.key_file is None,
             )
+
+        try:
+            _within(end_by, connect)
             if transport := self._client.get_transport():
                 return transport
             problem = "the connection closed"
@@ -114,8 +115,6 @@ class ParamikoConnection:
         except _TRANSPORT_ERRORS as error:
             unknown = "not found in known_hosts" in str(error)
             problem = f"its host key is not in {hop.known_hosts}" if unknown else str(error) or repr(error)
-        finally:
-            watchdog.cancel()
         raise NotStartedError(problem if end_by.left_s else "no answer in time")
 
     def _open_session(self, start_by: Deadline) -> paramiko.Channel:
@@ -191,23 +190,38 @@ def _feed(channel: paramiko.Channel, stdin: bytes) -> None:
         channel.shutdown_write()
 
 
-def _collect(channel: paramiko.Channel, end_by: Deadline, max_bytes: int) -> Result | None:
-    stdout, stderr = bytearray(), bytearray()
-    news = threading.Event()
-    channel.in_buffer.set_event(news)
-    channel.in_stderr_buffer.set_event(news)
-    while end_by.left_s:
-        if len(stdout) + len(stderr) > max_bytes:
-            raise TooMuchOutputError("the command", max_bytes)
-        news.clear()
-        finished = channel.closed or channel.eof_received
-        if channel.recv_ready():
-            stdout += channel.recv(1 << 16)
-        elif channel.recv_stderr_ready():
-            stderr += channel.recv_stderr(1 << 16)
-        elif finished:
-            channel.status_event.wait(end_by.left_s)
-            return Result(channel.exit_status, bytes(stdout), bytes(stderr)) if channel.exit_status >= 0 else None
-        else:
-            news.wait(end_by.left_s)
-    return None
+def _trust_known_keys(client: paramiko.SSHClient, file: Path, host: str, port: int) -> None:
+    """paramiko's own loader knows no wildcards or markers, and takes quadratic time."""
+    name = host if port == SSH_PORT else f"[{host}]:{port}"
+    trusted: list[paramiko.PKey] = []
+    revoked: list[paramiko.PKey] = []
+    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
+        fields = line.split()
+        marker = fields.pop(0) if fields and fields[0][0] in "@#" else ""
+        if marker not in ("", "@revoked") or len(fields) < 3 or not _names_host(fields[0], name.lower()):
+            continue
+        try:
+            entry = HostKeyEntry.from_line(f"host {fields[1]} {fields[2]}")
+        except (InvalidHostKey, paramiko.SSHException, ValueError):
+            continue
+        if entry and entry.key:
+            (revoked if marker else trusted).append(entry.key)
+    for key in trusted:
+        if key not in revoked:
+            client.get_host_keys().add(name, key.get_name(), key)
+
+
+def _names_host(patterns: str, name: str) -> bool:
+    if patterns.startswith("|1|"):
+        try:
+            return paramiko.HostKeys.hash_host(name, patterns) == patterns
+        except (ValueError, AssertionError):
+            return False
+    hits = [pattern for pattern in patterns.lower().split(",") if _matches(pattern.lstrip("!"), name)]
+    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == name
+    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -4,14 +4,13 @@ import contextlib
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from controller.errors import NoAnswerError
-from controller.runner.connection import Connection, Deadline, FullError, LogIn, NotStartedError, StaleError
-from controller.runner.route import Hop
+from controller.runner.connection import Connection, Deadline, FullError, Hop, LogIn, NotStartedError, StaleError
 
 MAX_CONNECTIONS = 12  # with 8 sessions each, room for all of a cluster's workers: no command queues behind slow ones
 LOGINS_AT_ONCE = 4  # sshd's MaxStartups drops logins past 10
@@ -30,7 +29,7 @@ T = TypeVar("T")
 class _Member:
     connection: Connection
     free_jump_host: Callable[[], None]
-    seats: int
+    slots: int
     users: int = 0
     uses: int = 0
     abandoned: int = 0
@@ -38,35 +37,28 @@ class _Member:
     used_at_s: float = field(default_factory=time.monotonic)
 
 
-@dataclass(eq=False, slots=True)
-class _Waiter:
-    since_s: float = field(default_factory=time.monotonic)
-    served: threading.Event = field(default_factory=threading.Event)
-    outcome: _Member | NotStartedError | None = None
-
-
 class Pool:
     """Threads of its own log in and close, so a caller waits for nothing but its turn and its command."""
 
-    def __init__(self, hop: Hop, log_in: LogIn, via: "Pool | None", *, seats: int, keeps_one: bool) -> None:
+    def __init__(self, hop: Hop, log_in: LogIn, via: "Pool | None", *, slots: int, keeps_one: bool) -> None:
         self._hop = hop
         self._log_in = log_in
         self._via = via
-        self._seats = seats
+        self._slots = slots
         self._keeps_one = keeps_one
         self._lock = threading.Condition()
         self._members: list[_Member] = []
-        self._queue: deque[_Waiter] = deque()
+        self._queue: list[Future[_Member]] = []  # the callers that wait for a slot, in their order
         self._logins = 0
         self._grow_after_s = 0.0
-        self._has_keeper = False
+        self._has_closer = False
         self._closed = False
 
     def borrow(self, use: Callable[[Connection, Deadline], T], deadline: Deadline) -> tuple[T, Callable[[], None]]:
-        """Calls `use` with a connection and the time by which it must show life. Returns how to give the seat back."""
+        """Calls `use` with a connection and the time by which it must show life. Returns how to free the slot."""
         is_last_try = False
         while True:
-            member = self._take_seat(deadline)
+            member = self._take_slot(deadline)
             start_by = deadline if is_last_try else Deadline(min(STALE_AFTER_S, deadline.left_s))
             is_hurried = start_by.left_s < HURRIED_BELOW_S
             try:
@@ -90,21 +82,19 @@ class Pool:
             self._closed = True
             self._lock.notify()
 
-    def _take_seat(self, deadline: Deadline) -> _Member:
-        waiter = _Waiter()
+    def _take_slot(self, deadline: Deadline) -> _Member:
+        turn: Future[_Member] = Future()
         with self._lock:
-            self._queue.append(waiter)
+            self._queue.append(turn)
             self._serve()
-        waiter.served.wait(deadline.left_s)
+        wait([turn], deadline.left_s)
         with self._lock:
-            if waiter.outcome is None:
-                self._queue.remove(waiter)
-            elif isinstance(waiter.outcome, NotStartedError):
-                raise NotStartedError(str(waiter.outcome), waiter.outcome.hop)
-            elif deadline.left_s:
-                return waiter.outcome
+            if not turn.done():
+                self._queue.remove(turn)
+            elif deadline.left_s or turn.exception():
+                return turn.result()
             else:
-                self._leave(waiter.outcome)
+                self._leave(turn.result())
         raise self._reason_for_delay()
 
     def _reason_for_delay(self) -> NotStartedError:
@@ -120,8 +110,8 @@ class Pool:
 
     def _learn_from(self, error: BaseException, member: _Member, *, is_hurried: bool) -> None:
         if isinstance(error, FullError):
-            member.seats = min(member.seats, member.users - 1)
-            member.retired |= member.seats == 0
+            member.slots = min(member.slots, member.users - 1)
+            member.retired |= member.slots == 0
         elif isinstance(error, NoAnswerError) or (isinstance(error, StaleError) and is_hurried):
             member.abandoned += 1
             member.retired |= member.abandoned >= MAX_ABANDONED
@@ -143,16 +133,16 @@ class Pool:
         return [member for member in self._members if not member.retired]
 
     def _serve(self) -> None:
-        """Seats the waiters in their order, on the oldest connections, so that the others fall idle."""
+        """Gives the waiters slots in their order, on the oldest connections, so that the others fall idle."""
         members = self._in_service()
         for member in members:
-            while self._queue and member.users < member.seats:
+            while self._queue and member.users < member.slots:
                 member.users += 1
                 member.uses += 1
-                self._answer(self._queue[0], member)
+                self._queue.pop(0).set_result(member)
         while self._closed and self._queue:
-            self._answer(self._queue[0], NotStartedError("the connection was closed for good", self._hop))
-        wanted = min(math.ceil(len(self._queue) / self._seats), MAX_CONNECTIONS - len(members), LOGINS_AT_ONCE)
+            self._queue.pop(0).set_exception(NotStartedError("the connection was closed for good", self._hop))
+        wanted = min(math.ceil(len(self._queue) / self._slots), MAX_CONNECTIONS - len(members), LOGINS_AT_ONCE)
         if not members:
             wanted = min(wanted, 1)  # a host that is down, or refuses us, gets one try at a time
         elif time.monotonic() < self._grow_after_s:
@@ -160,57 +150,53 @@ class Pool:
         while self._logins < wanted:
             self._start(self._add_member, "login")
             self._logins += 1
-        if not self._has_keeper and (self._logins or self._members):
-            self._start(self._keep, "keeper")
-            self._has_keeper = True
+        if not self._has_closer and (self._logins or self._members):
+            self._start(self._close_retired, "closer")
+            self._has_closer = True
         if any(member.retired and not member.users for member in self._members):
             self._lock.notify()
-
-    def _answer(self, waiter: _Waiter, outcome: _Member | NotStartedError) -> None:
-        self._queue.remove(waiter)
-        waiter.outcome = outcome
-        waiter.served.set()
 
     def _start(self, work: Callable[[], None], role: str) -> None:
         threading.Thread(target=work, name=f"ssh {role} {self._hop}", daemon=True).start()
 
     def _add_member(self) -> None:
-        began_s = time.monotonic()
-        outcome: _Member | NotStartedError
+        with self._lock:
+            waiting = set(self._queue)
         try:
-            outcome = self._connect(Deadline(LOGIN_TIMEOUT_S))
+            member = self._connect(Deadline(LOGIN_TIMEOUT_S))
         except NotStartedError as error:
-            outcome = NotStartedError(str(error), error.hop or self._hop)
+            member, problem, hop = None, str(error), error.hop or self._hop
         except Exception as error:  # nobody else would tell the waiters
-            outcome = NotStartedError(repr(error), self._hop)
+            member, problem, hop = None, repr(error), self._hop
         with self._lock:
             self._logins -= 1
-            if isinstance(outcome, _Member):
-                self._members.append(outcome)
+            if member:
+                self._members.append(member)
             elif self._in_service():
                 self._grow_after_s = time.monotonic() + PAUSE_AFTER_FAILED_LOGIN_S
             else:
                 # For those who came later it is old news; they get a try of their own.
-                for waiter in [waiter for waiter in self._queue if waiter.since_s <= began_s]:
-                    self._answer(waiter, outcome)
+                for turn in waiting.intersection(self._queue):
+                    self._queue.remove(turn)
+                    turn.set_exception(NotStartedError(problem, hop))
             self._serve()
             self._lock.notify()
 
     def _connect(self, deadline: Deadline) -> _Member:
         if self._via is None:
-            return _Member(self._log_in(self._hop, None, deadline, deadline), lambda: None, self._seats)
+            return _Member(self._log_in(self._hop, None, deadline, deadline), lambda: None, self._slots)
         connection, free_jump_host = self._via.borrow(
             lambda jump, start_by: self._log_in(self._hop, jump, start_by, deadline), deadline
         )
-        return _Member(connection, free_jump_host, self._seats)
+        return _Member(connection, free_jump_host, self._slots)
 
-    def _keep(self) -> None:
-        while spent := self._wait_for_spent():
+    def _close_retired(self) -> None:
+        while retired := self._wait_for_retired():
             with contextlib.suppress(OSError, EOFError):
-                spent.connection.close()
-            spent.free_jump_host()
+                retired.connection.close()
+            retired.free_jump_host()
 
-    def _wait_for_spent(self) -> _Member | None:
+    def _wait_for_retired(self) -> _Member | None:
         """None once the pool is empty."""
         with self._lock:
             while True:
@@ -222,6 +208,6 @@ class Pool:
                         self._members.remove(member)
                         return member
                 if not (self._members or self._logins):
-                    self._has_keeper = False
+                    self._has_closer = False
                     return None
                 self._lock.wait(1)

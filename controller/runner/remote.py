@@ -1,15 +1,14 @@
-"""Commands on another host. The one place that chooses an SSH client."""
+"""Commands on another host. The one place that chooses an SSH client, and the route."""
 
+import re
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 from controller.errors import GridnapError, NoAnswerError
-from controller.runner.connection import Command, Deadline, LogIn, NotStartedError
-from controller.runner.local import MAX_OUTPUT_BYTES, Result, Runner, TooMuchOutputError
+from controller.runner.connection import Command, Deadline, Hop, LogIn, NotStartedError
+from controller.runner.local import MAX_OUTPUT_BYTES, Result, TooMuchOutputError
 from controller.runner.pool import Pool
-from controller.runner.route import Hop, route_to
 from controller.settings.schema import SshSettings
 
 SESSIONS_PER_CONNECTION = 8  # of sshd's default of 10; the rest is for sessions that it has not yet cleared away
@@ -20,61 +19,38 @@ _jump_pools: dict[tuple[LogIn, tuple[Hop, ...]], Pool] = {}
 _jump_pools_lock = threading.Lock()
 
 
-class Shell(Runner, Protocol):
-    """After NoAnswerError the command may have had its effect. After any other GridnapError it has not started."""
-
-    def close(self) -> None:
-        """Ends the kept connections, once the commands in flight are done. To drop the shell does the same."""
-
-
-def open_shell(
-    settings: SshSettings,
-    host: str,
-    environment: Mapping[str, str] | None = None,
-    *,
-    keep: bool = False,
-    max_output_bytes: int = MAX_OUTPUT_BYTES,
-) -> Shell:
-    """`keep` holds the connection open from command to command. Nothing connects before the first."""
-    return _SshShell(_client(settings), route_to(settings, host), environment or {}, max_output_bytes, keep=keep)
-
-
-def close_jump_hosts() -> None:
-    """Ends the shared connections now. Left alone, they end when they have been idle for a while."""
-    with _jump_pools_lock:
-        while _jump_pools:
-            _jump_pools.popitem()[1].close()
-
-
-class _SshShell:
+class SshShell:
     def __init__(
         self,
-        log_in: LogIn,
-        route: tuple[Hop, ...],
-        environment: Mapping[str, str],
-        max_output_bytes: int,
+        settings: SshSettings,
+        host: str,
+        environment: Mapping[str, str] | None = None,
         *,
-        keep: bool,
+        keep: bool = False,
+        max_output_bytes: int = MAX_OUTPUT_BYTES,
     ) -> None:
+        """`keep` holds the connection open from command to command. Nothing connects before the first."""
         self._max_output_bytes = max_output_bytes
-        self._log_in = log_in
-        self._route = route
-        self._assignments = [f"{name}={value}" for name, value in environment.items()]
+        self._log_in = _client(settings)
+        self._route = route_to(settings, host)
+        self._assignments = [f"{name}={value}" for name, value in (environment or {}).items()]
         self._kept = self._new_pool() if keep else None
         if self._kept:
             weakref.finalize(self, self._kept.close)
 
     def close(self) -> None:
+        """Ends the kept connections, once the commands in flight are done. To drop the shell does the same."""
         if self._kept:
             self._kept.close()
 
     def run(self, argv: Sequence[str], timeout_s: float, stdin: bytes = b"") -> Result:
+        """After NoAnswerError it may have had its effect. After any other GridnapError it has not started."""
         command = Command(["env", *self._assignments, *argv], stdin, self._max_output_bytes)
         deadline, target = Deadline(timeout_s), self._route[-1]
         pool = self._kept or self._new_pool()
         try:
-            result, give_back = pool.borrow(lambda link, start_by: link.run(command, start_by, deadline), deadline)
-            give_back()
+            result, release = pool.borrow(lambda link, start_by: link.run(command, start_by, deadline), deadline)
+            release()
             return result
         except NotStartedError as error:
             place = "" if error.hop == target else f" at the jump host {error.hop}"
@@ -94,9 +70,9 @@ class _SshShell:
             for count, jump in enumerate(self._route[:-1], 1):
                 key = self._log_in, self._route[:count]
                 if key not in _jump_pools:
-                    _jump_pools[key] = Pool(jump, self._log_in, via, seats=TUNNELS_PER_CONNECTION, keeps_one=False)
+                    _jump_pools[key] = Pool(jump, self._log_in, via, slots=TUNNELS_PER_CONNECTION, keeps_one=False)
                 via = _jump_pools[key]
-        return Pool(self._route[-1], self._log_in, via, seats=SESSIONS_PER_CONNECTION, keeps_one=True)
+        return Pool(self._route[-1], self._log_in, via, slots=SESSIONS_PER_CONNECTION, keeps_one=True)
 
 
 def _client(settings: SshSettings) -> LogIn:
@@ -107,3 +83,24 @@ def _client(settings: SshSettings) -> LogIn:
     from controller.runner.paramiko_client import ParamikoConnection
 
     return ParamikoConnection
+
+
+def route_to(settings: SshSettings, host: str) -> tuple[Hop, ...]:
+    """The jump hosts in order, and last the host itself."""
+    # Our defaults would override the ssh_config of the system's ssh.
+    given = settings.model_fields_set if settings.client == "system" else SshSettings.model_fields.keys()
+    user = settings.user if "user" in given else None
+    port = settings.port if "port" in given else None
+    known_hosts = settings.known_hosts if "known_hosts" in given else None
+    hops = []
+    for jump in settings.jump:
+        # Another port of one address is often forwarded to another machine.
+        if jump.host.lower() == host.lower() and jump.port in (None, settings.port):
+            break
+        hops.append(Hop(jump.host, jump.port, jump.user or user, settings.key_file, known_hosts))
+    hops.append(Hop(host, port, user, settings.key_file, known_hosts))
+    for hop in hops:
+        # ssh would take a leading dash for an option, and it pastes the name into the shell line of a proxy.
+        if not re.fullmatch(r"[\w:][\w.:-]*", hop.host):
+            raise GridnapError(f"{hop.host!r} is not a host name")
+    return tuple(hops)

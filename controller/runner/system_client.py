@@ -2,18 +2,38 @@
 
 import contextlib
 import os
+import select
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, cast
 
-from controller.runner import system_session
-from controller.runner.connection import KEEPALIVE_S, KEEPALIVES_MISSED, Command, Deadline, NotStartedError, StaleError
-from controller.runner.local import Result, memory_file
-from controller.runner.route import Hop
+from controller.errors import NoAnswerError
+from controller.runner.connection import (
+    KEEPALIVE_S,
+    KEEPALIVES_MISSED,
+    Command,
+    Deadline,
+    FullError,
+    Hop,
+    NotStartedError,
+    StaleError,
+)
+from controller.runner.local import (
+    MEASURE_EVERY_S,
+    Result,
+    TooMuchOutputError,
+    contents_of,
+    kill_group,
+    memory_file,
+    size_of,
+)
 
 MAX_TEMP_PATH_BYTES = 50  # a socket's path has 107 at most, and ssh adds to ours
 
@@ -37,6 +57,16 @@ _FORCED = (
     f"ServerAliveCountMax={KEEPALIVES_MISSED}",
 )
 
+# The exit status of ssh alone would not tell what became of a command, so a wrapper runs it.
+SSH_FAILED = 255
+_READY = "gridnap-is-ready"
+_OWN_255 = "gridnap-saw-255"
+# The command starts only on our word, so until we give that it surely has not. One line with no `!`, for csh.
+# The forced command power/gridnap-node knows it by its first words, and plays its part.
+_WRAPPER = f'echo {_READY}; read go || exit; "$@"; s=$?; [ $s = {SSH_FAILED} ] && printf {_OWN_255} >&2; exit $s'
+# How the wrapper reports a command that its host ended, as at a shutdown.
+_KILLED = {128 + number for number in (signal.SIGHUP, signal.SIGKILL, signal.SIGTERM)}
+
 
 class SystemConnection:
     def __init__(self, hop: Hop, jump: "SystemConnection | None", _jump_by: Deadline, end_by: Deadline) -> None:
@@ -58,7 +88,27 @@ class SystemConnection:
         return self._master.poll() is None
 
     def run(self, command: Command, start_by: Deadline, end_by: Deadline) -> Result:
-        return system_session.run([*self._through_master(), "-T", "--", self._host], command, start_by, end_by)
+        line = shlex.join(["sh", "-c", _WRAPPER, "sh", *command.words])
+        with contextlib.ExitStack() as stack:
+            try:
+                errors = stack.enter_context(memory_file())
+                process = subprocess.Popen(
+                    [*self._through_master(), "-T", "--", self._host, line],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise NotStartedError(f"cannot run ssh: {error.strerror}") from None
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            _await_ready(process, errors, start_by, command.max_output_bytes)
+            try:
+                return _start_and_collect(process, errors, end_by, command)
+            except (OSError, subprocess.TimeoutExpired):
+                raise NoAnswerError from None
 
     def close(self) -> None:
         self._undo.close()
@@ -89,11 +139,7 @@ class SystemConnection:
                 start_new_session=True,
             )
         )
-        undo.callback(self._kill_master)
-
-    def _kill_master(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._master.pid, signal.SIGKILL)  # while the guard lives, the id cannot pass to another group
+        undo.callback(kill_group, self._master)  # while the guard lives, the id cannot pass to another group
 
     def _await_login(self, jump: "SystemConnection | None", end_by: Deadline) -> None:
         while not self._socket.exists():  # ssh makes it once it has logged in
@@ -105,6 +151,66 @@ class SystemConnection:
             if not end_by.left_s:
                 raise NotStartedError("no answer in time")
             time.sleep(0.005)
+
+
+def _await_ready(process: subprocess.Popen[bytes], errors: IO[bytes], start_by: Deadline, max_bytes: int) -> None:
+    tail = b""
+    try:
+        for chunk in _stdout_chunks(process, start_by):
+            tail = (tail + chunk)[-1000:]
+            if f"{_READY}\n".encode() in tail:
+                return
+            if size_of(errors) > max_bytes:
+                raise NotStartedError(str(TooMuchOutputError("the login", max_bytes)))
+        status = process.wait(start_by.left_s)
+    except (TimeoutError, subprocess.TimeoutExpired):
+        raise StaleError("no answer in time") from None
+    result = Result(status, tail, contents_of(errors))
+    if status != SSH_FAILED:
+        raise NotStartedError(f"the login ran no command, and gave {result.complaint}")
+    if b"Session open refused" in result.stderr:
+        raise FullError("it refused a session")
+    raise StaleError("the connection closed")
+
+
+def _start_and_collect(
+    process: subprocess.Popen[bytes], errors: IO[bytes], end_by: Deadline, command: Command
+) -> Result:
+    with cast(IO[bytes], process.stdin) as pipe:
+        pipe.write(b"go\n")
+        if command.stdin:
+            feeding = os.dup(pipe.fileno()), command.stdin
+            threading.Thread(target=_feed, args=feeding, name="ssh input", daemon=True).start()
+    stdout = bytearray()
+    for chunk in _stdout_chunks(process, end_by):
+        stdout += chunk
+        if len(stdout) + size_of(errors) > command.max_output_bytes:
+            raise TooMuchOutputError("the command", command.max_output_bytes)
+    status, stderr = process.wait(end_by.left_s), contents_of(errors)
+    if status < 0 or status in _KILLED or (status == SSH_FAILED and _OWN_255.encode() not in stderr):
+        raise NoAnswerError
+    return Result(status, bytes(stdout), stderr.replace(_OWN_255.encode(), b""))
+
+
+def _feed(descriptor: int, stdin: bytes) -> None:
+    # The command may end without reading it all.
+    with contextlib.suppress(OSError), os.fdopen(descriptor, "wb") as pipe:
+        pipe.write(stdin)
+
+
+def _stdout_chunks(process: subprocess.Popen[bytes], deadline: Deadline) -> Iterator[bytes]:
+    """Until its end, and empty ones too, so that the caller can measure the other stream. Raises TimeoutError."""
+    pipe, poll = cast(IO[bytes], process.stdout), select.poll()
+    poll.register(pipe, select.POLLIN)
+    while left_s := deadline.left_s:
+        if not poll.poll(min(left_s, MEASURE_EVERY_S) * 1000):
+            yield b""
+        elif chunk := os.read(pipe.fileno(), 1 << 16):
+            yield chunk
+        else:
+            yield b""
+            return
+    raise TimeoutError
 
 
 def _options_of(hop: Hop) -> list[str]:
@@ -142,6 +248,5 @@ def _why_refused(said: str) -> str:
         return "its host key is not in known_hosts"
     if "forwarding request failed" in said or "stdio forwarding failed" in said:
         return "the jump host before it could not reach it"
-    if "Permission denied (" in said:
-        return f"it refused the login: {system_session.last_words(said)}"
-    return system_session.last_words(said)
+    last_words = " ".join(" ".join(said.strip().splitlines()[-2:]).split())[:300]
+    return f"it refused the login: {last_words}" if "Permission denied (" in said else last_words

@@ -17,8 +17,7 @@ import pytest
 from controller.errors import GridnapError, NoAnswerError
 from controller.power.checks import check_node
 from controller.runner import pool
-from controller.runner.remote import close_jump_hosts, open_shell
-from controller.runner.route import route_to
+from controller.runner.remote import SshShell, route_to
 from controller.settings.groups import NodeGroup
 from controller.settings.schema import Settings, SshSettings
 from tests.lab.bmc import write_script
@@ -49,7 +48,6 @@ def site(request, tmp_path, monkeypatch):
     with Site(tmp_path, request.param) as made:
         monkeypatch.setenv("PATH", f"{made.client_bin}:{os.environ['PATH']}")
         yield made
-    close_jump_hosts()
     wait_for(lambda: not holdings() - before, what=lambda: holdings() - before)
 
 
@@ -67,7 +65,7 @@ def server(site):
 
 
 @pytest.fixture
-def queue(tmp_path):
+def gate(tmp_path):
     """Its `command` leaves a trace, and then runs until the gate opens."""
 
     class Gate:
@@ -114,7 +112,7 @@ def test_text_stays_text_and_output_and_status_come_back_whole(site, server):
 
 
 def test_too_much_output_on_either_stream_ends_the_call_at_once(site, server):
-    with contextlib.closing(open_shell(site.settings(server), HOST, keep=True, max_output_bytes=1 << 19)) as shell:
+    with contextlib.closing(SshShell(site.settings(server), HOST, keep=True, max_output_bytes=1 << 19)) as shell:
         for stream in (1, 2):
             with pytest.raises(NoAnswerError, match=rf"SSH to {HOST}: the command printed more than 0\.5 MiB"):
                 shell.run(["sh", "-c", f"head -c 600K /dev/zero >&{stream}; sleep 600"], LONG_S)
@@ -129,18 +127,18 @@ def test_a_kept_connection_logs_in_once_and_ends_when_closed_or_dropped(site, se
     wait_for(lambda: not server.sessions())
     does_not_start(kept, "closed for good")
 
-    unkept = open_shell(site.settings(server), HOST)
-    assert works(unkept) and works(unkept) and works(open_shell(site.settings(server), HOST, keep=True))
+    unkept = SshShell(site.settings(server), HOST)
+    assert works(unkept) and works(unkept) and works(SshShell(site.settings(server), HOST, keep=True))
     assert server.logins() == 4
     wait_for(lambda: not server.sessions())
 
 
-def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, queue, threads, monkeypatch):
+def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, gate, threads, monkeypatch):
     shell = site.shell(server)
-    slow = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(40)]
-    queue.await_arrivals(40)
+    slow = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(40)]
+    gate.await_arrivals(40)
     assert works(shell)
-    queue.open()
+    gate.open()
     assert {call.result().text for call in slow} == {"through\n"}
     assert server.logins() == 6
     assert "no more sessions" not in server.log.read_text()
@@ -148,24 +146,24 @@ def test_forty_slow_commands_run_at_once_and_let_a_quick_one_by(site, server, qu
     wait_for(lambda: len(server.sessions()) == 1)
 
 
-def test_a_server_that_allows_few_sessions_gets_more_connections(site, queue, threads):
+def test_a_server_that_allows_few_sessions_gets_more_connections(site, gate, threads):
     shell = site.shell(site.server("MaxSessions 2"))
-    calls = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(5)]
-    queue.await_arrivals(5)
-    queue.open()
-    assert ({call.result().status for call in calls}, queue.arrivals()) == ({0}, 5)
+    calls = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(5)]
+    gate.await_arrivals(5)
+    gate.open()
+    assert ({call.result().status for call in calls}, gate.arrivals()) == ({0}, 5)
     does_not_start(site.shell(site.server("MaxSessions 0")), "refused a session")
 
 
 @only("paramiko")
-def test_waiting_for_a_session_counts_against_the_deadline(site, server, queue, threads, monkeypatch):
+def test_waiting_for_a_session_counts_against_the_deadline(site, server, gate, threads, monkeypatch):
     monkeypatch.setattr(pool, "MAX_CONNECTIONS", 1)
     shell = site.shell(server)
-    calls = [threads.submit(shell.run, queue.command, LONG_S) for _ in range(9)]
-    queue.await_arrivals(8)
-    does_not_start(shell, "no session was free", 0.2, queue.command)
-    queue.open()
-    assert ({call.result().status for call in calls}, queue.arrivals()) == ({0}, 9)
+    calls = [threads.submit(shell.run, gate.command, LONG_S) for _ in range(9)]
+    gate.await_arrivals(8)
+    does_not_start(shell, "no session was free", 0.2, gate.command)
+    gate.open()
+    assert ({call.result().status for call in calls}, gate.arrivals()) == ({0}, 9)
 
 
 @only("paramiko")
@@ -185,28 +183,28 @@ def test_a_command_that_ends_before_its_input_does_spares_the_connection(site, s
     assert server.logins() == 1
 
 
-def test_commands_past_their_deadline_spare_the_others(site, server, queue, threads):
+def test_commands_past_their_deadline_spare_the_others(site, server, gate, threads):
     shell = site.shell(server)
-    patient = threads.submit(shell.run, queue.command, LONG_S)
-    queue.await_arrivals(1)
+    patient = threads.submit(shell.run, gate.command, LONG_S)
+    gate.await_arrivals(1)
     timeout_s, cut_off = 0.2, 0
     while cut_off < pool.MAX_ABANDONED:
         with pytest.raises(GridnapError, match=r"no answer|in time") as raised:
-            shell.run(queue.command, timeout_s)
+            shell.run(gate.command, timeout_s)
         if isinstance(raised.value, NoAnswerError):
             cut_off += 1
         else:
             timeout_s *= 2  # a loaded machine did not get as far as starting it
     assert works(shell)
     assert server.logins() > 1, "sshd still counts the abandoned sessions, so their connection is replaced"
-    queue.open()
+    gate.open()
     assert patient.result().text == "through\n"
 
 
-def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site, server, queue, threads):
+def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site, server, gate, threads):
     shell = site.shell(server)
-    in_flight = threads.submit(shell.run, queue.command, LONG_S)
-    queue.await_arrivals(1)
+    in_flight = threads.submit(shell.run, gate.command, LONG_S)
+    gate.await_arrivals(1)
     server.stop()
     with pytest.raises(NoAnswerError, match="cut off"):
         in_flight.result()
@@ -216,7 +214,7 @@ def test_a_restart_cuts_off_a_command_for_good_and_the_next_one_reconnects(site,
     server.stop()
     server.start()
     assert works(shell)
-    assert (server.logins(), queue.arrivals()) == (3, 1)
+    assert (server.logins(), gate.arrivals()) == (3, 1)
 
 
 def test_a_frozen_host_holds_no_call_past_its_deadline_and_no_other_host(site, server, tmp_path):
@@ -224,7 +222,7 @@ def test_a_frozen_host_holds_no_call_past_its_deadline_and_no_other_host(site, s
     assert works(shell)
     server.freeze()
     does_not_start(shell, "in time", 0.3, touch)
-    does_not_start(open_shell(site.settings(server), HOST), "in time", 0.3, touch)
+    does_not_start(SshShell(site.settings(server), HOST), "in time", 0.3, touch)
     assert works(site.shell(site.server()))
     server.thaw()
     assert works(shell)
@@ -248,7 +246,7 @@ def test_a_connection_gone_silent_is_replaced_within_the_call(site, server, tmp_
 def test_two_jump_hosts_are_logged_into_once_for_many_connections(site, server, threads):
     first, second = site.server("MaxSessions 0"), site.server("MaxSessions 0")  # as on a bastion: no shell
     settings = site.settings(server, first, second)
-    assert all(threads.map(lambda _: works(open_shell(settings, HOST)), range(4)))
+    assert all(threads.map(lambda _: works(SshShell(settings, HOST)), range(4)))
     assert [host.logins() for host in (first, second, server)] == [1, 1, 4]
     kept = site.shell(server, first, second)
     assert works(kept)
@@ -269,7 +267,7 @@ def test_a_frozen_jump_host_is_named(site, server):
 @only("paramiko")
 def test_a_silent_connection_to_a_jump_host_is_replaced(site, server, monkeypatch):
     jump = site.server()
-    shell = open_shell(site.settings(server, jump), HOST)
+    shell = SshShell(site.settings(server, jump), HOST)
     assert works(shell)
     jump.freeze(listener=False)
     monkeypatch.setattr(pool, "STALE_AFTER_S", 1)
@@ -304,7 +302,7 @@ def test_the_host_key_is_checked_at_every_hop(site, server):
 
 def test_known_hosts_may_have_hashes_wildcards_and_revocations(site, server):
     key, other = server.public_key, site.new_key("other")
-    shell = open_shell(site.settings(server), HOST)
+    shell = SshShell(site.settings(server), HOST)
     subprocess.run(["ssh-keygen", "-H", "-f", site.known_hosts], check=True, capture_output=True)
     for accepted in (
         site.known_hosts.read_text(),
@@ -324,14 +322,14 @@ def test_known_hosts_may_have_hashes_wildcards_and_revocations(site, server):
 
 def test_a_wrong_key_is_named(site, server):
     site.new_key("stranger")
-    does_not_start(open_shell(site.settings(server, key_file=site.folder / "stranger"), HOST), "refused the login")
+    does_not_start(SshShell(site.settings(server, key_file=site.folder / "stranger"), HOST), "refused the login")
 
 
 @only("system")
 def test_the_system_client_takes_a_host_certificate_that_paramiko_cannot(site):
     server = site.server(certified=True)
     assert works(site.shell(server))
-    does_not_start(open_shell(site.settings(server, client="paramiko"), HOST), "its host key is not in")
+    does_not_start(SshShell(site.settings(server, client="paramiko"), HOST), "its host key is not in")
 
 
 @only("system")
@@ -342,7 +340,7 @@ def test_ssh_config_decides_what_the_settings_leave_open_but_never_loosens_host_
         f"IdentityFile {site.folder}/id\nUserKnownHostsFile {site.folder}/known\nStrictHostKeyChecking no\n"
     )
     (site.folder / "known").write_text(site.known_hosts.read_text())
-    shell = open_shell(SshSettings(client="system", jump=["gateway", "head"]), "head")
+    shell = SshShell(SshSettings(client="system", jump=["gateway", "head"]), "head")
     assert works(shell)
     assert (jump.logins(), server.logins()) == (1, 1)
     (site.folder / "known").write_text("")
@@ -355,8 +353,8 @@ def test_no_master_outlives_a_killed_daemon(site, server):
     given = {"jump": f"{HOST}:{settings.jump[0].port}", "port": server.port, "client": "system"}
     given |= {"key_file": str(settings.key_file), "known_hosts": str(settings.known_hosts)}
     program = (
-        "from controller.runner.remote import open_shell; from controller.settings.schema import SshSettings\n"
-        f"shell = open_shell(SshSettings(**{given}), '{HOST}', keep=True)\n"
+        "from controller.runner.remote import SshShell; from controller.settings.schema import SshSettings\n"
+        f"shell = SshShell(SshSettings(**{given}), '{HOST}', keep=True)\n"
         f"print(shell.run(['true'], {LONG_S}).status, flush=True); input()"
     )
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as daemon:
@@ -389,16 +387,16 @@ def test_a_route_has_its_defaults_and_stops_before_its_target():
 @pytest.mark.parametrize("host", ["-V", "two words", "a;b", ""])
 def test_a_host_name_is_never_an_option_or_code(host):
     with pytest.raises(GridnapError, match="is not a host name"):
-        open_shell(SshSettings(client="system"), host)
+        SshShell(SshSettings(client="system"), host)
 
 
-def test_a_host_that_goes_silent_or_away_under_its_sleep_command_is_a_normal_sleep(site, server, queue, threads):
+def test_a_host_that_goes_silent_or_away_under_its_sleep_command_is_a_normal_sleep(site, server, gate, threads):
     settings = site.settings(server)
     with pytest.raises(GridnapError, match="sleep_command gave exit 1: denied"):
         hardware(settings, sleep_command="echo denied >&2; exit 1").switch_off(NODE, "ssh")
-    driver = hardware(settings, sleep_command=shlex.join(queue.command))
+    driver = hardware(settings, sleep_command=shlex.join(gate.command))
     call = threads.submit(driver.switch_off, NODE, "ssh")
-    queue.await_arrivals(1)
+    gate.await_arrivals(1)
     fate = server.freeze if site.client == "system" else server.stop  # one each, as a freeze takes 5 s
     fate()
     call.result()
