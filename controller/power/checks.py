@@ -7,12 +7,13 @@ from controller.errors import GridnapError
 from controller.model.actions import Power
 from controller.model.findings import Finding
 from controller.model.measurement import Source, is_plausible_celsius
-from controller.power import identity, on_node, wol_arming
+from controller.power import node_program, wol
+from controller.power.bmc import NodeIds, mismatch, needs_ipmitool
 from controller.power.hardware import BMC_METHODS, RealHardware
-from controller.power.node_program import RefusedError, ask
+from controller.power.node_program import OutdatedError, RefusedError, Survey, ask
 from controller.power.protocol import Gauges
 from controller.power.redfish import RedfishBmc
-from controller.runner.remote import Shell
+from controller.runner.remote import SshShell
 from controller.settings.groups import NodeGroup
 from controller.settings.schema import Settings
 
@@ -37,15 +38,15 @@ def check_node(
     hardware: RealHardware, node: str, group: NodeGroup, *, uses_ssh: bool, is_up: bool | None
 ) -> Iterator[Finding]:
     """`is_up` is None where the engine could not be asked."""
-    ids = identity.NodeIds()
+    ids = NodeIds()
     if uses_ssh and is_up is not False:
         try:
             with hardware.login(node) as shell:
-                survey = on_node.survey(shell, group.inhibit_file)
+                survey = node_program.survey(shell, group.inhibit_file)
                 ids = survey.ids
                 yield from _check_lines(shell, node, hardware.lines_run_on(node))
                 yield from _check_cards(shell, node, group, survey)
-        except on_node.OutdatedError as error:
+        except OutdatedError as error:
             yield _fault(node, str(error), "install -m 755 config/node/gridnap-node /usr/local/sbin/ on the node")
         except RefusedError as error:
             yield _fault(node, str(error), _ALLOW_IT)
@@ -79,7 +80,7 @@ def check_node(
             yield _fault(node, str(error), mend)
 
 
-def _check_lines(shell: Shell, node: str, lines: Mapping[str, str]) -> Iterator[Finding]:
+def _check_lines(shell: SshShell, node: str, lines: Mapping[str, str]) -> Iterator[Finding]:
     for key, line in lines.items():
         try:
             ask(shell, "allows", line)
@@ -87,19 +88,19 @@ def _check_lines(shell: Shell, node: str, lines: Mapping[str, str]) -> Iterator[
             yield _fault(node, f"{key}: {error}", _ALLOW_IT)
 
 
-def _check_cards(shell: Shell, node: str, group: NodeGroup, survey: on_node.Survey) -> Iterator[Finding]:
+def _check_cards(shell: SshShell, node: str, group: NodeGroup, survey: Survey) -> Iterator[Finding]:
     mac = group.mac_of(node)
     if mac and survey.macs and mac not in survey.macs:
         yield _fault(node, f"it has no network card with the MAC {mac}", "`ip link` on the node lists them")
-    for card in wol_arming.unarmed_cards(shell, survey.cards_with(mac)) if "wol" in group.wake else ():
+    for card in wol.unarmed_cards(shell, survey.cards_with(mac)) if "wol" in group.wake else ():
         problem = f"{card} has wake-on-LAN off; gridnap tries to turn it on before each sleep"
         yield Finding(problem, f"`ethtool -s {card} wol g` at every boot", (node,), is_fault=False)
 
 
-def _check_identity(node: str, guid: bytes | None, ids: identity.NodeIds) -> Iterator[Finding]:
-    if mismatch := identity.mismatch(guid, ids):
-        yield _fault(node, mismatch, "correct bmc.address; if it is right, set bmc.check_identity = false")
-    elif identity.needs_ipmitool(guid, ids):
+def _check_identity(node: str, guid: bytes | None, ids: NodeIds) -> Iterator[Finding]:
+    if problem := mismatch(guid, ids):
+        yield _fault(node, problem, "correct bmc.address; if it is right, set bmc.check_identity = false")
+    elif needs_ipmitool(guid, ids):
         problem = "its Supermicro BMC does not tell the node's UUID, so a wrong bmc.address would go unseen"
         yield Finding(problem, "make `ipmitool mc guid` work on the node", (node,), is_fault=False)
 
@@ -115,15 +116,15 @@ def _check_bmc_methods(hardware: RealHardware, node: str, group: NodeGroup) -> I
 
 
 def check_gauge(gauges: Gauges, source: Source) -> Iterator[Finding]:
-    told = gauges.read(source)
+    reading = gauges.read(source)
     if source.kind == "node":
-        if told.error:
-            yield Finding(f"its meter: {told.error}", "its energy may be estimated", (source.name,), is_fault=False)
-    elif told.error:
-        yield Finding(told.error, f"check address, snmp and the OID of that [[{source.kind}]]")
-    elif told.on_battery:
+        if reading.error:
+            yield Finding(f"its meter: {reading.error}", "its energy may be estimated", (source.name,), is_fault=False)
+    elif reading.error:
+        yield Finding(reading.error, f"check address, snmp and the OID of that [[{source.kind}]]")
+    elif reading.on_battery:
         yield Finding(f"the UPS {source.name} is on battery", "if it is not, check its model", is_fault=False)
-    for celsius in told.celsius.values() if source.kind == "sensor" else ():
+    for celsius in reading.celsius.values() if source.kind == "sensor" else ():
         if not is_plausible_celsius(celsius):
             yield Finding(
                 f"the sensor {source.name} reads {celsius:g} °C", "check its oid, scale and unit, and its probe"

@@ -6,17 +6,14 @@ import time
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import CYCLE_OUTLETS, HARD_OFF, Login, Power
-from controller.names import HostIndex
-from controller.power import identity, login_trial, on_node, presence, wol, wol_arming
-from controller.power.bmc import Bmc, open_bmc, protocol_of
-from controller.power.node_program import RefusedError, ask
-from controller.power.outlets import NodeOutlets, Witnesses
+from controller.power import node_program, wol
+from controller.power.bmc import Bmc, NodeIds, mismatch, open_bmc, protocol_of
+from controller.power.node_program import RefusedError, Survey, ask
+from controller.power.outlets import NodeOutlets
 from controller.power.pdu import Pdu
 from controller.power.processes import Processes, Sample
-from controller.power.wol_relay import WolRelay
 from controller.runner.local import MAX_BRIEF_OUTPUT_BYTES, LocalRunner, Result
-from controller.runner.remote import Shell, open_shell
-from controller.runner.route import SSH_PORT
+from controller.runner.remote import SshShell
 from controller.settings.schema import ClusterSettings, Settings, SshSettings
 from controller.settings.wiring import shared_outlets
 
@@ -26,14 +23,9 @@ BMC_METHODS = ("ipmi", "redfish")
 
 class RealHardware:
     def __init__(
-        self,
-        cluster: ClusterSettings,
-        ssh: SshSettings | None,
-        settings: Settings | None = None,
-        *,
-        dry_run: bool = False,
+        self, cluster: ClusterSettings, ssh: SshSettings | None, settings: Settings, *, dry_run: bool = False
     ) -> None:
-        """Without `settings` it knows no PDU. With `dry_run`, `veto` changes nothing on a node."""
+        """With `dry_run`, `veto` changes nothing on a node."""
         self._dry_run = dry_run
         self._groups = cluster.groups
         self._restart_command = cluster.repair.restart_command
@@ -46,16 +38,16 @@ class RealHardware:
             if group.bmc and (address := group.bmc_of(node))
             for protocol in {protocol_of(address), *group.sleep, *group.wake}.intersection(BMC_METHODS)
         }
-        pdus = {pdu.name: Pdu(pdu) for pdu in (settings.pdus if settings else ())}
-        nodes = settings.node_index if settings else HostIndex(cluster.groups)
-        shared = {node: f.problem for f in (shared_outlets(settings) if settings else ()) for node in f.nodes}
+        pdus = {pdu.name: Pdu(pdu) for pdu in settings.pdus}
+        shared = {node: finding.problem for finding in shared_outlets(settings) for node in finding.nodes}
         self._outlets = {
-            node: NodeOutlets(node, group, pdus, self._witnesses(node), nodes, shared.get(node, ""))
+            node: NodeOutlets(node, group, pdus, settings.node_index, shared.get(node, ""), ssh, own_power)
             for node, group in cluster.groups.items()
             if group.outlets_of(node)
+            for own_power in [functools.partial(self._power_before_cut, node) if self._has_own_reading(node) else None]
         }
         relay_hosts = {group.wol_from for group in cluster.nodes if group.wol_from}
-        self._relays = {host: WolRelay(host, self._shell(host, keep=True)) for host in relay_hosts}
+        self._relays = {host: wol.WolRelay(host, self._shell(host, keep=True)) for host in relay_hosts}
 
     def switch_off(self, node: str, method: str) -> None:
         group = self._groups[node]
@@ -118,7 +110,7 @@ class RealHardware:
         if not self._ssh:
             return self._veto_from_outside(node)
         with self.login(node) as shell:
-            survey = on_node.survey(shell, self._groups[node].inhibit_file)
+            survey = node_program.survey(shell, self._groups[node].inhibit_file)
             veto = "; ".join(filter(None, [survey.veto, self._outside_work(node, survey.processes)]))
             veto = veto or self._doubt_about_bmc(node, survey.ids) or self._veto_from_outside(node)
             return veto or ("" if self._dry_run else self._arm_wol(node, shell, survey))
@@ -135,7 +127,7 @@ class RealHardware:
         return ""
 
     def try_login(self, node: str) -> tuple[Login, str]:
-        return login_trial.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
+        return node_program.try_login(self._shell(node)) if self._ssh else (Login.UNTRIED, "")
 
     def restart_daemon(self, node: str) -> None:
         line, timeout_s = self._restart_command or "", self._groups[node].commands.timeout_s
@@ -145,7 +137,7 @@ class RealHardware:
         key = "before_sleep" if is_before_sleep else "after_wake"
         _require_success(f"commands.{key}", self._site_command(node, getattr(self._groups[node].commands, key)))
 
-    def login(self, node: str) -> contextlib.closing[Shell]:
+    def login(self, node: str) -> contextlib.closing[SshShell]:
         """One for several commands."""
         return contextlib.closing(self._shell(node, keep=True))
 
@@ -174,7 +166,7 @@ class RealHardware:
             raise GridnapError("it has no outlet")
         return self._outlets[node]
 
-    def guid_to_compare(self, node: str, ids: identity.NodeIds) -> bytes | None:
+    def guid_to_compare(self, node: str, ids: NodeIds) -> bytes | None:
         """Its BMC's, unless the check is off or the node has told nothing of itself."""
         group = self._groups[node]
         is_checked = group.bmc and group.bmc.check_identity and group.bmc_of(node) and any(ids)
@@ -193,21 +185,21 @@ class RealHardware:
             return f"commands.veto gave {result.complaint}"
         return ""
 
-    def _doubt_about_bmc(self, node: str, ids: identity.NodeIds) -> str:
+    def _doubt_about_bmc(self, node: str, ids: NodeIds) -> str:
         try:
-            return identity.mismatch(self.guid_to_compare(node, ids), ids)
+            return mismatch(self.guid_to_compare(node, ids), ids)
         except GridnapError:
             if {*BMC_METHODS, "pdu"}.intersection(self._groups[node].sleep):
                 raise  # it could switch off another machine
             return ""
 
-    def _arm_wol(self, node: str, shell: Shell, survey: on_node.Survey) -> str:
+    def _arm_wol(self, node: str, shell: SshShell, survey: Survey) -> str:
         group = self._groups[node]
         methods = group.wake_methods_of(node)
         if "wol" not in methods:
             return ""
         try:
-            problem = wol_arming.arm(shell, survey.cards_with(group.mac_of(node)))
+            problem = wol.arm(shell, survey.cards_with(group.mac_of(node)))
         except RefusedError:
             raise
         except GridnapError:
@@ -229,19 +221,10 @@ class RealHardware:
     def _has_own_reading(self, node: str) -> bool:
         return bool(self._groups[node].commands.status or self._groups[node].bmc_of(node))
 
-    def _witnesses(self, node: str) -> Witnesses:
-        power = functools.partial(self._power_before_cut, node) if self._has_own_reading(node) else None
-        return Witnesses(power, functools.partial(self._is_heard, node))
-
     def _power_before_cut(self, node: str) -> Power:
         power = self.own_power(node)
         is_suspended = power is Power.OFF and self._groups[node].has_bmc_reading(node) and self.bmc(node).is_suspended()
         return Power.ON if is_suspended else power
-
-    def _is_heard(self, node: str) -> bool:
-        if self._ssh and self._ssh.jump:
-            raise GridnapError("behind a jump host its silence tells nothing; give it a bmc or commands.status")
-        return presence.is_heard(node, self._ssh.port if self._ssh else SSH_PORT)
 
     def _run_sleep_command(self, node: str) -> None:
         with self.login(node) as shell:
@@ -252,10 +235,10 @@ class RealHardware:
                 result = ask(shell, "run", self._groups[node].sleep_command, timeout_s=wait_s)
                 _require_success("sleep_command", result)
 
-    def _shell(self, host: str, *, keep: bool = False) -> Shell:
+    def _shell(self, host: str, *, keep: bool = False) -> SshShell:
         if self._ssh is None:
             raise GridnapError("the settings have no [ssh] table")
-        return open_shell(self._ssh, host, keep=keep, max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
+        return SshShell(self._ssh, host, keep=keep, max_output_bytes=MAX_BRIEF_OUTPUT_BYTES)
 
     def _site_command(self, node: str, argv: tuple[str, ...] | None) -> Result:
         words = [word.replace("{name}", node) for word in argv or ()]

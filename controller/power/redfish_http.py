@@ -1,21 +1,22 @@
-"""HTTP to one Redfish service: the login, TLS and the deadline."""
+"""Documents from one Redfish service over HTTP: the login, TLS and the deadline."""
 
+import asyncio
 import base64
 import contextlib
 import functools
 import json
+import os
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from controller.errors import GridnapError, NoAnswerError
-from controller.power.redfish_documents import Document, at, link_at, links_at, listed
 from controller.settings.devices import BmcSettings, RedfishAddress
 from controller.settings.file import read_secret
 from controller.text import printable
@@ -28,6 +29,7 @@ MAX_PAGES = 100
 BUSY_RETRIES = 2
 BUSY_WAIT_S = 1.0  # where Retry-After gives no seconds
 LOG_OUT_S = 3.0
+Document = dict[str, Any]
 
 # One for each BMC and login, whatever number of systems and readers it serves: BMCs have few sessions.
 _services: dict[tuple[object, ...], "Service"] = {}
@@ -70,29 +72,35 @@ class Service:
         self.session: _Session | None = None
         self.login_lock = threading.Lock()
 
-    @contextlib.contextmanager
-    def visit(self, timeout_s: float) -> Iterator["Visit"]:
-        import httpx
-
-        tls = _tls(self.settings.ca_file, verify=self.settings.verify_tls)
-        with httpx.Client(verify=tls, trust_env=False, follow_redirects=False) as client:
-            yield Visit(self, client, timeout_s)
-
     def log_out(self, deadline_s: float) -> None:
         session, self.session = self.session, None
-        with contextlib.suppress(GridnapError), self.visit(min(LOG_OUT_S, deadline_s - time.monotonic())) as visit:
-            visit.end(session)
+        with contextlib.suppress(GridnapError), Client(self, min(LOG_OUT_S, deadline_s - time.monotonic())) as client:
+            client.end(session)
 
 
-class Visit:
+class Client:
     """The requests of one operation, under one deadline."""
 
-    def __init__(self, service: Service, client: Any, timeout_s: float) -> None:
+    def __init__(self, service: Service, timeout_s: float) -> None:
+        import httpx
+
+        tls = _tls(service.settings.ca_file, verify=service.settings.verify_tls)
+        # Asynchronous for the deadline's sake: httpx times each read alone, which a server that drips bytes outlasts.
+        self._http = httpx.AsyncClient(verify=tls, trust_env=False, follow_redirects=False, timeout=None)
+        self._loop = asyncio.Runner()
+        self._to_close: list[Any] = [self._http]
         self._service = service
-        self._client = client
         self._timeout_s = timeout_s
         self._deadline_s = time.monotonic() + timeout_s
         self._title = f"the BMC {service.address.host}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._loop:
+            for resource in self._to_close:
+                self._loop.run(resource.aclose())
 
     def fault(self, problem: str) -> GridnapError:
         return GridnapError(f"{self._title}: {printable(problem)}")
@@ -208,54 +216,73 @@ class Visit:
                     raise self.fault(
                         f"it points to {url.scheme}://{url.netloc.decode()}, which bmc.address does not name"
                     )
-                reply = self._exchange(method, url, login, body)
+                reply = self._loop.run(self._exchange(method, url, login, body))
                 if reply.status not in (301, 302, 307, 308) or not (link := reply.headers.get("location", "")):
                     return reply
-        except httpx.TimeoutException:
+        except (TimeoutError, httpx.TimeoutException):
             raise self._too_slow() from None
         except httpx.ConnectError as error:
             is_tls = "CERTIFICATE_VERIFY_FAILED" in str(error)
             mend = "; name its certificate or authority in bmc.ca_file, or set bmc.verify_tls = false"
-            raise self.fault(f"cannot connect: {error}{mend * is_tls}") from None
+            raise self.fault(f"cannot connect: {_why_unconnected(error)}{mend * is_tls}") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # its text may quote a header
             raise self.fault(f"the exchange broke off ({type(error).__name__})") from None
         raise self.fault("it redirects without end")
 
-    def _exchange(self, method: str, url: Any, login: dict[str, str], body: Document | None) -> _Reply:
+    async def _exchange(self, method: str, url: Any, login: dict[str, str], body: Document | None) -> _Reply:
+        if (left_s := self._deadline_s - time.monotonic()) <= 0:
+            raise TimeoutError
         headers = {"Accept": "application/json", "Accept-Encoding": "identity", "OData-Version": "4.0", **login}
-        options = {"json": body, "headers": headers, "timeout": self._left_s(), "extensions": {"trace": self._watch}}
         content = bytearray()
-        with self._client.stream(method, url, **options) as response:
-            for chunk in response.iter_bytes():
+        request = self._http.stream(method, url, json=body, headers=headers, extensions={"trace": self._note_socket})
+        async with asyncio.timeout(left_s), request as response:
+            async for chunk in response.aiter_bytes():
                 content += chunk
                 if len(content) > MAX_REPLY_BYTES:
                     raise self.fault(f"its answer is longer than {MAX_REPLY_BYTES >> 20} MiB")
-        self._client.cookies.clear()  # some BMCs take a cookie for a second login
+        self._http.cookies.clear()  # some BMCs take a cookie for a second login
         try:
             document = json.loads(content)
         except (ValueError, RecursionError):
             document = None
         return _Reply(response.status_code, response.headers, document if isinstance(document, dict) else None)
 
-    def _watch(self, event: str, details: dict[str, Any]) -> None:
-        """httpx times each read alone, which a server that drips bytes outlasts. So each gets only what is left."""
-        if event in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
-            stream = details["return_value"]
-            stream.read = self._bounded(stream.read)
-            stream.write = self._bounded(stream.write)
-            start_tls = stream.start_tls
-            stream.start_tls = lambda **given: start_tls(**{**given, "timeout": self._left_s()})
-
-    def _bounded(self, call: Callable[[Any, float], Any]) -> Callable[..., Any]:
-        return lambda first, timeout=None: call(first, self._left_s())
-
-    def _left_s(self) -> float:
-        if (left_s := self._deadline_s - time.monotonic()) <= 0:
-            raise self._too_slow()
-        return left_s
+    async def _note_socket(self, event: str, details: dict[str, Any]) -> None:
+        """httpx would leave it open if the deadline came during the TLS handshake."""
+        if event == "connection.connect_tcp.complete":
+            self._to_close.append(details["return_value"])
 
     def _too_slow(self) -> NoAnswerError:
         return NoAnswerError(f"{self._title}: no answer in {self._timeout_s:g} s")
+
+
+def at(document: object, *keys: str) -> Any:
+    """None wherever the document has another shape than it should."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def link_at(document: object, *keys: str) -> str:
+    link = at(document, *keys, "@odata.id")
+    return link if isinstance(link, str) else ""
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def links_at(document: object, *keys: str) -> list[str]:
+    return [link for item in listed(at(document, *keys)) if (link := link_at(item))]
+
+
+def _why_unconnected(error: BaseException) -> str:
+    """The system's own words, which anyio and asyncio replace by ones that do not tell a refusal from a lost route."""
+    cause: Any = error
+    while cause and not getattr(cause, "errno", None):
+        cause = cause.exceptions[-1] if isinstance(cause, ExceptionGroup) else cause.__cause__ or cause.__context__
+    is_reworded = "Connect call failed" in str(cause)
+    return str(OSError(cause.errno, os.strerror(cause.errno)) if is_reworded else cause or error)
 
 
 def _path_of(link: str) -> str:

@@ -1,6 +1,7 @@
 """SNMP v1, v2c and v3, through pysnmp on one thread of its own."""
 
 import asyncio
+import functools
 import socket
 import threading
 from collections.abc import Sequence
@@ -45,8 +46,7 @@ class _Login:
 
 # An engine is dear to make and is bound to its loop; and on one engine, two logins of one name break each other.
 _engines: dict[_Login, Any] = {}
-_loops: list[asyncio.AbstractEventLoop] = []
-_loops_lock = threading.Lock()
+_loop_lock = threading.Lock()
 
 
 class SnmpClient:
@@ -86,7 +86,9 @@ class SnmpClient:
         except (OSError, UnicodeError) as error:
             raise GridnapError(f"{self._title}: cannot look up {self._address.host}: {error}") from None
         timeout_s = self._settings.timeout_s
-        future = asyncio.run_coroutine_threadsafe(_request(login, family, place[:2], timeout_s, oids, value), _loop())
+        with _loop_lock:  # or two first calls would start a loop each
+            loop = _loop()
+        future = asyncio.run_coroutine_threadsafe(_request(login, family, place[:2], timeout_s, oids, value), loop)
         try:
             failure, status, index, pairs = future.result(2 * timeout_s + _START_UP_S)  # v3 first asks who is there
         except TimeoutError:
@@ -104,27 +106,25 @@ class SnmpClient:
     def _login(self, *, writes: bool) -> _Login:
         given = self._settings
         if given.version == "3":
-            secrets = _password(given.auth_password_file), _password(given.privacy_password_file)
+            files = given.auth_password_file, given.privacy_password_file
+            secrets = [_password(file) if file else None for file in files]
         else:
             file = (writes and given.write_community_file) or given.community_file or given.write_community_file
-            secrets = read_secret(file).encode() if file else b"public", None
+            secrets = [read_secret(file).encode() if file else b"public", None]
         return _Login(given.version, given.user, given.auth, given.privacy, *secrets)
 
 
-def _password(file: Path | None) -> bytes | None:
-    if file and len(password := read_secret(file).encode()) >= 8:
-        return password
-    if file:
+def _password(file: Path) -> bytes:
+    if len(password := read_secret(file).encode()) < 8:
         raise GridnapError(f"the password in {file} is shorter than the 8 characters that SNMPv3 needs")
-    return None
+    return password
 
 
+@functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    with _loops_lock:
-        if not _loops:
-            _loops.append(asyncio.new_event_loop())
-            threading.Thread(target=_loops[0].run_forever, name="snmp", daemon=True).start()
-        return _loops[0]
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="snmp", daemon=True).start()
+    return loop
 
 
 async def _request(
@@ -141,12 +141,8 @@ async def _request(
         who = api.UsmUserData(login.user, login.secret, login.privacy_secret, auth, privacy)
     else:
         who = api.CommunityData("gridnap", login.secret, mpModel=0 if login.version == "1" else 1)
-
-    class Target(api.Udp6TransportTarget if family == socket.AF_INET6 else api.UdpTransportTarget):  # type: ignore[misc]
-        async def _resolve_address(self, address: Any) -> Any:
-            return address
-
-    target = await Target.create(place, timeout=timeout_s / TRIES, retries=TRIES - 1)
+    transport = api.Udp6TransportTarget if family == socket.AF_INET6 else api.UdpTransportTarget
+    target = await transport.create(place, timeout=timeout_s / TRIES, retries=TRIES - 1)
     written = () if value is None else (api.Integer32(value),)
     objects = [api.ObjectType(api.ObjectIdentity(oid), *written) for oid in oids]
     command = api.get_cmd if value is None else api.set_cmd

@@ -38,7 +38,7 @@ class UdpRelay(contextlib.ExitStack):
 
     def __init__(self, port):
         super().__init__()
-        self.queue, self.requests, self._port = lambda request: True, [], port
+        self.gate, self.requests, self._port = lambda request: True, [], port
         self._front = self.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self._front.bind((HOST, 0))
         self.address = f"{HOST}:{self._front.getsockname()[1]}"
@@ -57,6 +57,6 @@ class UdpRelay(contextlib.ExitStack):
 
     def _carry(self, request, client, back):
         with contextlib.suppress(OSError):
-            if self.queue(request):
+            if self.gate(request):
                 back.send(request)
                 self._front.sendto(back.recv(65535), client)

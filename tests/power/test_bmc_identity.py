@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from controller.power.identity import NodeIds, mismatch, needs_ipmitool
+from controller.power.bmc import NodeIds, mismatch, needs_ipmitool
 
 HPE, OTHER_HPE = (uuid.UUID(f"39383250-3834-584d-5132-33393052{end}") for end in ("4857", "5748"))
 SUPERMICRO = uuid.UUID("00000000-0000-0000-0000-ac1f6b000010").bytes

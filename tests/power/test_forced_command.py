@@ -8,11 +8,10 @@ import pytest
 
 from controller.errors import GridnapError
 from controller.inventory import probe
-from controller.power import node_program, on_node
+from controller.power import node_program
 from controller.power.checks import check_node
 from controller.power.node_program import RefusedError, ask
 from controller.runner.local import Result
-from controller.runner.remote import close_jump_hosts
 from tests.lab.bmc import write_script
 from tests.lab.sshd import Site
 from tests.power.site import NODE, hardware, settings
@@ -26,7 +25,6 @@ def site(request, tmp_path, monkeypatch):
     with Site(tmp_path, request.param) as made:
         monkeypatch.setenv("PATH", f"{made.client_bin}:{os.environ['PATH']}")
         yield made
-    close_jump_hosts()
 
 
 def test_only_its_verbs_and_the_listed_lines_run(site, tmp_path):
@@ -70,7 +68,7 @@ def test_an_inhibit_file_behind_a_closed_folder_is_not_taken_for_absent(tmp_path
     def survey(path):
         words = [*powerless, "sh", "-s", "survey", path]
         said = subprocess.run(words, input=PROGRAM.read_bytes(), cwd=tmp_path, capture_output=True, check=True)
-        return on_node.parse_survey(Result(0, said.stdout, b""), path)
+        return node_program.parse_survey(Result(0, said.stdout, b""), path)
 
     assert "inhibit file" not in survey("absent/below/inhibit").veto
     with pytest.raises(RefusedError, match="may not look into"):
@@ -79,3 +77,6 @@ def test_an_inhibit_file_behind_a_closed_folder_is_not_taken_for_absent(tmp_path
 
 def test_it_describes_a_node_by_inits_own_script():
     assert probe.SCRIPT[probe.SCRIPT.index("ip -d") :] in " ".join(PROGRAM.read_text().split())
+    assert 'echo "bmc-problem missing"' in probe.SCRIPT, "by which an installed program knows it"
+    assert probe.SCRIPT.endswith("; echo end") and not set("!#") & set(probe.SCRIPT)
+    subprocess.run(["sh", "-n", "-c", probe.SCRIPT], check=True)

@@ -1,7 +1,9 @@
 """Whatever a device or a node sends, our parsers raise nothing unexpected, and never read it as off or as consent."""
 
 import contextlib
+import functools
 import json
+from unittest import mock
 
 import httpx
 import pytest
@@ -10,11 +12,10 @@ from hypothesis import strategies as st
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
-from controller.power import ipmi_replies
-from controller.power.on_node import parse_survey
+from controller.power import ipmi
+from controller.power.node_program import parse_survey
 from controller.power.pdu import MODELS, Pdu
 from controller.power.redfish import RedfishBmc
-from controller.power.redfish_http import Visit
 from controller.runner.local import Result
 from controller.settings.devices import BmcSettings, Outlet, PduSettings, RedfishAddress
 
@@ -43,8 +44,7 @@ def test_redfish_reads_off_only_from_a_whole_reply_that_says_so(login, status, s
     whole = json.dumps(system | {"Links": {"Chassis": [{"@odata.id": "/x"}]}}).encode()
     transport = httpx.MockTransport(lambda _: httpx.Response(status, content=whole[:cut]))
     bmc, power = RedfishBmc(RedfishAddress("127.0.0.1", 443, "https", "/x"), login), None
-    with httpx.Client(transport=transport) as client:
-        bmc._visit = lambda: contextlib.nullcontext(Visit(bmc._service, client, 3600))
+    with mock.patch("httpx.AsyncClient", functools.partial(httpx.AsyncClient, transport=transport)):
         with contextlib.suppress(GridnapError):
             power = bmc.power()
         for call in (bmc.telemetry, bmc.system_guid, bmc.soft_off):
@@ -56,16 +56,21 @@ def test_redfish_reads_off_only_from_a_whole_reply_that_says_so(login, status, s
 @given(st.sampled_from([0, 0xC1, 0xCC]) | st.integers(0, 255), st.binary(max_size=24))
 def test_ipmi_takes_data_only_from_a_reply_that_is_whole_and_no_error(code, data):
     reply = bytes([code]) + data
-    sizes = {"system_guid": 16, "is_suspended": 2, "dcmi_watts": 18, "raw_sensor_value": 2}
-    for name, size in sizes.items():
+    sizes = {
+        ipmi.parse_system_guid: 16,
+        ipmi.parse_suspended: 2,
+        ipmi.parse_dcmi_watts: 18,
+        ipmi.parse_sensor_reading: 2,
+    }
+    for parse, size in sizes.items():
         with contextlib.suppress(GridnapError):
-            told = getattr(ipmi_replies, name)(reply)
+            told = parse(reply)
             assert told is None or told is False or (code == 0 and len(data) >= size)
 
 
 @pytest.mark.parametrize("reply", [b"", b"\x00", b"\x00\x05", b"\xc0", b"\xc3", b"\xd2"], ids=bytes.hex)
 def test_a_bmc_that_is_busy_or_cut_short_does_not_pass_for_one_without_the_command(reply):
-    for read in (ipmi_replies.is_suspended, ipmi_replies.system_guid):
+    for read in (ipmi.parse_suspended, ipmi.parse_system_guid):
         with pytest.raises(GridnapError, match=r"just now|cut short"):
             read(reply)
         assert not read(b"\xc1")

@@ -88,7 +88,7 @@ def test_the_sdr_is_fetched_once_and_a_stuck_meter_holds_up_no_power_reading(tmp
         assert len(relay.requests) - packets <= packets - 2 * len(HEAT + SUPPLIES)
 
         held, release, start = threading.Event(), threading.Event(), len(relay.requests)
-        relay.queue = lambda _: len(relay.requests) != start + 8 or held.set() or release.wait()
+        relay.gate = lambda _: len(relay.requests) != start + 8 or held.set() or release.wait()
         reading = pool.submit(gauges.read, SOURCE)
         try:
             wait_for(held.is_set)

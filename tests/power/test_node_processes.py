@@ -3,8 +3,7 @@
 import pytest
 
 from controller.power.checks import check_logins_are_seen
-from controller.power.node_program import RefusedError
-from controller.power.on_node import OutdatedError, parse_survey
+from controller.power.node_program import OutdatedError, RefusedError, parse_survey
 from controller.runner.local import Result
 from tests.power.site import NODE, settings
 

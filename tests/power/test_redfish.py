@@ -13,8 +13,8 @@ import pytest
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.model.measurement import Telemetry
+from controller.power.bmc import NodeIds, mismatch
 from controller.power.checks import check_node
-from controller.power.identity import NodeIds, mismatch
 from controller.power.redfish_http import log_out_of_all
 from tests.power.redfish_mock import CHASSIS, PASSWORD, SYSTEM, USER, RedfishMock, link
 from tests.power.serving import serving, silent_port
@@ -254,6 +254,23 @@ def test_a_server_that_drips_meets_the_deadline(site, mock, start):
 def test_a_silent_server_meets_the_deadline(site, scheme):
     with silent_port(socket.SOCK_STREAM) as port:
         assert "no answer" in telemetry(site(f"{scheme}://{NODE}:{port}", timeout="0.2s")).error
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_deadline_leaves_no_socket_open(site, scheme):
+    with socket.create_server((NODE, 0)) as server:
+        assert "no answer" in telemetry(site(f"{scheme}://{NODE}:{server.getsockname()[1]}", timeout="1s")).error
+        with server.accept()[0] as connection:
+            connection.settimeout(10)
+            while connection.recv(1 << 16):
+                pass
+
+
+def test_a_refused_connection_is_named(site):
+    with socket.socket() as closed:
+        closed.bind((NODE, 0))
+        error = telemetry(site(f"{NODE}:{closed.getsockname()[1]}")).error
+    assert error == f"the BMC {NODE}: cannot connect: [Errno 111] Connection refused"
 
 
 def test_nothing_goes_to_another_server_by_proxy_redirect_or_link(site, mock, monkeypatch):

@@ -9,7 +9,8 @@ from controller.cli import checking
 from controller.errors import GridnapError
 from controller.model.actions import CYCLE_OUTLETS, Power
 from controller.model.measurement import Source, Telemetry
-from controller.power import presence, snmp
+from controller.power import outlets as outlets_module
+from controller.power import snmp
 from controller.power.checks import check_gauge, check_node
 from controller.power.gauges import RealGauges
 from controller.settings.wiring import shared_devices
@@ -44,7 +45,7 @@ def agent(running):
 def network(monkeypatch):
     """The nodes that answer. On loopback, every address would."""
     heard = set()
-    monkeypatch.setattr(presence, "is_heard", lambda host, _: host in heard)
+    monkeypatch.setattr(outlets_module, "is_responding", lambda host, _: host in heard)
     return heard
 
 
@@ -162,11 +163,11 @@ def test_a_kernel_that_refuses_a_connection_is_heard(monkeypatch):
     monkeypatch.undo()
     with socket.socket() as port:
         port.bind((HOST, 0))
-        assert presence.is_heard(*port.getsockname())
+        assert outlets_module.is_responding(*port.getsockname())
         port.listen(0)
-        assert presence.is_heard(*port.getsockname())
-        monkeypatch.setattr(presence, "TIMEOUT_S", 0.1)
-        assert not presence.is_heard(*port.getsockname()), "with its backlog full, the port drops what comes"
+        assert outlets_module.is_responding(*port.getsockname())
+        monkeypatch.setattr(outlets_module, "CONNECT_TIMEOUT_S", 0.1)
+        assert not outlets_module.is_responding(*port.getsockname()), "with its backlog full, the port drops what comes"
 
 
 def test_an_outlet_that_feeds_another_machine_is_not_cut(agent):
@@ -270,10 +271,10 @@ def test_a_wrong_secret_is_not_shown_and_does_not_spoil_the_right_one(agent, tmp
 def test_a_slow_pdu_is_asked_again_and_holds_up_no_other(agent):
     agent.outlet(MODEL, 1, 150)
     with UdpRelay(agent.port) as relay:
-        relay.queue = lambda _: len(relay.requests) > 1
+        relay.gate = lambda _: len(relay.requests) > 1
         assert telemetry(site(pdu(agent, address=relay.address))).watts == 150
         release, told = threading.Event(), []
-        relay.queue = lambda _: release.wait()
+        relay.gate = lambda _: release.wait()
         slow = site(pdu(agent, address=relay.address, snmp={**agent.login(), "timeout": "10m"}))
         asked = len(relay.requests)
         threading.Thread(target=lambda: told.append(telemetry(slow)), daemon=True).start()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.power import wol_arming
+from controller.power import wol
 from controller.power.checks import check_node
 from controller.power.node_program import RefusedError, ask
 from tests.lab.bmc import write_script
@@ -58,7 +58,7 @@ def test_only_a_card_that_supports_it_and_stays_off_blocks_the_sleep(node, suppo
 
 def test_a_refusal_to_ask_the_card_blocks_the_sleep(node, monkeypatch):
     given, _ = prepare(node, "g", "g")
-    monkeypatch.setattr(wol_arming, "ask", lambda shell, *_: ask(shell, "forbidden"))
+    monkeypatch.setattr(wol, "ask", lambda shell, *_: ask(shell, "forbidden"))
     with pytest.raises(RefusedError):
         hardware(given).veto(NODE)
 
