@@ -1,6 +1,7 @@
 """What the admin asked `init` for, tested before any slow work."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def parse_environment(assignments: list[str]) -> dict[str, str]:
 
 
 def check_request(request: Request) -> None:
-    problems = _bad_values(request)
+    problems = list(_bad_values(request))
     if request.is_offline and not (request.engine and request.inventory):
         problems.append("--offline asks no engine, so it needs --engine and --inventory")
     if request.master and request.ssh_keys is None:
@@ -67,17 +68,13 @@ def check_request(request: Request) -> None:
         raise UsageError("\n".join(problems))
 
 
-def _bad_values(request: Request) -> list[str]:
+def _bad_values(request: Request) -> Iterator[str]:
     """By the settings' own rules, but worded for the flags."""
     cluster = {"engine": request.engine, "name": request.name, "master": request.master, "ssh": request.ssh_keys}
     try:
         ClusterSettings.model_validate({key: value for key, value in cluster.items() if value is not None})
     except ValidationError as error:
-        faults = [fault for fault in error.errors() if fault["type"] != "missing"]
-    else:
-        faults = []
-    problems = []
-    for fault in faults:
-        key = str(fault["loc"][-1])
-        problems.append(f"{_FLAG_OF.get(key, '--ssh-' + key.replace('_', '-'))}: {explain(fault)}")
-    return problems
+        for fault in error.errors():
+            if fault["type"] != "missing":
+                key = str(fault["loc"][-1])
+                yield f"{_FLAG_OF.get(key, '--ssh-' + key.replace('_', '-'))}: {explain(fault)}"

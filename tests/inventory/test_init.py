@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from controller.inventory.listing import Listed
-from controller.inventory.means import from_answer
+from controller.inventory.node_plan import NodePlan
 from controller.inventory.probe import parse_answer
+from controller.inventory.records import Record
 from controller.settings.loading import load_settings
 from tests.support import FIXTURES, gridnap
 
@@ -139,9 +139,10 @@ def test_no_secret_is_written_or_shown(site):
 
 
 def test_text_stays_inside_its_string(site):
-    odd = 'a"\\\n[web]\x7f\x1b é'
+    odd = 'a"\\\n[web]\x7f\x1b\x9b\u202e é'
     site.init(SAMPLES / "ethers", flags=("--env", f"ODD={odd}", "--ssh-user", odd))
     assert (site.cluster.environment, load_settings(site.settings).ssh.user) == ({"ODD": odd}, odd)
+    assert site.settings.read_text().replace("\n", "").isprintable()
 
 
 def test_bmcs_with_no_login_are_commented_out_and_work_once_uncommented(site):
@@ -243,17 +244,19 @@ def ethtool(card, supported="pumbg", now="g"):
     return f"ethtool {card} Supports Wake-on: {supported}\nethtool {card} Wake-on: {now}"
 
 
-def means_of(*lines, listed_mac=""):
+def plan_of(*lines, listed_mac=""):
     """Of a node that was reached in subnet 1."""
     answer = parse_answer("\n".join(["connection 127.0.1.1 40000 127.0.1.5 22", *lines]))
-    return from_answer("n1", Listed(listed_mac, "list1, line 2"), answer, "")
+    node = NodePlan("n1", [Record("list1, line 2", "n1", listed_mac)])
+    node.take_answer(answer, "")
+    return node
 
 
 DOCKER = link("docker0", 8, "bridge"), link("veth1@if3", 9, "veth", "docker0"), address("docker0", 9)
 
 
 def test_the_card_is_found_beneath_a_bridge_on_a_vlan_on_a_bond():
-    means = means_of(
+    node = plan_of(
         *(link("eno1", 1), address("eno1", 7), ethtool("eno1"), *DOCKER),
         link("eno2", 2, "bond_slave state BACKUP perm_hwaddr 02:00:00:00:00:02", "bond0", flags="NO-CARRIER,UP"),
         link("eno3", 2, "bond_slave state ACTIVE perm_hwaddr 02:00:00:00:00:03", "bond0"),
@@ -261,15 +264,15 @@ def test_the_card_is_found_beneath_a_bridge_on_a_vlan_on_a_bond():
         *(link("bond0.5@bond0", 2, "vlan protocol 802.1Q id 5", "br0"), link("vnet0", 6, "tun type tap", "br0")),
         *(link("br0", 7, "bridge forward_delay 1500"), address("br0", 1)),
     )
-    assert (means.card, means.mac, means.broadcast) == ("eno3", "02:00:00:00:00:03", "127.0.1.255")
+    assert (node.card, node.mac, node.broadcast) == ("eno3", "02:00:00:00:00:03", "127.0.1.255")
 
 
 def test_a_node_reached_by_infiniband_wakes_by_ethernet_if_there_is_no_doubt():
     node = link("ib0", 1), address("ib0", 1), *DOCKER, link("eno1", 2), address("eno1", 2), ethtool("eno1")
-    assert (means_of(*node).mac, means_of(*node).broadcast) == ("02:00:00:00:00:02", "127.0.2.255")
+    assert (plan_of(*node).mac, plan_of(*node).broadcast) == ("02:00:00:00:00:02", "127.0.2.255")
     node += link("eno2", 3), address("eno2", 3), ethtool("eno2")
-    assert not means_of(*node).mac and "eno1 or eno2 could be" in means_of(*node).why_no_mac
-    assert means_of(*node, listed_mac="02:00:00:00:00:03").broadcast == "127.0.3.255"
+    assert not plan_of(*node).mac and "eno1 or eno2 could be" in plan_of(*node).why_no_mac
+    assert plan_of(*node, listed_mac="02:00:00:00:00:03").broadcast == "127.0.3.255"
 
 
 @pytest.mark.parametrize(
@@ -283,7 +286,7 @@ def test_a_node_reached_by_infiniband_wakes_by_ethernet_if_there_is_no_doubt():
     ],
 )
 def test_what_ethtool_says_of_wake_on_lan(said, expected):
-    assert means_of(link("eno1", 1), address("eno1", 1), said).wake_on_lan == expected
+    assert plan_of(link("eno1", 1), address("eno1", 1), said).wake_on_lan == expected
 
 
 @pytest.mark.parametrize(

@@ -2,74 +2,68 @@
 
 import dataclasses
 import socket
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.registry import discover
-from controller.inventory import lookups, probe
 from controller.inventory.files import read_inventory
-from controller.inventory.listing import Listed, match_records, nodes_named
-from controller.inventory.means import Means, from_answer, from_files
+from controller.inventory.node_plan import NodePlan, bmc_names
+from controller.inventory.probe import Answer, ask_node
+from controller.inventory.records import match_records, nodes_named
 from controller.inventory.request import Request
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode
 from controller.names import HostIndex, expand, fold, is_host_name, same_host
+from controller.settings.schema import SshSettings
 from controller.settings.values import SECRET_VARIABLE
 
+NODES_AT_ONCE = 32
+# sshd begins to drop logins when ten are under way (MaxStartups), and all of ours would pass through one.
+NODES_AT_ONCE_BY_JUMP = 8
 _GIVE_LOGIN = "run init again with --bmc-user and --bmc-password-file"
 _DOWN = "the engine has it as down or asleep"
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    means: Means
-    sleep: tuple[str, ...] = ()
-    wake: tuple[str, ...] = ()
-    left_out: str = ""
-    awaits_bmc_login: bool = False  # nothing else keeps it out
 
 
 @dataclass(slots=True)
 class Plan:
     engine: str
     environment: dict[str, str]
-    entries: list[Entry] = field(default_factory=list)
+    nodes: list[NodePlan] = field(default_factory=list)
     omissions: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
 
     @property
     def switched(self) -> list[str]:
-        return [entry.means.node for entry in self.entries if not entry.left_out]
+        return [node.name for node in self.nodes if not node.left_out]
 
-    def leave_out(self, entry: Entry, mend: str = "", *, is_fault: bool = True) -> None:
-        self.entries.append(entry)
-        self.omissions.append(Finding(f"left out: {entry.left_out}", mend, (entry.means.node,), is_fault))
+    def leave_out(self, node: NodePlan, cause: str, mend: str = "", *, is_fault: bool = True) -> None:
+        node.left_out = cause
+        self.omissions.append(Finding(f"left out: {cause}", mend, (node.name,), is_fault))
 
     def note(self, problem: str, mend: str = "", nodes: Iterable[str] = ()) -> None:
         self.notes.append(Finding(problem, mend, tuple(nodes), is_fault=False))
 
 
-def gather(request: Request, tell_progress: Callable[[str], None]) -> Plan:
+def make_plan(request: Request, tell_progress: Callable[[str], None]) -> Plan:
     inventory = read_inventory(request.inventory)
     plan, seen = _ask_engine(request)
-    nodes = nodes_named(inventory) if request.is_offline else sorted(seen)
-    wanted = _without_protected(plan, request, _within_range(plan, request, nodes), seen)
-    listed, notes = match_records(inventory, nodes, set(wanted))
-    plan.notes += inventory.notes + notes
-    if not nodes:
+    names = nodes_named(inventory) if request.is_offline else sorted(seen)
+    wanted = _without_protected(plan, request, _within_range(plan, request, names), seen)
+    records = match_records(inventory, names, set(wanted))
+    plan.notes += inventory.notes
+    if not names:
         plan.note(f"the {'inventory' if request.is_offline else 'engine'} lists no node")
 
-    answers: dict[str, probe.Answer | str] = {}
+    nodes = [NodePlan(name, records.get(name, [])) for name in wanted]
     if (ssh := request.ssh) and not request.is_offline:
-        answers = dict.fromkeys(wanted, _DOWN)
-        if awake := [node for node in wanted if seen[node].responding and seen[node].mark is None]:
-            tell_progress(f"Asking {len(awake)} node{'s' * (len(awake) > 1)} over SSH...")
-            answers |= probe.ask_nodes(ssh, awake)
-    for means in _find_means(wanted, listed, answers):
-        answer = answers.get(means.node)
-        _enter(plan, request, means, silence=answer if isinstance(answer, str) else "")
+        _ask_nodes(ssh, nodes, seen, tell_progress)
+    _drop_shared_devices(nodes)
+    for node in nodes:
+        _choose_methods(plan, request, node)
+    plan.nodes += nodes
     if ssh and ssh.user != "root" and plan.switched:
         plan.note(f"{ssh.user} is not root, so sleep_command uses sudo", "let it run that command without a password")
     plan.omissions, plan.notes = _merged(plan.omissions), _merged(plan.notes)
@@ -97,9 +91,7 @@ def _ask_engine(request: Request) -> tuple[Plan, Mapping[str, EngineNode]]:
 
 def _within_range(plan: Plan, request: Request, nodes: list[str]) -> list[str]:
     source = "the inventory" if request.is_offline else "the engine"
-    if not nodes:
-        return []
-    if request.nodes is None:
+    if not nodes or request.nodes is None:
         return nodes
     index = HostIndex(nodes)
     found = {name: index.find(name) for name in expand(request.nodes)}
@@ -127,76 +119,72 @@ def _without_protected(plan: Plan, request: Request, nodes: list[str], seen: Map
         else:
             wanted.append(node)
             continue
-        plan.leave_out(Entry(Means(node), left_out=cause), is_fault=False)
+        plan.nodes.append(NodePlan(node))
+        plan.leave_out(plan.nodes[-1], cause, is_fault=False)
     return wanted
 
 
-def _find_means(
-    nodes: list[str], listed: Mapping[str, Listed], answers: Mapping[str, probe.Answer | str]
-) -> list[Means]:
-    answered = {node: answer for node, answer in answers.items() if isinstance(answer, probe.Answer)}
-    bmc_names = lookups.bmc_names({node: answer.bmc for node, answer in answered.items() if answer.bmc})
-    found = [
-        from_answer(node, listed.get(node, Listed()), answered[node], bmc_names.get(node, ""))
-        if node in answered
-        else from_files(node, listed.get(node, Listed()))
-        for node in nodes
-    ]
-    # Cloned images share a MAC, and new BMCs their maker's address. Either would switch the wrong machine.
-    owners: dict[tuple[str, str], list[Means]] = defaultdict(list)
-    for means in found:
-        owners["MAC", means.mac].append(means)
-        owners["BMC", (means.node in answered and answered[means.node].bmc) or means.bmc].append(means)
-    for (device, address), sharing in owners.items():
-        for means in sharing if address and len(sharing) > 1 else ():
-            cause = f"the {device} {address} is shared by several nodes"
-            means.tell(f"{cause}, and so not used", "give each its own")
-            if device == "MAC":
-                means.mac, means.why_no_mac = "", cause
-            else:
-                means.bmc, means.why_no_bmc = "", cause
-    return found
+def _ask_nodes(
+    ssh: SshSettings, nodes: list[NodePlan], seen: Mapping[str, EngineNode], tell_progress: Callable[[str], None]
+) -> None:
+    if awake := [node.name for node in nodes if seen[node.name].responding and seen[node.name].mark is None]:
+        tell_progress(f"Asking {len(awake)} node{'s' * (len(awake) > 1)} over SSH...")
+    with ThreadPoolExecutor(NODES_AT_ONCE_BY_JUMP if ssh.jump else NODES_AT_ONCE) as pool:
+        answers = dict(zip(awake, pool.map(lambda name: ask_node(ssh, name), awake), strict=True))
+    names = bmc_names({name: one.bmc for name, one in answers.items() if isinstance(one, Answer) and one.bmc})
+    for node in nodes:
+        if isinstance(answer := answers.get(node.name, _DOWN), Answer):
+            node.take_answer(answer, names.get(node.name, ""))
+        else:
+            node.why_no_answer = answer
 
 
-def _enter(plan: Plan, request: Request, means: Means, silence: str) -> None:
-    """`silence` is why the node could not be asked."""
+def _drop_shared_devices(nodes: list[NodePlan]) -> None:
+    """Cloned images share a MAC, and new BMCs their maker's address. Either would switch the wrong machine."""
+    macs, bmcs = Counter(node.mac for node in nodes), Counter(node.reported_bmc or node.bmc for node in nodes)
+    for node in nodes:
+        if node.mac and macs[node.mac] > 1:
+            node.mac, node.why_no_mac = "", f"the MAC {node.mac} is shared by several nodes"
+            node.tell(f"{node.why_no_mac}, and so not used", "give each its own")
+        if (bmc := node.reported_bmc or node.bmc) and bmcs[bmc] > 1:
+            node.bmc, node.why_no_bmc = "", f"the BMC {bmc} is shared by several nodes"
+            node.tell(f"{node.why_no_bmc}, and so not used", "give each its own")
+
+
+def _choose_methods(plan: Plan, request: Request, node: NodePlan) -> None:
     by_ssh = ("ssh",) * (request.ssh_keys is not None)
-    by_wol = ("wol",) * means.wakes_on_lan
-    if means.mac and not (by_wol or means.bmc):
+    by_wol = ("wol",) * node.wakes_on_lan
+    if node.mac and not (by_wol or node.bmc):
         # Some drivers deny what the card can do, and the node's first sleep is a proof.
         by_wol, mend = ("wol",), "before the dry run ends, give it another way to wake, or take it out of the settings"
-        means.tell(f"{means.why_no_mac}, and {means.why_no_bmc}, so it may not wake", mend, is_fault=True)
-    plan.notes += means.findings
-    if means.bmc and request.bmc_user:
-        plan.entries.append(Entry(means, (*by_ssh, "ipmi"), (*by_wol, "ipmi")))
-    elif by_ssh and by_wol:
-        plan.entries.append(Entry(means, by_ssh, by_wol))
-        if means.bmc:
-            plan.note("its BMC is commented out, for want of a login", f"fill it in, or {_GIVE_LOGIN}", [means.node])
-    else:
-        if means.bmc:
+        node.tell(f"{node.why_no_mac}, and {node.why_no_bmc}, so it may not wake", mend, is_fault=True)
+    plan.notes += node.findings
+    if by_ssh and by_wol and not (node.bmc and request.bmc_user):
+        node.sleep, node.wake = by_ssh, by_wol
+        if node.bmc:
+            plan.note("its BMC is commented out, for want of a login", f"fill it in, or {_GIVE_LOGIN}", [node.name])
+    elif node.bmc:
+        node.sleep, node.wake = (*by_ssh, "ipmi"), (*by_wol, "ipmi")
+        if not request.bmc_user:
             cause = f"only its BMC can {'wake it' if by_ssh else 'switch it'}, and that needs a login"
-            plan.leave_out(
-                Entry(means, (*by_ssh, "ipmi"), (*by_wol, "ipmi"), cause, awaits_bmc_login=True), _GIVE_LOGIN
-            )
-        else:
-            cause, mend = _lack(means, silence, has_ssh=bool(by_ssh))
-            plan.leave_out(Entry(means, left_out=cause), mend)
-        return
-    if silence:
-        plan.note(f"taken from the inventory untested, since {silence}", nodes=[means.node])
+            plan.leave_out(node, cause, _GIVE_LOGIN)
+    else:
+        plan.leave_out(node, *_what_it_lacks(node, has_ssh=bool(by_ssh)))
+    if node.why_no_answer and not node.left_out:
+        plan.note(f"taken from the inventory untested, since {node.why_no_answer}", nodes=[node.name])
 
 
-def _lack(means: Means, silence: str, *, has_ssh: bool) -> tuple[str, str]:
+def _what_it_lacks(node: NodePlan, *, has_ssh: bool) -> tuple[str, str]:
+    """And how to mend that."""
     if not has_ssh:
-        return f"without SSH only a BMC can put it to sleep, and {means.why_no_bmc}", "add one, or drop --no-ssh"
-    if silence == _DOWN:
-        return silence, "start it (`gridnap release` wakes our sleepers), or give its MAC with --inventory"
-    if silence:
+        return f"without SSH only a BMC can put it to sleep, and {node.why_no_bmc}", "add one, or drop --no-ssh"
+    if node.why_no_answer == _DOWN:
+        return node.why_no_answer, "start it (`gridnap release` wakes our sleepers), or give its MAC with --inventory"
+    if node.why_no_answer:
         login = "check --ssh-user and --ssh-key, and that --ssh-known-hosts has its host key (ssh-keyscan)"
-        return silence, f"{login}; or give its MAC with --inventory"
+        return node.why_no_answer, f"{login}; or give its MAC with --inventory"
     mend = 'give its BMC or the right MAC with --inventory, or add it with wake = ["command"]'
-    return f"nothing can wake it: {means.why_no_mac}, and {means.why_no_bmc}", mend
+    return f"nothing can wake it: {node.why_no_mac}, and {node.why_no_bmc}", mend
 
 
 def _merged(findings: Iterable[Finding]) -> list[Finding]:

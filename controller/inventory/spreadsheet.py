@@ -5,18 +5,43 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from controller.errors import UsageError
-from controller.inventory.formats.columns import Column, column_of
 from controller.inventory.records import Inventory
 from controller.names import is_host_name, same_host
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes
 _LONGEST_HEAD_LINE = 2500  # so that all of them together are within what csv takes for one cell
-_ADDRESSES = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 _SEPARATORS = ",;\t| "
 _NO_VALUE = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "\\n"}
+_BMC = "(bmc|ipmi|ilo|ilom|idrac|drac|imm|xcc|cimc|irmc|oob)"
+_ADDRESS = "(ip|ipv4|host|name|dns|fqdn|addr|address|adresse)*"
+
+
+class Column(Enum):
+    PASSWORD = auto()
+    OTHER_MAC = auto()
+    MAC = auto()
+    BMC = auto()
+    PERHAPS_BMC = auto()
+    BROADCAST = auto()
+    NAME = auto()
+    OTHER = auto()
+
+
+# The first that fits a heading, once that is cut down to letters and digits.
+_HEADINGS = {
+    Column.PASSWORD: ".*(passw|passphrase|pass$|passe$|pwd|pw$|secret|token|kennwort|community|credential).*",
+    Column.OTHER_MAC: rf"(?=.*({_BMC}|mgmt|mgt|management|infiniband|^ib|ib\d*$|switch)).*(mac(?!hin)|hwaddr).*",
+    Column.MAC: ".*(mac(?!hin|os|ro)|hwaddr|(hardware|ethernet|physical)addr).*|ether",
+    Column.BMC: rf"{_ADDRESS}({_BMC}\d?)+(lan|net|network)?{_ADDRESS}(static|dhcp)?",
+    Column.PERHAPS_BMC: f"{_ADDRESS}(mgmt|mgt|management){_ADDRESS}|.*(bmc|ipmi|drac).*(ip|addr|host).*",
+    Column.BROADCAST: f"{_ADDRESS}(broadcast|bcast){_ADDRESS}",
+    Column.NAME: "(node|host|machine|server|computer|device)s?(name)?|name|nom|noeud|fqdn|dnsname",
+}
+_ADDRESS_COLUMNS = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,19 +72,24 @@ def _likely_headers(lines: list[str], separator: str) -> Iterator[Header]:
     for start in range(len(lines)):
         rows = csv.reader(lines[start : start + MAX_LINES_OF_HEADER], delimiter=separator, skipinitialspace=True)
         headings = [" ".join(cell.split()) for cell in _cleaned(next(rows))]
-        columns = [column_of(heading) for heading in headings]
+        columns = [_column_of(heading) for heading in headings]
         if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
             continue
-        if Column.NAME in columns and set(_ADDRESSES) & set(columns):
+        if Column.NAME in columns and set(_ADDRESS_COLUMNS) & set(columns):
             yield Header(start + rows.line_num, separator, headings, columns)
+
+
+def _column_of(heading: str) -> Column:
+    plain = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", heading).lower())
+    return next((kind for kind, pattern in _HEADINGS.items() if re.fullmatch(pattern, plain[:60])), Column.OTHER)
 
 
 def _has_data_below(header: Header, lines: list[str]) -> bool:
     rows = map(_cleaned, csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True))
     row = next((row for row in rows if any(row) and not row[0].startswith("#")), [])
-    is_another_header = Column.NAME in map(column_of, row)
+    is_another_header = Column.NAME in map(_column_of, row)
     return not is_another_header and any(
-        re.search(r"\d", cell) for kind in _ADDRESSES for cell in header.pick(kind, row)
+        re.search(r"\d", cell) for kind in _ADDRESS_COLUMNS for cell in header.pick(kind, row)
     )
 
 
