@@ -19,7 +19,7 @@ from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.formats.reading import read_graph, read_sweep
 from controller.errors import UsageError
 from controller.inventory.files import read_inventory
-from controller.inventory.listing import match_records, nodes_named
+from controller.inventory.records import match_records, nodes_named
 from controller.replay.logs.reading import read_log
 from controller.settings.loading import load_settings
 from controller.settings.values import LONGEST_DURATION_S, parse_duration, parse_mac
@@ -168,7 +168,8 @@ def test_inventories(saved, content):
     with refusal_naming(path):
         inventory = read_inventory([path])
         nodes = nodes_named(inventory)
-        macs = [listed.mac for listed in match_records(inventory, nodes, nodes)[0].values() if listed.mac]
+        by_node = match_records(inventory, nodes, nodes)
+        macs = [mac for records in by_node.values() for mac in {record.mac for record in records} if mac]
         assert len(set(macs)) == len(macs) and macs == list(map(parse_mac, macs))
 
 

@@ -17,7 +17,7 @@ from controller.settings.file import locate
 from controller.text import printable
 
 if TYPE_CHECKING:
-    from controller.inventory.gathering import Entry
+    from controller.inventory.node_plan import NodePlan
     from controller.inventory.request import Request
 
 MAX_SHOWN_FINDINGS = 40
@@ -98,18 +98,17 @@ def _absolute(path: Path | None) -> Path | None:
 
 def _carry_out(request: "Request", path: Path | None, document: render.Document, *, may_replace: bool) -> None:
     """Fills in the document as it goes, so that a failure still tells what was found."""
-    from controller.inventory.drafting import draft
-    from controller.inventory.gathering import gather
+    from controller.inventory.plan import make_plan
     from controller.inventory.request import check_request
-    from controller.inventory.saving import check_destination, save
+    from controller.inventory.settings_file import check_destination, draft, save
 
     if path:
         check_destination(path, may_replace=may_replace)
     check_request(request)
-    plan = gather(request, lambda line: print(line, file=sys.stderr))
+    plan = make_plan(request, lambda line: print(line, file=sys.stderr))
     notes = sorted(plan.notes, key=lambda note: not note.is_fault)
     document["engine"] = plan.engine
-    document["nodes"] = [_describe(entry) for entry in sorted(plan.entries, key=lambda entry: entry.means.node)]
+    document["nodes"] = [_describe(node) for node in sorted(plan.nodes, key=lambda node: node.name)]
     document["findings"] = [dataclasses.asdict(finding) for finding in (*plan.omissions, *notes)]
     if not plan.switched:
         raise GridnapError("no node can be both put to sleep and woken, so no settings were written")
@@ -120,18 +119,17 @@ def _carry_out(request: "Request", path: Path | None, document: render.Document,
     document["settings"] = text
 
 
-def _describe(entry: "Entry") -> render.Document:
-    means = entry.means
+def _describe(node: "NodePlan") -> render.Document:
     return {
-        "name": means.node,
-        "left_out": entry.left_out or None,
-        "sleep": [] if entry.left_out else entry.sleep,
-        "wake": [] if entry.left_out else entry.wake,
-        "mac": means.mac or None,
-        "interface": means.card or None,
-        "wake_on_lan": means.wake_on_lan,
-        "broadcast": means.broadcast or None,
-        "bmc": means.bmc or None,
+        "name": node.name,
+        "left_out": node.left_out or None,
+        "sleep": [] if node.left_out else node.sleep,
+        "wake": [] if node.left_out else node.wake,
+        "mac": node.mac or None,
+        "interface": node.card or None,
+        "wake_on_lan": node.wake_on_lan,
+        "broadcast": node.broadcast or None,
+        "bmc": node.bmc or None,
     }
 
 

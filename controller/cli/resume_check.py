@@ -20,7 +20,7 @@ from controller.gridengine.resume_program import ResumeProgram, longer_lead
 from controller.model.findings import Finding
 from controller.power.hardware import BMC_METHODS, RealHardware
 from controller.power.redfish_http import log_out_of_all
-from controller.runner.as_account import may_become, run_as_account
+from controller.runner.local import may_become, run_as_account
 from controller.settings.file import read_secret
 from controller.settings.groups import NodeGroup
 from controller.settings.loading import load_settings

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.resume_program import ResumeProgram
-from controller.runner.as_account import run_as_account
+from controller.runner.local import run_as_account
 from controller.settings.groups import NodeGroup
 from controller.state.store import Key, StateStore
 

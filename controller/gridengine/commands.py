@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from controller.errors import GridnapError, NoAnswerError, UsageError
 from controller.runner.local import LocalRunner, Result, Runner
-from controller.runner.remote import open_shell
+from controller.runner.remote import SshShell
 from controller.settings.schema import ClusterSettings, SshSettings
 from controller.settings.values import SECRET_VARIABLE
 
@@ -26,7 +26,7 @@ class EngineCommands:
         # Output is parsed, so it must not be translated.
         self.variables = {**cluster.environment, "LC_ALL": "C", **forced}
         self._runner: Runner = (
-            open_shell(ssh, cluster.master, self.variables, keep=True)
+            SshShell(ssh, cluster.master, self.variables, keep=True)
             if cluster.master and ssh
             else LocalRunner(self.variables)
         )

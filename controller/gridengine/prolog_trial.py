@@ -11,7 +11,7 @@ from controller.gridengine.slurm.prolog import MAKE_COPY, PROGRAM, prologs_with_
 from controller.gridengine.slurm.state import ClusterState
 from controller.model.findings import Finding
 from controller.model.snapshot import Snapshot
-from controller.runner.as_account import may_become, run_as_account
+from controller.runner.local import may_become, run_as_account
 from controller.settings.schema import ClusterSettings, Settings
 
 TIMEOUT_S = 30.0

@@ -7,7 +7,7 @@ import pytest
 
 from controller.errors import GridnapError
 from controller.model.actions import Power
-from controller.power import hardware, outlets, presence
+from controller.power import hardware, outlets
 from controller.power.pdu import OutletReading
 from tests.allocator.failing import Site
 
@@ -27,7 +27,7 @@ class Rack:
         world._boot_s = site.cluster.nodes["n1"].record.boot_s = boot_s
         self.true_power, self.press_button, halt = world.power, world.switch_on, world.switch_off
         patch(outlets, "time", types.SimpleNamespace(monotonic=lambda: site.now, sleep=lambda _: None))
-        patch(presence, "is_heard", lambda host, _: world.answers(host))
+        patch(outlets, "is_responding", lambda host, _: world.answers(host))
         patch(hardware, "Pdu", lambda settings: self)
         patch(hardware, "open_bmc", lambda *_: self)
         self.new_driver()

@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from controller.runner.remote import open_shell
+from controller.runner.remote import SshShell
 from controller.settings.schema import SshSettings
 from tests.lab.bmc import write_script
 from tests.support import require_programs, skip_lab, wait_for
@@ -68,7 +68,7 @@ class Site(contextlib.ExitStack):
         return SshSettings(user=getpass.getuser(), port=server.port, jump=[jump.address for jump in jumps], **keys)
 
     def shell(self, server, *jumps, environment=None):
-        shell = open_shell(self.settings(server, *jumps), HOST, environment, keep=True)
+        shell = SshShell(self.settings(server, *jumps), HOST, environment, keep=True)
         self.callback(shell.close)
         return shell
 

@@ -10,10 +10,10 @@ from pyipmi.interfaces import rmcpplus
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.power import ipmi
+from controller.power.bmc import NodeIds, mismatch
 from controller.power.hardware import RealHardware
-from controller.power.identity import NodeIds, mismatch
 from controller.runner.local import LocalRunner
-from controller.settings.schema import ClusterSettings
+from controller.settings.schema import Settings
 from tests.lab import bmc
 from tests.power.serving import serving
 from tests.support import free_port, require_programs
@@ -24,7 +24,8 @@ GUID = "00112233445566778899aabbccddeeff"
 
 def hardware(ssh=None, **group):
     group = {"names": NODE, "sleep": "ssh", "sleep_command": "true", "wake": "wol", **group}
-    return RealHardware(ClusterSettings.model_validate({"engine": "sge", "nodes": [group]}), ssh)
+    settings = Settings.model_validate({"cluster": {"engine": "sge", "nodes": [group]}, "ssh": {}})
+    return RealHardware(settings.clusters[0], ssh, settings)
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from controller.dispatch.asuser.replies import printable, result_of
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.findings import Finding
 from controller.runner.local import LocalRunner, Runner
-from controller.runner.remote import open_shell
+from controller.runner.remote import SshShell
 from controller.settings.schema import ClusterSettings, Settings
 
 START_S = 20.0  # for a login, sudo and Python on a busy master
@@ -45,7 +45,7 @@ class Helper:
         self._runner: Runner = LocalRunner()
         self._python, self._place = sys.executable, "this host"
         if cluster.master and ssh:
-            self._runner = open_shell(ssh, cluster.master, keep=True)
+            self._runner = SshShell(ssh, cluster.master, keep=True)
             self._python, self._place = "python3", cluster.master
         self._program = cluster.dispatch.as_user_program or _beside_gridnap()
         folder = resources.files("controller.dispatch.asuser")
