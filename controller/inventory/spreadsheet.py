@@ -1,6 +1,5 @@
 """A table of nodes as a spreadsheet saves it, with any separator, and anything above the headings."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from enum import Enum, auto
 from controller.errors import UsageError
 from controller.inventory.records import Inventory
 from controller.names import is_host_name, same_host
+from controller.text import LineError, csv_rows
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes
@@ -59,10 +59,7 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    lines = [
-        line[:_LONGEST_HEAD_LINE].strip(" ") + "\n"
-        for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
-    ]
+    lines = [line[:_LONGEST_HEAD_LINE] for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]]
     found = [header for separator in _SEPARATORS for header in _likely_headers(lines, separator)]
     # A title such as "Nodes, MACs and BMCs" passes for headings too, but it has no addresses right below it.
     return next((header for header in found if _has_data_below(header, lines)), found[0] if found else None)
@@ -70,13 +67,13 @@ def find_header(text: str) -> Header | None:
 
 def _likely_headers(lines: list[str], separator: str) -> Iterator[Header]:
     for start in range(len(lines)):
-        rows = csv.reader(lines[start : start + MAX_LINES_OF_HEADER], delimiter=separator, skipinitialspace=True)
-        headings = [" ".join(cell.split()) for cell in _cleaned(next(rows))]
+        _, cells = next(csv_rows("\n".join(lines[start : start + MAX_LINES_OF_HEADER]) + "\n", separator, strict=False))
+        headings = [" ".join(cell.split()) for cell in _cleaned(cells)]
         columns = [_column_of(heading) for heading in headings]
         if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
             continue
         if Column.NAME in columns and set(_ADDRESS_COLUMNS) & set(columns):
-            yield Header(start + rows.line_num, separator, headings, columns)
+            yield Header(start + 1 + "".join(cells).count("\n"), separator, headings, columns)
 
 
 def _column_of(heading: str) -> Column:
@@ -85,7 +82,7 @@ def _column_of(heading: str) -> Column:
 
 
 def _has_data_below(header: Header, lines: list[str]) -> bool:
-    rows = map(_cleaned, csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True))
+    rows = (_cleaned(cells) for _, cells in csv_rows("\n".join(lines[header.line :]), header.separator, strict=False))
     row = next((row for row in rows if any(row) and not row[0].startswith("#")), [])
     is_another_header = Column.NAME in map(_column_of, row)
     return not is_another_header and any(
@@ -95,16 +92,11 @@ def _has_data_below(header: Header, lines: list[str]) -> bool:
 
 def read(file: str, text: str, header: Header, inventory: Inventory) -> None:
     _review_columns(f"{file}, line {header.line}", header, inventory)
-    # Strict, or one stray quote would swallow the rows below it unseen.
-    lines = [line.strip(" ") + "\n" for line in text.split("\n")[header.line :]]
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    number = header.line + 1
     try:
-        for row in rows:
-            _read_row(f"{file}, line {number}", header, _cleaned(row), inventory)
-            number = header.line + rows.line_num + 1
-    except csv.Error as error:
-        raise UsageError(f"{file}, line {number}: not valid CSV: {error}; mend the quotes there") from None
+        for number, cells in csv_rows("\n".join(text.split("\n")[header.line :]), header.separator):
+            _read_row(f"{file}, line {header.line + number}", header, _cleaned(cells), inventory)
+    except LineError as error:
+        raise UsageError(f"{file}, line {header.line + (error.line or 0)}: {error}") from None
 
 
 def _cleaned(row: list[str]) -> list[str]:
