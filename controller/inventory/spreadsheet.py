@@ -1,22 +1,47 @@
 """A table of nodes as a spreadsheet saves it, with any separator, and anything above the headings."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from controller.errors import UsageError
-from controller.inventory.formats.columns import Column, column_of
 from controller.inventory.records import Inventory
 from controller.names import is_host_name, same_host
+from controller.text import LineError, csv_rows
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINES_OF_HEADER = 20  # a heading may be wrapped inside its quotes
 _LONGEST_HEAD_LINE = 2500  # so that all of them together are within what csv takes for one cell
-_ADDRESSES = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 _SEPARATORS = ",;\t| "
 _NO_VALUE = {"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "n/a", "#n/a", "na", "nan", "none", "null", "tbd", "\\n"}
+_BMC = "(bmc|ipmi|ilo|ilom|idrac|drac|imm|xcc|cimc|irmc|oob)"
+_ADDRESS = "(ip|ipv4|host|name|dns|fqdn|addr|address|adresse)*"
+
+
+class Column(Enum):
+    PASSWORD = auto()
+    OTHER_MAC = auto()
+    MAC = auto()
+    BMC = auto()
+    PERHAPS_BMC = auto()
+    BROADCAST = auto()
+    NAME = auto()
+    OTHER = auto()
+
+
+# The first that fits a heading, once that is cut down to letters and digits.
+_HEADINGS = {
+    Column.PASSWORD: ".*(passw|passphrase|pass$|passe$|pwd|pw$|secret|token|kennwort|community|credential).*",
+    Column.OTHER_MAC: rf"(?=.*({_BMC}|mgmt|mgt|management|infiniband|^ib|ib\d*$|switch)).*(mac(?!hin)|hwaddr).*",
+    Column.MAC: ".*(mac(?!hin|os|ro)|hwaddr|(hardware|ethernet|physical)addr).*|ether",
+    Column.BMC: rf"{_ADDRESS}({_BMC}\d?)+(lan|net|network)?{_ADDRESS}(static|dhcp)?",
+    Column.PERHAPS_BMC: f"{_ADDRESS}(mgmt|mgt|management){_ADDRESS}|.*(bmc|ipmi|drac).*(ip|addr|host).*",
+    Column.BROADCAST: f"{_ADDRESS}(broadcast|bcast){_ADDRESS}",
+    Column.NAME: "(node|host|machine|server|computer|device)s?(name)?|name|nom|noeud|fqdn|dnsname",
+}
+_ADDRESS_COLUMNS = (Column.MAC, Column.BMC, Column.OTHER_MAC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +59,7 @@ class Header:
 
 
 def find_header(text: str) -> Header | None:
-    lines = [
-        line[:_LONGEST_HEAD_LINE].strip(" ") + "\n"
-        for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]
-    ]
+    lines = [line[:_LONGEST_HEAD_LINE] for line in text.split("\n", MAX_LINES_ABOVE_HEADER)[:MAX_LINES_ABOVE_HEADER]]
     found = [header for separator in _SEPARATORS for header in _likely_headers(lines, separator)]
     # A title such as "Nodes, MACs and BMCs" passes for headings too, but it has no addresses right below it.
     return next((header for header in found if _has_data_below(header, lines)), found[0] if found else None)
@@ -45,36 +67,36 @@ def find_header(text: str) -> Header | None:
 
 def _likely_headers(lines: list[str], separator: str) -> Iterator[Header]:
     for start in range(len(lines)):
-        rows = csv.reader(lines[start : start + MAX_LINES_OF_HEADER], delimiter=separator, skipinitialspace=True)
-        headings = [" ".join(cell.split()) for cell in _cleaned(next(rows))]
-        columns = [column_of(heading) for heading in headings]
+        _, cells = next(csv_rows("\n".join(lines[start : start + MAX_LINES_OF_HEADER]) + "\n", separator, strict=False))
+        headings = [" ".join(cell.split()) for cell in _cleaned(cells)]
+        columns = [_column_of(heading) for heading in headings]
         if separator == " " and Column.OTHER in columns:  # the words of one heading would count as several
             continue
-        if Column.NAME in columns and set(_ADDRESSES) & set(columns):
-            yield Header(start + rows.line_num, separator, headings, columns)
+        if Column.NAME in columns and set(_ADDRESS_COLUMNS) & set(columns):
+            yield Header(start + 1 + "".join(cells).count("\n"), separator, headings, columns)
+
+
+def _column_of(heading: str) -> Column:
+    plain = re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", heading).lower())
+    return next((kind for kind, pattern in _HEADINGS.items() if re.fullmatch(pattern, plain[:60])), Column.OTHER)
 
 
 def _has_data_below(header: Header, lines: list[str]) -> bool:
-    rows = map(_cleaned, csv.reader(lines[header.line :], delimiter=header.separator, skipinitialspace=True))
+    rows = (_cleaned(cells) for _, cells in csv_rows("\n".join(lines[header.line :]), header.separator, strict=False))
     row = next((row for row in rows if any(row) and not row[0].startswith("#")), [])
-    is_another_header = Column.NAME in map(column_of, row)
+    is_another_header = Column.NAME in map(_column_of, row)
     return not is_another_header and any(
-        re.search(r"\d", cell) for kind in _ADDRESSES for cell in header.pick(kind, row)
+        re.search(r"\d", cell) for kind in _ADDRESS_COLUMNS for cell in header.pick(kind, row)
     )
 
 
 def read(file: str, text: str, header: Header, inventory: Inventory) -> None:
     _review_columns(f"{file}, line {header.line}", header, inventory)
-    # Strict, or one stray quote would swallow the rows below it unseen.
-    lines = [line.strip(" ") + "\n" for line in text.split("\n")[header.line :]]
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    number = header.line + 1
     try:
-        for row in rows:
-            _read_row(f"{file}, line {number}", header, _cleaned(row), inventory)
-            number = header.line + rows.line_num + 1
-    except csv.Error as error:
-        raise UsageError(f"{file}, line {number}: not valid CSV: {error}; mend the quotes there") from None
+        for number, cells in csv_rows("\n".join(text.split("\n")[header.line :]), header.separator):
+            _read_row(f"{file}, line {header.line + number}", header, _cleaned(cells), inventory)
+    except LineError as error:
+        raise UsageError(f"{file}, line {header.line + (error.line or 0)}: {error}") from None
 
 
 def _cleaned(row: list[str]) -> list[str]:
