@@ -1,5 +1,6 @@
 """The scripts that run on nodes, and the helper with a stand-in for the engine."""
 
+import ast
 import contextlib
 import json
 import os
@@ -7,12 +8,14 @@ import pwd
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+from controller.dispatch.asuser import client
 from controller.dispatch.asuser.program import MAX_LOG_BYTES, NOT_TRIED
 from controller.dispatch.asuser.scripts import command_script, run_folder, wrapped
 from controller.dispatch.service import launcher as launcher_module
@@ -135,6 +138,16 @@ def test_a_signal_to_the_script_leaves_no_child(tmp_path, name):
     else:
         assert finish(process).ending == "killed"
     wait_for(lambda: has_ended(child))
+
+
+def test_the_helper_has_the_syntax_of_python_3_6_and_imports_only_what_is_sent_before_it():
+    known = set()
+    for name in client._MODULES:
+        tree = ast.parse(Path(client.__file__).with_name(f"{name}.py").read_text(), feature_version=(3, 6))
+        imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+        imported |= {alias.name for node in ast.walk(tree) if isinstance(node, ast.Import) for alias in node.names}
+        assert {module for module in imported if module.partition(".")[0] not in sys.stdlib_module_names} <= known
+        known.add(f"{client.__package__}.{name}")
 
 
 def test_the_local_runner_gives_stdin():
@@ -290,11 +303,11 @@ def test_a_log_replaced_by_a_link_to_a_secret_reveals_nothing(launcher, spool, s
 def test_a_spool_folder_of_someone_else_is_refused(launcher, spool):
     (spool / USER).mkdir()
     (spool / USER).chmod(0o777)
-    assert "not its user's own folder" in launcher.check(USER)[0].problem
+    assert "not its user's own folder" in launcher.submit(USER, None, [launch(RUN)])[0].error
 
 
 def test_check_finds_a_spool_that_is_unsafe_or_missing(launcher, spool):
-    assert launcher.check(USER) == []
+    assert launcher.check() == []
     spool.chmod(0o777)
     assert "replace one another's" in launcher.check()[0].problem
     shutil.rmtree(spool)
@@ -307,5 +320,5 @@ def test_check_finds_a_spool_that_is_unsafe_or_missing(launcher, spool):
     "copy", [Copy("/a", "-oBatchMode=no"), Copy("/a", "a b"), Copy("/a\nls", "localhost"), Copy("/a")]
 )
 def test_odd_sources_are_refused_before_any_connection(launcher, copy):
-    with pytest.raises(GridnapError, match=r"is not a host|is not a path|names no host"):
+    with pytest.raises(GridnapError, match=r"is not a host|is not a path"):
         launcher.stage(USER, "set", copy)

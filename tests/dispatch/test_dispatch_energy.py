@@ -2,12 +2,12 @@
 
 import pytest
 
-from controller.dispatch.core.board import Board
-from controller.dispatch.core.deciding import Decider
 from controller.dispatch.core.graph import Graph
 from controller.dispatch.core.pools import ClusterView
-from controller.dispatch.core.records import BoardRecord, GraphRecord
-from controller.dispatch.formats.reading import read_graph
+from controller.dispatch.core.records import GraphRecord, WorkQueueRecord
+from controller.dispatch.core.step import step
+from controller.dispatch.core.work_queue import WorkQueue
+from controller.dispatch.formats.reader import read_graph
 from controller.settings.schema import Settings
 from tests.dispatch.spooling import SpoolingCluster
 from tests.dispatch.workshop import Workshop
@@ -104,32 +104,31 @@ def two_clusters(text, a_engine="sge", b_engine="sge"):
     settings = Settings.model_validate({"cluster": clusters, "pool": [{"name": n, "cluster": n} for n in "ab"]})
     worlds = {name: SpoolingCluster({f"{name}1": 2}, [], lambda: 0.0) for name in "ab"}
     worlds["a"].nodes["a1"].disabled = True
-    board = Board(settings, BoardRecord("abcdef"), worlds)
-    board.views = {name: ClusterView(world.read(), 1.0, "", 300.0) for name, world in worlds.items()}
+    work = WorkQueue(settings, WorkQueueRecord("abcdef"), worlds)
+    work.views = {name: ClusterView(world.read(), 1.0, "", 300.0) for name, world in worlds.items()}
     spec = read_graph(f"{text}\npools = ['a', 'b']".encode(), settings, {}, 0.0)
-    board.adopt(Graph(GraphRecord(1, "alice", 62001, 0.0), spec, {}))
-    return board
+    work.add_graph(Graph(GraphRecord(1, "alice", 62001, 0.0), spec, {}))
+    return work
 
 
 @pytest.mark.parametrize(("count", "where"), [(2, ["b", "b"]), (3, ["b", "b", "a"])])
 def test_the_cluster_that_is_awake_is_filled_first(count, where):
-    board = two_clusters(f"run = 'x'\nframes = '1-{count}'")
-    Decider(board).decide(None)
-    assert [run.record.pool for run in board.runs.values()] == where
+    work = two_clusters(f"run = 'x'\nframes = '1-{count}'")
+    step(work, None)
+    assert [run.record.pool for run in work.runs.values()] == where
 
 
 def test_best_effort_work_is_not_left_on_an_oar_that_wakes_nothing_for_it():
-    board = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", b_engine="oar")
-    decider = Decider(board)
-    decider.decide(None)
-    assert [run.record.pool for run in board.runs.values()] == ["b", "b", "a", "a"]
+    work = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", b_engine="oar")
+    step(work, None)
+    assert [run.record.pool for run in work.runs.values()] == ["b", "b", "a", "a"]
 
-    for run in board.runs.values():
+    for run in work.runs.values():
         run.record.stage = "queued"
-    board.now += 61
-    decider.decide(None)
-    assert [run.record.doom for run in board.runs.values()] == ["withdraw", "withdraw", "", ""]
+    work.now += 61
+    step(work, None)
+    assert [run.cancel_reason for run in work.runs.values()] == ["withdraw", "withdraw", "", ""]
 
-    board = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", a_engine="oar")
-    Decider(board).decide(None)
-    assert [run.record.pool for run in board.runs.values()] == ["b", "b"]
+    work = two_clusters("run = 'x'\nframes = '1-4'\nbest_effort = true", a_engine="oar")
+    step(work, None)
+    assert [run.record.pool for run in work.runs.values()] == ["b", "b"]

@@ -34,7 +34,7 @@ def test_crashes_at_any_point_submit_each_command_once(shop, seed):
     chance, graph = random.Random(seed), shop.hand_in(GRAPH)
     for _ in range(40):
         shop.run(chance.randint(0, 4))
-        shop.crash(errands_happened=chance.random() < 0.5, down_s=chance.choice([0, 0, 30]))
+        shop.crash(actions_happened=chance.random() < 0.5, down_s=chance.choice([0, 0, 30]))
     assert shop.finish(graph) == "succeeded"
     assert len(shop.started(graph)) == len(set(shop.started(graph))) == COMMANDS
     submitted = collections.Counter(launch.run.item for launch in shop.world.launches.values())
@@ -54,7 +54,7 @@ def test_no_mix_of_faults_and_pauses_runs_a_command_twice_or_strands_one(shop, s
         shop.run(chance.randint(0, 6))
         match chance.randrange(7):
             case 0:
-                shop.crash(errands_happened=chance.random() < 0.5)
+                shop.crash(actions_happened=chance.random() < 0.5)
             case 1:
                 world.is_away = chance.random() < 0.3
             case 2:
@@ -93,20 +93,20 @@ def test_an_outcome_that_is_slow_to_show_in_the_spool_is_waited_for(shop):
 
 def test_while_the_state_file_cannot_be_written_nothing_is_acknowledged_or_submitted(shop):
     graph = shop.hand_in("run = 'x'")
-    shop.dispatcher.keeper._store._database.execute("PRAGMA query_only = ON")
+    shop.dispatcher.storage._store._database.execute("PRAGMA query_only = ON")
     with pytest.raises(GridnapError, match="cannot use"):
         shop.hand_in("run = 'y'")
     for _ in range(5):
         with pytest.raises(GridnapError, match="cannot use"):
             shop.tick()
     assert shop.world.launches == {}
-    shop.dispatcher.keeper._store._database.execute("PRAGMA query_only = OFF")
+    shop.dispatcher.storage._store._database.execute("PRAGMA query_only = OFF")
     assert (shop.finish(graph), shop.hand_in("run = 'z'")) == ("succeeded", graph + 1)
 
 
 def test_a_job_that_came_and_went_while_the_daemon_was_away_holds_nothing_up(shop):
     graph = shop.hand_in("run = 'takes=2'")
-    shop.until(lambda: shop.dispatcher.errands)
+    shop.until(lambda: shop.dispatcher.actions)
     shop.crash(down_s=20)
     assert shop.until(lambda: shop.graph(graph)["outcome"]) < 15
 
@@ -140,13 +140,13 @@ def test_however_a_graph_is_steered_it_stands_as_a_restart_would_load_it_and_it_
         return [(node.status, +collections.Counter(node.counts), node in graph.open_tasks) for node in graph.nodes]
 
     chance = random.Random(seed)
-    graph = shop.dispatcher._board.graphs[shop.hand_in(random_graph(chance))]
+    graph = shop.dispatcher._work.graphs[shop.hand_in(random_graph(chance))]
     for _ in range(40):
         subjects = chance.randint(1, len(graph.nodes)), f"1.{chance.randint(1, graph.root.total)}"
         with contextlib.suppress(UsageError):
             shop.steer(chance.choice(["pause", "resume", "cancel", "retry", "retry", "skip"]), chance.choice(subjects))
         shop.run(chance.randint(0, 5))
-        assert standing(graph) == standing(shop.dispatcher.keeper.graph(graph.record))
+        assert standing(graph) == standing(shop.dispatcher.storage.graph(graph.record))
     shop.steer("resume", 1)
     shop.finish(1)
     assert (shop.run(40).world.jobs(), graph.root.live) == ([], 0)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from controller.dispatch.core.spec import CommandSpec, Status
-from controller.dispatch.formats.reading import read_graph, read_sweep
+from controller.dispatch.formats.reader import read_graph, read_sweep
 from controller.errors import UsageError
 from controller.settings.energy import EnergySettings
 from controller.settings.pools import DispatchSettings, LicenceSettings, PoolSettings

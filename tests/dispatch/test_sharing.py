@@ -5,7 +5,7 @@ import random
 import pytest
 
 from controller.daemon import work_requests
-from controller.dispatch.core.shares import Claimant, divide
+from controller.dispatch.core.job_submission import ShareRequest, divide
 from controller.errors import UsageError
 from tests.dispatch.workshop import ALICE, BOB, ROOT, Workshop
 
@@ -24,16 +24,16 @@ PILOTS = 'dispatch.pilot_listen = "127.0.0.1:0"'
     ],
 )
 def test_ten_slots_by_largest_remainder(keys, wants, shares):
-    found = divide(10, dict(enumerate(map(Claimant, keys, wants))))
+    found = divide(10, dict(enumerate(map(ShareRequest, keys, wants))))
     assert [found[id_] for id_ in range(len(keys))] == shares
 
 
 def test_shares_sum_to_the_pool_and_a_higher_key_never_gets_less():
     chance = random.Random(7)
     for _ in range(2000):
-        own = {id_: Claimant(chance.randint(-3, 9), chance.randint(1, 30)) for id_ in range(chance.randint(1, 8))}
+        own = {id_: ShareRequest(chance.randint(-3, 9), chance.randint(1, 30)) for id_ in range(chance.randint(1, 8))}
         shares = divide(slots := chance.randint(0, 60), own)
-        assert sum(shares.values()) == min(slots, sum(claimant.wants for claimant in own.values()))
+        assert sum(shares.values()) == min(slots, sum(request.wants for request in own.values()))
         assert all(shares[a] <= own[a].wants for a in own)
         assert all(shares[a] >= min(shares[b], own[a].wants) for a in own for b in own if own[a].key > own[b].key)
 
@@ -182,7 +182,7 @@ def test_a_sweep_that_is_resumed_with_other_needs_keeps_the_counts_right(tmp_pat
     shop.hand_in(text + "cores = 2", is_sweep=True)
     assert shop.finish(sweep) == "succeeded"
     assert {launch.shape.cores for launch in list(shop.world.launches.values())[2:]} == {2}
-    assert shop.dispatcher._board.licences_held["nuke"] == 0
+    assert shop.dispatcher._work.licences_held["nuke"] == 0
 
 
 def test_a_pool_can_bound_the_keys_that_users_choose(tmp_path):

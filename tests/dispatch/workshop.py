@@ -18,21 +18,21 @@ ALICE, BOB, ROOT = Caller("alice", 62001, False), Caller("bob", 62002, False), C
 
 
 class SteppedDispatcher(Dispatcher):
-    """Errands are done a tick after they were asked for."""
+    """Actions are done a tick after they were asked for."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
-        self.keeper._store._database.execute("PRAGMA synchronous = OFF")
-        self.errands = []
+        self.storage._store._database.execute("PRAGMA synchronous = OFF")
+        self.actions = []
 
-    def _begin(self, errand):
-        self.errands.append(errand)
+    def _begin(self, action):
+        self.actions.append(action)
 
-    def do_errands(self):
-        while self.errands:
-            self._carry_out(self.errands.pop(0))
+    def do_actions(self):
+        while self.actions:
+            self._carry_out(self.actions.pop(0))
 
-    def _kit(self, cluster, tag):
+    def _pilot_job(self, cluster, tag):
         return "pilot takes=99999", {}
 
 
@@ -52,16 +52,17 @@ class Workshop(Simulation):
             self._read_at = self.now
 
         clock = SimpleNamespace(now=lambda: self.now, calendar_offset_s=lambda: 0.0)
-        self.dispatcher = SteppedDispatcher(self.settings, {"main": self.world}, clock, read_soon)
+        store = StateStore(self.settings.state_dir)
+        self.dispatcher = SteppedDispatcher(self.settings, store, {"main": self.world}, clock, read_soon)
         self.daemon = SimpleNamespace(settings=self.settings, dispatcher=self.dispatcher, epoch_s=self.now)
         self.daemon.note = lambda *said: self.notes.append(said)
         self.daemon.viewer = lambda caller: Viewer(self.settings, caller)
         self.daemon.state = lambda timeout_s: contextlib.nullcontext(self.state)
 
-    def crash(self, *, errands_happened=True, down_s=0):
-        if errands_happened:
-            self.dispatcher.do_errands()
-        self.dispatcher.keeper._store.close()
+    def crash(self, *, actions_happened=True, down_s=0):
+        if actions_happened:
+            self.dispatcher.do_actions()
+        self.dispatcher.storage._store.close()
         self.restart(down_s=down_s)
         self.open()
 
@@ -70,7 +71,7 @@ class Workshop(Simulation):
         decisions = super().tick(orders)
         self.daemon.epoch_s = self.now
         self.dispatcher.see({"main": view_of(self.cluster)})
-        self.dispatcher.do_errands()
+        self.dispatcher.do_actions()
         self._run_pilots()
         self.dispatcher.work_once()
         return decisions
@@ -133,6 +134,6 @@ class Workshop(Simulation):
 
     def started(self, subject):
         """The names of a graph's commands, in the order of their starts."""
-        graph = self.dispatcher._board.graphs[subject]
+        graph = self.dispatcher._work.graphs[subject]
         numbers = [int(item) for own, item in self.world.starts if own == subject and item.isdecimal()]
         return [graph.command(number).description for number in numbers]

@@ -112,7 +112,7 @@ def launch(line, **fields):
 )
 def test_work_runs_as_its_owner_and_is_cancelled_whole(lab, way):
     with launcher_in(lab, **way) as launcher:
-        assert launcher.check() == launcher.check("alice") == []
+        assert launcher.check() == []
         short = launch("echo $(id -un) $WORD %%MI_FRAME%%; exit 100", environment={"WORD": "é"}, start=4, end=5)
         short = short._replace(files={"large": "x" * 3_000_000})  # more than an SSH window
         long = launch("echo began; tail -f /dev/null")
@@ -137,10 +137,10 @@ def test_work_runs_as_its_owner_and_is_cancelled_whole(lab, way):
         assert refused.is_unsent and re.search(r"system account|sudo:", refused.error)
 
 
-def test_check_names_a_missing_sudo_rule(lab):
+def test_a_missing_sudo_rule_is_named(lab):
     with launcher_in(lab, uid=ALICE) as launcher:
-        (finding,) = launcher.check("bob")
-    assert "sudo:" in finding.problem and "sudoers" in finding.mend
+        (refused,) = launcher.submit("bob", [launch("true")])
+    assert refused.is_unsent and "sudo:" in refused.error
 
 
 def contents(folder):

@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
         return f"exit {self.status}" + (f": {said}" if said else "")
 
 
-class SilenceError(RefusedError):
+class ProgramTimeoutError(RefusedError):
     """The program outlasted its deadline, and may have had its effect."""
 
 
@@ -49,7 +49,7 @@ def run(
                 preexec_fn=login.enter if login else None,
             )
         except subprocess.TimeoutExpired:
-            raise SilenceError(f"{words[0]} gave no answer in {timeout_s:g} s") from None
+            raise ProgramTimeoutError(f"{words[0]} gave no answer in {timeout_s:g} s") from None
         except OSError as error:
             raise RefusedError(f"cannot run {words[0]}: {error.strerror}") from None
         stdout.seek(0)

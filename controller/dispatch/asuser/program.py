@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from controller.dispatch.asuser.children import SilenceError, run
+from controller.dispatch.asuser.children import ProgramTimeoutError, run
 from controller.dispatch.asuser.login import Login, after_start_up_files, as_configured
 from controller.dispatch.asuser.spool import Folder, NotPlainError, RefusedError, open_spool
 from controller.dispatch.asuser.staging import stage, unstage
@@ -57,7 +57,7 @@ def serve(request: Any) -> int:
         spool_path = f"{shared.rstrip('/')}/{name}" if shared else f"{account.pw_dir.rstrip('/')}/.gridnap-{name}"
         reply = {"result": operation(spool_path, request)}
     except (RefusedError, OSError) as error:
-        reply = {"error": _explained(error), "is_silence": isinstance(error, SilenceError)}
+        reply = {"error": _explained(error), "is_silence": isinstance(error, ProgramTimeoutError)}
     except (LookupError, TypeError, ValueError) as error:
         reply = {"error": f"gridnap-as-user cannot follow the request: {error!r}"}
     print(json.dumps(reply))
@@ -120,7 +120,7 @@ def _submit(spool_path: str, request: Any) -> "list[dict[str, str]]":
                 answers.append({"output": _submit_once(spool, folder, launch, timeout_s, login)})
         except (RefusedError, OSError) as error:
             answers.append({"error": _explained(error)})
-            stop = str(error) if isinstance(error, SilenceError) else ""
+            stop = str(error) if isinstance(error, ProgramTimeoutError) else ""
     return answers
 
 

@@ -131,7 +131,8 @@ done"""
 
 
 def wrapped(run: RunId, body: str) -> str:
-    """Runs shell text once, in the owner's home, with a command's claim, log and ending."""
+    """Runs shell text once, in the owner's home, with a command's claim, log and ending, and $GRIDNAP_RUN."""
+    body = f'GRIDNAP_RUN="$GRIDNAP_SPOOL"/{_quoted(run_folder(run))}\n{body}'
     return _script(run, f'gn_enter "$HOME"\n(eval {_quoted(body)}) </dev/null || gn_fail $?')
 
 

@@ -22,7 +22,7 @@ class Node:
     """A task or a group."""
 
     __slots__ = (
-        *("assignments", "child_statuses", "children", "counts", "dependants", "first", "index", "is_gated"),
+        *("assignments", "child_statuses", "children", "counts", "dependants", "first", "index", "is_blocked"),
         *("first_offer", "line", "place", "size"),
         *("offering", "parent", "queue", "spec", "status", "timed", "total", "unmet"),
     )
@@ -37,7 +37,7 @@ class Node:
         self.child_statuses: dict[Status | None, int] = defaultdict(int)
         self.total = self.assignments = 0
         self.unmet = len(spec.dependencies)
-        self.is_gated: bool = bool(self.unmet or (parent and parent.is_gated))
+        self.is_blocked: bool = bool(self.unmet or (parent and parent.is_blocked))
         self.queue: list[int] = []  # a heap of the commands that may be taken
         self.offering: dict[Node, None] = {}  # the children that have such commands
         self.line: list[Node] = []  # its children, by its strategy's fixed part
@@ -61,6 +61,14 @@ class Node:
     @property
     def finished(self) -> int:
         return self.counts[CommandState.DONE] + self.counts[CommandState.SKIPPED]
+
+    @property
+    def is_capped(self) -> bool:
+        return 0 < self.spec.max_running <= self.live
+
+    @property
+    def has_failures(self) -> bool:
+        return any(map(self.counts.get, FAILED_STATES))
 
     def lineage(self) -> Iterator["Node"]:
         """Itself first."""
@@ -106,10 +114,10 @@ class Graph:
         for node in reversed(self.nodes):
             for target, statuses in node.spec.dependencies:
                 self.nodes[target].dependants.append((node, statuses))
-            self._take_in(node)
-        self._settle(reversed(self.nodes))
+            self._count_commands(node)
+        self._update_statuses(reversed(self.nodes))
 
-    def _take_in(self, node: Node) -> None:
+    def _count_commands(self, node: Node) -> None:
         for number in node.numbers:
             node.counts[self.state_of(node, number)] += 1
             record = self.commands.get(number)
@@ -138,6 +146,14 @@ class Graph:
     def id(self) -> int:
         return self.record.id
 
+    @property
+    def is_capped(self) -> bool:
+        return 0 < self.spec.max_running <= self.root.live
+
+    def likeness(self, task: Node) -> tuple[str, str, str]:
+        """The same task of the same user is likely to come again, and to take as long."""
+        return self.record.owner, self.spec.name, task.spec.name
+
     def task_of(self, number: int) -> Node:
         return self.nodes[bisect.bisect(self._firsts, number) - 1]
 
@@ -150,7 +166,7 @@ class Graph:
         return CANCELED if state is PENDING and task.index in self.record.canceled else state
 
     def is_held(self, task: Node) -> bool:
-        return task.is_gated or task.index in self.record.paused or task.index in self.record.canceled
+        return task.is_blocked or task.index in self.record.paused or task.index in self.record.canceled
 
     def take(self, task: Node) -> int:
         """The next command of a task that offers one."""
@@ -167,7 +183,7 @@ class Graph:
         if state is PENDING:
             heapq.heappush(self._delayed, (not_before_epoch_s, number))
         _move(task, before, self.state_of(task, number), 1)
-        self._settle([task])
+        self._update_statuses([task])
         return record
 
     def admit_delayed(self, epoch_s: float, longest_wait_s: float = math.inf) -> None:
@@ -177,12 +193,12 @@ class Graph:
             number = heapq.heappop(self._delayed)[1]
             tasks[task := self.task_of(number)] = None
             heapq.heappush(task.queue, number)
-        self._settle(tasks)
+        self._update_statuses(tasks)
 
     def set_paused(self, tasks: list[Node], *, is_paused: bool) -> None:
         indexes, paused = {task.index for task in tasks}, self.record.paused
         self.record.paused = paused | indexes if is_paused else paused - indexes
-        self._settle(tasks)
+        self._update_statuses(tasks)
 
     def set_canceled(self, tasks: list[Node], *, is_canceled: bool) -> None:
         """Of their pending commands, without a record for each."""
@@ -192,22 +208,22 @@ class Graph:
         for task in changing:
             records = (self.commands.get(number) for number in task.numbers)
             _move(task, *states, sum(record is None or record.state is PENDING for record in records))
-        self._settle(changing)
+        self._update_statuses(changing)
 
-    def _settle(self, changed: Iterable[Node]) -> None:
+    def _update_statuses(self, changed: Iterable[Node]) -> None:
         """Ends, since dependencies have no cycles."""
         work = deque(changed)
         while work:
             node = work.popleft()
-            is_gated = bool(node.unmet or (node.parent and node.parent.is_gated))
-            if is_gated != node.is_gated:
-                node.is_gated = is_gated
+            is_blocked = bool(node.unmet or (node.parent and node.parent.is_blocked))
+            if is_blocked != node.is_blocked:
+                node.is_blocked = is_blocked
                 work += node.children
             if node.spec.is_group:
                 status = next((own for own in _GROUP_ORDER if node.child_statuses[own]), Status.DONE)
             else:
                 status = self._task_status(node)
-                self._file(node)
+                self._update_offers(node)
             if status is node.status:
                 continue
             before, node.status = node.status, status
@@ -227,19 +243,19 @@ class Graph:
             return Status.CANCELED
         if task.index in self.record.paused and (count(PENDING) or task.live):
             return Status.PAUSED
-        if any(map(count, FAILED_STATES)):
+        if task.has_failures:
             return Status.ERROR
         if count(RUNNING):
             return Status.RUNNING
         if count(QUEUED) or count(PENDING):
-            return Status.BLOCKED if task.is_gated and not count(QUEUED) else Status.READY
+            return Status.BLOCKED if task.is_blocked and not count(QUEUED) else Status.READY
         return Status.DONE
 
-    def _file(self, task: Node) -> None:
+    def _update_offers(self, task: Node) -> None:
         queue = task.queue
         while queue and (record := self.commands.get(queue[0])) and record.state is not PENDING:
             heapq.heappop(queue)
-        if task.counts[PENDING] and (not task.is_gated or task.index in self.record.paused):
+        if task.counts[PENDING] and (not task.is_blocked or task.index in self.record.paused):
             self.open_tasks[task] = None
         else:
             self.open_tasks.pop(task, None)
@@ -253,6 +269,20 @@ class Graph:
 
     def offers(self, node: Node) -> bool:
         return bool(node.offering) if node.spec.is_group else bool(node.queue) and not self.is_held(node)
+
+    def headroom(self, task: Node) -> int:
+        """How many of its commands the caps would let go now."""
+        caps = [(node.spec.max_running, node.live) for node in task.lineage()]
+        caps.append((self.spec.max_running, self.root.live))
+        return max(min([task.offered, *(cap - live for cap, live in caps if cap)]), 0)
+
+    def timer_of(self, task: Node) -> float:
+        """Its earliest start, by its own and its ancestors' timers and by the graph's window."""
+        window_epoch_s = 0.0 if self.record.has_begun else self.record.start_epoch_s or 0.0
+        return max(window_epoch_s, *(node.spec.timer_epoch_s or 0.0 for node in task.lineage()))
+
+    def due_tasks(self, epoch_s: float) -> Iterator[Node]:
+        return (task for task in self.open_tasks if self.offers(task) and self.timer_of(task) <= epoch_s)
 
 
 def note_seconds(task: Node, seconds: float | None) -> None:

@@ -1,13 +1,14 @@
-"""A pool as the engine's last reading shows it, and what a task would ask of it."""
+"""A pool as the engine's last reading shows it, and whether it can meet a task's needs."""
 
-import functools
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+import dataclasses
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from controller.dispatch.core.requirements import first_unmet, request_words
-from controller.dispatch.core.spec import NodeSpec, Requirement
+from controller.dispatch.core.spec import Needs, Requirement
 from controller.errors import GridnapError
-from controller.model.launching import Shape
+from controller.model.launching import Launcher, Shape
 from controller.model.snapshot import Snapshot
 from controller.settings.pools import PoolSettings
 from controller.settings.schema import ClusterSettings
@@ -20,41 +21,8 @@ class ClusterView(NamedTuple):
     horizon_s: float
 
 
-class Queues(Protocol):
-    """The part of a Launcher that does no I/O."""
-
-    def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]: ...
-
-    def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str: ...
-
-
-class Want(NamedTuple):
-    """Tasks that want the same can share pilots."""
-
-    shape: Shape
-    requirements: tuple[tuple[str, Requirement], ...]
-    data: str
-    is_for_pilot: bool
-
-
-def want_of(task: NodeSpec) -> Want:
-    wanted = task.cores, task.most_cores, task.nodes, task.memory_mb, None if task.pilot else task.walltime_s
-    return _want(wanted, task.best_effort, tuple(task.requirements.items()), task.data, task.pilot)
-
-
-@functools.lru_cache(4096)
-def _want(
-    wanted: tuple[int, int, int, int, float | None],
-    best_effort: bool,
-    requirements: tuple[tuple[str, Requirement], ...],
-    data: str,
-    is_for_pilot: bool,
-) -> Want:
-    return Want(Shape(*wanted, best_effort), requirements, data, is_for_pilot)
-
-
 class Pool:
-    def __init__(self, settings: PoolSettings, cluster: ClusterSettings, queues: Queues) -> None:
+    def __init__(self, settings: PoolSettings, cluster: ClusterSettings, launcher: Launcher) -> None:
         self.name, self.settings, self.cluster = settings.name, settings, cluster
         self.nodes: Mapping[str, int] = {}
         self.slots = self.awake_free_slots = 0
@@ -63,17 +31,17 @@ class Pool:
         self.shares: dict[int, int] = {}  # by graph
         self.held_back = ""  # why no more is released
         self.has_been_read = False
-        self._queues = queues
+        self._launcher = launcher
         self._snapshot: Snapshot | None = None
-        self._shapes: dict[Want, Shape | str] = {}
+        self._shapes: dict[Needs, Shape | str] = {}
 
-    def see(self, view: ClusterView) -> None:
+    def update(self, view: ClusterView) -> None:
         self.engine_error = view.engine_error
         if (snapshot := view.snapshot) is None or snapshot is self._snapshot:
             return
         self._snapshot, self._shapes, self.has_been_read = snapshot, {}, True
         try:
-            self.nodes, self.fault = self._queues.queue_nodes(snapshot, self.settings), ""
+            self.nodes, self.fault = self._launcher.queue_nodes(snapshot, self.settings), ""
         except GridnapError as error:
             self.nodes, self.fault = {}, str(error)
         self.slots = self.settings.slots or sum(self.nodes.values())
@@ -84,16 +52,16 @@ class Pool:
             if node.responding and node.open_queues
         )
 
-    def shape_for(self, want: Want) -> Shape | str:
+    def shape_for(self, needs: Needs) -> Shape | str:
         """Or why this pool cannot run it."""
-        if want not in self._shapes:
-            self._shapes[want] = self.fault or self._shape_for(want)
-        return self._shapes[want]
+        if needs not in self._shapes:
+            self._shapes[needs] = self.fault or self._shape_for(needs)
+        return self._shapes[needs]
 
-    def _shape_for(self, want: Want) -> Shape | str:
-        shape, asked = want.shape, dict(want.requirements)
+    def _shape_for(self, needs: Needs) -> Shape | str:
+        shape, asked = Shape(*needs.shape), dict(needs.requirements)
         try:
-            words = request_words(asked, self.settings.requests)
+            words = _request_words(asked, self.settings.requests)
         except GridnapError as error:
             return str(error)
         nodes, unmet = self._matching({key: value for key, value in asked.items() if key not in self.settings.requests})
@@ -101,14 +69,40 @@ class Pool:
             return f"no node has {unmet}" if unmet else "it has no node in service"
         if sum(self.nodes[node] >= shape.cores for node in nodes) < shape.nodes:
             return f"it does not have {shape.nodes} suitable node{'s' * (shape.nodes > 1)} of {shape.cores} cores"
-        sizes = shape.cores, shape.most_cores, shape.nodes, shape.memory_mb, shape.walltime_s, shape.best_effort
-        shape = Shape(*sizes, only_on=tuple(nodes) if unmet else None, words=words)
-        return (self._snapshot and self._queues.refusal(self._snapshot, self.settings, shape)) or shape
+        shape = dataclasses.replace(shape, only_on=tuple(nodes) if unmet else None, words=words)
+        return (self._snapshot and self._launcher.refusal(self._snapshot, self.settings, shape)) or shape
 
     def _matching(self, asked: Mapping[str, Requirement]) -> tuple[list[str], str]:
         """The nodes, and something that the others lack."""
         common = self.settings.characteristics
-        lacks = {id(group): first_unmet(asked, common | group.characteristics) for group in self.cluster.nodes}
-        lacks[id(None)] = first_unmet(asked, common)
+        lacks = {id(group): _first_unmet(asked, common | group.characteristics) for group in self.cluster.nodes}
+        lacks[id(None)] = _first_unmet(asked, common)
         by_node = {node: lacks[id(self.cluster.groups.get(node))] for node in self.nodes}
         return [node for node, lack in by_node.items() if not lack], next(filter(None, by_node.values()), "")
+
+
+def _first_unmet(asked: Mapping[str, Requirement], offered: Mapping[str, object]) -> str:
+    unmet = (key for key, wanted in asked.items() if not _meets(offered.get(key), wanted))
+    return next((f"{key} = {json.dumps(asked[key])} among its characteristics" for key in unmet), "")
+
+
+def _meets(offered: object, wanted: Requirement) -> bool:
+    """By Puli's rules."""
+    if isinstance(wanted, bool | str):
+        return type(offered) is type(wanted) and offered == wanted
+    if isinstance(wanted, tuple) and all(isinstance(item, str) for item in wanted):
+        return set(wanted) <= set(offered if isinstance(offered, tuple) else [offered])
+    if isinstance(offered, bool) or not isinstance(offered, int | float):
+        return False
+    return float(wanted[0]) < offered < float(wanted[1]) if isinstance(wanted, tuple) else offered >= wanted
+
+
+def _request_words(asked: Mapping[str, Requirement], requests: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """For the requirements that the pool leaves to its engine."""
+    words: list[str] = []
+    for key in sorted(asked.keys() & requests.keys()):
+        value = str(asked[key]).lower() if isinstance(asked[key], bool) else str(asked[key])
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", value, re.ASCII):
+            raise GridnapError(f"the requirement {key} goes to the engine, so it must be one plain word or number")
+        words += (word.replace("{value}", value) for word in requests[key])
+    return tuple(words)

@@ -19,13 +19,13 @@ class CommandState(StrEnum):
     CANCELED = "canceled"
 
 
-# What becomes of a run before its time. Only "withdraw" and "fail" spare one that has started.
-Doom = Literal["", "withdraw", "fail", "cancel", "skip", "redo"]
-ENDING_DOOMS = "cancel", "skip", "redo"
+# Why a run is ended before its time. Only "withdraw" and "fail" spare one that has started.
+CancelReason = Literal["", "withdraw", "fail", "cancel", "skip", "redo"]
+ABORT_REASONS = "cancel", "skip", "redo"
 
 
 @dataclass(slots=True)
-class BoardRecord:
+class WorkQueueRecord:
     site: str
     next_id: int = 1
 
@@ -78,7 +78,7 @@ class RunRecord:
     in_pilot: str = ""  # its tag
     directory: str = ""
     started_epoch_s: float | None = None
-    doom: Doom = ""
+    doom: CancelReason = ""  # `Run.cancel_reason`
     error: str = ""  # of its submission
     licences: tuple[str, ...] = ()
     is_dismissed: bool = False  # a pilot that is to leave after its present command

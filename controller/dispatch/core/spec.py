@@ -1,6 +1,6 @@
 """A graph as it was submitted and validated. A stored format: add fields with defaults, and rename none."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -31,6 +31,19 @@ class CommandSpec(NamedTuple):
     end: int = 1
     timeout_s: float = 0.0
     environment: Mapping[str, str] | None = None  # a combination's parameters
+
+    @property
+    def frames(self) -> int:
+        return self.end - self.start + 1
+
+
+class Needs(NamedTuple):
+    """What a task asks of a pool. Tasks that need the same can share pilots."""
+
+    shape: tuple[int, int, int, int, float | None, bool]  # the first fields of a `Shape`, which is slower to make
+    requirements: tuple[tuple[str, Requirement], ...]
+    data: str
+    is_for_pilot: bool
 
 
 @dataclass(slots=True)
@@ -65,6 +78,12 @@ class NodeSpec:
     pilot: bool = False
     data: str = ""  # the name of one of the owner's data sets
 
+    @property
+    def needs(self) -> Needs:
+        walltime_s = None if self.pilot else self.walltime_s
+        shape = self.cores, self.most_cores, self.nodes, self.memory_mb, walltime_s, self.best_effort
+        return Needs(shape, tuple(self.requirements.items()), self.data, self.pilot)
+
 
 @dataclass(slots=True)
 class GraphSpec:
@@ -77,3 +96,19 @@ class GraphSpec:
     deadline_epoch_s: float | None = None
     estimate_s: float | None = None  # of the whole
     prefer: Literal["cheap", "clean"] = "cheap"
+
+
+def predecessors(nodes: Sequence[NodeSpec]) -> dict[int, list[int]]:
+    """For graphlib: what each point waits for, through dependencies and groups.
+
+    Point `n` is node n's start, and its end too if it is a task. A group's end is point `len(nodes) + n`.
+    """
+    ends = [len(nodes) + index if node.is_group else index for index, node in enumerate(nodes)]
+    awaited = {index: [ends[target] for target, _ in node.dependencies] for index, node in enumerate(nodes)}
+    for index, node in enumerate(nodes):
+        if node.is_group:
+            awaited[ends[index]] = [index]
+        if node.parent is not None:
+            awaited[index].append(node.parent)
+            awaited[ends[node.parent]].append(ends[index])
+    return awaited

@@ -11,7 +11,7 @@ FEW = 100
 def turns(graph: Graph, epoch_s: float, admits: Callable[[Node], bool]) -> Iterator[Node]:
     """The task to serve next, again and again. The caller serves each, so that it is at last no longer admitted."""
     for task in _turns(graph, graph.root, epoch_s, admits):
-        if 0 < graph.spec.max_running <= graph.root.live:
+        if graph.is_capped:
             return
         yield task
 
@@ -21,12 +21,12 @@ def _turns(graph: Graph, node: Node, epoch_s: float, admits: Callable[[Node], bo
     if (spec.timer_epoch_s or 0) > epoch_s:
         return
     if not spec.is_group:
-        while graph.offers(node) and not is_capped(node) and admits(node):
+        while graph.offers(node) and not node.is_capped and admits(node):
             yield node
         return
     served = _by_assignments if spec.strategy in ("fair", "weighted-fair") else _in_line
     for task in served(node, lambda child: _turns(graph, child, epoch_s, admits)):
-        if is_capped(node):
+        if node.is_capped:
             return
         yield task
 
@@ -59,23 +59,3 @@ def _by_assignments(group: Node, turns_of: Callable[[Node], Iterator[Node]]) -> 
             yield task
             begun[child] = own
             heapq.heappush(heap, rank(child))
-
-
-def is_capped(node: Node) -> bool:
-    return 0 < node.spec.max_running <= node.live
-
-
-def headroom(graph: Graph, task: Node) -> int:
-    """How many of its commands the caps would let go now."""
-    caps = [(node.spec.max_running, node.live) for node in task.lineage()] + [(graph.spec.max_running, graph.root.live)]
-    return max(min([task.offered, *(cap - live for cap, live in caps if cap)]), 0)
-
-
-def timer_of(graph: Graph, task: Node) -> float:
-    """Its earliest start, by its own and its ancestors' timers and by the graph's window."""
-    window_epoch_s = 0.0 if graph.record.has_begun else graph.record.start_epoch_s or 0.0
-    return max(window_epoch_s, *(node.spec.timer_epoch_s or 0.0 for node in task.lineage()))
-
-
-def is_due(graph: Graph, task: Node, epoch_s: float) -> bool:
-    return graph.offers(task) and timer_of(graph, task) <= epoch_s

@@ -2,45 +2,17 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Iterable, Iterator, Mapping
 
 from controller import names
 from controller.clock import format_time
 from controller.model.jobs import Job, JobNews, JobState, Work
 from controller.model.snapshot import Snapshot
 
-_LEVELS = (attrgetter("pool"), attrgetter("user"), attrgetter("id"))
 
-
-@dataclass
-class Branch:
-    """The root, a pool, a user in a pool, or a job. What lies below is worked out only when someone looks."""
-
-    name: str
-    jobs: Collection[Job]
-    depth: int = 0
-
-    @cached_property
-    def tasks(self) -> Counter[JobState]:
-        counts = Counter[JobState]()
-        for job in self.jobs:
-            for tasks in job.tasks:
-                counts[tasks.state] += tasks.count
-        return counts
-
-    @cached_property
-    def children(self) -> dict[str, "Branch"]:
-        by_name = defaultdict(list)
-        for job in self.jobs if self.depth < len(_LEVELS) else ():
-            by_name[_LEVELS[self.depth](job)].append(job)
-        return {name: Branch(name, jobs, self.depth + 1) for name, jobs in by_name.items()}
-
-    @property
-    def status(self) -> JobState:
-        return next((state for state in JobState if self.tasks[state]), JobState.UNKNOWN)
+def rolled_up(tasks: Mapping[JobState, int]) -> JobState:
+    """The status of a job or a pool that has so many tasks in each state."""
+    return next((state for state in JobState if tasks.get(state)), JobState.UNKNOWN)
 
 
 class DispatchTree:
@@ -59,12 +31,18 @@ class DispatchTree:
             if not job.waiting_tasks or job.awaits_booking:
                 del self._plannable[job.id]
         self._started = [job for job in others if job.started_tasks]
-        self._root: Branch | None = None
+        self._tasks_by_pool: dict[str, Counter[JobState]] | None = None
 
-    @property
-    def root(self) -> Branch:
-        self._root = self._root or Branch("", self.jobs.values())
-        return self._root
+    def tasks_by_pool(self) -> Mapping[str, Counter[JobState]]:
+        """Counted only when someone looks."""
+        if self._tasks_by_pool is None:
+            counts = defaultdict[str, Counter[JobState]](Counter)
+            for job in self.jobs.values():
+                own = counts[job.pool]
+                for tasks in job.tasks:
+                    own[tasks.state] += tasks.count
+            self._tasks_by_pool = counts
+        return self._tasks_by_pool
 
     def update(self, snapshot: Snapshot) -> JobNews:
         is_first, self._is_new = self._is_new, False
@@ -95,11 +73,11 @@ class DispatchTree:
                 self._plannable[job_id] = job
             else:
                 self._plannable.pop(job_id, None)
-        self._root = None
+        self._tasks_by_pool = None
         return JobNews(new, gone, started, is_first)
 
     def status_of(self, job: Job) -> JobState:
-        return Branch(job.id, [job], len(_LEVELS)).status
+        return rolled_up({tasks.state: tasks.count for tasks in job.tasks if tasks.count})
 
     def runnable(self, now_epoch_s: float, horizon_s: float) -> Iterator[Work]:
         """What may run now, in the engine's order; then what will be due within the horizon, soonest first."""

@@ -1,14 +1,21 @@
-"""When patient work should start, and how long it is likely to take."""
+"""When a graph with a deadline should start, and how long it is likely to take."""
 
 import bisect
 import itertools
 import math
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from controller.dispatch.core.spec import GraphSpec, NodeSpec
-from controller.dispatch.formats.precedence import precedence
-from controller.tariffs.rates import Rate
+from controller.clock import format_duration
+from controller.dispatch.core.graph import Graph
+from controller.dispatch.core.spec import GraphSpec, NodeSpec, predecessors
+from controller.dispatch.core.work_queue import WorkQueue
+from controller.garbage import uncollected
+from controller.tariffs.rates import Rate, Rates
 
+REPLAN_S = 300.0  # tomorrow's prices may have come
+OVERRUN = 1.2
+LONGEST_WAIT_S = 14 * 86400.0
 _SHORTEST_S = 1.0
 _ROUNDING = 1e-9  # of the largest figure; means that differ by less are equal
 
@@ -17,6 +24,44 @@ class Window(NamedTuple):
     start_s: float
     mean_per_kwh: float
     mean_per_kwh_at_once: float
+
+
+def begin_if_due(work: WorkQueue, graph: Graph, rates: Rates | None) -> None:
+    record, progress = graph.record, work.active[graph]
+    is_due = graph.spec.deadline_epoch_s is None or (record.start_epoch_s or math.inf) <= work.epoch_s
+    may_plan = work.now - progress.planned_at >= REPLAN_S and any(p.has_been_read for p in work.pools_of(graph))
+    if rates and may_plan and not is_due:
+        progress.planned_at, progress.window_note = work.now, _plan(work, graph, rates)
+        is_due = bool(progress.window_note)
+        work.save_graph(graph)
+    if is_due:
+        record.has_begun, progress.moved_at = True, work.now
+        work.save_graph(graph)
+
+
+def _plan(work: WorkQueue, graph: Graph, rates: Rates) -> str:
+    """Why it starts at once, if it does."""
+    spec, record = graph.spec, graph.record
+    record.start_epoch_s = record.saving_share = None
+    rate, what = (rates.carbon, "carbon figure") if spec.prefer == "clean" else (rates.price, "price")
+    if rate is None:
+        return f"the settings have no {what}"
+    if (duration_s := expected_duration_s(spec, max(pool.slots for pool in work.pools_of(graph)))) is None:
+        return "it has no estimate of its run time"
+    if duration_s > 2 * LONGEST_WAIT_S:
+        return "it runs too long for any window to matter"
+    margin_s = max(view.horizon_s for view in work.views.values())
+    earliest_s = max(work.epoch_s, graph.root.spec.timer_epoch_s or 0)
+    latest_s = (spec.deadline_epoch_s or 0) - OVERRUN * duration_s - margin_s
+    if latest_s <= earliest_s:
+        return f"its {format_duration(duration_s)} leave no time to wait"
+    if (window := choose_window(rate, earliest_s, min(latest_s, earliest_s + LONGEST_WAIT_S), duration_s)) is None:
+        return f"no {what} is known for now"
+    if window.start_s <= earliest_s:
+        return f"no later window has a lower {what}"
+    record.start_epoch_s, at_once = window.start_s, window.mean_per_kwh_at_once
+    record.saving_share = (at_once - window.mean_per_kwh) / abs(at_once) if at_once else None
+    return ""
 
 
 def choose_window(rate: Rate, earliest_s: float, latest_start_s: float, duration_s: float) -> Window | None:
@@ -77,7 +122,8 @@ def expected_duration_s(spec: GraphSpec, slots: int) -> float | None:
         share = min(max(width / busy, 1 / caps[index]), 1.0)
         work_s += sum(durations_s) * share
         spans_s[index] = max(durations_s) * (1 - share)
-    return work_s + _longest_chain_s(spec.nodes, spans_s)
+    with uncollected:
+        return work_s + _longest_chain_s(spec.nodes, spans_s)
 
 
 def _width(task: NodeSpec, slots: int) -> int:
@@ -85,10 +131,7 @@ def _width(task: NodeSpec, slots: int) -> int:
 
 
 def _longest_chain_s(nodes: list[NodeSpec], spans_s: dict[int, float]) -> float:
-    followers, order, _ = precedence(nodes)
-    times_s = dict.fromkeys(order, 0.0)
-    for point in order:
-        times_s[point] += spans_s.get(point, 0.0)
-        for follower in followers[point]:
-            times_s[follower] = max(times_s[follower], times_s[point])
-    return max(times_s.values())
+    awaited, ends_s = predecessors(nodes), dict[int, float]()
+    for point in TopologicalSorter(awaited).static_order():
+        ends_s[point] = max((ends_s[earlier] for earlier in awaited[point]), default=0.0) + spans_s.get(point, 0.0)
+    return max(ends_s.values())

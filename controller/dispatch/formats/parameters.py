@@ -7,19 +7,19 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from controller.dispatch.formats import limits, values
-from controller.dispatch.formats.faults import BadValueError, shown
+from controller.dispatch.formats.values import shown, within
 
 Space = dict[str, dict[str, "Space | None"]]  # for each name its values, each with its sub-sweep
 _FIGURE = r"\s*(-?[0-9]{1,12}(?:\.[0-9]{1,12})?)\s*"
 _RANGE = re.compile(rf"{_FIGURE}\.\.{_FIGURE}(?:\.\.{_FIGURE})?")
 
 
-class Words(list[str]):
+class FlagValues(list[str]):
     """Values from the command line, where any one may be a range."""
 
 
 class Parameters:
-    def __init__(self, table: object) -> None:
+    def __init__(self, table: dict[str, object]) -> None:
         self.values: dict[str, set[str]] = {}  # of every name, sub-sweeps' and dropped ones too
         self._read_values = 0
         self._space, _ = self._read(table, frozenset())
@@ -37,16 +37,19 @@ class Parameters:
         return map(dict, _expand(self._space))
 
     def _read(self, table: object, above: frozenset[str]) -> tuple[Space, set[str]]:
+        if not isinstance(table, dict):
+            raise ValueError('should be a sub-sweep, or {} for none; a range is "1..10"')
         space: Space = {}
         used: set[str] = set()
-        for name, given in values.table(table).items():
+        for name, given in table.items():
             try:
                 self._admit(name, above)
                 choices, below = self._choices(given, above | {name})
                 if twice := used & (below | {name}):
                     raise ValueError(f"{min(twice)} would have two values in one combination")
             except ValueError as error:
-                raise BadValueError(str(error), f".{name[:60]}{getattr(error, 'within', '')}") from None
+                error.add_note(f".{name[:60]}")
+                raise
             used |= below | {name}
             self.values[name].update(choices)
             if choices:
@@ -74,19 +77,14 @@ class Parameters:
                 raise limits.TooLargeError(limits.PARAMETER_VALUES, "values of parameters")
             choices[value] = None
             if isinstance(given, dict):
-                if not isinstance(given[value], dict):
-                    raise BadValueError('should be a sub-sweep, or {} for none; a range is "1..10"', f".{value[:60]}")
-                try:
-                    choices[value], used = self._read(given[value], above)
-                except BadValueError as error:
-                    raise BadValueError(str(error), f".{value[:60]}{error.within}") from None
+                choices[value], used = within(f".{value[:60]}", self._read, given[value], above)
                 below |= used
         return choices, below
 
 
 def value_texts(given: object) -> Iterator[str]:
     for item in values.listed(given):
-        may_be_range = isinstance(given, str | Words)
+        may_be_range = isinstance(given, str | FlagValues)
         if may_be_range and (found := _RANGE.fullmatch(item)):
             yield from _range(found[1], found[2], found[3] or "1")
         else:

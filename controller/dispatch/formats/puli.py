@@ -3,9 +3,9 @@
 from typing import Any
 
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
-from controller.dispatch.formats import frames, limits, values
-from controller.dispatch.formats.faults import BadValueError, shown, unknown
+from controller.dispatch.formats import limits, values
 from controller.dispatch.formats.submission import TASK_OPTIONS, Fields, Given, Reader, Submission, add_dependency
+from controller.dispatch.formats.values import shown, unknown, within
 
 _RUNNER = "puliclient.jobs.DefaultCommandRunner"
 _STATUSES = tuple(Status)
@@ -20,20 +20,7 @@ _TAGS: Fields = {key: TASK_OPTIONS[key] for key in ("pilot", "best_effort", "dat
     "walltime": ("walltime_s", lambda value: values.seconds(value) or None),
     "estimate": ("estimate_s", lambda value: values.seconds(value) or None),
 }
-# The client sends every key, nearly always at its default, which then needs no reading.
-_DEFAULTS: dict[str, Any] = {
-    "environment": {},
-    "tags": {},
-    "requirements": {},
-    "priority": 0,
-    "dispatchKey": 0,
-    "maxRN": 0,
-    "minNbCores": 1,
-    "maxNbCores": 0,
-    "ramUse": 0,
-    "maxAttempt": 1,
-    "lic": "",
-}
+_Field = tuple[str, Any, str, Reader]  # Puli's key and its default, our field, and how it is read
 _Inherited = tuple[dict[str, Any], dict[str, Any]]  # arguments, and the fields that tags set
 
 
@@ -43,26 +30,25 @@ class PuliReader:
         self._entries: list[Any] = self._faults.read("tasks", _entries, document.get("tasks"), [])
         self._faults.raise_any()
         self._positions = [-1] * len(self._entries)  # in the graph, of each entry
-        both: Fields = {
-            "environment": ("environment", values.environment),
-            "tags": ("tags", values.tags),
-            "priority": ("priority", values.whole),
-            "dispatchKey": ("dispatch_key", values.whole),
-            "maxRN": ("max_running", values.cap),
-            "timer": ("timer_epoch_s", submission.moment),
-        }
-        of_task: Fields = {
-            "requirements": ("requirements", values.requirements),
-            "minNbCores": ("cores", lambda value: values.count(value) or 1),
-            "maxNbCores": ("most_cores", values.count),
-            "ramUse": ("memory_mb", values.count),
-            "maxAttempt": ("max_attempts", lambda value: values.count(value) or 1),
-            "lic": ("licences", submission.licences),
-        }
-        self._group_fields, self._task_fields = (
-            [(key, _DEFAULTS.get(key), field, reader) for key, (field, reader) in fields.items()]
-            for fields in (both | {"strategy": ("strategy", values.strategy)}, both | of_task)
-        )
+        # The client sends every key, nearly always at its default, which then needs no reading.
+        both: list[_Field] = [
+            ("environment", {}, "environment", values.environment),
+            ("tags", {}, "tags", values.tags),
+            ("priority", 0, "priority", values.whole),
+            ("dispatchKey", 0, "dispatch_key", values.whole),
+            ("maxRN", 0, "max_running", values.cap),
+            ("timer", None, "timer_epoch_s", submission.moment),
+        ]
+        self._group_fields = [*both, ("strategy", None, "strategy", values.strategy)]
+        self._task_fields: list[_Field] = [
+            *both,
+            ("requirements", {}, "requirements", values.requirements),
+            ("minNbCores", 1, "cores", lambda value: values.count(value) or 1),
+            ("maxNbCores", 0, "most_cores", values.count),
+            ("ramUse", 0, "memory_mb", values.count),
+            ("maxAttempt", 1, "max_attempts", lambda value: values.count(value) or 1),
+            ("lic", "", "licences", submission.licences),
+        ]
 
     def read(self) -> GraphSpec:
         nodes = self._tree()
@@ -214,8 +200,8 @@ class PuliReader:
                     raise ValueError("no cmd, here or in the task or a group above it")
                 start, end = arguments.get("start", 1), arguments.get("end", 1)
                 if start != end:
-                    frames.span(start, end)
-                    frames.check_packet(end - start + 1)
+                    values.frame_span(start, end)
+                    values.check_packet(end - start + 1)
                 commands.append(CommandSpec(description, arguments["cmd"], start, end, arguments.get("timeout", 0.0)))
                 characters += len(description) + len(arguments["cmd"])
             except ValueError as error:
@@ -224,19 +210,12 @@ class PuliReader:
         return commands
 
     def _split(self, name: str, arguments: dict[str, Any]) -> list[CommandSpec]:
-        spans, key = None, ".packetSize"
-        try:
-            packet = values.positive(arguments.get("packetSize", 1))
-            key = ".framesList"
-            if arguments.get("framesList", "") != "":
-                spans = frames.spans(arguments["framesList"])
-        except ValueError as error:
-            raise BadValueError(str(error), key) from None
-        if not spans and ("start" in arguments or "end" in arguments):
-            spans = [frames.span(arguments.get("start", 1), arguments.get("end", 1))]
-        return frames.split(
-            name, arguments["cmd"], spans, packet, arguments.get("timeout", 0.0), self._submission.budget
-        )
+        packet, spans = within(".packetSize", values.positive, arguments.get("packetSize", 1)), None
+        if arguments.get("framesList", "") != "":
+            spans = within(".framesList", values.frame_spans, arguments["framesList"])
+        elif "start" in arguments or "end" in arguments:
+            spans = [values.frame_span(arguments.get("start", 1), arguments.get("end", 1))]
+        return self._submission.split(name, arguments["cmd"], spans, packet, arguments.get("timeout", 0.0))
 
 
 def _or(value: Any, otherwise: Any) -> Any:
@@ -291,7 +270,8 @@ def _resolve(own: object, inherited: dict[str, Any]) -> dict[str, Any]:
             try:
                 resolved[key] = reader(value)
             except ValueError as error:
-                raise BadValueError(str(error), f".{key}") from None
+                error.add_note(f".{key}")
+                raise
         elif key in ("framesList", "packetSize"):
             resolved[key] = value
     return resolved

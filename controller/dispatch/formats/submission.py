@@ -1,13 +1,14 @@
 """What every form shares: the settings, the command line's options, and the checks of the whole."""
 
+import graphlib
 import posixpath
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
-from controller.dispatch.core.spec import GraphSpec, NodeSpec, Status
-from controller.dispatch.formats import limits, moments, values
-from controller.dispatch.formats.faults import Faults, shown, unknown
-from controller.dispatch.formats.precedence import find_cycle
+from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status, predecessors
+from controller.dispatch.formats import limits, values
+from controller.dispatch.formats.values import shown, unknown
+from controller.errors import UsageError
 from controller.settings.schema import Settings
 
 Reader = Callable[[Any], Any]
@@ -23,7 +24,35 @@ TASK_OPTIONS: Fields = {
     "nodes": ("nodes", values.positive),
     "data": ("data", lambda value: "" if value == "" else values.name(value)),
 }
+_MOST_FAULTS = 10
 _MOST_NAMED_IN_CYCLE = 12
+_T = TypeVar("_T")
+
+
+class Faults:
+    """Gathers what is wrong with a submission, so that one reply tells of several faults."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+
+    def add(self, place: str, fault: str | Exception) -> None:
+        place += "".join(reversed(getattr(fault, "__notes__", [])))  # see `values.within`
+        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in f"{place[-400:]}: {fault}")
+        if line not in self._lines:
+            self._lines.append(line)
+        if len(self._lines) >= _MOST_FAULTS or isinstance(fault, limits.TooLargeError):
+            self.raise_any()
+
+    def read(self, place: str, reader: Callable[[Any], _T], value: object, otherwise: Any) -> _T:
+        try:
+            return reader(value)
+        except (ValueError, limits.TooLargeError) as error:
+            self.add(place, error)
+            return cast("_T", otherwise)
+
+    def raise_any(self) -> None:
+        if self._lines:
+            raise UsageError("\n".join(self._lines))
 
 
 class Submission:
@@ -35,12 +64,27 @@ class Submission:
         self._now_epoch_s = now_epoch_s
 
     def moment(self, value: object) -> float:
-        return moments.epoch_s(value, self._settings.energy.timezone, self._now_epoch_s)
+        return values.epoch_s(value, self._settings.energy.timezone, self._now_epoch_s)
 
     def licences(self, value: object) -> tuple[str, ...]:
         if isinstance(value, str):
             value = [word.strip() for word in value.split("&") if word.strip()]
         return _among("licence", value, [licence.name for licence in self._settings.licences])
+
+    def split(
+        self, name: str, line: str, frames: list[values.Span] | None, packet: int, timeout_s: float
+    ) -> list[CommandSpec]:
+        """Into commands, as Puli's client does."""
+        if not frames:
+            self.budget.spend(1, len(name) + len(line))
+            return [CommandSpec(name, line, 1, 1, timeout_s)]
+        values.check_packet(min(packet, max(end - start + 1 for start, end in frames)))
+        count = sum((end - start) // packet + 1 for start, end in frames)
+        self.budget.spend(count, count * (len(name) + len(line)))
+        packets = (
+            (first, min(first + packet - 1, end)) for start, end in frames for first in range(start, end + 1, packet)
+        )
+        return [CommandSpec(f"{name}_{first}_{last}", line, first, last, timeout_s) for first, last in packets]
 
     def finish(
         self, nodes: list[NodeSpec], given: Given, place_of: Callable[[int], str], kind: Literal["graph", "sweep"]
@@ -48,7 +92,7 @@ class Submission:
         spec = self._graph(nodes, given)
         spec.kind = kind
         self._check_tasks(nodes, place_of)
-        if cycle := find_cycle(nodes):
+        if cycle := _find_cycle(nodes):
             named = [place_of(index) for index in cycle[:_MOST_NAMED_IN_CYCLE]]
             named += [f"{len(cycle) - len(named):,} more"] if len(cycle) > len(named) else []
             has_group = any(nodes[index].is_group for index in cycle)
@@ -124,6 +168,21 @@ def add_dependency(held: dict[int, tuple[Status, ...]], target: int, statuses: t
         if not statuses:
             raise ValueError("it shares no status with an earlier entry for that target, so both can never hold")
     held[target] = statuses
+
+
+def _find_cycle(nodes: list[NodeSpec]) -> list[int]:
+    """Nodes of which each waits for the next, and the last for the first; or none."""
+    waits = ((index, node, target) for index, node in enumerate(nodes) for target, _ in node.dependencies)
+    if all(target < index and nodes[target].parent == node.parent for index, node, target in waits):
+        return []  # each waits only for elder siblings: the usual case, and much quicker to tell
+    try:
+        graphlib.TopologicalSorter(predecessors(nodes)).prepare()
+    except graphlib.CycleError as error:
+        points = error.args[1][:0:-1]  # it lists the awaited one first, and that one again at the end
+        first = points.index(min(points))
+        cycle = [point % len(nodes) for point in points[first:] + points[:first]]
+        return [index for at, index in enumerate(cycle) if index != cycle[at - 1]] or cycle[:1]
+    return []
 
 
 def _among(what: str, value: object, known: list[str]) -> tuple[str, ...]:

@@ -3,18 +3,62 @@
 import hashlib
 import re
 import shlex
+from collections.abc import Mapping
 from typing import Any
 
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec
 from controller.dispatch.formats import limits, values
-from controller.dispatch.formats.exclusions import Exclusions
-from controller.dispatch.formats.faults import shown
-from controller.dispatch.formats.parameters import Parameters, Words
+from controller.dispatch.formats.parameters import FlagValues, Parameters, value_texts
 from controller.dispatch.formats.placeholders import Template, variable
-from controller.dispatch.formats.submission import GRAPH_KEYS, Submission
-from controller.dispatch.formats.task_keys import TaskKeys, given_in, respell
+from controller.dispatch.formats.short_form import TaskKeys, given_in, respell
+from controller.dispatch.formats.submission import GRAPH_KEYS, Faults, Submission
+from controller.dispatch.formats.values import shown, unknown
 
 _WHOLE_KEYS = (*(key for key in GRAPH_KEYS if key != "estimate"), "max_running")
+
+
+class Exclusions:
+    """The combinations to leave out. Each rule is one bit, so that one pass over the names tries them all."""
+
+    def __init__(self, rules: list[tuple[str, object]], known: Mapping[str, set[str]], faults: Faults) -> None:
+        if len(rules) > limits.EXCLUSIONS:
+            raise limits.TooLargeError(limits.EXCLUSIONS, "exclusions")
+        self._known = known
+        self._places = [place for place, _ in rules]
+        self._naming: dict[str, int] = {}
+        self._accepting: dict[tuple[str, str | None], int] = {}
+        self._matched = self._read_values = 0
+        for at, (place, rule) in enumerate(rules):
+            try:
+                self._add(1 << at, values.table(rule))
+            except ValueError as error:
+                faults.add(place, error)
+
+    def _add(self, bit: int, rule: dict[str, object]) -> None:
+        if not rule:
+            raise ValueError("it names no parameter")
+        for name, given in rule.items():
+            if name not in self._known:
+                raise ValueError(unknown("parameter", name, self._known))
+            self._naming[name] = self._naming.get(name, 0) | bit
+            is_one_value = isinstance(given, str) and given in self._known[name]
+            for value in value_texts([given] if is_one_value else given):
+                self._read_values += 1
+                if self._read_values > limits.PARAMETER_VALUES:
+                    raise limits.TooLargeError(limits.PARAMETER_VALUES, "values in exclusions")
+                if value not in self._known[name] and type(given) is list:
+                    raise ValueError(f"{shown(value)} matches nothing, since {name} never has that value")
+                self._accepting[name, value] = self._accepting.get((name, value), 0) | bit
+
+    def covers(self, combination: Mapping[str, str]) -> bool:
+        matching = (1 << len(self._places)) - 1
+        for name, naming in self._naming.items():
+            matching &= ~naming | self._accepting.get((name, combination.get(name)), 0)
+        self._matched |= matching
+        return bool(matching)
+
+    def unmatched(self) -> list[str]:
+        return [place for at, place in enumerate(self._places) if not self._matched >> at & 1]
 
 
 def sweep_from(document: dict[str, Any], submission: Submission) -> GraphSpec:
@@ -47,10 +91,10 @@ def _name_from(run: str, directory: str) -> str:
 
 def _parameters(table: dict[str, Any], submission: Submission) -> Parameters | None:
     faults = submission.faults
-    flagged: dict[str, Words] = {}
+    flagged: dict[str, FlagValues] = {}
     for flag in values.listed(submission.options.get("parameters", [])):
         for name, words in faults.read("--parameter", _parameter_flag, flag, {}).items():
-            flagged.setdefault(name, Words()).extend(words)
+            flagged.setdefault(name, FlagValues()).extend(words)
     given = faults.read("parameters", values.table, table.get("parameters", {}), {}) | flagged
     parameters: Parameters | None = faults.read("parameters", Parameters, given, None)
     if parameters and not parameters.count:
@@ -60,22 +104,22 @@ def _parameters(table: dict[str, Any], submission: Submission) -> Parameters | N
     return parameters
 
 
-def _parameter_flag(flag: object) -> dict[str, Words]:
+def _parameter_flag(flag: object) -> dict[str, FlagValues]:
     name, equals, words = values.text(flag).partition("=")
     if not equals:
         raise ValueError(f"{shown(flag)} should read name=1,2,3 or name=1..10")
-    return {name.strip(): Words(word.strip() for word in words.split(",") if word.strip())}
+    return {name.strip(): FlagValues(word.strip() for word in words.split(",") if word.strip())}
 
 
-def _exclusion_flag(flag: object) -> dict[str, Words]:
-    rule: dict[str, Words] = {}
+def _exclusion_flag(flag: object) -> dict[str, FlagValues]:
+    rule: dict[str, FlagValues] = {}
     name = ""
     for part in values.text(flag).split(","):
         if "=" in part:
             name, _, part = part.partition("=")  # noqa: PLW2901
         if not name:
             raise ValueError(f"{shown(flag)} should read a=1,b=x")
-        rule.setdefault(name.strip(), Words()).append(part.strip())
+        rule.setdefault(name.strip(), FlagValues()).append(part.strip())
     return rule
 
 

@@ -1,19 +1,26 @@
-"""The kinds of value in a submission. Each reader takes anything, and raises ValueError."""
+"""The kinds of value in a submission. Each reader takes anything, and raises ValueError with words fit to show."""
 
+import datetime
+import difflib
+import itertools
 import math
 import re
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
 
 from controller.dispatch.core.spec import Requirement, Status, Strategy
 from controller.dispatch.formats import limits
-from controller.dispatch.formats.faults import BadValueError, shown, unknown
 from controller.settings.values import parse_duration
 
+Span = tuple[int, int]  # of frames
 NUMBER = re.compile(r"\s*[-+]?[0-9]{1,18}(\.[0-9]{1,18})?\s*")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+_SPAN = re.compile(r"(-?\d{1,10})(?:\s*(?:-|\.\.)\s*(-?\d{1,10}))?")
+_LATEST_EPOCH_S = 2**33
 _LARGEST = 2**31 - 1
 _LONGEST_S = 3650 * 86400
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
@@ -28,6 +35,32 @@ _PULI_STRATEGIES: dict[str, Strategy] = {
 }
 _STRATEGIES = {short: short for short in _PULI_STRATEGIES.values()} | _PULI_STRATEGIES
 _T = TypeVar("_T")
+_brief = reprlib.Repr()
+_brief.maxstring, _brief.maxlevel = 60, 2
+
+
+def within(step: str, reader: Callable[..., _T], *arguments: object) -> _T:
+    """Reads a part of a value. An error's notes give the steps that lead to its place, the innermost first."""
+    try:
+        return reader(*arguments)
+    except ValueError as error:
+        error.add_note(step)
+        raise
+
+
+def shown(value: object) -> str:
+    try:
+        return _brief.repr(value)
+    except ValueError:  # Python will not print thousands of digits
+        return "a huge number"
+
+
+def unknown(what: str, word: object, known: Collection[str], synonym: str = "") -> str:
+    close = difflib.get_close_matches(str(word)[:200], list(known)[:2000], n=1) if isinstance(word, str) else []
+    if meant := synonym if synonym and synonym in known else "".join(close):
+        return f"unknown {what} {shown(word)}; did you mean {meant}?"
+    choice = f"; the choices are {', '.join(known)}" if 0 < len(known) <= 40 else ""
+    return f"unknown {what} {shown(word)}{choice if known else '; there are none'}"
 
 
 def text(value: object) -> str:
@@ -134,6 +167,56 @@ def _in_range_s(span_s: float) -> float:
     return float(span_s)
 
 
+def epoch_s(value: object, zone: ZoneInfo | None, now_epoch_s: float) -> float:
+    words = value.isoformat() if isinstance(value, datetime.date | datetime.time) else scalar_text(value)
+    try:
+        moment_s = _moment_s(words.strip(), zone, now_epoch_s)
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(f'{shown(value)} is not a time; write "07:00", "2030-01-31 07:00" or "8h"') from None
+    if not 0 <= moment_s <= _LATEST_EPOCH_S:
+        raise ValueError(f"{shown(value)} is not between 1970 and 2242; a number is seconds since 1970")
+    return moment_s
+
+
+def _moment_s(words: str, zone: ZoneInfo | None, now_epoch_s: float) -> float:
+    if NUMBER.fullmatch(words):
+        return float(words)
+    if found := re.fullmatch(r"(\d\d?):(\d\d)(?::(\d\d))?", words):
+        is_midnight = found[0] == "24:00"
+        clock = datetime.time() if is_midnight else datetime.time(int(found[1]), int(found[2]), int(found[3] or 0))
+        today = datetime.datetime.fromtimestamp(now_epoch_s, zone).date()
+        days = (today + datetime.timedelta(days=ahead) for ahead in range(3))
+        times_s = (datetime.datetime.combine(day, clock, zone).timestamp() for day in days)
+        return next(time_s for time_s in times_s if time_s > now_epoch_s)
+    if re.match(r"\d{4}-|\d{8}T", words):
+        moment = datetime.datetime.fromisoformat(words)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+    return now_epoch_s + duration_s(words.removeprefix("+").removeprefix("in "))
+
+
+def frame_span(start: int, end: int) -> Span:
+    if end < start:
+        raise ValueError(f"the frames end at {end}, before their start at {start}")
+    return start, end
+
+
+def check_packet(frames: int) -> None:
+    if frames > limits.FRAMES_PER_COMMAND:
+        raise ValueError(f"{frames:,} frames in one command; the limit is {limits.FRAMES_PER_COMMAND:,}")
+
+
+def frame_spans(value: object) -> list[Span]:
+    read = []
+    for part in text(",".join(map(scalar_text, listed(value)))).split(","):
+        if not (found := _SPAN.fullmatch(part.strip())):
+            raise ValueError(f'{shown(part)} is not a frame or a range; write frames such as "1-100" or "1,5-8"')
+        read.append(frame_span(whole(found[1]), whole(found[2] or found[1])))
+    for (_, end), (start, _) in itertools.pairwise(sorted(read)):
+        if start <= end:
+            raise ValueError(f"frame {start} is listed twice")
+    return read
+
+
 def memory_mb(value: object) -> int:
     found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) *([kmgt])(?:i?b)?", scalar_text(value).strip().lower())
     if not found:
@@ -191,5 +274,6 @@ def _each(value: object, reader: Callable[[object], _T]) -> dict[str, _T]:
         try:
             read[name(key)] = reader(inner)
         except ValueError as error:
-            raise BadValueError(str(error), f".{key[:60]}") from None
+            error.add_note(f".{key[:60]}")
+            raise
     return read

@@ -63,7 +63,7 @@ class Connections:
         return connection
 
     def admit(self, connection: Connection, pilot: str) -> bool:
-        """A pilot has one connection, so one token buys one descriptor and one call to the desk at a time."""
+        """A pilot has one connection, so one token buys one descriptor and one call to the dispatcher at a time."""
         with self._changed:
             if former := self._pilots.get(pilot):
                 former.cut()
@@ -97,7 +97,7 @@ class Connections:
                     connection.cut()
 
     def cut_all(self, timeout_s: float) -> None:
-        """Waits for calls to the desk that are under way."""
+        """Waits for calls to the dispatcher that are under way."""
         with self._changed:
             for connection in self._open:
                 connection.cut()

@@ -15,8 +15,7 @@ from pydantic import ValidationError
 
 from controller.dispatch.pilots.connections import SILENCE_S, Connection, Connections, connection_limit
 from controller.dispatch.pilots.identity import Identity
-from controller.dispatch.pilots.protocol import Desk
-from controller.dispatch.pilots.questions import MAX_QUESTION_BYTES, Question
+from controller.dispatch.pilots.protocol import MAX_QUESTION_BYTES, CommandSource, Question
 from controller.errors import GridnapError
 from controller.settings.values import Address
 
@@ -39,16 +38,16 @@ exec python3 -I "$GRIDNAP_RUN/{AGENT_FILE}" "$GRIDNAP_RUN/{SETTINGS_FILE}"
 
 
 class PilotListener:
-    def __init__(self, address: Address, state_dir: Path, desk: Desk) -> None:
+    def __init__(self, address: Address, state_dir: Path, source: CommandSource) -> None:
         self.address = address  # once it listens, with the port that it got
-        self._desk = desk
+        self._source = source
         self._identity = Identity(state_dir)
         # Read now, so that an upgrade on disk cannot pair a newer agent with this listener.
         self._agent_source = resources.files("controller.dispatch.pilots").joinpath(AGENT_FILE).read_text("utf-8")
         self._connections = Connections(connection_limit())
         self._closing = threading.Event()
 
-    def kit(self, tag: str, address: Address, idle_s: float) -> tuple[str, dict[str, str]]:
+    def pilot_job(self, tag: str, address: Address, idle_s: float) -> tuple[str, dict[str, str]]:
         """The sh body that becomes the agent, and the private files that it expects in $GRIDNAP_RUN."""
         settings = {
             "host": address.host,
@@ -141,19 +140,19 @@ class PilotListener:
             return {"busy": True}
         connection.deadline_s = time.monotonic() + SILENCE_S
         try:
-            return self._ask_desk(question)
+            return self._ask_source(question)
         except GridnapError as error:
             log.debug("pilot %s must ask again: %s", question.pilot, error)
         except Exception:
             log.exception("cannot answer pilot %s", question.pilot)
         return {"busy": True}
 
-    def _ask_desk(self, question: Question) -> dict[str, object]:
-        """Only a pilot that the desk still wants keeps its connection, so old tokens hold none."""
+    def _ask_source(self, question: Question) -> dict[str, object]:
+        """Only a pilot that the source still wants keeps its connection, so old tokens hold none."""
         if question.running:
-            may_go_on = self._desk.may_go_on(question.pilot, question.running)
+            may_go_on = self._source.may_go_on(question.pilot, question.running)
             return {"may_go_on": may_go_on, "keep": may_go_on and self._connections.may_keep()}
-        run, script, must_leave = self._desk.pull(
+        run, script, must_leave = self._source.pull(
             question.pilot, question.finished.checked() if question.finished else None
         )
         keep = not must_leave and self._connections.may_keep()

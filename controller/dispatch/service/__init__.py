@@ -1,1 +1,1 @@
-"""Runs the board of submitted work: its thread, its records, its errands, and who may ask what of it."""
+"""Runs the work queue: its thread, its stored records, its intake, and its calls to the engines."""

@@ -7,8 +7,8 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
-from controller.dispatch.asuser import replies
-from controller.dispatch.asuser.calling import Helper
+from controller.dispatch.asuser import client
+from controller.dispatch.asuser.client import AsUserClient
 from controller.dispatch.asuser.scripts import run_folder
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_submitter
@@ -25,10 +25,10 @@ TIMEOUTS_PER_BATCH = 3  # a batch begins no submission later than so many engine
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,100}")
 _JOB_ID = re.compile(r"[0-9][0-9A-Za-z_.]{0,63}")
 
-_SUBMISSIONS = TypeAdapter(list[replies.Submission])
-_NOTES = TypeAdapter(list[replies.Notes])
-_CANCELLATION = TypeAdapter(replies.Cancellation)
-_LOG = TypeAdapter(replies.Log)
+_SUBMISSIONS = TypeAdapter(list[client.Submission])
+_NOTES = TypeAdapter(list[client.Notes])
+_CANCELLATION = TypeAdapter(client.Cancellation)
+_LOG = TypeAdapter(client.Log)
 _PATH: TypeAdapter[str] = TypeAdapter(Annotated[str, Field(pattern=r"^/[^\x00-\x1f]*$", max_length=4096)])
 _NOTHING: TypeAdapter[None] = TypeAdapter(None)
 
@@ -36,7 +36,7 @@ _NOTHING: TypeAdapter[None] = TypeAdapter(None)
 class RealLauncher:
     def __init__(self, settings: Settings, cluster: ClusterSettings) -> None:
         self._submitter = open_submitter(cluster, settings.ssh_of(cluster))
-        self._helper = Helper(settings, cluster, self._submitter.variables)
+        self._helper = AsUserClient(settings, cluster, self._submitter.variables)
         self._timeout_s = cluster.engine_timeout_s
 
     def queue_nodes(self, snapshot: Snapshot, pool: PoolSettings) -> Mapping[str, int]:
@@ -47,7 +47,7 @@ class RealLauncher:
 
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
         try:
-            spool = self._helper.call(user, "locate", _PATH, self._timeout_s) if launches else ""
+            spool = self._helper.call(user, "locate", _PATH, self._timeout_s)
         except GridnapError as error:
             return [Submitted(error=str(error), is_unsent=True)] * len(launches)
         outcomes: dict[int, Submitted] = {}
@@ -69,17 +69,16 @@ class RealLauncher:
             outcomes.update(zip(asked, map(self._submitted, answers), strict=True))
         return [outcomes[index] for index in range(len(launches))]
 
-    def _submitted(self, answer: replies.Submission) -> Submitted:
+    def _submitted(self, answer: client.Submission) -> Submitted:
         if answer.error or not answer.output:
-            return Submitted(error=replies.printable(answer.error))
+            return Submitted(error=client.printable(answer.error))
         job_id = self._submitter.job_id(answer.output)
         if not _JOB_ID.fullmatch(job_id):
-            return Submitted(error=f"the engine's answer names no job: {replies.printable(answer.output)}")
+            return Submitted(error=f"the engine's answer names no job: {client.printable(answer.output)}")
         return Submitted(job_id)
 
     def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:
-        if not (every := list(dict.fromkeys([*runs, *fenced]))):
-            return {}
+        every = list(dict.fromkeys([*runs, *fenced]))
         fields = {"folders": list(map(run_folder, every)), "fenced": list(map(run_folder, fenced))}
         notes = self._helper.call(user, "look", _NOTES, self._timeout_s, **fields)
         _require_one_each(notes, len(every))
@@ -93,16 +92,13 @@ class RealLauncher:
         words = self._submitter.cancel_words(job_ids)
         outcome = self._helper.call(user, "cancel", _CANCELLATION, self._timeout_s, words=words)
         if problem := self._submitter.cancel_error(outcome.status, outcome.said):
-            raise GridnapError(f"{words[0]} failed with {replies.printable(problem)}")
+            raise GridnapError(f"{words[0]} failed with {client.printable(problem)}")
 
     def read_log(self, user: str, run: RunId, offset: int, most_bytes: int) -> LogPart:
-        most_bytes = max(0, most_bytes)
         fields = {"folder": run_folder(run), "offset": offset, "most_bytes": most_bytes}
         return self._helper.call(user, "read_log", _LOG, self._timeout_s, **fields).part(most_bytes)
 
     def stage(self, user: str, key: str, copy: Copy) -> str:
-        if not copy.host:
-            raise GridnapError(f"the copy at {copy.path} names no host to fetch it from")
         return self._helper.call(user, "stage", _PATH, STAGE_TIMEOUT_S, key=_name(key), host=copy.host, path=copy.path)
 
     def unstage(self, user: str, key: str) -> None:
@@ -117,16 +113,11 @@ class RealLauncher:
     def restore_priority(self, formers: Mapping[str, str]) -> None:
         self._submitter.restore_priority(formers)
 
-    def check(self, user: str = "") -> list[Finding]:
-        """With a user it also becomes that user, and makes their spool folder if there is none."""
+    def check(self) -> list[Finding]:
         try:
-            findings = self._helper.survey()
-            if user and not any(finding.is_fault for finding in findings):
-                self._helper.call(user, "locate", _PATH, self._timeout_s)
+            return self._helper.survey()
         except GridnapError as error:
-            mend = "let gridnap's account run gridnap-as-user as users, in sudoers" if "sudo:" in str(error) else ""
-            return [Finding(str(error), mend)]
-        return findings
+            return [Finding(str(error))]
 
 
 def _require_one_each(answers: Sequence[object], count: int) -> None:

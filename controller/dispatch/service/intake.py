@@ -5,18 +5,19 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from controller.dispatch.core import describing, resuming
-from controller.dispatch.core.board import Board, RecordKey
+from controller.dispatch.core import descriptions, job_control
 from controller.dispatch.core.graph import Graph
 from controller.dispatch.core.records import GraphRecord
 from controller.dispatch.core.spec import GraphSpec
-from controller.dispatch.formats.reading import read_graph, read_sweep
+from controller.dispatch.core.work_queue import WorkQueue
+from controller.dispatch.formats.reader import read_graph, read_sweep
 from controller.dispatch.service.dispatcher import Dispatcher
-from controller.dispatch.service.keeping import BOARD_KEY, packed, spec_key
+from controller.dispatch.service.storage import WORK_QUEUE_KEY, packed, spec_key
 from controller.dispatch.service.turns import turn
 from controller.errors import UsageError
 from controller.garbage import uncollected
 from controller.model.callers import Caller
+from controller.state.store import Key
 
 MOST_GRAPHS_PER_USER, MOST_COMMANDS_PER_USER = 2000, 1_000_000  # that are not archived
 PATIENCE_S = 45.0
@@ -41,23 +42,23 @@ def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float)
         graph, text = Graph(record, spec, {}), packed(spec)
     paused = (node for node in graph.nodes if node.spec.starts_paused)
     graph.set_paused(list({task: None for node in paused for task in node.tasks()}), is_paused=True)
-    with dispatcher.board() as board:
-        _require_room(board, owner, graph.root.total, more_graphs=1)
-        record.id = board.record.next_id
-        following = dataclasses.replace(board.record, next_id=record.id + len(spec.nodes))
-        records = {BOARD_KEY: following, RecordKey("graph", "", str(record.id)): record}
-        dispatcher.keeper.write(records, {spec_key(record.id): text})
-        board.record = following
-        board.adopt(graph)
-        dispatcher.poke()
-        return describing.summary(board, graph) | {"nodes": len(spec.nodes), "resumed": False}
+    with dispatcher.locked() as work:
+        _require_room(work, owner, graph.root.total, more_graphs=1)
+        record.id = work.record.next_id
+        following = dataclasses.replace(work.record, next_id=record.id + len(spec.nodes))
+        records = {WORK_QUEUE_KEY: following, Key("graph", "", str(record.id)): record}
+        dispatcher.storage.write(records, {spec_key(record.id): text})
+        work.record = following
+        work.add_graph(graph)
+        dispatcher.poke.set()
+        return descriptions.summary(work, graph) | {"nodes": len(spec.nodes), "resumed": False}
 
 
 def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: bool) -> dict[str, Any] | None:
-    with dispatcher.board() as board:
+    with dispatcher.locked() as work:
         same = (
             g
-            for g in board.graphs.values()
+            for g in work.graphs.values()
             if (g.record.owner, g.spec.kind, g.spec.name) == (owner.name, "sweep", spec.name)
         )
         if (old := next(same, None)) is None:
@@ -66,17 +67,17 @@ def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: 
             raise UsageError(
                 f"your sweep {old.id} of this name ran in another folder; resume it from there, or give --name"
             )
-        spec, dropped = resuming.merged_sweep(old.spec, spec)
-        _require_room(board, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
-        dispatcher.keeper.write({}, {spec_key(old.id): packed(spec)})
-        graph = resuming.resume_sweep(board, old, spec, dropped, retries=retries)
+        spec, dropped = job_control.merged_sweep(old.spec, spec)
+        _require_room(work, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
+        dispatcher.storage.write({}, {spec_key(old.id): packed(spec)})
+        graph = job_control.resume_sweep(work, old, spec, dropped, retries=retries)
         dispatcher.store()
-        return describing.summary(board, graph) | {"nodes": len(spec.nodes), "resumed": True}
+        return descriptions.summary(work, graph) | {"nodes": len(spec.nodes), "resumed": True}
 
 
-def _require_room(board: Board, owner: Caller, more_commands: int, more_graphs: int) -> None:
+def _require_room(work: WorkQueue, owner: Caller, more_commands: int, more_graphs: int) -> None:
     own = [
-        graph.root.total + len(graph.nodes) // 2 for graph in board.graphs.values() if graph.record.owner == owner.name
+        graph.root.total + len(graph.nodes) // 2 for graph in work.graphs.values() if graph.record.owner == owner.name
     ]
     if len(own) + more_graphs > MOST_GRAPHS_PER_USER or sum(own) + more_commands > MOST_COMMANDS_PER_USER:
         limits = f"{MOST_GRAPHS_PER_USER:,} graphs and {MOST_COMMANDS_PER_USER:,} commands"

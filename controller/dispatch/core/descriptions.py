@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from controller.dispatch.core import reasons
-from controller.dispatch.core.board import Board, Run
 from controller.dispatch.core.graph import PENDING, Graph, Node
-from controller.dispatch.core.outcomes import outcome
 from controller.dispatch.core.records import CommandState, DataRecord, GraphRecord
+from controller.dispatch.core.spec import Status
+from controller.dispatch.core.work_queue import Run, WorkQueue
 
 Document = dict[str, Any]
 
@@ -22,13 +22,14 @@ SWEEP_STATES = {
     CommandState.DONE: "done",
     CommandState.SKIPPED: "skipped",
 }
+_FAILURES = {Status.ERROR, Status.CANCELED}
 
 
 class _Live:
     """A graph's running commands, as the descriptions need them."""
 
-    def __init__(self, board: Board, graph: Graph) -> None:
-        self.by_command = {run.record.command: run for run in board.runs_of(graph) if run.record.command}
+    def __init__(self, work: WorkQueue, graph: Graph) -> None:
+        self.by_command = {run.record.command: run for run in work.runs_of(graph) if run.record.command}
         self.by_node: dict[Node, Run] = {}
         self.progress = dict.fromkeys((run.task for run in self.by_command.values()), 0.0)
         for number, run in sorted(self.by_command.items(), key=lambda item: _telling_first(item[1])):
@@ -43,32 +44,31 @@ def _telling_first(run: Run) -> tuple[bool, bool]:
 
 
 def _completion(graph: Graph, number: int, run: Run) -> float:
-    command = graph.command(number)
-    return min(run.trace.frames_done / (command.end - command.start + 1), 1.0)
+    return min(run.trace.frames_done / graph.command(number).frames, 1.0)
 
 
-def summary(board: Board, graph: Graph) -> Document:
-    return _summary(board, graph, _Live(board, graph))
+def summary(work: WorkQueue, graph: Graph) -> Document:
+    return _summary(work, graph, _Live(work, graph))
 
 
-def _summary(board: Board, graph: Graph, live: _Live) -> Document:
-    record, spec, progress = graph.record, graph.spec, board.active.get(graph)
+def _summary(work: WorkQueue, graph: Graph, live: _Live) -> Document:
+    record, spec, progress = graph.record, graph.spec, work.active.get(graph)
     combinations = Counter(dict.fromkeys(SWEEP_STATES.values(), 0))
     for state, count in graph.root.counts.items():
         combinations[SWEEP_STATES[state]] += count
     return {
-        **_node(board, graph, graph.root, live),
+        **_node(work, graph, graph.root, live),
         "name": spec.name,
         "kind": spec.kind,
         "user": record.owner,
         "pools": list(spec.pools),
-        "outcome": outcome(graph),
+        "outcome": _outcome(graph),
         "combinations": dict(combinations) if spec.kind == "sweep" else None,
-        "share_slots": sum(pool.shares.get(graph.id, 0) for pool in board.pools.values()) if progress else 0,
-        "pilots": sum(run.record.command is None for run in board.runs_of(graph)),
+        "share_slots": sum(pool.shares.get(graph.id, 0) for pool in work.pools.values()) if progress else 0,
+        "pilots": sum(run.record.command is None for run in work.runs_of(graph)),
         "submitted_epoch_s": record.submitted_epoch_s,
         "ended_epoch_s": record.over_epoch_s,
-        "priority_until_epoch_s": board.priority_until(graph),
+        "priority_until_epoch_s": work.priority_until(graph),
         "deadline_epoch_s": spec.deadline_epoch_s,
         "window_epoch_s": record.start_epoch_s,
         "window_saving_share": record.saving_share,
@@ -77,7 +77,35 @@ def _summary(board: Board, graph: Graph, live: _Live) -> Document:
     }
 
 
-def _node(board: Board, graph: Graph, node: Node, live: _Live) -> Document:
+def _outcome(graph: Graph) -> str | None:
+    """Puli's statuses do not tell it: a branch for errors stays blocked after a success."""
+    counts = graph.root.counts
+    if graph.record.over_epoch_s is None:
+        return None
+    if graph.root.has_failures:
+        return "failed"
+    if counts[CommandState.CANCELED]:
+        return "canceled"
+    if counts[PENDING]:
+        unneeded = _unneeded(graph)
+        if any(task.counts[PENDING] and task not in unneeded for task in graph.root.tasks()):
+            return "stuck"
+    return "succeeded"
+
+
+def _unneeded(graph: Graph) -> set[Node]:
+    """What waits for the failure of something that is done, and all that follows from it."""
+    found: set[Node] = set()
+    done = (node for node in graph.nodes if node.status is Status.DONE)
+    stack = [dependant for node in done for dependant, statuses in node.dependants if set(statuses) <= _FAILURES]
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            stack += [*node.children, *(dependant for dependant, _ in node.dependants)]
+    return found
+
+
+def _node(work: WorkQueue, graph: Graph, node: Node, live: _Live) -> Document:
     run = live.by_node.get(node)
     return {
         "id": graph.id + node.index,
@@ -88,7 +116,7 @@ def _node(board: Board, graph: Graph, node: Node, live: _Live) -> Document:
         "total": node.total,
         "counts": {state.value: node.counts[state] for state in CommandState},
         "tags": dict(node.spec.tags),
-        "reason": reasons.of_node(board, graph, node, live.by_node),
+        "reason": reasons.of_node(work, graph, node, live.by_node),
         **_job(run),
     }
 
@@ -97,26 +125,26 @@ def _job(run: Run | None) -> Document:
     return {"cluster": run and run.record.cluster, "job": (run and run.record.job_id) or None}
 
 
-def detail(board: Board, graph: Graph, node: Node, *, state: str, offset: int, limit: int) -> Document:
+def detail(work: WorkQueue, graph: Graph, node: Node, *, state: str, offset: int, limit: int) -> Document:
     """One page of a group's tree, or of a task's commands."""
-    live, page = _Live(board, graph), (offset, offset + limit)
+    live, page = _Live(work, graph), (offset, offset + limit)
     nodes, commands = [], []
     if node.spec.is_group and not state:
         listed = itertools.islice(node.beneath(), 1, None)
         depth = sum(1 for _ in node.lineage())
         nodes = [
-            _node(board, graph, own, live) | {"depth": sum(1 for _ in own.lineage()) - depth}
+            _node(work, graph, own, live) | {"depth": sum(1 for _ in own.lineage()) - depth}
             for own in itertools.islice(listed, *page)
         ]
         total = node.size - 1
     else:
         numbers = list(_numbers(graph, node, state))
-        commands = [_command(board, graph, number, live) for number in itertools.islice(numbers, *page)]
+        commands = [_command(work, graph, number, live) for number in itertools.islice(numbers, *page)]
         total = len(numbers)
     path = [{"id": graph.id + own.index, "name": own.spec.name} for own in reversed(list(node.lineage()))]
-    own = _node(board, graph, node, live)
+    own = _node(work, graph, node, live)
     return {
-        "graph": _summary(board, graph, live),
+        "graph": _summary(work, graph, live),
         "node": own,
         "path": path,
         "nodes": nodes,
@@ -133,14 +161,14 @@ def _numbers(graph: Graph, node: Node, wanted: str) -> Iterator[int]:
         yield from (n for n in task.numbers if graph.state_of(task, n) in states) if wanted else task.numbers
 
 
-def command(board: Board, graph: Graph, number: int) -> Document:
-    return _command(board, graph, number, _Live(board, graph))
+def command(work: WorkQueue, graph: Graph, number: int) -> Document:
+    return _command(work, graph, number, _Live(work, graph))
 
 
-def _command(board: Board, graph: Graph, number: int, live: _Live) -> Document:
+def _command(work: WorkQueue, graph: Graph, number: int, live: _Live) -> Document:
     task, record, run = graph.task_of(number), graph.commands.get(number), live.by_command.get(number)
     state, note = graph.state_of(task, number), record.note if record else ""
-    why = reasons.of_run(board, run) if run else reasons.of_pending(board, graph, task) if state is PENDING else ""
+    why = reasons.of_run(work, run) if run else reasons.of_pending(work, graph, task) if state is PENDING else ""
     is_finished = state in (CommandState.DONE, CommandState.SKIPPED)
     return {
         "id": f"{graph.id}.{number}",
@@ -159,17 +187,17 @@ def _command(board: Board, graph: Graph, number: int, live: _Live) -> Document:
     }
 
 
-def overview(board: Board, records: list[GraphRecord], *, with_archived: bool, offset: int, limit: int) -> Document:
+def overview(work: WorkQueue, records: list[GraphRecord], *, with_archived: bool, offset: int, limit: int) -> Document:
     """Graphs at work come first, then the newest."""
     listed = [record for record in records if with_archived or record.archived is None]
     listed.sort(key=lambda record: (record.over_epoch_s is not None, -record.id))
-    graphs = [dict(own.archived or summary(board, board.graphs[own.id])) for own in listed[offset:][:limit]]
+    graphs = [dict(own.archived or summary(work, work.graphs[own.id])) for own in listed[offset:][:limit]]
     users: dict[str, Counter[str]] = {}
-    for graph in (board.graphs[record.id] for record in records if record.id in board.graphs):
+    for graph in (work.graphs[record.id] for record in records if record.id in work.graphs):
         counts = users.setdefault(graph.record.owner, Counter(dict.fromkeys(["graphs", *CommandState], 0)))
         counts.update({"graphs": 1, **{state.value: count for state, count in graph.root.counts.items()}})
     used = Counter[str]()
-    for run in board.runs.values():
+    for run in work.runs.values():
         used[run.record.pool] += run.record.slots
     return {
         "graphs": graphs,
@@ -181,23 +209,23 @@ def overview(board: Board, records: list[GraphRecord], *, with_archived: bool, o
         "pools": [
             {"name": name, "cluster": pool.cluster.name, "queue": pool.settings.queue, "slots": pool.slots}
             | {"slots_given": used[name], "problem": pool.engine_error or pool.fault or None}
-            for name, pool in board.pools.items()
+            for name, pool in work.pools.items()
         ],
         "licences": [
-            {"name": name, "count": own.count, "held": board.licences_held[name]}
+            {"name": name, "count": own.count, "held": work.licences_held[name]}
             | {"used_elsewhere": found if isinstance(found, int) else None}
-            for name, own in board.licences.items()
-            for found in [board.licences_elsewhere.get(name)]
+            for name, own in work.licences.items()
+            for found in [work.licences_elsewhere.get(name)]
         ],
         "priorities": [
             {"subject": own.subject, "until_epoch_s": own.until_epoch_s, "given_by": own.given_by}
-            for own in board.priorities.values()
+            for own in work.priorities.values()
         ],
     }
 
 
-def data_set(board: Board, data: DataRecord) -> Document:
-    failures = (board.setbacks.get(("stage", data.key, cluster)) for cluster in data.staged)
+def data_set(work: WorkQueue, data: DataRecord) -> Document:
+    failures = (work.backoffs.get(("stage", data.key, cluster)) for cluster in data.staged)
     return {
         "name": data.name,
         "user": data.owner,

@@ -1,4 +1,4 @@
-"""Keeps the board in the state file."""
+"""Keeps the work queue in the state file."""
 
 import base64
 import secrets
@@ -9,19 +9,19 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from controller.dispatch.core import records
-from controller.dispatch.core.board import Board, RecordKey
 from controller.dispatch.core.graph import Graph
-from controller.dispatch.core.pools import Queues
 from controller.dispatch.core.spec import GraphSpec
+from controller.dispatch.core.work_queue import WorkQueue
 from controller.errors import GridnapError
 from controller.garbage import uncollected
+from controller.model.launching import Launcher
 from controller.settings.schema import Settings
 from controller.state.store import Key, StateStore
 
-BOARD_KEY = RecordKey("board", "", "")
+WORK_QUEUE_KEY = Key("board", "", "")
 _SPEC = TypeAdapter(GraphSpec)
 _FORMATS: dict[str, TypeAdapter[Any]] = {
-    "board": TypeAdapter(records.BoardRecord),
+    "board": TypeAdapter(records.WorkQueueRecord),
     "graph": TypeAdapter(records.GraphRecord),
     "command": TypeAdapter(records.CommandRecord),
     "run": TypeAdapter(records.RunRecord),
@@ -40,33 +40,33 @@ def spec_key(graph_id: int) -> Key:
     return Key("spec", "", str(graph_id))
 
 
-class Keeper:
+class WorkStore:
     def __init__(self, store: StateStore) -> None:
         self._store = store
 
-    def load(self, settings: Settings, queues: Mapping[str, Queues], now: float, epoch_s: float) -> Board:
-        known = self._all("board")
-        board = Board(settings, known[0] if known else records.BoardRecord(secrets.token_hex(3)), queues, now, epoch_s)
+    def load(self, settings: Settings, launchers: Mapping[str, Launcher], now: float, epoch_s: float) -> WorkQueue:
+        own = next(iter(self._all("board")), None) or records.WorkQueueRecord(secrets.token_hex(3))
+        work = WorkQueue(settings, own, launchers, now, epoch_s)
         for record in sorted(self._all("graph"), key=lambda record: record.id):
-            board.records[record.id] = record
+            work.records[record.id] = record
             if record.archived is None:
-                board.adopt(self.graph(record))
+                work.add_graph(self.graph(record))
             else:
-                board.archives_grown.add(record.owner)
+                work.archives_grown.add(record.owner)
         timeouts_s = {cluster.name: cluster.engine_timeout_s for cluster in settings.clusters}
         for record in self._all("run"):
-            run = board.add_run(board.graphs[record.graph], record)
+            run = work.add_run(work.graphs[record.graph], record)
             if record.stage in ("new", "sent"):  # the last daemon's helper may be at it still
                 run.may_be_submitted, run.settled_at = True, now + timeouts_s.get(record.cluster, 0)
-        for run in (run for run in board.runs.values() if run.record.in_pilot):
-            if pilot := board.runs.get(run.record.in_pilot):
+        for run in (run for run in work.runs.values() if run.record.in_pilot):
+            if pilot := work.runs.get(run.record.in_pilot):
                 pilot.working_on = run
             else:
                 run.missed = now, now
-        board.data = {record.key: record for record in self._all("data")}
-        board.priorities = {record.subject: record for record in self._all("priority")}
-        board.raised = {(record.cluster, record.job_id): record for record in self._all("raised")}
-        return board
+        work.data = {record.key: record for record in self._all("data")}
+        work.priorities = {record.subject: record for record in self._all("priority")}
+        work.raised = {(record.cluster, record.job_id): record for record in self._all("raised")}
+        return work
 
     def graph(self, record: records.GraphRecord) -> Graph:
         try:
@@ -80,11 +80,11 @@ class Keeper:
     def _all(self, kind: str) -> list[Any]:
         return [_parse(key, text) for key, text in self._store.records(kind).items()]
 
-    def write(self, changed: Mapping[RecordKey, object | None], specs: Mapping[Key, str] = {}) -> None:
+    def write(self, changed: Mapping[Key, object | None], specs: Mapping[Key, str] = {}) -> None:
         """All or nothing."""
         if changed or specs:
             texts = {
-                Key(*key): None if record is None else _FORMATS[key.kind].dump_json(record).decode()
+                key: None if record is None else _FORMATS[key.kind].dump_json(record).decode()
                 for key, record in changed.items()
             }
             self._store.write({**texts, **specs}, ())

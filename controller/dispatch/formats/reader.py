@@ -1,21 +1,50 @@
-"""From bytes to a table, in JSON or in TOML."""
+"""From the bytes that a user submits to a validated graph. Every fault is a UsageError that names its place."""
 
 import contextlib
 import json
 import math
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pydantic_core
 
+from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.formats import limits
+from controller.dispatch.formats.puli import PuliReader
+from controller.dispatch.formats.short_form import ShortFormReader
+from controller.dispatch.formats.submission import Submission
+from controller.dispatch.formats.sweeps import sweep_from
 from controller.errors import UsageError
+from controller.garbage import uncollected
+from controller.settings.schema import Settings
 from controller.text import decode, parse_toml
 
 _JSON_START = re.compile(r"\s*(\{|/[/*]|\[\s*[{\]])")
 
 
-def read_document(content: bytes) -> tuple[dict[str, Any], bool]:
+def read_graph(content: bytes, settings: Settings, options: Mapping[str, Any], now_epoch_s: float) -> GraphSpec:
+    """An option that is None or empty is absent; False is a choice, and wins over the file."""
+    with _reading():
+        document, is_json = _read_document(content)
+        return (PuliReader if is_json else ShortFormReader)(document, Submission(settings, options, now_epoch_s)).read()
+
+
+def read_sweep(content: bytes, settings: Settings, options: Mapping[str, Any], now_epoch_s: float) -> GraphSpec:
+    with _reading():
+        return sweep_from(_read_document(content)[0], Submission(settings, options, now_epoch_s))
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        with uncollected:
+            yield
+    except RecursionError:
+        raise UsageError(f"its lists and tables are nested too deeply; the limit is {limits.DEPTH} levels") from None
+
+
+def _read_document(content: bytes) -> tuple[dict[str, Any], bool]:
     """The table, and whether it was JSON."""
     if len(content) > limits.CONTENT_BYTES:
         raise limits.TooLargeError(limits.CONTENT_BYTES, "bytes in one submission")

@@ -1,39 +1,58 @@
-"""All submitted work, and the pools that run it. No I/O: the daemon stores what is marked as changed."""
+"""All submitted work, and the pools that run it. No I/O: the service stores what is marked as changed."""
 
 import bisect
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from controller.clock import backoff_s
 from controller.dispatch.core.graph import Graph, Node
-from controller.dispatch.core.pools import ClusterView, Pool, Queues
+from controller.dispatch.core.pools import ClusterView, Pool
 from controller.dispatch.core.records import (
-    BoardRecord,
+    CancelReason,
     CommandState,
     DataRecord,
     GraphRecord,
     PriorityRecord,
     RaisedRecord,
     RunRecord,
+    WorkQueueRecord,
 )
 from controller.model.jobs import Job
-from controller.model.launching import RunId, Trace
+from controller.model.launching import CommandText, Launcher, RunId, Trace
 from controller.settings.schema import Settings
+from controller.state.store import Key
 
-FIRST_SETBACK_S, LONGEST_SETBACK_S = 10.0, 600.0
+FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10.0, 600.0
 CLOCK_SLACK_S = 5.0
 
 
-class RecordKey(NamedTuple):
-    kind: str
-    group: str
-    name: str
+class Lane(NamedTuple):
+    """One action of each lane is under way at a time."""
+
+    kind: Literal["submit", "look", "cancel", "stage", "priority", "licence"]
+    cluster: str
+    name: str = ""  # of a user, or of a licence
+
+
+class DispatchAction(NamedTuple):
+    """I/O for the service to do. `call` runs in a thread of its own, and must leave the work queue alone.
+
+    A later pass gives its result, or the text of its error, to one of the other two.
+    """
+
+    lane: Lane
+    call: Callable[[], Any]
+    on_result: Callable[[Any], object]
+    on_error: Callable[[str], object]
 
 
 @dataclass(eq=False, slots=True)
 class Run:
+    """A live try of a command, or a live pilot."""
+
     id: RunId
     record: RunRecord
     graph: Graph
@@ -43,22 +62,47 @@ class Run:
     is_being_submitted: bool = False
     settled_at: float = 0.0  # only a reading that began later tells that its job is not there
     job: Job | None = None  # as last listed
-    erring_since: float | None = None
+    in_error_since: float | None = None
     missed: tuple[float, float] | None = None  # the first and the last reading without it
     trace: Trace = field(default_factory=Trace)
-    looked_at: float = -math.inf  # when the last look began
-    look_error: str = ""
+    spool_read_at: float = -math.inf  # when the last reading began
+    spool_error: str = ""
     ended_at: float | None = None  # when we learned that
     canceled_at: float = -math.inf
     working_on: "Run | None" = None  # of a pilot
-    framed_s: float = 0.0  # how long it had run when its last frame was seen to be done
+    last_frame_done_s: float = 0.0  # how long it had run when its last frame was seen to be done
 
     @property
     def owner(self) -> str:
         return self.graph.record.owner
 
+    @property
+    def cancel_reason(self) -> CancelReason:
+        return self.record.doom
 
-class Setback(NamedTuple):
+    @property
+    def backoff_key(self) -> Hashable:
+        """What an engine refuses for one job, it is likely to refuse for all that share this."""
+        return self.graph, self.record.pool, self.task.spec.needs
+
+    @property
+    def nodes(self) -> list[str]:
+        return [node for tasks in self.job.tasks for node in tasks.nodes] if self.job else []
+
+    def command_text(self, number: int) -> CommandText:
+        graph, task = self.graph, self.task.spec
+        command = graph.command(number)
+        environment = {"PULI_USER": self.owner, "PULI_ALLOCATED_MEMORY": str(task.memory_mb)}
+        for node in reversed(list(self.task.lineage())):
+            environment |= node.spec.environment
+        environment |= command.environment or {}
+        environment |= {"PULI_COMMAND_ID": str(number), "PULI_TASK_ID": str(graph.id + self.task.index)}
+        environment |= {"PULI_TASK_NAME": task.name, "GRIDNAP_ATTEMPT": str(graph.commands[number].failures + 1)}
+        frames = command.start, command.end
+        return CommandText(command.line, *frames, command.timeout_s, self.record.directory, environment, task.cores)
+
+
+class Backoff(NamedTuple):
     failures: int
     until: float
     reason: str
@@ -77,41 +121,43 @@ class Progress:
 
 
 @dataclass(eq=False)
-class Board:
+class WorkQueue:
     settings: Settings
-    record: BoardRecord
-    queues: Mapping[str, Queues]  # by cluster
+    record: WorkQueueRecord
+    launchers: Mapping[str, Launcher]  # by cluster
     now: float = 0.0
     epoch_s: float = 0.0
     views: Mapping[str, ClusterView] = field(default_factory=dict)
+    tracked_at: dict[str, float] = field(default_factory=dict)  # by cluster: the reading that its runs have met
     records: dict[int, GraphRecord] = field(default_factory=dict)  # by rising id, archived ones too
     graphs: dict[int, Graph] = field(default_factory=dict)
     active: dict[Graph, Progress] = field(default_factory=dict)  # those that are not over
     runs: dict[str, Run] = field(default_factory=dict)  # by tag
+    strays: dict[str, dict[tuple[str, str], float]] = field(default_factory=dict)  # by cluster, user and job: since
     data: dict[str, DataRecord] = field(default_factory=dict)  # by key
     priorities: dict[str, PriorityRecord] = field(default_factory=dict)
     raised: dict[tuple[str, str], RaisedRecord] = field(default_factory=dict)
     licences_held: Counter[str] = field(default_factory=Counter)
     licences_elsewhere: dict[str, int | str] = field(default_factory=dict)  # or why that is not known
     licence_takers: dict[str, set[Graph]] = field(default_factory=dict)  # that could use one now
-    setbacks: dict[Hashable, Setback] = field(default_factory=dict)
-    lanes: set[Hashable] = field(default_factory=set)  # each has one errand under way
-    remembered_s: dict[tuple[str, str, str], float] = field(default_factory=dict)  # how long like tasks took
+    backoffs: dict[Hashable, Backoff] = field(default_factory=dict)
+    busy_lanes: set[Lane] = field(default_factory=set)
+    past_durations_s: dict[tuple[str, str, str], float] = field(default_factory=dict)  # by `Graph.likeness`
     archives_grown: set[str] = field(default_factory=set)  # users
-    forgetting: dict[int, int] = field(default_factory=dict)  # by graph: the commands that may still be stored
-    changed: dict[RecordKey, object | None] = field(default_factory=dict)
-    wants_reading: set[str] = field(default_factory=set)
+    purge_backlog: dict[int, int] = field(default_factory=dict)  # by graph: the commands that may still be stored
+    changed: dict[Key, object | None] = field(default_factory=dict)  # None deletes the record
+    wants_reading: set[str] = field(default_factory=set)  # clusters
 
     def __post_init__(self) -> None:
         self.pools = {
-            own.name: Pool(own, cluster, self.queues[cluster.name])
+            own.name: Pool(own, cluster, self.launchers[cluster.name])
             for own in self.settings.pools
             for cluster in [self.settings.cluster_of(own)]
         }
         self.licences = {own.name: own for own in self.settings.licences}
         self.clusters = {own.name: own for own in self.settings.clusters}
 
-    def adopt(self, graph: Graph) -> None:
+    def add_graph(self, graph: Graph) -> None:
         self.records[graph.id], self.graphs[graph.id] = graph.record, graph
         if graph.record.over_epoch_s is None:
             self.active[graph] = Progress(moved_at=self.now)
@@ -124,18 +170,25 @@ class Board:
     def runs_of(self, graph: Graph) -> Collection[Run]:
         return self.active[graph].runs.values() if graph in self.active else ()
 
+    def pools_of(self, graph: Graph) -> list[Pool]:
+        return [self.pools[name] for name in graph.spec.pools if name in self.pools]
+
     def save_graph(self, graph: Graph) -> None:
-        self.changed[RecordKey("graph", "", str(graph.id))] = graph.record
+        self.changed[Key("graph", "", str(graph.id))] = graph.record
 
     def save_run(self, run: Run) -> None:
-        self.changed[RecordKey("run", "", run.id.tag)] = run.record
+        self.changed[Key("run", "", run.id.tag)] = run.record
 
     def save_command(self, graph: Graph, number: int) -> None:
-        self.changed[RecordKey("command", str(graph.id), str(number))] = graph.commands[number]
+        self.changed[Key("command", str(graph.id), str(number))] = graph.commands[number]
 
     def set_state(self, graph: Graph, number: int, state: CommandState, note: str = "", after_s: float = 0.0) -> None:
         graph.set_state(number, state, after_s and self.epoch_s + after_s).note = note
         self.save_command(graph, number)
+
+    def set_cancel_reason(self, run: Run, reason: CancelReason) -> None:
+        run.record.doom = reason
+        self.save_run(run)
 
     def admit_retries(self, graph: Graph) -> None:
         graph.admit_delayed(self.epoch_s, self.settings.dispatch.retry_after_s + CLOCK_SLACK_S)
@@ -154,9 +207,17 @@ class Board:
         del self.runs[run.id.tag], self.active[run.graph].runs[run.id.tag]
         self.licences_held.subtract(run.record.licences)
         self.active[run.graph].licences_held.subtract(run.record.licences)
-        self.changed[RecordKey("run", "", run.id.tag)] = None
+        self.changed[Key("run", "", run.id.tag)] = None
         if (pilot := self.runs.get(run.record.in_pilot)) and pilot.working_on is run:
             pilot.working_on = None
+
+    def elapsed_s(self, run: Run) -> float:
+        return max(self.epoch_s - (run.record.started_epoch_s or self.epoch_s), 0.0)
+
+    def typical_s(self, graph: Graph, task: Node) -> float | None:
+        """How long one of its commands takes, as far as can be told."""
+        count, seconds = task.timed
+        return seconds / count if count else task.spec.estimate_s or self.past_durations_s.get(graph.likeness(task))
 
     def free_licences(self, task: Node) -> tuple[int, str]:
         """How many of its commands could have theirs, and in words what limits that."""
@@ -176,23 +237,27 @@ class Board:
                 found.append((max(own.count - held - elsewhere, 0), f"it waits for a {name} licence: {use}"))
         return min(found)
 
+    def startable(self, graph: Graph, task: Node) -> int:
+        """How many of its commands the caps and the licences would let go now."""
+        return min(graph.headroom(task), self.free_licences(task)[0])
+
     def priority_until(self, graph: Graph) -> float | None:
         given = (self.priorities.get(subject) for subject in (f"user {graph.record.owner}", f"graph {graph.id}"))
         return max((own.until_epoch_s for own in given if own), default=None)
 
-    def set_back(self, key: Hashable, reason: str) -> None:
+    def back_off(self, key: Hashable, reason: str) -> None:
         """Failures that come together count once."""
-        last = self.setbacks.get(key, Setback(0, -math.inf, ""))
+        last = self.backoffs.get(key, Backoff(0, -math.inf, ""))
         if self.now >= last.until:
-            wait_s = min(FIRST_SETBACK_S * 2 ** min(last.failures, 10), LONGEST_SETBACK_S)
-            last = Setback(last.failures + 1, self.now + wait_s, "")
-        self.setbacks[key] = last._replace(reason=reason)
+            wait_s = backoff_s(last.failures, FIRST_BACKOFF_S, LONGEST_BACKOFF_S)
+            last = Backoff(last.failures + 1, self.now + wait_s, "")
+        self.backoffs[key] = last._replace(reason=reason)
 
-    def drop_setbacks(self, graph: Graph) -> None:
-        self.setbacks = {
-            key: own for key, own in self.setbacks.items() if not (isinstance(key, tuple) and graph in key)
+    def drop_backoffs(self, graph: Graph) -> None:
+        self.backoffs = {
+            key: own for key, own in self.backoffs.items() if not (isinstance(key, tuple) and graph in key)
         }
 
-    def setback(self, key: Hashable) -> str:
+    def backoff_reason(self, key: Hashable) -> str:
         """Why this may not be tried just now."""
-        return own.reason if (own := self.setbacks.get(key)) and self.now < own.until else ""
+        return own.reason if (own := self.backoffs.get(key)) and self.now < own.until else ""
