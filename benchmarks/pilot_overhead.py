@@ -39,7 +39,7 @@ def main():
         tempfile.TemporaryDirectory() as folder,
         PilotListener(Address("127.0.0.1", 0), Path(folder), desk) as listener,
     ):
-        body, files = listener.kit("p1", listener.address, 30)
+        body, files = listener.pilot_job("p1", listener.address, 30)
         for name, text in files.items():
             Path(folder, name).write_text(text)
         subprocess.run(["/bin/sh", "-c", body], env={"PATH": os.defpath, "GRIDNAP_RUN": folder}, check=True)

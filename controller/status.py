@@ -14,6 +14,7 @@ from controller.allocator.limits.room import SiteLimits
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
 from controller.cycle import ClusterRun, State, limits_of_site, sample
+from controller.dispatch.core.tree import rolled_up
 from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
@@ -77,8 +78,8 @@ def _cluster(run: ClusterRun) -> Document:
         "jobs_waiting_for_boots": len(waits_s),
         "longest_wait_for_boots_s": max(waits_s, default=0.0),
         "pools": [
-            {"name": pool.name, "status": pool.status, "tasks": dict(pool.tasks)}
-            for pool in run.tree.root.children.values()
+            {"name": pool, "status": rolled_up(tasks), "tasks": dict(tasks)}
+            for pool, tasks in run.tree.tasks_by_pool().items()
         ],
     }
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, TypeAdapter
 from controller import names
 from controller.clock import format_duration
 from controller.dispatch.core.spec import GraphSpec
-from controller.dispatch.formats.reading import read_graph, read_sweep
+from controller.dispatch.formats.reader import read_graph, read_sweep
 from controller.errors import UsageError
 from controller.inventory.files import read_inventory
 from controller.inventory.listing import match_records, nodes_named

@@ -51,5 +51,5 @@ class Reloader(threading.Thread):
     def _busy_pools(self) -> set[str]:
         if self._gridnap.dispatcher is None:
             return set()
-        with self._gridnap.dispatcher.board() as board:
-            return {pool for graph in board.active for pool in graph.spec.pools}
+        with self._gridnap.dispatcher.locked() as work:
+            return {pool for graph in work.active for pool in graph.spec.pools}

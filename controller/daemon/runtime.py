@@ -32,8 +32,8 @@ from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import Viewer
 from controller.daemon.wake_list import WakeList
-from controller.dispatch.core.deciding import Advice
 from controller.dispatch.core.pools import ClusterView
+from controller.dispatch.core.step import Advice
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import StandbyEngine
@@ -112,7 +112,9 @@ class Daemon:
             for own in settings.clusters
             if only is None or own.name in only
         }
-        self.dispatcher = Dispatcher(settings, launchers, clock, self._read_soon) if launchers else None
+        self.dispatcher: Dispatcher | None = None
+        if launchers:
+            self.dispatcher = Dispatcher(settings, StateStore(settings.state_dir), launchers, clock, self._read_soon)
         self._started_epoch_s = clock.now()
         self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()

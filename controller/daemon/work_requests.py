@@ -9,13 +9,13 @@ from typing import Any
 
 from controller.daemon.runtime import Daemon
 from controller.daemon.visibility import Viewer
-from controller.dispatch.core import data_sets, describing, favouring, steering
-from controller.dispatch.core.board import Board
-from controller.dispatch.core.describing import SWEEP_STATES, Document
+from controller.dispatch.core import data_sets, descriptions, job_control, job_priority
+from controller.dispatch.core.descriptions import SWEEP_STATES, Document
+from controller.dispatch.core.job_control import Target
 from controller.dispatch.core.records import CommandState, GraphRecord
-from controller.dispatch.core.steering import Target
-from controller.dispatch.service.accepting import accept
+from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.service.dispatcher import Dispatcher
+from controller.dispatch.service.intake import accept
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
 from controller.model.callers import Caller, require_admin, require_person
 from controller.model.launching import RunId
@@ -51,26 +51,26 @@ def overview(daemon: Daemon, caller: Caller, *, user: str, with_archived: bool, 
     viewer = daemon.viewer(caller)
     if daemon.dispatcher is None:
         return viewer.work(_NO_WORK)
-    with daemon.dispatcher.board() as board:
-        own = (record for record in board.records.values() if user in ("", record.owner))
-        records = [record for record in own if viewer.sees_graph(record, _pools_of(board, record))]
-        found = describing.overview(board, records, with_archived=with_archived, offset=offset, limit=limit)
+    with daemon.dispatcher.locked() as work:
+        own = (record for record in work.records.values() if user in ("", record.owner))
+        records = [record for record in own if viewer.sees_graph(record, _pools_of(work, record))]
+        found = descriptions.overview(work, records, with_archived=with_archived, offset=offset, limit=limit)
     _finish_reasons(daemon, viewer, found["graphs"])
     return viewer.work(found)
 
 
-def _pools_of(board: Board, record: GraphRecord) -> Sequence[str]:
-    return record.archived["pools"] if record.archived else board.graphs[record.id].spec.pools
+def _pools_of(work: WorkQueue, record: GraphRecord) -> Sequence[str]:
+    return record.archived["pools"] if record.archived else work.graphs[record.id].spec.pools
 
 
 def detail(daemon: Daemon, caller: Caller, subject: str, *, state: str, offset: int, limit: int) -> Document:
     if state not in ("", *COMMAND_STATES):
         raise UsageError(f"state: {state[:40]!r} is not one of {', '.join(COMMAND_STATES)}")
     viewer = daemon.viewer(caller)
-    with _target(daemon, caller, subject) as (board, (graph, node, command)):
-        found = describing.detail(board, graph, node, state=state, offset=offset, limit=0 if command else limit)
+    with _target(daemon, caller, subject) as (work, (graph, node, command)):
+        found = descriptions.detail(work, graph, node, state=state, offset=offset, limit=0 if command else limit)
         if command:
-            found |= {"commands": [describing.command(board, graph, command)], "total": 1}
+            found |= {"commands": [descriptions.command(work, graph, command)], "total": 1}
     if graph.spec.kind == "sweep" and not viewer.sees_parameters(graph.record):
         for own in found["commands"]:
             own["name"] = f"combination {own['id'].partition('.')[2]}"
@@ -91,23 +91,25 @@ def _finish_reasons(daemon: Daemon, viewer: Viewer, items: list[Document]) -> No
 
 
 @contextlib.contextmanager
-def _target(daemon: Daemon, caller: Caller, subject: str, *, changes: bool = False) -> Iterator[tuple[Board, Target]]:
+def _target(
+    daemon: Daemon, caller: Caller, subject: str, *, changes: bool = False
+) -> Iterator[tuple[WorkQueue, Target]]:
     if not (parts := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?", subject.strip())):
         raise UsageError(f"{subject[:40]!r} is not an id; write 12 for a graph or a task, or 12.3 for a command")
     missing = NotFoundError(f"there is no graph, task or command {subject}; `gridnap jobs` lists them")
     if (dispatcher := daemon.dispatcher) is None:
         raise missing
-    with dispatcher.board() as board:
-        record = board.record_with(int(parts[1]))
-        if record is None or not daemon.viewer(caller).sees_graph(record, _pools_of(board, record)):
+    with dispatcher.locked() as work:
+        record = work.record_with(int(parts[1]))
+        if record is None or not daemon.viewer(caller).sees_graph(record, _pools_of(work, record)):
             raise missing
-    from_archive = dispatcher.keeper.graph(record) if record.archived is not None else None  # slow, so not locked
-    with dispatcher.board(changes=changes) as board:
-        graph = board.graphs.get(record.id) or from_archive or dispatcher.keeper.graph(record)
+    from_archive = dispatcher.storage.graph(record) if record.archived is not None else None  # slow, so not locked
+    with dispatcher.locked(changes=changes) as work:
+        graph = work.graphs.get(record.id) or from_archive or dispatcher.storage.graph(record)
         index, command = int(parts[1]) - graph.id, int(parts[2]) if parts[2] else None
         if index >= len(graph.nodes) or (command is not None and (index or not 1 <= command <= graph.root.total)):
             raise missing
-        yield board, Target(graph, graph.task_of(command) if command else graph.nodes[index], command)
+        yield work, Target(graph, graph.task_of(command) if command else graph.nodes[index], command)
 
 
 def _is_owner(caller: Caller, target: Target) -> bool:
@@ -115,20 +117,20 @@ def _is_owner(caller: Caller, target: Target) -> bool:
 
 
 def steer(daemon: Daemon, caller: Caller, verb: str, subject: str) -> Document:
-    if verb not in steering.VERBS:
-        raise UsageError(f"{verb[:40]!r} is not one of {', '.join(steering.VERBS)}")
-    with _target(daemon, caller, subject, changes=True) as (board, target):
+    if verb not in job_control.VERBS:
+        raise UsageError(f"{verb[:40]!r} is not one of {', '.join(job_control.VERBS)}")
+    with _target(daemon, caller, subject, changes=True) as (work, target):
         if not (caller.is_admin or _is_owner(caller, target)):
             raise ForbiddenError(f"permission denied: {subject} is {target.graph.record.owner}'s work")
-        reached = steering.steer(board, verb, target)
-        graph = describing.summary(board, target.graph)
+        reached = job_control.steer(work, verb, target)
+        graph = descriptions.summary(work, target.graph)
     daemon.note(f"graph-{verb}", f"by {caller.logged}: {subject} of {graph['user']}")
     return {"commands": reached, "graph": daemon.viewer(caller).part_of_graph(graph)}
 
 
 def read_log(daemon: Daemon, caller: Caller, subject: str, *, back: int, offset: int) -> Document:
     """`back` counts starts back from the last. An admin other than root could not read the file either."""
-    with _target(daemon, caller, subject) as (board, target):
+    with _target(daemon, caller, subject) as (work, target):
         graph, node, number = target
         if not (_is_owner(caller, target) or (caller.uid == 0 and caller.is_admin)):
             raise ForbiddenError(f"permission denied: {subject} is {graph.record.owner}'s work")
@@ -139,7 +141,7 @@ def read_log(daemon: Daemon, caller: Caller, subject: str, *, back: int, offset:
         if not 0 <= back < len(logs):
             raise NotFoundError(f"{graph.id}.{number} has " + (f"only {len(logs)} logs" if logs else "not started"))
         (try_number, cluster), state = logs[-1 - back], graph.state_of(graph.task_of(number), number)
-        run = RunId(board.record.site, graph.id, str(number), try_number)
+        run = RunId(work.record.site, graph.id, str(number), try_number)
     if (launcher := _dispatcher(daemon).launchers.get(cluster)) is None:
         raise GridnapError(f"it ran on {cluster}, which the settings no longer have")
     part = launcher.read_log(graph.record.owner, run, offset, MAX_LOG_BYTES)
@@ -160,9 +162,9 @@ def give_priority(daemon: Daemon, caller: Caller, subject: str, lasts_s: float) 
             subject = f"user {pwd.getpwnam(subject).pw_name}"
         except (KeyError, ValueError):
             raise NotFoundError(f"there is no user {subject[:64]!r} on this host") from None
-    with dispatcher.board(changes=True) as board:
-        until_epoch_s = board.epoch_s + lasts_s if lasts_s else None
-        favouring.give(board, subject, until_epoch_s, caller.name)
+    with dispatcher.locked(changes=True) as work:
+        until_epoch_s = work.epoch_s + lasts_s if lasts_s else None
+        job_priority.give(work, subject, until_epoch_s, caller.name)
     daemon.note("graph-priority", f"by {caller.logged}: {subject}, for {lasts_s:g} s")
     return {"subject": subject, "until_epoch_s": until_epoch_s}
 
@@ -171,15 +173,15 @@ def data(daemon: Daemon, caller: Caller, words: Mapping[str, Any]) -> Document:
     action, name = words["action"], str(words.get("name") or "")
     if action != "list":
         require_submitter(daemon, caller)
-    with _dispatcher(daemon).board(changes=action != "list") as board:
+    with _dispatcher(daemon).locked(changes=action != "list") as work:
         if action == "add":
             copy = data_sets.parse_copy(*(str(words.get(key) or "") for key in ("place", "site", "machine")))
-            listed = [data_sets.register(board, caller.name, name, [copy], secrets.token_hex(4))]
+            listed = [data_sets.register(work, caller.name, name, [copy], secrets.token_hex(4))]
         elif action == "remove":
-            listed = [data_sets.remove(board, caller.name, name)]
+            listed = [data_sets.remove(work, caller.name, name)]
         else:
-            listed = [own for own in board.data.values() if caller.is_admin or own.owner == caller.name]
-        found = {"data_sets": [describing.data_set(board, own) for own in listed]}
+            listed = [own for own in work.data.values() if caller.is_admin or own.owner == caller.name]
+        found = {"data_sets": [descriptions.data_set(work, own) for own in listed]}
     if action != "list":
         daemon.note(f"graph-data-{action}", f"by {caller.logged}: {name}")
     return found

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from controller import __version__
 from controller.daemon.work_requests import COMMAND_STATES
-from controller.dispatch.core.steering import VERBS
+from controller.dispatch.core.job_control import VERBS
 from controller.ledger.history import EVENT_KINDS
 from controller.model.history import NodeState
 from controller.reports.formats import MEDIA_TYPES

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 from pydantic import Field
 
 from controller.daemon import work_requests
-from controller.dispatch.core.steering import VERBS
+from controller.dispatch.core.job_control import VERBS
 from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.webstatus import access, controls, query
 from controller.webstatus.site import site

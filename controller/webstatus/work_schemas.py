@@ -1,6 +1,6 @@
 """The shapes of the API's answers about submitted work."""
 
-from controller.dispatch.core.describing import SWEEP_STATES
+from controller.dispatch.core.descriptions import SWEEP_STATES
 from controller.dispatch.core.records import CommandState
 from controller.dispatch.core.spec import Status
 from controller.webstatus.schemas import (

@@ -8,7 +8,7 @@ import pytest
 from controller.allocator.placement.choice import Offer, cheapest_first
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.tiers import Candidate, Tier
-from controller.dispatch.core.tree import DispatchTree
+from controller.dispatch.core.tree import DispatchTree, rolled_up
 from controller.model.demand import Charge, Counter, Demand, Option, Per, Seat
 from controller.model.jobs import Job, JobState, Tasks, Work
 
@@ -132,7 +132,7 @@ def test_the_tree_rolls_status_up_and_yields_runnable_work_in_order():
     tree = DispatchTree(jobs)
     work = [(item.job.id, item.count, item.due_in_s) for item in tree.runnable(100, horizon_s=60)]
     assert work == [("8", 3, 0), ("4", 1, 0), ("9", 1, 50)]
-    pool = tree.root.children["all.q"]
-    assert (pool.status, pool.children["bob"].status, pool.tasks[JobState.WAITING]) == ("running", "held", 21)
+    pool = tree.tasks_by_pool()["all.q"]
+    assert (rolled_up(pool), tree.status_of(jobs[2]), pool[JobState.WAITING]) == ("running", "held", 21)
     assert tree.obstacle(jobs[2]) == "it waits for job 8"
     assert "2 tasks" in tree.obstacle(jobs[4])

@@ -11,7 +11,7 @@ from controller.daemon import alerts, work_requests
 from controller.daemon.alerts import Alerts
 from controller.daemon.incidents import Incident
 from controller.dispatch.asuser import program
-from controller.dispatch.core import forgetting
+from controller.dispatch.core import archive
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotFoundError
@@ -31,14 +31,14 @@ def no_thread(_):
 
 def test_the_archive_forgets_a_users_oldest_graphs_wholly_and_across_a_crash(tmp_path, monkeypatch):
     for name, value in {"MOST_GRAPHS_PER_USER": 2, "MOST_COMMANDS_PER_USER": 7, "COMMANDS_AT_ONCE": 2}.items():
-        monkeypatch.setattr(forgetting, name, value)
+        monkeypatch.setattr(archive, name, value)
     shop = Workshop(tmp_path, idle='"1h"')
     bobs = shop.hand_in("run = 'x'", BOB)
     graphs = [shop.hand_in(f"run = 'x'\nframes = '1-{count}'") for count in (5, 1, 1, 7)]
     assert {shop.finish(graph) for graph in (bobs, *graphs)} == {"succeeded"}
 
     def stored():
-        keys = shop.dispatcher.keeper._store.records("graph", "spec", "command")
+        keys = shop.dispatcher.storage._store.records("graph", "spec", "command")
         return {int(key.cluster or key.name) for key in keys}
 
     for graph in (bobs, *graphs[:3]):
@@ -83,7 +83,7 @@ def test_nothing_is_remembered_of_jobs_that_have_gone_or_of_a_sweeps_former_self
     shop = Workshop(tmp_path, idle='"1h"')
     shop.world.priorities = lambda jobs: {}  # as on OAR
     work_requests.give_priority(shop.daemon, ROOT, str(sweep := shop.sweep("takes=20 {n}", "n=1..2", name="s")), 86400)
-    shop.world._start, beyond_us = lambda job, now: False, lambda: shop.dispatcher._decider._favouring._beyond_us
+    shop.world._start, beyond_us = lambda job, now: False, lambda: shop.dispatcher._priorities._unraisable
     shop.until(beyond_us, 60)
     del shop.world._start
     shop.finish(sweep)
@@ -92,10 +92,10 @@ def test_nothing_is_remembered_of_jobs_that_have_gone_or_of_a_sweeps_former_self
 
     shop.world.refusal_text = "no"
     shop.sweep("x {n}", "n=1..3", name="s")
-    shop.until(lambda: shop.dispatcher._board.setbacks, 60)
+    shop.until(lambda: shop.dispatcher._work.backoffs, 60)
     shop.world.refusal_text = ""
     shop.sweep("x {n}", "n=1..4", name="s")
-    assert (shop.finish(sweep), shop.dispatcher._board.setbacks) == ("succeeded", {})
+    assert (shop.finish(sweep), shop.dispatcher._work.backoffs) == ("succeeded", {})
 
 
 def test_a_full_spool_that_takes_no_fence_hides_no_other_outcome(tmp_path, monkeypatch):
@@ -173,8 +173,8 @@ def test_a_user_that_we_cannot_become_holds_no_slot_and_is_told_why(tmp_path, mo
     shop.world.spool_error = refusal
     monkeypatch.setattr(shop.world, "submit", lambda *asked: [Submitted(error=refusal, is_unsent=True)] * len(asked[2]))
     graph = shop.hand_in("run = 'x'")
-    shop.run(5).until(lambda: not shop.dispatcher._board.runs, 5)
-    assert [refusal in setback.reason for setback in shop.dispatcher._board.setbacks.values()] == [True]
+    shop.run(5).until(lambda: not shop.dispatcher._work.runs, 5)
+    assert [refusal in backoff.reason for backoff in shop.dispatcher._work.backoffs.values()] == [True]
     monkeypatch.undo()
     shop.world.spool_error = ""
     assert shop.finish(graph) == "succeeded"

@@ -16,7 +16,7 @@ from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, P
 from controller.daemon import alerts, report_mail, tokens
 from controller.dispatch.core import records
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
-from controller.dispatch.service import keeping
+from controller.dispatch.service import storage
 from controller.replay.playing import play
 from controller.replay.site import Policy
 from controller.state.store import FILE_NAME, Key, StateStore
@@ -80,7 +80,7 @@ def _records():
     )
     yield alerts.KEY, _filled(alerts.AlertRecord)
     yield report_mail.KEY, _filled(report_mail.MailRecord)
-    yield Key(*keeping.BOARD_KEY), records.BoardRecord("a1b2c3", 20)
+    yield storage.WORK_QUEUE_KEY, records.WorkQueueRecord("a1b2c3", 20)
     places = {"paused": frozenset({2}), "canceled": frozenset({1})}
     graph = _filled(records.GraphRecord, id=1, over_epoch_s=None, archived=None, **places)
     yield Key("graph", "", "1"), graph
@@ -99,6 +99,6 @@ def _records():
 def dump(folder):
     texts = {key: TypeAdapter(type(record)).dump_json(record).decode() for key, record in _records()}
     store = StateStore(folder)
-    store.write({**texts, keeping.spec_key(1): keeping.packed(_spec())}, rows.encoded())
+    store.write({**texts, storage.spec_key(1): storage.packed(_spec())}, rows.encoded())
     store.close()
     return dump_sqlite(folder / FILE_NAME)

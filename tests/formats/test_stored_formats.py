@@ -19,7 +19,7 @@ from controller.allocator.records import PolicyRecord
 from controller.daemon import alerts, report_mail
 from controller.daemon.journal import Journal
 from controller.daemon.tokens import Tokens
-from controller.dispatch.service.keeping import Keeper
+from controller.dispatch.service.storage import WorkStore
 from controller.ledger import migrations, outbox, tables
 from controller.ledger.database import Ledger
 from controller.settings.loading import load_settings
@@ -61,8 +61,8 @@ def as_stored(folder, query):
 def opened_records(store, settings):
     """Each by its own keeper."""
     main = Journal(store, "new").records()["main"]
-    board = Keeper(store).load(settings, {"main": None}, formats.START_S, formats.START_S)
-    graph = board.graphs[1]
+    work = WorkStore(store).load(settings, {"main": None}, formats.START_S, formats.START_S)
+    graph = work.graphs[1]
     return {
         "cluster": [main.cluster],
         "node": [main.nodes[name] for name in sorted(main.nodes)],
@@ -71,14 +71,14 @@ def opened_records(store, settings):
         "token": [Tokens(store).find(formats.TOKEN_SECRET)],
         "alerts": [alerts.Alerts([SimpleNamespace(key="waiting key", name="")], store)._record],
         "mail": [report_mail._stored(store)],
-        "board": [board.record],
-        "graph": list(board.records.values()),
+        "board": [work.record],
+        "graph": list(work.records.values()),
         "spec": [graph.spec],
         "command": [graph.commands[number] for number in sorted(graph.commands)],
-        "run": [run.record for run in board.runs.values()],
-        "data": list(board.data.values()),
-        "priority": list(board.priorities.values()),
-        "raised": list(board.raised.values()),
+        "run": [run.record for run in work.runs.values()],
+        "data": list(work.data.values()),
+        "priority": list(work.priorities.values()),
+        "raised": list(work.raised.values()),
     }
 
 
