@@ -22,11 +22,9 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.allocator.policy.adaptive.demand import BLOCKED_SEEN, LATER_S, SIGNALS, SOON_S, STREAM_S, Demand
-from controller.allocator.policy.adaptive.depths import edges_up_to
-from controller.allocator.policy.adaptive.empties import Empties
+from controller.allocator.policy.adaptive.depths import IdleTimes, edges_up_to
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation, Traits
-from controller.allocator.policy.adaptive.network import Network, expected, floors_of, log_scaled
-from controller.allocator.policy.adaptive.outcomes import WINDOWS, Starts
+from controller.allocator.policy.adaptive.forecast import WINDOWS, Network, Starts, expected, floors_of, log_scaled
 from controller.allocator.policy.adaptive.users import USER_SIGNALS
 
 DAY_S = 86400
@@ -158,7 +156,7 @@ def backfill(now: float, queue: list[Job], plan: list[tuple[float, int]], empty:
 
 def moments(jobs: list[Job], nodes: int, demand: Demand, starts: Starts, seed: int) -> Iterator[Situation]:
     """Runs the jobs with the boot delays of a long timeout, tells `demand` and `starts`, and stops at random times."""
-    rng, traits, empties = np.random.default_rng(seed), Traits(nodes, BOOT_S, 85, 18150), Empties()
+    rng, traits, idle_times = np.random.default_rng(seed), Traits(nodes, BOOT_S, 85, 18150), IdleTimes()
     coming, queue, plan, ends, empty = jobs[::-1], [], [], [], nodes
     now = jobs[0].facts.submitted_at
     while True:
@@ -167,23 +165,23 @@ def moments(jobs: list[Job], nodes: int, demand: Demand, starts: Starts, seed: i
             plan.remove((planned_at, job.nodes))
             empty += job.nodes
             demand.ended(now, job.facts.id)
-        empties.set(now, empty)
+        idle_times.set(now, empty)
         while coming and coming[-1].facts.submitted_at <= now:
             queue.append(coming.pop())
             demand.submitted(now, queue[-1].facts)
         for job in backfill(now, queue, plan, empty):
             queue.remove(job)
-            _, (unused_s,) = empties.unused_s(now, np.array([0, job.nodes]))
+            _, (unused_s,) = idle_times.unused_s(now, np.array([0, job.nodes]))
             wait_s = BOOT_S if unused_s > TIMEOUT_S else 0
             heapq.heappush(ends, (now + wait_s + job.run_s, now + job.planned_s, job))
             empty -= job.nodes
-            empties.set(now, empty)
+            idle_times.set(now, empty)
             starts.add(now, empty)
             demand.placed(now, job.facts, job.nodes, wait_s)
         if not coming:
             return
         situation = Situation(now, now % WEEK_S, traits, empty, 0, 0, [job.facts for job in queue[:BLOCKED_SEEN]])
-        demand.saw(now, situation)
+        demand.observe(now, situation)
         next_at = min(coming[-1].facts.submitted_at, ends[0][0] if ends else math.inf)
         while (now := now + rng.exponential(MOMENT_EVERY_S)) < next_at:
             yield situation._replace(now=now, week_s=now % WEEK_S)
@@ -204,7 +202,7 @@ def user_examples(jobs: list[Job], nodes: int, seed: int) -> Examples:
         submits[job.facts.user].append((job.facts.submitted_at, job.nodes))
     inputs, outcomes, worth = [], [], []
     for now, week_s, *_ in moments(jobs, nodes, demand, Starts(), seed):
-        signals = demand.users.signals(now, week_s, demand.week_activity(week_s))
+        signals = demand.users.signals(now, week_s, demand.week.activity(week_s))
         # Most users are away most of the time, so fewer of those examples stand for all.
         shares = np.clip(3600 / (signals[:, list(USER_SIGNALS).index("since_event_s")] + 1), 0.06, 1)
         is_drawn = (rng.random(len(shares)) < shares).tolist()

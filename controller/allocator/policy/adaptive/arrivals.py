@@ -71,7 +71,7 @@ class Arrivals:
             self._watched_s[row] = stored.number(fields[name]["watched_s"], least=1)
 
 
-class Week:
+class WeeklyActivity:
     """Counts the hours in which users come back after a pause, on working days and at weekends."""
 
     def __init__(self) -> None:

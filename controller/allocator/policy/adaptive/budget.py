@@ -7,8 +7,7 @@ last weeks, bent by a bounded factor that repays what is owed.
 import math
 
 from controller.allocator.policy.adaptive import stored
-from controller.allocator.policy.adaptive.facts import Traits
-from controller.allocator.policy.adaptive.steady_time import SteadyTime
+from controller.allocator.policy.adaptive.facts import SteadyTime, Traits
 
 DAY_S = 86400.0
 ELASTICITY = 0.65  # on the fitted logs, delay falls about as price ** -ELASTICITY
@@ -27,6 +26,13 @@ PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
 GUESS_JOBS, GUESS_IDLE_S, GUESS_DELAYED_SHARE = 500.0, 7500.0, 0.13
+# The attributes that are stored under their own names, and the least that each may be
+_STORED = {
+    **dict.fromkeys(("jobs", "watched_s", "delay_s", "delay_at_one_watt_s", "own_jobs", "own_delay_s"), 0.0),
+    "debt_s": -stored.LARGEST,
+    **dict.fromkeys(("guess_jobs", "placed"), 0.0),
+    **dict.fromkeys(("mean_size", "mean_boot_s", "mean_watts"), 0.01),
+}
 
 
 class Budget:
@@ -100,40 +106,15 @@ class Budget:
         return max(self.budget_s, LEAST_BUDGET_S) * (self._jobs * REPAY_S / (self._watched_s + DAY_S) + REPAY_JOBS)
 
     def learned(self) -> str:
-        return stored.dump(
-            {
-                "budget_s": min(self.budget_s, stored.LARGEST),
-                "epoch_s": self._time.epoch_s,
-                "jobs": self._jobs,
-                "watched_s": self._watched_s,
-                "delay_s": self._delay_s,
-                "delay_at_one_watt_s": self._delay_at_one_watt_s,
-                "own_jobs": self._own_jobs,
-                "own_delay_s": self._own_delay_s,
-                "debt_s": self._debt_s,
-                "guess_jobs": self._guess_jobs,
-                "placed": self._placed,
-                "mean_size": self._mean_size,
-                "mean_boot_s": self._mean_boot_s,
-                "mean_watts": self._mean_watts,
-            }
-        )
+        fields = {name: getattr(self, f"_{name}") for name in _STORED}
+        return stored.dump({"budget_s": min(self.budget_s, stored.LARGEST), "epoch_s": self._time.epoch_s, **fields})
 
     def _restore(self, learned: str) -> None:
         with stored.opened(learned) as fields:
             self._time = SteadyTime(0.0, stored.number(fields["epoch_s"]))
-            self._jobs = stored.number(fields["jobs"])
-            self._watched_s = stored.number(fields["watched_s"])
-            self._delay_s = stored.number(fields["delay_s"])
-            self._delay_at_one_watt_s = stored.number(fields["delay_at_one_watt_s"])
-            self._own_jobs = stored.number(fields["own_jobs"])
-            self._own_delay_s = stored.number(fields["own_delay_s"])
-            self._guess_jobs = stored.number(fields["guess_jobs"], least=0 if self._jobs >= 1 else 1)
-            self._placed = stored.number(fields["placed"])
-            self._mean_size = stored.number(fields["mean_size"], least=0.01)
-            self._mean_boot_s = stored.number(fields["mean_boot_s"], least=0.01)
-            self._mean_watts = stored.number(fields["mean_watts"], least=0.01)
-            self._debt_s = stored.number(fields["debt_s"], least=-stored.LARGEST)
+            for name, least in _STORED.items():
+                setattr(self, f"_{name}", stored.number(fields[name], least))
+            stored.number(max(self._jobs, self._guess_jobs), least=1)  # the price is a mean over them
             past_budget_s = stored.number(fields["budget_s"])
         if past_budget_s != self.budget_s:
             self._debt_s = 0.0

@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
-from controller.allocator.policy.adaptive.arrivals import MEMORIES_S, Arrivals, Week
-from controller.allocator.policy.adaptive.depths import BINS, Floats
-from controller.allocator.policy.adaptive.empties import Empties
+from controller.allocator.policy.adaptive.arrivals import MEMORIES_S, Arrivals, WeeklyActivity
+from controller.allocator.policy.adaptive.depths import BINS, Floats, IdleTimes
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation
-from controller.allocator.policy.adaptive.network import Network, expected
-from controller.allocator.policy.adaptive.roster import Roster
-from controller.allocator.policy.adaptive.running import Running, Started
-from controller.allocator.policy.adaptive.unblocking import BLOCKED_SIGNALS, blocked_signals
+from controller.allocator.policy.adaptive.forecast import Network, expected
+from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, RunningJobs, Started, blocked_signals
 from controller.allocator.policy.adaptive.users import Run, Users
 
 BLOCKED_SEEN = 8
@@ -64,45 +61,42 @@ class Demand:
         self._user_network = user_network
         self.users = Users()
         self._arrivals = Arrivals()
-        self._week = Week()
-        self._roster = Roster()
-        self._running = Running()
-        self._empties = Empties()
+        self.week = WeeklyActivity()
+        self._running = RunningJobs()
+        self._idle_times = IdleTimes()
         self._week_offset_s = 0.0
-        self._submit_at = self._start_at = self._end_at = 0.0
+        self._last_at = {"submit": 0.0, "start": 0.0, "end": 0.0}
         self._started_at_once = 1.0
 
     def submitted(self, now: float, job: JobFacts) -> None:
         week_s = now + self._week_offset_s
         if self.users.submitted(now, week_s, job.user, job.size):
-            self._week.add(week_s)
+            self.week.add(week_s)
         self._running.remove(job.id)  # a job may be put back in the queue
-        self._enrol(job, is_running=False)
-        self._submit_at = now
+        self.users.add_job(job.id, job.user, is_running=False)
+        self._last_at["submit"] = now
         self._started_at_once *= 0.9
 
     def placed(self, now: float, job: JobFacts, depth: int, wait_s: float) -> None:
-        if job.id not in self._roster:
+        if job.id not in self.users.jobs:
             self.submitted(now, job)
-        self._enrol(job, is_running=True)
+        self.users.add_job(job.id, job.user, is_running=True)
         self._running.add(Started(job, depth, now + wait_s, is_timed=True))
-        if now - self._submit_at <= AT_ONCE_S:
+        if now - self._last_at["submit"] <= AT_ONCE_S:
             self._started_at_once = min(1.0, self._started_at_once + 0.1)
         if depth:
             self._arrivals.add(now, depth)
-            self._empties.change(now, -depth)
-            self._start_at = now
+            self._idle_times.change(now, -depth)
+            self._last_at["start"] = now
 
     def resumed(self, now: float, job: JobFacts, *, is_running: bool) -> None:
-        self._enrol(job, is_running=is_running)
+        self.users.add_job(job.id, job.user, is_running=is_running)
         if is_running:
             self._running.add(Started(job, int(job.size), now, is_timed=False))
 
     def ended(self, now: float, job_id: str) -> int:
         """Returns how many nodes it probably leaves empty."""
-        user = self._roster.remove(job_id)
-        if user is not None:
-            self.users.count_jobs(user, *self._roster.waiting_and_running(user))
+        self.users.remove_job(job_id)
         started = self._running.remove(job_id)
         if started is None:
             return 0
@@ -110,23 +104,20 @@ class Demand:
         run = Run(max(0.0, now - began_at), job.limit_s or 0.0, job.size) if is_timed else None
         self.users.ended(now, job.user, run)
         if run:
-            self._running.time_limit(run)
+            self._running.note_overrun(run)
         self._arrivals.release(depth)
-        self._empties.change(now, depth)
-        self._end_at = now
+        self._idle_times.change(now, depth)
+        self._last_at["end"] = now
         return depth
 
-    def saw(self, now: float, situation: Situation) -> None:
+    def observe(self, now: float, situation: Situation) -> None:
         self._week_offset_s = situation.week_s - now
-        self._empties.set(now, situation.ready + situation.asleep)
-
-    def week_activity(self, week_s: float) -> float:
-        return self._week.activity(week_s)
+        self._idle_times.set(now, situation.ready + situation.asleep)
 
     def signals(self, now: float, situation: Situation, edges: Floats) -> Floats:
         """One row for each bin, one column for each of SIGNALS."""
         bins, empty, depths = len(edges) - 1, float(edges[-1]), edges[1:]
-        activity = self._week.activity(situation.week_s)
+        activity = self.week.activity(situation.week_s)
         network = self._user_network
         submits = expected(network.logits(network.hidden(self.users.signals(now, situation.week_s, activity))), 1)
         by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
@@ -137,39 +128,33 @@ class Demand:
             sizes = [job.size for job in islice(situation.blocked, BLOCKED_SEEN)]
             endings = self._running.endings(now, self.users)
             signals[FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
-        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._empties.unused_s(now, edges)
+        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._idle_times.unused_s(now, edges)
         signals[_FIRST_OF_BIN : _FIRST_OF_BIN + len(of_bin)] = of_bin
         _, *chances = submits.sum(axis=0).tolist()
         signals.T[:, _FIRST_OF_BIN + len(of_bin) :] = (
             empty / max(situation.traits.nodes, empty),
             activity,
-            now - self._submit_at,
-            now - self._start_at,
-            now - self._end_at,
+            now - self._last_at["submit"],
+            now - self._last_at["start"],
+            now - self._last_at["end"],
             self._started_at_once,
             sum(chances[:2]),
             sum(chances[2:]),
         )
         return signals.T
 
-    def _enrol(self, job: JobFacts, *, is_running: bool) -> None:
-        self._roster.put(job.id, job.user, is_running=is_running)
-        self.users.count_jobs(job.user, *self._roster.waiting_and_running(job.user))
-
     def learned(self) -> dict[str, Any]:
         return {
-            "last_at": {"submit": self._submit_at, "start": self._start_at, "end": self._end_at},
+            "last_at": self._last_at,
             "arrivals": self._arrivals.learned(),
-            "week": self._week.learned(),
+            "week": self.week.learned(),
             "users": self.users.learned(),
             "overruns_s": self._running.learned(),
         }
 
     def restore(self, now: float, fields: dict[str, Any]) -> None:
-        self._submit_at, self._start_at, self._end_at = (
-            min(stored.number(fields["last_at"][event]), now) for event in ("submit", "start", "end")
-        )
+        self._last_at = {event: min(stored.number(fields["last_at"][event]), now) for event in self._last_at}
         self._arrivals.restore(now, fields["arrivals"])
-        self._week.restore(fields["week"])
+        self.week.restore(fields["week"])
         self.users.restore(now, fields["users"])
         self._running.restore(fields["overruns_s"])

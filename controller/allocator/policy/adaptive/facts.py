@@ -1,7 +1,11 @@
-"""All that the adaptive policy is told about one class of like nodes, and what it answers."""
+"""All that the adaptive policy is told about one class of like nodes, what it answers, and how it keeps time."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+
+LONGEST_STEP_S = 6 * 3600.0
+JITTER_S = 60.0
 
 
 class JobFacts(NamedTuple):
@@ -34,3 +38,20 @@ class Advice(NamedTuple):
     keep: int  # with more nodes ready, the others sleep, longest idle first
     idle_s: float  # but none before it has idled so long
     holds_until: float  # unless a job comes, starts or ends before
+
+
+@dataclass
+class SteadyTime:
+    """The policy's own time, which never steps back and leaves out most of a stop of the daemon."""
+
+    now_s: float = 0.0
+    epoch_s: float = 0.0
+
+    def advance(self, epoch_s: float) -> float:
+        step_s = epoch_s - self.epoch_s
+        if step_s > 0:
+            self.now_s += min(step_s, LONGEST_STEP_S)
+            self.epoch_s = epoch_s
+        elif step_s < -JITTER_S:  # events told a little out of order must not make time run fast
+            self.epoch_s = epoch_s
+        return self.now_s

@@ -1,29 +1,103 @@
 """What will be needed at each depth: a fitted network, whose last layer goes on learning from this class's jobs."""
 
 import math
+import zlib
+from array import array
+from bisect import bisect_right
 from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
-from controller.allocator.policy.adaptive.depths import Floats
-from controller.allocator.policy.adaptive.network import Network, expected
-from controller.allocator.policy.adaptive.outcomes import WINDOWS, WINDOWS_S, Starts
+from controller.allocator.policy.adaptive.depths import Floats, edges_up_to
 
+WINDOWS_S = (150, 600, 2400, 9600)
+WINDOWS = len(WINDOWS_S)
 SAMPLE_EVERY_S = 300.0
-SAMPLES_PER_LESSON = 48
-KEPT_PER_LESSON = 0.993  # a memory of some three weeks
+SAMPLES_PER_UPDATE = 48
+KEPT_PER_UPDATE = 0.993  # a memory of some three weeks
 TRUST_IN_WEIGHTS, TRUST_IN_BIAS = 60.0, 10.0  # in jobs
-MOST_STEP = 0.5  # by which one lesson may move a logit, on average
+MOST_STEP = 0.5  # by which one update may move a logit, on average
 # Samples overlap in the long windows, so each counts for less there.
 _SAMPLE_WORTH = np.minimum(1, SAMPLE_EVERY_S / np.array(WINDOWS_S * 2)) ** 0.7
+
+
+def log_scaled(signals: Floats, floors: Floats) -> Floats:
+    return np.log1p(np.maximum(signals, 0, dtype=np.float32) / floors)
+
+
+def floors_of(signals: Mapping[str, float]) -> Floats:
+    return np.array(list(signals.values()), dtype=np.float32)
+
+
+def expected(logits: Floats, counts: int) -> Floats:
+    """The first `counts` columns become mean counts, and the others chances."""
+    odds = np.exp(np.minimum(logits, 6))
+    odds[:, counts:] /= 1 + odds[:, counts:]
+    return odds
+
+
+class Network:
+    """A small fitted network. It reads each signal on a log scale, above a floor at which it counts as nothing."""
+
+    def __init__(self, signals: Mapping[str, float], layers: Sequence[str]) -> None:
+        """Each layer is a table with a row for each input and one for the biases. Semicolons part the rows."""
+        self._floors = floors_of(signals)
+        tables = [np.array([row.split() for row in layer.split(";")], dtype=np.float32) for layer in layers]
+        self._layers = [(table[:-1], table[-1]) for table in tables]
+        self.checksum = zlib.crc32("".join(layers).encode())
+        self.width = len(tables[-1]) - 1
+
+    def hidden(self, signals: Floats) -> Floats:
+        """The last hidden layer, for each row of signals."""
+        values = log_scaled(signals, self._floors)
+        for weights, biases in self._layers[:-1]:
+            values = np.maximum(values @ weights + biases, 0)
+        return values
+
+    def logits(self, hidden: Floats) -> Floats:
+        weights, biases = self._layers[-1]
+        logits: Floats = hidden @ weights + biases
+        return logits
 
 
 class Sample(NamedTuple):
     at: float
     empty: int
     hidden: Floats
+
+
+class Starts:
+    """When each job took empty nodes, and how many it left. That tells which were used soon after a moment."""
+
+    def __init__(self) -> None:
+        self._times = array("d")
+        self._left_empty = array("q")
+
+    def add(self, now: float, left_empty: int) -> None:
+        self._times.append(now)
+        self._left_empty.append(left_empty)
+
+    def forget_until(self, at: float) -> None:
+        past = bisect_right(self._times, at)
+        del self._times[:past], self._left_empty[:past]
+
+    def outcome(self, at: float, empty: int) -> Floats:
+        """A row for each bin: by window, the jobs that were first to need a depth in it, and then its used share."""
+        edges = edges_up_to(empty)
+        jobs, deepest = np.zeros((len(edges) - 1, WINDOWS)), np.zeros(WINDOWS)
+        first, last = bisect_right(self._times, at), bisect_right(self._times, at + WINDOWS_S[-1])
+        least_empty = np.minimum.accumulate(array("q", [empty]) + self._left_empty[first:last])
+        places = np.flatnonzero(least_empty[1:] < least_empty[:-1])
+        depths = empty - least_empty[places + 1]
+        windows = np.searchsorted(WINDOWS_S, np.asarray(self._times[first:last])[places] - at).clip(max=WINDOWS - 1)
+        np.add.at(jobs, (edges.searchsorted(depths) - 1, windows), 1)
+        np.maximum.at(deepest, windows, depths)
+        jobs, deepest = jobs.cumsum(axis=1), np.maximum.accumulate(deepest)
+        used = (deepest - edges[:-1, None]) / (edges[1:] - edges[:-1])[:, None]
+        return np.hstack((jobs, used.clip(0, 1)), dtype=np.float32)
 
 
 class Forecast:
@@ -46,8 +120,8 @@ class Forecast:
         if now // SAMPLE_EVERY_S != self._sampled_at // SAMPLE_EVERY_S:
             self._sampled_at = now
             self._samples.append(Sample(now, empty, hidden))
-        if len(self._samples) > SAMPLES_PER_LESSON and self._samples[SAMPLES_PER_LESSON].at < now - WINDOWS_S[-1]:
-            self._learn([self._samples.popleft() for _ in range(SAMPLES_PER_LESSON)])
+        if len(self._samples) > SAMPLES_PER_UPDATE and self._samples[SAMPLES_PER_UPDATE].at < now - WINDOWS_S[-1]:
+            self._learn([self._samples.popleft() for _ in range(SAMPLES_PER_UPDATE)])
             self._starts.forget_until(self._samples[0].at)
         return self._corrected(hidden)
 
@@ -65,9 +139,9 @@ class Forecast:
         inputs = np.hstack((hidden, np.ones((len(hidden), 1))))
         if not np.isfinite(variances).all():
             return
-        self._evidence = KEPT_PER_LESSON * self._evidence + (inputs.T * (variances * worth).T[:, None]) @ inputs
+        self._evidence = KEPT_PER_UPDATE * self._evidence + (inputs.T * (variances * worth).T[:, None]) @ inputs
         slopes = inputs.T @ ((outcomes - means) * worth)
-        slopes -= (1 - KEPT_PER_LESSON) * self._trust[:, None] * self._correction
+        slopes -= (1 - KEPT_PER_UPDATE) * self._trust[:, None] * self._correction
         steps = np.linalg.solve(self._evidence + np.diag(self._trust), slopes.T[..., None])[..., 0].T
         self._correction += steps / np.maximum(np.abs(inputs @ steps).mean(axis=0) / MOST_STEP, 1)
 

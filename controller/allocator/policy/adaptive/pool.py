@@ -7,13 +7,11 @@ from controller.allocator.policy.adaptive import stored, weights
 from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, SIGNALS, Demand
 from controller.allocator.policy.adaptive.depths import edges_up_to
-from controller.allocator.policy.adaptive.facts import Advice, JobFacts, Situation, Traits
-from controller.allocator.policy.adaptive.forecast import Forecast
-from controller.allocator.policy.adaptive.network import Network
-from controller.allocator.policy.adaptive.rhythms import MARGIN_S, Rhythms
+from controller.allocator.policy.adaptive.facts import JITTER_S, Advice, JobFacts, Situation, SteadyTime, Traits
+from controller.allocator.policy.adaptive.forecast import Forecast, Network
+from controller.allocator.policy.adaptive.periodic import MARGIN_S, PeriodicJobs
 from controller.allocator.policy.adaptive.rule import Choice, choose
-from controller.allocator.policy.adaptive.steady_time import JITTER_S, SteadyTime
-from controller.allocator.policy.adaptive.unblocking import with_sure_starts
+from controller.allocator.policy.adaptive.running import with_sure_starts
 from controller.allocator.policy.adaptive.users import USER_SIGNALS
 from controller.clock import format_duration
 
@@ -37,8 +35,8 @@ class SparePool:
         self._time = SteadyTime()
         self._demand = Demand(user_network)
         self._forecast = Forecast(depth_network)
-        self._rhythms = Rhythms()
-        self._timed_nodes = 0  # of the spares, for jobs that come by the clock
+        self._periodic = PeriodicJobs()
+        self._periodic_nodes = 0  # of the spares, for jobs that come by the clock
         self._jobs = 0
         self._event_at = self._advised_at = 0.0
         self._traits: Traits | None = None
@@ -52,14 +50,14 @@ class SparePool:
                 self._jobs = int(stored.number(fields["jobs"]))
                 self._demand.restore(self._time.now_s, fields)
                 self._forecast.restore(fields["forecast"])
-                self._rhythms.restore(fields["sessions"])
+                self._periodic.restore(fields["sessions"])
 
     @property
     def is_trained(self) -> bool:
         return self._jobs >= JOBS_TO_TRAIN
 
     def job_submitted(self, now: float, job: JobFacts) -> None:
-        self._rhythms.submitted(now, job.user)
+        self._periodic.submitted(now, job.user)
         self._demand.submitted(self._note_event(now), job)
 
     def job_placed(self, now: float, job: JobFacts, depth: int) -> None:
@@ -68,7 +66,7 @@ class SparePool:
             self._budget.saw_job(job.size, self._traits)
             wait_s = self._traits.boot_s if depth > self._ready else 0.0
         self._jobs += 1
-        self._rhythms.placed(now, job.user, depth)
+        self._periodic.placed(now, job.user, depth)
         self._demand.placed(at, job, depth, wait_s)
         if depth:
             self._ready, self._empty = max(0, self._ready - depth), max(0, self._empty - depth)
@@ -95,7 +93,8 @@ class SparePool:
     def explain(self) -> str:
         if self._advice is None:
             return "the adaptive policy has not looked at these nodes yet"
-        return f"{self._reason(self._advice)}; {self._standing()}"
+        reason, delay_s, budget_s = self._reason(self._advice), self._budget.mean_delay_s, self._budget.budget_s
+        return f"{reason}; the mean boot delay is {delay_s:.1f} s, of a budget of {budget_s:g} s"
 
     def learned(self) -> str:
         return stored.dump(
@@ -105,7 +104,7 @@ class SparePool:
                 "jobs": self._jobs,
                 **self._demand.learned(),
                 "forecast": self._forecast.learned(),
-                "sessions": self._rhythms.learned(),
+                "sessions": self._periodic.learned(),
             }
         )
 
@@ -120,15 +119,15 @@ class SparePool:
             self._forecast.forget_samples()
         self._advised_at, self._holds_from, self._traits = now, situation.now - JITTER_S, traits
         self._ready, self._empty = situation.ready, situation.ready + situation.asleep
-        self._demand.saw(now, situation)
+        self._demand.observe(now, situation)
         hold_s = min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), LONGEST_HOLD_S)
         if not self.is_trained:
             return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + hold_s)
         self._choice = self._choose(now, situation)
-        self._timed_nodes, timed_until = self._nodes_for_beats(situation.now, traits)
-        spares = max(self._choice.spares, self._timed_nodes)
+        self._periodic_nodes, periodic_until = self._nodes_for_periodic_jobs(situation.now, traits)
+        spares = max(self._choice.spares, self._periodic_nodes)
         self._ready = spares
-        until = min(situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s), timed_until)
+        until = min(situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s), periodic_until)
         return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
 
     def _choose(self, now: float, situation: Situation) -> Choice:
@@ -144,16 +143,16 @@ class SparePool:
         price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
         return choose(logits, edges, situation.ready, traits, price_watts)
 
-    def _nodes_for_beats(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
+    def _nodes_for_periodic_jobs(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
         """Also until when that holds. The nodes would be woken anyway, so only their wait is a cost."""
-        beats, until = self._rhythms.due(epoch_s, traits.boot_s)
-        if not beats or self._budget.allows_every_boot(traits.boot_s):
+        sessions, until = self._periodic.due(epoch_s, traits.boot_s)
+        if not sessions or self._budget.allows_every_boot(traits.boot_s):
             return 0, until
         joules_per_job = self._budget.price_watts * traits.boot_s
         nodes = sum(
-            beat.like.nodes
-            for beat in beats
-            if beat.like.jobs * joules_per_job > beat.like.nodes * traits.spare_watts * (beat.slack_s + MARGIN_S)
+            due.like.nodes
+            for due in sessions
+            if due.like.jobs * joules_per_job > due.like.nodes * traits.spare_watts * (due.slack_s + MARGIN_S)
         )
         return min(nodes, self._empty), until
 
@@ -170,8 +169,8 @@ class SparePool:
                 f"so nodes sleep after {format_duration(advice.idle_s)} idle"
             )
         spares, jobs_per_hour, _ = self._choice
-        if self._timed_nodes > spares:
-            return f"the policy wants {self._timed_nodes} ready for jobs that come by the clock"
+        if self._periodic_nodes > spares:
+            return f"the policy wants {self._periodic_nodes} ready for jobs that come by the clock"
         if not spares:
             why = "no likely job is worth their energy" if self._empty else "no node is empty"
             return f"the policy wants no spares, as {why}"
@@ -183,7 +182,3 @@ class SparePool:
         hours = 1 / max(jobs_per_hour, 1e-3)
         span = "an hour" if hours < 1.5 else f"in {hours:.0f} hours"
         return f"{nodes}, as about one job {span} would otherwise wait for a boot"
-
-    def _standing(self) -> str:
-        budget = self._budget
-        return f"the mean boot delay is {budget.mean_delay_s:.1f} s, of a budget of {budget.budget_s:g} s"

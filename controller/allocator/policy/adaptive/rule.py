@@ -11,7 +11,7 @@ import numpy as np
 
 from controller.allocator.policy.adaptive.depths import Floats
 from controller.allocator.policy.adaptive.facts import Traits
-from controller.allocator.policy.adaptive.outcomes import WINDOWS, WINDOWS_S
+from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S
 
 TUNED_BOOT_S = 150.0
 TUNED_CYCLE_S = 213.0  # the idle time that takes as much energy as a cycle
@@ -39,15 +39,6 @@ class Choice(NamedTuple):
     is_close: bool = False  # more nodes may well be needed within minutes
 
 
-class Worth(NamedTuple):
-    """For each bin: the jobs a second that it spares a boot, and the cost of each of its nodes."""
-
-    keep_rates: list[float]
-    keep_costs: list[float]
-    wake_rates: list[float]
-    wake_costs: list[float]
-
-
 def choose(logits: Floats, edges: Floats, ready: int, traits: Traits, price_watts: float) -> Choice:
     """Tries every size of pool, since a job waits unless all its nodes are up: half a pool may be worth nothing."""
     logits = np.minimum(np.maximum(logits.T, -30), 10)
@@ -55,7 +46,7 @@ def choose(logits: Floats, edges: Floats, ready: int, traits: Traits, price_watt
     delayed_job_s = price_watts * traits.boot_s / max(traits.spare_watts, 1.0)
     best_gain = best_jobs_per_s = spares = gain = jobs_per_s = low = 0.0
     for high, keep_rate, keep_cost, wake_rate, wake_cost in zip(
-        edges[1:].tolist(), *_worth(logits[:WINDOWS], used, traits), strict=True
+        edges[1:].tolist(), *_rates_and_costs(logits[:WINDOWS], used, traits), strict=True
     ):
         split = low if ready < low else high if ready > high else ready  # ready up to here, and asleep beyond
         for top, nodes, rate, cost in (
@@ -73,7 +64,8 @@ def choose(logits: Floats, edges: Floats, ready: int, traits: Traits, price_watt
     return Choice(int(spares), 3600 * best_jobs_per_s, bool(is_close))
 
 
-def _worth(log_jobs: Floats, used: Floats, traits: Traits) -> Worth:
+def _rates_and_costs(log_jobs: Floats, used: Floats, traits: Traits) -> tuple[list[float], ...]:
+    """By bin, if kept and then if woken: the jobs a second that it spares a boot, and the cost of each node."""
     cycles = max(traits.cycle_joules, 0.0) / max(traits.spare_watts, 1.0) / TUNED_CYCLE_S
     slowness = min(max(math.log(max(traits.boot_s, 1) / TUNED_BOOT_S, 4), -1), 1)
     keep_rates, wake_rates = np.exp((_BLENDS + slowness * _SLOW_BOOT_BLEND) @ (log_jobs - _LOG_WINDOWS_S[:, None]))
@@ -83,4 +75,4 @@ def _worth(log_jobs: Floats, used: Floats, traits: Traits) -> Worth:
     wake_costs = KEEP_COST + math.sqrt(cycles) * (np.exp(WAKE_COST + log_wake_costs) - KEEP_COST)
     used_within_boot = used[0] + slowness * (used[1] - used[0]) if slowness > 0 else used[0]
     wake_costs *= (1 - 0.9 * used_within_boot) ** (SURE_USE_POWER * min(cycles, 1))
-    return Worth(keep_rates.tolist(), keep_costs.tolist(), wake_rates.tolist(), wake_costs.tolist())
+    return keep_rates.tolist(), keep_costs.tolist(), wake_rates.tolist(), wake_costs.tolist()

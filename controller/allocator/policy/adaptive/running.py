@@ -1,17 +1,19 @@
-"""The running jobs, and the chance that each ends soon, from its limit, its age and its user's last runs."""
+"""When the running jobs may end, by their limits, ages and users' last runs, and what blocked jobs then take."""
 
+import math
 from bisect import bisect_left
 from collections import deque
+from collections.abc import Sequence
+from itertools import accumulate
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
-from controller.allocator.policy.adaptive.depths import Floats
+from controller.allocator.policy.adaptive.depths import BINS, Floats
 from controller.allocator.policy.adaptive.facts import JobFacts
-from controller.allocator.policy.adaptive.guesses import outlasting
-from controller.allocator.policy.adaptive.users import RUNS_KEPT, Run, Users
+from controller.allocator.policy.adaptive.users import RUNS_KEPT, Run, Users, outlasting
 
 MOST_WATCHED = 192
 AHEAD_S = np.array([0, 150, 600, 1800], dtype=np.float32)[:, None]
@@ -19,6 +21,21 @@ GUESSES = RUNS_KEPT + 3
 NO_LIMIT_S = 1e8
 OVERRUNS_KEPT = 15
 LONGEST_OVERRUN_S = 1800.0
+
+_WINDOWS = ("150s", "600s", "1800s")
+BLOCKED_SIGNALS = {
+    **{f"unblocked_here_{window}": 1e-3 for window in _WINDOWS},
+    "blocked_here": 0.3,
+    **{f"head_freed_share_{window}": 1e-2 for window in _WINDOWS},
+    **{f"head_freed_at_once_{window}": 1e-3 for window in _WINDOWS},
+    "head_lacks": 1.0,
+    "head_due_s": 100.0,
+    "blocked": 0.3,
+}
+LATEST_DUE_S = 2e5
+LEAST_SURE_CHANCE, SURE_TRUST = 0.7, 0.8
+_SIGNAL_OF_WINDOW = [0, 1, 2, 2]  # the forecast's windows are no shorter than these
+_ONE_HOT = np.eye(BINS)
 
 
 class Started(NamedTuple):
@@ -35,7 +52,7 @@ class Endings(NamedTuple):
     jobs_each: float  # how many running jobs each watched one stands for
 
 
-class Running:
+class RunningJobs:
     """Only so many jobs are watched, so that a forecast costs the same on any cluster."""
 
     def __init__(self) -> None:
@@ -48,7 +65,7 @@ class Running:
         self._overruns_s = deque([0.0], maxlen=OVERRUNS_KEPT)
         self._grace_s, self._grace_blur_s = 0.0, np.array(20, dtype=np.float32)
 
-    def time_limit(self, run: Run) -> None:
+    def note_overrun(self, run: Run) -> None:
         """Sites stop a job at its limit, or some minutes later."""
         if run.limit_s >= 300 and -60 <= run.run_s - run.limit_s <= LONGEST_OVERRUN_S:
             self._add_overrun(run.run_s - run.limit_s)
@@ -116,3 +133,47 @@ def _guess_run(job: JobFacts, runs: list[Run]) -> list[tuple[float, float, float
         guesses.append((run_s, min(0.12 * run_s, nearest_s + 0.004 * run_s) + 15, recency * likeness))
         recency *= 0.85
     return guesses + [(0.0, 1.0, 0.0)] * (GUESSES - len(guesses))
+
+
+def blocked_signals(sizes: Sequence[float], leftover: float, endings: Endings, edges: Floats) -> Floats:
+    """One row for each of BLOCKED_SIGNALS, one column for each bin."""
+    bins, empty = len(edges) - 1, float(edges[-1])
+    chances = endings.chances * endings.jobs_each
+    signals = np.empty((len(BLOCKED_SIGNALS), bins))
+    # A blocked job first takes what the ending job frees; only the rest comes from the nodes that are empty now.
+    depths = np.array([total - leftover for total in accumulate(sizes)]) - endings.sizes[:, None]
+    jobs, places = np.nonzero((depths > 0) & (depths <= empty))
+    signals[:3] = chances[:, jobs] @ _ONE_HOT[edges.searchsorted(depths[jobs, places]) - 1, :bins]
+    signals[3] = np.bincount(edges.searchsorted(sizes), minlength=bins + 2)[1:-1]
+    lacks = max(math.ceil(sizes[0] - leftover - empty), 1)
+    signals[4:] = np.array(
+        (
+            *(chances @ np.minimum(endings.sizes / lacks, 1)).tolist(),
+            *(chances @ (endings.sizes >= lacks)).tolist(),
+            lacks,
+            _due_s(lacks, endings),
+            len(sizes),
+        )
+    )[:, None]
+    return signals
+
+
+def _due_s(lacks: int, endings: Endings) -> float:
+    """When the head of the queue starts if all jobs run to their limits. Only shorter jobs can pass it."""
+    order = endings.allowed_s.argsort()
+    last = endings.sizes[order].cumsum().searchsorted(lacks / max(endings.jobs_each, 1))
+    return min(float(endings.allowed_s[order[last]]), LATEST_DUE_S) if last < len(order) else LATEST_DUE_S
+
+
+def with_sure_starts(logits: Floats, signals: Floats) -> Floats:
+    """Raises a forecast to what follows from the running jobs' ends. Sure starts are too rare to be fitted well.
+
+    `signals` has a row for each bin, and begins with BLOCKED_SIGNALS.
+    """
+    if signals[:, 2].max() < LEAST_SURE_CHANCE:
+        return logits
+    chances = np.minimum(signals[:, _SIGNAL_OF_WINDOW], 1)
+    jobs = np.where(chances >= LEAST_SURE_CHANCE, SURE_TRUST * chances, 1e-12)
+    used = np.maximum.accumulate(jobs[::-1])[::-1]
+    raised: Floats = np.maximum(logits, np.log(np.hstack((jobs, used / (1 - used)))))
+    return raised

@@ -2,14 +2,13 @@
 
 import json
 import math
-from collections import deque
+from collections import Counter, deque
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.depths import BINS, Floats, bin_of
-from controller.allocator.policy.adaptive.guesses import outlasting
 
 MOST_USERS = 96
 PAUSES_KEPT = 16
@@ -62,6 +61,8 @@ class Users:
 
     def __init__(self) -> None:
         self.rows: dict[str, int] = {}
+        self.jobs: dict[str, tuple[str, bool]] = {}  # by id: the user, and whether it runs
+        self._job_counts = Counter[tuple[str, bool]]()
         self._last_at = np.zeros((2, MOST_USERS))
         self._pauses_s = np.zeros((PAUSES_KEPT, 2, MOST_USERS), dtype=np.float32)  # newest first
         self._blurs_s = np.ones_like(self._pauses_s)
@@ -96,8 +97,23 @@ class Users:
         self._sizes[:, row, bin_of(self._burst_nodes[row])] += min(size, 1.0) * self._burst_share[:, row]
         return pause_s > SESSION_PAUSE_S
 
-    def count_jobs(self, user: str, waiting: int, running: int) -> None:
+    def add_job(self, job_id: str, user: str, *, is_running: bool) -> None:
+        """Events may be missing or come twice."""
+        self.remove_job(job_id)
+        self.jobs[job_id] = user, is_running
+        self._count_job(user, is_running, 1)
+
+    def remove_job(self, job_id: str) -> None:
+        if job_id in self.jobs:
+            self._count_job(*self.jobs.pop(job_id), -1)
+
+    def _count_job(self, user: str, is_running: bool, change: int) -> None:
+        counts = self._job_counts
+        counts[user, is_running] += change
+        if not counts[user, is_running]:
+            del counts[user, is_running]
         if (row := self.rows.get(user)) is not None:
+            waiting, running = counts[user, False], counts[user, True]
             self._habits[JOBS, row], self._habits[RUNNING, row] = waiting + running, running
 
     def ended(self, now: float, user: str, run: Run | None) -> None:
@@ -206,3 +222,13 @@ class Users:
             self._sizes[:, row] = stored.by_bin(fields["last_sizes"]), stored.by_bin(fields["usual_sizes"])
             self._burst_share[:, row] = stored.numbers(fields["burst_share"], 2).clip(0.01, 1)
             self._runs[row].extend(Run(*stored.numbers(run, 3).tolist()) for run in fields["runs"])
+
+
+def outlasting(waited_s: Floats, guess_s: Floats, blur_s: Floats) -> Floats:
+    """The chance that a wait is longer still, by a blurred guess. A long tail keeps a guess of use once it is past."""
+    late = (waited_s - guess_s) / blur_s
+    # This is (1 - late / sqrt(1 + late²)) / 2 in a form that keeps its precision in both tails.
+    odds = np.sqrt(1 + late * late) + np.abs(late)
+    odds *= odds
+    chance: Floats = np.where(late > 0, 1, odds) / (1 + odds)
+    return chance

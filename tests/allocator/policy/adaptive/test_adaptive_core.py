@@ -13,9 +13,7 @@ from controller.allocator.policy.adaptive import weights
 from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.demand import SIGNALS
 from controller.allocator.policy.adaptive.facts import Advice, JobFacts, Situation, Traits
-from controller.allocator.policy.adaptive.forecast import Forecast
-from controller.allocator.policy.adaptive.network import Network, expected
-from controller.allocator.policy.adaptive.outcomes import WINDOWS, WINDOWS_S
+from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S, Forecast, Network, expected
 from controller.allocator.policy.adaptive.pool import JOBS_TO_TRAIN, SparePool
 
 MONDAY = 1_700_438_400.0

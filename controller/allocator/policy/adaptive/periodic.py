@@ -12,7 +12,7 @@ SESSION_PAUSE_S = 600.0
 OPENING_S = 300.0  # what a session takes later would be woken too early
 SESSIONS_KEPT = 24  # over three weeks of working days
 MOST_USERS = 64
-BEATS_TO_TRUST = 3  # equal gaps in a row
+GAPS_TO_TRUST = 3  # equal ones in a row
 MARGIN_S = 30.0
 
 
@@ -24,21 +24,19 @@ class Session:
     jobs: int = 0  # that took those nodes
 
 
-class Beat(NamedTuple):
-    """A session that is expected."""
-
+class ExpectedSession(NamedTuple):
     user: str
     at: float
     slack_s: float
     like: Session
 
 
-class Rhythms:
+class PeriodicJobs:
     """Its times are the calendar's, which is what timers follow."""
 
     def __init__(self) -> None:
         self._sessions: dict[str, deque[Session]] = {}  # the user seen last stands last
-        self._beats: list[Beat] = []
+        self._expected: list[ExpectedSession] = []
 
     def submitted(self, now: float, user: str) -> None:
         sessions = self._sessions[user] = self._sessions.pop(user, deque(maxlen=SESSIONS_KEPT))
@@ -56,25 +54,27 @@ class Rhythms:
             sessions[-1].nodes += depth
             sessions[-1].jobs += 1
 
-    def due(self, now: float, boot_s: float) -> tuple[list[Beat], float]:
-        """The beats that nodes must be up or booting for now, and when that next changes."""
+    def due(self, now: float, boot_s: float) -> tuple[list[ExpectedSession], float]:
+        """The sessions that nodes must be up or booting for now, and when that next changes."""
         due, changes_at = [], math.inf
-        for beat in self._beats:
-            wake_at, over_at = beat.at - beat.slack_s - boot_s - MARGIN_S, beat.at + beat.slack_s + MARGIN_S
-            if now < over_at and beat.like.nodes:
-                due += [beat] if now >= wake_at else []
+        for session in self._expected:
+            wake_at, over_at = session.at - session.slack_s - boot_s - MARGIN_S, session.at + session.slack_s + MARGIN_S
+            if now < over_at and session.like.nodes:
+                due += [session] if now >= wake_at else []
                 changes_at = min(changes_at, over_at if now >= wake_at else wake_at)
         return due, changes_at
 
     def _expect(self, user: str, sessions: deque[Session]) -> None:
-        """By its shortest rhythm, and by the week's, which knows of weekends."""
+        """By its shortest period, and by the week's, which knows of weekends."""
         now, times = sessions[-1].began_at, [session.began_at for session in sessions]
-        self._beats = [b for b in self._beats if b.at + b.slack_s > now and (b.user != user or b.at > now + OPENING_S)]
+        self._expected = [
+            e for e in self._expected if e.at + e.slack_s > now and (e.user != user or e.at > now + OPENING_S)
+        ]
         for periods_s in [now - at for at in reversed(times[:-1]) if at < now], [WEEK_S]:
-            beats = (_next_beat(user, sessions[-1], times, period_s) for period_s in periods_s)
-            if beat := next(filter(None, beats), None):
-                others = (b for b in self._beats if b.user != user or abs(b.at - beat.at) > SESSION_PAUSE_S)
-                self._beats = [*others, beat]
+            guesses = (_next_session(user, sessions[-1], times, period_s) for period_s in periods_s)
+            if found := next(filter(None, guesses), None):
+                others = (e for e in self._expected if e.user != user or abs(e.at - found.at) > SESSION_PAUSE_S)
+                self._expected = [*others, found]
 
     def learned(self) -> dict[str, Any]:
         return {user: [(round(s.began_at), s.nodes, s.jobs) for s in own] for user, own in self._sessions.items()}
@@ -86,12 +86,12 @@ class Rhythms:
             self._sessions[user][-1].nodes, self._sessions[user][-1].jobs = int(nodes), int(jobs)
 
 
-def _next_beat(user: str, last: Session, times: list[float], period_s: float) -> Beat | None:
+def _next_session(user: str, last: Session, times: list[float], period_s: float) -> ExpectedSession | None:
     tolerance_s, at, gaps_s = min(MARGIN_S + 0.02 * period_s, OPENING_S), last.began_at, []
-    for _ in range(BEATS_TO_TRUST):
+    for _ in range(GAPS_TO_TRUST):
         _, earlier = min((abs(at - period_s - other), other) for other in times)
         if abs(at - earlier - period_s) > tolerance_s:
             return None
         gaps_s.append(at - earlier)
         at = earlier
-    return Beat(user, last.began_at + sum(gaps_s) / len(gaps_s), max(gaps_s) - min(gaps_s), last)
+    return ExpectedSession(user, last.began_at + sum(gaps_s) / len(gaps_s), max(gaps_s) - min(gaps_s), last)
