@@ -14,7 +14,7 @@ from typing import NamedTuple
 from controller.replay.comparison import ALWAYS_ON, DAY_S, fitting_jobs
 from controller.replay.logs.reading import read_log
 from controller.replay.parallel import run_all
-from controller.replay.playing import play
+from controller.replay.player import play
 from controller.replay.site import Policy
 from tests.replay.sites import site
 

@@ -14,7 +14,8 @@ from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Se
 from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Snapshot
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
+from controller.replay.nodes import BOOTING, HALTING, OFF, UP
 
 QUEUE = "all.q"
 _QUEUES = frozenset({QUEUE})
@@ -34,6 +35,11 @@ class SimulatedNode:
     def free_slots(self) -> int:
         return self.slots - sum(self.jobs.values())
 
+    def power(self, now: float) -> str:
+        if self.up_at < math.inf:
+            return UP if self.up_at <= now else BOOTING
+        return OFF if self.off_at <= now else HALTING
+
 
 class SimulatedCluster:
     """Starts jobs in order of submission wherever they fit, packing them onto the first nodes."""
@@ -41,7 +47,7 @@ class SimulatedCluster:
     def __init__(
         self,
         slots: Mapping[str, int],
-        jobs: Iterable[SimulatedJob],
+        jobs: Iterable[LoggedJob],
         now: Callable[[], float],
         *,
         boot_s: float = 150.0,
@@ -49,8 +55,8 @@ class SimulatedCluster:
         unheard_s: float = 60.0,
     ) -> None:
         self.nodes = {name: SimulatedNode(count) for name, count in slots.items()}
-        self.waiting: list[SimulatedJob] = []
-        self.running: dict[SimulatedJob, float] = {}  # and when each ends
+        self.waiting: list[LoggedJob] = []
+        self.running: dict[LoggedJob, float] = {}  # and when each ends
         self._arrivals = iter(jobs)
         self._next_job = next(self._arrivals, None)
         self._now = now
@@ -62,7 +68,7 @@ class SimulatedCluster:
         """Brings the cluster up to the clock's time."""
         with self._lock:
             now = self._now()
-            while self._next_job and self._next_job.submitted_at <= now:
+            while self._next_job and self._next_job.submitted_epoch_s <= now:
                 self.waiting.append(self._next_job)
                 self._next_job = next(self._arrivals, None)
             for job in [job for job, ends_at in self.running.items() if ends_at <= now]:
@@ -75,7 +81,7 @@ class SimulatedCluster:
     def _is_heard(self, node: SimulatedNode, now: float) -> bool:
         return node.up_at <= now or now < node.silent_at + self._unheard_s
 
-    def _start(self, job: SimulatedJob, now: float) -> bool:
+    def _start(self, job: LoggedJob, now: float) -> bool:
         shares, missing = [], job.slots
         for node in self.nodes.values():
             if missing and not (node.closed or node.disabled) and self._is_heard(node, now) and node.free_slots:
@@ -107,7 +113,7 @@ class SimulatedCluster:
             }
             return Snapshot(nodes, tuple(self._listed(job) for job in (*self.waiting, *self.running)))
 
-    def _listed(self, job: SimulatedJob) -> Job:
+    def _listed(self, job: LoggedJob) -> Job:
         nodes = tuple(name for name, node in self.nodes.items() if job.id in node.jobs)
         tasks = Tasks(JobState.RUNNING if nodes else JobState.WAITING, 1, nodes)
         return Job(
@@ -117,7 +123,7 @@ class SimulatedCluster:
             QUEUE,
             (tasks,),
             request=job.slots,
-            submitted_epoch_s=job.submitted_at,
+            submitted_epoch_s=job.submitted_epoch_s,
             slots=job.slots,
             limit_s=job.limit_s,
         )
@@ -136,9 +142,8 @@ class SimulatedCluster:
 
     def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
         with self._present():
-            own = self.nodes[node]
-            own.closed = True
-            return DrainResult(queues if own.disabled else frozenset())
+            self.nodes[node].closed = True
+            return DrainResult(queues if self.nodes[node].disabled else frozenset())
 
     def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         with self._present():
@@ -164,22 +169,17 @@ class SimulatedCluster:
 
     def switch_on(self, node: str, method: str) -> None:
         with self._present() as now:
-            own = self.nodes[node]
-            if own.up_at == math.inf and own.off_at <= now:
-                own.up_at = now + self._boot_s
+            if self.nodes[node].power(now) == OFF:
+                self.nodes[node].up_at = now + self._boot_s
 
     def power(self, node: str) -> Power:
-        with self._present() as now:
-            own = self.nodes[node]
-            return Power.OFF if own.up_at == math.inf and own.off_at <= now else Power.ON
+        return Power.OFF if self.mode_of(node) == OFF else Power.ON
 
     def mode_of(self, node: str) -> str:
         """Which of its group's watts it draws."""
         with self._present() as now:
-            own = self.nodes[node]
-            if own.up_at <= now:
-                return "busy" if own.jobs else "idle"
-            return "boot" if own.up_at < math.inf else "off" if own.off_at <= now else "halt"
+            power = self.nodes[node].power(now)
+            return "busy" if power == UP and self.nodes[node].jobs else power
 
     def veto(self, node: str) -> str:
         return ""

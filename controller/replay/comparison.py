@@ -9,7 +9,7 @@ from controller.errors import UsageError
 from controller.model.history import JOULES_PER_KWH
 from controller.replay.logs.records import JobLog, LoggedJob
 from controller.replay.parallel import Progress, run_all
-from controller.replay.playing import Result, play
+from controller.replay.player import Result, play
 from controller.replay.site import Policy, Site
 
 DAY_S = 86400.0

@@ -26,12 +26,7 @@ class Box(NamedTuple):
         )
 
     def holds(self, other: "Box") -> bool:
-        return (
-            self.left <= other.left
-            and other.right <= self.right
-            and self.top <= other.top
-            and other.bottom <= self.bottom
-        )
+        return all(self.nearest(corner) == corner for corner in ((other.left, other.top), (other.right, other.bottom)))
 
     def nearest(self, spot: Spot) -> Spot:
         return min(max(spot[0], self.left), self.right), min(max(spot[1], self.top), self.bottom)

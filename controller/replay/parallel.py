@@ -1,66 +1,52 @@
-"""Runs long tasks side by side, each in a forked process that shares the log instead of copying it."""
+"""Runs long tasks side by side, in forked processes that share the log instead of copying it."""
 
-import contextlib
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import TypeVar, cast
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, wait
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
 
 from controller.errors import GridnapError
 
 MOST_PROCESSES = 4  # this may be the cluster's master
+PROGRESS_EVERY_S = 0.2
 
 T = TypeVar("T")
 Progress = Callable[[float], None]
 
+_inherited: list[Callable[[], Any]] = []  # a worker's tasks, which would be pickled if they were submitted
+
 
 def run_all(tasks: Sequence[Callable[[Progress], T]], progress: Progress) -> list[T]:
-    at_once = min(len(os.sched_getaffinity(0)), MOST_PROCESSES)
-    shares, results = [0.0] * len(tasks), dict[int, T]()
-    running: dict[Connection, tuple[int, BaseProcess]] = {}
+    fork = multiprocessing.get_context("fork")
+    at_once = min(len(os.sched_getaffinity(0)), MOST_PROCESSES, len(tasks))
+    shares = fork.RawArray("d", len(tasks))
+    calls = [partial(task, partial(shares.__setitem__, number)) for number, task in enumerate(tasks)]
+    workers_end, parents_end = fork.Pipe(duplex=False)
     try:
-        while len(results) < len(tasks):
-            while len(running) < at_once and (number := len(results) + len(running)) < len(tasks):
-                receiver, sender = multiprocessing.Pipe(duplex=False)
-                arguments = tasks[number], sender, [receiver, *running]
-                process = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
-                process.start()
-                sender.close()
-                running[receiver] = number, process
-            for ready in cast(list[Connection], wait(running)):
-                number = running[ready][0]
-                shares[number], result = _receive(ready)
-                if result is not None:
-                    results[number] = cast(T, result)
-                    running.pop(ready)[1].join()
-                    ready.close()
-                progress(sum(shares) / len(tasks))
-    finally:
-        for _, left in running.values():
-            left.kill()
-            left.join()
-    return [results[number] for number in range(len(tasks))]
-
-
-def _receive(receiver: Connection) -> tuple[float, object]:
-    try:
-        share, result = receiver.recv()
-    except EOFError:
+        with ProcessPoolExecutor(at_once, fork, _start_worker, (calls, workers_end, parents_end)) as pool, parents_end:
+            futures = [pool.submit(_run, number) for number in range(len(tasks))]
+            results: dict[int, T] = {}
+            while len(results) < len(tasks):
+                wait(futures, PROGRESS_EVERY_S)
+                results = {number: future.result() for number, future in enumerate(futures) if future.done()}
+                progress(sum(1.0 if number in results else share for number, share in enumerate(shares)) / len(tasks))
+    except BrokenExecutor:
         raise GridnapError("a replay's process has died; if memory ran out, replay one --policy at a time") from None
-    if isinstance(result, GridnapError):
-        raise result
-    return share, result
+    return list(results.values())
 
 
-def _work(task: Callable[[Progress], object], sender: Connection, receivers: Sequence[Connection]) -> None:
+def _start_worker(calls: Sequence[Callable[[], Any]], workers_end: Connection, parents_end: Connection) -> None:
+    """It ends as soon as the parent closes its end or dies. The pool would let it finish its task, or wait for ever."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    for receiver in receivers:
-        receiver.close()  # so that the next message ends this process if the parent has gone
-    with contextlib.suppress(BrokenPipeError):
-        try:
-            sender.send((1.0, task(lambda share: sender.send((share, None)))))
-        except GridnapError as error:
-            sender.send((1.0, error))
+    _inherited[:] = calls
+    parents_end.close()
+    threading.Thread(target=lambda: workers_end.poll(None) and os._exit(1), daemon=True).start()
+
+
+def _run(number: int) -> Any:
+    return _inherited[number]()

@@ -4,22 +4,13 @@ import itertools
 import random
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from controller.replay.logs.records import LoggedJob
 
 BURSTS_PER_WORKING_HOUR = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class SimulatedJob:
-    id: str
-    user: str
-    submitted_at: float
-    run_s: float
-    slots: int
-    limit_s: float | None = None
-
-
-def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[SimulatedJob]:
+def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[LoggedJob]:
     """Endless bursts of like jobs, with quiet stretches between them."""
     chance = random.Random(seed)
     numbers = itertools.count(1)
@@ -30,14 +21,14 @@ def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[
         typical_run_s = chance.uniform(300, 2400)
         for _ in range(chance.randint(1, max(2, 4 * slots_per_node // slots))):
             at += chance.expovariate(1 / 5)
-            yield SimulatedJob(str(next(numbers)), user, at, typical_run_s * chance.uniform(0.6, 1.4), slots)
+            yield LoggedJob(str(next(numbers)), user, at, typical_run_s * chance.uniform(0.6, 1.4), slots)
         at += chance.expovariate(1 / 500)
 
 
-def office_jobs(seed: int, start_at: float, end_at: float, slots_per_node: int) -> list[SimulatedJob]:
+def office_jobs(seed: int, start_at: float, end_at: float, slots_per_node: int) -> list[LoggedJob]:
     """Bursts that come mostly in the local working hours, in order of submission."""
     chance, at = random.Random(seed), start_at
-    jobs: list[SimulatedJob] = []
+    jobs: list[LoggedJob] = []
     while (at := at + chance.expovariate(BURSTS_PER_WORKING_HOUR / 3600)) < end_at:
         if chance.random() > _busyness(at):
             continue
@@ -47,7 +38,7 @@ def office_jobs(seed: int, start_at: float, end_at: float, slots_per_node: int) 
         run_s = limit_s * chance.uniform(0.3, 0.8)
         for _ in range(chance.randint(1, 4)):
             job_id = str(100_001 + len(jobs))  # apart from those of `synthetic_jobs`
-            jobs.append(SimulatedJob(job_id, f"user{number}", at, run_s * chance.choice([1, 1, 1.2]), slots, limit_s))
+            jobs.append(LoggedJob(job_id, f"user{number}", at, run_s * chance.choice([1, 1, 1.2]), slots, limit_s))
     return jobs
 
 

@@ -25,7 +25,9 @@ def jobs_of(*rows):
 
 def bursts(seed, count, slots_per_node=2):
     made = itertools.islice(synthetic_jobs(seed, MONDAY_NOON_UTC, slots_per_node), count)
-    return [LoggedJob(j.id, j.user, float(round(j.submitted_at)), float(round(j.run_s)), j.slots, 7200.0) for j in made]
+    return [
+        LoggedJob(j.id, j.user, float(round(j.submitted_epoch_s)), float(round(j.run_s)), j.slots, 7200.0) for j in made
+    ]
 
 
 def write_swf(path, jobs):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from controller.errors import UsageError
-from controller.replay.logs import collecting, oar, sacct
+from controller.replay.logs import oar, records, sacct
 from controller.replay.logs.reading import read_log
 from tests.support import FIXTURES, traces_folder
 
@@ -191,7 +191,7 @@ def test_oar_3_and_odd_kinds_of_job(read):
     log = read("perl: warning: Setting locale failed.", json.dumps(jobs))
     assert shapes(log) == {"1": (60, 4, 7200, None), "2": (60, 2, None, 1), "3": (60, 1, None, None)}
     assert log.jobs[2].submitted_epoch_s == T + 9
-    assert counts(log) == {"ran inside a container job": 1, "no processor count": 1, collecting.UNREADABLE: 2}
+    assert counts(log) == {"ran inside a container job": 1, "no processor count": 1, records.UNREADABLE: 2}
 
 
 def test_long_json_keeps_its_line_numbers_and_survives_a_cut(read):
@@ -205,13 +205,21 @@ def test_long_json_keeps_its_line_numbers_and_survives_a_cut(read):
     assert len(cut.jobs) == 2000 and "cut off" in cut.notes[-1]
 
 
+@pytest.mark.parametrize("indent", [None, 1])
+def test_json_may_have_raw_control_characters_and_is_read_up_to_a_fault(read, indent):
+    entry = {"submission_time": T, "start_time": T, "stop_time": T + 1, "message": "R=1", "command": "a\tb"}
+    text = json.dumps(dict.fromkeys((1, 2, 3), entry), indent=indent).replace("\\t", "\t")
+    assert list(shapes(read(text))) == ["1", "2", "3"]
+    broken = read(text.replace('"3": {', '"3": {?'))
+    assert (list(shapes(broken)), counts(broken)) == (["1", "2"], {records.BROKEN_JSON: 1})
+
+
 SPELLINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "packed utf-16": lambda text: gzip.compress(text.encode("utf-16-be")),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "blanks": lambda text: ("\n" + text.replace("\n", "  \r\n \t\n")).encode(),
     "no last line end": lambda text: text.rstrip("\n").encode(),
 }
@@ -228,7 +236,7 @@ def test_spelling_changes_nothing(read, name, spelling):
 def test_overlapping_exports_count_each_job_once(read, name):
     clean, log = read_log(LOGS / name), read((LOGS / name).read_text().encode("utf-8-sig") * 2)
     assert (log.jobs, log.processors) == (clean.jobs, clean.processors)
-    assert counts(log) == {why: 2 * n for why, n in counts(clean).items()} | {collecting.REPEATED: len(clean.jobs)}
+    assert counts(log) == {why: 2 * n for why, n in counts(clean).items()} | {records.REPEATED: len(clean.jobs)}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -245,7 +253,7 @@ def test_a_file_cut_anywhere_gives_some_of_its_jobs_or_a_reason(read, name):
 
 def test_a_cut_last_line_is_told_from_other_damage(read):
     log = read(f"{sge(1)}\nnonsense\n{sge(2)[:50]}".encode())
-    assert {why: s.first_line for why, s in log.skipped.items()} == {collecting.UNREADABLE: 2, collecting.CUT_OFF: 3}
+    assert {why: s.first_line for why, s in log.skipped.items()} == {records.UNREADABLE: 2, records.CUT_OFF: 3}
     assert "last line is cut off" in log.notes[-1]
 
 
@@ -272,17 +280,17 @@ def test_progress_rises_to_one(read):
 @pytest.mark.parametrize(
     ("odd", "reason"),
     [
-        (sge(99, (0, T, T + 1)), collecting.IMPOSSIBLE_DATE),
-        (sge(99, (4102444800, 4102444800, 4102444801)), collecting.IMPOSSIBLE_DATE),
-        (sge(99, (2**31 - 9, 2**31 - 9, 2**31 - 1)), collecting.STRAY),
-        (sge(99, (T - 200 * 86400, T, T + 1)), collecting.STRAY),
-        (sge(99, (T, T, T + 100 * 365 * 86400)), collecting.IMPOSSIBLE_RUN),
-        (sge(99, (T, T, T + 200 * 86400)), collecting.IMPOSSIBLE_RUN),
-        (sge(99, (T, T, 0)), collecting.IMPOSSIBLE_RUN),
-        (swf(99, "nan"), collecting.IMPOSSIBLE_DATE),
-        (swf(99, T, run="nan"), collecting.IMPOSSIBLE_RUN),
-        (swf(99, T, slots="inf"), collecting.UNREADABLE),
-        (swf(99, T, slots=2**32 - 2), collecting.IMPOSSIBLE_SIZE),
+        (sge(99, (0, T, T + 1)), records.IMPOSSIBLE_DATE),
+        (sge(99, (4102444800, 4102444800, 4102444801)), records.IMPOSSIBLE_DATE),
+        (sge(99, (2**31 - 9, 2**31 - 9, 2**31 - 1)), records.STRAY),
+        (sge(99, (T - 200 * 86400, T, T + 1)), records.STRAY),
+        (sge(99, (T, T, T + 100 * 365 * 86400)), records.IMPOSSIBLE_RUN),
+        (sge(99, (T, T, T + 200 * 86400)), records.IMPOSSIBLE_RUN),
+        (sge(99, (T, T, 0)), records.IMPOSSIBLE_RUN),
+        (swf(99, "nan"), records.IMPOSSIBLE_DATE),
+        (swf(99, T, run="nan"), records.IMPOSSIBLE_RUN),
+        (swf(99, T, slots="inf"), records.UNREADABLE),
+        (swf(99, T, slots=2**32 - 2), records.IMPOSSIBLE_SIZE),
     ],
 )
 def test_one_absurd_record_is_left_out(read, odd, reason):
@@ -305,6 +313,8 @@ def test_a_long_shutdown_is_not_absurd(read):
         (b"Dear admin,\n", oar.COMMAND),
         (b'{"nodes": []}', oar.COMMAND),
         (b"PK\3\4\0\0\0\0", "unpack it"),
+        (swf().encode("utf-16"), "save it as UTF-8"),
+        (gzip.compress(swf().encode("utf-16-be"), mtime=0), "save it as UTF-8"),
         (b"\x1f\x8bnot gzip at all", "damaged"),
         (swf(run=0).encode(), "1 skipped, first on line 1: no run time"),
         (

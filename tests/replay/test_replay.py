@@ -6,10 +6,10 @@ import dataclasses
 
 import pytest
 
-from controller.replay import world
+from controller.replay import replayed_cluster
 from controller.replay.comparison import ALWAYS_ON, compare, fitting_jobs
 from controller.replay.logs.reading import read_log
-from controller.replay.playing import play
+from controller.replay.player import play
 from controller.replay.site import Policy, changed
 from tests.replay.sites import bursts, jobs_of, site
 from tests.support import IS_THOROUGH, traces_folder
@@ -85,8 +85,8 @@ def test_a_sites_cap_on_sleepers_applies():
 def test_steps_on_what_has_changed_decide_as_steps_on_whole_readings_do(monkeypatch, policy, is_ideal):
     own, jobs = dataclasses.replace(site(12, cores=2), is_ideal=is_ideal), bursts(2, 200)
     brief = play(own, jobs, policy, keeps_switchings=True)
-    monkeypatch.setattr(world, "Changes", lambda nodes, jobs: None)
-    monkeypatch.setattr(world.World, "has_news_of_nodes", lambda self: self.has_news)
+    monkeypatch.setattr(replayed_cluster, "Changes", lambda nodes, jobs: None)
+    monkeypatch.setattr(replayed_cluster.ReplayedCluster, "has_news_of_nodes", lambda self: self.has_news)
     assert play(own, jobs, policy, keeps_switchings=True).switchings == brief.switchings
     assert len(collections.Counter(node for _, _, node in brief.switchings)) == 12
 

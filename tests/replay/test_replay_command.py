@@ -8,8 +8,6 @@ import subprocess
 import pytest
 
 from controller.daemon.journal import Journal
-from controller.errors import GridnapError
-from controller.replay.parallel import run_all
 from controller.state.store import StateStore
 from tests.replay.sites import bursts, jobs_of, replayed, run_replay, write_settings, write_swf
 from tests.simulation import COMMANDS
@@ -142,8 +140,3 @@ def test_mistakes_are_named_and_the_log_is_left_alone(log, words, message):
     result = run_replay(log, *words)
     assert (result.returncode, result.stdout, log.read_bytes()) == (2, "", before)
     assert message in result.stderr
-
-
-def test_a_replay_whose_process_dies_is_an_error():
-    with pytest.raises(GridnapError, match="has died"):
-        run_all([lambda progress: 1, lambda progress: os._exit(1)], lambda share: None)

@@ -7,8 +7,7 @@ import re
 import pytest
 from lxml import html
 
-from controller.replay.page import render_page
-from controller.replay.page_plot import NARROW, WIDE, lay_out
+from controller.replay.page import NARROW, WIDE, Plot, render_page
 
 FLOOR_KWH, ALWAYS_ON_KWH = 17738.0, 21529.0
 
@@ -100,7 +99,7 @@ def test_labels_cover_neither_each_other_nor_a_point(frame, spread, energy_kwh, 
         for kind in ("timeout", "adaptive")
         for n in range(1, 5)
     ]
-    points = lay_out([ALWAYS_ON, policy("timeout 2h", 18900, 0), *crowd], FLOOR_KWH, frame).points
+    points = Plot([ALWAYS_ON, policy("timeout 2h", 18900, 0), *crowd], FLOOR_KWH, frame).points
     for one, other in itertools.permutations(points, 2):
         assert not one.label.box.overlaps(other.label.box)
         assert one.label.box.nearest((other.x, other.y)) != (other.x, other.y)

@@ -1,81 +1,60 @@
 """Walks through JSON documents member by member, so that a large or a cut-off one can be read."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
+import ijson
+
 from controller.errors import UsageError
 from controller.replay.logs.source import MAX_LINE_CHARACTERS, Lines
 
-_CHUNK_CHARACTERS = 1 << 16
-_SEPARATORS = re.compile(r"[\s,:]*")
-_DECODER = json.JSONDecoder(strict=False)
-
-
-class BrokenJsonError(Exception):
-    def __init__(self, line: int) -> None:
-        self.line = line
+_CHUNK_CHARACTERS = 1 << 22  # a chunk's events are all in memory at once
+_CONTROL_CHARACTERS = re.compile(r"[\0-\x1f]")  # a job's command may have them, unescaped
+_STARTS, _ENDS = ("start_map", "start_array"), ("end_map", "end_array")
 
 
 class JsonStream:
     def __init__(self, lines: Lines) -> None:
-        self._lines = lines
-        self._text, self._at = "", 0
-        self._line = self._last_line = 1  # at the position, and at the end of the text
+        self._events = ijson.basic_parse(ijson.from_iter(self._chunks(lines)), multiple_values=True, use_float=True)
+        self._line = self._member_line = self._member_characters = 0  # the second is 0 between members
+        self.broken_line: int | None = None  # where the members ended early
 
     def members(self, enter: Collection[str]) -> Iterator[tuple[int, str, str, Any]]:
         """Line, parent's key, key and value of each document's members. Those named in `enter` give theirs instead."""
-        while self._peek():
-            yield from self._members("", enter)
+        try:
+            for event, _ in self._events:
+                if event not in _STARTS:
+                    raise ValueError
+                yield from self._members("", enter)
+        except (ijson.JSONError, ValueError, RecursionError):
+            self.broken_line = self._member_line or self._line
 
     def _members(self, parent: str, enter: Collection[str]) -> Iterator[tuple[int, str, str, Any]]:
-        opening = self._peek()
-        if opening not in ("{", "["):
-            raise BrokenJsonError(self._line)
-        self._at += 1
-        while self._peek() not in ("}", "]"):
-            line, key = self._line, str(self._value()) if opening == "{" else ""
-            if key in enter and self._peek() in ("{", "["):
+        while (first := next(self._events))[0] not in _ENDS:
+            line = self._line
+            key, (event, value) = (first[1], next(self._events)) if first[0] == "map_key" else ("", first)
+            if key in enter and event in _STARTS:
                 yield from self._members(key, ())
             else:
-                yield line, parent, key, self._value()
-        self._at += 1
+                self._member_line, self._member_characters = line, 0
+                yield line, parent, key, self._value(event, value)
+                self._member_line = 0
 
-    def _peek(self) -> str:
-        while True:
-            separators = _SEPARATORS.match(self._text, self._at)
-            self._move_to(separators.end() if separators else self._at)
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+    def _value(self, event: str, value: Any) -> Any:
+        if event == "start_map":
+            return {key: self._value(*next(self._events)) for _, key in iter(self._events.__next__, ("end_map", None))}
+        if event == "start_array":
+            return [self._value(*item) for item in iter(self._events.__next__, ("end_array", None))]
+        return value
 
-    def _value(self) -> Any:
-        self._peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._at)
-            except (ValueError, RecursionError) as error:
-                # The text ends with a whole line, so a fault before its end is not for want of more.
-                is_short = isinstance(error, json.JSONDecodeError) and error.pos >= len(self._text)
-                if not (is_short and self._read_more()):
-                    raise BrokenJsonError(self._line) from None
-            else:
-                self._move_to(end)
-                return value
-
-    def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._at, position)
-        self._at = position
-
-    def _read_more(self) -> bool:
-        parts = [self._text[self._at :]]
-        if len(parts[0]) > MAX_LINE_CHARACTERS:
-            raise UsageError(f"the value from line {self._line} on is over {MAX_LINE_CHARACTERS:,} characters")
-        wanted = max(_CHUNK_CHARACTERS, len(parts[0]))
-        for number, line in self._lines:
-            parts += ["\n" * (number - self._last_line), line]
-            self._last_line, wanted = number, wanted - len(line) - len(parts[-2])
-            if wanted <= 0:
-                break
-        self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
+    def _chunks(self, lines: Lines) -> Iterator[bytes]:
+        """None spans two lines, so that each event's line is known."""
+        for self._line, line in lines:
+            self._member_characters += len(line)
+            if self._member_line and self._member_characters > MAX_LINE_CHARACTERS:
+                limit = f"{MAX_LINE_CHARACTERS:,} characters"
+                raise UsageError(f"the value from line {self._member_line} on is over {limit}")
+            text = _CONTROL_CHARACTERS.sub(" ", line) + "\n"
+            for start in range(0, len(text), _CHUNK_CHARACTERS):
+                yield text[start : start + _CHUNK_CHARACTERS].encode()

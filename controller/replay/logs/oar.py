@@ -8,11 +8,9 @@ from typing import Any
 from controller.errors import UsageError
 from controller.gridengine.durations import duration_s
 from controller.replay.logs import sacct
-from controller.replay.logs.collecting import BROKEN_JSON, NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector
-from controller.replay.logs.json_stream import BrokenJsonError, JsonStream
-from controller.replay.logs.records import LoggedJob
-from controller.replay.logs.source import Lines
-from controller.replay.logs.tables import Header, header_with
+from controller.replay.logs.json_stream import JsonStream
+from controller.replay.logs.records import BROKEN_JSON, NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector, LoggedJob
+from controller.replay.logs.source import Header, Lines, header_with
 
 NAME = "OAR job history"
 COMMAND = 'oarstat -J --gantt "2000-01-01 00:00:00,$(date "+%F %T")"'
@@ -46,18 +44,17 @@ def read_json(lines: Lines, collector: Collector) -> None:
     else:
         return
     stream = JsonStream(itertools.chain([(number, text)], lines))
-    try:
-        for line, parent, key, value in stream.members(enter=("jobs", "resources")):
-            if parent == "resources":
-                if isinstance(value, dict) and value.get("type") == "default" and value.get("state") != "Dead":
-                    hosts[str(value.get("resource_id"))] = str(value.get("network_address"))
-            elif isinstance(value, dict) and "association" in value and "time" in value:
-                raise UsageError(f"sacct's JSON is not read; export with: {sacct.COMMAND}")
-            elif parent or not key or key.isdecimal():
-                _take(key, value, line, collector)
-    except BrokenJsonError as error:
-        collector.skip(BROKEN_JSON, error.line)
-        collector.note(f"The JSON is cut off or broken from line {error.line}; only the jobs before it were read.")
+    for line, parent, key, value in stream.members(enter=("jobs", "resources")):
+        if parent == "resources":
+            if isinstance(value, dict) and value.get("type") == "default" and value.get("state") != "Dead":
+                hosts[str(value.get("resource_id"))] = str(value.get("network_address"))
+        elif isinstance(value, dict) and "association" in value and "time" in value:
+            raise UsageError(f"sacct's JSON is not read; export with: {sacct.COMMAND}")
+        elif parent or not key or key.isdecimal():
+            _take(key, value, line, collector)
+    if broken := stream.broken_line:
+        collector.skip(BROKEN_JSON, broken)
+        collector.note(f"The JSON is cut off or broken from line {broken}; only the jobs before it were read.")
     if hosts:
         collector.log.nodes, collector.log.processors = len(set(hosts.values())), len(hosts)
 

@@ -3,12 +3,10 @@
 import itertools
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from controller.errors import UsageError
 from controller.replay.logs import oar, sacct, sge, swf
-from controller.replay.logs.collecting import BROKEN_JSON, CUT_OFF, UNREADABLE, Collector
-from controller.replay.logs.records import JobLog
+from controller.replay.logs.records import BROKEN_JSON, CUT_OFF, UNREADABLE, Collector, JobLog
 from controller.replay.logs.source import Lines, Source
 from controller.text import open_saved
 
@@ -16,19 +14,13 @@ _HEAD_LINES = 2000  # an SWF header can be long
 _HEAD_CHARACTERS = 16 << 20
 _TELLING_CHARACTERS = 1 << 20  # of a line
 
-
-class _Format(NamedTuple):
-    name: str
-    recognises: Callable[[str], bool]
-    read: Callable[[Lines, Collector], None]
-
-
+# Each with its name, whether a line is one of its own, and its reader
 _FORMATS = (
-    _Format(sge.NAME, sge.recognises, sge.read),
-    _Format(swf.NAME, swf.recognises, swf.read),
-    _Format(oar.NAME, oar.recognises_table, oar.read_table),
-    _Format(sacct.NAME, sacct.recognises, sacct.read),
-    _Format(oar.NAME, oar.recognises_json, oar.read_json),  # last, as a mere brace passes for it
+    (sge.NAME, sge.recognises, sge.read),
+    (swf.NAME, swf.recognises, swf.read),
+    (oar.NAME, oar.recognises_table, oar.read_table),
+    (sacct.NAME, sacct.recognises, sacct.read),
+    (oar.NAME, oar.recognises_json, oar.read_json),  # last, as a mere brace passes for it
 )
 _WHAT_IS_READ = f"""gridnap reads SWF, or:
   Grid Engine  the file $SGE_ROOT/$SGE_CELL/common/accounting (not the output of qacct)
@@ -52,13 +44,17 @@ def read_log(path: Path, progress: Callable[[float], None] = lambda share: None)
 def _read(source: Source) -> JobLog:
     lines = source.lines()
     head = list(_head(lines))
-    found = _format_of([line[:_TELLING_CHARACTERS] for _, line in head if line[0] not in ";#"], source)
-    collector = Collector(found.name)
-    found.read(itertools.chain(head, lines), collector)
-    if source.is_last_line_lost and source.unended_line:
+    telling = [line[:_TELLING_CHARACTERS] for _, line in head if line[0] not in ";#"]
+    found = next(((name, read) for name, recognises, read in _FORMATS if any(map(recognises, telling))), None)
+    if found is None and source.fault:
+        raise UsageError(f"{source.fault} before its first record")
+    if found is None:
+        raise UsageError(f"it is not a job log; {_WHAT_IS_READ}" if telling else "it is empty, or has only comments")
+    name, read = found
+    collector = Collector(name, source)
+    read(itertools.chain(head, lines), collector)
+    if source.fault and source.unended_line:  # the reader never saw that line
         collector.skip(CUT_OFF, source.unended_line)
-    elif source.unended_line == collector.last_unreadable_line:
-        collector.blame_the_cut()
     if fault := source.fault or ("the last line is cut off" if CUT_OFF in collector.log.skipped else ""):
         collector.note(f"{fault[0].upper()}{fault[1:]}; only the records before that were read.")
     log = collector.finish()
@@ -73,15 +69,6 @@ def _head(lines: Lines) -> Lines:
         yield number, line
         if (characters := characters + len(line)) > _HEAD_CHARACTERS:
             return
-
-
-def _format_of(head: list[str], source: Source) -> _Format:
-    for candidate in _FORMATS:
-        if any(map(candidate.recognises, head)):
-            return candidate
-    if source.fault:
-        raise UsageError(f"{source.fault} before its first record")
-    raise UsageError(f"it is not a job log; {_WHAT_IS_READ}" if head else "it is empty, or has only comments")
 
 
 def _why_no_jobs(log: JobLog, source: Source) -> str:

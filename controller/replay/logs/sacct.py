@@ -6,10 +6,8 @@ from datetime import UTC, datetime
 
 from controller.errors import UsageError
 from controller.gridengine.durations import duration_s
-from controller.replay.logs.collecting import NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector
-from controller.replay.logs.records import LoggedJob
-from controller.replay.logs.source import Lines
-from controller.replay.logs.tables import Header, header_with
+from controller.replay.logs.records import NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector, LoggedJob
+from controller.replay.logs.source import Header, Lines, header_with
 
 NAME = "Slurm sacct"
 COMMAND = (

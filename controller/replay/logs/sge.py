@@ -3,23 +3,21 @@
 import functools
 import json
 import re
-from typing import NamedTuple
 
 from controller.gridengine.durations import duration_s
-from controller.replay.logs.collecting import NEVER_STARTED, UNREADABLE, Collector
-from controller.replay.logs.records import LoggedJob
+from controller.replay.logs.records import NEVER_STARTED, UNREADABLE, Collector, LoggedJob
 from controller.replay.logs.source import Lines
 
 NAME = "Grid Engine accounting"
 # The job's name and its category may hold colons, so fields are told by their form, not counted.
-# Both are bounded, or a long line of colons would take quadratic time.
+# Both are bounded, or a long line of colons would take quadratic time. Groups are named as in the JSON.
 _COLON_RECORD = re.compile(
     r"""\s*+(?:\d+:acct:)?                         # as in the reporting file
-    [^:]*:[^:]*:[^:]*:(?P<user>[^:]*):.{0,1024}?:(?P<job>\d+):[^:]*:-?[\d.]+:
-    (?P<submitted>-?\d+):(?P<started>-?\d+):(?P<ended>-?\d+):\d+:-?\d+:
+    [^:]*:[^:]*:[^:]*:(?P<owner>[^:]*):.{0,1024}?:(?P<job_number>\d+):[^:]*:-?[\d.]+:
+    (?P<submission_time>-?\d+):(?P<start_time>-?\d+):(?P<end_time>-?\d+):\d+:-?\d+:
     (?:[^:]*:){21}                                 # rusage, project, department, PE
-    (?P<slots>\d+):(?P<task>-?\d+):[^:]*:[^:]*:[^:]*:
-    (?P<category>.{0,32768}?):[-+\d.e]+:(?P<pe_task>NONE|\d+\.[\w.-]+):[-+\d.e]+
+    (?P<slots>\d+):(?P<task_number>-?\d+):[^:]*:[^:]*:[^:]*:
+    (?P<category>.{0,32768}?):[-+\d.e]+:(?P<pe_taskid>NONE|\d+\.[\w.-]+):[-+\d.e]+
     (?::\d+(?::|\s*$)|\s*$)                        # 6.1 ends here, and Univa goes on for long
     """,
     re.VERBOSE,
@@ -27,20 +25,8 @@ _COLON_RECORD = re.compile(
 _DECODER = json.JSONDecoder(strict=False)  # a command line may hold control characters
 
 
-class _Record(NamedTuple):
-    user: str
-    job: int
-    submitted: float
-    started: float
-    ended: float
-    slots: int
-    task: int
-    category: str
-    pe_task: str
-
-
 def recognises(line: str) -> bool:
-    return _record(line) is not None
+    return _parse(line) != UNREADABLE
 
 
 def read(lines: Lines, collector: Collector) -> None:
@@ -48,52 +34,34 @@ def read(lines: Lines, collector: Collector) -> None:
     for number, line in lines:
         if line[0] == "#":
             continue
-        record = _record(line)
-        if record is None:
-            collector.skip(UNREADABLE, number)
-        elif record.pe_task != "NONE":
-            collector.skip("task within a parallel job, which has a record of its own", number)
-        elif not record.started:
-            collector.skip(NEVER_STARTED, number)
+        if isinstance(parsed := _parse(line), str):
+            collector.skip(parsed, number)
         else:
-            per_s = _ticks_per_s(record.started)
-            job = LoggedJob(
-                f"{record.job}.{record.task}" if record.task > 0 else str(record.job),
-                record.user,
-                record.submitted / per_s,
-                (record.ended - record.started) / per_s,
-                record.slots,
-                _limit_s(record.category),
-            )
-            collector.add(number, job, record.started / per_s)
+            collector.add(number, *parsed)
 
 
-def _record(line: str) -> _Record | None:
+def _parse(line: str) -> tuple[LoggedJob, float] | str:
+    """The job and when it started, or the reason to skip it."""
     try:
         if line.lstrip().startswith("{"):
-            return _json_record(line)
-        if not (found := _COLON_RECORD.match(line)):
-            return None
-        user, job, submitted, started, ended, slots, task, category, pe_task = found.groups()
-        times = float(submitted), float(started), float(ended)
-        return _Record(user, int(job), *times, int(slots), int(task), category, pe_task)
+            entry = _DECODER.decode(line.rstrip(",\t"))
+        elif found := _COLON_RECORD.match(line):
+            entry = found.groupdict()
+        else:
+            return UNREADABLE
+        number, task, slots = int(entry["job_number"]), int(entry.get("task_number") or 0), int(entry["slots"])
+        submitted = float(entry["submission_time"])
+        started, ended = float(entry.get("start_time") or 0), float(entry.get("end_time") or 0)
+        user, category = str(entry.get("owner") or ""), str(entry.get("category") or "")
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return None
-
-
-def _json_record(line: str) -> _Record:
-    entry = _DECODER.decode(line.rstrip(",\t"))
-    return _Record(
-        user=str(entry.get("owner") or ""),
-        job=int(entry["job_number"]),
-        submitted=float(entry["submission_time"]),
-        started=float(entry.get("start_time") or 0),
-        ended=float(entry.get("end_time") or 0),
-        slots=int(entry["slots"]),
-        task=int(entry.get("task_number") or 0),
-        category=str(entry.get("category") or ""),
-        pe_task=str(entry.get("pe_taskid") or entry.get("pe_task_id") or "NONE"),
-    )
+        return UNREADABLE
+    if (entry.get("pe_taskid") or entry.get("pe_task_id") or "NONE") != "NONE":
+        return "task within a parallel job, which has a record of its own"
+    if not started:
+        return NEVER_STARTED
+    job_id, per_s = f"{number}.{task}" if task > 0 else str(number), _ticks_per_s(started)
+    job = LoggedJob(job_id, user, submitted / per_s, (ended - started) / per_s, slots, _limit_s(category))
+    return job, started / per_s
 
 
 def _ticks_per_s(time: float) -> float:

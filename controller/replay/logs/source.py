@@ -1,17 +1,18 @@
-"""Turns a file or a pipe, compressed or not, into numbered lines without holding it in memory."""
+"""Turns a file or a pipe, compressed or not, into numbered lines as it is read, and a table's lines into fields."""
 
 import bz2
+import csv
 import functools
 import gzip
 import io
 import lzma
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from controller.errors import UsageError
-from controller.text import encoding_of
 
 Lines = Iterator[tuple[int, str]]  # none is blank
 
@@ -25,6 +26,8 @@ _UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
+UNPACKING_ERRORS = EOFError, OSError, zlib.error, lzma.LZMAError
+ENCODING = "utf-8-sig"
 _HEAD_BYTES = 512
 _MOST_STRAY_NULS = 2
 _PROGRESS_LINES = 8192
@@ -32,31 +35,26 @@ _PROGRESS_LINES = 8192
 _PADDING = " \n\ufeff\0\x1a"
 
 
-class _Peeked(io.RawIOBase):
-    """A stream whose first bytes can be seen before it is read, which a pipe's cannot. A fault ends it."""
+def unpacked(file: io.BufferedIOBase, head: bytes) -> io.BufferedIOBase:
+    return next((unpack(file) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), file)
 
-    def __init__(self, stream: io.BufferedIOBase, packed: "_Peeked | None" = None) -> None:
-        self._stream, self._packed = stream, packed
+
+class _CountedStream(io.RawIOBase):
+    """Holds a stream to the limits. A fault ends it, so that what came before can still be used."""
+
+    def __init__(self, read: Callable[[int], bytes], packed: "_CountedStream | None" = None) -> None:
+        self._read, self._packed = read, packed
         self.fault: Exception | None = None
         self.bytes_read = 0
-        self.head = b""
-        while len(self.head) < _HEAD_BYTES and (more := self._take(_HEAD_BYTES - len(self.head))):
-            self.head += more
-        self._unread = self.head
-
-    def _take(self, size: int) -> bytes:
-        try:
-            return b"" if self.fault else self._stream.read1(size)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
-            self.fault = error
-            return b""
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        content = self._unread[: len(buffer)] or self._take(len(buffer))
-        self._unread = self._unread[len(content) :]
+        try:
+            content = b"" if self.fault else self._read(len(buffer))
+        except UNPACKING_ERRORS as error:
+            self.fault, content = error, b""
         buffer[: len(content)] = content
         self.bytes_read += len(content)
         if self.bytes_read > MAX_TEXT_BYTES:
@@ -70,12 +68,10 @@ class Source:
     def __init__(self, file: io.BufferedReader, progress: Callable[[float], None]) -> None:
         self._size_bytes = os.fstat(file.fileno()).st_size  # 0 for a pipe
         self._progress = progress
-        self._packed = self._plain = _Peeked(file)
-        for magic, unpack in _UNPACKERS.items():
-            if self._packed.head.startswith(magic):
-                self._plain = _Peeked(unpack(io.BufferedReader(self._packed)), self._packed)
+        self._packed = _CountedStream(file.read)  # `read1` may give too little of a pipe to tell how it is packed
+        packed = io.BufferedReader(self._packed)
+        self._plain = _CountedStream(unpacked(packed, packed.peek()).read1, self._packed)
         self.unended_line: int | None = None  # the last, if it has no line end
-        self.is_last_line_lost = False
 
     @property
     def fault(self) -> str:
@@ -86,11 +82,12 @@ class Source:
         return f"the file is damaged ({error})" if error else ""
 
     def lines(self) -> Lines:
+        plain = io.BufferedReader(self._plain)
+        if plain.peek()[:_HEAD_BYTES].count(0) > _MOST_STRAY_NULS:
+            mends = "if it is an archive, unpack it; if it is in UTF-16, save it as UTF-8"
+            raise UsageError(f"it is neither text nor text packed by gzip, bzip2 or xz; {mends}")
         # All that we use is ASCII, so a legacy encoding can spoil only names.
-        encoding = encoding_of(self._plain.head)
-        if self._plain.head.decode(encoding, errors="replace").count("\0") > _MOST_STRAY_NULS:
-            raise UsageError("it is neither text nor text packed by gzip, bzip2 or xz; if it is an archive, unpack it")
-        text = io.TextIOWrapper(io.BufferedReader(self._plain), encoding, errors="replace")
+        text = io.TextIOWrapper(plain, ENCODING, errors="replace")
         last_filled = 0
         for number, raw in enumerate(iter(functools.partial(text.readline, MAX_LINE_CHARACTERS), ""), start=1):
             if len(raw) == MAX_LINE_CHARACTERS:
@@ -106,6 +103,29 @@ class Source:
             if raw[-1] != "\n":
                 self.unended_line = number
                 if self.fault:  # half a number would pass for a whole one
-                    self.is_last_line_lost = True
                     return
             yield number, line
+
+
+class Header(NamedTuple):
+    names: list[str]  # in lower case
+    separator: str
+
+    def split(self, line: str) -> list[str]:
+        # Neither sacct nor psql quotes between bars, so there a quote is only a character, unless every field has them.
+        if '"' not in line or (self.separator == "|" and not line[0] == line[-1] == '"'):
+            return line.split(self.separator)
+        try:
+            return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        except csv.Error:
+            return []
+
+
+def header_with(line: str, *one_of: str) -> Header | None:
+    """The line as a header, if it has one of these columns."""
+    lower = line.lower()
+    if not any(name in lower for name in one_of) or not (separator := re.search(r"[|\t,;]", line)):
+        return None
+    names = [name.strip() for name in Header([], separator[0]).split(lower)]
+    is_header = not set(names).isdisjoint(one_of) and not any(name[:1].isdigit() for name in names)
+    return Header(names, separator[0]) if is_header else None

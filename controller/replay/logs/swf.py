@@ -4,8 +4,7 @@ import contextlib
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
 
-from controller.replay.logs.collecting import IMPOSSIBLE_DATE, NO_RUN_TIME, UNREADABLE, Collector
-from controller.replay.logs.records import LoggedJob
+from controller.replay.logs.records import IMPOSSIBLE_DATE, NO_RUN_TIME, UNREADABLE, Collector, LoggedJob
 from controller.replay.logs.source import Lines
 from controller.settings.values import find_zone
 
