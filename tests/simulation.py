@@ -13,7 +13,7 @@ from controller.model.snapshot import Reading
 from controller.names import expand
 from controller.perform import perform
 from controller.replay.cluster import SimulatedCluster
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from controller.settings.schema import Settings
 
 MONDAY_NOON_UTC = 1_799_064_000.0
@@ -175,7 +175,7 @@ class Simulation:
 
     def submit(self, slots=1, run_s=300):
         self._submitted += 1
-        self.world.waiting.append(SimulatedJob(str(self._submitted), "alice", self.now, run_s, slots))
+        self.world.waiting.append(LoggedJob(str(self._submitted), "alice", self.now, run_s, slots))
         return str(self._submitted)
 
     def status(self):

@@ -18,7 +18,7 @@ from controller.cli import submitting
 from controller.daemon import client, control
 from controller.errors import GridnapError, UsageError
 from controller.inventory import files
-from controller.replay.logs import collecting, json_stream, source
+from controller.replay.logs import json_stream, records, source
 from controller.replay.logs.reading import read_log
 from controller.settings.file import read_secret
 from controller.settings.loading import load_settings
@@ -95,7 +95,7 @@ def test_a_file_past_its_limit_is_refused(case, tmp_path):
     [
         (source, "MAX_LINE_CHARACTERS", SWF + b"x" * 5000, "is over the limit of 1,000 characters"),
         (source, "MAX_TEXT_BYTES", SWF * 2, "is over the limit of"),
-        (collecting, "MAX_JOBS", SWF * 300, "over 1,000 jobs"),
+        (records, "MAX_JOBS", SWF * 300, "over 1,000 jobs"),
         (json_stream, "MAX_LINE_CHARACTERS", b'{"1": [\n' + b"1,\n" * 100_000, "from line 1 on is over 1,000"),
     ],
     ids=["line", "text", "jobs", "value"],

@@ -15,11 +15,10 @@ from controller.errors import GridnapError
 from controller.ledger.database import Ledger
 from controller.model.history import JOULES_PER_KWH
 from controller.names import fold
-from controller.replay.backfill import Run
-from controller.replay.haste import hastened
-from controller.replay.playing import ReplayDaemon
+from controller.replay.player import ReplayDaemon, collecting_garbage_rarely
+from controller.replay.replayed_cluster import ReplayedCluster
+from controller.replay.scheduler import Run
 from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed, keeps_only_a_free_slot, set_by_hours
-from controller.replay.world import World
 from controller.reports.dry_run_records import Seen, read_seen
 from controller.settings.schema import ClusterSettings, Settings
 from controller.tariffs.rates import Step
@@ -47,7 +46,7 @@ class _Totals:
     savings: list[tuple[float, float]] = field(default_factory=list)  # from when, and the kWh; each within one rate
 
 
-class _TimedWorld(World):
+class _TimedWorld(ReplayedCluster):
     def __init__(self, site: Site, seen: Seen, start_s: float) -> None:
         super().__init__(site, seen.jobs, keeps_switchings=True, begins_at=seen.watched[0][0])
         self.delays_s: list[float] = []
@@ -106,7 +105,7 @@ def _site(own: ClusterSettings, seen: Seen) -> Site:
     return Site(changed(own, nodes=tuple(group for group in groups if group.names)), seen.slots, boots_s)
 
 
-@hastened()
+@collecting_garbage_rarely()
 def _play(site: Site, policy: Policy, seen: Seen, start_s: float, cuts_s: Sequence[float], totals: _Totals) -> None:
     world = _TimedWorld(site, seen, start_s)
     daemon = ReplayDaemon(site, site.settings_for(policy), world, is_proven=True)
@@ -114,7 +113,7 @@ def _play(site: Site, policy: Policy, seen: Seen, start_s: float, cuts_s: Sequen
     def saved_joules_at(moment: float) -> float:
         daemon.run_until(moment)
         world.count_energy()
-        return world.machines.saved_joules
+        return world.nodes.saved_joules
 
     for from_s, to_s in ((max(from_s, start_s), to_s) for from_s, to_s in seen.watched if to_s > start_s):
         at, before = from_s, saved_joules_at(from_s)

@@ -13,7 +13,7 @@ from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.records import PolicyRecord, PoolRecord
 from controller.cycle import Records
 from controller.daemon.journal import Journal
-from controller.replay.playing import play
+from controller.replay.player import play
 from controller.replay.site import Policy
 from controller.state.store import StateStore
 from tests.replay.sites import bursts, jobs_of, site

@@ -33,7 +33,7 @@ class PlanningCluster(FaultyCluster):
         return self.standby[name] is Standby.NO
 
     def _start(self, job, now):
-        return now >= job.submitted_at + self.due_in_s and super()._start(job, now)
+        return now >= job.submitted_epoch_s + self.due_in_s and super()._start(job, now)
 
     def read(self):
         plain = super().read()

@@ -187,7 +187,7 @@ def test_under_random_crashes_and_outages_no_job_is_lost_and_all_run(seed):
     chance = random.Random(seed)
     jobs = [job for job, _ in zip(synthetic_jobs(seed, MONDAY_NOON_UTC, 2), range(12), strict=False)]
     sim = Simulation("n[1-6]", proven=False, idle='"5s"', jobs=jobs)
-    while sim.now < jobs[-1].submitted_at:
+    while sim.now < jobs[-1].submitted_epoch_s:
         sim.run(chance.randint(1, 40))
         sim.world.is_away = chance.random() < 0.1
         if chance.random() < 0.4:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from controller.errors import GridnapError
 from controller.model.jobs import JobState, Tasks
 from controller.model.launching import LogPart, Submitted, Trace
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from tests.simulation import FaultyCluster
 
 
@@ -85,7 +85,7 @@ class SpoolingCluster(FaultyCluster):
                     if not (self.refusal_text or self.is_away):
                         self.job_ids[tag] = job_id = str(next(self._numbers))
                         self.tags[job_id] = tag
-                        self.waiting.append(SimulatedJob(job_id, user, now, 1, launch.shape.slots))
+                        self.waiting.append(LoggedJob(job_id, user, now, 1, launch.shape.slots))
                 answers.append(
                     Submitted(self.job_ids.get(tag, ""), "" if tag in self.job_ids else self.refusal_text or "away")
                 )

@@ -91,7 +91,7 @@ def test_a_users_priority_covers_their_own_jobs_in_wake_order_and_in_the_engine(
     work_requests.give_priority(shop.daemon, ROOT, "daemon", 60)
     shop.run(1).submit(slots=2)
     shop.submit(slots=2)
-    shop.world.waiting[1] = type(job := shop.world.waiting[1])(job.id, "daemon", job.submitted_at, 300, 2)
+    shop.world.waiting[1] = type(job := shop.world.waiting[1])(job.id, "daemon", job.submitted_epoch_s, 300, 2)
     assert [event.reason for event in shop.run(20).events("wake")] == ["for job 2"]
     assert shop.world.raised == {"2"}
     shop.crash(down_s=50)

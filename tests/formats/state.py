@@ -17,7 +17,7 @@ from controller.daemon import alerts, report_mail, tokens
 from controller.dispatch.core import records
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.dispatch.service import keeping
-from controller.replay.playing import play
+from controller.replay.player import play
 from controller.replay.site import Policy
 from controller.state.store import FILE_NAME, Key, StateStore
 from tests.formats import START_S, TOKEN_SECRET, dump_sqlite, rows

@@ -14,7 +14,7 @@ from controller.model.history import GaugeBatch, GaugeSample
 from controller.model.orders import Order, Verb
 from controller.power.gauges import RealGauges
 from controller.replay.cluster import SimulatedCluster
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from controller.reports import formats
 from controller.reports.building import build_report
 from controller.reports.request import Request
@@ -95,7 +95,7 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
         ]
         client = create_app(daemon).test_client()
         wait_for(lambda: client.get("/api/v1/nodes/n1").json.get("watts_source") == "measured")
-        world.waiting.append(SimulatedJob("1", "alice", clock.now(), 3600, 2))
+        world.waiting.append(LoggedJob("1", "alice", clock.now(), 3600, 2))
         set_sensor(tmp_path / "n1", "watts", 300)
         wait_for(lambda: node()["learned_watts"].get("busy") == pytest.approx(300, abs=30), what=node)
         set_sensor(tmp_path / "n1", "watts", 0)

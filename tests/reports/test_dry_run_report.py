@@ -13,7 +13,7 @@ from controller.ledger.database import Ledger
 from controller.model.history import SeenTasks, Session
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import Reading
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from controller.reports import dry_run, dry_run_replay
 from controller.settings.schema import Settings
 from controller.tariffs.rates import Step
@@ -24,7 +24,7 @@ from tests.support import wait_for
 GROUP = COMMANDS + "\nwatts = { idle = 100, busy = 200, off = 10 }"
 FOREVER = 0, 2 * NOON
 JOBS = [
-    SimulatedJob(str(number), "alice", NOON + at, run_s, slots)
+    LoggedJob(str(number), "alice", NOON + at, run_s, slots)
     for number, (at, run_s, slots) in enumerate([(0, 500, 2), (1200, 600, 4), (1500, 200, 1), (3000, 400, 8)])
 ]
 
@@ -85,7 +85,7 @@ def test_with_no_job_the_nodes_would_have_slept_throughout_at_each_hours_price(t
 
 
 def test_a_job_that_outlasts_a_crash_and_the_report_counts_once_and_gaps_not_at_all(tmp_path):
-    dry = DryRun(tmp_path, [SimulatedJob("1", "alice", NOON - 50, 99_999, 2)]).run(1000).crash(down_s=5000).run(500)
+    dry = DryRun(tmp_path, [LoggedJob("1", "alice", NOON - 50, 99_999, 2)]).run(1000).crash(down_s=5000).run(500)
     dry.world.is_away = True
     dry.run(300).world.is_away = False
     found = dry.run(500).replayed()

@@ -12,7 +12,7 @@ from controller.daemon.control import serving_control
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.runtime import Daemon
 from controller.model.callers import identify
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from controller.settings.loading import load_settings
 from controller.settings.values import Address
 from controller.webstatus.server import start_web
@@ -89,7 +89,7 @@ class ServedSite:
     def submit(self, job_id, user="alice", slots=1, run_s=3600.0, cluster="main"):
         world = self.worlds[cluster]
         with world._lock:
-            world.waiting.append(SimulatedJob(str(job_id), user, self.clock.now(), run_s, slots))
+            world.waiting.append(LoggedJob(str(job_id), user, self.clock.now(), run_s, slots))
 
     def states(self):
         return {node["name"]: node["state"] for node in self.daemon.status()["nodes"]}
