@@ -13,10 +13,10 @@ NAME = "Grid Engine accounting"
 # Both are bounded, or a long line of colons would take quadratic time. Groups are named as in the JSON.
 _COLON_RECORD = re.compile(
     r"""\s*+(?:\d+:acct:)?                         # as in the reporting file
-    [^:]*:[^:]*:[^:]*:(?P<owner>[^:]*):.{0,1024}?:(?P<job_number>\d+):[^:]*:-?[\d.]+:
+    [^:]*+:[^:]*+:[^:]*+:(?P<owner>[^:]*+):.{0,1024}?:(?P<job_number>\d+):[^:]*+:-?[\d.]+:
     (?P<submission_time>-?\d+):(?P<start_time>-?\d+):(?P<end_time>-?\d+):\d+:-?\d+:
-    (?:[^:]*:){21}                                 # rusage, project, department, PE
-    (?P<slots>\d+):(?P<task_number>-?\d+):[^:]*:[^:]*:[^:]*:
+    (?:[^:]*+:){21}                                # rusage, project, department, PE
+    (?P<slots>\d+):(?P<task_number>-?\d+):[^:]*+:[^:]*+:[^:]*+:
     (?P<category>.{0,32768}?):[-+\d.e]+:(?P<pe_taskid>NONE|\d+\.[\w.-]+):[-+\d.e]+
     (?::\d+(?::|\s*$)|\s*$)                        # 6.1 ends here, and Univa goes on for long
     """,
