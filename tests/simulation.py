@@ -17,7 +17,7 @@ from controller.model.orders import Order, Verb
 from controller.model.snapshot import Reading
 from controller.names import expand
 from controller.replay.cluster import SimulatedCluster
-from controller.replay.workload import SimulatedJob
+from controller.replay.logs.records import LoggedJob
 from controller.settings.schema import Settings
 
 MONDAY_NOON_UTC = 1_799_064_000.0
@@ -200,7 +200,7 @@ class Simulation:
 
     def submit(self, slots=1, run_s=300):
         self._submitted += 1
-        self.world.waiting.append(SimulatedJob(str(self._submitted), "alice", self.now, run_s, slots))
+        self.world.waiting.append(LoggedJob(str(self._submitted), "alice", self.now, run_s, slots))
         return str(self._submitted)
 
     def status(self):

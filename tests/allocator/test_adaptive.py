@@ -12,7 +12,7 @@ from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.records import PolicyRecord, PoolRecord, Records
 from controller.daemon.journal import Journal
-from controller.replay.playing import play
+from controller.replay.player import play
 from controller.replay.site import Policy
 from controller.state.store import StateStore
 from tests.replay.sites import bursts, jobs_of, site

@@ -1,23 +1,36 @@
 """Follows the jobs of one class, and sums up what hints at coming starts as named signals for each bin of depth."""
 
+import math
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
-from controller.allocator.policy.adaptive.arrivals import MEMORIES_S, Arrivals, Week
-from controller.allocator.policy.adaptive.depths import BINS, Floats
-from controller.allocator.policy.adaptive.empties import Empties
+from controller.allocator.policy.adaptive.depths import BINS, Floats, IdleTimes, bin_of
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation
-from controller.allocator.policy.adaptive.network import Network, expected
-from controller.allocator.policy.adaptive.roster import Roster
-from controller.allocator.policy.adaptive.running import Running, Started
-from controller.allocator.policy.adaptive.unblocking import BLOCKED_SIGNALS, blocked_signals
+from controller.allocator.policy.adaptive.forecast import Network, expected
+from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, RunningJobs, Started, blocked_signals
 from controller.allocator.policy.adaptive.users import Run, Users
 
 BLOCKED_SEEN = 8
 AT_ONCE_S = 15.0
+
+# A job's "reach" is its depth plus that of the jobs just before it: the pool that the whole burst needs.
+MEMORIES_S = {
+    "depth_2min": 120.0,
+    "depth_20min": 1200.0,
+    "depth_4h": 14400.0,
+    "depth_7d": 604800.0,
+    "reach_20min": 1200.0,
+    "reach_4h": 14400.0,
+    "reach_7d": 604800.0,
+}
+FIRST_REACH_ROW = 4
+BURST_FADES_S = 300.0
+FADE_STEP_S = 5.0
+WEEK_MEMORY_SESSIONS = 5000
+_MEMORIES_S = np.array(list(MEMORIES_S.values()))[:, None]
 
 # The users' network tells each user's jobs within STREAM_S, and then the chances that the next job
 # comes within SOON_S with the last size, within SOON_S with another, and the same two for LATER_S.
@@ -64,45 +77,42 @@ class Demand:
         self._user_network = user_network
         self.users = Users()
         self._arrivals = Arrivals()
-        self._week = Week()
-        self._roster = Roster()
-        self._running = Running()
-        self._empties = Empties()
+        self.week = WeeklyActivity()
+        self._running = RunningJobs()
+        self._idle_times = IdleTimes()
         self._week_offset_s = 0.0
-        self._submit_at = self._start_at = self._end_at = 0.0
+        self._last_at = {"submit": 0.0, "start": 0.0, "end": 0.0}
         self._started_at_once = 1.0
 
     def submitted(self, now: float, job: JobFacts) -> None:
         week_s = now + self._week_offset_s
         if self.users.submitted(now, week_s, job.user, job.size):
-            self._week.add(week_s)
+            self.week.add(week_s)
         self._running.remove(job.id)  # a job may be put back in the queue
-        self._enrol(job, is_running=False)
-        self._submit_at = now
+        self.users.add_job(job.id, job.user, is_running=False)
+        self._last_at["submit"] = now
         self._started_at_once *= 0.9
 
     def placed(self, now: float, job: JobFacts, depth: int, wait_s: float) -> None:
-        if job.id not in self._roster:
+        if job.id not in self.users.jobs:
             self.submitted(now, job)
-        self._enrol(job, is_running=True)
+        self.users.add_job(job.id, job.user, is_running=True)
         self._running.add(Started(job, depth, now + wait_s, is_timed=True))
-        if now - self._submit_at <= AT_ONCE_S:
+        if now - self._last_at["submit"] <= AT_ONCE_S:
             self._started_at_once = min(1.0, self._started_at_once + 0.1)
         if depth:
             self._arrivals.add(now, depth)
-            self._empties.change(now, -depth)
-            self._start_at = now
+            self._idle_times.change(now, -depth)
+            self._last_at["start"] = now
 
     def resumed(self, now: float, job: JobFacts, *, is_running: bool) -> None:
-        self._enrol(job, is_running=is_running)
+        self.users.add_job(job.id, job.user, is_running=is_running)
         if is_running:
             self._running.add(Started(job, int(job.size), now, is_timed=False))
 
     def ended(self, now: float, job_id: str) -> int:
         """Returns how many nodes it probably leaves empty."""
-        user = self._roster.remove(job_id)
-        if user is not None:
-            self.users.count_jobs(user, *self._roster.waiting_and_running(user))
+        self.users.remove_job(job_id)
         started = self._running.remove(job_id)
         if started is None:
             return 0
@@ -110,23 +120,20 @@ class Demand:
         run = Run(max(0.0, now - began_at), job.limit_s or 0.0, job.size) if is_timed else None
         self.users.ended(now, job.user, run)
         if run:
-            self._running.time_limit(run)
+            self._running.note_overrun(run)
         self._arrivals.release(depth)
-        self._empties.change(now, depth)
-        self._end_at = now
+        self._idle_times.change(now, depth)
+        self._last_at["end"] = now
         return depth
 
-    def saw(self, now: float, situation: Situation) -> None:
+    def observe(self, now: float, situation: Situation) -> None:
         self._week_offset_s = situation.week_s - now
-        self._empties.set(now, situation.ready + situation.asleep)
-
-    def week_activity(self, week_s: float) -> float:
-        return self._week.activity(week_s)
+        self._idle_times.set(now, situation.ready + situation.asleep)
 
     def signals(self, now: float, situation: Situation, edges: Floats) -> Floats:
         """One row for each bin, one column for each of SIGNALS."""
         bins, empty, depths = len(edges) - 1, float(edges[-1]), edges[1:]
-        activity = self._week.activity(situation.week_s)
+        activity = self.week.activity(situation.week_s)
         network = self._user_network
         submits = expected(network.logits(network.hidden(self.users.signals(now, situation.week_s, activity))), 1)
         by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
@@ -137,39 +144,111 @@ class Demand:
             sizes = [job.size for job in islice(situation.blocked, BLOCKED_SEEN)]
             endings = self._running.endings(now, self.users)
             signals[FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
-        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._empties.unused_s(now, edges)
+        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._idle_times.unused_s(now, edges)
         signals[_FIRST_OF_BIN : _FIRST_OF_BIN + len(of_bin)] = of_bin
         _, *chances = submits.sum(axis=0).tolist()
         signals.T[:, _FIRST_OF_BIN + len(of_bin) :] = (
             empty / max(situation.traits.nodes, empty),
             activity,
-            now - self._submit_at,
-            now - self._start_at,
-            now - self._end_at,
+            now - self._last_at["submit"],
+            now - self._last_at["start"],
+            now - self._last_at["end"],
             self._started_at_once,
             sum(chances[:2]),
             sum(chances[2:]),
         )
         return signals.T
 
-    def _enrol(self, job: JobFacts, *, is_running: bool) -> None:
-        self._roster.put(job.id, job.user, is_running=is_running)
-        self.users.count_jobs(job.user, *self._roster.waiting_and_running(job.user))
-
     def learned(self) -> dict[str, Any]:
         return {
-            "last_at": {"submit": self._submit_at, "start": self._start_at, "end": self._end_at},
+            "last_at": self._last_at,
             "arrivals": self._arrivals.learned(),
-            "week": self._week.learned(),
+            "week": self.week.learned(),
             "users": self.users.learned(),
             "overruns_s": self._running.learned(),
         }
 
     def restore(self, now: float, fields: dict[str, Any]) -> None:
-        self._submit_at, self._start_at, self._end_at = (
-            min(stored.number(fields["last_at"][event]), now) for event in ("submit", "start", "end")
-        )
+        self._last_at = {event: min(stored.number(fields["last_at"][event]), now) for event in self._last_at}
         self._arrivals.restore(now, fields["arrivals"])
-        self._week.restore(fields["week"])
+        self.week.restore(fields["week"])
         self.users.restore(now, fields["users"])
         self._running.restore(fields["overruns_s"])
+
+
+class Arrivals:
+    """How often jobs of each depth have lately started."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((len(MEMORIES_S), BINS))
+        self._watched_s = np.full_like(_MEMORIES_S, 60.0)
+        self._faded_at = math.inf
+        self._burst_nodes = 0.0
+
+    def add(self, now: float, depth: int) -> None:
+        self._fade(now)
+        self._burst_nodes += depth
+        self._counts[:FIRST_REACH_ROW, bin_of(depth)] += 1
+        self._counts[FIRST_REACH_ROW:, bin_of(round(self._burst_nodes))] += 1
+
+    def release(self, depth: int) -> None:
+        self._burst_nodes = max(0.0, self._burst_nodes - depth)
+
+    def jobs_per_s(self, now: float) -> Floats:
+        """One row for each of MEMORIES_S, one column for each bin."""
+        self._fade(now)
+        rates: Floats = self._counts / self._watched_s
+        return rates
+
+    def _fade(self, now: float) -> None:
+        self._faded_at = min(self._faded_at, now)
+        step_s = now - self._faded_at
+        if step_s >= FADE_STEP_S:
+            kept = np.exp(-step_s / _MEMORIES_S)
+            self._counts *= kept
+            self._counts[self._counts < 1e-12] = 0  # the tiniest floats are slow
+            self._watched_s = _MEMORIES_S + (self._watched_s - _MEMORIES_S) * kept
+            self._burst_nodes *= math.exp(-step_s / BURST_FADES_S)
+            self._faded_at = now
+
+    def learned(self) -> dict[str, Any]:
+        return {
+            name: {"jobs": stored.by_depth(counts), "watched_s": round(watched_s)}
+            for name, counts, watched_s in zip(MEMORIES_S, self._counts, self._watched_s[:, 0].tolist(), strict=True)
+        }
+
+    def restore(self, now: float, fields: dict[str, Any]) -> None:
+        self._faded_at = now
+        for row, name in enumerate(MEMORIES_S):
+            self._counts[row] = stored.by_bin(fields[name]["jobs"])
+            self._watched_s[row] = stored.number(fields[name]["watched_s"], least=1)
+
+
+class WeeklyActivity:
+    """Counts the hours in which users come back after a pause, on working days and at weekends."""
+
+    def __init__(self) -> None:
+        self._sessions = [3.0] * 48  # a flat start, so that a few jobs make no pattern
+
+    def add(self, week_s: float) -> None:
+        self._sessions[_slot(week_s)] += 1
+        if sum(self._sessions) > WEEK_MEMORY_SESSIONS:
+            self._sessions = [0.9 * count + 0.1 for count in self._sessions]
+
+    def activity(self, week_s: float) -> float:
+        """About this time of the week, against the mean."""
+        near = 0.0
+        for slot in (_slot(week_s - 1200), _slot(week_s + 1800)):
+            near += self._sessions[slot] / (5 if slot < 24 else 2)
+        return near / 2 / (sum(self._sessions) / 168)
+
+    def learned(self) -> list[float]:
+        return [round(count, 2) for count in self._sessions]
+
+    def restore(self, sessions: Any) -> None:
+        self._sessions = stored.numbers(sessions, 48, least=0.1).tolist()
+
+
+def _slot(week_s: float) -> int:
+    day, hour = divmod(int(week_s // 3600) % 168, 24)
+    return hour + 24 * (day >= 5)
