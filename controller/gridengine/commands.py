@@ -1,6 +1,8 @@
 """Runs an engine's client programs, here or on its master."""
 
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar, TypeVar
 
 from controller.errors import GridnapError, NoAnswerError, UsageError
 from controller.runner.local import LocalRunner, Result, Runner
@@ -13,9 +15,13 @@ _CONNECT = 'exec 3<>"/dev/tcp/$1/$2"'
 _READ_SSH_GREETING = 'read -r greeting <&3 && [ "${greeting:0:4}" = SSH- ]'
 _TIMED_OUT = 124
 
+T = TypeVar("T")
+
 
 class EngineCommands:
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, forced: Mapping[str, str]) -> None:
+    forced_variables: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self.timeout_s = cluster.engine_timeout_s
         self.is_local = not (cluster.master and ssh)
         if not self.is_local and (secret := next(filter(SECRET_VARIABLE.search, cluster.environment), None)):
@@ -24,7 +30,7 @@ class EngineCommands:
                 f"have the login on {cluster.master} set it"
             )
         # Output is parsed, so it must not be translated.
-        self.variables = {**cluster.environment, "LC_ALL": "C", **forced}
+        self.variables = {**cluster.environment, "LC_ALL": "C", **self.forced_variables}
         self._runner: Runner = (
             open_shell(ssh, cluster.master, self.variables, keep=True)
             if cluster.master and ssh
@@ -34,6 +40,11 @@ class EngineCommands:
     def words_for(self, program: str) -> Sequence[str]:
         return [program]
 
+    def locate(self, program: str) -> str:
+        if found := shutil.which(program, path=self.variables.get("PATH")):
+            return found
+        raise GridnapError(f"{program} is not on PATH")
+
     def run(self, program: str, *arguments: str, timeout_s: float | None = None) -> Result:
         try:
             return self._runner.run([*self.words_for(program), *arguments], timeout_s or self.timeout_s)
@@ -41,10 +52,7 @@ class EngineCommands:
             raise NoAnswerError(str(error).replace("/bin/sh gave", f"{program} gave")) from None
 
     def output(self, program: str, *arguments: str) -> bytes:
-        result = self.run(program, *arguments)
-        if result.status != 0:
-            raise GridnapError(f"{program} {' '.join(arguments[:2])} failed with {result.complaint}")
-        return result.stdout
+        return succeeded(self.run(program, *arguments), f"{program} {' '.join(arguments[:2])}").stdout
 
     def shell(self, script: str, *arguments: str) -> Result:
         """`script` is our own constant text; all else goes in as an argument."""
@@ -59,3 +67,14 @@ class EngineCommands:
         if result.status not in (0, 1, _TIMED_OUT) or b"Invalid argument" in result.stderr:
             raise GridnapError(f"cannot try port {port} of {host}: {result.complaint}")
         return result.status == 0
+
+
+def succeeded(result: Result, command: str) -> Result:
+    if result.status != 0:
+        raise GridnapError(f"{command} failed with {result.complaint}")
+    return result
+
+
+def batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """Over SSH a whole command is one argument, and Linux takes none beyond 128 KiB."""
+    return (items[at : at + size] for at in range(0, len(items), size))

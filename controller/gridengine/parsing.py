@@ -1,16 +1,23 @@
-"""What the parsers of all the engines share: JSON, bounded numbers, and one way to fail."""
+"""What the parsers of all the engines share: JSON, bounded numbers, times, and one way to fail."""
 
 import contextlib
 import datetime
+import functools
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from controller.errors import GridnapError
+from controller.gridengine.unreadable import SHAPE_ERRORS, problem_of
 
 MAX_COUNT = 10**18
 LAST_EPOCH_S = 253_402_300_800  # the end of the year 9999
+_DURATION = re.compile(r"(?:(\d{1,18})-)?(?:(?:(\d{1,18}):)?(\d{1,18}):)?(\d{1,18}(?:\.\d*)?)")
+
+T = TypeVar("T")
+Key = TypeVar("Key", bound=Hashable)
 
 
 def is_json(content: bytes) -> bool:
@@ -28,13 +35,12 @@ def load_json(content: bytes) -> Any:
 
 
 @contextlib.contextmanager
-def understanding(what: str) -> Iterator[None]:
+def while_parsing(what: str) -> Iterator[None]:
     """Output of another shape fails the whole reading; a guess could make a busy node look idle."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError, RecursionError) as error:
-        problem = f"it has no {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise GridnapError(f"cannot understand {what}: {problem}") from None
+    except (*SHAPE_ERRORS, RecursionError) as error:
+        raise GridnapError(f"cannot understand {what}: {problem_of(error)[:200]}") from None
 
 
 def as_list(value: Any) -> list[Any]:
@@ -62,3 +68,19 @@ def epoch_s(value: str) -> float | None:
     if value.isdigit():
         count /= 1e6 if count > 1e14 else 1e3 if count > LAST_EPOCH_S else 1
     return count if 0 < count <= LAST_EPOCH_S else None
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def duration_s(text: str) -> float | None:
+    """Of `[days-][[hours:]minutes:]seconds`. None for a word, such as UNLIMITED."""
+    found = _DURATION.fullmatch(text)
+    if not found:
+        return None
+    return sum(float(part or 0) * unit_s for part, unit_s in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Key]) -> dict[Key, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)

@@ -1,6 +1,8 @@
-"""The one place that chooses an adapter."""
+"""Finds the adapter for a cluster, for a live master or for a saved file."""
 
+import codecs
 import os
+import pkgutil
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,37 +10,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from controller.errors import GridnapError, UsageError
-from controller.gridengine.inspection import Findings, Inspector, read_saved
-from controller.gridengine.oar.engine import Oar
-from controller.gridengine.oar.inspection import OarInspector
-from controller.gridengine.oar.submitting import OarSubmitter
-from controller.gridengine.protocol import Engine, Submitter
-from controller.gridengine.sge.engine import GridEngine
-from controller.gridengine.sge.inspection import SgeInspector
-from controller.gridengine.sge.submitting import SgeSubmitter
-from controller.gridengine.slurm.engine import Slurm
-from controller.gridengine.slurm.inspection import SlurmInspector
-from controller.gridengine.slurm.submitting import SlurmSubmitter
-from controller.gridengine.submitting import SERVICE_PATH
+from controller.gridengine.adapter import Adapter, Findings
+from controller.gridengine.submitter import SERVICE_PATH, Submitter
+from controller.model.engines import ENGINES
+from controller.model.privacy import Privacy
 from controller.model.snapshot import EngineNode
 from controller.settings.schema import ClusterSettings, SshSettings
+from controller.text import with_plain_line_ends
 
-
-class _Adapter(NamedTuple):
-    engine: Callable[[ClusterSettings, SshSettings | None], Engine]
-    inspector: Callable[[], Inspector]
-    submitter: Callable[[ClusterSettings, SshSettings | None, Sequence[str]], Submitter]
-    program: str
-    variables: tuple[str, ...]  # by which its programs find their cluster
-
-
-_ADAPTERS = {
-    "oar": _Adapter(Oar, OarInspector, OarSubmitter, "oarstat", ("OARCONFFILE",)),
-    "slurm": _Adapter(Slurm, SlurmInspector, SlurmSubmitter, "scontrol", ("SLURM_CONF", "SLURM_CONF_SERVER")),
-    "sge": _Adapter(
-        GridEngine, SgeInspector, SgeSubmitter, "qstat", ("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
-    ),
-}
+MAX_FILE_BYTES = 1 << 30
 
 
 class Discovery(NamedTuple):
@@ -47,32 +27,48 @@ class Discovery(NamedTuple):
     environment: dict[str, str]  # what the daemon will need to reach this engine again
 
 
-def open_engine(cluster: ClusterSettings, ssh: SshSettings | None) -> Engine:
-    return _ADAPTERS[cluster.engine].engine(cluster, ssh)
+def adapter_named(engine: str) -> type[Adapter]:
+    adapter: type[Adapter] = pkgutil.resolve_name(ENGINES[engine])
+    return adapter
+
+
+def open_engine(cluster: ClusterSettings, ssh: SshSettings | None) -> Adapter:
+    return adapter_named(cluster.engine)(cluster, ssh)
 
 
 def open_submitter(cluster: ClusterSettings, ssh: SshSettings | None) -> Submitter:
-    adapter = _ADAPTERS[cluster.engine]
-    return adapter.submitter(cluster, ssh, adapter.variables)
+    return open_engine(cluster, ssh).submitter()
+
+
+def assumed_privacy(cluster: ClusterSettings) -> Privacy:
+    return adapter_named(cluster.engine).assumed_privacy
+
+
+def ask_privacy(cluster: ClusterSettings, ssh: SshSettings | None) -> Privacy:
+    try:
+        return open_engine(cluster, ssh).ask_privacy()
+    except GridnapError:
+        return assumed_privacy(cluster)
 
 
 def discover(
     engine: str | None, master: str | None, environment: Mapping[str, str], ssh: SshSettings | None
 ) -> Discovery:
     """Asks the named engine for its nodes, or else the one that answers."""
-    if engine is not None and engine not in _ADAPTERS:
-        raise UsageError(f"{engine!r} is not an engine that gridnap knows; write {', '.join(sorted(_ADAPTERS))}")
+    if engine is not None and engine not in ENGINES:
+        raise UsageError(f"{engine!r} is not an engine that gridnap knows; write {', '.join(sorted(ENGINES))}")
+    adapters = {name: adapter_named(name) for name in ([engine] if engine else sorted(ENGINES))}
 
     def ask(name: str) -> Discovery | str:
         cluster = ClusterSettings.model_construct(engine=name, master=master, environment=dict(environment), nodes=())
         try:
-            nodes = open_engine(cluster, ssh).read().nodes
+            nodes = adapters[name](cluster, ssh).read().nodes
         except GridnapError as error:
             return f"{name}: {error}"
-        return Discovery(name, nodes, {**({} if master else _inherited(_ADAPTERS[name])), **environment})
+        return Discovery(name, nodes, {**({} if master else _inherited(adapters[name])), **environment})
 
-    with ThreadPoolExecutor(len(_ADAPTERS)) as pool:
-        answers = list(pool.map(ask, [engine] if engine else sorted(_ADAPTERS)))
+    with ThreadPoolExecutor(len(adapters)) as pool:
+        answers = list(pool.map(ask, adapters))
     found = [answer for answer in answers if isinstance(answer, Discovery)]
     if len(found) > 1:
         raise UsageError(f"{' and '.join(one.engine for one in found)} each answer here; choose one with --engine")
@@ -81,23 +77,20 @@ def discover(
     return found[0]
 
 
-def _inherited(adapter: _Adapter) -> dict[str, str]:
+def _inherited(adapter: type[Adapter]) -> dict[str, str]:
     """What the admin's shell has and a service would lack."""
-    variables = {name: os.environ[name] for name in adapter.variables if name in os.environ}
-    if (program := shutil.which(adapter.program)) and not shutil.which(adapter.program, path=SERVICE_PATH):
+    variables = {name: os.environ[name] for name in adapter.cluster_variables if name in os.environ}
+    program = shutil.which(adapter.status_program)
+    if program and not shutil.which(adapter.status_program, path=SERVICE_PATH):
         variables["PATH"] = f"{Path(program).parent}:{SERVICE_PATH}"
     return variables
 
 
-def _fail(error: GridnapError) -> None:
-    raise error
-
-
-def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError], None] = _fail) -> Findings:
-    inspectors = [adapter.inspector() for adapter in _ADAPTERS.values()]
+def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError], None]) -> Findings:
+    inspectors = [adapter_named(name).inspector_class() for name in sorted(ENGINES)]
     for path in paths:
         try:
-            content = read_saved(path)
+            content = _read_saved(path)
             if not any(inspector.add(content, path.name) for inspector in inspectors):
                 raise GridnapError(
                     "not output that gridnap reads; the manual's page on each engine lists what it does"
@@ -108,6 +101,21 @@ def inspect_saved_output(paths: Sequence[Path], on_error: Callable[[GridnapError
             on_error(UsageError(f"{path}: {error.strerror}"))
         except GridnapError as error:
             on_error(GridnapError(f"{path}: {error}"))
-    found = [inspector.findings() for inspector in inspectors]
-    kinds = ("nodes", "jobs", "reservations", "configuration", "unreadable")
-    return {kind: [item for findings in found for item in findings.get(kind, ())] for kind in kinds}
+    found: Findings = {"nodes": [], "jobs": [], "reservations": [], "configuration": [], "unreadable": []}
+    for inspector in inspectors:
+        for kind, items in inspector.findings().items():
+            found[kind] += items
+        found["unreadable"] += [{"record": what, "summary": str(record)} for what, record in inspector.skipped.items()]
+    return found
+
+
+def _read_saved(path: Path) -> bytes:
+    """As the engine printed it, whatever line ends an editor or a terminal has given it since."""
+    with path.open("rb") as file:
+        # A pipe has no size to ask for.
+        if path.stat().st_size > MAX_FILE_BYTES or len(content := file.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+            raise GridnapError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or b"\0" in content[:2]:
+        raise GridnapError("it is not text in UTF-8; convert it with a command such as `iconv -f UTF-16 -t UTF-8`")
+    # Not strictly, since users' job names come through as they are.
+    return with_plain_line_ends(content.decode("utf-8-sig", errors="replace")).encode()

@@ -7,13 +7,12 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from controller.gridengine.oar import admission, wake_hook
 from controller.gridengine.oar.commands import Commands
-from controller.gridengine.oar.config import HOOK_LINE, LEAD_SETTING, WAKE_HOOK
-from controller.gridengine.oar.engine import HOOK_USER
+from controller.gridengine.oar.config import HOOK_LINE, HOOK_PATH, HOOK_USER, LEAD_SETTING, ROUND_INTERVAL_S, WAKE_HOOK
+from controller.gridengine.oar.lease import add_admission_rule
 from controller.gridengine.oar.state import ClusterState as OarState
 from controller.gridengine.slurm.config import NUDGE_PATH, NUDGE_PROGRAM
-from controller.gridengine.slurm.state import ClusterState, is_our_drain, others_doing, standby_of
+from controller.gridengine.slurm.state import ClusterState
 from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, SshSettings
 
@@ -45,14 +44,14 @@ def resume_program_of(snapshot: Snapshot | None) -> ResumeProgram | None:
         return ResumeProgram(
             engine="OAR",
             title="wake hook",
-            words=tuple((state.config.values or {}).get(WAKE_HOOK, "").split()),
+            words=tuple(state.config.wake_hook.split()),
             user=HOOK_USER,
             host=state.config.host,
-            environment={"PATH": wake_hook.HOOK_PATH},
+            environment={"PATH": HOOK_PATH},
             setting=WAKE_HOOK,
             set_up=f"in oar.conf write {HOOK_LINE}",
             otherwise="jobs wait for the daemon while it is stopped, and new reservations get no sleeper",
-            lead_s=state.config.hook_lead_s - wake_hook.ROUND_INTERVAL_S,
+            lead_s=state.config.hook_lead_s - ROUND_INTERVAL_S,
         )
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return None
@@ -72,7 +71,7 @@ def resume_program_of(snapshot: Snapshot | None) -> ResumeProgram | None:
 
 def longer_lead(boot_s: float) -> str:
     """The mend for a program whose `lead_s` is too short."""
-    return f'in oar.conf write {LEAD_SETTING}="{max(math.ceil(boot_s) + wake_hook.ROUND_INTERVAL_S, 600)}"'
+    return f'in oar.conf write {LEAD_SETTING}="{max(math.ceil(boot_s) + ROUND_INTERVAL_S, 600)}"'
 
 
 def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
@@ -84,9 +83,9 @@ def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
     return {
         name
         for name, node in snapshot.detail.listed.items()
-        if (standby := standby_of(node)) is not Standby.NO and not others_doing(node)
+        if (standby := node.standby()) is not Standby.NO and not node.why_disabled()
         # Slurm clears our drain as it begins the power-down.
-        if not node.states & {"DRAIN", "DOWN"} or (standby is Standby.PENDING and is_our_drain(node))
+        if not node.states & {"DRAIN", "DOWN"} or (standby is Standby.PENDING and node.is_our_drain())
     }
 
 
@@ -98,17 +97,23 @@ def reservable_sleepers(snapshot: Snapshot | None) -> set[str]:
 
 def due_sleepers(snapshot: Snapshot | None) -> set[str]:
     """Those for which OAR runs its hook."""
-    state = _oar_2_state(snapshot)
-    return reservable_sleepers(snapshot) & wake_hook.due_nodes(snapshot, state) if snapshot and state else set()
+    if not (snapshot and (state := _oar_2_state(snapshot))):
+        return set()
+    until_epoch_s = state.epoch_s + state.config.hook_lead_s
+    starts = (start for job in snapshot.jobs if job.booking for start in job.booking.starts_epoch_s.items())
+    return reservable_sleepers(snapshot) & {node for node, start_epoch_s in starts if start_epoch_s <= until_epoch_s}
 
 
 def reserved_sleepers(snapshot: Snapshot | None) -> set[str]:
-    state = _oar_2_state(snapshot)
-    return reservable_sleepers(snapshot) & wake_hook.reserved_nodes(snapshot, state) if snapshot and state else set()
+    if not (snapshot and (state := _oar_2_state(snapshot))):
+        return set()
+    reservations = {job.id for job in state.jobs if job.is_reservation}
+    bookings = (job.booking for job in snapshot.jobs if job.booking and job.id in reservations)
+    return reservable_sleepers(snapshot) & {node for booking in bookings for node in booking.starts_epoch_s}
 
 
 def keep_reservations_off_closed_sleepers(cluster: ClusterSettings, ssh: SshSettings | None) -> None:
-    admission.add_rule(Commands(cluster, ssh))
+    add_admission_rule(Commands(cluster, ssh))
 
 
 def _oar_2_state(snapshot: Snapshot | None) -> OarState | None:

@@ -13,13 +13,14 @@ from hypothesis import strategies as st
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.tiers import Candidate, Tier
 from controller.errors import GridnapError
-from controller.gridengine import inspection
+from controller.gridengine import registry
 from controller.gridengine.commands import EngineCommands
 from controller.gridengine.registry import inspect_saved_output, open_engine
 from controller.gridengine.sge.commands import Commands as SgeCommands
 from controller.model.jobs import Work
 from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings
+from tests.gridengine.saved_output import inspected
 from tests.gridengine.test_sge_reading import SCENARIOS, SavedCommands
 from tests.support import FIXTURES
 
@@ -268,10 +269,14 @@ def saved_files(engine):
     "name", ["sge/pe-rr/qstat.xml", "sge/idle/se-node3.txt", "oar/array/gantt.json", "slurm/powering-up/nodes.txt"]
 )
 def test_inspect_reads_a_file_however_it_was_saved(saved, name):
-    text, clean = (FIXTURES / name).read_text(), inspect_saved_output([FIXTURES / name])
-    for encoding, line_end in (("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-16-be", "\n"), ("utf-8", "\r")):
+    text, clean = (FIXTURES / name).read_text(), inspected([FIXTURES / name])
+    for encoding, line_end in (("utf-8-sig", "\r\n"), ("utf-8", "\r")):
         saved.write_bytes(f"\n{text.rstrip()}".replace("\n", line_end).encode(encoding))
-        assert inspect_saved_output([saved]) == clean
+        assert inspected([saved]) == clean
+    for encoding in ("utf-16", "utf-16-be"):
+        saved.write_bytes(text.encode(encoding))
+        with pytest.raises(GridnapError, match="not text in UTF-8"):
+            inspected([saved])
 
 
 _ENTITIES = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
@@ -288,14 +293,14 @@ OUTSIZE = {
 def test_past_a_limit_the_refusal_names_it(saved, kind):
     saved.write_text(OUTSIZE[kind][0])
     with pytest.raises(GridnapError, match=OUTSIZE[kind][1]):
-        inspect_saved_output([saved])
+        inspected([saved])
 
 
 def test_inspect_refuses_a_huge_file_unread(saved):
     with saved.open("wb") as file:
-        file.truncate(inspection.MAX_FILE_BYTES + 1)
+        file.truncate(registry.MAX_FILE_BYTES + 1)
     with pytest.raises(GridnapError, match="larger than 1024 MiB"):
-        inspect_saved_output([saved])
+        inspected([saved])
     saved.unlink()
 
 

@@ -10,13 +10,13 @@ import pytest
 from controller.errors import GridnapError
 from controller.gridengine.oar.commands import Commands
 from controller.gridengine.oar.config import Configuration, parse_values
-from controller.gridengine.oar.filters import parse_filter
+from controller.gridengine.oar.matching import StandIns, parse_filter
 from controller.gridengine.oar.output import parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.stand_ins import StandIns
 from controller.gridengine.oar.state import ClusterState, to_snapshot
-from controller.gridengine.registry import inspect_saved_output, open_engine
+from controller.gridengine.registry import open_engine
 from controller.model.snapshot import Standby
 from controller.settings.schema import ClusterSettings
+from tests.gridengine.saved_output import inspected
 from tests.lab.bmc import write_script
 from tests.support import FIXTURES
 
@@ -52,7 +52,7 @@ def test_every_scenario_gives_its_plan_and_its_busy_nodes_and_each_file_can_be_i
     )
     assert " ".join(sorted(name for name, node in snapshot.nodes.items() if node.has_jobs)) == BUSY.get(scenario, "")
     for path in (OAR / scenario).glob("*.json"):
-        found = inspect_saved_output([path])
+        found = inspected([path])
         if path.name == "oarstat-full.json":
             assert [job["id"] for job in found["jobs"]] == [job.id for job in snapshot.jobs]
         else:
@@ -168,7 +168,7 @@ def test_oar_3_is_read_through_its_own_shapes(tmp_path):
     snapshot = engine.read()
     assert [node.has_jobs for node in snapshot.nodes.values()] == [True, False, False]
     assert ([r.nodes for r in snapshot.reservations], snapshot.brake) == ([{"n3"}], "")
-    found = inspect_saved_output([tmp_path / "all", tmp_path / "jobs"])
+    found = inspected([tmp_path / "all", tmp_path / "jobs"])
     assert (len(found["nodes"]), [(j["id"], j["state"]) for j in found["jobs"]]) == (
         3,
         [("7", "running"), ("8", "waiting")],
@@ -202,7 +202,7 @@ def test_slots_and_limits(scenario, sizes, is_full):
     "GRIDNAP_SAMPLES" not in os.environ, reason="GRIDNAP_SAMPLES names no folder of other sites' output"
 )
 def test_another_sites_output():
-    found = inspect_saved_output([Path(os.environ["GRIDNAP_SAMPLES"], "oar2_oarstat_J.json")])
+    found = inspected([Path(os.environ["GRIDNAP_SAMPLES"], "oar2_oarstat_J.json")])
     assert sorted(job["state"] for job in found["jobs"]) == ["running"] * 4 + ["waiting"]
 
 

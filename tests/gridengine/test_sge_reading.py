@@ -12,8 +12,7 @@ from controller.allocator.placement.tiers import Candidate, Tier
 from controller.dispatch.core.tree import DispatchTree
 from controller.errors import GridnapError
 from controller.gridengine.parsing import epoch_s
-from controller.gridengine.registry import inspect_saved_output
-from controller.gridengine.sge import expressions, values
+from controller.gridengine.sge import values
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import parse_listing
@@ -21,6 +20,7 @@ from controller.gridengine.sge.reader import Reader
 from controller.model.jobs import JobState, Work
 from controller.names import HostIndex
 from controller.runner.local import Result
+from tests.gridengine.saved_output import inspected
 from tests.support import FIXTURES
 
 SGE = FIXTURES / "sge"
@@ -121,8 +121,8 @@ def test_every_scenario_gives_all_its_jobs_and_busy_nodes(scenario):
     }
     assert snapshot.warnings == ()
     assert set(places(snapshot)) == {int(job.id) for job in snapshot.jobs if job.count(JobState.WAITING)}
-    inspected = inspect_saved_output([path for path in (SGE / scenario).iterdir() if path.name != "scenario.txt"])
-    assert {job["id"] for job in inspected["jobs"]} == {job.id for job in snapshot.jobs}
+    shown = inspected([path for path in (SGE / scenario).iterdir() if path.name != "scenario.txt"])
+    assert {job["id"] for job in shown["jobs"]} == {job.id for job in snapshot.jobs}
 
 
 @pytest.mark.parametrize(
@@ -284,12 +284,12 @@ def test_numbers(text, expected):
 )
 def test_host_expressions(expression, hosts):
     known = ("n1", "n1.a.org", "n2", "n2.a.org", "n2.b.org")
-    assert " ".join(host for host in known if expressions.matches_host(expression, host)) == hosts
+    assert " ".join(host for host in known if values.matches_host(expression, host)) == hosts
 
 
 def test_a_long_list_of_hosts_costs_one_match_for_each_host(monkeypatch):
-    tries, fit_host = [], expressions._Patterns.fit_host
-    monkeypatch.setattr(expressions._Patterns, "fit_host", lambda own, host: tries.append(host) or fit_host(own, host))
+    tries, fit_host = [], values._Patterns.fit_host
+    monkeypatch.setattr(values._Patterns, "fit_host", lambda own, host: tries.append(host) or fit_host(own, host))
     listed = "".join(f"<hard_req_queue>all.q@node{n}</hard_req_queue>" for n in range(3, 500)).encode()
     snapshot = read("request-lt", edit=lambda _, xml: re.sub(rb"<hard_request.*?</hard_request>", listed, xml))
     assert places(snapshot) == {110: "3"}
@@ -329,7 +329,7 @@ def test_quirks_of_other_versions(tmp_path):
         "<detailed_job_info><djob_info><JB_job_number>5</JB_job_number>"
         "<JB_ja_tasks><JAT_status>128</JAT_status></JB_ja_tasks></djob_info></detailed_job_info>"
     )
-    states = {job["id"]: job["state"] for job in inspect_saved_output([missing, wrapped, bare])["jobs"]}
+    states = {job["id"]: job["state"] for job in inspected([missing, wrapped, bare])["jobs"]}
     assert states == {"17": "running", "18": "waiting", "5": "running"}
 
 
@@ -350,5 +350,5 @@ def test_quirks_of_other_versions(tmp_path):
 def test_other_sites_output(name, nodes, jobs):
     if "GRIDNAP_SAMPLES" not in os.environ:
         pytest.skip("other sites' output is not part of gridnap; GRIDNAP_SAMPLES names a folder that has it")
-    found = inspect_saved_output([Path(os.environ["GRIDNAP_SAMPLES"], name)])
+    found = inspected([Path(os.environ["GRIDNAP_SAMPLES"], name)])
     assert (len(found["nodes"]), {job["id"]: job["state"] for job in found["jobs"]}) == (nodes, jobs)

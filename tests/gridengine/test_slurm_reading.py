@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 
 from controller.errors import GridnapError
-from controller.gridengine.registry import inspect_saved_output
-from controller.gridengine.slurm import text
+from controller.gridengine.slurm import output
 from controller.gridengine.slurm.config import Configuration, check_resume_timeout
-from controller.gridengine.slurm.documents import parse_document
-from controller.gridengine.slurm.reasons import SLEEP_REASON
+from controller.gridengine.slurm.inspection import parse_document
+from controller.gridengine.slurm.node import SLEEP_REASON
 from controller.gridengine.slurm.state import ClusterState, to_snapshot
 from controller.model.jobs import JobState
 from controller.model.snapshot import Standby
+from tests.gridengine.saved_output import inspected
 from tests.support import FIXTURES
 
 SLURM = FIXTURES / "slurm"
@@ -30,18 +30,18 @@ JOBS = {
 
 def node_with(state, rest="", rows=(), config=None):
     shown = f"NodeName=n1 CPUAlloc=0 CPUTot=2 OS=Linux 6.1 #1 SMP State={state} Partitions=main {rest}"
-    return to_snapshot(ClusterState(text.parse_nodes(shown), rows, config=config or Configuration())).nodes["n1"]
+    return to_snapshot(ClusterState(output.parse_nodes(shown), rows, config=config or Configuration())).nodes["n1"]
 
 
 def rows(*changes):
-    plain = dict.fromkeys(text.JOB_FIELDS, "") | {"ArrayJobID": "1", "State": "PENDING", "UserName": "alice"}
-    return text.parse_jobs("\n".join("|ab|".join([*(plain | change).values(), ""]) for change in changes), "|ab|")
+    plain = dict.fromkeys(output.JOB_FIELDS, "") | {"ArrayJobID": "1", "State": "PENDING", "UserName": "alice"}
+    return output.parse_jobs("\n".join("|ab|".join([*(plain | change).values(), ""]) for change in changes), "|ab|")
 
 
 @pytest.mark.parametrize("scenario", sorted(path.name for path in SLURM.iterdir()))
 def test_text_and_json_agree_in_every_scenario(scenario):
     def read(name, kind, *fields):
-        return sorted([item[f] for f in fields] for item in inspect_saved_output([SLURM / scenario / name])[kind])
+        return sorted([item[f] for f in fields] for item in inspected([SLURM / scenario / name])[kind])
 
     nodes = [
         read(name, "nodes", "name", "engine_states", "has_jobs") for name in ("nodes.txt", "sinfo.txt", "sinfo.json")
@@ -127,7 +127,7 @@ def test_slots_and_limits():
     saved = SLURM / "running-pending"
     _, listed = parse_document(json.loads((saved / "squeue.json").read_text()))
     assert sizes(listed) == {"2": (6, 300), "3": (2, 300), "4": (1, None)}
-    assert sizes(text.parse_saved_jobs((saved / "squeue.txt").read_text())) == {
+    assert sizes(output.parse_saved_jobs((saved / "squeue.txt").read_text())) == {
         "2": (6, None),
         "3": (2, None),
         "4": (1, None),
@@ -152,15 +152,15 @@ def test_one_jobs_odd_fields_cost_only_its_plan():
 def test_a_reservation_saved_with_the_usual_time_format_is_shown(tmp_path):
     shown = "ReservationName=course StartTime=2026-03-01T08:00:00 EndTime=2026-03-01T09:00:00\n   Nodes=n[1-2]"
     (tmp_path / "saved").write_text(shown)
-    [found] = inspect_saved_output([tmp_path / "saved"])["reservations"]
+    [found] = inspected([tmp_path / "saved"])["reservations"]
     assert found["summary"] == "reservation course: from 2026-03-01 08:00:00 n[1-2]"
 
 
 def test_cut_output_fails():
     with pytest.raises(GridnapError, match="cut short"):
-        text.parse_jobs("1|ab|N/A|ab|RUNN", "|ab|")
+        output.parse_jobs("1|ab|N/A|ab|RUNN", "|ab|")
     with pytest.raises(GridnapError, match="State"):
-        text.parse_nodes("NodeName=n1 CPUAlloc=0 CPUTot=2")
+        output.parse_nodes("NodeName=n1 CPUAlloc=0 CPUTot=2")
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_the_json_of_later_releases(tmp_path):
         | {"start_time": number(900)},
     ]
     (tmp_path / "saved").write_text(json.dumps({"sinfo": [alike], "jobs": jobs}))
-    found = inspect_saved_output([tmp_path / "saved"])
+    found = inspected([tmp_path / "saved"])
     assert [(node["name"], node["slots"], node["has_jobs"]) for node in found["nodes"]] == [
         ("a1", 4, True),
         ("a2", 4, False),
@@ -211,7 +211,7 @@ def test_the_json_of_later_releases(tmp_path):
 )
 def test_other_sites_output(pattern, busy, jobs):
     paths = sorted(Path(os.environ["GRIDNAP_SAMPLES"]).glob(pattern))
-    [nodes] = [found for path in paths if (found := inspect_saved_output([path])["nodes"])]
+    [nodes] = [found for path in paths if (found := inspected([path])["nodes"])]
     assert sum(node["has_jobs"] for node in nodes) == busy
     assert not any("does not know" in node["summary"] for node in nodes)
-    assert Counter(job["state"] for job in inspect_saved_output(paths)["jobs"]) == jobs
+    assert Counter(job["state"] for job in inspected(paths)["jobs"]) == jobs

@@ -8,12 +8,12 @@ from unittest import mock
 import pytest
 
 from controller.errors import GridnapError
-from controller.gridengine.registry import inspect_saved_output
 from controller.gridengine.sge import qconf, reader
 from controller.gridengine.sge.qrstat import parse_reservations
-from controller.gridengine.slurm import text
+from controller.gridengine.slurm import output
 from controller.model.jobs import JobState
 from controller.runner.local import Result
+from tests.gridengine.saved_output import inspected
 from tests.gridengine.test_engine_input import outputs_of, plan, read
 from tests.gridengine.test_sge_reading import SavedCommands
 from tests.support import FIXTURES
@@ -229,7 +229,7 @@ def test_unreadable_exclusions_of_slurm_stop_sleeps_and_not_the_reading():
     ],
 )
 def test_a_reason_and_a_comment_are_not_taken_for_each_other(rest, reason, comment):
-    [node] = text.parse_nodes(f"NodeName=n1 CPUAlloc=0 CPUTot=2 State=DOWN {rest}\n")
+    [node] = output.parse_nodes(f"NodeName=n1 CPUAlloc=0 CPUTot=2 State=DOWN {rest}\n")
     assert (node.reason, node.comment) == (reason, comment)
 
 
@@ -283,7 +283,7 @@ def test_inspect_shows_the_rest_and_names_what_it_cannot_read(tmp_path):
     listing = (FIXTURES / "sge/serial/qstat.xml").read_bytes().replace(b"<JB_name>", b"<JB_name>&", 1)
     (tmp_path / "qstat").write_bytes(listing)
     (tmp_path / "squeue").write_text("0|RUNNING|main|1|1|n[1-99999999999]|(null)|0|None")
-    found = inspect_saved_output([tmp_path / "qstat", tmp_path / "squeue"])
+    found = inspected([tmp_path / "qstat", tmp_path / "squeue"])
     assert len(found["nodes"]) == 3
     outsize, garbled = sorted(item["summary"] for item in found["unreadable"])
     assert "its XML is garbled" in garbled

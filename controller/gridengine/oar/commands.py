@@ -1,20 +1,34 @@
-"""Runs OAR's client programs."""
+"""Runs OAR's client programs, which select resources by SQL. Only numbers and our own words ever go into that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from controller.errors import GridnapError
 from controller.gridengine.commands import EngineCommands
+from controller.gridengine.oar.output import MARK_PROPERTY, Resource, parse_resources
+from controller.gridengine.unreadable import STRICT, Skipped
 from controller.runner.local import Result
-from controller.settings.schema import ClusterSettings, SshSettings
 
 _NOTHING_SELECTED = 12
 _NOTHING_SELECTED_IN_OAR_3 = b"There are no resource(s) for this SQL"  # with status 0
 _WITH_SBIN = 'PATH=$PATH:/usr/sbin:/usr/local/sbin; exec "$@"'
 
+ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
+_JOBS_HOLDING = (
+    "FROM assigned_resources a, jobs j WHERE a.assigned_resource_index = 'CURRENT'"
+    " AND j.assigned_moldable_job = a.moldable_job_id AND j.state NOT IN ('Terminated', 'Error')"
+)
+ASSIGNED = f"resource_id IN (SELECT a.resource_id {_JOBS_HOLDING})"
+# An admin's `-m on` changes nothing on a resource that an earlier release has closed, and shows only in the log.
+IN_MAINTENANCE = (
+    "EXISTS (SELECT 1 FROM resource_logs m WHERE m.resource_id = resources.resource_id"
+    " AND m.attribute = 'maintenance' AND m.date_stop = 0 AND m.resource_log_id > (SELECT MAX(u.resource_log_id)"
+    " FROM resource_logs u WHERE u.resource_id = resources.resource_id AND u.attribute = 'available_upto'))"
+)
+
 
 class Commands(EngineCommands):
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
-        super().__init__(cluster, ssh, {"TZ": "UTC0"})  # the Gantt's range is given in local time
+    forced_variables: ClassVar = {"TZ": "UTC0"}  # the Gantt's range is given in local time
 
     def words_for(self, program: str) -> Sequence[str]:
         return ["/bin/sh", "-c", _WITH_SBIN, "sh", program]
@@ -25,6 +39,9 @@ class Commands(EngineCommands):
         if result and program == "oarnodes" and not result.stdout.strip():
             raise GridnapError("oarnodes printed nothing, not even an empty list")
         return result.stdout if result else b""
+
+    def select(self, condition: str, skipped: Skipped = STRICT) -> list[Resource]:
+        return parse_resources(self.output("oarnodes", "-J", "--sql", condition), skipped)
 
     def change(self, condition: str, *changes: str) -> bool:
         """Changes only the resources that still meet the condition, which is our own text. False if none does."""
@@ -37,3 +54,32 @@ class Commands(EngineCommands):
         if result.status not in (0, _NOTHING_SELECTED) or b"DBD::" in result.stderr:
             raise GridnapError(f"{program} failed with {result.complaint}")
         return None if result.status else result
+
+
+def among(resources: Iterable[Resource]) -> str:
+    return f"resource_id IN ({', '.join(str(resource.id) for resource in resources) or 'NULL'})"
+
+
+def marked(part: str) -> str:
+    return f"POSITION('{part}' IN {MARK_PROPERTY}) > 0"
+
+
+def planned_before(epoch_s: float) -> str:
+    return f"resource_id IN (SELECT r.resource_id {_jobs_planned('_visu', epoch_s)} AND j.queue_name <> 'besteffort')"
+
+
+def all_unused(resources: Iterable[Resource], until_epoch_s: float) -> str:
+    """By the plan of the round under way, too."""
+    own = among(resources)
+    return (
+        f"NOT EXISTS (SELECT 1 {_JOBS_HOLDING} AND a.{own})"
+        f" AND NOT EXISTS (SELECT 1 {_jobs_planned('', until_epoch_s)} AND r.{own})"
+    )
+
+
+def _jobs_planned(suffix: str, epoch_s: float) -> str:
+    return (
+        f"FROM gantt_jobs_resources{suffix} r, gantt_jobs_predictions{suffix} p, moldable_job_descriptions m, jobs j"
+        " WHERE r.moldable_job_id = m.moldable_id AND p.moldable_job_id = m.moldable_id"
+        f" AND j.job_id = m.moldable_job_id AND j.state = 'Waiting' AND p.start_time <= {int(epoch_s)}"
+    )

@@ -10,6 +10,9 @@ from controller.model.findings import Finding
 
 WAKE_HOOK = "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD"
 HOOK_LINE = f'{WAKE_HOOK}="/opt/gridnap/bin/gridnap nudge"'
+HOOK_USER = "oar"
+HOOK_PATH = "/bin:/sbin:/usr/bin:/usr/sbin:/usr/lib/oar/oardodo"  # as OAR's setuid wrapper sets it
+ROUND_INTERVAL_S = 60  # with no event, and the hook runs only in a round
 LEAD_SETTING = "SCHEDULER_NODE_MANAGER_WAKEUP_TIME"
 _SLEEP_HOOK = "SCHEDULER_NODE_MANAGER_SLEEP_CMD"
 _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTNAME")
@@ -34,6 +37,10 @@ class Configuration:
         return int(found[1]) if found else 22
 
     @property
+    def wake_hook(self) -> str:
+        return (self.values or {}).get(WAKE_HOOK, "")
+
+    @property
     def hook_lead_s(self) -> int:
         """How long before a job's start OAR begins to name its sleepers to the wake hook."""
         written = (self.values or {}).get(LEAD_SETTING, "")
@@ -41,7 +48,7 @@ class Configuration:
 
     @property
     def ignores_sleepers(self) -> bool:
-        return self.values is not None and self.major_version < 3 and not self.values.get(WAKE_HOOK)
+        return self.values is not None and self.major_version < 3 and not self.wake_hook
 
     def dangers(self) -> Iterator[Finding]:
         """Nothing sleeps while one of these stands."""
@@ -61,10 +68,10 @@ class Configuration:
         if self.values is None:
             problem = f"this user cannot read oar.conf, so {WAKE_HOOK} and ENERGY_SAVING_INTERNAL were not checked"
             yield Finding(problem, "run gridnap as root or as oar", is_fault=False)
-        elif wakes_for_best_effort and "nudge" not in self.values.get(WAKE_HOOK, ""):
+        elif wakes_for_best_effort and "nudge" not in self.wake_hook:
             problem = "wake_for_best_effort is set, but only OAR's wake hook tells which nodes such jobs need"
             yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="gridnap nudge", with its full path')
-        elif not _is_harmless(self.values.get(WAKE_HOOK, "")):
+        elif not _is_harmless(self.wake_hook):
             problem = f"{WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
             yield Finding(problem, f"in oar.conf write {HOOK_LINE}", is_fault=False)
 
@@ -75,11 +82,7 @@ def read_configuration(commands: Commands) -> Configuration:
         raise GridnapError("oarstat -V names no version")
     shown = commands.shell(_SHOW, _WANTED)
     host, _, text = shown.text.partition("\n")
-    return Configuration(
-        major_version=int(version[1]),
-        host=host,
-        values=parse_values(text) if shown.status in (0, 1) else None,
-    )
+    return Configuration(int(version[1]), host, parse_values(text) if shown.status in (0, 1) else None)
 
 
 def parse_values(text: str) -> dict[str, str]:

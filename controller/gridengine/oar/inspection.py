@@ -5,21 +5,20 @@ from typing import Any
 
 from controller import names
 from controller.clock import format_time
-from controller.gridengine.inspection import Findings, Item, unreadable_items
+from controller.gridengine.adapter import Findings, Inspector, Item
 from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
 from controller.gridengine.oar.state import ENDED, JOB_STATES, ClusterState, to_snapshot
 from controller.gridengine.parsing import is_json, load_json
-from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import JobState
 
 
-class OarInspector:
+class OarInspector(Inspector):
     def __init__(self) -> None:
+        super().__init__()
         self._resources: dict[int, Resource] = {}
         self._jobs: dict[str, ListedJob] = {}
         self._gantt: dict[str, GanttEntry] = {}
         self._states: dict[str, set[str]] = {}
-        self._skipped = Skipped()
 
     def add(self, content: bytes, file_name: str) -> bool:
         if not is_json(content):
@@ -27,15 +26,15 @@ class OarInspector:
         document = load_json(content)
         first = next(iter(document.values() if isinstance(document, dict) else document), None)
         if isinstance(document, dict) and "resources" in document and isinstance(document.get("jobs"), dict):
-            resources, gantt = parse_gantt(content, self._skipped)
+            resources, gantt = parse_gantt(content, self.skipped)
             self._resources = {resource.id: resource for resource in resources} | self._resources
             self._gantt |= gantt
         elif not isinstance(first, dict):
             return not document
         elif "network_address" in first and "state" in first:
-            self._resources |= {resource.id: resource for resource in parse_resources(content, self._skipped)}
+            self._resources |= {resource.id: resource for resource in parse_resources(content, self.skipped)}
         elif {"Job_Id", "queue_name"} & first.keys():
-            self._jobs |= {job.id: job for job in parse_jobs(content, self._skipped)}
+            self._jobs |= {job.id: job for job in parse_jobs(content, self.skipped)}
         else:
             return self._add_states(document)
         return True
@@ -50,7 +49,7 @@ class OarInspector:
         return True
 
     def findings(self) -> Findings:
-        left_out = self._skipped.nodes
+        left_out = self.skipped.nodes
         resources = [resource for resource in self._resources.values() if resource.host not in left_out]
         state = ClusterState(time.time(), resources, list(self._jobs.values()), self._gantt)
         nodes = {host: _node(host, sorted(states)) for host, states in self._states.items()}
@@ -60,11 +59,8 @@ class OarInspector:
             nodes[name] |= {"slots": node.slots, "slots_used": node.slots_used, "has_jobs": node.has_jobs}
         unended = (e for e in self._gantt.values() if e.state not in ENDED)
         jobs: dict[str, ListedJob | GanttEntry] = {entry.id: entry for entry in unended} | self._jobs
-        return {
-            "nodes": list(nodes.values()),
-            "jobs": [self._job(jobs[job]) for job in sorted(jobs, key=_by_number)],
-            "unreadable": unreadable_items(self._skipped),
-        }
+        by_number = sorted(jobs, key=lambda job_id: (len(job_id), job_id))
+        return {"nodes": list(nodes.values()), "jobs": [self._job(jobs[job_id]) for job_id in by_number]}
 
     def _job(self, job: ListedJob | GanttEntry) -> Item:
         state, entry = JOB_STATES.get(job.state, JobState.UNKNOWN), self._gantt.get(job.id)
@@ -87,12 +83,5 @@ class OarInspector:
 
 
 def _node(name: str, states: list[str], *notes: str) -> Item:
-    return {
-        "name": name,
-        "engine_states": states,
-        "summary": f"node {name}: " + "; ".join(filter(None, [*states, *notes])),
-    }
-
-
-def _by_number(job_id: str) -> tuple[int, str]:
-    return len(job_id), job_id
+    summary = f"node {name}: " + "; ".join(filter(None, [*states, *notes]))
+    return {"name": name, "engine_states": states, "summary": summary}

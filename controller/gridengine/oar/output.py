@@ -1,18 +1,31 @@
 """Parses the JSON of oarnodes and oarstat, from OAR 2 and OAR 3."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
-from controller.gridengine.durations import duration_s
-from controller.gridengine.parsing import as_list, epoch_s, load_json, understanding
+from controller.gridengine.parsing import as_list, duration_s, epoch_s, load_json, while_parsing
 from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 
 MARK_PROPERTY = "gridnap"
 MARK_PREFIX = "ours"
+# Our own switch. OAR plans nothing beyond a resource's available_upto, but on an Alive one takes 0 for "no limit".
+CLOSED_UPTO = 1
+
 _ASKED_INSTEAD = "OAR's database is asked which nodes are busy or needed soon"
+
+
+class Mark(StrEnum):
+    """The parts of our mark. The old ones are of releases that closed a node by drain=YES or available_upto=0."""
+
+    CLOSED = "closed"
+    ABSENT = "absent"
+    UNTIL = "until"  # followed by the available_upto from before our close
+    OLD_DRAIN = "drain"
+    OLD_UPTO = "upto"
+    OLD_LAST_UPTO = "was"  # followed by the last_available_upto from before
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +42,16 @@ class Resource:
     mark: frozenset[str] | None  # what we have done to it
     properties: Mapping[str, Any]
 
+    def has_mark(self, part: str) -> bool:
+        return part in (self.mark or ())
+
+    def is_closed_by_us(self) -> bool:
+        return self.has_mark(Mark.CLOSED) and self.available_upto == CLOSED_UPTO
+
+    def kept_upto(self, prefix: str = Mark.UNTIL) -> int:
+        kept = (part.removeprefix(prefix) for part in self.mark or ())
+        return next((int(part) for part in kept if part.isdecimal()), 0)
+
 
 @dataclass(frozen=True, slots=True)
 class ListedJob:
@@ -37,15 +60,15 @@ class ListedJob:
     user: str
     queue: str
     state: str
-    hosts: tuple[str, ...]
-    resources: tuple[int, ...]
-    types: frozenset[str]
-    dependencies: tuple[str, ...]
-    is_reservation: bool
-    submitted_epoch_s: float | None
-    message: str
-    properties: str
-    wanted: str  # only with -f
+    hosts: tuple[str, ...] = ()
+    resources: tuple[int, ...] = ()
+    types: frozenset[str] = frozenset()
+    dependencies: tuple[str, ...] = ()
+    is_reservation: bool = False
+    submitted_epoch_s: float | None = None
+    message: str = ""
+    properties: str = ""
+    wanted: str = ""  # only with -f
     planned_count: int = 0  # of resources; 0 until the scheduler has planned it
     walltime_s: float | None = None
 
@@ -64,7 +87,7 @@ class GanttEntry:
 
 def parse_resources(content: bytes, skipped: Skipped = STRICT) -> list[Resource]:
     document = load_json(content) if content.strip() else []  # when an `--sql` selects nothing
-    with understanding("the output of oarnodes"):
+    with while_parsing("the output of oarnodes"):
         return _resources(document.values() if isinstance(document, dict) else as_list(document), skipped)
 
 
@@ -108,23 +131,14 @@ def _resource(entry: Mapping[str, Any]) -> Resource:
     )
 
 
-def by_host(resources: Iterable[Resource]) -> dict[str, list[Resource]]:
-    """Licences, subnets and the like have no host."""
-    hosts = defaultdict(list)
-    for resource in sorted(resources, key=lambda resource: resource.id):
-        if resource.host:
-            hosts[resource.host].append(resource)
-    return dict(hosts)
-
-
 def parse_jobs(content: bytes, skipped: Skipped = STRICT) -> list[ListedJob]:
     document = load_json(content) if content.strip() else {}  # with no job, oarstat prints nothing
-    with understanding("the output of oarstat"):
+    with while_parsing("the output of oarstat"):
         entries = sorted(document.items(), key=lambda job: int(job[0]))
-        return [_job_or_remains(str(int(job_id)), entry, skipped) for job_id, entry in entries]
+        return [_job_or_stub(str(int(job_id)), entry, skipped) for job_id, entry in entries]
 
 
-def _job_or_remains(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
+def _job_or_stub(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
     """An unreadable job stays listed, so that it has not ended."""
     try:
         return _job(job_id, entry)
@@ -137,15 +151,7 @@ def _job_or_remains(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
         user=str(fields.get("owner") or fields.get("user") or ""),
         queue="",
         state=str(fields.get("state", "")),
-        hosts=(),
-        resources=(),
-        types=frozenset(),
-        dependencies=(),
         is_reservation=True,  # so that no other node stands in for those of its plan
-        submitted_epoch_s=None,
-        message="",
-        properties="",
-        wanted="",
     )
 
 
@@ -179,7 +185,7 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
 
 def parse_gantt(content: bytes, skipped: Skipped = STRICT) -> tuple[list[Resource], dict[str, GanttEntry]]:
     document, entries = load_json(content), {}
-    with understanding("the Gantt of oarstat"):
+    with while_parsing("the Gantt of oarstat"):
         for job_id, entry in document["jobs"].items():
             try:
                 entries[job_id] = _gantt_entry(job_id, entry)

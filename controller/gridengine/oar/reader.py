@@ -6,12 +6,20 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from controller.errors import GridnapError
-from controller.gridengine.oar.commands import Commands
-from controller.gridengine.oar.conditions import ASSIGNED, IN_MAINTENANCE, marked, planned_before
+from controller.gridengine.oar.commands import ASSIGNED, IN_MAINTENANCE, Commands, marked, planned_before
 from controller.gridengine.oar.config import Configuration, read_configuration
-from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, parse_gantt, parse_jobs, parse_resources
-from controller.gridengine.oar.state import SHELVED, ClusterState, is_closed_by_us
+from controller.gridengine.oar.output import (
+    GanttEntry,
+    ListedJob,
+    Mark,
+    Resource,
+    parse_gantt,
+    parse_jobs,
+    parse_resources,
+)
+from controller.gridengine.oar.state import ClusterState, to_snapshot
 from controller.gridengine.unreadable import Skipped
+from controller.model.snapshot import Snapshot
 from controller.settings.schema import ClusterSettings
 
 CONFIG_MAX_AGE_S = 60.0
@@ -31,7 +39,7 @@ class Reader:
         self._wakes_for_best_effort = cluster.wake_for_best_effort
         self._config: Configuration | None = None
         self._config_read_at = 0.0
-        self.skipped = Skipped()  # in the last reading
+        self._skipped = Skipped()  # in the reading under way
         self._had_jobs = True
         self._wanted: dict[str, str] = {}
         self._hints: dict[str, float] = {}  # host: when the wake hook named it
@@ -42,39 +50,38 @@ class Reader:
             with self._hints_lock:
                 self._hints.update(dict.fromkeys(hosts, time.monotonic()))
 
-    def read(self) -> ClusterState:
+    def read(self) -> Snapshot:
         started_at, epoch_s = time.monotonic(), time.time()
-        self.skipped = Skipped()
+        self._skipped = Skipped()
         if self._config is None or started_at - self._config_read_at > CONFIG_MAX_AGE_S:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
         state.config, state.controlled = self._config, self._controlled
-        if any(SHELVED in (resource.mark or ()) for resource in state.resources):
+        if any(resource.has_mark(Mark.OLD_UPTO) for resource in state.resources):
             # Not by their ids, which a few hundred nodes would make too long for a command line.
-            state.in_maintenance = self._ids_where(f"{marked(SHELVED)} AND {IN_MAINTENANCE}")
-        if hosts := self.skipped.nodes:
+            state.in_maintenance = self._ids_where(f"{marked(Mark.OLD_UPTO)} AND {IN_MAINTENANCE}")
+        if hosts := self._skipped.nodes:
             state.resources = [resource for resource in state.resources if resource.host not in hosts]
-        self.skipped.require_some(state.resources)
+        self._skipped.require_some(state.resources)
         if not state.resources:
             raise GridnapError("OAR lists no resource")
         if self._wakes_for_best_effort:
             state.best_effort_hosts = self._unexplained_hints(state, started_at)
-        return state
-
-    def _selected(self, *selection: str) -> list[Resource]:
-        return parse_resources(self._commands.output("oarnodes", "-J", *selection), self.skipped)
+        return self._skipped.reported_in(to_snapshot(state))
 
     def _ids_where(self, condition: str) -> frozenset[int]:
-        return frozenset(resource.id for resource in self._selected("--sql", condition))
+        return frozenset(resource.id for resource in self._commands.select(condition, self._skipped))
 
     def _read_oar_2(self, epoch_s: float) -> ClusterState:
         # The Gantt has every resource too, from one query; oarnodes would make two for each core.
-        span = ",".join(_date(epoch_s + offset_s) for offset_s in (-GANTT_PAST_S, GANTT_FUTURE_S))
-        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span), self.skipped)
-        jobs = parse_jobs(self._commands.output("oarstat", "-J"), self.skipped)
+        ends = epoch_s - GANTT_PAST_S, epoch_s + GANTT_FUTURE_S
+        span = ",".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(end)) for end in ends)
+        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span), self._skipped)
+        jobs = parse_jobs(self._commands.output("oarstat", "-J"), self._skipped)
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
-        is_in_doubt = not jobs and (self._had_jobs or any(is_closed_by_us(r) and r.state == "Alive" for r in resources))
-        has_unreadable_job = any(record.what.startswith("job ") for record in self.skipped.records)
+        is_draining = any(resource.is_closed_by_us() and resource.state == "Alive" for resource in resources)
+        is_in_doubt = not jobs and (self._had_jobs or is_draining)
+        has_unreadable_job = any(what.startswith("job ") for what in self._skipped)
         busy = self._ids_where(ASSIGNED) if is_in_doubt or has_unreadable_job else frozenset[int]()
         due = self._due_hosts(epoch_s) if has_unreadable_job else frozenset[str]()
         self._had_jobs = bool(jobs or busy)
@@ -82,11 +89,13 @@ class Reader:
         return ClusterState(epoch_s, resources, jobs, gantt, busy_resources=busy, due_hosts=due)
 
     def _due_hosts(self, epoch_s: float) -> frozenset[str]:
-        return frozenset(resource.host for resource in self._selected("--sql", planned_before(epoch_s + DUE_LEAD_S)))
+        planned = self._commands.select(planned_before(epoch_s + DUE_LEAD_S), self._skipped)
+        return frozenset(resource.host for resource in planned)
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
-        resources, due = self._selected(), self._due_hosts(epoch_s)
-        jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self.skipped)
+        resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped)
+        due = self._due_hosts(epoch_s)
+        jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self._skipped)
         busy = self._ids_where(ASSIGNED)
         return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=due)
 
@@ -99,10 +108,8 @@ class Reader:
         self._wanted = {job.id: self._wanted[job.id] for job in jobs if job.id in self._wanted}
         if new := [job for job in stuck if job not in self._wanted][:MAX_NEW_REQUESTS]:
             listing = self._commands.output("oarstat", "-J", "-f", *(word for job in new for word in ("-j", job)))
-            self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing, self.skipped))
-        return [
-            dataclasses.replace(job, wanted=self._wanted[job.id]) if job.id in self._wanted else job for job in jobs
-        ]
+            self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing, self._skipped))
+        return [dataclasses.replace(j, wanted=self._wanted[j.id]) if j.id in self._wanted else j for j in jobs]
 
     def _unexplained_hints(self, state: ClusterState, started_at: float) -> frozenset[str]:
         """The hook names the nodes of all jobs that are due. Those that the Gantt does not explain are best-effort."""
@@ -118,7 +125,3 @@ class Reader:
                 if at > started_at or (host in open_hosts and at > started_at - HINT_MAX_AGE_S)
             }
             return frozenset(host for host, at in self._hints.items() if at <= started_at)
-
-
-def _date(epoch_s: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(epoch_s))

@@ -1,25 +1,17 @@
 """One reading of OAR, and what it means in the words that the allocator knows."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from controller import names
-from controller.gridengine.listings import NO_QUEUES, WHOLE_NODE
+from controller.gridengine.adapter import EngineState
 from controller.gridengine.oar.config import Configuration
-from controller.gridengine.oar.output import GanttEntry, ListedJob, Resource, by_host
+from controller.gridengine.oar.output import CLOSED_UPTO, GanttEntry, ListedJob, Mark, Resource
+from controller.gridengine.parsing import grouped
+from controller.gridengine.protocol import NO_QUEUES, WHOLE_NODE
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
-
-# The parts of our mark
-CLOSED, ABSENT = "closed", "absent"
-DRAINED, SHELVED = "drain", "upto"  # of earlier releases, which closed a node by drain=YES or available_upto=0
-UNTIL = "until"  # begins the part that keeps the available_upto from before our close
-FORMER = "was"  # the same for last_available_upto, in the marks of earlier releases
-
-# Our own switch. OAR plans nothing beyond a resource's available_upto, but on an Alive one takes 0 for "no limit".
-CLOSED_UPTO = 1
 
 SCHEDULE_INTERVAL_S = 10.0  # a round follows each change, at least 5 s after the last
 OTHERS_STANDBY = "someone else has set it Absent"
@@ -35,12 +27,12 @@ ENDED = {"Terminated", "Error"}  # the Gantt also has the jobs that ended within
 _HOLD_NOTHING = {"Waiting", "toAckReservation", "Hold", *ENDED}
 _NOT_ALIVE = {"Absent", "Suspected", "Dead"}
 _RESOURCE_STATES = {"Alive", *_NOT_ALIVE}
-_STARTS_ON_SLEEPERS = {"deploy=standby", "cosystem=standby", "noop=standby"}
+STARTS_ON_SLEEPERS = {"deploy=standby", "cosystem=standby", "noop=standby"}
 _UNLISTED = ("nodes that OAR 3 does not list",)
 
 
 @dataclass
-class ClusterState:
+class ClusterState(EngineState):
     epoch_s: float
     resources: Sequence[Resource]
     jobs: Sequence[ListedJob]
@@ -48,28 +40,20 @@ class ClusterState:
     config: Configuration = field(default_factory=Configuration)
     controlled: Sequence[str] = ()
     best_effort_hosts: frozenset[str] | None = None  # what the wake hook named for such jobs; None if they wake nothing
-    in_maintenance: frozenset[int] = frozenset()  # of the resources that we have shelved
+    in_maintenance: frozenset[int] = frozenset()  # of the resources that an earlier release has closed
     # OAR 3 tells these, and not which job they are for.
     busy_resources: frozenset[int] = frozenset()
     due_hosts: frozenset[str] = frozenset()
 
     @cached_property
     def hosts(self) -> dict[str, list[Resource]]:
-        return by_host(self.resources)
-
-    @cached_property
-    def node_of(self) -> dict[str, str]:
-        """For each host, its name in the settings, or else its own."""
-        index = names.HostIndex(self.hosts)
-        known = {host: node for node in self.controlled if (host := index.find(node))}
-        return {host: known.get(host, host) for host in self.hosts}
+        """Licences, subnets and the like have no host."""
+        on_hosts = (resource for resource in self.resources if resource.host)
+        return grouped(sorted(on_hosts, key=lambda resource: resource.id), lambda resource: resource.host)
 
     @cached_property
     def resources_of(self) -> dict[str, list[Resource]]:
         return {self.node_of[host]: resources for host, resources in self.hosts.items()}
-
-    def nodes_of(self, hosts: Sequence[str] | frozenset[str]) -> tuple[str, ...]:
-        return tuple(sorted(self.node_of.get(host, host) for host in hosts))
 
 
 def to_snapshot(state: ClusterState) -> Snapshot:
@@ -77,10 +61,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
     used |= {resource for e in state.gantt.values() if e.state not in _HOLD_NOTHING for resource in e.resources}
     deployed = {resource for job in state.jobs if "deploy=standby" in job.types for resource in job.resources}
     nodes = {node: _node(state, node, resources, used, deployed) for node, resources in state.resources_of.items()}
-    unknown = defaultdict(list)
-    for job in state.jobs:
-        if job.state not in JOB_STATES:
-            unknown[job.state].append(job.id)
+    unknown = grouped((job for job in state.jobs if job.state not in JOB_STATES), lambda job: job.state)
     due = frozenset(state.nodes_of(state.due_hosts))
     return Snapshot(
         nodes=nodes,
@@ -90,7 +71,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         has_standby=True,
         ignores_sleepers=state.config.ignores_sleepers,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
-        warnings=tuple(f"job {ids[0]} has the state {s!r}, which gridnap does not know" for s, ids in unknown.items()),
+        warnings=tuple(f"job {js[0].id} has the state {s!r}, which gridnap does not know" for s, js in unknown.items()),
         detail=state,
     )
 
@@ -105,32 +86,16 @@ def marks_of(resources: Sequence[Resource]) -> frozenset[str] | None:
     return frozenset().union(*marks) if marks else None
 
 
-def is_closed_by_us(resource: Resource) -> bool:
-    return CLOSED in (resource.mark or ()) and resource.available_upto == CLOSED_UPTO
-
-
-def kept_number(resource: Resource, prefix: str) -> int:
-    kept = (part.removeprefix(prefix) for part in resource.mark or ())
-    return next((int(part) for part in kept if part.isdecimal()), 0)
-
-
-def by_former_upto(resources: Sequence[Resource]) -> dict[int, list[Resource]]:
-    grouped = defaultdict(list)
-    for resource in resources:
-        grouped[kept_number(resource, UNTIL)].append(resource)
-    return grouped
-
-
 def opens_after_maintenance(resource: Resource, state: ClusterState) -> bool:
     """It is in our standby under an admin's `-m on`, and their `-m off` would send it jobs, up or not."""
-    mark = resource.mark or NO_QUEUES
-    is_in_maintenance = resource.id in state.in_maintenance if SHELVED in mark else not resource.available_upto
-    is_in_standby = ABSENT in mark and resource.coming_state == "Absent"
+    is_old = resource.has_mark(Mark.OLD_UPTO)
+    is_in_maintenance = resource.id in state.in_maintenance if is_old else not resource.available_upto
+    is_in_standby = resource.has_mark(Mark.ABSENT) and resource.coming_state == "Absent"
     return is_in_standby and is_in_maintenance and resource.last_available_upto != CLOSED_UPTO
 
 
-def has_earlier_close(resources: Sequence[Resource]) -> bool:
-    is_marked = bool((marks_of(resources) or NO_QUEUES) & {DRAINED, SHELVED})
+def has_old_close(resources: Sequence[Resource]) -> bool:
+    is_marked = bool((marks_of(resources) or NO_QUEUES) & {Mark.OLD_DRAIN, Mark.OLD_UPTO})
     return is_marked and any(resource.is_drained or not resource.available_upto for resource in resources)
 
 
@@ -140,12 +105,12 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
     slots = [resource for resource in resources if resource.properties.get("type", "default") == "default"]
     has_jobs = any(resource.id in used or resource.jobs for resource in every)
     is_absent = states == coming == {"Absent"}
-    disabled = _others_doing(resources, state)
+    disabled = _why_disabled(resources, state)
     if is_absent and has_jobs:  # only a job that does without the node, or that boots it itself, starts on a sleeper
         has_jobs = False
         disabled = "a deploy job has taken it in standby" if any(r.id in deployed for r in every) else disabled
-    has_our_switch = any(map(is_closed_by_us, resources))
-    is_closed = has_our_switch or has_earlier_close(resources)
+    has_our_switch = any(map(Resource.is_closed_by_us, resources))
+    is_closed = has_our_switch or has_old_close(resources)
     is_server = any(names.same_host(every[0].host, server) for server in state.config.servers)
     return EngineNode(
         name=name,
@@ -157,7 +122,7 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         slots_used=sum(bool(resource.id in used or resource.jobs) for resource in slots),
         trouble=_trouble(resources, state.epoch_s) if not disabled or (states | coming) - _RESOURCE_STATES else "",
         protected="it is a server of the engine" if is_server else "",
-        mark=None if marks is None else WHOLE_NODE if is_closed or DRAINED in marks else NO_QUEUES,
+        mark=None if marks is None else WHOLE_NODE if is_closed or Mark.OLD_DRAIN in marks else NO_QUEUES,
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
@@ -171,23 +136,23 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
 def _is_only_suspected(resources: Sequence[Resource]) -> bool:
     """No command sets that state, so it is never a person's."""
     states = {resource.coming_state for resource in resources}
-    is_drained = any(resource.is_drained and DRAINED not in (resource.mark or ()) for resource in resources)
+    is_drained = any(resource.is_drained and not resource.has_mark(Mark.OLD_DRAIN) for resource in resources)
     return "Suspected" in states and states <= {"Suspected", "Alive"} and not is_drained
 
 
-def _others_doing(resources: Sequence[Resource], state: ClusterState) -> str:
+def _why_disabled(resources: Sequence[Resource], state: ClusterState) -> str:
     if not resources:
         return "it is Dead in OAR"
     for resource in resources:
-        mark = resource.mark or NO_QUEUES
         if resource.coming_state == "Suspected":
             return "OAR has it as Suspected"
-        if resource.is_drained and DRAINED not in mark:
+        if resource.is_drained and not resource.has_mark(Mark.OLD_DRAIN):
             return "an admin has drained it"
-        is_ours = is_closed_by_us(resource) or (SHELVED in mark and resource.id not in state.in_maintenance)
+        has_old_upto = resource.has_mark(Mark.OLD_UPTO) and resource.id not in state.in_maintenance
+        is_ours = resource.is_closed_by_us() or has_old_upto
         if resource.coming_state == "Absent" and resource.available_upto <= state.epoch_s and not is_ours:
             return "an admin has put it in maintenance in OAR"
-        if resource.coming_state == "Absent" and ABSENT not in mark:
+        if resource.coming_state == "Absent" and not resource.has_mark(Mark.ABSENT):
             return OTHERS_STANDBY
     return ""
 
@@ -225,7 +190,7 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
 
 
 def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
-    if listed.types & _STARTS_ON_SLEEPERS:
+    if listed.types & STARTS_ON_SLEEPERS:
         return None
     if "besteffort" in listed.types:
         nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
@@ -241,17 +206,3 @@ def _serves_in_part(resources: Sequence[Resource], entry: GanttEntry) -> bool:
     """A node with some cores out is none of our business, and holds up no job that is planned on the others."""
     out = {r.id for r in in_service(resources) if r.state != "Alive" or r.is_drained}
     return bool(out) and out.isdisjoint(entry.resources)
-
-
-def why_unbooked(state: ClusterState, listed: ListedJob) -> str:
-    if "besteffort" in listed.types:
-        if state.best_effort_hosts is None:
-            return "it is best-effort work, which wakes nothing unless wake_for_best_effort is set"
-        return "it is best-effort work, and OAR's wake hook has named no node for it"
-    if listed.types & _STARTS_ON_SLEEPERS:
-        return "it has a standby type, so it starts without a wake"
-    if state.config.major_version > 2:
-        return "OAR 3 does not tell where it is planned; nodes are woken for the plan as a whole"
-    # OAR's message is a summary of the request, unless it has something to say.
-    said = "" if listed.message.startswith("R=") else listed.message
-    return "OAR has not planned it" + (said and f": {said}")

@@ -5,9 +5,10 @@ import shutil
 import socket
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from controller.errors import GridnapError
-from controller.gridengine.commands import EngineCommands
+from controller.gridengine.commands import EngineCommands, succeeded
 from controller.settings.schema import ClusterSettings, SshSettings
 
 _DEBIAN_WRAPPER = Path("/usr/share/gridengine/gridengine-wrapper")
@@ -15,8 +16,10 @@ _DEBIAN_PROGRAMS = Path("/usr/lib/gridengine")
 
 
 class Commands(EngineCommands):
+    forced_variables: ClassVar = {"SGE_SINGLE_LINE": "1"}
+
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
-        super().__init__(cluster, ssh, {"SGE_SINGLE_LINE": "1"})
+        super().__init__(cluster, ssh)
         self._environment = {**os.environ, **self.variables} if self.is_local else self.variables
         # Looked up once: getservbyname gives wrong ports when threads call it together.
         self.execd_port = self._environment.get("SGE_EXECD_PORT") or _registered_execd_port()
@@ -27,11 +30,9 @@ class Commands(EngineCommands):
     def qconf(self, *arguments: str) -> str:
         """What a `qconf -s...` shows. An empty list is an error to qconf, but not to us."""
         result = self.run("qconf", *arguments)
-        if result.status == 0:
-            return result.text
-        if result.all_text.strip().lower().startswith("no "):
+        if result.status != 0 and result.all_text.strip().lower().startswith("no "):
             return ""
-        raise GridnapError(f"qconf {arguments[0]} failed with {result.complaint}")
+        return succeeded(result, f"qconf {arguments[0]}").text
 
     def locate(self, program: str) -> str:
         if not self.is_local:

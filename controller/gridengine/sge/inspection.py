@@ -2,15 +2,14 @@
 
 import dataclasses
 import re
-from collections import defaultdict
 
 from controller.clock import format_time
-from controller.gridengine.inspection import Findings, Item, unreadable_items
+from controller.gridengine.adapter import Findings, Inspector, Item
+from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import qconf
-from controller.gridengine.sge.details import parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import parse_reservations
-from controller.gridengine.sge.qstat import JobEntry, parse_listing
+from controller.gridengine.sge.qstat import parse_details, parse_listing
 from controller.gridengine.sge.state import group_tasks
 from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import JobState
@@ -27,20 +26,20 @@ _OBJECT_KINDS = {
 }
 
 
-class SgeInspector:
+class SgeInspector(Inspector):
     def __init__(self) -> None:
+        super().__init__()
         self.nodes: dict[str, Item] = {}
         self.jobs: dict[str, Item] = {}
         self.reservations: dict[str, Item] = {}
         self.configuration: list[Item] = []
         self._earlier_hosts = HostIndex(())
-        self._skipped = Skipped()
 
     def add(self, content: bytes, file_name: str) -> bool:
         self._earlier_hosts = HostIndex(self.nodes)
         text = content.decode(errors="replace").strip()
         if not text.startswith("<"):
-            objects = _configuration(text, self._skipped)
+            objects = _configuration(text, self.skipped)
             self.configuration += objects
             return bool(objects)
         root = re.match(r"(?:<\?xml[^>]*>\s*)?<(\w*)", text)
@@ -48,11 +47,11 @@ class SgeInspector:
             case "job_info":
                 self._add_listing(content)
             case "qhost":
-                for host, report in parse_hosts(content, self._skipped).items():
+                for host, report in parse_hosts(content, self.skipped).items():
                     if host != GLOBAL:
                         self._node(host)["values"] = report.loads | report.fixed | report.remaining
             case "qrstat":
-                for reservation in parse_reservations(content, self._skipped):
+                for reservation in parse_reservations(content, self.skipped):
                     if reservation.granted or reservation.id not in self.reservations:
                         self.reservations[reservation.id] = dataclasses.asdict(reservation)
             case _:
@@ -65,7 +64,6 @@ class SgeInspector:
             "jobs": [{**job, "summary": _job_line(job)} for job in self.jobs.values()],
             "reservations": [{**item, "summary": _reservation_line(item)} for item in self.reservations.values()],
             "configuration": [{**item, "summary": _object_line(item)} for item in self.configuration],
-            "unreadable": unreadable_items(self._skipped),
         }
 
     def _node(self, host: str) -> Item:
@@ -73,16 +71,14 @@ class SgeInspector:
         return self.nodes.setdefault(name, {"name": name, "queues": {}, "values": {}})
 
     def _add_listing(self, content: bytes) -> None:
-        listing = parse_listing(content, self._skipped)
+        listing = parse_listing(content, self.skipped)
         for queue in listing.queues:
             described = {"slots": queue.slots, "slots_used": queue.slots_used, "state": queue.state}
             self._node(queue.host)["queues"][queue.queue] = described
-        by_job: dict[str, list[JobEntry]] = defaultdict(list)
         for entry in listing.jobs:
-            by_job[entry.id].append(entry)
             if entry.host:
                 self._node(entry.host)
-        for job_id, entries in by_job.items():
+        for job_id, entries in grouped(listing.jobs, lambda entry: entry.id).items():
             tasks, request = group_tasks(entries, {}), entries[0].request
             self.jobs.setdefault(job_id, {"id": job_id}).update(
                 name=entries[0].name,
@@ -128,9 +124,8 @@ def _reservation_line(reservation: Item) -> str:
 
 
 def _object_line(item: Item) -> str:
-    return f"{item['kind']} {item['name']}: " + "; ".join(
-        f"{key} {value}".rstrip() for key, value in item["values"].items()
-    )
+    settings = (f"{key} {value}".rstrip() for key, value in item["values"].items())
+    return f"{item['kind']} {item['name']}: {'; '.join(settings)}"
 
 
 def _configuration(text: str, skipped: Skipped) -> list[Item]:

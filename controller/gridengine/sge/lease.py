@@ -4,16 +4,25 @@ from collections.abc import Collection, Iterator, Mapping
 
 from controller import names
 from controller.errors import GridnapError
+from controller.gridengine.commands import batches
 from controller.gridengine.protocol import Purged
 from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qstat import SWITCH
-from controller.gridengine.sge.reserving import QUOTA_SET
 from controller.gridengine.sge.state import CLAIM_PREFIX, OLD_MARK
 from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
 from controller.settings.schema import ClusterSettings
 
+_QUOTA_SET = "gridnap_retry"
+# qconf takes a quota only from a regular file. The first removal is for what a crash has left.
+_ADD_AND_REMOVE_QUOTA = """
+file=$(mktemp) || exit
+"$1" -drqs "$2" >/dev/null 2>&1
+printf '{\\nname %s\\nenabled FALSE\\nlimit users %s to slots=999999\\n}\\n' "$2" "$3" >"$file" &&
+    "$1" -Arqs "$file" && "$1" -drqs "$2"
+status=$?; rm -f "$file"; exit $status
+"""
 _COMPLEXES = {
     SWITCH: (DEFINITION, f"the complex {SWITCH}, and each queue's load threshold on it"),
     OLD_MARK: (f"{OLD_MARK} {OLD_MARK} STRING == NO NO NONE 0", f"the complex {OLD_MARK}"),
@@ -25,17 +34,14 @@ class SgeLease:
         self._commands = commands
         self._cluster = cluster
 
-    def claim_lists(self) -> list[str]:
-        return [name for name in self._names("-sul") if name.startswith(CLAIM_PREFIX)]
-
     def claims(self) -> Mapping[str, Collection[str]]:
-        lists = self._tables("-su", self.claim_lists(), "name")
+        words = [word for name in self._claim_lists() for word in ("-su", name)]
+        lists = qconf.parse_tables(self._commands.qconf(*words), "name") if words else {}
         return {name.removeprefix(CLAIM_PREFIX): qconf.words(own.get("entries", "")) for name, own in lists.items()}
 
     def acquire(self, holder: str, nodes: Collection[str]) -> None:
-        listed = sorted(set(nodes).difference(self.claims().get(holder, ())))
-        for at in range(0, len(listed), NAMES_IN_ONE_CALL):
-            self._commands.output("qconf", "-au", ",".join(listed[at : at + NAMES_IN_ONE_CALL]), CLAIM_PREFIX + holder)
+        for batch in batches(sorted(set(nodes).difference(self.claims().get(holder, ()))), NAMES_IN_ONE_CALL):
+            self._commands.output("qconf", "-au", ",".join(batch), CLAIM_PREFIX + holder)
 
     def withdraw(self, holder: str) -> None:
         result = self._commands.run("qconf", "-dul", CLAIM_PREFIX + holder)
@@ -43,8 +49,8 @@ class SgeLease:
             raise GridnapError(f"qconf -dul failed with {result.complaint}")
 
     def purge(self) -> Purged:
-        if QUOTA_SET in self._names("-srqsl"):  # only a crash leaves it
-            self._commands.output("qconf", "-drqs", QUOTA_SET)
+        if _QUOTA_SET in self._commands.qconf("-srqsl").split():  # only a crash leaves it
+            self._commands.output("qconf", "-drqs", _QUOTA_SET)
         switch, removed, kept, others = Switch(self._commands), [], [], list(self._possible_loans())
         complexes, hosts = switch.complexes(), parse_hosts(self._commands.output("qhost", "-xml", "-F"))
         hosts.pop(GLOBAL, None)
@@ -59,23 +65,32 @@ class SgeLease:
                 kept.append(f"{what}: another gridnap has claimed other nodes")
             else:
                 try:
-                    switch.uninstall() if name == SWITCH else switch.remove_complex(name)
+                    switch.uninstall() if name == SWITCH else switch.define_complex(name, "")
                     removed.append(what)
                 except GridnapError as error:
                     kept.append(f"{what}: {error}")
         return Purged(removed, kept, others)
 
+    def retry_reservations(self) -> None:
+        """Once Son of Grid Engine has failed to reserve for a `-R y` job, it skips all like jobs until none is left.
+
+        `qalter -R y` therefore helps only a job that has no like. But the scheduler forgets all such failures when an
+        access list comes into use or goes out of use. Nothing else uses a claim's, so a disabled quota that names it
+        does that, and changes no job.
+        """
+        if not (users := ",".join(f"@{name}" for name in self._claim_lists())):
+            raise GridnapError("the access list of gridnap's claim is missing")
+        result = self._commands.shell(_ADD_AND_REMOVE_QUOTA, self._commands.locate("qconf"), _QUOTA_SET, users)
+        if result.status != 0:
+            raise GridnapError(f"qconf could not add and remove the quota {_QUOTA_SET}: {result.complaint}")
+
     def _possible_loans(self) -> Iterator[str]:
         """Only the journal tells a loan from what an admin has added."""
-        known = self._names("-shgrpl") if self._cluster.lending else ()
+        known = self._commands.qconf("-shgrpl").split() if self._cluster.lending else ()
         for rule in (rule for rule in self._cluster.lending if rule.group in known):
             members = qconf.words(qconf.parse_table(self._commands.qconf("-shgrp", rule.group)).get("hostlist", ""))
             if lendable := list(filter(names.HostIndex(members).find, rule.nodes)):
                 yield f"{names.fold(lendable)} in {rule.group}: yours, or a loan made from another state folder"
 
-    def _names(self, flag: str) -> list[str]:
-        return self._commands.qconf(flag).split()
-
-    def _tables(self, flag: str, listed: Collection[str], name_key: str) -> dict[str, qconf.Table]:
-        words = [word for name in listed for word in (flag, name)]
-        return qconf.parse_tables(self._commands.qconf(*words), name_key) if words else {}
+    def _claim_lists(self) -> list[str]:
+        return [name for name in self._commands.qconf("-sul").split() if name.startswith(CLAIM_PREFIX)]

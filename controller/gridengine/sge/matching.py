@@ -4,18 +4,19 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import cast
 
-from controller.gridengine.sge import expressions, quotas, values
-from controller.gridengine.sge.interactive import is_any_users
-from controller.gridengine.sge.kinds import HostKinds, Likeness
+from controller.gridengine.adapter import no_demand
+from controller.gridengine.sge import values
+from controller.gridengine.sge.like_hosts import HostKinds, Likeness, is_any_users
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
-from controller.gridengine.sge.usage import Level, Usage
+from controller.gridengine.sge.usage import Level, Usage, binding_rules
 from controller.model.demand import Demand, Option, Seat
 from controller.model.jobs import Job
+from controller.model.snapshot import Snapshot
 
 _RELATIONS: dict[str, Callable[[float, float], bool]] = {
     "==": operator.eq,
@@ -34,21 +35,16 @@ class SgeMatcher:
     def __init__(self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]]) -> None:
         self._state = state
         self._config = state.config
-        self._memos = cached_load_values
         self._kinds = HostKinds(state, cached_load_values)
         self._kinds_of: dict[Likeness, Callable[[str], Hashable]] = {}
         self._demands: dict[Request, Demand] = {}
-        self._places: dict[tuple[tuple[str, ...], str], Callable[[str], bool]] = {}
+        self._place_tests = functools.cache(self._place_test)
         # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
         self._by_identity: dict[int, tuple[Hashable, Demand]] = {}
 
     @functools.cached_property
     def _usage(self) -> Usage:
-        return Usage(self._state, self._memos, self._kinds)
-
-    @functools.cached_property
-    def _forced(self) -> frozenset[str]:
-        return frozenset(name for name, complex_ in self._config.complexes.items() if complex_.forced)
+        return Usage(self._state, self._kinds)
 
     def __call__(self, job: Job) -> Demand:
         if known := self._by_identity.get(id(job.request)):
@@ -58,25 +54,25 @@ class SgeMatcher:
             try:
                 self._demands[request] = self._demand(request)
             except ValueError as error:  # one job's odd request costs only that job
-                self._demands[request] = _refused(str(error))
+                self._demands[request] = no_demand(str(error))
         self._by_identity[id(request)] = request, self._demands[request]
         return self._demands[request]
 
     def _demand(self, request: Request) -> Demand:
         if request.reservation:
-            return _refused(f"it runs in advance reservation {request.reservation}, whose nodes are woken for that")
+            return no_demand(f"it runs in advance reservation {request.reservation}, whose nodes are woken for that")
         if request.immediate and not is_any_users(request):
-            return _refused("it asks to start at once (-now y), sooner than any node wakes, so it needs a free slot")
+            return no_demand("it asks to start at once (-now y), sooner than any node wakes, so it needs a free slot")
         reservations = self._max_reservations(request)
         if not request.pe:
             return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]), reservations)
-        pes = [name for name in self._config.pes if expressions.matches(request.pe, name)]
+        pes = [name for name in self._config.pes if values.matches(request.pe, name)]
         pes = [name for name in pes if self._admits_user(self._config.pes[name], request)]
         if not pes:
-            return _refused(f"no parallel environment {request.pe} is open to {request.owner}")
+            return no_demand(f"no parallel environment {request.pe} is open to {request.owner}")
         options = tuple(option for pe in pes for option in self._parallel_options(request, pe))
         if not options:
-            return _refused(f"its slot count is no multiple of the allocation_rule of {', '.join(pes)}")
+            return no_demand(f"its slot count is no multiple of the allocation_rule of {', '.join(pes)}")
         return Demand(options, lambda: self._refusal(request, pes), reservations)
 
     def _max_reservations(self, request: Request) -> int:
@@ -105,7 +101,7 @@ class SgeMatcher:
 
         @functools.cache
         def seats_at(host: str) -> list[Seat]:
-            instances = state.instances.get(host, ())
+            instances = state.hosts.get(host, ())
             return [seat for instance in instances if isinstance(seat := self._seat(request, pe, instance), Seat)]
 
         @functools.cache
@@ -168,17 +164,15 @@ class SgeMatcher:
             return str(error)
 
     def _is_named(self, instance: QueueInstance, patterns: tuple[str, ...]) -> bool:
-        if (test := self._places.get((patterns, instance.queue))) is None:
-            test = self._places[patterns, instance.queue] = self._place_test(patterns, instance.queue)
-        return test(instance.host)
+        return self._place_tests(patterns, instance.queue)(instance.host)
 
     def _place_test(self, patterns: tuple[str, ...], queue: str) -> Callable[[str], bool]:
         """For the hosts on which these patterns name the queue."""
         parts = (pattern.partition("@") for pattern in patterns)
-        places = {place or "*" for own, _, place in parts if not own or expressions.matches(own, queue)}
+        places = {place or "*" for own, _, place in parts if not own or values.matches(own, queue)}
         of_groups = {place for place in places if place.startswith("@")}
-        groups = [g for g in self._config.host_groups if any(expressions.matches(place, g) for place in of_groups)]
-        is_named = expressions.host_test(sorted(places - of_groups))
+        groups = [g for g in self._config.host_groups if any(values.matches(place, g) for place in of_groups)]
+        is_named = values.host_test(sorted(places - of_groups))
         return lambda host: is_named(host) or any(self._config.in_host_group(host, group) for group in groups)
 
     def _admits_user(self, table: Table, request: Request) -> bool:
@@ -192,10 +186,8 @@ class SgeMatcher:
         for level in levels:
             if not self._admits_user(level.table, request):
                 return f"an access list keeps {request.owner} out"
-            projects = words(level.table.get("projects", ""))
-            if request.project in words(level.table.get("xprojects", "")) or (
-                projects and request.project not in projects
-            ):
+            allowed, barred = words(level.table.get("projects", "")), words(level.table.get("xprojects", ""))
+            if request.project in barred or (allowed and request.project not in allowed):
                 return "a project list keeps it out"
         queue = levels[-1].table
         if pe and pe not in words(queue.get("pe_list", "")):
@@ -207,7 +199,7 @@ class SgeMatcher:
         return ""
 
     def _resource_objection(self, request: Request, levels: tuple[Level, ...], *, leads: bool) -> str:
-        for name in sorted(self._forced.difference(name for name, _ in request.resources)):
+        for name in sorted(self._config.forced.difference(name for name, _ in request.resources)):
             if any(name in level.configured or name in level.reported for level in levels):
                 return f"{name} must be requested"
         for name, asked in request.resources:
@@ -222,7 +214,7 @@ class SgeMatcher:
         return ""
 
     def _quota_objection(self, request: Request, pe: str, instance: QueueInstance) -> str:
-        for rule, share in quotas.binding_rules(self._config, request, pe, instance.queue, instance.host):
+        for rule, share in binding_rules(self._config, request, pe, instance.queue, instance.host):
             for name, asked in request.resources:
                 complex_, limit = self._config.complexes[name], rule.limits.get(name, "$")
                 if complex_.consumable == "NO" and "$" not in limit and not _satisfies(complex_, asked, limit):
@@ -230,8 +222,38 @@ class SgeMatcher:
         return ""
 
 
-def _refused(reason: str) -> Demand:
-    return Demand((), lambda: reason)
+class SgeLoans:
+    """What Grid Engine would be like with more hosts in a host group."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._state = ClusterState.of(snapshot)
+
+    def problem(self, queue: str, group: str) -> str:
+        config = self._state.config
+        if queue not in config.queues:
+            return f"there is no queue {queue}"
+        if group not in config.host_groups:
+            return f"there is no host group {group}"
+        members = config.with_members(words(config.queues[queue].get("hostlist", "")))
+        return "" if group in members else f"the hostlist of queue {queue} does not have {group}"
+
+    def is_in_use(self, queue: str, node: str) -> bool:
+        instances = self._state.hosts.get(self._state.host_of.get(node, ""), ())
+        return any(instance.queue == queue and instance.slots_used for instance in instances)
+
+    def as_if(self, queue: str, group: str, nodes: Collection[str]) -> Snapshot:
+        state = self._state
+        hosts = [state.host_of[node] for node in nodes]
+        groups = state.config.host_groups
+        members = " ".join([*words(groups[group].get("hostlist", "")), *hosts])
+        config = dataclasses.replace(state.config, host_groups={**groups, group: {"hostlist": members}})
+        added = []
+        for node, host in zip(nodes, hosts, strict=True):
+            slots = int(values.number(config.instance(queue, host).get("slots", "1")))
+            added.append(QueueInstance(queue, host, slots, 0, "" if self._snapshot.nodes[node].responding else "u"))
+        listing = dataclasses.replace(state.listing, queues=(*state.listing.queues, *added))
+        return dataclasses.replace(self._snapshot, detail=dataclasses.replace(state, listing=listing, config=config))
 
 
 def _state_objection(instance: QueueInstance) -> str:
@@ -254,9 +276,9 @@ def _satisfies(complex_: Complex, asked: str, offer: str) -> bool:
     if complex_.type not in _TEXT_TYPES:
         return _RELATIONS.get(complex_.relop, operator.le)(values.number(asked), values.number(offer))
     if complex_.type == "HOST":
-        fits = expressions.matches_host(asked, offer)
+        fits = values.matches_host(asked, offer)
     elif complex_.type == "CSTRING":
-        fits = expressions.matches(asked.lower(), offer.lower())
+        fits = values.matches(asked.lower(), offer.lower())
     else:
-        fits = expressions.matches(asked, offer)
+        fits = values.matches(asked, offer)
     return fits != (complex_.relop == "!=")

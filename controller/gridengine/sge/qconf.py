@@ -1,8 +1,9 @@
 """Parses what `qconf` shows of the cluster's configuration."""
 
 import fnmatch
+import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from controller import names
@@ -51,6 +52,11 @@ class Configuration:
     # Kept here to last as long
     host_places: dict[tuple[str, tuple[str, ...]], str] = field(init=False, default_factory=dict)
 
+    @functools.cached_property
+    def forced(self) -> frozenset[str]:
+        """The complexes that a job must request, where they are offered."""
+        return frozenset(name for name, complex_ in self.complexes.items() if complex_.forced)
+
     def following(self, older: "Configuration") -> "Configuration":
         """With what was worked out for the older one, if that still holds."""
         if (self.queues, self.host_groups, self.quota_sets) == (older.queues, older.host_groups, older.quota_sets):
@@ -60,18 +66,16 @@ class Configuration:
 
     def in_host_group(self, host: str, group: str) -> bool:
         if group not in self._members:
-            self._members[group] = names.HostIndex(self._hosts_of(group, set()))
+            self._members[group] = names.HostIndex(m for m in self.with_members([group]) if not m.startswith("@"))
         return self._members[group].find(host) is not None
 
-    def _hosts_of(self, group: str, visited: set[str]) -> set[str]:
-        visited.add(group)
-        hosts = set()
-        for member in words(self.host_groups.get(group, {}).get("hostlist", "")):
-            if not member.startswith("@"):
-                hosts.add(member)
-            elif member not in visited:
-                hosts |= self._hosts_of(member, visited)
-        return hosts
+    def with_members(self, hostlist: list[str]) -> set[str]:
+        """These hosts and host groups, and all that is in them at any depth."""
+        found, new = set[str](), set(hostlist)
+        while new:
+            found |= new
+            new = {m for name in new for m in words(self.host_groups.get(name, {}).get("hostlist", ""))} - found
+        return found
 
     def in_user_set(self, pattern: str, user: str, group: str) -> bool:
         return any(
@@ -116,6 +120,15 @@ def assignments(written: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, sign, value in pairs if sign}
 
 
+def complex_values(table: Table) -> dict[str, str]:
+    return assignments(table.get("complex_values", ""))
+
+
+def read_queues(show: Callable[..., str]) -> dict[str, Table]:
+    """Not by name: qconf reads queue names as expressions."""
+    return parse_tables(show("-sq", "*") if show("-sql") else "", "qname")
+
+
 def _lines(output: str) -> list[str]:
     # A value may end in a backslash too, but only a continued line is indented.
     joined = re.sub(r"\\\r?\n[ \t]+", " ", output)
@@ -123,22 +136,22 @@ def _lines(output: str) -> list[str]:
 
 
 def parse_table(output: str) -> dict[str, str]:
-    return dict(_pairs(_lines(output)))
+    return dict(_pairs(output))
 
 
 def parse_tables(output: str, name_key: str) -> dict[str, Table]:
     """Several objects printed one after another, each beginning with `name_key`."""
     tables: dict[str, Table] = {}
     current: dict[str, str] = {}
-    for key, value in _pairs(_lines(output)):
+    for key, value in _pairs(output):
         if key == name_key:
             current = tables[value] = {}
         current[key] = value
     return tables
 
 
-def _pairs(lines: Iterable[str]) -> Iterable[tuple[str, str]]:
-    for line in lines:
+def _pairs(output: str) -> Iterator[tuple[str, str]]:
+    for line in _lines(output):
         key, *value = line.split(maxsplit=1)
         yield key, "".join(value)
 
@@ -150,8 +163,8 @@ def parse_complexes(output: str, skipped: Skipped = STRICT) -> dict[str, Complex
         if len(columns) < 8:
             if output.rstrip(" ").endswith(line):
                 raise GridnapError("the output of qconf -sc is cut short")
-            error = ValueError(f"it has {len(columns)} of the 8 columns")
-            skipped.record(f"complex {columns[0]}", error, "a job that asks for it wakes nothing")
+            problem = f"it has {len(columns)} of the 8 columns"
+            skipped.record(f"complex {columns[0]}", problem, "a job that asks for it wakes nothing")
             continue
         name, _, kind, relop, requestable, consumable, default = columns[:7]
         complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default)
@@ -164,7 +177,7 @@ def parse_quota_sets(output: str, skipped: Skipped = STRICT) -> tuple[tuple[Quot
     """The enabled sets, each with its rules in order."""
     sets = []
     for block in (blocks := "\n".join(_lines(output)).split("\n}")):
-        pairs = list(_pairs(_lines(block)))
+        pairs = list(_pairs(block))
         head = dict(pairs)
         if head.get("enabled", "").upper() in ("TRUE", "1"):
             written = [value for key, value in pairs if key == "limit"]

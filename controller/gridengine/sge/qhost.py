@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from controller.errors import GridnapError
-from controller.gridengine.sge import documents
-from controller.gridengine.sge.documents import Element, own_name, own_text
+from controller.gridengine.sge import xml
+from controller.gridengine.sge.xml import Element, own_name, own_text
 from controller.gridengine.unreadable import STRICT, Skipped
 
 GLOBAL = "global"
@@ -21,7 +21,7 @@ class HostReport:
 
 
 def parse_hosts(output: bytes, skipped: Skipped = STRICT) -> dict[str, HostReport]:
-    return documents.stream(output, "qhost", ["host"], lambda hosts: _reports(hosts, skipped), [b"host"])
+    return xml.stream(output, "qhost", ["host"], lambda hosts: _reports(hosts, skipped), [b"host"])
 
 
 def _reports(hosts: Iterator[Element], skipped: Skipped) -> dict[str, HostReport]:
@@ -29,7 +29,7 @@ def _reports(hosts: Iterator[Element], skipped: Skipped) -> dict[str, HostReport
     for host in hosts:
         name = host.get("name", "")
         try:
-            documents.require_sound(host)
+            xml.require_sound(host)
         except GridnapError as error:
             if not name:
                 skipped.anywhere("a host in qhost", error)

@@ -63,7 +63,7 @@ def parse_record(record: str, skipped: Skipped) -> AdvanceReservation | None:
         return None
     start, end = epoch_s(_field(record, "start_time")), epoch_s(_field(record, "end_time"))
     if start is None or end is None:
-        skipped.record(what, ValueError("its start or end is no time"), "its nodes are kept awake for it")
+        skipped.record(what, "its start or end is no time", "its nodes are kept awake for it")
     resources = tuple((name, value.replace("%lt;", "<")) for name, value in _RESOURCE.findall(record))
     pe = _field(record, "parallel_environment")
     return AdvanceReservation(number, start or time.time(), end or LAST_EPOCH_S, granted, resources, pe)

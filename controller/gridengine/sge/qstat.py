@@ -1,4 +1,4 @@
-"""Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them."""
+"""Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them. No job's environment is kept."""
 
 import contextlib
 import functools
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from controller.errors import GridnapError
 from controller.gridengine.parsing import epoch_s, whole_number
-from controller.gridengine.sge import documents, values
-from controller.gridengine.sge.documents import Element, own_name, own_text, text
+from controller.gridengine.sge import values, xml
+from controller.gridengine.sge.xml import Element, own_name, own_text, text
 from controller.gridengine.unreadable import NO_ID, STRICT, Skipped
 from controller.model.jobs import JobState
 
@@ -25,6 +25,9 @@ _READ_TAGS = (
     *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
     *("JAT_start_time", "JB_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
 )
+_NO_BOUND = 9_999_999  # as Grid Engine writes an open range
+_TYPE_IMMEDIATE = 0x01
+_STATUS_STARTED = 0x80 | 0x200  # running, transferring
 
 
 class Request(NamedTuple):
@@ -67,24 +70,46 @@ class JobEntry(NamedTuple):
 
     id: str
     name: str
-    engine_state: str
     request: Request
-    tasks: str
-    task_count: int
     slots: int
     total_slots: int  # of one task on all its hosts; while it waits, the fewest that it would take
     queue: str  # empty while it waits
     host: str
-    granted_pe: str
-    depends_on: tuple[str, ...]
-    time_epoch_s: float | None  # of its start, or else of its submission
-    state: JobState
+    engine_state: str = ""
+    state: JobState = JobState.UNKNOWN
+    tasks: str = ""
+    task_count: int = 1
+    granted_pe: str = ""
+    depends_on: tuple[str, ...] = ()
+    time_epoch_s: float | None = None  # of its start, or else of its submission
+
+
+@dataclass(frozen=True, slots=True)
+class JobDetails:
+    """What only `qstat -j` tells."""
+
+    id: str
+    name: str
+    owner: str
+    group: str
+    has_started: bool  # holds and errors show only in the listing
+    not_before_epoch_s: float | None
+    task_limit: int | None
+    reservation: str
+    checkpoint: str
+    immediate: bool
+    reserves: bool
+    pe_slots: tuple[range, ...]  # with the step, which the listing loses
 
 
 @dataclass(frozen=True, slots=True)
 class Listing:
     queues: tuple[QueueInstance, ...]
     jobs: tuple[JobEntry, ...]
+
+    def waiting_first(self) -> list[JobEntry]:
+        """So that a job keeps its place in the engine's order."""
+        return sorted(self.jobs, key=lambda entry: entry.state is not JobState.WAITING)
 
 
 @functools.lru_cache(maxsize=256)
@@ -105,7 +130,7 @@ def job_state(engine_state: str, *, started: bool) -> JobState:
 
 def parse_listing(output: bytes, skipped: Skipped = STRICT) -> Listing:
     tags, records = ["queue_info", "Queue-List", "job_list"], [b"job_list", b"Queue-List"]
-    return documents.stream(output, "job_info", tags, lambda elements: _listing(elements, skipped), records)
+    return xml.stream(output, "job_info", tags, lambda elements: _listing(elements, skipped), records)
 
 
 def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
@@ -123,11 +148,11 @@ def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
                     skipped.node(host, error)
                 else:
                     skipped.anywhere(f"queue instance {name or NO_ID}", error)
-            jobs += [_job_or_remains(job, name, used, skipped) for job in element.iter("job_list")]
+            jobs += [_job_or_stub(job, name, used, skipped) for job in element.iter("job_list")]
         elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
             continue
         else:
-            jobs.append(_job_or_remains(element, "", 1, skipped))
+            jobs.append(_job_or_stub(element, "", 1, skipped))
         element.clear()
     if not has_queue_info:
         raise GridnapError("qstat's XML has no <queue_info>")
@@ -135,7 +160,7 @@ def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
 
 
 def _queue_instance(element: Element, name: str) -> QueueInstance:
-    documents.require_sound(element)
+    xml.require_sound(element)
     queue, host = split_instance(name)
     slots = whole_number(text(element, "slots_total"), f"slots_total of {name}")
     used = whole_number(text(element, "slots_used"), f"slots_used of {name}")
@@ -147,14 +172,13 @@ def _queue_instance(element: Element, name: str) -> QueueInstance:
     return QueueInstance(queue, host, slots, used, state, blamed[-1] if blamed else "", *switch)
 
 
-def _job_or_remains(element: Element, instance: str, slots_used: int, skipped: Skipped) -> JobEntry:
+def _job_or_stub(element: Element, instance: str, slots_used: int, skipped: Skipped) -> JobEntry:
     """An unreadable job stays listed in an unknown state, so that it keeps its host busy and has not ended."""
     try:
-        documents.require_sound(element)
+        xml.require_sound(element)
         return _job_entry(element, instance)
     except GridnapError as error:
-        number = text(element, "JB_job_number")
-        job_id = str(values.count(number) or NO_ID)
+        job_id = str(_count(element, "JB_job_number") or NO_ID)
         queue, _, host = (instance or text(element, "queue_name")).partition("@")
         if host:
             skipped.record(f"job {job_id}", error, f"{host} counts as busy")
@@ -162,22 +186,8 @@ def _job_or_remains(element: Element, instance: str, slots_used: int, skipped: S
             skipped.record(f"job {job_id}", error, "it wakes nothing")
         else:
             skipped.anywhere(f"job {job_id}", error)
-    return JobEntry(
-        id=job_id,
-        name=text(element, "JB_name"),
-        engine_state="",
-        request=Request(text(element, "JB_owner")),
-        tasks="",
-        task_count=1,
-        slots=slots_used,
-        total_slots=slots_used,
-        queue=queue,
-        host=host,
-        granted_pe="",
-        depends_on=(),
-        time_epoch_s=None,
-        state=JobState.UNKNOWN,
-    )
+    request = Request(text(element, "JB_owner"))
+    return JobEntry(job_id, text(element, "JB_name"), request, slots_used, slots_used, queue, host)
 
 
 def split_instance(name: str) -> tuple[str, str]:
@@ -256,3 +266,40 @@ def _ranges_or(written: str | None, single: int) -> tuple[range, ...]:
         return values.ranges(written or str(single))
     except ValueError:
         return (range(single, single + 1),)
+
+
+def parse_details(output: bytes) -> list[JobDetails]:
+    root = xml.parse(output, "detailed_job_info", "unknown_jobs")
+    return [_details(job) for job in _items(root, "djob_info", "JB_job_number")]
+
+
+def _items(parent: Element, list_tag: str, field: str) -> list[Element]:
+    """A list's items, found by a field of theirs: versions wrap them in different tags, or in none."""
+    return [*parent.iterfind(f"{list_tag}[{field}]"), *parent.iterfind(f"{list_tag}/*[{field}]")]
+
+
+def _details(job: Element) -> JobDetails:
+    return JobDetails(
+        id=text(job, "JB_job_number"),
+        name=text(job, "JB_job_name"),
+        owner=text(job, "JB_owner"),
+        group=text(job, "JB_group"),
+        has_started=any(
+            _count(task, "JAT_status") & _STATUS_STARTED for task in _items(job, "JB_ja_tasks", "JAT_status")
+        ),
+        not_before_epoch_s=epoch_s(text(job, "JB_execution_time")),
+        task_limit=_count(job, "JB_ja_task_concurrency") or None,
+        reservation=str(_count(job, "JB_ar") or ""),
+        checkpoint=text(job, "JB_checkpoint_name"),
+        immediate=bool(_count(job, "JB_type") & _TYPE_IMMEDIATE) or text(job, "JB_is_immediate") == "true",
+        reserves=text(job, "JB_reserve") == "true",
+        pe_slots=tuple(
+            # A bound beyond 31 bits is written as a negative one.
+            range(_count(part, "RN_min"), (_count(part, "RN_max") or _NO_BOUND) + 1, _count(part, "RN_step") or 1)
+            for part in _items(job, "JB_pe_range", "RN_min")
+        ),
+    )
+
+
+def _count(parent: Element, tag: str) -> int:
+    return values.count(text(parent, tag))

@@ -3,17 +3,17 @@
 import collections
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from controller import names
 from controller.errors import GridnapError, NoAnswerError
-from controller.gridengine.parsing import understanding
+from controller.gridengine.commands import batches, succeeded
+from controller.gridengine.parsing import while_parsing
 from controller.gridengine.sge import qconf, values
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.details import JobDetails, parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import AdvanceReservation, parse_record, split_records
-from controller.gridengine.sge.qstat import JobEntry, Listing, parse_listing
+from controller.gridengine.sge.qstat import JobDetails, JobEntry, Listing, parse_details, parse_listing
 from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
 from controller.gridengine.unreadable import NO_ID, Skipped
 from controller.model.jobs import JobState
@@ -26,7 +26,7 @@ MAX_NEW_DETAILS = 2000  # jobs in one read
 MAX_RENEWED_DETAILS = 200
 MAX_RESERVATIONS_ASKED_AGAIN = 200
 MAX_UNSHOWN_OBJECTS = 200  # of one kind; more than that have a common cause
-NAMES_IN_ONE_CALL = 1000  # over SSH a whole command is one argument, and Linux takes none beyond 128 KiB
+NAMES_IN_ONE_CALL = 1000
 # `qconf -sss` names no master while the scheduler is away.
 _SHOW_MASTERS = (
     'cd "${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}/common" && cat act_qmaster && echo && cat shadow_masters'
@@ -59,7 +59,7 @@ class Reader:
         )
         reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"), skipped)
         config = self._current_config(listing)
-        skipped.extend(self._config_skipped.records)
+        skipped.add(*self._config_skipped.values())
         if skipped.nodes:
             listing = _without_hosts(listing, skipped.nodes)
             skipped.require_some(listing.queues)
@@ -68,8 +68,8 @@ class Reader:
         for job, error in sorted(self._details_errors.items()):
             skipped.record(f"the details of job {job}", error, "it is matched without them")
         state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
-        with understanding("Grid Engine's output"):
-            return skipped.told_in(to_snapshot(state, (), self._known_jobs))
+        with while_parsing("Grid Engine's output"):
+            return skipped.reported_in(to_snapshot(state, self._known_jobs))
 
     def forget_config(self) -> None:
         """From any thread."""
@@ -78,10 +78,10 @@ class Reader:
     def _read_reservations(self, skipped: Skipped) -> list[AdvanceReservation]:
         ids = [number for number, _ in split_records(self._commands.output("qrstat", "-xml", "-u", "*"))]
         if not all(map(values.count, ids)):
-            skipped.anywhere(f"reservation {NO_ID}", ValueError("its id is no number"))
+            skipped.anywhere(f"reservation {NO_ID}", "its id is no number")
         ids = list(filter(values.count, ids))
         shown = collections.defaultdict(list)
-        for batch in _batches(ids):
+        for batch in batches(ids, NAMES_IN_ONE_CALL):
             for number, record in self._show_reservations(batch) or ():
                 shown[number].append(record)
         # A mail address can imitate another reservation. Asked for alone, the true one comes first.
@@ -90,11 +90,11 @@ class Reader:
             alone = self._show_reservations([number]) if count < MAX_RESERVATIONS_ASKED_AGAIN else None
             shown[number] = [record for own, record in (alone or ())[:1] if own == number]
             if not shown[number] and alone != []:
-                skipped.anywhere(f"reservation {number}", ValueError("qrstat does not show it"))
+                skipped.anywhere(f"reservation {number}", "qrstat does not show it")
         reservations = [r for number in ids for record in shown[number] if (r := parse_record(record, skipped))]
         for reservation in reservations:
             if not reservation.granted:
-                skipped.anywhere(f"reservation {reservation.id}", ValueError("it names no queue"))
+                skipped.anywhere(f"reservation {reservation.id}", "it names no queue")
         return reservations
 
     def _show_reservations(self, ids: Sequence[str]) -> list[tuple[str, str]] | None:
@@ -124,30 +124,19 @@ class Reader:
 
     def _read_config(self, skipped: Skipped) -> qconf.Configuration:
         show = self._commands.qconf
-
-        def tables(kind: str, list_flag: str, show_flag: str, name_key: str, *also: str) -> dict[str, qconf.Table]:
-            found, errors = self._show_objects(list_flag, show_flag, name_key, also)
-            for name, error in errors.items():
-                if kind == "host" and name != GLOBAL:
-                    skipped.node(name, error)
-                else:
-                    skipped.record(f"{kind} {name}", error, "jobs are matched without it")
-            return found
-
-        hosts = tables("host", "-sel", "-se", "hostname", GLOBAL)
+        hosts = self._show_objects(skipped, "host", "-sel", "-se", "hostname", GLOBAL)
         for host in hosts.keys() - {GLOBAL}:
             try:
-                values.number(qconf.assignments(hosts[host].get("complex_values", "")).get("slots", "0"))
+                values.number(qconf.complex_values(hosts[host]).get("slots", "0"))
             except ValueError as error:
-                skipped.node(host, ValueError(f"in its slots, {error}"))
+                skipped.node(host, f"in its slots, {error}")
         return qconf.Configuration(
             complexes=qconf.parse_complexes(show("-sc"), skipped),
-            # Not by name: qconf reads queue names as expressions.
-            queues=qconf.parse_tables(show("-sq", "*") if show("-sql") else "", "qname"),
+            queues=qconf.read_queues(show),
             hosts=hosts,
-            host_groups=tables("host group", "-shgrpl", "-shgrp", "group_name"),
-            pes=tables("parallel environment", "-spl", "-sp", "pe_name"),
-            user_sets=tables("user set", "-sul", "-su", "name"),
+            host_groups=self._show_objects(skipped, "host group", "-shgrpl", "-shgrp", "group_name"),
+            pes=self._show_objects(skipped, "parallel environment", "-spl", "-sp", "pe_name"),
+            user_sets=self._show_objects(skipped, "user set", "-sul", "-su", "name"),
             quota_sets=qconf.parse_quota_sets(show("-srqs"), skipped),
             scheduler=qconf.parse_table(show("-ssconf")),
             cluster=qconf.parse_table(show("-sconf")),
@@ -155,14 +144,14 @@ class Reader:
         )
 
     def _show_objects(
-        self, list_flag: str, show_flag: str, name_key: str, also: Sequence[str]
-    ) -> tuple[dict[str, qconf.Table], dict[str, GridnapError]]:
+        self, skipped: Skipped, kind: str, list_flag: str, show_flag: str, name_key: str, *also: str
+    ) -> dict[str, qconf.Table]:
         """qconf stops at the first that it cannot show, such as a host whose name no longer resolves."""
         tables: dict[str, qconf.Table] = {}
-        errors: dict[str, GridnapError] = {}
-        batches = list(_batches([*also, *self._commands.qconf(list_flag).split()]))
-        while batches:
-            batch = batches.pop(0)
+        unshown_count = 0
+        left = list(batches([*also, *self._commands.qconf(list_flag).split()], NAMES_IN_ONE_CALL))
+        while left:
+            batch = left.pop(0)
             result = self._commands.run("qconf", *(word for name in batch for word in (show_flag, name)))
             shown = qconf.parse_tables(result.text, name_key)
             if result.status == 0:
@@ -173,17 +162,21 @@ class Reader:
                 # The last that it has shown may be cut short, or may have the complaint in it.
                 done = min(max(len(shown) - 1, 0), len(batch) - 1)
                 tables |= dict(list(shown.items())[:done])
-                batches[:0] = filter(None, [batch[done : done + 1], batch[done + 1 :]])
+                left[:0] = filter(None, [batch[done : done + 1], batch[done + 1 :]])
             elif batch[0] in (*also, *self._commands.qconf(list_flag).split()):  # which fails if qmaster is away
-                errors[batch[0]] = error
-            if len(errors) > MAX_UNSHOWN_OBJECTS:
+                unshown_count += 1
+                if kind == "host" and batch[0] != GLOBAL:
+                    skipped.node(batch[0], error)
+                else:
+                    skipped.record(f"{kind} {batch[0]}", error, "jobs are matched without it")
+            if unshown_count > MAX_UNSHOWN_OBJECTS:
                 raise error
-        return tables, errors
+        return tables
 
     def _renew_details(self, listing: Listing) -> None:
         now = time.monotonic()
         entries: dict[str, JobEntry] = {}
-        for entry in sorted(listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
+        for entry in listing.waiting_first():
             entries.setdefault(entry.id, entry)
         entries.pop(NO_ID, None)
         self._details_errors = {job: error for job, error in self._details_errors.items() if job in entries}
@@ -191,7 +184,7 @@ class Reader:
         self._details = {job: details for job, details in self._details.items() if job in entries}
         read = self._details_read = {job: when for job, when in self._details_read.items() if job in entries}
         waiting = {job for job, entry in entries.items() if entry.state is JobState.WAITING}
-        new = [job for job, e in entries.items() if job not in read or (job in waiting and read[job][1] != _look(e))]
+        new = [job for job, e in entries.items() if job not in read or (job in waiting and read[job][1] != _gist(e))]
         renewable = waiting.union(self._details_errors).difference(new)
         old = sorted((read[job][0], job) for job in renewable if now - read[job][0] > DETAILS_MAX_AGE_S)
         wanted = new[:MAX_NEW_DETAILS] + [job for _, job in old[:MAX_RENEWED_DETAILS]]
@@ -199,7 +192,7 @@ class Reader:
         together = [job for job in wanted if job not in self._garbling_jobs]
         errors = {job: error for jobs in (together, apart) if jobs for job, error in self._read_details(jobs).items()}
         self._details_errors = {job: self._details_errors[job] for job in self._details_errors.keys() - wanted} | errors
-        read.update((job, (now, _look(entries[job]))) for job in wanted)
+        read.update((job, (now, _gist(entries[job]))) for job in wanted)
 
     def _read_details(self, jobs: list[str], splits_left: int = 12) -> dict[str, GridnapError]:
         """A job whose details cannot be had is matched without them, and costs the others nothing."""
@@ -207,8 +200,7 @@ class Reader:
             result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
             if result.status == 1 or b"<comunication_error" in result.stdout[:200]:
                 raise NoAnswerError(f"qstat -j failed with {result.complaint}")
-            if result.status != 0:  # it crashed, perhaps on one job
-                raise GridnapError(f"qstat -j failed with {result.complaint}")
+            succeeded(result, "qstat -j")  # else it crashed, perhaps on one job
             self._details.update((details.id, details) for details in parse_details(result.stdout))
         except NoAnswerError:
             raise
@@ -230,9 +222,5 @@ def _without_hosts(listing: Listing, hosts: set[str]) -> Listing:
     return Listing(tuple(instance for instance in listing.queues if instance.host not in listed), listing.jobs)
 
 
-def _batches(listed: Sequence[str]) -> Iterator[Sequence[str]]:
-    return (listed[at : at + NAMES_IN_ONE_CALL] for at in range(0, len(listed), NAMES_IN_ONE_CALL))
-
-
-def _look(entry: JobEntry) -> object:
+def _gist(entry: JobEntry) -> object:
     return entry.engine_state, entry.request

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from controller import names
+from controller.gridengine.adapter import EngineState
+from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import switch, values
-from controller.gridengine.sge.details import JobDetails
-from controller.gridengine.sge.qconf import Configuration, assignments, words
+from controller.gridengine.sge.qconf import Configuration, complex_values, words
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
-from controller.gridengine.sge.qstat import SWITCH, JobEntry, Listing, QueueInstance, Request
+from controller.gridengine.sge.qstat import SWITCH, JobDetails, JobEntry, Listing, QueueInstance, Request
 from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot
@@ -24,21 +25,18 @@ KnownJobs = dict[str, tuple[JobEntry, JobDetails | None, Job]]  # by id: a job, 
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterState:
+class ClusterState(EngineState):
     epoch_s: float
     listing: Listing
     reports: Mapping[str, HostReport]
     details: Mapping[str, JobDetails]
     reservations: Sequence[AdvanceReservation]
     config: Configuration
-    controlled: Sequence[str] = ()  # node names as the settings spell them
+    controlled: Sequence[str] = ()
 
     @cached_property
-    def instances(self) -> dict[str, list[QueueInstance]]:
-        by_host = defaultdict(list)
-        for instance in self.listing.queues:
-            by_host[instance.host].append(instance)
-        return dict(by_host)
+    def hosts(self) -> dict[str, list[QueueInstance]]:
+        return grouped(self.listing.queues, lambda instance: instance.host)
 
     @cached_property
     def started(self) -> list[JobEntry]:
@@ -53,22 +51,12 @@ class ClusterState:
         return {self.listed_name(host) for reservation in self.reservations for _, host, _ in reservation.granted}
 
     @cached_property
-    def _index(self) -> names.HostIndex:
-        return names.HostIndex(self.instances)
-
-    @cached_property
-    def node_of(self) -> dict[str, str]:
-        """From the engine's name for a host to ours."""
-        ours = {self._index.find(name): name for name in self.controlled}
-        return {host: ours.get(host, host) for host in self.instances}
-
-    @cached_property
     def host_of(self) -> dict[str, str]:
         return {node: host for host, node in self.node_of.items()}
 
     def listed_name(self, host: str) -> str:
         """A host's name as qstat spells it; the other commands may spell it longer or shorter."""
-        return host if host in self.instances else self._index.find(host) or host
+        return host if host in self.hosts else self.host_index.find(host) or host
 
     @cached_property
     def _reports(self) -> dict[str, HostReport]:
@@ -116,11 +104,11 @@ def _shared(request: Request) -> Request:
     return request
 
 
-def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJobs | None = None) -> Snapshot:
+def to_snapshot(state: ClusterState, known: KnownJobs) -> Snapshot:
     """`known` is kept up to date, for the caller to pass again."""
     return Snapshot(
-        nodes={node: _node(state, host, host in state.busy_hosts) for host, node in state.node_of.items()},
-        jobs=_jobs(state, {} if known is None else known),
+        nodes={node: _node(state, host) for host, node in state.node_of.items()},
+        jobs=_jobs(state, known),
         reservations=tuple(
             Reservation(
                 reservation.id,
@@ -133,7 +121,7 @@ def to_snapshot(state: ClusterState, warnings: Sequence[str] = (), known: KnownJ
         schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
         keeps_old_marks=OLD_MARK in state.config.complexes,
         needs_switch_restored=_needs_switch_restored(state),
-        warnings=(*warnings, *(f"{stray.problem}; {stray.mend}" for stray in stray_closes(state))),
+        warnings=tuple(f"{stray.problem}; {stray.mend}" for stray in stray_closes(state)),
         detail=state,
     )
 
@@ -154,18 +142,18 @@ def stray_closes(state: ClusterState) -> list[Finding]:
 def _needs_switch_restored(state: ClusterState) -> bool:
     """A queue that was made or rewritten since lacks our threshold."""
     closed = [host for node in state.controlled if (host := state.host_of.get(node)) and state.is_closed_by_us(host)]
-    is_open = any(not instance.is_closed_by_us for host in closed for instance in state.instances[host])
+    is_open = any(not instance.is_closed_by_us for host in closed for instance in state.hosts[host])
     return state.has_false_alarm or is_open or bool(closed and state.lacks_switch)
 
 
-def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
-    instances = state.instances[host]
+def _node(state: ClusterState, host: str) -> EngineNode:
+    instances = state.hosts[host]
     report = state.report(host)
     old_prefix, *old_mark = report.fixed.get(OLD_MARK, "").split("%")
     ours = frozenset(instance.queue for instance in instances if instance.is_closed_by_us)
     disabled = frozenset(instance.queue for instance in instances if "d" in instance.state)
     slots = sum(instance.slots for instance in instances)
-    host_slots = assignments(state.host_table(host).get("complex_values", "")).get("slots")
+    host_slots = complex_values(state.host_table(host)).get("slots")
     is_master = any(names.same_host(host, master) for master in state.config.masters)
     load = report.loads.get("np_load_short") or report.loads.get("np_load_avg")
     # A queue that qstat was told to leave out could hold a job, and would not be closed.
@@ -177,7 +165,7 @@ def _node(state: ClusterState, host: str, lists_jobs: bool) -> EngineNode:
         closed_queues=ours | disabled,
         disabled_queues=disabled,
         responding=not any("u" in instance.state and instance.is_understood for instance in instances),
-        has_jobs=lists_jobs or any(instance.slots_used for instance in instances),
+        has_jobs=host in state.busy_hosts or any(instance.slots_used for instance in instances),
         slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
         slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
@@ -196,16 +184,12 @@ def _trouble(instance: QueueInstance) -> str:
         return f"Grid Engine would read the name of queue {instance.queue} as an expression"
     if not instance.is_understood:
         return f"queue {instance.queue} has the state {instance.state!r}, which gridnap does not know"
-    return next(
-        (f"queue {instance.queue} {said}" for letter, said in _TROUBLES.items() if letter in instance.state), ""
-    )
+    said = next((said for letter, said in _TROUBLES.items() if letter in instance.state), "")
+    return said and f"queue {instance.queue} {said}"
 
 
 def _jobs(state: ClusterState, known: KnownJobs) -> tuple[Job, ...]:
-    entries_by_job = defaultdict(list)
-    # Waiting entries come first, so that a job keeps its place in the engine's order.
-    for entry in sorted(state.listing.jobs, key=lambda entry: entry.state is not JobState.WAITING):
-        entries_by_job[entry.id].append(entry)
+    entries_by_job = grouped(state.listing.waiting_first(), lambda entry: entry.id)
     for job_id in known.keys() - entries_by_job.keys():
         del known[job_id]
     jobs = []
@@ -224,11 +208,9 @@ def _jobs(state: ClusterState, known: KnownJobs) -> tuple[Job, ...]:
 def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
     first = entries[0]
     details = state.details.get(first.id)
-    limits = (
-        [details.task_limit if details else None, values.count(state.config.cluster.get("max_aj_instances", ""))]
-        if first.tasks
-        else []
-    )
+    limits = []
+    if first.tasks:
+        limits = [details.task_limit if details else 0, values.count(state.config.cluster.get("max_aj_instances", ""))]
     return Job(
         id=first.id,
         name=first.name,

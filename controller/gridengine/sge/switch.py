@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping
 
 from controller.errors import GridnapError
+from controller.gridengine.commands import batches
 from controller.gridengine.sge import qconf, values
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qhost import GLOBAL
@@ -15,7 +16,6 @@ from controller.gridengine.sge.qstat import SWITCH
 
 DEFINITION = f"{SWITCH} {SWITCH} INT <= YES YES 0 0"  # Grid Engine demands that it be requestable
 NAMES_IN_ONE_CALL = 300
-_CLOSED = f"{SWITCH}=0"
 _PLENTY = 1_000_000_000  # a job that used all of it would close every host
 # qconf takes complexes only from a regular file, and only all of them at once.
 _EDIT_COMPLEXES = """
@@ -45,7 +45,7 @@ class Switch:
         self._lock = threading.Lock()
 
     def close(self, host: str) -> None:
-        self._change("-mattr", "exechost", "complex_values", _CLOSED, host)
+        self._change_host("-mattr", host, f"{SWITCH}=0")
 
     def open(self, host: str) -> None:
         self.remove_value(SWITCH, host)
@@ -53,7 +53,7 @@ class Switch:
     def remove_value(self, name: str, host: str) -> None:
         """It is no failure to lack the right, or the complex, where there is nothing to remove."""
         try:
-            self._change("-dattr", "exechost", "complex_values", f"{name}=0", host)
+            self._change_host("-dattr", host, f"{name}=0")
         except GridnapError:
             if name in self._values_of(host):
                 raise
@@ -62,25 +62,25 @@ class Switch:
         """Adds whatever is missing. True if anything was."""
         with self._lock:
             if (complex_ := self.complexes().get(SWITCH)) is None:
-                self._edit_complexes(SWITCH, DEFINITION)
+                self.define_complex(SWITCH, DEFINITION)
             elif not is_as_defined(complex_, DEFINITION):
                 raise GridnapError(f"the complex {SWITCH} is not as gridnap defines it, which is `{DEFINITION}`")
             capacity = values.number_or_zero(self._values_of(GLOBAL).get(SWITCH, "0"))
             if needs_value := is_used_up or not capacity:
                 self._set_capacity(min(max(1000 * capacity, _PLENTY), 1e100))  # more than any array of that job takes
-            missing = places(self._queues(), with_threshold=False)
+            missing = self._places(with_threshold=False)
             self._change_thresholds("-aattr", missing)
             return needs_value or bool(missing)
 
     def uninstall(self) -> None:
         """No host may be closed."""
         with self._lock:
-            self._change_thresholds("-dattr", places(self._queues(), with_threshold=True))
-            if left := places(self._queues(), with_threshold=True):
+            self._change_thresholds("-dattr", self._places(with_threshold=True))
+            if left := self._places(with_threshold=True):
                 raise GridnapError(f"{', '.join(left[:5])} still has the threshold")
             self.remove_value(SWITCH, GLOBAL)
             try:
-                self.remove_complex(SWITCH)
+                self.define_complex(SWITCH, "")
             except GridnapError:  # a queue may have gained the threshold meanwhile, as a copy of another
                 self._set_capacity(_PLENTY)
                 raise
@@ -88,27 +88,24 @@ class Switch:
     def complexes(self) -> Mapping[str, qconf.Complex]:
         return qconf.parse_complexes(self._commands.qconf("-sc"))
 
-    def remove_complex(self, name: str) -> None:
-        self._edit_complexes(name, "")
-
-    def _edit_complexes(self, name: str, definition: str) -> None:
+    def define_complex(self, name: str, definition: str) -> None:
+        """An empty definition removes it."""
         result = self._commands.shell(_EDIT_COMPLEXES, self._commands.locate("qconf"), name, definition)
         if (name in self.complexes()) != bool(definition):
             raise GridnapError(f"qconf -Mc failed with {result.complaint}")
 
     def _set_capacity(self, amount: float) -> None:
-        self._change("-mattr", "exechost", "complex_values", f"{SWITCH}={amount:.0f}", GLOBAL)
+        self._change_host("-mattr", GLOBAL, f"{SWITCH}={amount:.0f}")
 
     def _values_of(self, host: str) -> Mapping[str, str]:
-        return qconf.assignments(qconf.parse_table(self._commands.qconf("-se", host)).get("complex_values", ""))
+        return qconf.complex_values(qconf.parse_table(self._commands.qconf("-se", host)))
 
-    def _queues(self) -> Mapping[str, qconf.Table]:
-        show = self._commands.qconf
-        return qconf.parse_tables(show("-sq", "*") if show("-sql") else "", "qname")
+    def _places(self, *, with_threshold: bool) -> list[str]:
+        return places(qconf.read_queues(self._commands.qconf), with_threshold=with_threshold)
 
     def _change_thresholds(self, flag: str, listed: list[str]) -> None:
-        for at in range(0, len(listed), NAMES_IN_ONE_CALL):
-            self._change(flag, "queue", "load_thresholds", _CLOSED, *listed[at : at + NAMES_IN_ONE_CALL])
+        for batch in batches(listed, NAMES_IN_ONE_CALL):
+            self._commands.output("qconf", flag, "queue", "load_thresholds", f"{SWITCH}=0", *batch)
 
-    def _change(self, *arguments: str) -> None:
-        self._commands.output("qconf", *arguments)
+    def _change_host(self, flag: str, host: str, assignment: str) -> None:
+        self._commands.output("qconf", flag, "exechost", "complex_values", assignment, host)

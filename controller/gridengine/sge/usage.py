@@ -1,15 +1,17 @@
-"""Grid Engine's consumables, slots and quotas as counters, less what running jobs and reservations take."""
+"""Grid Engine's consumables, slots and resource quotas as counters, less what running jobs and reservations take."""
 
 import collections
 import contextlib
 import dataclasses
+import fnmatch
 import functools
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from controller.gridengine.sge import quotas, values
-from controller.gridengine.sge.kinds import MEMORY_TOTALS, HostKinds
-from controller.gridengine.sge.qconf import Table, assignments
+from controller.gridengine.sge import values
+from controller.gridengine.sge.like_hosts import MEMORY_TOTALS, HostKinds
+from controller.gridengine.sge.qconf import Configuration, QuotaRule, Table, assignments, complex_values
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qrstat import AdvanceReservation
 from controller.gridengine.sge.qstat import Request
@@ -30,55 +32,45 @@ class Level(NamedTuple):
 
 
 class Usage:
-    def __init__(
-        self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]], kinds: HostKinds
-    ) -> None:
+    def __init__(self, state: ClusterState, kinds: HostKinds) -> None:
         self._state = state
         self._config = state.config
-        self._memos = cached_load_values
+        self._cached_load_values = kinds.cached_load_values
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
         self._charged_on: dict[str, list[Charge]] = collections.defaultdict(list)  # by host, for its running jobs
-        self._levels: dict[tuple[str, str], tuple[Level, Level, Level]] = {}
-        self._amounts: dict[Request, dict[str, float]] = {}
+        self.levels = functools.cache(self._levels)
+        self.amounts = functools.cache(self._amounts)
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
         self._global_level = self._host_level(GLOBAL)
         self._count_reservations()
         self._count_running_jobs(kinds.likeness_for(Request("")).examples)
 
-    def levels(self, queue: str, host: str) -> tuple[Level, Level, Level]:
-        if (queue, host) not in self._levels:
-            table = self._config.instance(queue, host)
-            configured = {"slots": table.get("slots", "0")} | assignments(table.get("complex_values", ""))
-            limits = {name: table[name] for name in table.keys() & self._config.complexes.keys()}
-            limits |= {"qname": queue, "hostname": host}
-            limits.pop("slots", None)
-            own = Level(f"in {queue}@{host}", table, configured, limits)
-            self._levels[queue, host] = self._global_level, self._host_level(host), own
-        return self._levels[queue, host]
+    def _levels(self, queue: str, host: str) -> tuple[Level, Level, Level]:
+        table = self._config.instance(queue, host)
+        configured = {"slots": table.get("slots", "0")} | complex_values(table)
+        limits = {name: table[name] for name in table.keys() & self._config.complexes.keys()}
+        limits |= {"qname": queue, "hostname": host}
+        limits.pop("slots", None)
+        return self._global_level, self._host_level(host), Level(f"in {queue}@{host}", table, configured, limits)
 
     def _host_level(self, host: str) -> Level:
         table, loads = self._state.host_table(host), self._state.report(host).loads
-        if any("u" in instance.state for instance in self._state.instances.get(host, ())):
+        if any("u" in instance.state for instance in self._state.hosts.get(host, ())):
             at_best = {free: loads[total] for free, total in MEMORY_TOTALS.items() if total in loads}
-            loads = at_best | loads | dict(self._memos.get(self._state.node_of[host], {}))
+            loads = at_best | loads | dict(self._cached_load_values.get(self._state.node_of[host], {}))
         for name, factor in assignments(table.get("load_scaling", "")).items():
             if name in loads:
                 loads = loads | {name: repr(values.number_or_zero(loads[name]) * values.number_or_zero(factor))}
         place = "in the cluster" if host == GLOBAL else f"on {host}"
-        return Level(place, table, assignments(table.get("complex_values", "")), loads)
+        return Level(place, table, complex_values(table), loads)
 
-    def amounts(self, request: Request) -> dict[str, float]:
+    def _amounts(self, request: Request) -> dict[str, float]:
         """What the job takes of each consumable, defaults included."""
-        if request not in self._amounts:
-            asked = dict(request.resources) | {"slots": "1"}
-            self._amounts[request] = {
-                name: values.number_or_zero(asked.get(name, complex_.default))
-                for name, complex_ in self._config.complexes.items()
-                if complex_.consumable in _PER
-            }
-        return self._amounts[request]
+        asked = dict(request.resources) | {"slots": "1"}
+        consumables = (complex_ for complex_ in self._config.complexes.values() if complex_.consumable in _PER)
+        return {own.name: values.number_or_zero(asked.get(own.name, own.default)) for own in consumables}
 
     def charges(self, request: Request, pe: str, queue: str, host: str) -> tuple[Charge, ...]:
         """For a job that would start now."""
@@ -149,10 +141,10 @@ class Usage:
     def _quota_charges(self, request: Request, pe: str, queue: str, host: str) -> Iterator[Charge]:
         amounts = self.amounts(request)
         host_level = self.levels(queue, host)[1]
-        for rule, share in quotas.binding_rules(self._config, request, pe, queue, host):
+        for rule, share in binding_rules(self._config, request, pe, queue, host):
             for name, written in rule.limits.items():
                 if amounts.get(name):
-                    capacity = quotas.limit_value(written, {**host_level.reported, **host_level.configured})
+                    capacity = limit_value(written, {**host_level.reported, **host_level.configured})
                     counter = self._counter(f"{name} under {share}", capacity, shared="hosts" not in rule.for_each)
                     yield Charge(counter, amounts[name], _PER[self._config.complexes[name].consumable])
         if max_jobs := values.count(self._config.scheduler.get("maxujobs", "")):
@@ -171,14 +163,13 @@ class Usage:
 
     def _count_reservations(self) -> None:
         taken: dict[AdvanceReservation, list[tuple[Counter, float]]] = {}
+        listed_name = self._state.listed_name
         for reservation in self._state.reservations:
             request, paid = Request("", resources=reservation.resources), set[object]()
             taken[reservation] = [
                 (charge.counter, _due(charge, slots, host, reservation.id, paid))
                 for queue, host, slots in reservation.granted
-                for charge in _readable(
-                    self._capacity_charges(request, reservation.pe, queue, self._state.listed_name(host))
-                )
+                for charge in _readable(self._capacity_charges(request, reservation.pe, queue, listed_name(host)))
             ]
         for reservation, own in taken.items():
             counters = self._at_start[reservation] = {
@@ -234,3 +225,46 @@ def _readable(charges: Iterable[Charge]) -> Iterator[Charge]:
     """A setting that we cannot read must cost only the jobs that it binds, and not all through one that runs."""
     with contextlib.suppress(ValueError):
         yield from charges
+
+
+def binding_rules(
+    config: Configuration, request: Request, pe: str, queue: str, host: str
+) -> Iterator[tuple[QuotaRule, str]]:
+    """The first matching rule of each set, with the name of the share that the job counts against."""
+    facts = {"users": request.owner, "projects": request.project, "pes": pe, "queues": queue, "hosts": host}
+
+    def names_it(kind: str, entry: str) -> bool:
+        fact = facts.get(kind, "")
+        if kind == "users" and entry.startswith("@"):
+            return config.in_user_set(entry[1:], request.owner, request.group)
+        if kind == "hosts" and entry.startswith("@"):
+            return any(config.in_host_group(host, group) for group in fnmatch.filter(config.host_groups, entry))
+        if kind == "hosts":
+            return values.matches_host(entry, host)
+        return bool(fact) and fnmatch.fnmatchcase(fact, entry)
+
+    def passes(kind: str, scope: tuple[str, ...]) -> bool:
+        wanted = [entry for entry in scope if not entry.startswith("!")]
+        if any(names_it(kind, entry[1:]) for entry in scope if entry.startswith("!")):
+            return False
+        return not wanted or any(names_it(kind, entry) for entry in wanted)
+
+    for rules in config.quota_sets:
+        for rule in rules:
+            if all(passes(kind, scope) for kind, scope in rule.filters.items()):
+                share = " ".join(facts.get(kind, "") for kind in sorted(rule.for_each, reverse=True)).rstrip()
+                yield rule, f"quota {rule.label}" + (f" for {share}" if share else "")
+                break
+
+
+def limit_value(written: str, host_values: Mapping[str, str]) -> float:
+    """A number, or a sum of the host's values such as `$num_proc*2-1`."""
+    if "$" not in written:
+        return values.number(written)
+    total = 0.0
+    for sign, term in re.findall(r"([-+]?)([^-+]+)", written):
+        product = -1.0 if sign == "-" else 1.0
+        for factor in term.split("*"):
+            product *= values.number(host_values.get(factor[1:], "0") if factor.startswith("$") else factor)
+        total += product
+    return total

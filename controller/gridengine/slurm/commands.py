@@ -1,11 +1,16 @@
 """Runs Slurm's client programs, whatever defaults the user's environment has for them."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from controller.errors import GridnapError
+from controller import names
+from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.commands import EngineCommands
-from controller.settings.schema import ClusterSettings, SshSettings
+from controller.gridengine.slurm import output
+from controller.gridengine.slurm.node import ListedNode
+from controller.gridengine.unreadable import Skipped
 
+MAX_NODES_ASKED_AGAIN = 50
 # SQUEUE_USERS or SQUEUE_STATES would hide jobs, and SLURM_CLUSTERS would send our orders to another cluster.
 _WITH_CLEAN_ENVIRONMENT = (
     r"""unset SLURM_CLUSTERS SLURM_JSON SLURM_YAML $(env | sed -n -E 's/^(S(QUEUE|CONTROL)_[A-Z0-9_]*)=.*/\1/p'); """
@@ -14,8 +19,7 @@ _WITH_CLEAN_ENVIRONMENT = (
 
 
 class Commands(EngineCommands):
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
-        super().__init__(cluster, ssh, {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"})
+    forced_variables: ClassVar = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 
     def words_for(self, program: str) -> Sequence[str]:
         return ["/bin/sh", "-c", _WITH_CLEAN_ENVIRONMENT, "sh", program, "--all", "--local"]
@@ -31,3 +35,22 @@ class Commands(EngineCommands):
 
     def update(self, node: str, *settings: str) -> None:
         self.output("scontrol", "update", f"NodeName={node}", *settings)
+
+
+def read_nodes(commands: Commands, skipped: Skipped) -> list[ListedNode]:
+    """A line break in a comment can look like the start of a record. Asked for alone, a node has only one."""
+    doubted = Skipped()
+    nodes = output.parse_nodes(commands.show("nodes"), doubted)
+    for count, record in enumerate(doubted.values()):
+        if count >= MAX_NODES_ASKED_AGAIN or not names.is_host_name(record.node):
+            skipped.add(record)
+            continue
+        try:
+            nodes.append(output.parse_node(commands.show("node", record.node), record.node))
+        except NoAnswerError:
+            raise
+        except GridnapError as error:
+            if f"Node {record.node} not found" not in str(error):  # then it was only someone's text
+                skipped.add(record)
+    skipped.require_some(nodes)
+    return nodes

@@ -10,9 +10,10 @@ from functools import cached_property
 from controller.clock import format_duration
 from controller.errors import GridnapError
 from controller.gridengine.slurm.commands import Commands
-from controller.gridengine.slurm.records import ListedNode, host_list
-from controller.gridengine.slurm.text import objects
+from controller.gridengine.slurm.node import ListedNode
+from controller.gridengine.slurm.output import host_list, objects
 from controller.model.findings import Finding
+from controller.model.privacy import UNKNOWN_PRIVACY, Privacy, Private
 
 LONG_SUSPEND_TIME_S = 365 * 86400
 SHORTEST_SUSPEND_TIME_S = 30 * 86400
@@ -80,7 +81,7 @@ class Configuration:
 
     @property
     def leaves_waking_to_us(self) -> bool:
-        return self._text("ResumeProgram").rpartition("/")[2] in _IDLE_PROGRAMS
+        return self.resume_program.rpartition("/")[2] in _IDLE_PROGRAMS
 
     def _text(self, key: str) -> str:
         return self.values.get(key, "").replace("(null)", "")
@@ -104,9 +105,8 @@ class Configuration:
             if time_s is not None and time_s < SHORTEST_SUSPEND_TIME_S:
                 whose = f" of partition {name}" if name else ""
                 problem = f"the SuspendTime{whose} is {format_duration(time_s)}, which makes Slurm a second decider"
-                yield Finding(
-                    problem, f"in slurm.conf write {f'PartitionName={name} ... ' if name else ''}{line}{again}"
-                )
+                place = f"PartitionName={name} ... " if name else ""
+                yield Finding(problem, f"in slurm.conf write {place}{line}{again}")
 
     def advice(self) -> Iterator[Finding]:
         for key, program in _PROGRAMS.items():
@@ -151,3 +151,14 @@ def _seconds(text: str | None) -> float | None:
     """None for INFINITE, NONE and GLOBAL."""
     found = re.match(r"\d{1,18}", text or "")
     return float(found[0]) if found and int(found[0]) < 0xFFFFFFFE else None
+
+
+def privacy_of(config: Configuration) -> Privacy:
+    """PrivateData's other words, `accounts` and `cloud`, hide nothing that gridnap shows."""
+    words = config.values.get("PrivateData", "").split(",")
+    return Privacy(frozenset(kind for kind in Private if kind in words), config.slurm_user)
+
+
+def read_privacy(commands: Commands) -> Privacy:
+    values = parse_values(commands.show("config"))
+    return privacy_of(Configuration(values)) if "PrivateData" in values else UNKNOWN_PRIVACY

@@ -5,48 +5,55 @@ import dataclasses
 import logging
 import secrets
 import time
-from collections.abc import Collection, Mapping
-from typing import cast
+from collections.abc import Iterable, Mapping
 
 from controller.errors import GridnapError
-from controller.gridengine.listings import left_to_engine
-from controller.gridengine.protocol import DrainResult
-from controller.gridengine.slurm import reasons, text
-from controller.gridengine.slurm.commands import Commands
-from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration
-from controller.gridengine.slurm.doubts import Doubts
+from controller.gridengine.adapter import Adapter, JobVariables, no_demand
+from controller.gridengine.slurm import output
+from controller.gridengine.slurm.commands import Commands, read_nodes
+from controller.gridengine.slurm.config import Configuration, check_resume_timeout, read_configuration, read_privacy
+from controller.gridengine.slurm.inspection import SlurmInspector
 from controller.gridengine.slurm.lease import SlurmLease
-from controller.gridengine.slurm.prolog import check_prolog
-from controller.gridengine.slurm.reader import read_nodes
-from controller.gridengine.slurm.reasons import MARK, WITH_REASON, WOKEN_REASON
-from controller.gridengine.slurm.records import JobRow, ListedNode
-from controller.gridengine.slurm.state import (
-    ClusterState,
-    awaits_nodes,
-    has_lost_a_drain,
-    is_dropped,
-    is_our_drain,
-    others_doing,
-    standby_of,
-    to_snapshot,
+from controller.gridengine.slurm.node import (
+    EXCLUDED_REASON,
+    MARK,
+    OUR_REASONS,
+    SLEEP_REASON,
+    WITH_REASON,
+    WOKEN_REASON,
+    Doubts,
+    ListedNode,
 )
+from controller.gridengine.slurm.output import JobRow
+from controller.gridengine.slurm.prolog import check_prolog, try_prolog
+from controller.gridengine.slurm.state import ClusterState, to_snapshot
+from controller.gridengine.slurm.submitter import SlurmSubmitter
 from controller.gridengine.unreadable import STRICT, Skipped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.privacy import UNKNOWN_PRIVACY, Privacy
 from controller.model.snapshot import Snapshot, Standby
-from controller.settings.schema import ClusterSettings, SshSettings
+from controller.settings.schema import ClusterSettings, Settings, SshSettings
 
 CONFIG_MAX_AGE_S = 60.0
 POWER_UP_WAIT_S = 20.0
-_SLEEP_REASON = f"Reason={reasons.SLEEP_REASON}"
 
 log = logging.getLogger(__name__)
 
 
-class Slurm:
+class Slurm(Adapter):
+    status_program = "scontrol"
+    cluster_variables = ("SLURM_CONF", "SLURM_CONF_SERVER")
+    job_variables = JobVariables(
+        cores="SLURM_CPUS_ON_NODE", host_range="SLURM_JOB_NODELIST", expand_command="scontrol show hostnames"
+    )
+    submitter_class = SlurmSubmitter
+    inspector_class = SlurmInspector
+    assumed_privacy = UNKNOWN_PRIVACY
+
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
-        self._commands = Commands(cluster, ssh)
+        self._commands: Commands = Commands(cluster, ssh)
         self.lease = SlurmLease(self._commands)
         self._state = ClusterState((), ())
         self._doubts, self._now_s = Doubts(cluster.poll_s), time.monotonic
@@ -57,10 +64,10 @@ class Slurm:
         skipped = Skipped()
         nodes = self._doubts.follow(read_nodes(self._commands, skipped), self._now_s())
         rows = self._read_jobs(skipped=skipped)
-        reservations = text.parse_reservations(self._commands.show("reservations"), skipped)
+        reservations = output.parse_reservations(self._commands.show("reservations"), skipped)
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
         snapshot, self._state = to_snapshot(state), state
-        return skipped.told_in(snapshot)
+        return skipped.reported_in(snapshot)
 
     def _current_config(self) -> Configuration:
         if self._config_read_at and self._state.nodes and time.monotonic() - self._config_read_at < CONFIG_MAX_AGE_S:
@@ -70,42 +77,40 @@ class Slurm:
 
     def _read_jobs(self, *selection: str, skipped: Skipped = STRICT) -> list[JobRow]:
         separator = f"|{secrets.token_hex(4)}|"
-        listing = self._commands.output("squeue", "--noheader", "--Format", text.job_format(separator), *selection)
-        return text.parse_jobs(listing.decode(errors="replace"), separator, skipped)
+        fields = ",".join(f"{field}:{separator}" for field in output.JOB_FIELDS)
+        listing = self._commands.output("squeue", "--noheader", "--Format", fields, *selection)
+        return output.parse_jobs(listing.decode(errors="replace"), separator, skipped)
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
-        return lambda job: left_to_engine(
-            "Slurm has planned no nodes for it" + (f": {job.request}" if job.request else "")
-        )
+        return lambda job: no_demand("Slurm has planned no nodes for it" + (f": {job.request}" if job.request else ""))
 
-    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
+    def drain(self, node: str, queues: frozenset[str]) -> frozenset[str]:
         """A plain drain first: POWER_DOWN_ASAP cannot be taken back if the second look finds a job."""
         listed = self._fetch(node)
-        if others_doing(listed) or listed.states & WITH_REASON or standby_of(listed) is not Standby.NO:
-            return DrainResult(queues)
+        if listed.why_disabled() or listed.states & WITH_REASON or listed.standby() is not Standby.NO:
+            return queues
         # Slurm drops the reason once the node is in standby. An admin's comment stays, and the journal must do.
-        self._commands.update(
-            listed.name, "State=DRAIN", _SLEEP_REASON, *([] if listed.comment else [f"Comment={MARK}"])
-        )
-        return DrainResult(frozenset())
+        mark = [] if listed.comment else [f"Comment={MARK}"]
+        self._commands.update(listed.name, "State=DRAIN", f"Reason={SLEEP_REASON}", *mark)
+        return frozenset()
 
     def enter_standby(self, node: str) -> None:
         listed = self._fetch(node)
-        if not is_our_drain(listed) or others_doing(listed) or "IDLE" not in listed.states:
+        if not listed.is_our_drain() or listed.why_disabled() or "IDLE" not in listed.states:
             raise GridnapError("it has gained a job, or someone has changed it")
-        self._commands.update(listed.name, "State=POWER_DOWN_ASAP", _SLEEP_REASON)
+        self._commands.update(listed.name, "State=POWER_DOWN_ASAP", f"Reason={SLEEP_REASON}")
 
     def request_power_up(self, node: str) -> None:
         listed = self._fetch(node)
         # RESUME would end a drain too, so a drained node waits out SuspendTimeout.
-        is_going_down = "POWERING_DOWN" in listed.states and not (others_doing(listed) or is_our_drain(listed))
+        is_going_down = "POWERING_DOWN" in listed.states and not (listed.why_disabled() or listed.is_our_drain())
         if is_going_down:
             self._commands.update(listed.name, "State=RESUME")
             self._commands.update(listed.name, "State=POWER_UP")
         # Also for a node that a job has taken: newer releases can overlook that for 10 s, but not a later update.
         elif "POWERED_DOWN" in listed.states:
             has_reason = listed.reason and listed.states & WITH_REASON
-            copy = [f"Comment={reasons.comment_with_copy(listed)}"] if has_reason else []
+            copy = [f"Comment={listed.comment_with_copy()}"] if has_reason else []
             self._commands.update(listed.name, "State=POWER_UP", *copy)
             deadline_s = time.monotonic() + POWER_UP_WAIT_S
             # Each look puts back a reason that Slurm has erased, and copies one that an admin has just given.
@@ -117,29 +122,29 @@ class Slurm:
 
     def exclude_from_scheduling(self, node: str, *, is_final: bool) -> bool:
         listed = self._fetch(node)
-        is_others, is_off = bool(others_doing(listed)), standby_of(listed) in (Standby.PARKED, Standby.CALLED)
-        waiting = [row for row in self._read_jobs("--nodelist", listed.name) if awaits_nodes(row)]
+        is_disabled, is_off = bool(listed.why_disabled()), listed.standby() in (Standby.PARKED, Standby.CALLED)
+        waiting = [row for row in self._read_jobs("--nodelist", listed.name) if row.awaits_nodes()]
         # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
         if is_off and waiting and not (is_final and all(row.may_requeue for row in waiting)):
             return False
-        if not (is_others or is_our_drain(listed)):
-            is_put_back = not is_final and has_lost_a_drain(listed)
-            reason = listed.reason if is_put_back else reasons.SHELVED_REASON
+        if not (is_disabled or listed.is_our_drain()):
+            is_put_back = not is_final and listed.has_lost_a_drain()
+            reason = listed.reason if is_put_back else EXCLUDED_REASON
             self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
         # Once it has booted, a drain leaves them to wait in the prolog.
         if is_final and not is_off and (jobs := [_id_of(row) for row in waiting if row.may_requeue and row.nodes]):
             self._commands.output("scontrol", "requeue", ",".join(jobs))
-        return not is_others
+        return not is_disabled
 
     def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         listed = self._fetch(node)
         # Once the node is off, RESUME ends the wait for SuspendTimeout, in which it would take no job.
         is_off = keep_mark and "POWERING_DOWN" in listed.states
-        if not others_doing(listed) and (is_our_drain(listed) or is_off or (queues and is_dropped(listed))):
+        if not listed.why_disabled() and (listed.is_our_drain() or is_off or (queues and listed.is_dropped())):
             self._commands.update(listed.name, "State=RESUME")
         unmarking = ["Comment="] if listed.comment == MARK else []
         # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
-        if listed.reason in reasons.OUR_REASONS and not others_doing(listed):
+        if listed.reason in OUR_REASONS and not listed.why_disabled():
             unmarking.append(f"Reason={WOKEN_REASON}")
         if unmarking and not keep_mark:
             try:
@@ -155,26 +160,26 @@ class Slurm:
 
     def restore(self, node: str, queues: frozenset[str]) -> None:
         listed = self._fetch(node)
-        if is_dropped(listed) and not others_doing(listed):
+        if listed.is_dropped() and not listed.why_disabled():
             self._commands.update(listed.name, "State=RESUME")
 
-    def take_hint(self, nodes: Collection[str], user: str, *, is_admin: bool) -> None:
-        """The next reading shows all that the hook could tell."""
+    def ask_privacy(self) -> Privacy:
+        return read_privacy(self._commands)
+
+    def try_prolog(self, settings: Settings, snapshot: Snapshot) -> Iterable[Finding]:
+        return try_prolog(settings, ClusterState.of(snapshot).config, self._commands)
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
-        config = cast(ClusterState, snapshot.detail).config
+        config = ClusterState.of(snapshot).config
         findings = [*config.dangers(), *config.advice(), *check_prolog(self._cluster, config, self._commands)]
         with contextlib.suppress(GridnapError):
             if (user := self._commands.shell("id -un").text.strip()) not in ("root", config.slurm_user):
                 problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
                 has_accounts = "slurmdbd" in config.values.get("AccountingStorageType", "")
                 findings.append(Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not has_accounts))
-        sleepers = (
-            name for name, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_queues
-        )
-        if config.leaves_waking_to_us and (
-            lost := tuple(n for n in sleepers if dry_run or n not in self._cluster.groups)
-        ):
+        sleepers = (n for n, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_queues)
+        lost = tuple(name for name in sleepers if dry_run or name not in self._cluster.groups)
+        if lost and config.leaves_waking_to_us:
             problem = "Slurm has it powered down and gives it jobs, but neither ResumeProgram nor gridnap will wake it"
             findings.append(Finding(problem, "boot it or drain it; or name it in settings that are no dry run", lost))
         for name, group in self._cluster.groups.items():
@@ -184,9 +189,8 @@ class Slurm:
                 findings.append(dataclasses.replace(finding, nodes=(name,)))
             if "ssh" in group.sleep and any(word in group.sleep_command for word in ("suspend", "hibernate")):
                 problem = "Slurm takes a node back only after a boot, and sleep_command suspends it"
-                findings.append(
-                    Finding(problem, "power it off, or have it restart `slurmd -b` as it resumes", (name,), False)
-                )
+                mend = "power it off, or have it restart `slurmd -b` as it resumes"
+                findings.append(Finding(problem, mend, (name,), is_fault=False))
         return findings
 
     def _fetch(self, node: str) -> ListedNode:
@@ -194,12 +198,13 @@ class Slurm:
         known = self._state.listed.get(node)
         if known is None:
             raise GridnapError("Slurm does not list it")
-        shown = self._doubts.judge(text.parse_node(self._commands.show("node", known.name), known.name), self._now_s())
-        if settings := reasons.corrections(shown):
+        text = self._commands.show("node", known.name)
+        shown = self._doubts.judge(output.parse_node(text, known.name), self._now_s())
+        if settings := shown.corrections():
             self._commands.update(shown.name, *settings)
-        meant = reasons.as_meant(shown)
+        meant = shown.as_meant()
         # Later the reason proves nothing: newer releases keep it through a RESUME, which ends this state.
-        if "POWERING_DOWN" in meant.states and meant.comment == MARK and has_lost_a_drain(meant):
+        if "POWERING_DOWN" in meant.states and meant.comment == MARK and meant.has_lost_a_drain():
             self._commands.update(meant.name, "State=DRAIN", f"Reason={meant.reason}")
             return dataclasses.replace(meant, states=meant.states | {"DRAIN"})
         return meant

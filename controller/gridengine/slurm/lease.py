@@ -5,15 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from controller import names
+from controller.gridengine.commands import batches
 from controller.gridengine.protocol import Purged
-from controller.gridengine.slurm import text
-from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.slurm import output
+from controller.gridengine.slurm.commands import Commands, read_nodes
 from controller.gridengine.slurm.config import read_configuration
+from controller.gridengine.slurm.node import MARK, OUR_REASONS, WOKEN_REASON
+from controller.gridengine.slurm.output import present
 from controller.gridengine.slurm.prolog import PROGRAM, prologs_with_ours
-from controller.gridengine.slurm.reader import read_nodes
-from controller.gridengine.slurm.reasons import MARK, OUR_REASONS, WOKEN_REASON, bears_our_words
-from controller.gridengine.slurm.records import present
-from controller.gridengine.slurm.state import has_lost_a_drain
 from controller.gridengine.unreadable import STRICT, Skipped
 
 NAMES_IN_ONE_CALL = 1000
@@ -40,19 +39,17 @@ class SlurmLease:
     def withdraw(self, holder: str) -> None:
         # The update would erase the only trace of an admin's drain. Such a claim goes once the drain is back.
         nodes = read_nodes(self._commands, Skipped())
-        spared = {node.name for node in nodes if node.comment == MARK and has_lost_a_drain(node)}
+        spared = {node.name for node in nodes if node.comment == MARK and node.has_lost_a_drain()}
         self._set([node for node in self.claims().get(holder, ()) if node not in spared], "")
 
     def purge(self) -> Purged:
         nodes, kept = read_nodes(self._commands, STRICT), []
-        if marked := [n.name for n in nodes if bears_our_words(n)]:
+        if marked := [n.name for n in nodes if n.has_our_text()]:
             kept.append(f"the comment or the reason that still marks {names.fold(marked)}")
         config = read_configuration(self._commands)
         values = config.values
-        lines = ", ".join(
-            f"{key}={values[key].removesuffix(' sec')}" for key in _POWER_SETTINGS if present(values.get(key))
-        )
-        others = [f"{lines} in slurm.conf"] if present(values.get("ResumeProgram")) else []
+        lines = [f"{key}={values[key].removesuffix(' sec')}" for key in _POWER_SETTINGS if present(values.get(key))]
+        others = [f"{', '.join(lines)} in slurm.conf"] if present(values.get("ResumeProgram")) else []
         for program in prologs_with_ours(config, self._commands):
             others.append(f"PrologSlurmctld={program} in slurm.conf; take {PROGRAM} out of use before you delete it")
         if woken := [node.name for node in nodes if node.reason == WOKEN_REASON]:
@@ -60,11 +57,11 @@ class SlurmLease:
         return Purged(kept=kept, admins_own=others)
 
     def _shown(self) -> dict[str, dict[str, str]]:
-        return {node["NodeName"]: node for node in text.objects(self._commands.show("nodes"), "NodeName")}
+        return {node["NodeName"]: node for node in output.objects(self._commands.show("nodes"), "NodeName")}
 
     def _set(self, nodes: list[str], extra: str) -> None:
-        for at in range(0, len(nodes), NAMES_IN_ONE_CALL):
-            self._commands.update(",".join(nodes[at : at + NAMES_IN_ONE_CALL]), f"Extra={extra}")
+        for batch in batches(nodes, NAMES_IN_ONE_CALL):
+            self._commands.update(",".join(batch), f"Extra={extra}")
 
 
 def _holder(shown: Mapping[str, str]) -> str:

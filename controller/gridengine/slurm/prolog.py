@@ -6,10 +6,12 @@ import sysconfig
 from collections.abc import Iterator
 
 from controller import names
+from controller.errors import GridnapError
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration
 from controller.model.findings import Finding
-from controller.settings.schema import ClusterSettings
+from controller.runner.as_account import may_become, run_as_account
+from controller.settings.schema import ClusterSettings, Settings
 
 PROGRAM = "gridnap-prolog"
 _COPY = f"/usr/local/sbin/{PROGRAM}"
@@ -17,6 +19,7 @@ MAKE_COPY = f"copy {sysconfig.get_path('data')}/share/gridnap/{PROGRAM} to {_COP
 _SET_UP = f"{MAKE_COPY}, in slurm.conf write PrologSlurmctld={_COPY}, and restart slurmctld"
 _CALL = rf"^[^#\n]*?([\w./+-]*{PROGRAM})"
 _NO_TIMEOUT_S = 65534
+_TRY_FOR_S = 30.0
 
 
 def _prologs(config: Configuration) -> list[str]:
@@ -54,3 +57,29 @@ def check_prolog(cluster: ClusterSettings, config: Configuration, commands: Comm
         if (found := re.match(r"\d{1,9}", config.values.get(key, ""))) and 0 < int(found[0]) < _NO_TIMEOUT_S:
             problem = f"{key} is {found[0]} s, after which Slurm would end a job that waits in {PROGRAM}"
             yield Finding(problem, f"take {key} out of slurm.conf, and restart slurmctld")
+
+
+def try_prolog(settings: Settings, config: Configuration, commands: Commands) -> Iterator[Finding]:
+    """Proves that ours finds this daemon, by running it as SlurmUser. A site's own prolog is never run."""
+    user, host = config.slurm_user, config.primary_controller
+    for path in prologs_with_ours(config, commands).values():
+        if not (host == "localhost" or names.same_host(host, socket.gethostname())):
+            yield Finding(f"{PROGRAM} is not tested, since Slurm runs its prolog on {host}", "", is_fault=False)
+        elif not may_become(user):
+            yield Finding(f"{PROGRAM} cannot be tested", f"run `gridnap check` as root or {user}", is_fault=False)
+        elif problem := _problem(settings, config, path):
+            mend = f"{MAKE_COPY}, see that it names this installation's Python, and let {user} read the settings"
+            yield Finding(f"{path} does not work as {user}, so no job waits for a health command: {problem}", mend)
+
+
+def _problem(settings: Settings, config: Configuration, path: str) -> str:
+    try:
+        result = run_as_account(config.slurm_user, [path, "--self-test"], {"SLURM_CONF": config.file}, _TRY_FOR_S)
+    except GridnapError as error:
+        return str(error)
+    if result.status:
+        return f"it gave {result.complaint}; Slurm ends or requeues each job whose prolog fails"
+    if not (state_dir := result.text.strip()):
+        return (result.stderr.decode(errors="replace").strip() or "it printed nothing").splitlines()[-1]
+    is_ours = state_dir == str(settings.state_dir.resolve())
+    return "" if is_ours else f"it looks for the daemon in {state_dir}, and not in {settings.state_dir}"

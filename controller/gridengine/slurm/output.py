@@ -1,15 +1,22 @@
-"""Parses Slurm's text output, which has kept its form from 21.08 on while the JSON changed with each release."""
+"""Slurm's nodes and jobs, from its text output, which has kept its form since 21.08 while the JSON has not."""
 
+import functools
+import math
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from controller.gridengine.durations import duration_s
-from controller.gridengine.parsing import epoch_s, understanding, whole_number
-from controller.gridengine.slurm.records import JobRow, ListedNode, host_list, planned_hosts, present, state_set
+from controller import names
+from controller.errors import UsageError
+from controller.gridengine.parsing import duration_s, epoch_s, while_parsing, whole_number
+from controller.gridengine.slurm.node import ListedNode
 from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
+from controller.model.jobs import JobState
+from controller.model.snapshot import Reservation
 
+LONGEST_RESERVED_WAKE_S = 86400.0  # in a standing reservation, jobs wake their nodes like any others
 JOB_FIELDS = (
     *("ArrayJobID", "ArrayTaskID", "State", "Partition", "NodeList", "SchedNodes", "StartTime", "SubmitTime"),
     *("UserName", "Dependency", "Requeue", "BatchFlag", "NumCPUs", "TimeLimit", "Reason", "Name"),
@@ -44,6 +51,88 @@ _FREE_TEXT = re.compile(
 )
 _NODE_KEYS = frozenset({"State", "CPUAlloc", "CPUEfctv", "CPUTot", "RealMemory", "AllocMem", "NodeAddr", "Port"})
 _RESERVATION_KEYS = frozenset({"StartTime", "EndTime", "Nodes", "Flags"})
+_SYNONYMS = {
+    "ALLOC": "ALLOCATED",
+    "MIX": "MIXED",
+    "MAINT": "MAINTENANCE",
+    "NO_RESPOND": "NOT_RESPONDING",
+    "DYNAMIC": "DYNAMIC_NORM",
+}
+_NOTHING = ("", "(null)", "N/A", "None", "none", "Unknown")
+# A flag, where the JSON gives one, says more than the base state beside it.
+_JOB_STATES = {
+    **dict.fromkeys(("COMPLETING", "STAGE_OUT", "EXPEDITING"), JobState.ENDING),
+    **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), JobState.HELD),
+    **dict.fromkeys(("CONFIGURING", "POWER_UP_NODE", "PENDING", "REQUEUED", "REQUEUE_FED"), JobState.WAITING),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
+    **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), JobState.RUNNING),
+}
+_ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
+_ENDED |= {"OUT_OF_MEMORY"}
+
+
+@dataclass(frozen=True, slots=True)
+class JobRow:
+    """A job, one started task of an array, or all of an array's tasks that still wait."""
+
+    id: str  # of the whole array
+    states: frozenset[str]
+    partition: str
+    nodes: tuple[str, ...]
+    planned_nodes: tuple[str, ...]
+    start_epoch_s: float | None
+    reason: str
+    name: str = ""
+    user: str = ""
+    tasks: str = ""
+    submitted_epoch_s: float | None = None
+    dependency: str = ""
+    may_requeue: bool = False
+    cpus: int = 1  # of one task of an array
+    limit_s: float | None = None
+
+    @property
+    def task_count(self) -> int:
+        spans = re.findall(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", self.tasks.partition("%")[0])
+        return sum(len(range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in spans) or 1
+
+    def job_state(self) -> JobState:
+        state = next((state for word, state in _JOB_STATES.items() if word in self.states), JobState.UNKNOWN)
+        is_held = "PENDING" in self.states and re.match(r"JobHeld|Dependency|.*\bheld\b|JobHoldMax", self.reason)
+        return JobState.HELD if is_held else state
+
+    def has_ended(self) -> bool:
+        """Only the JSON lists such jobs."""
+        return bool(self.states & _ENDED) and self.job_state() is JobState.UNKNOWN
+
+    def awaits_nodes(self) -> bool:
+        return self.job_state() in (JobState.WAITING, JobState.HELD)
+
+
+def state_set(*words: str) -> frozenset[str]:
+    upper = (word.strip().upper() for word in words)
+    return frozenset(_SYNONYMS.get(word, word) for word in upper if word)
+
+
+def present(text: str | None) -> str:
+    """Slurm has many ways to say nothing."""
+    return "" if text is None or text.strip() in _NOTHING else text.strip()
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def host_list(text: str | None) -> tuple[str, ...]:
+    try:
+        return tuple(names.expand(listed)) if (listed := present(text)) else ()
+    except UsageError as error:
+        raise ValueError(str(error)) from None
+
+
+def planned_hosts(text: str | None) -> tuple[str, ...]:
+    """A plan only makes a wake earlier, so one that we cannot read must not cost the whole reading."""
+    try:
+        return host_list(text)
+    except ValueError:
+        return ()
 
 
 def objects(text: str, first_key: str) -> Iterator[dict[str, str]]:
@@ -77,52 +166,51 @@ def _fields(block: str, first_key: str, single: frozenset[str] = frozenset()) ->
     return fields | whole
 
 
-def _name(block: str) -> str:
-    return block.split(maxsplit=1)[0].partition("=")[2]
-
-
 def parse_nodes(text: str, skipped: Skipped = STRICT) -> list[ListedNode]:
     nodes, doubted = [], set()
     for block in _blocks(text, "NodeName"):
         try:
             nodes.append(_node(_fields(block, "NodeName", _NODE_KEYS)))
         except RECORD_ERRORS as error:
-            doubted.add(_name(block))
-            skipped.node(_name(block), error)
+            name = block.split(maxsplit=1)[0].partition("=")[2]
+            doubted.add(name)
+            skipped.node(name, error)
     # A line break in a comment can make a second one, which could hide the first's job.
     for name, count in Counter(node.name for node in set(nodes)).items():
         if count > 1:
             doubted.add(name)
-            skipped.node(name, ValueError("Slurm tells two different things of it"))
+            skipped.node(name, "Slurm tells two different things of it")
     return [node for node in nodes if node.name not in doubted]
 
 
 def parse_node(text: str, name: str) -> ListedNode:
     """Of `scontrol show node NAME`, which is one record whatever it looks like."""
-    with understanding(f"what scontrol shows of node {name}"):
+    with while_parsing(f"what scontrol shows of node {name}"):
         node = _node(_fields(text, "NodeName", _NODE_KEYS))
         if node.name != name:
             raise ValueError("it is of another node")
         return node
 
 
-def parse_reservations(text: str, skipped: Skipped = STRICT) -> list[dict[str, str]]:
-    """Those that may wake nodes. One with no readable start counts as begun."""
+def parse_reservations(text: str, skipped: Skipped = STRICT) -> list[Reservation]:
+    """Those that may wake nodes, by Slurm's names for them. One with no readable start counts as begun."""
     reservations = []
     for block in _blocks(text, "ReservationName"):
+        name = _fields(block, "ReservationName")["ReservationName"]
         try:
             shown = _fields(block, "ReservationName", _RESERVATION_KEYS)
+            # Maintenance is a time when the admin wants no jobs, and the nodes left as they are.
             if "MAINT" in shown.get("Flags", "").split(","):
                 continue
-            host_list(shown["Nodes"])
+            hosts = frozenset(host_list(shown["Nodes"]))
         except RECORD_ERRORS as error:
-            skipped.anywhere(f"reservation {_fields(block, 'ReservationName')['ReservationName']}", error)
+            skipped.anywhere(f"reservation {name}", error)
             continue
-        if not epoch_s(shown.get("StartTime", "")):
-            problem = ValueError("its start is no time")
-            skipped.record(f"reservation {shown['ReservationName']}", problem, "its nodes are kept awake for it")
-            shown["StartTime"] = str(int(time.time()))
-        reservations.append({"EndTime": ""} | shown)
+        if not (start_s := epoch_s(shown.get("StartTime", ""))):
+            skipped.record(f"reservation {name}", "its start is no time", "its nodes are kept awake for it")
+            start_s = float(int(time.time()))
+        end_s = min(epoch_s(shown.get("EndTime", "")) or math.inf, start_s + LONGEST_RESERVED_WAKE_S)
+        reservations.append(Reservation(name, hosts, start_s, end_s))
     return reservations
 
 
@@ -151,21 +239,17 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
 def parse_node_table(text: str) -> list[ListedNode]:
     """Of `sinfo -N -O NodeList:|,Partition:|,StateComplete:|,CPUsState:|,Reason:`."""
     nodes = []
-    with understanding("the output of sinfo"):
+    with while_parsing("the output of sinfo"):
         for name, _, states, cpus, reason in (line.split("|", 4) for line in text.splitlines() if line.strip()):
             used, _, _, total = (whole_number(part, f"a CPU count of {name}") for part in cpus.split("/"))
             nodes.append(ListedNode(name.strip(), state_set(*states.split("+")), total, used, present(reason)))
     return nodes
 
 
-def job_format(separator: str) -> str:
-    return ",".join(f"{field}:{separator}" for field in JOB_FIELDS)
-
-
 def parse_jobs(text: str, separator: str, skipped: Skipped = STRICT) -> list[JobRow]:
     """The separator ends every field. A job's name may hold bars and line ends, so users must not know it."""
     *values, rest = text.split(separator)
-    with understanding("the output of squeue"):
+    with while_parsing("the output of squeue"):
         if rest.strip() or len(values) % len(JOB_FIELDS):
             raise ValueError("it is cut short, or has other fields than we asked for")
         starts = range(0, len(values), len(JOB_FIELDS))
@@ -174,7 +258,7 @@ def parse_jobs(text: str, separator: str, skipped: Skipped = STRICT) -> list[Job
 
 def parse_saved_jobs(text: str, skipped: Skipped = STRICT) -> list[JobRow]:
     lines = (line.split("|", len(SAVED_JOB_FIELDS) - 1) for line in text.splitlines() if line.strip())
-    with understanding("the output of squeue"):
+    with while_parsing("the output of squeue"):
         return [_row(SAVED_JOB_FIELDS, values, skipped) for values in lines]
 
 
@@ -188,7 +272,7 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
         job_id = str(int(re.split(r"[_+]", number)[0]))
     except ValueError:
         job_id = NO_ID
-        skipped.record(f"job {number[:40] or NO_ID}", ValueError("its id is no number"), f"it is listed as {NO_ID}")
+        skipped.record(f"job {number[:40] or NO_ID}", "its id is no number", f"it is listed as {NO_ID}")
     try:
         nodes = host_list(row["NodeList"])
     except ValueError as error:

@@ -4,11 +4,9 @@ import types
 
 import pytest
 
-from controller.gridengine.slurm.doubts import Doubts
 from controller.gridengine.slurm.lease import SlurmLease
-from controller.gridengine.slurm.reasons import corrections
-from controller.gridengine.slurm.records import ListedNode, state_set
-from controller.gridengine.slurm.state import is_dropped, others_doing
+from controller.gridengine.slurm.node import Doubts, ListedNode
+from controller.gridengine.slurm.output import state_set
 
 COPY = "gridnap keeps the reason: "
 OURS = "gridnap: closed to jobs; see gridnap why"
@@ -41,7 +39,7 @@ PUT_BACK = "fan; put back by gridnap"
     ],
 )
 def test_corrections(states, reason, comment, expected):
-    assert corrections(ListedNode("n1", state_set(*states.split("+")), 2, 0, reason, comment)) == expected
+    assert ListedNode("n1", state_set(*states.split("+")), 2, 0, reason, comment).corrections() == expected
 
 
 def test_a_claim_stays_where_its_removal_would_erase_the_only_trace_of_a_drain():
@@ -75,8 +73,8 @@ def test_only_a_node_that_was_seen_to_go_down_by_itself_is_resumed(reason, earli
     for states, said in earlier:
         doubts.follow([ListedNode("n1", state_set(*states.split("+")), 2, 0, reason if said is None else said)], 0)
     [node] = doubts.follow([ListedNode("n1", state_set("DOWN"), 2, 0, reason, "gridnap")], gap_s)
-    assert (is_dropped(node), "NodeName=n1 State=RESUME" in others_doing(node)) == (is_resumed, not is_resumed)
+    assert (node.is_dropped(), "NodeName=n1 State=RESUME" in node.why_disabled()) == (is_resumed, not is_resumed)
 
 
 def test_not_responding_replaces_no_reason_and_so_leaves_no_doubt():
-    assert is_dropped(Doubts(poll_s=10).judge(ListedNode("n1", state_set("DOWN"), 2, 0, "Not responding"), 0))
+    assert Doubts(poll_s=10).judge(ListedNode("n1", state_set("DOWN"), 2, 0, "Not responding"), 0).is_dropped()

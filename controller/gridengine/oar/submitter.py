@@ -1,84 +1,57 @@
 """Submitted work in the words of oarsub and oardel."""
 
 import math
-import shutil
-from collections.abc import Mapping, Sequence
-from typing import cast
+from collections.abc import Sequence
 
 from controller.errors import GridnapError
-from controller.gridengine import submitting
 from controller.gridengine.oar.output import Resource
 from controller.gridengine.oar.state import ClusterState, in_service
-from controller.gridengine.submitting import BaseSubmitter, Queue
-from controller.model.jobs import Job
+from controller.gridengine.submitter import Queue, Submitter, within_limit
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
 from controller.settings.pools import PoolSettings
-from controller.settings.schema import ClusterSettings, SshSettings
 
 MAX_HOST_CONDITION = 50_000  # characters; the whole request must fit a column of 64 KiB
 _SURELY_MEGABYTES = 4096  # sites write `mem` in either unit
 
 
-class OarSubmitter(BaseSubmitter):
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
-        is_local = not (cluster.master and ssh)
-        program = shutil.which("oarsub", path=cluster.environment.get("PATH")) if is_local else None
-        super().__init__(submitting.user_variables(cluster, inherited if is_local else (), program))
+class OarSubmitter(Submitter):
+    """A job has no priority in OAR, and no command moves it to another queue."""
+
+    submit_program = "oarsub"
+    last_words = ("-n", "{tag}", "-d", "/", "-O", "/dev/null", "-E", "/dev/null")
+    job_id_line = r"OAR_JOB_ID\s*=\s*([1-9]\d*)"  # a refusal gives 0 or less
+    cancel_program = "oardel"
+    harmless_cancel_line = (
+        r"^Deleting the job = \d+ \.\.\.(ERROR\.|REGISTERED\.)?$|^ERROR\.$|already killed|will be deleted"
+    )
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
         """OAR's queues have no nodes of their own, and no reading lists them."""
         slots = {node.name: node.slots for node in snapshot.nodes.values() if node.slots}
         return Queue(name, slots, {node: count for node, count in slots.items() if not snapshot.nodes[node].disabled})
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
-        state = cast(ClusterState, snapshot.detail)
+    def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
+        state = ClusterState.of(snapshot)
         request = f"/network_address={shape.nodes}/resource_id={shape.cores}"
         if walltime_s := math.ceil(shape.walltime_s or pool.walltime_s or 0):
             request += f",walltime={walltime_s // 3600}:{walltime_s // 60 % 60:02}:{walltime_s % 60:02}"
         others, conditions = _without_conditions([*(pool.options or ()), *shape.words])
         if shape.memory_mb:
             conditions += _memory(state, pool, shape.memory_mb, queue)
-        allowed, barred = submitting.split_by_only_on(queue, shape)
+        allowed, barred = queue.split_by_only_on(shape)
         if barred:
             test, nodes = ("IN", allowed) if len(allowed) <= len(barred) else ("NOT IN", barred)
             hosts = ",".join("'" + state.resources_of[node][0].host.replace("'", "''") + "'" for node in nodes)
-            conditions.append(submitting.within_limit(f"network_address {test} ({hosts})", MAX_HOST_CONDITION))
+            conditions.append(within_limit(f"network_address {test} ({hosts})", MAX_HOST_CONDITION))
         queue_name = pool.best_effort_queue if shape.best_effort else pool.queue
         return [
-            *("oarsub", "-l", request),
+            *("-l", request),
             *(["-q", queue_name] if queue_name else []),
             *(["-t", "besteffort"] if shape.best_effort else []),
             *(["-p", " AND ".join(f"({condition})" for condition in conditions)] if conditions else []),
             *others,
         ]
-
-    def _last_words(self, tag: str) -> list[str]:
-        return ["-n", tag, "-d", "/", "-O", "/dev/null", "-E", "/dev/null"]
-
-    def script_word(self, path: str) -> str:
-        return submitting.shell_line(path)
-
-    def job_id(self, output: str) -> str:
-        """A refusal gives 0 or less."""
-        return submitting.last_match(r"OAR_JOB_ID\s*=\s*([1-9]\d*)", output)
-
-    def cancel_words(self, job_ids: Sequence[str]) -> list[str]:
-        return ["oardel", *job_ids]
-
-    def cancel_error(self, status: int, output: str) -> str:
-        harmless = r"^Deleting the job = \d+ \.\.\.(ERROR\.|REGISTERED\.)?$|^ERROR\.$|already killed|will be deleted"
-        return submitting.other_complaints(status, output, harmless)
-
-    def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        """A job has no priority in OAR, and no command moves it to another queue."""
-        return {}
-
-    def raise_priority(self, formers: Mapping[str, str]) -> None:
-        """`priorities` offers no job."""
-
-    def restore_priority(self, formers: Mapping[str, str]) -> None:
-        """`priorities` offers no job."""
 
 
 def _without_conditions(words: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -2,25 +2,19 @@
 
 import functools
 import math
-import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 from controller import names
 from controller.errors import GridnapError
-from controller.gridengine import submitting
-from controller.gridengine.parsing import understanding
-from controller.gridengine.priorities import PriorityChanges, former
-from controller.gridengine.slurm.commands import Commands
+from controller.gridengine.parsing import while_parsing
 from controller.gridengine.slurm.state import ClusterState
-from controller.gridengine.submitting import BaseSubmitter, Queue
+from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
 from controller.runner.local import Result
 from controller.settings.pools import PoolSettings
-from controller.settings.schema import ClusterSettings, SshSettings
 
 MAX_HOST_LIST = 50_000  # characters
 _UNSET_MEMORY_MB = 1
@@ -34,31 +28,30 @@ _FIXED = ("--parsable", "--requeue", "--chdir=/", "--output=/dev/null", "--error
 _fold = functools.lru_cache(maxsize=64)(names.fold)
 
 
-class SlurmSubmitter(BaseSubmitter, PriorityChanges):
+class SlurmSubmitter(Submitter):
+    submit_program = "sbatch"
+    last_words = ("--job-name={tag}", *_FIXED)
+    job_id_line = r"(?:Submitted batch job )?(\d+)(?:;\S+)?"
+    cancel_program = "scancel"
+    harmless_cancel_line = "Invalid job id specified|already completing or completed"
     passes_on_limits = True
 
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
-        self._commands = Commands(cluster, ssh)
-        is_local = self._commands.is_local
-        program = shutil.which("sbatch", path=cluster.environment.get("PATH")) if is_local else None
-        super().__init__(submitting.user_variables(cluster, inherited if is_local else (), program))
-
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
-        state = cast(ClusterState, snapshot.detail)
+        state = ClusterState.of(snapshot)
         partitions = state.config.partitions
         name = name or next((own for own, values in partitions.items() if values.get("Default") == "YES"), None)
         if name is None:
             raise GridnapError("Slurm has no default partition; set the pool's queue")
         slots = {node: listed.cpus for node, listed in state.listed.items() if name in listed.partitions}
         if not slots and name not in partitions:
-            raise submitting.no_such_queue(name, list(partitions))
+            raise no_such_queue(name, list(partitions))
         return Queue(name, slots, {node: count for node, count in slots.items() if not snapshot.nodes[node].disabled})
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
-        state = cast(ClusterState, snapshot.detail)
+    def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
+        state = ClusterState.of(snapshot)
         # Else sbatch overwrites the user's limits in SLURM_RLIMIT_* with its own, which the daemon's hard ones cap.
         # The node still applies only those that PropagateResourceLimits names.
-        words = ["sbatch", "--propagate=NONE", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
+        words = ["--propagate=NONE", f"--partition={queue.name}", f"--nodes={shape.nodes}"]
         if shape.nodes > 1:
             words.append(f"--ntasks-per-node={shape.cores}")
         else:
@@ -67,48 +60,33 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
             words += _memory(state, pool, shape, queue)
         if walltime_s := shape.walltime_s or pool.walltime_s:
             words.append(f"--time={math.ceil(walltime_s / 60)}")
-        allowed, barred = submitting.split_by_only_on(queue, shape)
+        allowed, barred = queue.split_by_only_on(shape)
         if barred:
             # A job gets every node of its --nodelist.
             flag, nodes = ("--nodelist", allowed) if len(allowed) == shape.nodes else ("--exclude", barred)
             listed = _fold(tuple(state.listed[node].name for node in nodes))
-            words.append(f"{flag}={submitting.within_limit(listed, MAX_HOST_LIST)}")
+            words.append(f"{flag}={within_limit(listed, MAX_HOST_LIST)}")
         return [*words, *(pool.options or ()), *shape.words]
-
-    def _last_words(self, tag: str) -> list[str]:
-        return [f"--job-name={tag}", *_FIXED]
 
     def limit_prefix(self, words: Sequence[str]) -> str:
         is_overruled = sum(word.startswith("--propagate") for word in words) > 1  # by the pool's options
         return "" if is_overruled else "SLURM_RLIMIT_"
 
-    def script_word(self, path: str) -> str:
-        return submitting.shell_line(path)
-
-    def job_id(self, output: str) -> str:
-        return submitting.last_match(r"(?:Submitted batch job )?(\d+)(?:;\S+)?", output)
-
-    def cancel_words(self, job_ids: Sequence[str]) -> list[str]:
-        return ["scancel", *job_ids]
-
-    def cancel_error(self, status: int, output: str) -> str:
-        return submitting.other_complaints(status, output, "Invalid job id specified|already completing or completed")
-
     def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         """By Nice: a Priority that is set outright never ages again, and cannot be put back."""
         waiting = {job.id for job in jobs if job.waiting_tasks}
-        formers = {}
+        changes = {}
         for job, (nice, priority) in (self._standings() if waiting else {}).items():
             room = min(_HIGHEST_PRIORITY - priority, nice - _LOWEST_NICE)
             if job in waiting and priority and (step := next((step for step in _NICE_STEPS if step <= room), 0)):
-                formers[job] = former("Nice", nice, nice - step)
-        return formers
+                changes[job] = str(PriorityChange("Nice", nice, nice - step))
+        return changes
 
     def _standings(self) -> dict[str, tuple[int, int]]:
         """Nice and priority. An array whose tasks differ in Nice is left out, as one value would not put it back."""
         listing = self._commands.output("squeue", "--noheader", "--Format", "ArrayJobID:|,Nice:|,PriorityLong:|")
         rows = defaultdict(set)
-        with understanding("the output of squeue"):
+        with while_parsing("the output of squeue"):
             for line in listing.decode(errors="replace").splitlines():
                 job, nice, priority, _ = line.split("|")
                 rows[job.strip()].add((int(nice), int(priority)))
@@ -117,7 +95,7 @@ class SlurmSubmitter(BaseSubmitter, PriorityChanges):
     def _current_priorities(self, field: str) -> Mapping[str, int]:
         return {job: nice for job, (nice, _) in self._standings().items()}
 
-    def _set_priority(self, field: str, job_ids: list[str], value: int) -> Result:
+    def _set_priority(self, field: str, job_ids: Sequence[str], value: int) -> Result:
         return self._commands.run("scontrol", "update", f"JobId={','.join(job_ids)}", f"{field}={value}")
 
 

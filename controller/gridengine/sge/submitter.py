@@ -1,27 +1,22 @@
 """Submitted work in the words of qsub, qdel and qalter."""
 
-import contextlib
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import cast
 
 from controller.errors import GridnapError
-from controller.gridengine import submitting
-from controller.gridengine.parsing import understanding
-from controller.gridengine.priorities import PriorityChanges, former
-from controller.gridengine.sge import documents
+from controller.gridengine.parsing import while_parsing
+from controller.gridengine.sge import xml
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qconf import Table, assignments, parse_table, words
 from controller.gridengine.sge.state import ClusterState
-from controller.gridengine.submitting import BaseSubmitter, Queue
+from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
 from controller.runner.local import Result
 from controller.settings.pools import PoolSettings
-from controller.settings.schema import ClusterSettings, SshSettings
 
 TOP_PRIORITY = 1024
 MANY_TICKETS = 10_000_000
@@ -35,18 +30,18 @@ _FIXED = ("-terse", "-w", "n", "-now", "n", "-r", "n", "-wd", "/", "-o", "/dev/n
 _AS_BINARY = ("-b", "y", "-shell", "no", "/bin/sh")
 
 
-class SgeSubmitter(BaseSubmitter, PriorityChanges):
-    def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None, inherited: Sequence[str]) -> None:
-        self._commands, program = Commands(cluster, ssh), None
-        is_local = self._commands.is_local
-        with contextlib.suppress(GridnapError):  # the first submission will tell
-            program = self._commands.locate("qsub") if is_local else None
-        super().__init__(submitting.user_variables(cluster, inherited if is_local else (), program))
+class SgeSubmitter(Submitter):
+    submit_program = "qsub"
+    last_words = ("-N", "{tag}", *_FIXED, *_AS_BINARY)
+    job_id_line = r"(\d+)(?:\.\d+-\d+:\d+)?"
+    cancel_program = "qdel"
+    harmless_cancel_line = "does not exist|has deleted job|for deletion|in deletion"
+    _commands: Commands
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
-        state = cast(ClusterState, snapshot.detail)
+        state = ClusterState.of(snapshot)
         if name and name not in state.config.queues:
-            raise submitting.no_such_queue(name, list(state.config.queues))
+            raise no_such_queue(name, list(state.config.queues))
         slots: dict[str, int] = {}
         usable: dict[str, int] = {}
         for instance in state.listing.queues:
@@ -57,18 +52,18 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
                     usable[node.name] = min(node.slots, usable.get(node.name, 0) + instance.slots)
         return Queue(name, slots, usable)
 
-    def _words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
-        state = cast(ClusterState, snapshot.detail)
+    def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
+        state = ClusterState.of(snapshot)
         parallel, slots_per_node = _parallel(state, pool, shape, queue)
         resources = _memory(state, pool, shape.memory_mb, slots_per_node, queue) if shape.memory_mb else []
         if walltime_s := shape.walltime_s or pool.walltime_s:
             resources.append(f"h_rt={math.ceil(walltime_s)}")
-        allowed, barred = ([state.host_of[node] for node in part] for part in submitting.split_by_only_on(queue, shape))
+        allowed, barred = ([state.host_of[node] for node in part] for part in queue.split_by_only_on(shape))
         if barred:
             expression = min(_any_of(allowed), f"!({_any_of(barred)})", key=len)
-            resources.append(f"hostname={submitting.within_limit(expression, MAX_HOST_EXPRESSION)}")
+            resources.append(f"hostname={within_limit(expression, MAX_HOST_EXPRESSION)}")
         return [
-            *("qsub", "-hard"),
+            "-hard",
             *(["-q", queue.name] if queue.name else []),
             *parallel,
             *(word for resource in resources for word in ("-l", resource)),
@@ -76,39 +71,25 @@ class SgeSubmitter(BaseSubmitter, PriorityChanges):
             *shape.words,
         ]
 
-    def _last_words(self, tag: str) -> list[str]:
-        return ["-N", tag, *_FIXED, *_AS_BINARY]
-
     def script_word(self, path: str) -> str:
         return path
-
-    def job_id(self, output: str) -> str:
-        return submitting.last_match(r"(\d+)(?:\.\d+-\d+:\d+)?", output)
-
-    def cancel_words(self, job_ids: Sequence[str]) -> list[str]:
-        return ["qdel", *job_ids]
-
-    def cancel_error(self, status: int, output: str) -> str:
-        return submitting.other_complaints(status, output, "does not exist|has deleted job|for deletion|in deletion")
 
     def priorities(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         if not (waiting := [job.id for job in jobs if job.waiting_tasks]):
             return {}
         # As Debian ships it, the scheduler gives -p no weight.
-        with understanding("the output of qconf -ssconf"):
+        with while_parsing("the output of qconf -ssconf"):
             weight = float(parse_table(self._commands.qconf("-ssconf"))["weight_priority"])
         field, top = ("JB_priority", TOP_PRIORITY) if weight else ("JB_override_tickets", MANY_TICKETS)
         current = self._current_priorities(field)
-        return {job: former(field, current[job], top) for job in waiting if current.get(job, top) < top}
+        return {job: str(PriorityChange(field, current[job], top)) for job in waiting if current.get(job, top) < top}
 
     def _current_priorities(self, field: str) -> Mapping[str, int]:
-        root = documents.parse(self._commands.output("qstat", "-xml", "-pri", "-ext", "-u", "*", "-s", "a"), "job_info")
-        with understanding("the output of qstat -pri"):
-            return {
-                documents.text(job, "JB_job_number"): int(documents.text(job, field)) for job in root.iter("job_list")
-            }
+        root = xml.parse(self._commands.output("qstat", "-xml", "-pri", "-ext", "-u", "*", "-s", "a"), "job_info")
+        with while_parsing("the output of qstat -pri"):
+            return {xml.text(job, "JB_job_number"): int(xml.text(job, field)) for job in root.iter("job_list")}
 
-    def _set_priority(self, field: str, job_ids: list[str], value: int) -> Result:
+    def _set_priority(self, field: str, job_ids: Sequence[str], value: int) -> Result:
         return self._commands.run("qalter", _QALTER_FLAGS[field], str(value), ",".join(job_ids))
 
 
@@ -146,11 +127,8 @@ def _parallel(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queu
         raise GridnapError(
             f"the allocation_rule of {chosen} is {rule}, and it needs {wanted_rule}; change the pool's {setting}"
         )
-    return [
-        "-pe",
-        chosen,
-        str(shape.slots) if is_spread or most == shape.cores else f"{shape.cores}-{most}",
-    ], shape.cores
+    size = str(shape.slots) if is_spread or most == shape.cores else f"{shape.cores}-{most}"
+    return ["-pe", chosen, size], shape.cores
 
 
 def _memory(state: ClusterState, pool: PoolSettings, memory_mb: int, slots_per_node: int, queue: Queue) -> list[str]:
@@ -165,16 +143,14 @@ def _memory(state: ClusterState, pool: PoolSettings, memory_mb: int, slots_per_n
 
 def _usual_memory_resource(state: ClusterState, queue: Queue) -> str:
     """What the site counts memory by. Failing that, a node's size, which stays known while it sleeps."""
+    hosts = [state.host_of[node] for node in queue.slots]
+    on_hosts = {state.host_table(host).get("complex_values", "") for host in hosts}
+    in_queues = " ".join(table.get("complex_values", "") for table in _queue_tables(state, queue))
     for name in _MEMORY_CONSUMABLES:
-        if (complex_ := state.config.complexes.get(name)) and complex_.consumable != "NO":
-            on_hosts = (state.host_table(state.host_of[node]).get("complex_values", "") for node in queue.slots)
-            in_queues = (table.get("complex_values", "") for table in _queue_tables(state, queue))
-            if any(re.search(rf"\b{name}=", text) for text in in_queues) or any(
-                name in assignments(t) for t in on_hosts if name in t
-            ):
-                return name
-    is_known = any("mem_total" in state.report(state.host_of[node]).loads for node in queue.slots)
-    return "mem_total" if is_known else ""
+        is_consumable = name in state.config.complexes and state.config.complexes[name].consumable != "NO"
+        if is_consumable and (re.search(rf"\b{name}=", in_queues) or any(name in assignments(t) for t in on_hosts)):
+            return name
+    return "mem_total" if any("mem_total" in state.report(host).loads for host in hosts) else ""
 
 
 def _any_of(hosts: Sequence[str]) -> str:
@@ -189,7 +165,6 @@ def _any_of(hosts: Sequence[str]) -> str:
             patterns.append(start)
         if run := "".join(own):
             is_span = len(run) > 3 and run in "0123456789"
-            patterns.append(
-                start + (run if len(run) == 1 else f"[{run[0]}-{run[-1]}]" if is_span else f"[{run}]") + end
-            )
+            digit = run if len(run) == 1 else f"[{run[0]}-{run[-1]}]" if is_span else f"[{run}]"
+            patterns.append(start + digit + end)
     return "|".join(patterns)

@@ -1,19 +1,23 @@
-"""Tells which hosts are alike for a request: all that the matcher looks at must be in here."""
+"""Tells which hosts are alike: for a request, and for `qrsh`, `qlogin` and `qsub -now y`. No I/O."""
 
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller.gridengine.sge import expressions
-from controller.gridengine.sge.qconf import assignments
+from controller.gridengine.sge import values
+from controller.gridengine.sge.qconf import Table, assignments, complex_values, words
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.state import ClusterState
+from controller.model.demand import InteractiveQueue
+from controller.model.jobs import Job
+from controller.model.snapshot import Snapshot
 
 MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
-_HOST_KEYS = ("user_lists", "xuser_lists", "projects", "xprojects", "load_scaling")
+_ACCESS_KEYS = ("user_lists", "xuser_lists", "projects", "xprojects")
+_HOST_KEYS = (*_ACCESS_KEYS, "load_scaling")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +40,13 @@ class _Setup(NamedTuple):
 
 
 class HostKinds:
+    """All that the matcher looks at must be in here."""
+
     def __init__(self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]]) -> None:
         self._state = state
         self._config = state.config
-        self._memos = cached_load_values
-        self._by_names: dict[frozenset[str], Likeness] = {}
+        self.cached_load_values = cached_load_values
+        self._likeness_in = functools.cache(self._likeness)
 
     def likeness_for(self, request: Request) -> Likeness:
         asked = {name for name, _ in request.resources}
@@ -49,10 +55,7 @@ class HostKinds:
             return _NONE_ALIKE
         read = asked | self._read_by_all
         read |= {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}
-        names = frozenset(read & self._load_names | read & self._offered_names)
-        if names not in self._by_names:
-            self._by_names[names] = self._likeness(names)
-        return self._by_names[names]
+        return self._likeness_in(frozenset(read & self._load_names | read & self._offered_names))
 
     def _likeness(self, names: frozenset[str]) -> Likeness:
         state, load_names = self._state, names & self._load_names
@@ -64,8 +67,8 @@ class HostKinds:
                 examples |= dict.fromkeys(hosts, firsts.setdefault(kind, hosts[0]))
                 continue
             for host in hosts:
-                loads, cached_load_values = state.report(host).loads, self._memos.get(state.node_of[host], {})
-                shown = tuple((loads.get(name), cached_load_values.get(name)) for name in load_names)
+                loads, cached = state.report(host).loads, self.cached_load_values.get(state.node_of[host], {})
+                shown = tuple((loads.get(name), cached.get(name)) for name in load_names)
                 examples[host] = firsts.setdefault((kind, shown), host)
         node_of, busy = state.node_of, state.busy_hosts
         return Likeness(examples, {node_of[host]: example for host, example in examples.items() if host not in busy})
@@ -74,7 +77,7 @@ class HostKinds:
     def _setups(self) -> list[_Setup]:
         state, places = self._state, self._config.host_places
         alike = defaultdict(list)
-        for host, instances in state.instances.items():
+        for host, instances in state.hosts.items():
             if host not in state.reserved_hosts:
                 table, queues = state.host_table(host), tuple([instance.queue for instance in instances])
                 if (place := places.get((host, queues))) is None:
@@ -89,7 +92,7 @@ class HostKinds:
         place = (
             [(queue, config.overrides(queue, host)) for queue in queues],
             [group for group in config.host_groups if config.in_host_group(host, group)],
-            [expressions.matches_host(entry, host) for entry in self._hosts_in_quotas],
+            [values.matches_host(entry, host) for entry in self._hosts_in_quotas],
         )
         return repr(place)  # a string remembers its hash
 
@@ -99,7 +102,8 @@ class HostKinds:
 
     @functools.cached_property
     def _load_names(self) -> set[str]:
-        return set().union(*(report.loads for report in self._state.reports.values()), *self._memos.values())
+        reported = (report.loads for report in self._state.reports.values())
+        return set().union(*reported, *self.cached_load_values.values())
 
     @functools.cached_property
     def _read_by_all(self) -> set[str]:
@@ -112,3 +116,52 @@ class HostKinds:
     def _hosts_in_quotas(self) -> list[str]:
         scopes = (rule.filters.get("hosts", ()) for rules in self._config.quota_sets for rule in rules)
         return sorted({name for scope in scopes for entry in scope if not (name := entry.lstrip("!")).startswith("@")})
+
+
+class _Terms(NamedTuple):
+    """What a job must meet to run in a queue instance."""
+
+    queue: str
+    forced: frozenset[str]  # complexes that it must request
+    access: frozenset[tuple[str, frozenset[str]]]  # a key, and the lists or projects that it names
+
+    def admits_all_of(self, other: "_Terms") -> bool:
+        return (self.queue, self.forced) == (other.queue, other.forced) and self.access <= other.access
+
+
+def interactive_queues(snapshot: Snapshot) -> tuple[InteractiveQueue, ...]:
+    """A queue comes once for each set of terms that its hosts have, with all the nodes that admit those jobs."""
+    nodes = _nodes_by_terms(ClusterState.of(snapshot))
+    return tuple(
+        InteractiveQueue(
+            terms.queue,
+            frozenset().union(*(own for other, own in nodes.items() if other.admits_all_of(terms))),
+            Job("", "", "", terms.queue, (), Request("", queues=(terms.queue,), immediate=True)),
+        )
+        for terms in nodes
+    )
+
+
+def is_any_users(request: Request) -> bool:
+    """It stands for the job of whoever meets the terms."""
+    return request.immediate and not request.owner
+
+
+def _nodes_by_terms(state: ClusterState) -> dict[_Terms, list[str]]:
+    config, forced = state.config, state.config.forced
+    known: dict[object, _Terms | None] = {}  # like hosts share their queue's table
+    nodes = defaultdict(list)
+    for instance in state.listing.queues:
+        queue, host = config.instance(instance.queue, instance.host), state.host_table(instance.host)
+        offered = forced and forced.intersection(complex_values(host))
+        if (key := (id(queue), offered, *map(host.get, _ACCESS_KEYS))) not in known:
+            offered |= forced.intersection(complex_values(queue))
+            terms = _Terms(instance.queue, offered, frozenset((*_access(queue), *_access(host))))
+            known[key] = terms if "INTERACTIVE" in words(queue.get("qtype", "")) else None
+        if own := known[key]:
+            nodes[own].append(state.node_of[instance.host])
+    return nodes
+
+
+def _access(table: Table) -> Iterator[tuple[str, frozenset[str]]]:
+    return ((key, frozenset(named)) for key in _ACCESS_KEYS if (named := words(table.get(key, ""))))

@@ -6,13 +6,14 @@ import subprocess
 import pytest
 
 from controller.errors import GridnapError
-from controller.gridengine.priorities import PriorityChanges, former
 from controller.gridengine.registry import open_submitter
-from controller.gridengine.sge import expressions
+from controller.gridengine.sge import values
 from controller.gridengine.sge.reader import Reader
+from controller.gridengine.sge.submitter import SgeSubmitter
 from controller.gridengine.slurm import state as slurm_state
 from controller.gridengine.slurm.config import Configuration
-from controller.gridengine.slurm.text import parse_nodes
+from controller.gridengine.slurm.output import parse_nodes
+from controller.gridengine.submitter import PriorityChange
 from controller.model.launching import Shape
 from controller.runner.local import Result
 from controller.settings.pools import PoolSettings
@@ -113,7 +114,7 @@ def test_a_host_expression_names_exactly_the_allowed_hosts():
     for count in (1, 2, 30, 60, 100, 119):
         allowed = sorted(chance.sample(every, count))
         expression = line("sge", snapshot, only_on=tuple(allowed)).partition("hostname=")[2].split()[0]
-        assert [host for host in every if expressions.matches_host(expression, host)] == allowed
+        assert [host for host in every if values.matches_host(expression, host)] == allowed
     large = sge(1500)
     assert "the limit is 2000" in line("sge", large, only_on=tuple(sorted(large.nodes)[::2]))
 
@@ -148,7 +149,7 @@ def test_slurm_counts_sleepers_and_our_drains_but_not_an_admins():
         submitter("slurm").queue_nodes(snapshot, PoolSettings(queue="gpu"))
 
 
-class Priorities(PriorityChanges):
+class Priorities(SgeSubmitter):
     def __init__(self, values, may_change=True):
         self.values, self.may_change, self.calls = values, may_change, 0
 
@@ -162,7 +163,8 @@ class Priorities(PriorityChanges):
 
 
 def test_priorities_change_in_batches_and_a_refusal_is_told():
-    formers = dict.fromkeys(map(str, range(1, 1201)), former("JB_priority", 0, 1024))
+    formers = dict.fromkeys(map(str, range(1, 1201)), str(PriorityChange("JB_priority", 0, 1024)))
+    assert formers["1"] == "JB_priority 0 1024"  # as it is stored
     engine = Priorities(dict.fromkeys(formers, 0))
     engine.raise_priority(formers)
     assert (set(engine.values.values()), engine.calls) == ({1024}, 3)
