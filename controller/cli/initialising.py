@@ -12,6 +12,7 @@ import typer
 
 from controller.cli import render
 from controller.errors import GridnapError, UsageError
+from controller.model.engines import engine_choices
 from controller.model.findings import Finding
 from controller.settings.file import locate
 from controller.text import printable
@@ -35,7 +36,7 @@ def init(
     only_print: Annotated[bool, _option("--print", None, "Print the settings, and write nothing.")] = False,
     as_json: Annotated[bool, _option("--json", None, "Print JSON, and nothing else, on standard output.")] = False,
     engine: Annotated[
-        str | None, _option("--engine", "ENGINE", "sge, oar or slurm; else the one that answers.")
+        str | None, _option("--engine", "ENGINE", f"{engine_choices()}; else the one that answers.")
     ] = None,
     name: Annotated[str, _option("--name", "NAME", "The cluster's name.")] = "main",
     master: Annotated[str | None, _option("--master", "HOST", "Run the engine's commands there, over SSH.")] = None,

@@ -3,10 +3,11 @@
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from controller.model.engines import ENGINES, engine_choices
 from controller.names import HostIndex, fold, short
 from controller.settings import values
 from controller.settings.care import AlertSettings, Lending, RepairSettings
@@ -20,6 +21,11 @@ from controller.settings.pools import ClusterDispatch, DispatchSettings, Licence
 from controller.settings.room import Circuit, SensorSettings, UpsSettings
 from controller.settings.table import AnyCase, Name, OneOrMore, Table
 from controller.settings.web import WebSettings
+
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[*ENGINES]
 
 
 class SshSettings(Table):
@@ -58,8 +64,7 @@ class Hours(Table):
 class ClusterSettings(Table):
     name: Name = "main"
     """The journal knows sleepers by it, so `release` before you change it."""
-    engine: Annotated[Literal["sge", "oar", "slurm"], AnyCase]
-    """`"sge"`, `"oar"` or `"slurm"`."""
+    engine: Annotated[EngineName, AnyCase] = Field(description=engine_choices('`"{}"`') + ".")
     master: values.HostName | None = None
     """Run the engine's commands on this host, over SSH."""
     ssh: SshSettings | None = None

@@ -53,7 +53,7 @@ def _blocks(model, path, seen):
 def description(model, name):
     for ancestor in model.__mro__:
         if name in vars(ancestor).get("__annotations__", {}):
-            if words := _strings_below_keys(ancestor).get(name):
+            if words := _strings_below_keys(ancestor).get(name) or model.model_fields[name].description:
                 return words
             break
     raise ValueError(f"{model.__name__}.{name} has no description; put a string on the line below it")

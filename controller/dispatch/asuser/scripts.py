@@ -6,6 +6,8 @@ process group of its own. Both keep to built-ins where they can, since pilots ru
 
 import re
 
+from controller.gridengine.registry import adapter_named
+from controller.model.engines import ENGINES
 from controller.model.launching import CommandText, RunId
 
 GRACE_S = 5  # from TERM to KILL
@@ -81,25 +83,34 @@ gn_enter() { CDPATH= cd -- "$1" 2>/dev/null || gn_refuse "cannot enter the direc
 umask "$4"
 """
 
-_ALLOCATION = r"""
-gn_nodes= gn_given=
-if [ -r "$PE_HOSTFILE" ]; then
+_READ_HOST_FILE = r"""[ -r "$HOST_FILE" ]; then
     while read -r gn_node gn_slots gn_rest; do
         case " $gn_nodes " in *" $gn_node "*) ;; *) gn_nodes=${gn_nodes:+$gn_nodes }$gn_node ;; esac
-        [ "$gn_node" != "${gn_nodes%% *}" ] || gn_given=$((${gn_given:-0} + gn_slots))
-    done <"$PE_HOSTFILE"
-elif [ -r "$OAR_NODEFILE" ]; then
-    while read -r gn_node; do
-        case " $gn_nodes " in *" $gn_node "*) ;; *) gn_nodes=${gn_nodes:+$gn_nodes }$gn_node ;; esac
-        [ "$gn_node" != "${gn_nodes%% *}" ] || gn_given=$((${gn_given:-0} + 1))
-    done <"$OAR_NODEFILE"
-else
-    gn_given=${SLURM_CPUS_ON_NODE:-$NSLOTS} gn_nodes=$SLURM_JOB_NODELIST
-    case $gn_nodes in *[[,]*) gn_nodes=$(echo $(scontrol show hostnames "$gn_nodes" </dev/null)) ;; esac
-fi
-[ "${gn_given:-0}" -gt "$gn_cores" ] 2>/dev/null && gn_cores=$gn_given
-export PULI_ALLOCATED_CORES="$gn_cores" GRIDNAP_NODES="${gn_nodes:-$gn_host}"
+        [ "$gn_node" != "${gn_nodes%% *}" ] || gn_given=$((${gn_given:-0} + ${gn_slots:-1}))
+    done <"$HOST_FILE"
 """
+
+
+def _allocation_script() -> str:
+    """Reads what the job was given, from the variables of whichever engine runs it."""
+    every = [adapter_named(name).job_variables for name in ENGINES]
+    from_files = "elif ".join(_READ_HOST_FILE.replace("HOST_FILE", own.host_file) for own in every if own.host_file)
+    otherwise = [f"gn_given=${{{own.cores}:-$gn_given}}" for own in every if own.cores]
+    for own in (own for own in every if own.host_range):
+        expanded = f'$(echo $({own.expand_command} "${own.host_range}" </dev/null))'
+        otherwise.append(f"gn_nodes=${{{own.host_range}:-$gn_nodes}}")
+        otherwise.append(f"case ${own.host_range} in *[[,]*) gn_nodes={expanded} ;; esac")
+    return f"""
+gn_nodes= gn_given=
+if {from_files}else
+    {"; ".join(otherwise)}
+fi
+[ "${{gn_given:-0}}" -gt "$gn_cores" ] 2>/dev/null && gn_cores=$gn_given
+export PULI_ALLOCATED_CORES="$gn_cores" GRIDNAP_NODES="${{gn_nodes:-$gn_host}}"
+"""
+
+
+_ALLOCATION = _allocation_script()
 
 
 def run_folder(run: RunId) -> str:
