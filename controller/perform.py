@@ -1,10 +1,9 @@
 """Carries one action out, on a real or a simulated cluster."""
 
 from collections.abc import Callable
-from typing import cast
 
 from controller.errors import GridnapError, NotYetError
-from controller.gridengine.protocol import Engine, LendingEngine, ReservingEngine, StandbyEngine, SwitchedEngine
+from controller.gridengine.protocol import Engine
 from controller.model.actions import (
     Action,
     CutOutlets,
@@ -40,24 +39,24 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 probe_result = _look(action, engine, hardware)
                 return Outcome(action, now(), probe_result=probe_result)
             case Drain():
-                closing = engine.drain(node, action.queues)
-                return Outcome(action, now(), closing.error, closing.not_ours)
+                not_ours = engine.drain(node, action.queues)
+                return Outcome(action, now(), not_ours=not_ours)
             case Undrain():
                 engine.undrain(node, action.queues, keep_mark=action.keep_mark, job_waits=action.job_waits)
             case EnterStandby():
-                cast(StandbyEngine, engine).enter_standby(node)
+                engine.enter_standby(node)
             case RequestPowerUp():
-                cast(StandbyEngine, engine).request_power_up(node)
+                engine.request_power_up(node)
             case KeepDisable():
-                cast(StandbyEngine, engine).keep_disable(node)
+                engine.keep_disable(node)
             case ExcludeFromScheduling():
-                if not cast(StandbyEngine, engine).exclude_from_scheduling(node, is_final=action.is_final):
+                if not engine.exclude_from_scheduling(node, is_final=action.is_final):
                     return Outcome(action, now(), not_ours=action.queues)
             case RestoreSwitch():
-                is_restored = cast(SwitchedEngine, engine).restore_switch()
+                is_restored = engine.restore_switch()
                 return Outcome(action, now(), is_put_off=not is_restored)
             case UndoOldDisables():
-                cast(SwitchedEngine, engine).undo_old_disables(node, action.queues)
+                engine.undo_old_disables(node, action.queues)
             case SwitchOff():
                 if action.asks_vetoes and (veto := _objection(hardware.veto, node)):
                     return Outcome(action, now(), veto, is_put_off=True)
@@ -74,11 +73,11 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
             case Restore():
                 engine.restore(node, action.queues)
             case RetryReservations():
-                cast(ReservingEngine, engine).retry_reservations()
+                engine.retry_reservations()
             case Lend(is_recall=True):
-                cast(LendingEngine, engine).recall(node, action.group)
+                engine.recall(node, action.group)
             case Lend():
-                is_lent = cast(LendingEngine, engine).lend(node, action.group)
+                is_lent = engine.lend(node, action.group)
                 return Outcome(action, now(), is_put_off=not is_lent)
     except GridnapError as error:
         return Outcome(action, now(), str(error), is_put_off=isinstance(error, NotYetError))

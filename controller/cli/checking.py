@@ -16,7 +16,6 @@ from controller.daemon.destinations import destinations_of
 from controller.daemon.mail_server import check_server
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotYetError
-from controller.gridengine.prolog_trial import try_prolog
 from controller.gridengine.protocol import Engine
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import resume_program_of
@@ -128,7 +127,7 @@ def _check_cluster(
         program = resume_program_of(snapshot)
         if program and not any(f"{program.setting}=" in own.mend for own in found):
             found += check_resume_program(settings, cluster, program, cluster.groups, boots_s)
-        found += try_prolog(settings, cluster, snapshot)
+        found += engine.try_prolog(settings, snapshot)
         for finding in found:
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
         yield from _check_pools(settings, cluster, snapshot)

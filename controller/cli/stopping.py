@@ -6,7 +6,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from controller import names
 from controller.allocator.job_starts import is_unchecked
@@ -20,7 +20,6 @@ from controller.cycle import Records
 from controller.daemon.runtime import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
-from controller.gridengine.protocol import StandbyEngine
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import (
     has_resume_program,
@@ -125,7 +124,7 @@ def _close_unchecked(settings: Settings, records: Mapping[str, Records], *standb
         unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].phase)}
         if settings.dry_run or cluster.engine != "slurm" or not unchecked:
             continue
-        engine, closed = cast(StandbyEngine, open_engine(cluster, settings.ssh_of(cluster))), []
+        engine, closed = open_engine(cluster, settings.ssh_of(cluster)), []
         try:
             nodes = engine.read().nodes
             for name in (nodes.keys() & unchecked) - nodes_of_other_daemons(settings, cluster).keys():

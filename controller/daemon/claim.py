@@ -10,13 +10,12 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
-from typing import cast
 
 from controller import names
 from controller.daemon.holders import DOUBTED, DaemonId, this_process
 from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
-from controller.gridengine.protocol import EngineLease, RealEngine
+from controller.gridengine.protocol import EngineLease
 from controller.gridengine.registry import open_engine
 from controller.settings.schema import ClusterSettings, Settings
 
@@ -36,7 +35,7 @@ class ClaimedError(GridnapError):
 
 
 def open_lease(settings: Settings, cluster: ClusterSettings) -> EngineLease:
-    return cast(RealEngine, open_engine(cluster, settings.ssh_of(cluster))).lease
+    return open_engine(cluster, settings.ssh_of(cluster)).lease
 
 
 class ClusterClaim:

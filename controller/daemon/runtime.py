@@ -36,7 +36,6 @@ from controller.dispatch.core.deciding import Advice
 from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.errors import GridnapError, UsageError
-from controller.gridengine.protocol import StandbyEngine
 from controller.gridengine.resume_program import has_resume_program, resume_program_of
 from controller.ledger.database import Ledger
 from controller.model.actions import Outcome, SwitchOn
@@ -287,8 +286,7 @@ class Daemon:
         by_cluster = {own.name: own.groups.keys() & nodes for own in self.settings.clusters}
         nudged = [name for name, own in by_cluster.items() if own or not nodes]
         for name in nudged:
-            if isinstance(engine := self._drivers[name].engine, StandbyEngine):
-                engine.take_hint(by_cluster[name], user, is_admin=is_admin)
+            self._drivers[name].engine.take_hint(by_cluster[name], user, is_admin=is_admin)
             self._readers[name].read_soon()
         with self._lock.for_others(NUDGE_PATIENCE_S) as is_free:
             if cause := self._bug or ("" if is_free and self.is_healthy else "its cycles have stalled"):

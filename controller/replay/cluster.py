@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from controller.gridengine.protocol import DrainResult
+from controller.gridengine.protocol import Engine
 from controller.model.actions import Login, Power
 from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Seat
 from controller.model.findings import Finding
@@ -35,7 +35,7 @@ class SimulatedNode:
         return self.slots - sum(self.jobs.values())
 
 
-class SimulatedCluster:
+class SimulatedCluster(Engine):
     """Starts jobs in order of submission wherever they fit, packing them onto the first nodes."""
 
     def __init__(
@@ -134,11 +134,11 @@ class SimulatedCluster:
 
         return lambda job: demand(cast(int, job.request))
 
-    def drain(self, node: str, queues: frozenset[str]) -> DrainResult:
+    def drain(self, node: str, queues: frozenset[str]) -> frozenset[str]:
         with self._present():
             own = self.nodes[node]
             own.closed = True
-            return DrainResult(queues if own.disabled else frozenset())
+            return queues if own.disabled else frozenset()
 
     def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         with self._present():

@@ -16,11 +16,9 @@ from controller.allocator.phases import Phase
 from controller.cli import nudging, prolog
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
-from controller.gridengine.prolog_trial import try_prolog
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration
-from controller.gridengine.slurm.prolog import check_prolog
-from controller.gridengine.slurm.state import ClusterState, to_snapshot
+from controller.gridengine.slurm.prolog import check_prolog, try_prolog
 from controller.settings.schema import ClusterSettings
 from tests.lab.bmc import write_script
 
@@ -86,8 +84,8 @@ def test_no_fault_fails_a_job_and_check_finds_each(tmp_path, settings, python, p
     write_script(tmp_path / "site", f"# runs gridnap-prolog\ntouch {tmp_path}/ran\n{program}")
     values = {"SlurmctldHost[0]": "localhost", "SlurmUser": pwd.getpwuid(os.geteuid()).pw_name}
     config = Configuration(values | {"PrologSlurmctld": str(program if is_direct else tmp_path / "site")})
-    own = types.SimpleNamespace(state_dir=tmp_path / "state", ssh_of=lambda _: None)
-    found = list(try_prolog(own, cluster_with({}), to_snapshot(ClusterState([], [], config=config))))
+    own = types.SimpleNamespace(state_dir=tmp_path / "state")
+    found = list(try_prolog(own, config, Commands(cluster_with({}), None)))
     assert [problem in finding.problem and finding.is_fault for finding in found] == [True] * bool(problem)
     assert not (tmp_path / "ran").exists()
 
