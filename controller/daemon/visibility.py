@@ -12,7 +12,7 @@ from controller.cycle import ClusterRun, State
 from controller.daemon.public_text import public_text, without_engine_error
 from controller.dispatch.core.records import GraphRecord
 from controller.errors import ForbiddenError, GridnapError, UsageError
-from controller.gridengine.privacy import ask_privacy, assumed_privacy
+from controller.gridengine.registry import ask_privacy, assumed_privacy
 from controller.model.callers import NOBODY, Caller, identify
 from controller.model.jobs import Job
 from controller.model.privacy import Privacy, Private

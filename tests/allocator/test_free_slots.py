@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from controller.allocator.phases import Phase
-from controller.gridengine.sge.interactive import interactive_queues
+from controller.gridengine.sge.like_hosts import interactive_queues
 from controller.model.demand import Demand, InteractiveQueue, Option
 from controller.model.jobs import Job
 from tests.gridengine.test_sge_reading import read

@@ -5,11 +5,11 @@ import json
 import re
 import sqlite3
 
-from controller.gridengine.listings import WHOLE_NODE
-from controller.gridengine.oar.conditions import IN_MAINTENANCE
+from controller.gridengine.oar.commands import IN_MAINTENANCE
 from controller.gridengine.oar.engine import Oar
 from controller.gridengine.oar.output import GanttEntry, ListedJob, parse_resources
 from controller.gridengine.oar.state import ClusterState, to_snapshot
+from controller.gridengine.protocol import WHOLE_NODE
 from tests.campaign.fate import START_EPOCH_S
 from tests.campaign.master import Master
 

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from controller.gridengine.listings import WHOLE_NODE
+from controller.gridengine.protocol import WHOLE_NODE
 from controller.gridengine.slurm.engine import Slurm
-from controller.gridengine.slurm.records import JobRow, ListedNode
+from controller.gridengine.slurm.node import ListedNode
+from controller.gridengine.slurm.output import JobRow
 from controller.gridengine.slurm.state import ClusterState, to_snapshot
 from tests.campaign.master import Master
 

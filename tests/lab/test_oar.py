@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from controller.gridengine.oar import conditions
+from controller.gridengine.oar import commands
 from tests.lab.bmc import write_script
 from tests.support import wait_for
 
@@ -128,9 +128,9 @@ def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon
     (home / "go").touch()
     wait_for(lambda: daemon.states() == {"node1": "busy"} and not lab.traces(), what=daemon.nodes)
     # OAR 3 has the same tables, and is asked through them.
-    assert len(json.loads(lab.run(["oarnodes", "-J", "--sql", conditions.ASSIGNED]))) == 1
+    assert len(json.loads(lab.run(["oarnodes", "-J", "--sql", commands.ASSIGNED]))) == 1
     later, far_s = lab.submit(node_count=1), int(time.time()) + 86400
-    wait_for(lambda: len(json.loads(lab.run(["oarnodes", "-J", "--sql", conditions.planned_before(far_s)]))) == 2)
+    wait_for(lambda: len(json.loads(lab.run(["oarnodes", "-J", "--sql", commands.planned_before(far_s)]))) == 2)
     lab.run(f"oardel {later}")
     (home / "end").touch()
     wait_for(lambda: job in lab.ends())

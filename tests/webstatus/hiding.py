@@ -2,8 +2,7 @@
 
 import dataclasses
 
-from controller.gridengine.slurm.config import Configuration
-from controller.gridengine.slurm.privacy import privacy_of
+from controller.gridengine.slurm.config import Configuration, privacy_of
 from controller.model.callers import NOBODY
 from tests.support import wait_for
 

@@ -13,8 +13,7 @@ from controller.daemon import client, control
 from controller.daemon.public_text import WITHHELD, public_text
 from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError
-from controller.gridengine.slurm.config import Configuration
-from controller.gridengine.slurm.privacy import privacy_of
+from controller.gridengine.slurm.config import Configuration, privacy_of
 from controller.ledger.database import Ledger
 from controller.model.callers import NOBODY, identify
 from controller.model.privacy import Private

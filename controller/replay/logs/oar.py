@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controller.errors import UsageError
-from controller.gridengine.durations import duration_s
+from controller.gridengine.parsing import duration_s
 from controller.replay.logs import sacct
 from controller.replay.logs.collecting import BROKEN_JSON, NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector
 from controller.replay.logs.json_stream import BrokenJsonError, JsonStream

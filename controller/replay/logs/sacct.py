@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 from controller.errors import UsageError
-from controller.gridengine.durations import duration_s
+from controller.gridengine.parsing import duration_s
 from controller.replay.logs.collecting import NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector
 from controller.replay.logs.records import LoggedJob
 from controller.replay.logs.source import Lines

@@ -5,7 +5,7 @@ import json
 import re
 from typing import NamedTuple
 
-from controller.gridengine.durations import duration_s
+from controller.gridengine.parsing import duration_s
 from controller.replay.logs.collecting import NEVER_STARTED, UNREADABLE, Collector
 from controller.replay.logs.records import LoggedJob
 from controller.replay.logs.source import Lines
