@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from controller.errors import UsageError
+from controller.model.engines import ENGINES, engine_choices
 from controller.names import HostIndex, fold, short
 from controller.settings import values
 from controller.settings.devices import PduSettings
@@ -25,6 +26,11 @@ from controller.text import printable
 DEFAULT_WEB_PORT = 8740
 _WebAddress = Annotated[values.Address, PlainValidator(lambda value: values.parse_address(value, DEFAULT_WEB_PORT))]
 _QUEUE_OR_GROUP = r"^@?[\w.+-]+$"
+
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[*ENGINES]
 
 
 class SshSettings(Table):
@@ -106,8 +112,7 @@ class Lending(Table):
 class ClusterSettings(Table):
     name: Name = "main"
     """The journal knows sleepers by it, so `release` before you change it."""
-    engine: Annotated[Literal["sge", "oar", "slurm"], AnyCase]
-    """`"sge"`, `"oar"` or `"slurm"`."""
+    engine: Annotated[EngineName, AnyCase] = Field(description=engine_choices('`"{}"`') + ".")
     master: values.HostName | None = None
     """Run the engine's commands on this host, over SSH."""
     ssh: SshSettings | None = None

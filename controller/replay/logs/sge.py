@@ -4,8 +4,8 @@ import functools
 import json
 import re
 
-from controller.gridengine.durations import duration_s
 from controller.replay.logs.records import NEVER_STARTED, UNREADABLE, Collector, LoggedJob
+from controller.gridengine.parsing import duration_s
 from controller.replay.logs.source import Lines
 
 NAME = "Grid Engine accounting"

@@ -1,19 +1,15 @@
 """Turns a file or a pipe, compressed or not, into numbered lines as it is read, and a table's lines into fields."""
 
-import bz2
 import csv
 import functools
-import gzip
 import io
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from controller.errors import UsageError
-from controller.text import ENCODING
+from controller.text import ENCODING, UNPACKING_ERRORS, unpacked
 
 Lines = Iterator[tuple[int, str]]  # none is blank
 
@@ -22,22 +18,11 @@ MAX_LINE_CHARACTERS = 256 << 20  # JSON may be all on one line
 MAX_BLANK_LINES = 1_000_000  # in a row
 MAX_PACKING_RATIO = 500  # real logs reach a tenth of it
 _ALWAYS_UNPACKED_BYTES = 16 << 20
-_UNPACKERS: dict[bytes, Callable[[Any], io.BufferedIOBase]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
-UNPACKING_ERRORS = EOFError, OSError, zlib.error, lzma.LZMAError
-ENCODING = "utf-8-sig"
 _HEAD_BYTES = 512
 _MOST_STRAY_NULS = 2
 _PROGRESS_LINES = 8192
 # Joined files have a byte-order mark in the middle, and a crash leaves NULs. A tab may end an empty field.
 _PADDING = " \n\ufeff\0\x1a"
-
-
-def unpacked(file: io.BufferedIOBase, head: bytes) -> io.BufferedIOBase:
-    return next((unpack(file) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), file)
 
 
 class _CountedStream(io.RawIOBase):
@@ -85,7 +70,7 @@ class Source:
     def lines(self) -> Lines:
         plain = io.BufferedReader(self._plain)
         if plain.peek()[:_HEAD_BYTES].count(0) > _MOST_STRAY_NULS:
-            mends = "if it is an archive, unpack it; if it is in UTF-16, save it as UTF-8"
+            mends = "if it is an archive, unpack it; if it is UTF-16, convert it with `iconv -f UTF-16 -t UTF-8`"
             raise UsageError(f"it is neither text nor text packed by gzip, bzip2 or xz; {mends}")
         # All that we use is ASCII, so a legacy encoding can spoil only names.
         text = io.TextIOWrapper(plain, ENCODING, errors="replace")
