@@ -39,8 +39,8 @@ def _open_lock(state_dir: Path) -> int:
 
 
 @contextlib.contextmanager
-def own_state_dir(state_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock with the process, so a restart after a crash takes over at once."""
+def own_state_dir(state_dir: Path) -> Iterator[int]:
+    """Gives the lock. The kernel drops it with the process, so a restart after a crash takes over at once."""
     make_state_dir(state_dir)
     try:
         descriptor = _open_lock(state_dir)
@@ -51,6 +51,6 @@ def own_state_dir(state_dir: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InUseError(f"another gridnap is already running on {state_dir}") from None
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
