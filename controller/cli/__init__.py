@@ -1,1 +1,1 @@
-"""The `gridnap` command: arguments, terminal output, and the wiring of the parts."""
+"""The `gridnap` command: arguments and printing, in a file for each command."""

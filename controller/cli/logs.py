@@ -60,15 +60,13 @@ def goes_to_journal() -> bool:
     return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
 
 
-def start_logging(
-    level: int = logging.INFO, line_format: str = TEXT_LINE, log_format: LogFormat = LogFormat.TEXT
-) -> None:
+def start_logging(line_format: str = TEXT_LINE, log_format: LogFormat = LogFormat.TEXT) -> None:
     handler: logging.Handler = logging.StreamHandler()
     if goes_to_journal():
         handler, line_format = _JournalHandler(), "%(message)s"
     handler.setFormatter(_JsonFormatter() if log_format is LogFormat.JSON else _TextFormatter(line_format))
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("controller").setLevel(level)
+    logging.getLogger("controller").setLevel(logging.INFO)
     logging.captureWarnings(True)
     threading.excepthook = _log_end_of_thread
 

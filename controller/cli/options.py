@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from controller.daemon import client
-from controller.errors import GridnapError
+from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
 
 COMPLETION_TIMEOUT_S = 5.0
+TEN_YEARS_S = 3660 * 86400
 
 
 def node_names(context: typer.Context, incomplete: str) -> list[str]:
@@ -21,6 +22,15 @@ def node_names(context: typer.Context, incomplete: str) -> list[str]:
         return []
     earlier, comma, _ = incomplete.rpartition(",")
     return [earlier + comma + node["name"] for node in status["nodes"]]
+
+
+def duration_s(flag: str, text: str) -> float:
+    from controller.settings.values import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None
 
 
 Config = Annotated[

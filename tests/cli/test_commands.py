@@ -18,7 +18,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.cli import render
+from controller.cli.status import status_lines
 from controller.daemon import client
 from controller.model.history import NodeState
 from controller.state.store import StateStore
@@ -138,7 +138,7 @@ def test_a_tab_in_bash_completes_commands_options_and_the_daemons_nodes(demo, tm
 def test_a_jobs_text_stays_text_in_the_terminal():
     job = {"id": "1", "name": "<script>", "user": "u", "state": "waiting", "reason": "rack=<b>\x1b[2J is not met"}
     document = Simulation().run(1).status() | {"jobs": [job], "simulated": False}
-    assert "rack=<b>?[2J" in "".join(map(printable, render.status(document)))
+    assert "rack=<b>?[2J" in "".join(map(printable, status_lines(document)))
 
 
 @pytest.mark.parametrize(

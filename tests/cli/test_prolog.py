@@ -13,8 +13,9 @@ import pytest
 from controller.allocator.job_starts import must_wait
 from controller.allocator.node import Attempt
 from controller.allocator.phases import Phase
-from controller.cli import nudging, prolog
+from controller.cli import prolog
 from controller.daemon import client
+from controller.daemon.offline import nudge
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.prolog_trial import try_prolog
 from controller.gridengine.slurm.commands import Commands
@@ -117,12 +118,12 @@ def test_a_nudge_that_is_turned_away_asks_again_until_the_daemon_has_read_slurm(
     (tmp_path / "settings").write_text("state_dir = '.'")
     (tmp_path / client.WAKE_LIST_NAME).touch()
     left = [REFUSED, {"clusters": ["a"], "is_unread": True}, REFUSED, {"clusters": ["a"], "is_unread": False}]
-    monkeypatch.setattr(nudging, "ASK_AGAIN_S", 0)
+    monkeypatch.setattr(nudge, "ASK_AGAIN_S", 0)
     monkeypatch.setattr(client, "call", answering(left))
-    assert (nudging.nudge_or_wake(tmp_path / "settings", "n1", is_oar_hook=False), left) == ({"clusters": ["a"]}, [])
+    assert (nudge.nudge_or_wake(tmp_path / "settings", "n1", is_oar_hook=False), left) == ({"clusters": ["a"]}, [])
     left.append(REFUSED)
     with pytest.raises(client.BusyError):
-        nudging.nudge_or_wake(tmp_path / "settings", "n1", is_oar_hook=True)
+        nudge.nudge_or_wake(tmp_path / "settings", "n1", is_oar_hook=True)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""What `gridnap check` tests. A daemon that starts logs the same findings."""

@@ -1,0 +1,1 @@
+"""All that acts while no daemon runs."""

@@ -1,0 +1,65 @@
+"""Tokens, reports and alerts, straight from the state folder and the ledger."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from controller.daemon import client, token_requests
+from controller.daemon.alerts import Alerts
+from controller.daemon.destinations import Message, destinations_of
+from controller.daemon.report_mail import send_report
+from controller.daemon.tokens import Tokens
+from controller.daemon.visibility import viewer_without_daemon
+from controller.errors import GridnapError, UsageError
+from controller.ledger.database import Ledger
+from controller.model.callers import identify
+from controller.reports.building import build_report
+from controller.reports.request import parse_request
+from controller.settings.loading import load_settings
+from controller.state.lock import make_state_dir
+from controller.state.store import StateStore
+
+
+def answer_token_request(state_dir: Path, request: dict[str, Any]) -> dict[str, Any]:
+    """Whoever can write the state file is an admin."""
+    make_state_dir(state_dir)
+    if not StateStore.exists(state_dir) and state_dir.stat().st_uid != os.geteuid():
+        raise GridnapError(f"{state_dir} is another user's, who could not open a file of yours; start the daemon first")
+    tokens = Tokens(StateStore(state_dir))
+    return token_requests.answer(tokens, identify(None, os.geteuid()), request, note=lambda action, reason: None)
+
+
+def read_report(config: Path | None, **asked: Any) -> dict[str, Any]:
+    settings = load_settings(config)
+    whole = build_report(Ledger(settings), settings, parse_request(settings, **asked), time.time())
+    return viewer_without_daemon(settings).report(whole)
+
+
+def mail_report(config: Path | None) -> str:
+    settings = load_settings(config)
+    return send_report(settings, Ledger(settings), time.time())
+
+
+def send_alert(config: Path | None, *, is_test: bool) -> str:
+    settings = load_settings(config)
+    if settings.alerts is None:
+        raise UsageError("the settings have no [alerts] table")
+    destinations, errors = destinations_of(settings.alerts)
+    if is_test:
+        for destination in destinations:
+            try:
+                destination.send(Message("a test", "Alerts from gridnap reach you.", is_recovery=True))
+            except GridnapError as error:
+                errors.append(str(error))
+        said = f"A test went to {', '.join(destination.name for destination in destinations)}."
+    else:
+        try:
+            client.call(settings.state_dir, "status")
+            said = "The daemon runs, and sends its own alerts."
+        except GridnapError:
+            errors += Alerts(destinations, StateStore(settings.state_dir)).tell_of_stop("it does not answer")
+            said = "The daemon does not answer, and that has been told."
+    if errors:
+        raise GridnapError("\n".join(errors))
+    return said

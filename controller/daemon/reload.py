@@ -1,0 +1,169 @@
+"""SIGHUP. The settings file is checked beside the cycles, and only a good one winds the daemon down.
+
+The program then starts anew within its process, so the PID and the state lock stay, and no thread does.
+"""
+
+import contextlib
+import datetime
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from controller.daemon.runtime import Daemon
+from controller.daemon.supervisor import ROLL_BACK_WITHIN_S, Signals, Systemd
+from controller.errors import GridnapError, UsageError
+from controller.runner.local import LocalRunner, memory_file
+from controller.settings.file import locate, read_toml
+from controller.settings.loading import load_settings
+from controller.settings.schema import Settings
+
+CHECK_TIMEOUT_S = 120.0
+ORPHANS_GRACE_S = 60.0
+HANDOVER_VARIABLE = "GRIDNAP_HANDOVER"
+# The imports prove that `gridnap run` could start. -P keeps the working folder off the path.
+_CHECK_PROGRAM = (
+    "import controller.cli.main, controller.daemon.service, controller.webstatus.server\n"
+    "from controller.daemon.reload_check import main; main()"
+)
+
+log = logging.getLogger(__name__)
+
+
+class SettingsSource(NamedTuple):
+    """The settings as they were read, in a form that another process or version can take up."""
+
+    path: Path
+    document: dict[str, Any]
+    forces_dry_run: bool
+
+    @classmethod
+    def read(cls, given: Path | None, *, forces_dry_run: bool) -> Self:
+        return cls(locate(given), read_toml(locate(given)), forces_dry_run)
+
+    def settings(self) -> Settings:
+        document = self.document | ({"dry_run": True} if self.forces_dry_run else {})
+        try:
+            return Settings.model_validate(document, context={"path": self.path})
+        except ValidationError:
+            load_settings(self.path)  # which words the faults
+            raise UsageError(f"{self.path}: the file or gridnap has changed since it was read; restart") from None
+
+
+class Handover(NamedTuple):
+    """One version may write it and the next read it, so add only fields with defaults."""
+
+    new: SettingsSource
+    old: SettingsSource
+    lock_fd: int
+    control_socket_fd: int
+
+
+def to_json(value: object) -> bytes:
+    """TOML has times of day, which JSON lacks. The settings go by their minutes."""
+    return json.dumps(value, default=lambda v: f"{v:%H:%M}" if isinstance(v, datetime.time) else str(v)).encode()
+
+
+class Reloader(threading.Thread):
+    def __init__(self, daemon: Daemon, running: SettingsSource, signals: Signals, systemd: Systemd) -> None:
+        super().__init__(name="reload", daemon=True)
+        self.accepted: SettingsSource | None = None
+        self.warnings: list[str] = []
+        self._gridnap, self._running, self._signals, self._systemd = daemon, running, signals, systemd
+
+    def refuse(self, reasons: str) -> None:
+        refusal = f"the old settings stay, since a reload was refused: {'; '.join(reasons.splitlines())}"
+        self.warnings = [refusal]
+        log.error("%s", refusal)
+        self._systemd.ready_at_next_cycle(refusal)
+
+    def run(self) -> None:
+        while not self.accepted:
+            for _ in range(max(self._signals.hangups.qsize(), 1)):  # one reading serves all that have come
+                self._signals.hangups.get()
+            if self._signals.wants_stop:
+                return
+            log.info("reloading %s", self._running.path)
+            self._systemd.reloading()
+            try:
+                self.accepted = self._checked_file()
+            except GridnapError as error:
+                self.refuse(str(error))
+            except Exception as error:
+                log.exception("a bug stopped this reload")
+                self.refuse(repr(error))
+        self._gridnap.stop(ROLL_BACK_WITHIN_S)
+
+    def _checked_file(self) -> SettingsSource:
+        """Returns the file as it is now, or raises GridnapError with what is wrong with it."""
+        question = to_json([self._running, self._busy_pools()])
+        result = LocalRunner().run([sys.executable, "-P", "-c", _CHECK_PROGRAM], CHECK_TIMEOUT_S, question)
+        if result.status:
+            last_words = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise GridnapError(f"they could not be tried: {last_words or result.complaint}")
+        if isinstance(verdict := json.loads(result.stdout), str):
+            raise GridnapError(verdict)
+        if cause := self._gridnap.journal_error:
+            raise GridnapError(f"it would lose the orders and ledger rows that wait in memory, as {cause}")
+        return self._running._replace(document=verdict)
+
+    def _busy_pools(self) -> list[str]:
+        if self._gridnap.dispatcher is None:
+            return []
+        with self._gridnap.dispatcher.board() as board:
+            return sorted({pool for graph in board.active for pool in graph.spec.pools})
+
+
+def hand_over(handover: Handover, environment: Mapping[str, str]) -> NoReturn:
+    # A script is run by its own name, which `ps` and `pidof` then still show.
+    is_script = sys.orig_argv[1:] == sys.argv and os.access(sys.argv[0], os.X_OK)
+    words = sys.argv if is_script else [sys.executable, *sys.orig_argv[1:]]
+    with memory_file() as note:
+        note.write(to_json(handover))
+        note.seek(0)
+        for descriptor in note.fileno(), handover.lock_fd, handover.control_socket_fd:
+            os.set_inheritable(descriptor, True)
+        try:
+            os.execve(words[0], words, {**os.environ, **environment, HANDOVER_VARIABLE: str(note.fileno())})
+        except OSError as error:
+            raise GridnapError(f"cannot reload, since {words[0]} does not start: {error.strerror}") from None
+
+
+def take_over() -> Handover | None:
+    """None at a first start. Call it before any command is run."""
+    if not (number := os.environ.pop(HANDOVER_VARIABLE, "")):
+        return None
+    with os.fdopen(int(number), "rb") as note:
+        handover = TypeAdapter(Handover).validate_python(json.load(note))
+    for descriptor in handover.lock_fd, handover.control_socket_fd:
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_reap, args=[_children()], name="orphans", daemon=True).start()
+    return handover
+
+
+def _children() -> list[int]:
+    children = []
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            if int(file.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.append(int(file.parent.name))
+    return children
+
+
+def _reap(orphans: list[int]) -> None:
+    """The commands that were under way have lost the threads that would end them and wait for them."""
+    time.sleep(ORPHANS_GRACE_S)
+    for pid in orphans:
+        with contextlib.suppress(OSError):
+            is_running = os.waitpid(pid, os.WNOHANG)[0] == 0
+            if is_running and os.getsid(pid) == pid:  # as our commands are, and a `| logger` of the shell is not
+                os.killpg(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
