@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller import names, text
-from controller.cli import submitting
+from controller.cli import submit
 from controller.daemon import client, control
 from controller.errors import GridnapError, UsageError
 from controller.inventory import files
@@ -42,7 +42,7 @@ READERS = {
     "series": read_series,
     "inventory": lambda path: files.read_inventory([path]),
     "log": read_log,
-    "graph": lambda path: submitting._read(path, 1 << 20),
+    "graph": lambda path: submit._read(path, 1 << 20),
 }
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.cli.monitoring import Level, judge
+from controller.cli.nagios import Level, judge
 from controller.model.orders import Order, Verb
 from controller.names import expand
 from tests.allocator.failing import Site

@@ -8,7 +8,7 @@ import pytest
 
 from controller import cycle
 from controller.allocator import draws
-from controller.cli import render
+from controller.cli.status import status_lines
 from controller.model.measurement import Measurement, Source, Telemetry
 from controller.settings.meters import MeterSettings
 from tests.simulation import COMMANDS, Simulation
@@ -95,7 +95,7 @@ def test_measured_energy_adds_up_in_few_spans_and_few_journal_writes():
         cluster["measured_kwh"]
     )
     assert 0.98 < cluster["measured_kwh"] / cluster["used_kwh"] < 1
-    text = "\n".join(render.status(sim.status() | {"simulated": False}))
+    text = "\n".join(status_lines(sim.status() | {"simulated": False}))
     assert "W (measured)" in text
     assert "kWh used (99% measured)" in text
 

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.allocator.phases import Phase
-from controller.cli.checking import _check_in_engine
+from controller.daemon.checks.site import _check_in_engine
 from controller.errors import GridnapError
 from tests.simulation import BOOT_S, COMMANDS, Simulation
 

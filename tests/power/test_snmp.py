@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from controller.cli import checking
+from controller.daemon.checks import site as checking
 from controller.errors import GridnapError
 from controller.model.actions import CYCLE_OUTLETS, Power
 from controller.model.measurement import Source, Telemetry

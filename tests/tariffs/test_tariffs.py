@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from controller.cli.checking import check_rates
+from controller.daemon.checks.site import check_rates
 from controller.errors import UsageError
 from controller.settings.energy import EnergySettings
 from controller.settings.loading import load_settings

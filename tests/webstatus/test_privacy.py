@@ -8,7 +8,8 @@ import re
 import pytest
 
 from controller import status
-from controller.cli import monitoring, render
+from controller.cli import nagios
+from controller.cli.status import status_lines
 from controller.daemon import client, control
 from controller.daemon.public_text import WITHHELD, public_text
 from controller.daemon.visibility import Viewer
@@ -121,7 +122,7 @@ def test_each_sees_their_own_jobs_and_the_open_cluster_and_admins_see_all(site, 
     assert shown["warnings"] == [f"main: {WITHHELD}", "there is a warning that only admins may read", "open: odd"]
     reasons = {node["name"]: node["reason"] for node in shown["nodes"]}
     assert (reasons["node3"], "new disk" in reasons["big2"]) == ("held by an admin", True)
-    lines = list(render.status(shown))
+    lines = list(status_lines(shown))
     assert "note: main: Slurm has PrivateData=jobs, and gridnap hides the same from you" in lines
     assert not lines[-1].startswith("and ")
     assert call(OWNER, "why", subject="771")["jobs"][0]["reason"] == "it runs on node1"
@@ -172,7 +173,7 @@ def test_hidden_nodes_are_named_nowhere_and_the_open_cluster_is_still_shown(site
         assert f"gridnap_{line}" in scraped
     assert 'gridnap_nodes{cluster="main"' in fetch(site, "wall", "metrics").text
     hide(site, "open", "nodes", monkeypatch)
-    level, said = monitoring.judge(call(OTHER, "status"))
+    level, said = nagios.judge(call(OTHER, "status"))
     assert (level.name, "PrivateData=nodes" in said) == ("UNKNOWN", True)
 
 
