@@ -1,4 +1,4 @@
-"""The `gridnap` program. It loads every command's file, so those import what is slow only when they run."""
+"""The `gridnap` program. Help and completion load every command's file, so none imports anything slow at its top."""
 
 import importlib
 import os
@@ -14,24 +14,29 @@ from controller.cli.output import print_errors
 from controller.errors import GridnapError, UsageError
 
 # In the order of --help. A command is the function of its name, in the file of its name unless it shares one.
-_FILES = (
-    *("demo", "init", "check", "run", "status", "why", "orders", "release", "nudge", "stopped", "inspect"),
-    *("report", "replay", "maintenance", "nagios", "alert", "token", "submit", "jobs", "priority", "data"),
+_ORDERS = "wake", "sleep", "hold", "unhold", "pause", "resume"
+_COMMANDS = (
+    *("demo", "init", "check", "run", "status", "why", *_ORDERS, "release", "nudge", "stopped", "inspect", "report"),
+    *("replay", "maintenance", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
 )
-_SHARED_FILES = {"orders": ["wake", "sleep", "hold", "unhold", "pause", "resume"], "submit": ["submit", "sweep"]}
-
-app = typer.Typer(
-    help="Puts a batch cluster's idle nodes to sleep, wakes them for jobs, and accounts for the energy.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for file in _FILES:
-    for name in _SHARED_FILES.get(file, [file]):
-        app.command()(getattr(importlib.import_module(f"controller.cli.{file}"), name))
+_SHARED_FILES = dict.fromkeys(_ORDERS, "orders") | {"sweep": "submit"}
 
 
-@app.callback(invoke_without_command=True)
+def make_app(first_word: str = "") -> typer.Typer:
+    """If that word is a command, only that one is loaded, so that it starts fast."""
+    app = typer.Typer(
+        help="Puts a batch cluster's idle nodes to sleep, wakes them for jobs, and accounts for the energy.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback(invoke_without_command=True)(_before_any_command)
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        file = importlib.import_module(f"controller.cli.{_SHARED_FILES.get(name, name)}")
+        app.command()(getattr(file, name))
+    return app
+
+
 def _before_any_command(
     context: typer.Context,
     config: Config = None,
@@ -49,7 +54,7 @@ def _before_any_command(
 def main() -> None:
     status = 0
     try:
-        app(prog_name="gridnap")
+        make_app(*sys.argv[1:2])(prog_name="gridnap")
     except SystemExit as ending:
         status = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
     except GridnapError as error:

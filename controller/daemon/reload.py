@@ -31,7 +31,7 @@ ORPHANS_GRACE_S = 60.0
 HANDOVER_VARIABLE = "GRIDNAP_HANDOVER"
 # The imports prove that `gridnap run` could start. -P keeps the working folder off the path.
 _CHECK_PROGRAM = (
-    "import controller.cli.main, controller.daemon.service, controller.webstatus.server\n"
+    "import controller.cli.main, controller.cli.run, controller.daemon.service, controller.webstatus.server\n"
     "from controller.daemon.reload_check import main; main()"
 )
 

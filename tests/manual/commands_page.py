@@ -4,7 +4,7 @@ import textwrap
 
 import typer.main
 
-from controller.cli.main import app
+from controller.cli.main import make_app
 from tests.manual.pages import DOCS, table, with_generated
 
 PATH = DOCS / "commands.md"
@@ -12,7 +12,7 @@ _HEADINGS = ("argument or flag", "default", "meaning")
 
 
 def render() -> str:
-    program = typer.main.get_command(app)
+    program = typer.main.get_command(make_app())
     shared = [p for p in program.commands["status"].params if p.opts[0] in ("--config", "--json")]
     told = {_row(parameter) for parameter in shared}
     own = [_row(parameter) for parameter in _shown(program) if _row(parameter) not in told]
