@@ -225,7 +225,8 @@ def test_bad_flags_are_all_named_together(site):
 
 
 def test_other_commands_do_not_pay_for_init():
-    script = "import sys, controller.cli.main; print({'pydantic', 'paramiko', 'ClusterShell'} & set(sys.modules))"
+    script = "import sys; from controller.cli.main import make_app; make_app(); "
+    script += "print({'pydantic', 'paramiko', 'ClusterShell'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
 
 
