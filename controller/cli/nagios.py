@@ -61,9 +61,8 @@ def judge(document: Document) -> tuple[Level, str]:
     parts = [", ".join(f"{count} {condition}" for condition, count in sorted(counts.items()))] * (len(nodes) > 1)
     parts += [f"{fold(listed)} is {condition}: {reason}" for (condition, reason), listed in alike.items()]
     figures = " ".join(f"{condition}={counts[condition]}" for condition in ("up", "asleep", "held", *_LEVELS))
-    return max(
-        levels, key=_BY_WEIGHT.index
-    ), f"{_without_bars('; '.join([*parts, *warnings][:MOST_NAMED]))} | {figures}"
+    said = _without_bars("; ".join([*parts, *warnings][:MOST_NAMED]))
+    return max(levels, key=_BY_WEIGHT.index), f"{said} | {figures}"
 
 
 def _without_bars(text: str) -> str:

@@ -66,9 +66,8 @@ def run_daemon(config: Path | None, signals: Signals, start_web: StartWeb, *, fo
             alerts = _alerting(daemon, bool(handover), lambda: bool(reloader.accepted) and not signals.wants_stop)
             mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
             with serving_control(daemon, listener), alerts, mailing as mail_warnings:
-                unseen = [
-                    f"{names.fold(f.nodes)}: {f.problem}; {f.mend}" for f in check_logins_are_seen(daemon.settings)
-                ]
+                findings = check_logins_are_seen(daemon.settings)
+                unseen = [f"{names.fold(found.nodes)}: {found.problem}; {found.mend}" for found in findings]
                 daemon.more_warnings += [mail_warnings, lambda: unseen]
                 daemon.run()
             log_out_of_all()
