@@ -13,7 +13,7 @@ from controller.power.pdu import Pdu
 from controller.power.snmp import SnmpClient
 from controller.settings.devices import Outlet
 from controller.settings.groups import NodeGroup
-from controller.settings.room import SensorSettings, UpsSettings
+from controller.settings.meters import SensorSettings, UpsSettings
 from controller.settings.schema import Settings
 from controller.settings.wiring import shared_outlets
 

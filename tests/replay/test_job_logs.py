@@ -314,8 +314,8 @@ def test_a_long_shutdown_is_not_absurd(read):
         (b'{"nodes": []}', oar.COMMAND),
         (swf().encode("utf-16"), "iconv -f UTF-16"),
         (b"PK\3\4\0\0\0\0", "unpack it"),
-        (swf().encode("utf-16"), "save it as UTF-8"),
-        (gzip.compress(swf().encode("utf-16-be"), mtime=0), "save it as UTF-8"),
+        (swf().encode("utf-16"), "iconv -f UTF-16"),
+        (gzip.compress(swf().encode("utf-16-be"), mtime=0), "iconv -f UTF-16"),
         (b"\x1f\x8bnot gzip at all", "damaged"),
         (swf(run=0).encode(), "1 skipped, first on line 1: no run time"),
         (

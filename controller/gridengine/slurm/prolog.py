@@ -10,7 +10,7 @@ from controller.errors import GridnapError
 from controller.gridengine.slurm.commands import Commands
 from controller.gridengine.slurm.config import Configuration
 from controller.model.findings import Finding
-from controller.runner.as_account import may_become, run_as_account
+from controller.runner.local import may_become, run_as_account
 from controller.settings.schema import ClusterSettings, Settings
 
 PROGRAM = "gridnap-prolog"

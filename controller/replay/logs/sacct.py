@@ -5,9 +5,9 @@ import re
 from datetime import UTC, datetime
 
 from controller.errors import UsageError
+from controller.gridengine.parsing import duration_s
 from controller.replay.logs.records import NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector, LoggedJob
 from controller.replay.logs.source import Header, Lines, header_with
-from controller.gridengine.parsing import duration_s
 
 NAME = "Slurm sacct"
 COMMAND = (
