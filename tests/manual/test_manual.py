@@ -7,10 +7,10 @@ import pytest
 
 from controller.settings.loading import keys_by_table
 from controller.settings.values import Table
-from tests.manual import commands_page, settings_page
+from tests.manual import architecture_page, commands_page, settings_page
 
 
-@pytest.mark.parametrize("page", [settings_page, commands_page], ids=["settings", "commands"])
+@pytest.mark.parametrize("page", [settings_page, commands_page, architecture_page], ids=lambda page: page.PATH.stem)
 def test_a_generated_page_is_up_to_date(page):
     assert page.PATH.read_text(encoding="utf-8") == page.render(), "run `make manual`"
 

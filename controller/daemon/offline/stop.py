@@ -6,7 +6,6 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import cast
 
 from controller import names
 from controller.allocator.called_wakes import is_switched_on
@@ -22,7 +21,6 @@ from controller.daemon.offline.waker import TICK_S, OfflineWaker
 from controller.daemon.runtime import Daemon
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
-from controller.gridengine.protocol import StandbyEngine
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import (
     ResumeProgram,
@@ -128,7 +126,7 @@ class _Stop:
             unchecked = {n for n, group in cluster.groups.items() if n in known and is_unchecked(group, known[n].state)}
             if cluster.engine != "slurm" or not unchecked:
                 continue
-            engine, closed = cast(StandbyEngine, open_engine(cluster, self._settings.ssh_of(cluster))), []
+            engine, closed = open_engine(cluster, self._settings.ssh_of(cluster)), []
             try:
                 nodes = engine.read().nodes
                 for name in (nodes.keys() & unchecked) - nodes_of_other_daemons(self._settings, cluster).keys():
