@@ -61,7 +61,7 @@ class ClusterRun:
 State = dict[str, ClusterRun]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
     readings: Mapping[str, Reading] = field(default_factory=dict)  # the latest of each cluster
     outcomes: Sequence[Outcome] = ()
@@ -112,16 +112,18 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
 
 def _observe(run: ClusterRun, inputs: Inputs, now: float, decisions: Decisions) -> None:
     cluster, before, reading = run.cluster, run.cluster.snapshot, inputs.readings.get(run.cluster.name)
-    for outcome in (outcome for outcome in inputs.outcomes if outcome.action.cluster == cluster.name):
+    cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
+    cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
+    cluster.expected = inputs.expected.get(cluster.name, ())
+    for outcome in inputs.outcomes:
+        if outcome.action.cluster != cluster.name:
+            continue
         if outcome.action.node:
             observe.take_outcome(cluster, outcome)
         elif isinstance(outcome.action, RestoreSwitch):
             own_switch.note_restored(cluster, outcome)
         elif isinstance(outcome.action, RetryReservations):
             run.allocation.reservations.take_outcome(cluster, outcome)
-    cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
-    cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
-    cluster.expected = inputs.expected.get(cluster.name, ())
     observe.take_reading(cluster, reading)
     advance.refresh_index(cluster)
     if reading and reading.snapshot and reading.snapshot is not before:

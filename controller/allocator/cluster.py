@@ -181,9 +181,10 @@ class Cluster:
 
     def current_view(self, node: Node, since: float = 0.0) -> EngineNode | None:
         """The node in a good reading that began after our last change to it."""
-        if self.engine_error or node.is_acting or self.reading is None:
+        reading, observed = self.reading, node.observed
+        if self.engine_error or reading is None or node.is_acting:
             return None
-        return node.observed.engine if self.reading.started_at >= max(node.observed.changed_at, since) else None
+        return observed.engine if reading.started_at >= since and reading.started_at >= observed.changed_at else None
 
     def verify_empty(self, view: EngineNode) -> VerifiedEmpty | None:
         """From a current view. The node has no job, and none can start on it."""
@@ -245,7 +246,7 @@ class Cluster:
             self.log(node.name, event or move.event, reason or old.reason)
 
     def log(self, node: str, event: str, reason: str) -> None:
-        self.events.append(Event(self.epoch_s, self.name, node, str(event), reason))
+        self.events.append(Event(self.epoch_s, self.name, node, event, reason))
 
     def look_again_by(self, moment: float) -> None:
         self.quiet_until = min(self.quiet_until, moment)
@@ -254,10 +255,11 @@ class Cluster:
         self, node: Node, kind: Callable[Concatenate[str, str, P], Action], *more: P.args, **fields: P.kwargs
     ) -> None:
         action, state = kind(self.name, node.name, *more, **fields), node.state
-        if isinstance(action, SwitchOff | CutOutlets):
-            if not (isinstance(state, PoweringOff | PowerCycling | Asleep) and state.proof):
+        if kind is SwitchOff or kind is CutOutlets:
+            if not (isinstance(state, (PoweringOff, PowerCycling, Asleep)) and state.proof):
                 raise RuntimeError(f"{node.name}: its power would be cut with no proof that it is empty")
-            self.switching_off.update([node.name] if isinstance(action, SwitchOff) else [])
+            if kind is SwitchOff:
+                self.switching_off.add(node.name)
         node.in_flight = action
         self.actions.append(action)
 
@@ -280,4 +282,7 @@ class Cluster:
         probes = node.state.probes
         if node.in_flight is None and (probes.sent_at is None or self.now - probes.sent_at >= every_s):
             probes.sent_at = self.now
-            self.do(node, Probe, power and node.group.reads_power, vetoes, health, login, is_routine)
+            node.in_flight = Probe(
+                self.name, node.name, power and node.group.reads_power, vetoes, health, login, is_routine
+            )
+            self.actions.append(node.in_flight)

@@ -44,22 +44,17 @@ class NodeClass:
         state, seen = node.state, node.observed.engine
         if seen is None or seen.trouble or not node.observed.usable_queues or node.must_take_no_jobs:
             return None
-        if isinstance(state, (Up, Repairing)):
-            return (
-                None
-                if seen.has_jobs
-                else self.up
-                if seen.responding
-                else self.coming
-                if node.is_settling(now)
-                else None
-            )
-        if node.is_held or isinstance(state, (WakeFailed, *KEPT_CLOSED)):
+        kind = type(state)
+        if kind is Up or kind is Repairing:
+            if seen.has_jobs:
+                return None
+            return self.up if seen.responding else self.coming if node.is_settling(now) else None
+        if kind is WakeFailed or kind in KEPT_CLOSED or node.is_held:
             return None
-        if isinstance(state, Asleep):
+        if kind is Asleep:
             is_doubtful = node.history.quarantine or node.wake_blocked_by or state.probes.power is Power.ON
             return None if is_doubtful else self.asleep
-        if isinstance(state, COMING):
+        if kind in COMING:
             return None if node.is_late(now) else self.coming
         return self.leaving
 
@@ -114,7 +109,7 @@ class NodeIndex:
             return
         for node in in_order(touched):
             name, observed, entry = node.name, node.observed, self._entries[node.name]
-            if isinstance(node.state, InService):
+            if is_in_service := isinstance(node.state, InService):
                 is_idle = is_readable and node.is_free
                 observed.idle_since = (
                     None if not is_idle else now if observed.idle_since is None else observed.idle_since
@@ -122,7 +117,7 @@ class NodeIndex:
             if not entry.is_class_sure and observed.engine:
                 self._classify(node, observed.engine, entry)
             if entry.own:
-                _file(node, entry, entry.own, now)
+                _file(node, entry, entry.own, now, is_in_service)
             if (moment := due_at(node)) <= now:
                 self.needs_step[name] = node
             else:
@@ -154,8 +149,8 @@ class NodeIndex:
         entry.own, entry.listed_in, entry.idle_since, entry.leftover_slots = own, None, None, 0
 
 
-def _file(node: Node, entry: _Entry, own: NodeClass, now: float) -> None:
-    name, seen, is_in_service = node.name, node.observed.engine, isinstance(node.state, InService)
+def _file(node: Node, entry: _Entry, own: NodeClass, now: float, is_in_service: bool) -> None:
+    name, seen = node.name, node.observed.engine
     if (listed_in := own.list_for(node, now)) is not entry.listed_in:
         if entry.listed_in is not None:
             del entry.listed_in[name]

@@ -1,4 +1,4 @@
-"""What `step` asks of the outside, and what comes back."""
+"""What `step` asks of the outside, and what comes back. None is ever changed, but frozen ones are slow to make."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,7 +21,7 @@ class Login(StrEnum):
     SILENT = "silent"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Action:
     cluster: str
     node: str  # empty if it is of the whole cluster
@@ -31,7 +31,7 @@ class EngineChange(Action):
     """A reading that began before it ended is out of date."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Drain(EngineChange):
     """Mark the node as ours, then close these queues."""
 
@@ -39,7 +39,7 @@ class Drain(EngineChange):
     for_sleep: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Undrain(EngineChange):
     queues: frozenset[str]
     keep_mark: bool = False
@@ -54,7 +54,7 @@ class RequestPowerUp(EngineChange):
     """Tell the engine that a node in standby is about to boot."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class ExcludeFromScheduling(EngineChange):
     """Make the engine plan without a node that has not come up."""
 
@@ -66,7 +66,7 @@ class RestoreSwitch(Action):
     """Put back what our own switch needs in the engine."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class UndoOldDisables(EngineChange):
     queues: frozenset[str]
 
@@ -75,23 +75,23 @@ class KeepDisable(EngineChange):
     """Keep the engine from forgetting that a node is closed, and by whom."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SwitchOff(Action):
     method: str
     asks_vetoes: bool = False  # once more, just before
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SwitchOn(Action):
     method: str
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class CutOutlets(Action):
     silent_s: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Hook(Action):
     is_before_sleep: bool
 
@@ -100,14 +100,14 @@ class RestartDaemon(Action):
     """The engine's own, on the node."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Restore(EngineChange):
     """End what the engine itself holds against the node: the error state of these queues, or its suspicion."""
 
     queues: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Lend(EngineChange):
     group: str
     is_recall: bool
@@ -117,7 +117,7 @@ class RetryReservations(Action):
     """Make the scheduler try again for the jobs that it could reserve nothing for."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Probe(Action):
     """Does the engine's daemon on the node answer? The other questions are optional."""
 
@@ -128,7 +128,7 @@ class Probe(Action):
     is_routine: bool = False  # nothing waits for the answer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ProbeResult:
     answers: bool
     power: Power = Power.UNKNOWN
@@ -140,7 +140,7 @@ class ProbeResult:
     is_starting: bool = False  # it answers, but takes no jobs yet
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome:
     action: Action
     finished_at: float

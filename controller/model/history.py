@@ -48,7 +48,7 @@ class Session:
     simulated: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would double the cost of a replay's many
 class Event:
     time_s: float
     cluster: str

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from controller.allocator.cluster import Cluster, Want
@@ -68,15 +69,16 @@ def _advance(cluster: Cluster, node: Node) -> None:
 
 
 def refresh_index(cluster: Cluster) -> None:
-    def due_at(node: Node) -> float:
-        if node.is_acting:
-            return math.inf
-        state, intent = node.state, node.intent
-        if state.result or intent.order or intent.maintenance or intent.shed_for or type(state) not in _DUE_AT:
-            return -math.inf
-        return _DUE_AT[type(state)](cluster, node, state)
+    cluster.index.refresh(cluster.now, partial(_due_at, cluster), is_readable=not cluster.engine_error)
 
-    cluster.index.refresh(cluster.now, due_at, is_readable=not cluster.engine_error)
+
+def _due_at(cluster: Cluster, node: Node) -> float:
+    if node.is_acting:
+        return math.inf
+    state, intent, due_at = node.state, node.intent, _DUE_AT.get(type(node.state))
+    if due_at is None or state.result or intent.order or intent.maintenance or intent.shed_for:
+        return -math.inf
+    return due_at(cluster, node, state)
 
 
 def resume(cluster: Cluster, node: Node) -> None:

@@ -27,7 +27,7 @@ def take_outcome(cluster: Cluster, outcome: Outcome) -> None:
     node = cluster.nodes[action.node]
     if action is not node.in_flight:
         return  # a probe that was abandoned
-    state, ours, observed = node.state, node.ours, node.observed
+    state, observed = node.state, node.observed
     node.in_flight, cluster.index.touched[node.name] = None, node
     if isinstance(action, Probe):
         state.probes.note(action, outcome, is_booting=isinstance(state, Booting))
@@ -36,17 +36,19 @@ def take_outcome(cluster: Cluster, outcome: Outcome) -> None:
     cluster.switching_off.discard(node.name)
     if isinstance(action, EngineChange):
         observed.changed_at = outcome.finished_at
-    if not _take_side_outcome(cluster, node, outcome):
-        state.result = outcome
     if isinstance(action, Drain):
-        ours.closed_queues -= outcome.not_ours
+        node.ours.closed_queues -= outcome.not_ours
         if not outcome.error:
             observed.usable_queues -= outcome.not_ours
-    elif isinstance(action, Undrain) and not outcome.error:
-        ours.closed_queues, ours.is_excluded = ours.closed_queues - action.queues, False
+    elif isinstance(action, Undrain):
+        if not outcome.error:
+            node.ours.closed_queues, node.ours.is_excluded = node.ours.closed_queues - action.queues, False
     elif isinstance(action, ExcludeFromScheduling):
-        ours.closed_queues -= outcome.not_ours
-        ours.is_excluded = not (outcome.error or outcome.not_ours)
+        node.ours.closed_queues -= outcome.not_ours
+        node.ours.is_excluded = not (outcome.error or outcome.not_ours)
+    elif _take_side_outcome(cluster, node, outcome):
+        return
+    state.result = outcome
 
 
 def _take_side_outcome(cluster: Cluster, node: Node, outcome: Outcome) -> bool:

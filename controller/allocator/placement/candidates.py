@@ -14,7 +14,7 @@ from controller.allocator.node.states import (
     Reopening,
     WakeFailed,
 )
-from controller.allocator.placement.sleepers import Candidate, Tier
+from controller.allocator.placement.sleepers import SLEEPER_TIERS, Candidate, Tier
 from controller.model.actions import Power
 from controller.model.snapshot import EngineNode, Snapshot
 
@@ -42,7 +42,7 @@ class Candidates:
                 continue
             earlier, ranked = self._ranked.get(name), _ranked(cluster, name, seen)
             was_blocked = self.blocked.pop(name, None)
-            if ranked and ranked[1].tier >= Tier.ASLEEP and cluster.nodes[name].wake_blocked_by:
+            if ranked and ranked[1].tier in SLEEPER_TIERS and cluster.nodes[name].wake_blocked_by:
                 self.blocked[name], ranked = ranked, None
             has_changed |= bool(was_blocked) != (name in self.blocked)
             has_changed |= (earlier and earlier[1]) != (ranked and ranked[1])
@@ -61,7 +61,7 @@ class Candidates:
 
 def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
-    if node and (node.must_take_no_jobs or isinstance(node.state, KEPT_CLOSED)):
+    if node and (node.must_take_no_jobs or type(node.state) in KEPT_CLOSED):
         return None
     if node is None or isinstance(node.state, InService):
         queues = node.observed.usable_queues if node else seen.open_queues
@@ -73,23 +73,23 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
         return rank, Candidate(name, tier, queues, 0.0, free_slots, seen.has_jobs)
     if not (node.observed.usable_queues and (own_tier := _tier(cluster, node))):
         return None
-    wear = len(node.history.halts_at) if own_tier >= Tier.ASLEEP else 0
+    wear = len(node.history.halts_at) if own_tier in SLEEPER_TIERS else 0
     watts = node.group.watts.idle + node.group.watts.busy
     return (wear, node.wake_number), Candidate(name, own_tier, node.observed.usable_queues, watts, free_slots)
 
 
 def _tier(cluster: Cluster, node: Node) -> Tier | None:
-    state = node.state
+    kind = type(node.state)
     if node.is_held:
         return None
-    if isinstance(state, EnteringStandby) and cluster.protocol.awaits_boot(node):
+    if kind is EnteringStandby and cluster.protocol.awaits_boot(node):
         return Tier.HALTING
-    if isinstance(state, (*LEAVING, Reopening)):
+    if kind in LEAVING or kind is Reopening:
         return Tier.DOUBTFUL if node.state.error else Tier.REOPENING
-    if isinstance(state, WAKING):
+    if kind in WAKING:
         return Tier.DOUBTFUL if node.is_late(cluster.now) else Tier.WAKING
     if node.history.quarantine or not node.wake_methods:
         return None
-    if isinstance(state, PoweringOff):
+    if kind is PoweringOff:
         return Tier.HALTING
-    return Tier.DOUBTFUL if isinstance(state, WakeFailed) or node.state.probes.power is Power.ON else Tier.ASLEEP
+    return Tier.DOUBTFUL if kind is WakeFailed or node.state.probes.power is Power.ON else Tier.ASLEEP
