@@ -9,6 +9,7 @@ import math
 import os
 import pwd
 import re
+import secrets
 import socket
 import socketserver
 import struct
@@ -16,6 +17,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -25,7 +27,7 @@ from controller.allocator import job_starts
 from controller.allocator.records import PolicyRecord
 from controller.daemon import token_requests
 from controller.daemon import work_commands as work
-from controller.daemon.listening import control_socket
+from controller.daemon.client import SOCKET_NAME, socket_address, spare_name_prefix
 from controller.daemon.ordering import find_nodes, give_order
 from controller.daemon.report_turns import report_in_turn
 from controller.daemon.runtime import Daemon
@@ -37,6 +39,38 @@ from controller.model.privacy import Private
 from controller.reports.request import parse_request
 from controller.settings.choosing import known_cluster
 from controller.text import quoted
+
+MAX_WAITING_CONNECTIONS = 128
+
+
+@contextlib.contextmanager
+def control_socket(state_dir: Path, inherited: int | None = None) -> Iterator[socket.socket]:
+    """The caller owns the state folder, so a socket found there is a dead daemon's."""
+    path = state_dir / SOCKET_NAME
+    with socket.socket(socket.AF_UNIX, fileno=inherited) as listener:
+        try:
+            if inherited is None:
+                _bind(listener, state_dir)
+                listener.listen(MAX_WAITING_CONNECTIONS)
+        except OSError as error:
+            raise GridnapError(f"cannot listen on {path}: {error.strerror}") from None
+        try:
+            yield listener
+        finally:
+            with contextlib.suppress(OSError):  # the folder is read-only
+                path.unlink()
+
+
+def _bind(listener: socket.socket, state_dir: Path) -> None:
+    if not os.access(state_dir, os.W_OK):
+        # An abstract name needs no file. Its end is random, so that nobody can take it first.
+        listener.bind(f"\0{spare_name_prefix(state_dir)}{secrets.token_hex(8)}")
+        return
+    (state_dir / SOCKET_NAME).unlink(missing_ok=True)
+    with socket_address(state_dir) as address:
+        listener.bind(address)
+    (state_dir / SOCKET_NAME).chmod(0o666)
+
 
 MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
 MAX_CONNECTIONS_PER_USER = 16

@@ -20,15 +20,14 @@ from controller.allocator.policy.learning import Learning
 from controller.allocator.records import PolicyRecord
 from controller.clock import Clock
 from controller.daemon.command_trials import CommandTrials
+from controller.daemon.engine_reader import EngineReader
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
-from controller.daemon.ledger_writer import LedgerWriter
+from controller.daemon.ledger_upkeep import LedgerWriter
 from controller.daemon.loop import Loop, StepError
-from controller.daemon.meters import Metering
-from controller.daemon.reader import EngineReader
-from controller.daemon.row_log import log_row
+from controller.daemon.metering import Metering
+from controller.daemon.row_log import Tally, log_row
 from controller.daemon.state_lock import StateLock
-from controller.daemon.tally import Tally
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import Viewer
 from controller.daemon.wake_list import WakeList

@@ -3,6 +3,12 @@
 A token travels only in the Authorization header, never in a cookie, so no other site can have a browser send it.
 """
 
+import contextlib
+import functools
+import ipaddress
+import re
+import socket
+import time
 from urllib.parse import urlsplit
 
 import flask
@@ -12,7 +18,42 @@ from controller.daemon.runtime import Daemon
 from controller.daemon.tokens import Token
 from controller.daemon.visibility import Viewer
 from controller.model.callers import NOBODY, Caller, identify
-from controller.webstatus.hosts import refuse_foreign
+from controller.settings.web import WebSettings
+
+LOOK_UP_EVERY_S = 60
+
+
+def refuse_foreign(web: WebSettings) -> None:
+    """X-Forwarded-Host counts for nothing, since a page's script may set it."""
+    if not (header := flask.request.headers.get("Host")):
+        return  # no browser
+    if not (parts := re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]{1,253}?)\.?)(?::\d*)?", header.lower(), re.ASCII)):
+        raise Forbidden("the Host header is not a host's name or address")
+    name = parts[1] or parts[2]
+    if name in ("localhost", web.listen.host.lower(), *web.allowed_hosts) or _is_address(name):
+        return
+    if name != socket.gethostname().lower() and name not in _own_names(time.monotonic() // LOOK_UP_EVERY_S):
+        raise Forbidden(
+            f"{name} is not a name of this host. If the page is to answer under it, as behind a proxy, write "
+            f"allowed_hosts = ['{name}'] under [web] in gridnap's settings, and reload the daemon."
+        )
+
+
+def _is_address(name: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(ipaddress.ip_address(name))
+    return False
+
+
+@functools.lru_cache(1)
+def _own_names(_period: float) -> frozenset[str]:
+    """The name asked for is never looked up: a web site's own would lead to this host too."""
+    names = [socket.gethostname(), socket.getfqdn()]
+    with contextlib.suppress(OSError):
+        full_name, aliases, _ = socket.gethostbyname_ex(names[0])
+        names += full_name, *aliases
+    return frozenset(form for name in map(str.lower, names) for form in (name, name.partition(".")[0]))
+
 
 READING_METHODS = frozenset({"GET", "HEAD"})
 _OPEN_ENDPOINTS = frozenset({"page", "static", "health", "api.openapi", "api.session"})  # they hold no data

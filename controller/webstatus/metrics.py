@@ -16,8 +16,8 @@ from prometheus_client.utils import floatToGoString
 from controller import __version__
 from controller.allocator import appearance, draws
 from controller.cycle import ClusterRun
+from controller.daemon.row_log import DELAY_BOUNDS_S, Counts
 from controller.daemon.runtime import Daemon
-from controller.daemon.tally import DELAY_BOUNDS_S, Counts
 from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError
 from controller.model.history import JOULES_PER_KWH

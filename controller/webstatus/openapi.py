@@ -11,8 +11,7 @@ from controller.reports.formats import MEDIA_TYPES
 from controller.reports.request import GROUPINGS
 from controller.webstatus import controls, query, work
 from controller.webstatus.past import RANGES_S
-from controller.webstatus.schemas import COUNT, SCHEMAS, TEXT, Schema, ref
-from controller.webstatus.work_schemas import WORK_SCHEMAS
+from controller.webstatus.schemas import COUNT, SCHEMAS, TEXT, WORK_SCHEMAS, Schema, ref
 
 _ABOUT = (
     "Later versions may add routes, fields and state names. Names that end in `_s` are seconds, since the epoch where "

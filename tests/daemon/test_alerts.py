@@ -13,10 +13,11 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from controller.daemon import alerts, incidents
-from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Destination, destinations_of
+from controller.daemon import incidents
 from controller.daemon.incidents import Incident
+from controller.daemon.notify import alerts
+from controller.daemon.notify.alerts import Alerts
+from controller.daemon.notify.destinations import Destination, destinations_of
 from controller.settings.care import AlertSettings
 from controller.state.store import StateStore
 from tests.allocator.failing import Site

@@ -6,9 +6,8 @@ from unittest import mock
 
 import pytest
 
-from controller.daemon import claim, holders
-from controller.daemon.claim import ClaimedError, ClusterClaim
-from controller.daemon.holders import DaemonId, this_process
+from controller.daemon import leadership
+from controller.daemon.leadership import ClaimedError, ClusterClaim, DaemonId, this_process
 from controller.settings.schema import ClusterSettings
 
 ANN, BEN = DaemonId("ann.example.org", 7, 100), DaemonId("ben", 7, 100)
@@ -57,9 +56,12 @@ def test_a_challenge_that_is_cut_short_leaves_the_claim_to_its_holder():
     engine = Lists()
     ann, ben = ClusterClaim(cluster(), engine, ANN), ClusterClaim(cluster(), engine, BEN)
     keep_up(ann)
-    with mock.patch.object(claim.time, "sleep", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(leadership.time, "sleep", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         keep_up(ben)
-    with mock.patch.object(claim.time, "sleep", lambda _: keep_up(ann)), pytest.raises(ClaimedError, match="on ann"):
+    with (
+        mock.patch.object(leadership.time, "sleep", lambda _: keep_up(ann)),
+        pytest.raises(ClaimedError, match="on ann"),
+    ):
         keep_up(ben)
     assert list(engine) == [ANN.word]
 
@@ -101,7 +103,7 @@ def test_a_process_is_told_from_its_remains_and_from_a_later_one_with_its_number
     assert DaemonId.parse(me.word) == me
     assert (me.is_alive(), me._replace(birth=me.birth + 1).is_alive(), ANN.is_alive()) == (True, False, None)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        holder = DaemonId(me.host, child.pid, holders._birth(child.pid))
+        holder = DaemonId(me.host, child.pid, leadership._birth(child.pid))
         assert holder.is_alive()
         child.kill()
         os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.daemon import alerts, work_requests
-from controller.daemon.alerts import Alerts
+from controller.daemon import work_requests
 from controller.daemon.incidents import Incident
+from controller.daemon.notify import alerts
+from controller.daemon.notify.alerts import Alerts
 from controller.dispatch.asuser import program
 from controller.dispatch.core import forgetting
 from controller.dispatch.service.dispatcher import Dispatcher

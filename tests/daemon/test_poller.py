@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from controller.clock import Clock
-from controller.daemon.poller import Poller
+from controller.daemon.metering import Poller
 from controller.model.measurement import Source, Telemetry
 from tests.support import wait_for
 

@@ -12,8 +12,8 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from controller.cli.checking import check_mail
-from controller.daemon import report_mail
-from controller.daemon.report_mail import RETRY_S, ReportMailer, mailing_reports, send_report
+from controller.daemon.notify import report_mail
+from controller.daemon.notify.report_mail import RETRY_S, ReportMailer, mailing_reports, send_report
 from controller.errors import GridnapError, UsageError
 from controller.ledger import outbox
 from controller.ledger.database import Ledger

@@ -12,7 +12,7 @@ import pytest
 
 from controller.model.callers import Caller
 from controller.settings.web import WebSettings
-from controller.webstatus import hosts
+from controller.webstatus import access
 from controller.webstatus.openapi import describe_api
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for
 from tests.webstatus.site import ServedSite
@@ -111,7 +111,7 @@ def test_it_answers_under_its_own_names_and_addresses_and_no_others(site, monkey
     monkeypatch.setattr(socket, "gethostname", lambda: "Head")
     monkeypatch.setattr(socket, "getfqdn", lambda: "head.cluster.example")
     monkeypatch.setattr(socket, "gethostbyname_ex", lambda name: (name, ["master.example"], []))
-    hosts._own_names.cache_clear()
+    access._own_names.cache_clear()
     own = (
         "localhost:9000",
         "192.0.2.7:8740",
@@ -127,7 +127,7 @@ def test_it_answers_under_its_own_names_and_addresses_and_no_others(site, monkey
         answers = [site.http.get(path, headers=headers) for path in (*READS, "", "metrics", "static/js/main.js")]
         answers.append(site.http.post("api/v1/pause", headers=headers))
         assert {(answer.status_code, *answer.json()) for answer in answers} == {(403, "error")}, name
-    hosts._own_names.cache_clear()
+    access._own_names.cache_clear()
 
 
 def test_what_the_refusal_says_to_write_lets_that_name_in(site):

@@ -13,7 +13,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from controller.daemon import client, report_turns, rollups, runtime
+from controller.daemon import client, ledger_upkeep, report_turns, runtime
 from controller.errors import GridnapError
 from controller.webstatus import present
 from controller.webstatus.app import create_app

@@ -13,7 +13,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from controller.daemon import runtime
-from controller.daemon.tally import Tally
+from controller.daemon.row_log import Tally
 from controller.model.callers import NOBODY
 from controller.model.history import BootDelay, Event
 from controller.model.measurement import Source, Telemetry

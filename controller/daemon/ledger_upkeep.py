@@ -1,7 +1,9 @@
-"""Has the ledger roll its old samples up, keeps the sums that make reports quick, and watches their rates."""
+"""The ledger's work in the background, so that a dead database delays nothing: new rows, roll-ups and sums."""
 
 import datetime
+import itertools
 import logging
+import math
 import threading
 import time
 from typing import Any
@@ -11,20 +13,79 @@ from controller.ledger.database import Ledger
 from controller.reports.summing import keep_sums
 from controller.settings.meters import MeterSettings
 from controller.settings.schema import Settings
+from controller.state.store import StateStore
 from controller.tariffs.gaps import present_gaps
 from controller.tariffs.loading import load_rates
 
-FIRST_AFTER_S = 120.0
-INTERVAL_S = 3600.0
-FIRST_SUMS_AFTER_S = 15.0
-SUMS_INTERVAL_S = 300.0
+BATCH_ROWS = 2000
+BATCH_BYTES = 1_000_000
+WRITE_INTERVAL_S = 0.5
+RETRY_S = 5.0
+TRIM_EVERY_S = 600.0  # the journal waits while millions of rows are counted
+FIRST_AFTER_S, ROLL_UP_INTERVAL_S = 120.0, 3600.0
+FIRST_SUMS_AFTER_S, SUMS_INTERVAL_S = 15.0, 300.0
 RATES_INTERVAL_S = 30.0
 REST_S = 0.15  # longer than SQLite's writers sleep between tries for the lock
 
 log = logging.getLogger(__name__)
 
 
+class LedgerWriter(threading.Thread):
+    """Moves rows from the state file to the ledger."""
+
+    def __init__(self, store: StateStore, ledger: Ledger) -> None:
+        super().__init__(name="ledger", daemon=True)
+        self.error = ""
+        self._store = store
+        self._ledger = ledger
+        self._stopping = threading.Event()
+        self._trimmed_monotonic_s = -math.inf
+
+    def run(self) -> None:
+        while True:
+            is_last_round = self._stopping.is_set()
+            self._drain()
+            if is_last_round:
+                return
+            self._stopping.wait(RETRY_S if self.error else WRITE_INTERVAL_S)
+
+    def finish(self, timeout_s: float) -> None:
+        """Rows that are still waiting after this are sent by the next run."""
+        self._stopping.set()
+        self.join(timeout_s)
+
+    def _drain(self) -> None:
+        try:
+            if self.error:
+                self._trim_if_due()
+            while rows := _first_batch(self._store.waiting_rows(BATCH_ROWS)):
+                self._ledger.write(rows)
+                self._store.forget_rows(rows[-1][0])
+        except Exception as error:
+            if not self.error:
+                log.warning("ledger rows wait on disk: %s", error, exc_info=not isinstance(error, GridnapError))
+            self.error = str(error)
+        else:
+            if self.error:
+                log.info("the ledger has caught up")
+            self.error = ""
+
+    def _trim_if_due(self) -> None:
+        if time.monotonic() - self._trimmed_monotonic_s >= TRIM_EVERY_S:
+            self._trimmed_monotonic_s = time.monotonic()
+            if lost := self._store.drop_excess_rows():
+                log.error("%d ledger rows were dropped, since too many are waiting", lost)
+
+
+def _first_batch(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """A row may hold hundreds of samples, so their number alone does not bound a transaction."""
+    sizes = itertools.accumulate(len(text) for _, text in rows)
+    return rows[: 1 + sum(size < BATCH_BYTES for size in sizes)]
+
+
 class Rollups:
+    """Rolls old samples up, keeps the sums that make reports quick, and watches the price and carbon files."""
+
     def __init__(self, ledger: Ledger, settings: Settings, meters: MeterSettings) -> None:
         self._ledger = ledger
         self._settings = settings
@@ -40,7 +101,7 @@ class Rollups:
         defaults = {"misfire_grace_time": None, "coalesce": True, "max_instances": 1}
         self._scheduler = BackgroundScheduler(timezone=datetime.UTC, job_defaults=defaults)
         for job, after_s, every_s in (
-            (self._roll_up, FIRST_AFTER_S, INTERVAL_S),
+            (self._roll_up, FIRST_AFTER_S, ROLL_UP_INTERVAL_S),
             (self._keep_sums, FIRST_SUMS_AFTER_S, SUMS_INTERVAL_S),
             (self._check_rates, 0.0, RATES_INTERVAL_S),
         ):

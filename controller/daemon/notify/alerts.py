@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter, ValidationError
 
 from controller.clock import format_time
-from controller.daemon.destinations import Destination, Message
 from controller.daemon.incidents import Incident, in_words
+from controller.daemon.notify.destinations import Destination, Message
 from controller.errors import GridnapError
 from controller.state.store import Key, StateStore
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.daemon.mail_server import deliver
+from controller.daemon.notify.mail_server import deliver
 from controller.errors import GridnapError, UsageError
 from controller.ledger.database import Ledger
 from controller.settings.mail import MailSettings

@@ -1,0 +1,1 @@
+"""What the daemon tells people unasked: alerts, and reports by mail."""
