@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from controller import names
 from controller.daemon import client, incidents
-from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Message, destinations_of
 from controller.daemon.incidents import Incident
+from controller.daemon.notify.alerts import Alerts
+from controller.daemon.notify.destinations import Message, destinations_of
 from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError, UsageError
 from controller.settings.schema import Settings

@@ -12,8 +12,8 @@ from controller.cli.secret_files import exposed_secret_files
 from controller.cli.unattended import readable_records, unattended_sleepers
 from controller.cycle import Records
 from controller.daemon import client
-from controller.daemon.destinations import destinations_of
-from controller.daemon.mail_server import check_server
+from controller.daemon.notify.destinations import destinations_of
+from controller.daemon.notify.mail_server import check_server
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotYetError
 from controller.gridengine.prolog_trial import try_prolog

@@ -8,8 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from controller import names
-from controller.daemon.claim import open_lease
-from controller.daemon.holders import DaemonId
+from controller.daemon.leadership import DaemonId, open_lease
 from controller.dispatch.core.records import RaisedRecord
 from controller.errors import GridnapError
 from controller.gridengine.protocol import EngineLease, Purged

@@ -114,7 +114,7 @@ def _write_page(path: Path, document: render.Document, *, is_asked_for: bool) ->
 
 
 def _prime(state_dir: Path, own: ClusterSettings, learned: PolicyRecord | None) -> str:
-    from controller.daemon.priming import prime
+    from controller.daemon.prime import prime
 
     if learned is None:
         raise GridnapError("the log has too few jobs to learn from, so the policy is left as it was")

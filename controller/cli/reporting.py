@@ -85,7 +85,7 @@ def _save(path: Path, content: str) -> None:
 
 
 def _mail(config: Path | None) -> None:
-    from controller.daemon.report_mail import send_report
+    from controller.daemon.notify.report_mail import send_report
     from controller.ledger.database import Ledger
     from controller.settings.loading import load_settings
 

@@ -10,10 +10,8 @@ from controller.cli.drivers import real_drivers
 from controller.cli.logs import start_logging
 from controller.cli.stopping import leave_sleepers_of
 from controller.clock import Clock
-from controller.daemon.claim import ClaimedError, claiming_clusters, open_lease
-from controller.daemon.control import serving_control
-from controller.daemon.holders import DaemonId
-from controller.daemon.listening import control_socket
+from controller.daemon.control import control_socket, serving_control
+from controller.daemon.leadership import ClaimedError, DaemonId, claiming_clusters, open_lease
 from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
 from controller.model.orders import Order, Verb

@@ -22,10 +22,9 @@ from controller.cli.stopping import leave_sleepers_of
 from controller.cli.systemd import Notifier
 from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
-from controller.daemon.claim import claiming_clusters
-from controller.daemon.control import serving_control
-from controller.daemon.listening import control_socket
-from controller.daemon.report_mail import mailing_reports
+from controller.daemon.control import control_socket, serving_control
+from controller.daemon.leadership import claiming_clusters
+from controller.daemon.notify.report_mail import mailing_reports
 from controller.daemon.runtime import Daemon
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError

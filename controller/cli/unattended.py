@@ -7,9 +7,8 @@ from pathlib import Path
 from controller import names
 from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.cycle import Records
-from controller.daemon.claim import ClusterClaim, open_lease
-from controller.daemon.holders import DaemonId, this_process
 from controller.daemon.journal import stored_records
+from controller.daemon.leadership import ClusterClaim, DaemonId, open_lease, this_process
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.gridengine.resume_program import resume_program_of, undrained_sleepers

@@ -17,8 +17,8 @@ from pydantic import BaseModel
 from controller import names
 from controller.allocator.phases import OPEN_PHASES
 from controller.cli.settings_source import SettingsSource
-from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import Journal
+from controller.daemon.notify.destinations import destinations_of
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger

@@ -17,9 +17,9 @@ from controller.allocator.phases import Phase
 from controller.cli.drivers import real_drivers
 from controller.cli.logs import start_logging
 from controller.clock import Clock
+from controller.daemon.engine_reader import EngineReader
 from controller.daemon.executor import Executor
-from controller.daemon.poller import Poller
-from controller.daemon.reader import EngineReader
+from controller.daemon.metering import Poller
 from controller.daemon.row_log import log_row
 from controller.daemon.wake_list import WakeList
 from controller.errors import GridnapError

@@ -22,8 +22,8 @@ from controller.cli import handover, logs, running, systemd
 from controller.cli.settings_source import SettingsSource
 from controller.cli.signals import ROLL_BACK_WITHIN_S
 from controller.daemon import client
-from controller.daemon.alerts import LAST_WORDS_S
 from controller.daemon.journal import Journal
+from controller.daemon.notify.alerts import LAST_WORDS_S
 from controller.daemon.runtime import LAST_ROWS_TIMEOUT_S
 from controller.model.orders import Order, Verb
 from controller.state.store import StateStore

@@ -13,7 +13,8 @@ from pydantic import TypeAdapter
 
 from controller.allocator.phases import Phase
 from controller.allocator.records import ClusterRecord, JobRecord, NodeRecord, PolicyRecord
-from controller.daemon import alerts, report_mail, tokens
+from controller.daemon import tokens
+from controller.daemon.notify import alerts, report_mail
 from controller.dispatch.core import records
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
 from controller.dispatch.service import keeping

@@ -16,8 +16,8 @@ from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.records import PolicyRecord
-from controller.daemon import alerts, report_mail
 from controller.daemon.journal import Journal
+from controller.daemon.notify import alerts, report_mail
 from controller.daemon.tokens import Tokens
 from controller.dispatch.service.keeping import Keeper
 from controller.ledger import migrations, outbox, tables

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from controller.clock import Clock
-from controller.daemon import rollups
+from controller.daemon import ledger_upkeep
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError

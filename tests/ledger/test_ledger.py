@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from controller.daemon.ledger_writer import LedgerWriter
+from controller.daemon.ledger_upkeep import LedgerWriter
 from controller.errors import GridnapError
 from controller.ledger import gauge_samples, outbox, tables
 from controller.ledger.database import QUERY_TIMEOUT_S, Ledger

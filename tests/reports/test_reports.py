@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 from alembic import command, config
 
-from controller.daemon import rollups
+from controller.daemon import ledger_upkeep
 from controller.errors import UsageError
 from controller.ledger import outbox, sums
 from controller.ledger.database import Ledger
@@ -292,7 +292,7 @@ def test_the_daemon_keeps_the_sums_in_the_background(tmp_path, monkeypatch):
     account = Account(site(tmp_path))
     account.write(stay(1, "n1", 0, 48.5))
     monkeypatch.setattr(rollups, "FIRST_SUMS_AFTER_S", 0)
-    background = rollups.Rollups(account.ledger, account.settings, account.settings.meters)
+    background = ledger_upkeep.Rollups(account.ledger, account.settings, account.settings.meters)
     background.start()
     try:
         wait_for(lambda: select(account.ledger, "SELECT COUNT(*) FROM report_sums WHERE LENGTH(by_node)") == [(2,)])
