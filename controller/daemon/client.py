@@ -49,6 +49,12 @@ def _connect(connection: socket.socket, state_dir: Path, timeout_s: float) -> No
     connection.settimeout(timeout_s)
 
 
+def peer_ids(connection: socket.socket) -> tuple[int, int]:
+    """The uid and the gid at the other end, as the kernel tells them."""
+    _, uid, gid = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return uid, gid
+
+
 def spare_name_prefix(state_dir: Path) -> str:
     """Of the abstract socket on which a daemon listens if its state folder is read-only."""
     folder = state_dir.stat()
@@ -75,8 +81,7 @@ def _spare(state_dir: Path, timeout_s: float) -> socket.socket | None:
         connection.settimeout(timeout_s)  # under which a full queue fails at once
         with contextlib.suppress(OSError):
             connection.connect(b"\0" + name)
-            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            if _CREDENTIALS.unpack(peer)[1] in (0, state_dir.stat().st_uid):
+            if peer_ids(connection)[0] in (0, state_dir.stat().st_uid):
                 return connection
         connection.close()
     return None

@@ -3,10 +3,12 @@
 import json
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 
+from controller.cycle import State
 from controller.errors import GridnapError
-from controller.gridengine.resume_program import ResumeProgram
+from controller.gridengine.resume_program import ResumeProgram, resume_program_of
+from controller.model.actions import Outcome, SwitchOn
 from controller.runner.as_account import run_as_account
 from controller.settings.groups import NodeGroup
 from controller.state.store import Key, StateStore
@@ -24,17 +26,21 @@ class CommandTrials:
         record = self._store.record(_key(program, group))
         return None if record is None else str(json.loads(record))
 
-    def repeat_wake(self, program: ResumeProgram, group: NodeGroup, node: str) -> None:
-        """In the background. The caller has just run the command for this node itself."""
-        if (key := _key(program, group)) not in self._begun:
-            self._begun.add(key)
-            words = [word.replace("{name}", node) for word in group.commands.wake or ()]
-            arguments = key, program, words, group.commands.timeout_s
-            threading.Thread(target=self._try, args=arguments, name="trial", daemon=True).start()
+    def repeat_wakes(self, state: State, outcomes: Iterable[Outcome]) -> None:
+        """In the background, for nodes that the daemon has just run the command for itself."""
+        for outcome in outcomes:
+            if isinstance(action := outcome.action, SwitchOn) and action.method == "command" and not outcome.error:
+                cluster = state[action.cluster].cluster
+                program, group = resume_program_of(cluster.snapshot), cluster.nodes[action.node].group
+                if program and program.is_nudge and (key := _key(program, group)) not in self._begun:
+                    self._begun.add(key)
+                    arguments = key, program, group, action.node
+                    threading.Thread(target=self._try, args=arguments, name="trial", daemon=True).start()
 
-    def _try(self, key: Key, program: ResumeProgram, words: Sequence[str], timeout_s: float) -> None:
+    def _try(self, key: Key, program: ResumeProgram, group: NodeGroup, node: str) -> None:
+        words = [word.replace("{name}", node) for word in group.commands.wake or ()]
         try:
-            result = run_as_account(program.user, words, program.environment, timeout_s)
+            result = run_as_account(program.user, words, program.environment, group.commands.timeout_s)
             failure = f"commands.wake gave {result.complaint}" if result.status else ""
         except GridnapError as error:
             failure = f"commands.wake: {error}"

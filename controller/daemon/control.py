@@ -8,39 +8,38 @@ import logging
 import math
 import os
 import pwd
-import re
 import secrets
 import socket
 import socketserver
-import struct
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
-from controller import names, status
-from controller.allocator import job_starts
-from controller.allocator.records import PolicyRecord
-from controller.daemon import token_requests
-from controller.daemon import work_commands as work
-from controller.daemon.client import SOCKET_NAME, socket_address, spare_name_prefix
-from controller.daemon.ordering import find_nodes, give_order
-from controller.daemon.report_turns import report_in_turn
+from controller.daemon.api import DaemonApi
+from controller.daemon.client import SOCKET_NAME, peer_ids, socket_address, spare_name_prefix
 from controller.daemon.runtime import Daemon
-from controller.daemon.visibility import Viewer
+from controller.daemon.work_requests import WorkRequests
+from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.errors import GridnapError, UsageError
-from controller.model.callers import Caller, identify, require_admin, require_person
+from controller.model.api import Document
+from controller.model.callers import Caller, identify
 from controller.model.orders import Verb
-from controller.model.privacy import Private
-from controller.reports.request import parse_request
-from controller.settings.choosing import known_cluster
 from controller.text import quoted
 
 MAX_WAITING_CONNECTIONS = 128
+MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
+MAX_CONNECTIONS_PER_USER = 16
+MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
+MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root, the daemon's own and SlurmUser
+RATE_WINDOW_S = 10.0
+LAST_ANSWERS_S = 5.0
+CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
+MAX_LISTED = 10_000
+
+log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
@@ -72,18 +71,6 @@ def _bind(listener: socket.socket, state_dir: Path) -> None:
     (state_dir / SOCKET_NAME).chmod(0o666)
 
 
-MAX_REQUEST_BYTES = 8 << 20  # enough for what a replay has learned
-MAX_CONNECTIONS_PER_USER = 16
-MAX_CONNECTIONS_OF_NON_ADMINS = 128  # together; with user namespaces, one person has thousands of uids
-MAX_REQUESTS_PER_WINDOW = 1000  # of each user, but root, the daemon's own and SlurmUser
-RATE_WINDOW_S = 10.0
-LAST_ANSWERS_S = 5.0
-CLIENT_TIMEOUT_S = 30.0  # for the whole request, and again for the whole answer
-_CREDENTIALS = struct.Struct("iII")
-
-log = logging.getLogger(__name__)
-
-
 @contextlib.contextmanager
 def serving_control(daemon: Daemon, listener: socket.socket | None = None) -> Iterator[None]:
     """A given listener stays open, so that clients wait in its queue through a reload."""
@@ -104,7 +91,7 @@ class _Server(socketserver.ThreadingUnixStreamServer):
         super().__init__("", _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = listener
-        self.gridnap = daemon
+        self.gridnap, self.api = daemon, DaemonApi(daemon)
         self.places_of_non_admins = threading.Semaphore(MAX_CONNECTIONS_OF_NON_ADMINS)
         self._lock = threading.Condition()
         self._open: Counter[int] = Counter()  # by uid
@@ -113,7 +100,7 @@ class _Server(socketserver.ThreadingUnixStreamServer):
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         """Before a thread is spent on it."""
-        if refusal := self._admit(_peer(request)[0]):
+        if refusal := self._admit(peer_ids(request)[0]):
             request.setblocking(False)
             _reply(request, {"error": refusal, "is_busy": True})
         return not refusal
@@ -153,12 +140,7 @@ def _uid_of(name: str) -> int | None:
         return None
 
 
-def _peer(connection: socket.socket) -> tuple[int, int]:
-    _, uid, gid = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    return uid, gid
-
-
-def _reply(connection: socket.socket, answer: dict[str, Any]) -> None:
+def _reply(connection: socket.socket, answer: Document) -> None:
     with contextlib.suppress(OSError):  # the client has gone
         connection.sendall(json.dumps(answer).encode() + b"\n")
 
@@ -185,7 +167,7 @@ class _Handler(socketserver.BaseRequestHandler):
     server: _Server
 
     def handle(self) -> None:
-        uid, gid = _peer(self.request)
+        uid, gid = peer_ids(self.request)
         with contextlib.ExitStack() as places:
             places.callback(self.server.leave, uid)
             caller = identify(self.server.gridnap.settings.admin_group, uid, gid)
@@ -200,92 +182,72 @@ class _Handler(socketserver.BaseRequestHandler):
             self.request.settimeout(CLIENT_TIMEOUT_S)
             _reply(self.request, answer)
 
-    def _answer(self, caller: Caller) -> dict[str, Any]:
-        daemon, stream = self.server.gridnap, io.BufferedReader(_Hurried(self.request), 1 << 16)
+    def _answer(self, caller: Caller) -> Document:
+        stream = io.BufferedReader(_Hurried(self.request), 1 << 16)
         try:
             if len(line := stream.readline(MAX_REQUEST_BYTES + 1)) > MAX_REQUEST_BYTES:
                 raise UsageError(f"the request is over the limit of {MAX_REQUEST_BYTES >> 20} MiB")
             request = json.loads(line, parse_float=_finite, parse_constant=_finite)
-            if request["command"] in work.COMMANDS:
-                return work.answer(daemon, caller, request, stream.read)
-            return _execute(daemon, request, caller)
+            return self._execute(caller, request, stream.read)
         except GridnapError as error:
             return {"error": str(error), "is_usage": isinstance(error, UsageError)}
         except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
             log.debug("a bad request from %s", caller.name, exc_info=True)
             return {"error": "the daemon does not understand this request; is it the same version?", "is_usage": True}
 
+    def _execute(self, caller: Caller, request: Document, read: Callable[[int], bytes]) -> Document:
+        """`read` gives the bytes that follow the request."""
+        api, work = self.server.api, WorkRequests(self.server.gridnap, caller)
+
+        def text(key: str) -> str:
+            return str(request.get(key) or "")
+
+        def page() -> dict[str, int]:
+            offset, limit = int(request.get("offset", 0)), int(request.get("limit", 100))
+            return {"offset": max(offset, 0), "limit": min(max(limit, 0), MAX_LISTED)}
+
+        match request["command"]:
+            case "status":
+                return api.status(caller)
+            case "why":
+                return api.why(caller, str(request["subject"]))
+            case "nudge":
+                return api.nudge(caller, str(request["nodes"]), float(request.get("waited_s", 0)))
+            case "prolog":
+                return api.prolog(caller, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
+            case "report":
+                return api.report(caller, **{key: text(key) for key in ("since", "until", "by", "cluster")})
+            case "prime":
+                return api.prime(caller, str(request["cluster"]), request["record"])
+            case "token":
+                return api.token(caller, request)
+            case "may-submit":
+                work.require_submitter()
+                return {"most_bytes": CONTENT_BYTES}
+            case "submit":
+                work.require_submitter()
+                size = int(request["size"])
+                if not 0 <= size <= CONTENT_BYTES or len(content := read(size)) != size:
+                    raise UsageError(f"a graph has at most {CONTENT_BYTES >> 20} MB, and must arrive whole")
+                return work.submit(content, dict(request["options"]), is_sweep=bool(request["is_sweep"]))
+            case "graphs":
+                return work.overview(user=text("user"), with_archived=bool(request.get("with_archived")), **page())
+            case "graph":
+                return work.detail(text("subject"), state=text("state"), **page())
+            case "steer":
+                return work.steer(str(request["verb"]), text("subject"))
+            case "log":
+                return work.read_log(text("subject"), back=int(request["back"]), offset=int(request["at"]))
+            case "priority":
+                return work.give_priority(text("subject"), float(request["lasts_s"]))
+            case "data":
+                return work.data(request)
+        until_epoch_s = float(request["until_epoch_s"]) if request.get("until_epoch_s") else None
+        words = {key: text(key) for key in ("nodes", "note", "cluster")}
+        return api.order(caller, Verb(request["command"]), until_epoch_s=until_epoch_s, **words)
+
 
 def _finite(text: str) -> float:
     if not math.isfinite(number := float(text)):
         raise UsageError(f"{quoted(text)} is not a usable number")
     return number
-
-
-def _execute(daemon: Daemon, request: dict[str, Any], caller: Caller) -> dict[str, Any]:
-    viewer = daemon.viewer(caller)
-    match request["command"]:
-        case "status":
-            return viewer.status(daemon.status(), daemon.state)
-        case "why":
-            return _why(daemon, viewer, str(request["subject"]))
-        case "nudge":
-            return _nudge(daemon, str(request["nodes"]), caller, float(request.get("waited_s", 0)))
-        case "prolog":
-            return _prolog(daemon, viewer, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
-        case "report":
-            asked = (str(request.get(key) or "") for key in ("since", "until", "by", "cluster"))
-            wanted = parse_request(daemon.settings, *asked)
-            return viewer.report(report_in_turn(daemon.ledger, daemon.settings, wanted, daemon.epoch_s))
-        case "prime":
-            require_admin(caller, daemon.settings.admin_group)
-            daemon.prime(str(request["cluster"]), TypeAdapter(PolicyRecord).validate_python(request["record"]))
-            return {}
-        case "token":
-            if (daemon.settings.pools or viewer.has_use_for_token) and not caller.is_admin:
-                require_person(caller, daemon.settings.dispatch.min_uid)
-            else:
-                require_admin(caller, daemon.settings.admin_group)
-            return token_requests.answer(daemon.tokens, caller, request, daemon.note)
-    verb = Verb(request["command"])
-    require_admin(caller, daemon.settings.admin_group)
-    return give_order(daemon, verb, caller.name, request)
-
-
-def _nudge(daemon: Daemon, ranges: str, caller: Caller, waited_s: float) -> dict[str, Any]:
-    """An engine also names nodes that we do not control, so those are no error."""
-    index = daemon.settings.node_index
-    nodes = set(filter(None, map(index.find, names.expand(ranges) if ranges.strip() else ())))
-    clusters, is_unread = daemon.nudge(nodes, caller.name, is_admin=caller.is_admin, waited_s=waited_s)
-    return {"clusters": clusters, "is_unread": is_unread}
-
-
-def _prolog(daemon: Daemon, viewer: Viewer, job: str, ranges: str, waited_s: float) -> dict[str, Any]:
-    nodes = set(filter(None, map(daemon.settings.node_index.find, names.expand(ranges))))
-    hidden = {name for name, privacy in viewer.private if not privacy.is_assumed}  # never from SlurmUser
-    with daemon.state() as state:
-        runs = [run for name, run in state.items() if name not in hidden]
-        return {"wait": any(job_starts.must_wait(r.cluster, r.tree.jobs.get(job), nodes, waited_s) for r in runs)}
-
-
-def _why(daemon: Daemon, viewer: Viewer, subject: str) -> dict[str, Any]:
-    cluster, _, job = subject.strip().rpartition(":")
-    known_cluster(daemon.settings, cluster)
-    job_id = re.split(r"[._+]", job)[0]  # a task's number may follow
-    with daemon.state() as state:
-        runs = [run for name, run in state.items() if cluster in ("", name) and job_id in run.tree.jobs]
-        jobs = [viewer.job(run, job) for run in runs for job in viewer.jobs_among(run, [run.tree.jobs[job_id]])]
-    if jobs:
-        return {"nodes": [], "jobs": jobs}
-    try:
-        nodes = find_nodes(daemon.settings, subject)
-    except UsageError:
-        if job_id.isdecimal():
-            causes = "it has ended, or is new" + ", or is another user's" * bool(viewer.hiding(Private.JOBS))
-            raise GridnapError(f"job {job_id} is not in the engine's latest listing: {causes}") from None
-        raise
-    viewer.require_nodes(nodes)
-    with daemon.state() as state:
-        own = ((run, [name for name in nodes if name in run.cluster.nodes]) for run in state.values())
-        described = [node for run, listed in own for node in status.describe_nodes(run, listed)]
-    return {"nodes": viewer.nodes(described), "jobs": []}

@@ -26,6 +26,14 @@ from controller.settings.schema import ClusterSettings, Settings
 DOUBTED = ".doubted"  # ends the word of a claim whose holder has been asked for a sign of life
 _STATE_FIELD, _START_FIELD = 0, 19  # of /proc/PID/stat, after the program's name
 
+# Two hosts must agree on these, so they are no settings.
+LOOK_EVERY_S = 15.0
+ANSWER_WITHIN_S = 45.0
+CHALLENGE_POLL_S = 3.0
+MASTER_PATIENCE_S = 10.0
+
+log = logging.getLogger(__name__)
+
 
 class DaemonId(NamedTuple):
     host: str
@@ -76,15 +84,6 @@ def _exists(pid: int) -> bool:
     return True
 
 
-# Two hosts must agree on these, so they are no settings.
-LOOK_EVERY_S = 15.0
-ANSWER_WITHIN_S = 45.0
-CHALLENGE_POLL_S = 3.0
-MASTER_PATIENCE_S = 10.0
-
-log = logging.getLogger(__name__)
-
-
 class ClaimedError(GridnapError):
     def __init__(self, holder: DaemonId, cluster: str, nodes: Collection[str]) -> None:
         self.fact = f"{holder} is running, and controls {names.fold(nodes)} of cluster {cluster}"
@@ -102,7 +101,7 @@ class ClusterClaim:
         self.name = cluster.name
         self._nodes, self._index = cluster.groups, names.HostIndex(cluster.groups)
         self._lease, self._me = lease, me
-        self._is_staked = False
+        self._is_acquired = False
 
     def rivals(self) -> dict[DaemonId, list[str]]:
         return self._rivals(self._lease.claims())
@@ -111,8 +110,7 @@ class ClusterClaim:
         shared = {DaemonId.parse(word): list(filter(None, map(self._index.find, own))) for word, own in claims.items()}
         return {holder: nodes for holder, nodes in shared.items() if holder and holder != self._me and nodes}
 
-    def outlast(self, rivals: Mapping[DaemonId, list[str]]) -> None:
-        """Returns once each of them is known to have gone."""
+    def wait_until_gone(self, rivals: Mapping[DaemonId, list[str]]) -> None:
         for rival, nodes in rivals.items():
             if rival.is_alive():
                 raise ClaimedError(rival, self.name, nodes)
@@ -134,115 +132,102 @@ class ClusterClaim:
             self._lease.withdraw(rival.word + DOUBTED)
             log.warning("%s gave no sign of life, so its claim has ended", rival)
 
-    def keep_up(self, is_released: Callable[[], bool]) -> None:
+    def renew(self, is_released: Callable[[], bool]) -> None:
         claims = self._lease.claims()
         rivals, is_there = self._rivals(claims), self._me.word in claims
-        if not self._is_staked:
-            self.outlast(rivals)
+        if not self._is_acquired:
+            self.wait_until_gone(rivals)
         elif is_there and not rivals:
             return
-        for rival, nodes in rivals.items() if self._is_staked else ():
-            # It has come since we staked. Where the engine shows both claims, just one of us must give way.
+        for rival, nodes in rivals.items() if self._is_acquired else ():
+            # It has come since we acquired ours. Where the engine shows both claims, just one of us must give way.
             if rival.is_alive() is not False and (not is_there or rival < self._me):
                 raise ClaimedError(rival, self.name, nodes)
         if is_released():  # then it puts nothing to sleep, and must not undo a purge
             return
         # Our own too, if it is from before an exec, when the settings may have named other nodes.
         for word in claims:
-            if DaemonId.parse(word) in rivals or (word == self._me.word and not self._is_staked):
+            if DaemonId.parse(word) in rivals or (word == self._me.word and not self._is_acquired):
                 self._lease.withdraw(word)
         self._lease.acquire(self._me.word, self._nodes)
         if self._me.word + DOUBTED in claims:
             self._lease.withdraw(self._me.word + DOUBTED)
-        self._is_staked = True
+        self._is_acquired = True
 
 
-class _Keeper(threading.Thread):
-    def __init__(self, claim: ClusterClaim, guarded: Future[Daemon | None], ended: threading.Event) -> None:
-        super().__init__(name=f"claim-{claim.name}", daemon=True)
-        self._claim, self._guarded, self._ended = claim, guarded, ended
-        self._has_warned = False
-        self.has_asked = threading.Event()  # the engine has answered or failed
-        self.has_verdict = threading.Event()
-        self.refusal: ClaimedError | None = None
+class Leadership:
+    """Holds our claims, each cluster's in a thread of its own."""
 
-    def run(self) -> None:
-        try:
-            self._attempt(self._ask_first)
-        finally:
-            self.has_asked.set()
-            self.has_verdict.set()
-        if daemon := self._guarded.result():
-            while not (self.refusal or self._ended.is_set()):
-                self._attempt(lambda: self._claim.keep_up(lambda: self._is_released(daemon)))
-                self._ended.wait(0 if self.refusal else LOOK_EVERY_S)
-            if self.refusal:
-                daemon.stop()
-
-    def _ask_first(self) -> None:
-        rivals = self._claim.rivals()
-        self.has_asked.set()
-        self._claim.outlast(rivals)
-
-    def _is_released(self, daemon: Daemon) -> bool:
-        with daemon.state() as state:
-            return self._ended.is_set() or state[self._claim.name].cluster.record.is_released
-
-    def _attempt(self, call: Callable[[], None]) -> None:
-        try:
-            call()
-        except ClaimedError as refusal:
-            self.refusal = refusal
-        except GridnapError as error:
-            if not self._has_warned:
-                log.warning("%s: a second daemon on its nodes would go unnoticed: %s", self._claim.name, error)
-            self._has_warned = True
-
-
-class Guard:
-    def __init__(self, guarded: Future[Daemon | None]) -> None:
-        self._guarded = guarded
+    def __init__(self) -> None:
+        self.daemon: Future[Daemon | None] = Future()  # None if there is to be none
+        self.ended = threading.Event()
+        self.refusals: dict[str, ClaimedError] = {}  # by cluster
+        self._warned_of: set[str] = set()
 
     def guard(self, daemon: Daemon) -> None:
-        """Stakes the claim, keeps it up, and stops the daemon if another turns out to hold its nodes."""
-        self._guarded.set_result(daemon)
+        """Acquires the claims, renews them, and stops the daemon if another turns out to hold its nodes."""
+        self.daemon.set_result(daemon)
+
+    def hold(self, claim: ClusterClaim, has_asked: threading.Event, has_verdict: threading.Event) -> None:
+        """`has_asked` is set once the engine has answered or failed."""
+        try:
+            with self._noting_failure(claim):
+                rivals = claim.rivals()
+                has_asked.set()
+                claim.wait_until_gone(rivals)
+        finally:
+            has_asked.set()
+            has_verdict.set()
+        if daemon := self.daemon.result():
+            while not (claim.name in self.refusals or self.ended.is_set()):
+                with self._noting_failure(claim):
+                    claim.renew(lambda: self._is_released(daemon, claim.name))
+                self.ended.wait(0 if claim.name in self.refusals else LOOK_EVERY_S)
+            if claim.name in self.refusals:
+                daemon.stop()
+
+    def raise_refusal(self) -> None:
+        for refusal in list(self.refusals.values()):
+            raise refusal
+
+    def _is_released(self, daemon: Daemon, cluster: str) -> bool:
+        with daemon.state() as state:
+            return self.ended.is_set() or state[cluster].cluster.record.is_released
+
+    @contextlib.contextmanager
+    def _noting_failure(self, claim: ClusterClaim) -> Iterator[None]:
+        try:
+            yield
+        except ClaimedError as refusal:
+            self.refusals[claim.name] = refusal
+        except GridnapError as error:
+            if claim.name not in self._warned_of:
+                log.warning("%s: a second daemon on its nodes would go unnoticed: %s", claim.name, error)
+            self._warned_of.add(claim.name)
 
 
 @contextlib.contextmanager
-def claiming_clusters(settings: Settings) -> Iterator[Guard]:
-    """Raises ClaimedError, a GridnapError, if another daemon controls any of our nodes. In `run_daemon`:
-
-        with own_state_dir(settings.state_dir), claiming_clusters(settings) as claim:
-            daemon = Daemon(...)
-            claim.guard(daemon)
+def claiming_clusters(settings: Settings) -> Iterator[Leadership]:
+    """Raises ClaimedError if another daemon controls any of our nodes. Nothing is claimed until `guard` is called.
 
     Entering takes one reading of each engine, and gives a silent master MASTER_PATIENCE_S. A claim from another host
     adds up to ANSWER_WITHIN_S. A rival that shows only later stops the daemon, and the error is raised on leaving.
     A dry run claims nothing. The claim names the process, so it outlasts an exec and needs no cleaning up.
     """
-    guarded: Future[Daemon | None] = Future()
-    ended = threading.Event()
-    keepers = [
-        _Keeper(ClusterClaim(cluster, open_lease(settings, cluster), this_process()), guarded, ended)
-        for cluster in (() if settings.dry_run else settings.clusters)
-    ]
+    clusters = () if settings.dry_run else settings.clusters
+    claims = [ClusterClaim(cluster, open_lease(settings, cluster), this_process()) for cluster in clusters]
+    leadership, checks = Leadership(), [(claim, threading.Event(), threading.Event()) for claim in claims]
     try:
+        for check in checks:
+            threading.Thread(target=leadership.hold, args=check, name=f"claim-{check[0].name}", daemon=True).start()
         deadline_s = time.monotonic() + MASTER_PATIENCE_S
-        for keeper in keepers:
-            keeper.start()
-        for keeper in keepers:
-            if keeper.has_asked.wait(max(deadline_s - time.monotonic(), 0)):
-                keeper.has_verdict.wait()
-        _raise_refusal(keepers)
-        yield Guard(guarded)
-        _raise_refusal(keepers)
+        for _, has_asked, has_verdict in checks:
+            if has_asked.wait(max(deadline_s - time.monotonic(), 0)):
+                has_verdict.wait()
+        leadership.raise_refusal()
+        yield leadership
+        leadership.raise_refusal()
     finally:
-        ended.set()
-        if not guarded.done():
-            guarded.set_result(None)
-
-
-def _raise_refusal(keepers: Collection[_Keeper]) -> None:
-    for keeper in keepers:
-        if keeper.refusal:
-            raise keeper.refusal
+        leadership.ended.set()
+        if not leadership.daemon.done():
+            leadership.daemon.set_result(None)

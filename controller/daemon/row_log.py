@@ -1,47 +1,17 @@
-"""The log's lines for events and samples."""
+"""Logs the rows that a cycle makes, and counts them, so that a monitor need not ask the ledger."""
 
-import bisect
 import copy
 import logging
 import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
+from controller.model.api import Document
 from controller.model.events import is_trouble
 from controller.model.history import BootDelay, Event, Row, Sample
 
 DELAY_BOUNDS_S = (0.0, 10.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 3600.0, math.inf)
-
-
-@dataclass
-class Counts:
-    events: Counter[str] = field(default_factory=Counter)  # by action
-    # Each job is under the least of DELAY_BOUNDS_S that its delay does not exceed.
-    jobs_by_delay: list[int] = field(default_factory=lambda: [0] * len(DELAY_BOUNDS_S))
-    delay_s: float = 0.0
-
-
-class Tally:
-    def __init__(self, clusters: Iterable[str]) -> None:
-        self._lock = threading.Lock()
-        self._counts = {name: Counts() for name in clusters}
-
-    def add(self, rows: Iterable[Row]) -> None:
-        with self._lock:
-            for row in rows:
-                if isinstance(row, Event) and row.cluster in self._counts:
-                    self._counts[row.cluster].events[row.action] += 1
-                elif isinstance(row, BootDelay):
-                    counts = self._counts[row.cluster]
-                    counts.jobs_by_delay[bisect.bisect_left(DELAY_BOUNDS_S, row.delay_s)] += 1
-                    counts.delay_s += row.delay_s
-
-    def by_cluster(self) -> dict[str, Counts]:
-        with self._lock:
-            return copy.deepcopy(self._counts)
-
 
 log = logging.getLogger(__name__)
 minute_log = logging.getLogger("controller.minute")
@@ -64,3 +34,29 @@ def log_row(row: Row) -> None:
             f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:z.3f} kWh saved",
             extra={"cluster": row.cluster},
         )
+
+
+class RowLog:
+    """It counts each cluster's events by their action, and its jobs by the boot delays that they stayed within."""
+
+    def __init__(self, clusters: Iterable[str]) -> None:
+        self._lock = threading.Lock()
+        self._counts: dict[str, Document] = {
+            name: {"events": Counter(), "jobs_within_s": dict.fromkeys(DELAY_BOUNDS_S, 0), "delay_s": 0.0}
+            for name in clusters
+        }
+
+    def add(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            log_row(row)
+            with self._lock:
+                if isinstance(row, Event) and row.cluster in self._counts:
+                    self._counts[row.cluster]["events"][row.action] += 1
+                elif isinstance(row, BootDelay):
+                    self._counts[row.cluster]["delay_s"] += row.delay_s
+                    for bound_s in DELAY_BOUNDS_S:
+                        self._counts[row.cluster]["jobs_within_s"][bound_s] += row.delay_s <= bound_s
+
+    def counts(self) -> dict[str, Document]:
+        with self._lock:
+            return copy.deepcopy(self._counts)

@@ -9,7 +9,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -23,11 +23,10 @@ from controller.daemon.command_trials import CommandTrials
 from controller.daemon.engine_reader import EngineReader
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
-from controller.daemon.ledger_upkeep import LedgerWriter
+from controller.daemon.ledger_upkeep import LedgerWriter, Rollups
 from controller.daemon.loop import Loop, StepError
 from controller.daemon.metering import Metering
-from controller.daemon.row_log import Tally, log_row
-from controller.daemon.state_lock import StateLock
+from controller.daemon.row_log import RowLog
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import Viewer
 from controller.daemon.wake_list import WakeList
@@ -36,9 +35,9 @@ from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.protocol import StandbyEngine
-from controller.gridengine.resume_program import has_resume_program, resume_program_of
+from controller.gridengine.resume_program import has_resume_program
 from controller.ledger.database import Ledger
-from controller.model.actions import Outcome, SwitchOn
+from controller.model.api import Document
 from controller.model.callers import Caller
 from controller.model.history import Event, Row, Session
 from controller.model.launching import Launcher
@@ -46,7 +45,6 @@ from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
-from controller.status import Document
 
 TICK_S = 0.5
 SESSION_UPDATE_S = 5.0
@@ -55,6 +53,7 @@ LAST_ROWS_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
 NUDGE_PATIENCE_S = 3.0
+READ_PATIENCE_S = 60.0  # or each new question would leave a thread behind while a cycle hangs
 _MIDWAY_PHASES = DRAINING_PHASES | {Phase.OPENING}
 
 log = logging.getLogger(__name__)
@@ -79,18 +78,21 @@ class Daemon:
         """`records` stand in for the journal's. With `only`, other clusters are not read, so nothing moves there."""
         self.settings = settings
         self.simulated = simulated
+        self.node_count = sum(len(own.groups) for own in settings.clusters)
         self.ledger = Ledger(settings)
-        self.tally = Tally(own.name for own in settings.clusters)
+        self.row_log = RowLog(own.name for own in settings.clusters)
         self._clock = clock
         self._drivers = drivers
         self._store = StateStore(settings.state_dir)
-        self.tokens = Tokens(StateStore(settings.state_dir))
+        self.tokens = Tokens(StateStore(settings.state_dir), settings.admin_group)
         self._journal = Journal(self._store, run_key=uuid.uuid4().hex)
         matchers = {name: parts.engine.matcher for name, parts in drivers.items()}
         journalled = self._journal.records()
         self._state = cycle.start(settings, records or journalled, matchers, socket.gethostname(), clock.now())
         self._wake_list, self._trials = WakeList(settings.state_dir), CommandTrials(self._store)
-        self._lock = StateLock()
+        self._lock = threading.Lock()  # round the state
+        self._no_cycle_waits = threading.Event()
+        self._no_cycle_waits.set()
         self._poke = threading.Event()
         self._orders: queue.SimpleQueue[tuple[Order, Future[Reply]]] = queue.SimpleQueue()
         self._notes: queue.SimpleQueue[Event] = queue.SimpleQueue()
@@ -105,7 +107,9 @@ class Daemon:
         )
         self._rows_due: list[Row] = []  # for the next cycle's write
         self._writer = LedgerWriter(self._store, self.ledger)
-        self._metering = Metering(settings, gauges, self.ledger, clock)
+        meters = settings.meters.for_site(self.node_count)
+        self._rollups = Rollups(self.ledger, settings, meters)
+        self._metering = Metering(settings, meters, gauges, clock)
         self._readers = {
             own.name: EngineReader(own.name, drivers[own.name].engine, own.poll_s, clock, self._poke.set)
             for own in settings.clusters
@@ -122,10 +126,8 @@ class Daemon:
         self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
         self.has_work_left: Callable[[], bool] = lambda: False  # for which a stop waits
         self.after_cycle: Callable[[], None] = lambda: None  # called only for one that ran to its end
-        self.strays = [key.name for key in self._journal.owned_nodes() if not self._controls(key.cluster, key.name)]
-
-    def _controls(self, cluster: str, node: str) -> bool:
-        return cluster in self._state and node in self._state[cluster].cluster.nodes
+        controlled = {(own.name, node) for own in settings.clusters for node in own.groups}
+        self.strays = [key.name for key in self._journal.owned_nodes() if (key.cluster, key.name) not in controlled]
 
     def _read_soon(self, cluster: str) -> None:
         self._readers[cluster].read_soon()
@@ -139,6 +141,7 @@ class Daemon:
         for thread in (*self._readers.values(), self._writer):
             thread.start()
         self._metering.start()
+        self._rollups.start()
         try:
             with self.dispatcher.running() if self.dispatcher else contextlib.nullcontext():
                 while not self._may_stop():
@@ -148,7 +151,9 @@ class Daemon:
 
     def _cycle_and_rest(self) -> None:
         self._poke.clear()
-        with self._lock.for_cycle():
+        self._no_cycle_waits.clear()
+        with self._lock:
+            self._no_cycle_waits.set()
             began_s = time.monotonic()
             self._cycle()
         # On a large cluster, outcomes are gathered rather than each given a step.
@@ -183,6 +188,7 @@ class Daemon:
             reader.stop()
         self._loop.executor.stop()
         self._metering.stop()
+        self._rollups.stop()
         self._write([*self._rows_due, *_drain(self._notes), *self._metering.flush()])
         for run in self._state.values():
             if run.learning:
@@ -221,31 +227,19 @@ class Daemon:
 
     def _publish(self, inputs: cycle.Inputs, decisions: cycle.Decisions) -> None:
         self._bug, self._stepped_monotonic_s = "", time.monotonic()
-        self._tell(decisions.rows)
+        self.row_log.add(decisions.rows)
         self._rows_due = list(self._metering.rows_due(decisions.gauge_samples))
         for name in decisions.read_soon:
             self._read_soon(name)
         if not self.settings.dry_run:
             self._wake_list.keep_up(self._state)
-        self._repeat_wakes(inputs.outcomes)
+        self._trials.repeat_wakes(self._state, inputs.outcomes)
         if self.dispatcher:
             self.dispatcher.see({name: view_of(run.cluster) for name, run in self._state.items()})
 
-    def _repeat_wakes(self, outcomes: Iterable[Outcome]) -> None:
-        for outcome in outcomes:
-            if isinstance(action := outcome.action, SwitchOn) and action.method == "command" and not outcome.error:
-                cluster = self._state[action.cluster].cluster
-                if (program := resume_program_of(cluster.snapshot)) and program.is_nudge:
-                    self._trials.repeat_wake(program, cluster.nodes[action.node].group, action.node)
-
     def _write(self, rows: list[Row]) -> None:
-        self._tell(rows)
+        self.row_log.add(rows)
         self._loop.write(rows)
-
-    def _tell(self, rows: list[Row]) -> None:
-        self.tally.add(rows)
-        for row in rows:
-            log_row(row)
 
     def _session(self) -> Session:
         self._session_written_at = self._clock.now()
@@ -255,7 +249,7 @@ class Daemon:
             program_version=__version__,
             machine_name=socket.gethostname(),
             pid=os.getpid(),
-            num_controlled_machines=sum(len(own.groups) for own in self.settings.clusters),
+            num_controlled_machines=self.node_count,
             dry_run=self.settings.dry_run,
             simulated=self.simulated,
         )
@@ -289,10 +283,10 @@ class Daemon:
             if isinstance(engine := self._drivers[name].engine, StandbyEngine):
                 engine.take_hint(by_cluster[name], user, is_admin=is_admin)
             self._readers[name].read_soon()
-        with self._lock.for_others(NUDGE_PATIENCE_S) as is_free:
-            if cause := self._bug or ("" if is_free and self.is_healthy else "its cycles have stalled"):
+        with self.state(NUDGE_PATIENCE_S) as state:
+            if cause := self._bug or ("" if state and self.is_healthy else "its cycles have stalled"):
                 raise GridnapError(f"the daemon wakes nothing now: {cause}")
-            relied_on = [self._state[name].cluster for name in nudged if not self.settings.dry_run]
+            relied_on = [state[name].cluster for name in nudged if not self.settings.dry_run]
             relied_on = [cluster for cluster in relied_on if has_resume_program(cluster.settings)]
             if blind := [cluster.name for cluster in relied_on if cluster.reading and cluster.engine_error]:
                 raise GridnapError(f"the daemon wakes nothing now: it cannot read the engine of {blind[0]}")
@@ -313,16 +307,30 @@ class Daemon:
     def prime(self, cluster: str, record: PolicyRecord) -> None:
         if cluster not in self._state:
             raise UsageError(f"the running daemon has no cluster {cluster}; reload it with the present settings")
-        with self._lock.for_others():
+        with self.state():
             run = self._state[cluster]
             self._journal.replace_policy(cluster, record)
             run.learning = run.learning and Learning(run.cluster, record)
 
     @contextlib.contextmanager
-    def state(self, timeout_s: float | None = None) -> Iterator[cycle.State]:
-        """Cycles wait while this is held. It is empty if a cycle outlasts the timeout."""
-        with self._lock.for_others(timeout_s) as is_had:
-            yield self._state if is_had else {}
+    def state(self, timeout_s: float = math.inf) -> Iterator[cycle.State]:
+        """Between two cycles, or empty after the timeout. A cycle waits for one holder at most, however many queue."""
+        give_up_at = time.monotonic() + timeout_s
+        while self._no_cycle_waits.wait(_left_s(give_up_at)) and self._lock.acquire(timeout=_left_s(give_up_at)):
+            try:
+                if self._no_cycle_waits.is_set():
+                    yield self._state
+                    return
+            finally:
+                self._lock.release()
+        yield {}
+
+    @contextlib.contextmanager
+    def read_state(self) -> Iterator[cycle.State]:
+        with self.state(READ_PATIENCE_S) as state:
+            if not state:
+                raise GridnapError("the daemon's cycle hangs; see its log")
+            yield state
 
     @property
     def journal_error(self) -> str:
@@ -332,7 +340,7 @@ class Daemon:
         return self._bug or self._loop.journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
     def status(self) -> Document:
-        with self._lock.for_others():
+        with self.read_state():
             if self._status is None:
                 self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
             return self._status
@@ -342,7 +350,7 @@ class Daemon:
         return Viewer.of(self.settings, caller, {name: run.cluster.snapshot for name, run in self._state.items()})
 
     def summary(self) -> Document:
-        with self._lock.for_others():
+        with self.state():
             return {**status.summarise(self._state, self._warnings()), "simulated": self.simulated}
 
     @property
@@ -363,13 +371,21 @@ class Daemon:
             "name them again and run `gridnap wake`"
         )
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
-        others = *self._metering.warnings(), *(warning for more in self.more_warnings for warning in more())
+        others = (
+            *self._metering.warnings(),
+            *self._rollups.rate_warnings,
+            *(warning for more in self.more_warnings for warning in more()),
+        )
         return [warning for warning in (self._bug, strays, ledger, *others) if warning]
 
 
 def view_of(cluster: Cluster) -> ClusterView:
     read_at = cluster.good_reading.started_at if cluster.good_reading else 0.0
     return ClusterView(cluster.snapshot, read_at, cluster.engine_error, cluster.horizon_s)
+
+
+def _left_s(monotonic_s: float) -> float:
+    return min(max(monotonic_s - time.monotonic(), 0), threading.TIMEOUT_MAX)
 
 
 def _drain(source: queue.SimpleQueue[T]) -> list[T]:

@@ -6,13 +6,15 @@ import re
 import secrets
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.errors import GridnapError, NotFoundError, UsageError
-from controller.model.callers import Caller
+from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
+from controller.model.api import Document, Right, UnauthorizedError
+from controller.model.callers import NOBODY, Caller, identify
 from controller.state.store import Key, StateStore
 
 KIND = "token"
@@ -39,8 +41,8 @@ _FORMAT = TypeAdapter(Token)
 class Tokens:
     """Each look goes to the file, so a revocation holds at once, whichever process made it."""
 
-    def __init__(self, store: StateStore) -> None:
-        self._store = store
+    def __init__(self, store: StateStore, admin_group: str | None = None) -> None:
+        self._store, self._admin_group = store, admin_group
         self._naming = threading.Lock()
 
     def create(self, owner: Caller, name: str, role: Role, lasts_s: float | None) -> tuple[str, Token]:
@@ -61,8 +63,58 @@ class Tokens:
         return secret, token
 
     def find(self, secret: str) -> Token | None:
-        token = _parse(self._store.record(_key(secret)))
+        token = _parse(self._store.record(_key(secret))) if secret else None
         return token if token and (token.expires_epoch_s is None or time.time() < token.expires_epoch_s) else None
+
+    def require(self, secret: str, right: Right) -> Token:
+        if (token := self.find(secret)) is None:
+            if secret:
+                raise UnauthorizedError("this token is unknown, revoked or expired; `gridnap token` makes a new one")
+            raise UnauthorizedError(
+                "this needs a token, sent as `Authorization: Bearer TOKEN`; `gridnap token` makes one"
+            )
+        if right != "read" and token.role == "viewer":
+            raise ForbiddenError(f"the token {token.name} may only look")
+        if right == "control" and not self.may_control(token):
+            raise ForbiddenError(f"the token {token.name} is not an admin's")
+        return token
+
+    def may_control(self, token: Token) -> bool:
+        """Whoever leaves the admins' group loses the use of their tokens too."""
+        return token.role == "admin" and identify(self._admin_group, token.uid).is_admin
+
+    def reader(self, secret: str) -> Caller:
+        token = self.find(secret)
+        return self._maker(token) if token else NOBODY
+
+    def actor(self, secret: str) -> Caller:
+        token = self.require(secret, "read")
+        if (maker := self._maker(token)) is NOBODY or maker.is_read_only:
+            raise ForbiddenError(f"the token {token.name} acts for nobody")
+        return maker
+
+    def _maker(self, token: Token) -> Caller:
+        found = identify(self._admin_group, token.uid)
+        if found.name != token.owner:  # its maker's uid may be someone else's by now
+            return NOBODY
+        is_admin = found.is_admin and token.role != "user"
+        return found._replace(is_admin=is_admin, token=token.name, is_read_only=token.role == "viewer")
+
+    def answer(self, caller: Caller, request: Document, note: Callable[[str, str], None]) -> Document:
+        """What `gridnap token` asks for, with the daemon or without."""
+        name = str(request.get("name") or "")
+        if request["action"] == "list":
+            own = (token for token in self.listed() if caller.is_admin or token.uid == caller.uid)
+            return {"tokens": list(map(asdict, own))}
+        if request["action"] == "revoke":
+            token = self.revoke(name, caller)
+            note("token-revoked", f"by {caller.name}: {name}")
+            return asdict(token)
+        role: Role = "viewer" if request.get("read_only") else "admin" if caller.is_admin else "user"
+        lasts_s = None if request.get("lasts_s") is None else float(request["lasts_s"])
+        secret, token = self.create(caller, name, role, lasts_s)
+        note("token-made", f"by {caller.name}: {token.name} ({role})")
+        return {"token": secret, **asdict(token)}
 
     def listed(self) -> list[Token]:
         return sorted(self._stored().values(), key=lambda token: token.name)

@@ -13,20 +13,29 @@ from controller.daemon.public_text import public_text, without_engine_error
 from controller.dispatch.core.records import GraphRecord
 from controller.errors import ForbiddenError, GridnapError, UsageError
 from controller.gridengine.privacy import ask_privacy, assumed_privacy
+from controller.model.api import Document
 from controller.model.callers import NOBODY, Caller, identify
 from controller.model.jobs import Job
 from controller.model.privacy import Privacy, Private
 from controller.model.snapshot import Snapshot
 from controller.settings.schema import Settings
 
-Document = dict[str, Any]
-
 # These come from the settings or from a fixed list. Any other text goes through `public_text`.
 _PLAIN_OF_NODES = {"name", "cluster", "group", "state", "condition", "order", "maintenance", "watts_source"}
 _PLAIN_OF_CLUSTERS = {"name", "engine", "policy", "pause", "pools"}
 _PLAIN_OF_JOBS = {"id", "cluster", "name", "user", "pool", "state"}
 _PLAIN_OF_EVENTS = {"cluster", "node", "action"}
+_MEASURED_WITHOUT_NODES = {
+    "name",
+    "engine",
+    "policy",
+    "pause",
+    "reading_age_s",
+    "waiting_jobs",
+    "jobs_waiting_for_boots",
+}
 _FILTERED_APART = {"warnings", "limits", "clusters", "nodes", "jobs"}
+_TEXTS = {"blindness", "reading_error", "paused_by", "pools"}
 _ABOUT_USERS = Private.JOBS, Private.USAGE, Private.USERS
 
 
@@ -60,8 +69,8 @@ class Viewer:
 
     def require(self, cluster: str | None, *kinds: Private) -> None:
         """For what cannot be shown in part. No cluster means all."""
-        if hiding := [(name, own) for name, own in self.private if name in self._among(cluster, *kinds)]:
-            name, privacy = hiding[0]
+        if hiding := self._among(cluster, *kinds):
+            name, privacy = hiding[0], dict(self.private)[hiding[0]]
             if privacy.is_assumed:
                 raise GridnapError(_notice(name, privacy))
             others = not cluster and len(hiding) < len(self.settings.clusters)
@@ -159,6 +168,27 @@ class Viewer:
                 if nodes and nodes <= own.groups.keys() and own.name not in self.hiding(Private.NODES):
                     return f"{subject}: {self.text(own.name, rest)}"
         return "there is a warning that only admins may read"
+
+    def metrics(self, whole: Document) -> Document:
+        """Without the texts, which could name a user."""
+        hidden = self.hiding(Private.NODES)
+        shown = whole | {
+            "withheld": {own.name: own.name in hidden for own in self.settings.clusters},
+            "counts": {name: own for name, own in whole["counts"].items() if name not in hidden},
+        }
+        if "clusters" not in whole:
+            return shown
+        clusters = [
+            {key: own[key] for key in (_MEASURED_WITHOUT_NODES if own["name"] in hidden else own.keys() - _TEXTS)}
+            | {"is_blind": bool(own["blindness"])}
+            for own in whole["clusters"]
+        ]
+        return shown | {
+            "warnings": len(whole["warnings"]),
+            "limits": [] if hidden else whole["limits"],
+            "clusters": clusters,
+            "nodes": [own for own in whole["nodes"] if own["cluster"] not in hidden],
+        }
 
     # The past
 

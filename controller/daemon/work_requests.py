@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from controller.daemon.runtime import Daemon
-from controller.daemon.visibility import Viewer
 from controller.dispatch.core import data_sets, describing, favouring, steering
 from controller.dispatch.core.board import Board
-from controller.dispatch.core.describing import SWEEP_STATES, Document
+from controller.dispatch.core.describing import SWEEP_STATES
 from controller.dispatch.core.records import CommandState, GraphRecord
 from controller.dispatch.core.steering import Target
 from controller.dispatch.service.accepting import accept
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
+from controller.model.api import Document
 from controller.model.callers import Caller, require_admin, require_person
 from controller.model.launching import RunId
 
@@ -26,160 +26,152 @@ COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.val
 _NO_WORK: Document = {"graphs": [], "total": 0, "users": [], "pools": [], "licences": [], "priorities": []}
 
 
-def _dispatcher(daemon: Daemon) -> Dispatcher:
-    if daemon.dispatcher is None:
-        why = "this is a dry run" if daemon.settings.pools else "the settings name no [[pool]]"
-        raise UsageError(f"no work can be submitted here: {why}")
-    return daemon.dispatcher
+class WorkRequests:
+    """It is a `model.api.WorkApi`."""
 
+    def __init__(self, daemon: Daemon, caller: Caller) -> None:
+        self._daemon, self._caller, self._viewer = daemon, caller, daemon.viewer(caller)
 
-def require_submitter(daemon: Daemon, caller: Caller) -> None:
-    """Before a graph is read."""
-    _dispatcher(daemon)
-    require_person(caller, daemon.settings.dispatch.min_uid)
+    def _dispatcher(self) -> Dispatcher:
+        if self._daemon.dispatcher is None:
+            why = "this is a dry run" if self._daemon.settings.pools else "the settings name no [[pool]]"
+            raise UsageError(f"no work can be submitted here: {why}")
+        return self._daemon.dispatcher
 
+    def require_submitter(self) -> None:
+        """Before a graph is read."""
+        self._dispatcher()
+        require_person(self._caller, self._daemon.settings.dispatch.min_uid)
 
-def submit(daemon: Daemon, caller: Caller, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
-    require_submitter(daemon, caller)
-    made = accept(_dispatcher(daemon), caller, content, options, daemon.epoch_s, is_sweep=is_sweep)
-    commands = f"{made['total']} command{'s' * (made['total'] != 1)}"
-    daemon.note("graph-submit", f"by {caller.logged}: {made['id']} ({made['name']}), {commands}")
-    return daemon.viewer(caller).part_of_graph(made)
+    def submit(self, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
+        self.require_submitter()
+        made = accept(self._dispatcher(), self._caller, content, options, self._daemon.epoch_s, is_sweep=is_sweep)
+        commands = f"{made['total']} command{'s' * (made['total'] != 1)}"
+        self._daemon.note("graph-submit", f"by {self._caller.logged}: {made['id']} ({made['name']}), {commands}")
+        return self._viewer.part_of_graph(made)
 
+    def overview(self, *, user: str, with_archived: bool, offset: int, limit: int) -> Document:
+        if self._daemon.dispatcher is None:
+            return self._viewer.work(_NO_WORK)
+        with self._daemon.dispatcher.board() as board:
+            own = (record for record in board.records.values() if user in ("", record.owner))
+            records = [record for record in own if self._viewer.sees_graph(record, _pools_of(board, record))]
+            found = describing.overview(board, records, with_archived=with_archived, offset=offset, limit=limit)
+        self._finish_reasons(found["graphs"])
+        return self._viewer.work(found)
 
-def overview(daemon: Daemon, caller: Caller, *, user: str, with_archived: bool, offset: int, limit: int) -> Document:
-    viewer = daemon.viewer(caller)
-    if daemon.dispatcher is None:
-        return viewer.work(_NO_WORK)
-    with daemon.dispatcher.board() as board:
-        own = (record for record in board.records.values() if user in ("", record.owner))
-        records = [record for record in own if viewer.sees_graph(record, _pools_of(board, record))]
-        found = describing.overview(board, records, with_archived=with_archived, offset=offset, limit=limit)
-    _finish_reasons(daemon, viewer, found["graphs"])
-    return viewer.work(found)
+    def detail(self, subject: str, *, state: str, offset: int, limit: int) -> Document:
+        if state not in ("", *COMMAND_STATES):
+            raise UsageError(f"state: {state[:40]!r} is not one of {', '.join(COMMAND_STATES)}")
+        with self._target(subject) as (board, (graph, node, command)):
+            found = describing.detail(board, graph, node, state=state, offset=offset, limit=0 if command else limit)
+            if command:
+                found |= {"commands": [describing.command(board, graph, command)], "total": 1}
+        if graph.spec.kind == "sweep" and not self._viewer.sees_parameters(graph.record):
+            for own in found["commands"]:
+                own["name"] = f"combination {own['id'].partition('.')[2]}"
+        self._finish_reasons([found["graph"], found["node"], *found["nodes"], *found["commands"]])
+        return found
+
+    def _finish_reasons(self, items: list[Document]) -> None:
+        """The allocator knows why a queued job waits."""
+        for item in items:
+            item.update(self._viewer.part_of_graph(item))
+        if queued := [item for item in items if item["job"] and "it is queued as" in item["reason"]]:
+            with self._daemon.state(timeout_s=1.0) as state:
+                for item in queued:
+                    run = state.get(item["cluster"])
+                    if run and (job := run.tree.jobs.get(item["job"])) and not job.started_tasks:
+                        item["reason"] += f": {self._viewer.job(run, job)['reason']}"
+
+    @contextlib.contextmanager
+    def _target(self, subject: str, *, changes: bool = False) -> Iterator[tuple[Board, Target]]:
+        if not (parts := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?", subject.strip())):
+            raise UsageError(f"{subject[:40]!r} is not an id; write 12 for a graph or a task, or 12.3 for a command")
+        missing = NotFoundError(f"there is no graph, task or command {subject}; `gridnap jobs` lists them")
+        if (dispatcher := self._daemon.dispatcher) is None:
+            raise missing
+        with dispatcher.board() as board:
+            record = board.record_with(int(parts[1]))
+            if record is None or not self._viewer.sees_graph(record, _pools_of(board, record)):
+                raise missing
+        from_archive = dispatcher.keeper.graph(record) if record.archived is not None else None  # slow, so not locked
+        with dispatcher.board(changes=changes) as board:
+            graph = board.graphs.get(record.id) or from_archive or dispatcher.keeper.graph(record)
+            index, command = int(parts[1]) - graph.id, int(parts[2]) if parts[2] else None
+            if index >= len(graph.nodes) or (command is not None and (index or not 1 <= command <= graph.root.total)):
+                raise missing
+            yield board, Target(graph, graph.task_of(command) if command else graph.nodes[index], command)
+
+    def steer(self, verb: str, subject: str) -> Document:
+        if verb not in steering.VERBS:
+            raise UsageError(f"{verb[:40]!r} is not one of {', '.join(steering.VERBS)}")
+        with self._target(subject, changes=True) as (board, target):
+            if not (self._caller.is_admin or self._viewer.owns(target.graph.record)):
+                raise ForbiddenError(f"permission denied: {subject} is {target.graph.record.owner}'s work")
+            reached = steering.steer(board, verb, target)
+            graph = describing.summary(board, target.graph)
+        self._daemon.note(f"graph-{verb}", f"by {self._caller.logged}: {subject} of {graph['user']}")
+        return {"commands": reached, "graph": self._viewer.part_of_graph(graph)}
+
+    def read_log(self, subject: str, *, back: int, offset: int) -> Document:
+        """`back` counts starts back from the last. An admin other than root could not read the file either."""
+        with self._target(subject) as (board, target):
+            graph, node, number = target
+            if not (self._viewer.owns(target.graph.record) or (self._caller.uid == 0 and self._caller.is_admin)):
+                raise ForbiddenError(f"permission denied: {subject} is {graph.record.owner}'s work")
+            if number is None and node.total != 1:
+                raise UsageError(
+                    f"{subject} has {node.total} commands; name one, as `gridnap jobs {subject}` lists them"
+                )
+            number = number or next(task.first for task in node.tasks() if task.total)
+            logs = record.logs if (record := graph.commands.get(number)) else ()
+            if not 0 <= back < len(logs):
+                raise NotFoundError(f"{graph.id}.{number} has " + (f"only {len(logs)} logs" if logs else "not started"))
+            (try_number, cluster), state = logs[-1 - back], graph.state_of(graph.task_of(number), number)
+            run = RunId(board.record.site, graph.id, str(number), try_number)
+        if (launcher := self._dispatcher().launchers.get(cluster)) is None:
+            raise GridnapError(f"it ran on {cluster}, which the settings no longer have")
+        part = launcher.read_log(graph.record.owner, run, offset, MAX_LOG_BYTES)
+        return {"id": f"{graph.id}.{number}", "state": state.value, "cluster": cluster, **part._asdict()}
+
+    def give_priority(self, subject: str, lasts_s: float) -> Document:
+        """For 0 seconds, which ends it, or more."""
+        require_admin(self._caller, self._daemon.settings.admin_group)
+        dispatcher = self._dispatcher()
+        if not 0 <= lasts_s <= LONGEST_PRIORITY_S:
+            raise UsageError("a priority lasts at most a year")
+        if subject.isdecimal():
+            with self._target(subject) as (_, target):
+                subject = f"graph {target.graph.id}"
+        else:
+            try:
+                subject = f"user {pwd.getpwnam(subject).pw_name}"
+            except (KeyError, ValueError):
+                raise NotFoundError(f"there is no user {subject[:64]!r} on this host") from None
+        with dispatcher.board(changes=True) as board:
+            until_epoch_s = board.epoch_s + lasts_s if lasts_s else None
+            favouring.give(board, subject, until_epoch_s, self._caller.name)
+        self._daemon.note("graph-priority", f"by {self._caller.logged}: {subject}, for {lasts_s:g} s")
+        return {"subject": subject, "until_epoch_s": until_epoch_s}
+
+    def data(self, words: Mapping[str, Any]) -> Document:
+        action, name = words["action"], str(words.get("name") or "")
+        if action != "list":
+            self.require_submitter()
+        with self._dispatcher().board(changes=action != "list") as board:
+            if action == "add":
+                copy = data_sets.parse_copy(*(str(words.get(key) or "") for key in ("place", "site", "machine")))
+                listed = [data_sets.register(board, self._caller.name, name, [copy], secrets.token_hex(4))]
+            elif action == "remove":
+                listed = [data_sets.remove(board, self._caller.name, name)]
+            else:
+                listed = [own for own in board.data.values() if self._caller.is_admin or own.owner == self._caller.name]
+            found = {"data_sets": [describing.data_set(board, own) for own in listed]}
+        if action != "list":
+            self._daemon.note(f"graph-data-{action}", f"by {self._caller.logged}: {name}")
+        return found
 
 
 def _pools_of(board: Board, record: GraphRecord) -> Sequence[str]:
     return record.archived["pools"] if record.archived else board.graphs[record.id].spec.pools
-
-
-def detail(daemon: Daemon, caller: Caller, subject: str, *, state: str, offset: int, limit: int) -> Document:
-    if state not in ("", *COMMAND_STATES):
-        raise UsageError(f"state: {state[:40]!r} is not one of {', '.join(COMMAND_STATES)}")
-    viewer = daemon.viewer(caller)
-    with _target(daemon, caller, subject) as (board, (graph, node, command)):
-        found = describing.detail(board, graph, node, state=state, offset=offset, limit=0 if command else limit)
-        if command:
-            found |= {"commands": [describing.command(board, graph, command)], "total": 1}
-    if graph.spec.kind == "sweep" and not viewer.sees_parameters(graph.record):
-        for own in found["commands"]:
-            own["name"] = f"combination {own['id'].partition('.')[2]}"
-    _finish_reasons(daemon, viewer, [found["graph"], found["node"], *found["nodes"], *found["commands"]])
-    return found
-
-
-def _finish_reasons(daemon: Daemon, viewer: Viewer, items: list[Document]) -> None:
-    """The allocator knows why a queued job waits."""
-    for item in items:
-        item.update(viewer.part_of_graph(item))
-    if queued := [item for item in items if item["job"] and "it is queued as" in item["reason"]]:
-        with daemon.state(timeout_s=1.0) as state:
-            for item in queued:
-                run = state.get(item["cluster"])
-                if run and (job := run.tree.jobs.get(item["job"])) and not job.started_tasks:
-                    item["reason"] += f": {viewer.job(run, job)['reason']}"
-
-
-@contextlib.contextmanager
-def _target(daemon: Daemon, caller: Caller, subject: str, *, changes: bool = False) -> Iterator[tuple[Board, Target]]:
-    if not (parts := re.fullmatch(r"([0-9]{1,18})(?:\.([0-9]{1,9}))?", subject.strip())):
-        raise UsageError(f"{subject[:40]!r} is not an id; write 12 for a graph or a task, or 12.3 for a command")
-    missing = NotFoundError(f"there is no graph, task or command {subject}; `gridnap jobs` lists them")
-    if (dispatcher := daemon.dispatcher) is None:
-        raise missing
-    with dispatcher.board() as board:
-        record = board.record_with(int(parts[1]))
-        if record is None or not daemon.viewer(caller).sees_graph(record, _pools_of(board, record)):
-            raise missing
-    from_archive = dispatcher.keeper.graph(record) if record.archived is not None else None  # slow, so not locked
-    with dispatcher.board(changes=changes) as board:
-        graph = board.graphs.get(record.id) or from_archive or dispatcher.keeper.graph(record)
-        index, command = int(parts[1]) - graph.id, int(parts[2]) if parts[2] else None
-        if index >= len(graph.nodes) or (command is not None and (index or not 1 <= command <= graph.root.total)):
-            raise missing
-        yield board, Target(graph, graph.task_of(command) if command else graph.nodes[index], command)
-
-
-def _is_owner(caller: Caller, target: Target) -> bool:
-    return (caller.name, caller.uid) == (target.graph.record.owner, target.graph.record.uid)
-
-
-def steer(daemon: Daemon, caller: Caller, verb: str, subject: str) -> Document:
-    if verb not in steering.VERBS:
-        raise UsageError(f"{verb[:40]!r} is not one of {', '.join(steering.VERBS)}")
-    with _target(daemon, caller, subject, changes=True) as (board, target):
-        if not (caller.is_admin or _is_owner(caller, target)):
-            raise ForbiddenError(f"permission denied: {subject} is {target.graph.record.owner}'s work")
-        reached = steering.steer(board, verb, target)
-        graph = describing.summary(board, target.graph)
-    daemon.note(f"graph-{verb}", f"by {caller.logged}: {subject} of {graph['user']}")
-    return {"commands": reached, "graph": daemon.viewer(caller).part_of_graph(graph)}
-
-
-def read_log(daemon: Daemon, caller: Caller, subject: str, *, back: int, offset: int) -> Document:
-    """`back` counts starts back from the last. An admin other than root could not read the file either."""
-    with _target(daemon, caller, subject) as (board, target):
-        graph, node, number = target
-        if not (_is_owner(caller, target) or (caller.uid == 0 and caller.is_admin)):
-            raise ForbiddenError(f"permission denied: {subject} is {graph.record.owner}'s work")
-        if number is None and node.total != 1:
-            raise UsageError(f"{subject} has {node.total} commands; name one, as `gridnap jobs {subject}` lists them")
-        number = number or next(task.first for task in node.tasks() if task.total)
-        logs = record.logs if (record := graph.commands.get(number)) else ()
-        if not 0 <= back < len(logs):
-            raise NotFoundError(f"{graph.id}.{number} has " + (f"only {len(logs)} logs" if logs else "not started"))
-        (try_number, cluster), state = logs[-1 - back], graph.state_of(graph.task_of(number), number)
-        run = RunId(board.record.site, graph.id, str(number), try_number)
-    if (launcher := _dispatcher(daemon).launchers.get(cluster)) is None:
-        raise GridnapError(f"it ran on {cluster}, which the settings no longer have")
-    part = launcher.read_log(graph.record.owner, run, offset, MAX_LOG_BYTES)
-    return {"id": f"{graph.id}.{number}", "state": state.value, "cluster": cluster, **part._asdict()}
-
-
-def give_priority(daemon: Daemon, caller: Caller, subject: str, lasts_s: float) -> Document:
-    """For 0 seconds, which ends it, or more."""
-    require_admin(caller, daemon.settings.admin_group)
-    dispatcher = _dispatcher(daemon)
-    if not 0 <= lasts_s <= LONGEST_PRIORITY_S:
-        raise UsageError("a priority lasts at most a year")
-    if subject.isdecimal():
-        with _target(daemon, caller, subject) as (_, target):
-            subject = f"graph {target.graph.id}"
-    else:
-        try:
-            subject = f"user {pwd.getpwnam(subject).pw_name}"
-        except (KeyError, ValueError):
-            raise NotFoundError(f"there is no user {subject[:64]!r} on this host") from None
-    with dispatcher.board(changes=True) as board:
-        until_epoch_s = board.epoch_s + lasts_s if lasts_s else None
-        favouring.give(board, subject, until_epoch_s, caller.name)
-    daemon.note("graph-priority", f"by {caller.logged}: {subject}, for {lasts_s:g} s")
-    return {"subject": subject, "until_epoch_s": until_epoch_s}
-
-
-def data(daemon: Daemon, caller: Caller, words: Mapping[str, Any]) -> Document:
-    action, name = words["action"], str(words.get("name") or "")
-    if action != "list":
-        require_submitter(daemon, caller)
-    with _dispatcher(daemon).board(changes=action != "list") as board:
-        if action == "add":
-            copy = data_sets.parse_copy(*(str(words.get(key) or "") for key in ("place", "site", "machine")))
-            listed = [data_sets.register(board, caller.name, name, [copy], secrets.token_hex(4))]
-        elif action == "remove":
-            listed = [data_sets.remove(board, caller.name, name)]
-        else:
-            listed = [own for own in board.data.values() if caller.is_admin or own.owner == caller.name]
-        found = {"data_sets": [describing.data_set(board, own) for own in listed]}
-    if action != "list":
-        daemon.note(f"graph-data-{action}", f"by {caller.logged}: {name}")
-    return found

@@ -9,49 +9,47 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from controller import __version__
-from controller.daemon.runtime import Daemon
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
-from controller.webstatus import access, api, controls, metrics, work
-from controller.webstatus.past import Past
-from controller.webstatus.present import Present
-from controller.webstatus.site import Site, site
+from controller.model.api import Api, UnauthorizedError
+from controller.webstatus import access, metrics, openapi  # noqa: F401 (importing them declares their routes)
+from controller.webstatus.routing import ROUTES, api, route, secret
 
+MOST_NODES_IN_PAGE = 500  # for a browser without scripts
 LEAST_GZIPPED_BYTES = 8192
 _POLICY = "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'"
-_STATUSES = {UsageError: 400, ForbiddenError: 403, NotFoundError: 404, GridnapError: 503}
+_STATUSES = {UsageError: 400, UnauthorizedError: 401, ForbiddenError: 403, NotFoundError: 404, GridnapError: 503}
 
 log = logging.getLogger(__name__)
 
 
-def create_app(daemon: Daemon) -> flask.Flask:
+def create_app(daemon: Api) -> flask.Flask:
     app = flask.Flask(__name__)
-    app.extensions["gridnap"] = Site(daemon, Present(daemon), Past(daemon))
+    app.extensions["gridnap"] = daemon
     app.url_map.strict_slashes = app.url_map.merge_slashes = False  # a redirect would lose a proxy's prefix
-    app.before_request(lambda: access.guard(daemon))
+    app.before_request(access.guard)
     app.after_request(_finish)
     app.register_error_handler(Exception, _as_json)
-    app.add_url_rule("/", view_func=page)
-    app.add_url_rule("/healthz", view_func=health)
-    for part in (api, controls, metrics, work):
-        app.register_blueprint(part.blueprint)
+    for name, own in ROUTES.items():
+        app.add_url_rule(own.path.replace("{", "<").replace("}", ">"), name, own.serve, methods=[own.method])
     return app
 
 
+@route("GET /", right=None)
 def page() -> ResponseReturnValue:
-    request, daemon = flask.request, site().daemon
+    request, overview, nodes = flask.request, None, []
     if request.script_root and not request.environ.get("PATH_INFO"):  # its relative links need the slash
         return flask.redirect(f"{request.script_root.rpartition('/')[2]}/", 308)
-    overview, nodes = None, []
-    if not daemon.settings.web.read_needs_token:
+    if not api().web_settings.read_needs_token:
         with contextlib.suppress(GridnapError):  # the page says so itself
-            viewer, is_small = access.viewer(daemon), sum(len(own.groups) for own in daemon.settings.clusters) <= 500
-            overview = site().present.overview(viewer)
-            nodes = site().present.nodes(viewer) if is_small else []
+            overview = api().overview(secret())
+            if api().node_count <= MOST_NODES_IN_PAGE:
+                nodes = api().nodes(secret(), cluster="", group="", state="", search="")
     return flask.render_template("status.html", overview=overview, nodes=nodes, version=__version__)
 
 
+@route("GET /healthz", right=None)
 def health() -> ResponseReturnValue:
-    return ({"status": "ok"}, 200) if site().daemon.is_healthy else ({"status": "cycles have stopped"}, 503)
+    return ({"status": "ok"}, 200) if api().is_healthy() else ({"status": "cycles have stopped"}, 503)
 
 
 def _as_json(error: Exception) -> ResponseReturnValue:

@@ -1,81 +1,15 @@
 """The shape of each answer of the API, as JSON Schema."""
 
-from typing import Any
-
 from controller.dispatch.core.describing import SWEEP_STATES
 from controller.dispatch.core.records import CommandState
 from controller.dispatch.core.spec import Status
 from controller.ledger.history import CURVES
+from controller.model.api import Document
 from controller.model.history import BASES, NodeState
 from controller.reports.figures import AT_THE_FACILITY
 
-_COUNTS = record(**each(COUNT, " ".join(CommandState)))
-_JOB = each(said(maybe(TEXT), "Of a live command."), "cluster job")
-_NODE = {
-    **each(COUNT, "id total"),
-    **each(TEXT, "name type reason"),
-    "status": {**TEXT, "enum": list(map(str, Status))},
-    "completion": NUMBER,
-    "counts": _COUNTS,
-    "tags": by_name(TEXT),
-    **_JOB,
-}
-_GRAPH = {
-    **_NODE,
-    **each(TEXT, "kind user"),
-    "pools": listed(TEXT),
-    "outcome": said(maybe(TEXT), "Null until nothing more can run; then succeeded, failed, canceled or stuck."),
-    "combinations": maybe(record(**dict.fromkeys(SWEEP_STATES.values(), COUNT))),
-    **each(COUNT, "share_slots pilots"),
-    "submitted_epoch_s": NUMBER,
-    **each(maybe(NUMBER), "ended_epoch_s priority_until_epoch_s deadline_epoch_s window_epoch_s window_saving_share"),
-    "window_note": maybe(TEXT),
-    "archived": FLAG,
-}
-_NEXT = said(maybe(TEXT), "The next page, relative to this one.")
-
-WORK_SCHEMAS: dict[str, Schema] = {
-    "Graph": record(**_GRAPH),
-    "Submitted": record(**_GRAPH, nodes=said(COUNT, "They have this id and the following ones."), resumed=FLAG),
-    "Command": record(
-        **each(TEXT, "id name reason"),
-        state={**TEXT, "enum": list(map(str, CommandState))},
-        completion=NUMBER,
-        **each(COUNT, "failures kills logs"),
-        **each(maybe(TEXT), "combination_state host"),
-        exit_status=maybe(COUNT),
-        seconds=maybe(NUMBER),
-        **_JOB,
-    ),
-    "Graphs": record(
-        items=listed(ref("Graph")),
-        total=COUNT,
-        next=_NEXT,
-        withheld=WITHHELD,
-        users=listed(record(user=TEXT, graphs=COUNT, counts=_COUNTS)),
-        pools=listed(
-            record(
-                **each(TEXT, "name cluster"), **each(maybe(TEXT), "queue problem"), **each(COUNT, "slots slots_given")
-            )
-        ),
-        licences=listed(record(name=TEXT, **each(COUNT, "count held"), used_elsewhere=maybe(COUNT))),
-        priorities=listed(record(**each(TEXT, "subject given_by"), until_epoch_s=NUMBER)),
-    ),
-    "Part": record(
-        graph=ref("Graph"),
-        node=record(**_NODE),
-        path=listed(record(id=COUNT, name=TEXT)),
-        nodes=said(listed(record(**_NODE, depth=COUNT)), "Of a group, depth first."),
-        commands=said(listed(ref("Command")), "Of a task, or of a group if a state is asked for."),
-        total=COUNT,
-        next=_NEXT,
-    ),
-    "Log": record(**each(TEXT, "id state cluster text path"), **each(COUNT, "next_offset size_bytes")),
-    "Steered": record(commands=said(COUNT, "How many it has reached."), graph=ref("Graph")),
-    "Priority": record(subject=TEXT, until_epoch_s=maybe(NUMBER)),
-}
-
-Schema = dict[str, Any]
+Schema = Document
+COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.values()]))
 TEXT, NUMBER, COUNT, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
 
 
@@ -108,10 +42,11 @@ def said(schema: Schema, description: str) -> Schema:
 
 
 def _page(item: str, **more: Schema) -> Schema:
-    return record(items=listed(ref(item)), next=said(maybe(TEXT), "The next page, relative to this one."), **more)
+    return record(items=listed(ref(item)), next=_NEXT, **more)
 
 
-WITHHELD = said(listed(TEXT), "A sentence for each cluster whose engine hides something from this caller.")
+_NEXT = said(maybe(TEXT), "The next page, relative to this one.")
+_WITHHELD = said(listed(TEXT), "A sentence for each cluster whose engine hides something from this caller.")
 _STATE = {"type": "string", "enum": [state.value for state in NodeState]}
 _CURVE = said(listed(maybe(NUMBER)), "The mean of each step of `time_s`; null where nothing was recorded.")
 _SENSORS = listed(record(sensor=TEXT, values=_CURVE))
@@ -126,7 +61,7 @@ _SUMMARY = {
     "epoch_s": said(NUMBER, "The time of the last cycle."),
     **each(FLAG, "dry_run simulated"),
     "warnings": listed(TEXT),
-    "withheld": WITHHELD,
+    "withheld": _WITHHELD,
     "limits": listed(record(name=TEXT, **each(maybe(NUMBER), "allowed_watts watts"), tripped=maybe(TEXT))),
     "clusters": listed(ref("Cluster")),
 }
@@ -140,6 +75,30 @@ _FIGURES = {
     **each(maybe(COUNT), "jobs delayed_jobs"),
     **each(maybe(NUMBER), "mean_boot_delay_s p95_boot_delay_s longest_boot_delay_s"),
 }
+_COUNTS = record(**each(COUNT, " ".join(CommandState)))
+_JOB = each(said(maybe(TEXT), "Of a live command."), "cluster job")
+_NODE = {
+    **each(COUNT, "id total"),
+    **each(TEXT, "name type reason"),
+    "status": {**TEXT, "enum": list(map(str, Status))},
+    "completion": NUMBER,
+    "counts": _COUNTS,
+    "tags": by_name(TEXT),
+    **_JOB,
+}
+_GRAPH = {
+    **_NODE,
+    **each(TEXT, "kind user"),
+    "pools": listed(TEXT),
+    "outcome": said(maybe(TEXT), "Null until nothing more can run; then succeeded, failed, canceled or stuck."),
+    "combinations": maybe(record(**dict.fromkeys(SWEEP_STATES.values(), COUNT))),
+    **each(COUNT, "share_slots pilots"),
+    "submitted_epoch_s": NUMBER,
+    **each(maybe(NUMBER), "ended_epoch_s priority_until_epoch_s deadline_epoch_s window_epoch_s window_saving_share"),
+    "window_note": maybe(TEXT),
+    "archived": FLAG,
+}
+
 
 SCHEMAS: dict[str, Schema] = {
     "Error": record(error=TEXT),
@@ -149,7 +108,7 @@ SCHEMAS: dict[str, Schema] = {
     "Cluster": record(
         **each(TEXT, "name engine policy"),
         **each(maybe(TEXT), "pause paused_by reading_error"),
-        engine_error=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
+        blindness=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
         **each(maybe(NUMBER), "delay_budget_s mean_boot_delay_s reading_age_s"),
         **_TOTALS,
         **each(NUMBER, "saved_watts longest_wait_for_boots_s"),
@@ -227,4 +186,41 @@ SCHEMAS: dict[str, Schema] = {
         **each(maybe(COUNT), "jobs sleeps"),
         method=listed(TEXT),
     ),
+    "Graph": record(**_GRAPH),
+    "Submitted": record(**_GRAPH, nodes=said(COUNT, "They have this id and the following ones."), resumed=FLAG),
+    "Command": record(
+        **each(TEXT, "id name reason"),
+        state={**TEXT, "enum": list(map(str, CommandState))},
+        completion=NUMBER,
+        **each(COUNT, "failures kills logs"),
+        **each(maybe(TEXT), "combination_state host"),
+        exit_status=maybe(COUNT),
+        seconds=maybe(NUMBER),
+        **_JOB,
+    ),
+    "Graphs": _page(
+        "Graph",
+        total=COUNT,
+        withheld=_WITHHELD,
+        users=listed(record(user=TEXT, graphs=COUNT, counts=_COUNTS)),
+        pools=listed(
+            record(
+                **each(TEXT, "name cluster"), **each(maybe(TEXT), "queue problem"), **each(COUNT, "slots slots_given")
+            )
+        ),
+        licences=listed(record(name=TEXT, **each(COUNT, "count held"), used_elsewhere=maybe(COUNT))),
+        priorities=listed(record(**each(TEXT, "subject given_by"), until_epoch_s=NUMBER)),
+    ),
+    "Part": record(
+        graph=ref("Graph"),
+        node=record(**_NODE),
+        path=listed(record(id=COUNT, name=TEXT)),
+        nodes=said(listed(record(**_NODE, depth=COUNT)), "Of a group, depth first."),
+        commands=said(listed(ref("Command")), "Of a task, or of a group if a state is asked for."),
+        total=COUNT,
+        next=_NEXT,
+    ),
+    "Log": record(**each(TEXT, "id state cluster text path"), **each(COUNT, "next_offset size_bytes")),
+    "Steered": record(commands=said(COUNT, "How many it has reached."), graph=ref("Graph")),
+    "Priority": record(subject=TEXT, until_epoch_s=maybe(NUMBER)),
 }

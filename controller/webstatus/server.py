@@ -11,12 +11,12 @@ from waitress.parser import HTTPRequestParser
 from waitress.server import BaseWSGIServer, create_server
 from waitress.utilities import BadRequest
 
-from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
+from controller.model.api import MAX_WAITING_FOR_LEDGER, Api
 from controller.settings.values import Address
-from controller.webstatus.access import READING_METHODS, bearer_secret
+from controller.webstatus.access import READING_METHODS
 from controller.webstatus.app import create_app
-from controller.webstatus.past import MAX_WAITING_REQUESTS
+from controller.webstatus.routing import bearer_secret
 
 MAX_CONNECTIONS = 400  # each is a descriptor, and the engine's commands must not run out of them
 MAX_BODY_BYTES = 128 << 20
@@ -31,10 +31,10 @@ class _TooSlow(BadRequest):
     reason = "Request Timeout"
 
 
-def start_web(daemon: Daemon, address: Address) -> str:
+def start_web(daemon: Api, address: Address) -> str:
     """Serves until the process ends. Returns the page's URL."""
     logging.getLogger("waitress").setLevel(logging.ERROR)
-    host, prefix = f"[{address.host}]" if ":" in address.host else address.host, daemon.settings.web.prefix
+    host, prefix = f"[{address.host}]" if ":" in address.host else address.host, daemon.web_settings.prefix
     sockets: dict[int, Any] = {}
     try:
         server = create_server(
@@ -43,7 +43,7 @@ def start_web(daemon: Daemon, address: Address) -> str:
             listen=f"{host}:{address.port}",
             url_prefix=prefix,
             ident="gridnap",
-            threads=MAX_WAITING_REQUESTS + 8,  # so some are free while the ledger hangs
+            threads=MAX_WAITING_FOR_LEDGER + 8,  # so some are free while the ledger hangs
             connection_limit=MAX_CONNECTIONS,
             channel_timeout=IDLE_CONNECTION_S,
             cleanup_interval=IDLE_CONNECTION_S // 3,
@@ -61,14 +61,16 @@ def start_web(daemon: Daemon, address: Address) -> str:
     return f"http://{host}:{getattr(server, 'effective_port', address.port)}{prefix}/"
 
 
-def _wary_channel(daemon: Daemon) -> type[HTTPChannel]:
-    """Waitress stores a whole body before the app sees its request. A stranger's is never read."""
+def _wary_channel(daemon: Api) -> type[HTTPChannel]:
+    """Waitress stores a whole body before the app sees its request. A stranger's is never read.
+
+    This is the only use of waitress's private parts. pyproject.toml caps its version, and tests send such bodies.
+    """
 
     def may_send_body(request: HTTPRequestParser) -> bool:
-        secret = bearer_secret(request.headers.get("AUTHORIZATION", ""))
         with contextlib.suppress(GridnapError):
-            token = daemon.tokens.find(secret) if secret and str(request.command) not in READING_METHODS else None
-            return bool(token and token.role != "viewer")
+            daemon.require(bearer_secret(request.headers.get("AUTHORIZATION", "")), "work")
+            return str(request.command) not in READING_METHODS
         return False
 
     class Parser(HTTPRequestParser):

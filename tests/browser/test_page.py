@@ -9,11 +9,11 @@ import time
 import pytest
 from playwright.sync_api import expect
 
+from controller.daemon.api import DaemonApi
 from controller.errors import GridnapError
 from controller.ledger import outbox
 from controller.model.history import BootDelay, Sample, Session, Span
 from controller.model.measurement import Source, Telemetry
-from controller.webstatus.present import Present
 from tests.support import wait_for
 from tests.webstatus.site import ServedSite
 
@@ -304,7 +304,7 @@ def test_each_failure_is_plain_to_see_and_passes(site, visit, monkeypatch):
         expect(visitor.notices).to_be_empty()
 
         thawed = threading.Event()
-        monkeypatch.setattr(Present, "overview", lambda *_: fail(thawed.wait()))
+        monkeypatch.setattr(DaemonApi, "overview", lambda *_: fail(thawed.wait()))
         try:
             expect(visitor.notices).to_contain_text("no answer within 8 s")
         finally:

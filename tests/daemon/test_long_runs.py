@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from controller.daemon import work_requests
+from controller.daemon import api, runtime
 from controller.daemon.incidents import Incident
 from controller.daemon.notify import alerts
 from controller.daemon.notify.alerts import Alerts
+from controller.daemon.published import Published
 from controller.dispatch.asuser import program
 from controller.dispatch.core import forgetting
 from controller.dispatch.service.dispatcher import Dispatcher
@@ -18,9 +19,7 @@ from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotFoundError
 from controller.model.launching import RunId, Submitted, Trace
 from controller.state.store import StateStore
-from controller.webstatus import looking
-from controller.webstatus.cached import Cached
-from tests.daemon import test_report_mail as mail
+from tests.daemon.notify import test_report_mail as mail
 from tests.dispatch.workshop import BOB, ROOT, Workshop
 from tests.support import wait_for
 from tests.webstatus.site import ServedSite
@@ -70,7 +69,7 @@ def test_a_retry_does_not_wait_out_a_clock_that_is_set_back(tmp_path):
 def test_work_goes_on_after_the_daemon_was_short_of_threads(tmp_path, monkeypatch):
     shop = Workshop(tmp_path, idle='"1h"')
     graph = shop.hand_in("run = 'x'")
-    answer = Cached(lambda: 7, fresh_s=1, usable_s=1, patience_s=60)
+    answer = Published(lambda: 7, patience_s=60)
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", no_thread)
         patch.setattr(type(shop.dispatcher), "_begin", Dispatcher._begin)
@@ -83,7 +82,7 @@ def test_work_goes_on_after_the_daemon_was_short_of_threads(tmp_path, monkeypatc
 def test_nothing_is_remembered_of_jobs_that_have_gone_or_of_a_sweeps_former_self(tmp_path):
     shop = Workshop(tmp_path, idle='"1h"')
     shop.world.priorities = lambda jobs: {}  # as on OAR
-    work_requests.give_priority(shop.daemon, ROOT, str(sweep := shop.sweep("takes=20 {n}", "n=1..2", name="s")), 86400)
+    shop.requests(ROOT).give_priority(str(sweep := shop.sweep("takes=20 {n}", "n=1..2", name="s")), 86400)
     shop.world._start, beyond_us = lambda job, now: False, lambda: shop.dispatcher._decider._favouring._beyond_us
     shop.until(beyond_us, 60)
     del shop.world._start
@@ -161,12 +160,30 @@ def test_reports_are_mailed_again_once_a_clock_far_ahead_is_set_right(tmp_path):
 
 
 def test_a_look_at_all_nodes_lets_cycles_in_between_and_gives_up_on_one_that_hangs(tmp_path, monkeypatch):
-    monkeypatch.setattr(looking, "NODES_AT_ONCE", 4)
-    monkeypatch.setattr(looking, "LOCK_TIMEOUT_S", 0.01)
+    monkeypatch.setattr(api, "NODES_AT_ONCE", 4)
+    monkeypatch.setattr(runtime, "READ_PATIENCE_S", 0.01)
     daemon = ServedSite(tmp_path).daemon
-    assert looking.of_all_nodes(daemon, lambda run, names: [len(names)]) == [4, 2]
+    assert api.DaemonApi(daemon)._of_all_nodes(lambda run, names: [len(names)]) == [4, 2]
     with daemon.state(), pytest.raises(GridnapError, match="hangs"):
-        looking.of_all_nodes(daemon, lambda run, names: names)
+        api.DaemonApi(daemon)._of_all_nodes(lambda run, names: names)
+
+
+def test_a_cycle_that_is_due_goes_before_the_readers_in_line(tmp_path):
+    daemon, order = ServedSite(tmp_path).daemon, []
+    daemon._cycle = lambda: order.append("cycle")
+
+    def read():
+        with daemon.state():
+            order.append("reader")
+
+    threads = [threading.Thread(target=work) for work in (*[read] * 8, daemon._cycle_and_rest)]
+    with daemon.state():
+        for thread in threads:
+            thread.start()
+        wait_for(lambda: not daemon._no_cycle_waits.is_set())
+    for thread in threads:
+        thread.join()
+    assert order == ["cycle", *["reader"] * 8]
 
 
 def test_a_user_that_we_cannot_become_holds_no_slot_and_is_told_why(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import threading
 import httpx
 
 from controller.clock import Clock
+from controller.daemon.api import DaemonApi
 from controller.daemon.control import serving_control
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.runtime import Daemon
@@ -55,7 +56,7 @@ class ServedSite:
     def running(self):
         self.daemon.ledger.migrate()
         thread = threading.Thread(target=self.daemon.run, daemon=True)
-        self.url = start_web(self.daemon, Address("127.0.0.1", 0))
+        self.url = start_web(DaemonApi(self.daemon), Address("127.0.0.1", 0))
         self.admin_token = self.token("boss")
         with serving_control(self.daemon), self.client() as self.http, self.client(self.admin_token) as self.admin:
             thread.start()

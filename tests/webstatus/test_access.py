@@ -1,6 +1,9 @@
 """Tokens, what they allow, and the page behind a real nginx."""
 
+import grp
 import json
+import os
+import pwd
 import re
 import socket
 import ssl
@@ -10,7 +13,9 @@ import tomllib
 import httpx
 import pytest
 
-from controller.model.callers import Caller
+from controller.daemon import client, control
+from controller.errors import GridnapError
+from controller.model.callers import Caller, identify
 from controller.settings.web import WebSettings
 from controller.webstatus import access
 from controller.webstatus.openapi import describe_api
@@ -65,6 +70,30 @@ def test_only_an_admins_token_changes_anything(site):
     assert (is_paused(site), set(site.states().values())) == (False, {"idle"})
     assert site.admin.post("api/v1/pause", headers={"Origin": site.url.rstrip("/")}).status_code == 200
     assert is_paused(site)
+
+
+def test_admin_group_makes_admins_of_its_members_until_they_leave_it(tmp_path, monkeypatch):
+    member, other = pwd.getpwnam("bin"), pwd.getpwnam("daemon")  # every system has these accounts
+    group = grp.getgrgid(member.pw_gid)
+
+    def call(account, command, **words):
+        monkeypatch.setattr(control, "peer_ids", lambda _: (account.pw_uid, account.pw_gid))
+        return client.call(tmp_path, command, **words)
+
+    with ServedSite(tmp_path, f'admin_group = "{group.gr_name}"').running() as site:
+        with pytest.raises(GridnapError, match=f"daemon may only look.*members of {group.gr_name}"):
+            call(other, "pause")
+        assert not is_paused(site)
+        call(member, "pause")
+        assert site.daemon.summary()["clusters"][0]["paused_by"] == "bin"
+        made = call(member, "token", action="create")
+        assert made["role"] == "admin"
+        assert site.http.post("api/v1/resume", headers=bearing(made["token"])).status_code == 200
+        assert not is_paused(site)
+
+        monkeypatch.setattr(os, "getgrouplist", lambda name, gid: [member.pw_gid] if name == "daemon" else [])
+        assert identify(group.gr_name, other.pw_uid, other.pw_gid).is_admin  # by a supplementary group
+        assert site.http.post("api/v1/pause", headers=bearing(made["token"])).status_code == 403
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,9 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from controller.daemon import client, ledger_upkeep, report_turns, runtime
+from controller.daemon import api, client, ledger_queries, ledger_upkeep, runtime
 from controller.errors import GridnapError
-from controller.webstatus import present
+from controller.reports.building import build_report
 from controller.webstatus.app import create_app
 from controller.webstatus.openapi import describe_api
 from tests.support import wait_for
@@ -68,12 +68,10 @@ def site(tmp_path):
 def test_the_description_is_valid_and_has_just_the_routes_that_exist(busy_site):
     validate(busy_site.get("openapi.json"))
     routes = set()
-    for rule in create_app(busy_site.daemon).url_map.iter_rules():
+    for rule in create_app(api.DaemonApi(busy_site.daemon)).url_map.iter_rules():
         if (path := rule.rule.removeprefix("/api/v1")) not in (rule.rule, "/"):
-            choices = re.search(r"<any\((.*)\):\w+>", path)
-            paths = [path.replace(choices[0], word) for word in choices[1].split(", ")] if choices else [path]
             methods = rule.methods - {"HEAD", "OPTIONS"}
-            routes |= {(m.lower(), re.sub(r"<(\w+)>", r"{\1}", own)) for m in methods for own in paths}
+            routes |= {(method.lower(), re.sub(r"<(\w+)>", r"{\1}", path)) for method in methods}
     assert routes == set(OPERATIONS)
 
 
@@ -184,8 +182,8 @@ def test_other_errors_are_json_too(busy_site):
 
 
 def test_while_a_cycle_hangs_health_fails_and_only_the_overview_gives_old_figures(tmp_path, monkeypatch):
-    monkeypatch.setattr(present, "USABLE_S", 1.0)
-    monkeypatch.setattr(present, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(api, "USABLE_S", 1.0)
+    monkeypatch.setattr(api, "PATIENCE_S", 0.2)
     paths = "status", "nodes", "nodes/node1", "map", "jobs"
     with ServedSite(tmp_path).running() as site:
         for path in ("overview", *paths):
@@ -213,7 +211,7 @@ def test_a_bad_or_outdated_series_is_a_warning_until_it_is_mended(tmp_path, monk
     def warned():
         return " ".join(site.get("overview")["warnings"])
 
-    monkeypatch.setattr(rollups, "RATES_INTERVAL_S", 0.2)
+    monkeypatch.setattr(ledger_upkeep, "RATES_INTERVAL_S", 0.2)
     (tmp_path / "carbon.csv").write_text("time,g/kWh\n2020-01-01,100\n2020-01-02,100\n")
     top = 'energy = { price = { file = "price.csv" }, carbon = { file = "carbon.csv" } }'
     with ServedSite(tmp_path, top).running() as site:
@@ -228,18 +226,20 @@ def test_slow_reports_go_two_at_a_time_hold_up_nothing_else_and_are_not_kept(sit
     class Report(dict):
         pass
 
-    def build(*_):
+    def build(*asked, **options):
+        if options:  # for the savings
+            return build_report(*asked, **options)
         begun.append(weakref.ref(report := Report(rows=[])))
         released.wait()
         return report
 
-    monkeypatch.setattr(report_turns, "build_report", build)
+    monkeypatch.setattr(ledger_queries, "build_report", build)
     with ThreadPoolExecutor(4) as pool:
         try:
             asked = [pool.submit(site.get, "report", by=by) for by in ("day", "month", "node", "group")]
             wait_for(lambda: len(begun) == 2)
             assert all(site.get(path) for path in ("events", "series", "savings"))
-            monkeypatch.setattr(report_turns, "PATIENCE_S", 0.01)
+            monkeypatch.setattr(ledger_queries, "REPORT_PATIENCE_S", 0.01)
             with pytest.raises(GridnapError, match="2 other reports"):
                 client.call(site.settings.state_dir, "report", 60)
             assert len(begun) == 2

@@ -12,12 +12,12 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from controller.daemon import runtime
-from controller.daemon.row_log import Tally
+from controller.daemon import api, runtime
+from controller.daemon.row_log import RowLog
 from controller.model.callers import NOBODY
 from controller.model.history import BootDelay, Event
 from controller.model.measurement import Source, Telemetry
-from controller.webstatus import access, metrics
+from controller.webstatus import metrics
 from tests.simulation import COMMANDS, Simulation
 from tests.support import free_port, require_programs, wait_for
 from tests.webstatus.hiding import hide
@@ -301,7 +301,7 @@ def battery(site):
 @contextlib.contextmanager
 def hidden_nodes(site):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(access, "reader", lambda daemon: NOBODY)
+        patch.setattr(site.daemon.tokens, "reader", lambda secret: NOBODY)
         hide(site, "other", "nodes", patch)
         yield {"cluster": "other"}
 
@@ -340,9 +340,9 @@ def test_while_cycles_hang_a_scrape_has_their_age_and_no_old_figures(site):
 
 
 def test_a_first_scrape_answers_though_the_cycle_hangs_and_asks_no_ledger(tmp_path, monkeypatch):
-    monkeypatch.setattr(metrics, "PATIENCE_S", 0.2)
+    monkeypatch.setattr(api, "METRICS_PATIENCE_S", 0.2)
     with ServedSite(tmp_path).running() as site:
-        monkeypatch.setattr(site.daemon, "ledger", None)
+        monkeypatch.setattr(site.daemon.ledger, "reading", None)
         with site.daemon.state():
             assert figure(site, "gridnap_cycle_age_seconds") > 0
             assert figure(site, "gridnap_nodes") is None
@@ -359,12 +359,12 @@ def test_the_counters_count_what_the_allocator_logs():
     simulation.until(lambda: simulation.events("halt-failed") and len(simulation.events("asleep")) == 2)
     simulation.order("wake", "n2")
     simulation.until(lambda: simulation.events("wake-failed"))
-    tally = Tally(["main"])
+    tally = RowLog(["main"])
     tally.add([*simulation.rows, Event(0, "", "", "wake", "of no cluster"), Event(0, "main", "n3", "repair", "")])
     tally.add(BootDelay(0, "main", "1", "alice", delay_s) for delay_s in (0, 10, 10.5, 7200))
     found = {
         (sample.name.removeprefix("gridnap_"), sample.labels.get("le")): sample.value
-        for family in metrics._tally_metrics(tally.by_cluster())
+        for family in metrics._tally_metrics(tally.counts())
         for sample in family.samples
     }
     counted = [

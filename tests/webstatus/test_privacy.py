@@ -10,6 +10,7 @@ import pytest
 from controller import status
 from controller.cli import monitoring, render
 from controller.daemon import client, control
+from controller.daemon.api import DaemonApi
 from controller.daemon.public_text import WITHHELD, public_text
 from controller.daemon.visibility import Viewer
 from controller.errors import GridnapError
@@ -72,7 +73,7 @@ def call(site, monkeypatch):
 
 def every_page(site, who):
     """By the app's own list, so that a new route is tried too."""
-    rules = (rule for rule in create_app(site.daemon).url_map.iter_rules() if "GET" in rule.methods)
+    rules = (rule for rule in create_app(DaemonApi(site.daemon)).url_map.iter_rules() if "GET" in rule.methods)
     paths = [rule.rule[1:].replace("<name>", "node3") for rule in rules if rule.endpoint != "static"]
     paths = [path.replace("<id>", id_) for path in paths for id_ in ("1", "1.1")]
     paths += [f"api/v1/report?by=node&format={form}" for form in ("text", "csv", "html")]

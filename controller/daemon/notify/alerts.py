@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
 
-from controller.clock import format_time
+from controller.clock import backoff_s, format_time
 from controller.daemon.incidents import Incident, in_words
 from controller.daemon.notify.destinations import Destination, Message
 from controller.errors import GridnapError
@@ -127,7 +127,7 @@ class Alerts:
         return [self._errors.get(own.key) or f"{own.name} has not answered" for own in late]
 
     def _deliver(self, destination: Destination) -> None:
-        waiting, retry_s = self._record.waiting[destination.key], FIRST_RETRY_S
+        waiting, failures = self._record.waiting[destination.key], 0
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: waiting or self._stopping.is_set())
@@ -142,11 +142,11 @@ class Alerts:
                 self._errors[destination.key] = str(error)
                 if is_last_try:
                     return
-                self._stopping.wait(retry_s)
-                retry_s = min(2 * retry_s, LONGEST_RETRY_S)
+                self._stopping.wait(backoff_s(failures, FIRST_RETRY_S, LONGEST_RETRY_S))
+                failures += 1
                 continue
             with self._changed:
-                self._errors[destination.key], retry_s = "", FIRST_RETRY_S
+                self._errors[destination.key], failures = "", 0
                 waiting[:] = [other for other in waiting if other is not message]
                 self._save()
 

@@ -10,13 +10,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from email.message import EmailMessage
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from controller.daemon.ledger_queries import report_in_turn
 from controller.daemon.notify.mail_server import deliver
 from controller.errors import GridnapError, UsageError
 from controller.ledger.database import Ledger
+from controller.ledger.report import survey
+from controller.reports.formats import render
+from controller.reports.request import Request
 from controller.settings.mail import MailSettings
 from controller.settings.schema import Settings
 from controller.state.store import Key, StateStore
@@ -62,7 +66,7 @@ def send_report(settings: Settings, ledger: Ledger, now_s: float) -> str:
     if not (mail := settings.mail):
         raise UsageError("there is nowhere to mail the report; add a [mail] table with recipients and sender")
     period = _last_whole_period(mail.every, datetime.datetime.fromtimestamp(now_s, settings.energy.timezone).date())
-    message = _message(mail, period, _document(settings, mail, ledger, period, now_s))
+    message = _message(settings, mail, ledger, period, now_s)
     if refused := deliver(mail, message, mail.recipients):
         others = "; the others have the report" if refused.keys() < set(mail.recipients) else ""
         raise GridnapError("; ".join(refused.values()) + others)
@@ -137,8 +141,8 @@ class ReportMailer:
             if not recipients or self.stopping.is_set():
                 continue
             if _has_records_before(self._ledger, _bounds_s(self._settings, period)[1]):
-                document = _document(self._settings, self._mail, self._ledger, period, now_s)
-                refused |= deliver(self._mail, _message(self._mail, period, document), recipients)
+                message = _message(self._settings, self._mail, self._ledger, period, now_s)
+                refused |= deliver(self._mail, message, recipients)
                 if taken := [name for name in recipients if name not in refused]:
                     log.info("mailed the report for %s to %s", period, ", ".join(taken))
             owed_from.update({name: period.end_day for name in recipients if name not in refused})
@@ -159,28 +163,18 @@ def _save(store: StateStore, owed_from: dict[str, datetime.date]) -> None:
 
 def _has_records_before(ledger: Ledger, end_s: float) -> bool:
     """A later period with no records is still mailed: that the daemon was down is news."""
-    from controller.ledger.report import survey
-
     with ledger.reading() as connection:
         extent = survey(connection).extent
     return extent is not None and extent.start_s < end_s
-
-
-def _document(settings: Settings, mail: MailSettings, ledger: Ledger, period: Period, now_s: float) -> dict[str, Any]:
-    from controller.daemon.report_turns import report_in_turn
-    from controller.reports.request import Request
-
-    since_s, until_s = _bounds_s(settings, period)
-    return report_in_turn(ledger, settings, Request(since_s, until_s, by=mail.by), now_s)
 
 
 def _bounds_s(settings: Settings, period: Period) -> list[float]:
     return [datetime.datetime.combine(day, datetime.time(), settings.energy.timezone).timestamp() for day in period]
 
 
-def _message(mail: MailSettings, period: Period, document: dict[str, Any]) -> EmailMessage:
-    from controller.reports.formats import render
-
+def _message(settings: Settings, mail: MailSettings, ledger: Ledger, period: Period, now_s: float) -> EmailMessage:
+    since_s, until_s = _bounds_s(settings, period)
+    document = report_in_turn(ledger, settings, Request(since_s, until_s, by=mail.by), now_s)
     message = EmailMessage(email.policy.SMTP.clone(cte_type="7bit"))  # any server takes that
     message["Subject"] = f"[gridnap on {socket.gethostname()}] Energy report, {period}"
     message["From"], message["To"] = mail.sender, ", ".join(mail.recipients)

@@ -220,7 +220,7 @@ def test_the_example_hook_sets_and_ends_a_downtime(tmp_path, webhook, status, ex
     require_programs("/usr/bin/curl")
     (tmp_path / "curl").write_text('user = "a:b"\nnoproxy = "*"\n')
     place = {"ICINGA_API": f"http://127.0.0.1:{webhook.server_port}", "ICINGA_CURL_CONFIG": str(tmp_path / "curl")}
-    script, webhook.status = Path(__file__).parents[2] / "config/icinga-downtime", status
+    script, webhook.status = Path(__file__).parents[3] / "config/icinga-downtime", status
     runs = [subprocess.run([script, verb, "n1"], env=os.environ | place, check=False) for verb in ("begin", "end")]
     posted = [(path.rpartition("/")[2], post["filter_vars"]["node"]) for path, post in webhook.posts]
     assert [run.returncode for run in runs] == exits

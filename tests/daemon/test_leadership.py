@@ -32,69 +32,69 @@ class Lists(dict):
         self.pop(holder, None)
 
 
-def keep_up(own):
-    own.keep_up(is_released=lambda: False)
+def renew(own):
+    own.renew(is_released=lambda: False)
 
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr(claim, "ANSWER_WITHIN_S", 0)
-    monkeypatch.setattr(claim, "CHALLENGE_POLL_S", 0)
+    monkeypatch.setattr(leadership, "ANSWER_WITHIN_S", 0)
+    monkeypatch.setattr(leadership, "CHALLENGE_POLL_S", 0)
 
 
 def test_a_daemon_that_was_taken_for_dead_gives_way():
     engine = Lists()
     ann, ben = ClusterClaim(cluster(), engine, ANN), ClusterClaim(cluster("N2.example.org,n3"), engine, BEN)
-    keep_up(ann)
-    keep_up(ben)
+    renew(ann)
+    renew(ben)
     assert list(engine) == [BEN.word]
     with pytest.raises(ClaimedError, match=r"gridnap on ben \(process 7\) is running, and controls n2 of"):
-        keep_up(ann)
+        renew(ann)
 
 
 def test_a_challenge_that_is_cut_short_leaves_the_claim_to_its_holder():
     engine = Lists()
     ann, ben = ClusterClaim(cluster(), engine, ANN), ClusterClaim(cluster(), engine, BEN)
-    keep_up(ann)
+    renew(ann)
     with mock.patch.object(leadership.time, "sleep", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
-        keep_up(ben)
+        renew(ben)
     with (
-        mock.patch.object(leadership.time, "sleep", lambda _: keep_up(ann)),
+        mock.patch.object(leadership.time, "sleep", lambda _: renew(ann)),
         pytest.raises(ClaimedError, match="on ann"),
     ):
-        keep_up(ben)
+        renew(ben)
     assert list(engine) == [ANN.word]
 
 
 @pytest.mark.parametrize("first", [ANN, BEN], ids=["ann", "ben"])
-def test_of_two_that_staked_at_once_just_one_goes_on(first):
+def test_of_two_that_acquired_at_once_just_one_goes_on(first):
     engine, claims, stopped = Lists(), {}, []
     for holder in ANN, BEN:
         engine.clear()
         claims[holder] = ClusterClaim(cluster(), engine, holder)
-        keep_up(claims[holder])
+        renew(claims[holder])
     engine.acquire(ANN.word, ["n1", "n2"])
     for holder in sorted(claims, key=first.__ne__) * 2:
         try:
             if holder not in stopped:
-                keep_up(claims[holder])
+                renew(claims[holder])
         except ClaimedError:
             stopped.append(holder)
     assert (stopped, list(engine)) == ([BEN], [ANN.word])
 
 
-def test_a_released_daemon_stakes_nothing_and_other_words_are_left_alone():
+def test_a_released_daemon_acquires_nothing_and_other_words_are_left_alone():
     engine = Lists({"staff": ["n1"], "h.0.1": ["n1"], "h.99999999999.1": ["n1"]})
     before, own = dict(engine), ClusterClaim(cluster(), engine, ANN)
-    own.keep_up(is_released=lambda: True)
+    own.renew(is_released=lambda: True)
     assert engine == before
-    keep_up(own)
+    renew(own)
     assert engine == before | {ANN.word: ["n1", "n2"]}
 
 
 def test_after_an_exec_the_claim_follows_the_new_settings():
     engine = Lists({this_process().word: ["n1", "n2"]})
-    keep_up(ClusterClaim(cluster("n2"), engine, this_process()))
+    renew(ClusterClaim(cluster("n2"), engine, this_process()))
     assert engine == {this_process().word: ["n2"]}
 
 
