@@ -87,8 +87,13 @@ class DaemonApi:
             require_admin(caller, self._settings.admin_group)
         return self._tokens.answer(caller, request, self._daemon.note)
 
+    def _require_reader(self, secret: str) -> None:
+        if self.web_settings.read_needs_token:
+            self.require(secret, "read")
+
     def _viewer(self, secret: str) -> Viewer:
         """All who see everything are one viewer, and so share their answers."""
+        self._require_reader(secret)
         anyone = self._daemon.viewer(NOBODY)
         own = self._daemon.viewer(self._tokens.reader(secret)) if anyone.private else anyone
         return own if own.private else Viewer(self._settings)
@@ -266,8 +271,11 @@ class DaemonApi:
         self._publish_anew()  # so that whoever has given an order sees its effect
         return dataclasses.asdict(reply)
 
-    def work(self, secret: str, *, acts: bool) -> WorkRequests:
-        return WorkRequests(self._daemon, self._tokens.actor(secret) if acts else self._tokens.reader(secret))
+    def work(self, who: Caller | str, *, acts: bool) -> WorkRequests:
+        if isinstance(who, str):
+            self._require_reader(who)
+            who = self._tokens.actor(who) if acts else self._tokens.reader(who)
+        return WorkRequests(self._daemon, who)
 
     def prime(self, caller: Caller, cluster: str, record: Document) -> Document:
         require_admin(caller, self._settings.admin_group)

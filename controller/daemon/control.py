@@ -21,7 +21,6 @@ from typing import Any
 from controller.daemon.api import DaemonApi
 from controller.daemon.client import SOCKET_NAME, peer_ids, socket_address, spare_name_prefix
 from controller.daemon.runtime import Daemon
-from controller.daemon.work_requests import WorkRequests
 from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.errors import GridnapError, UsageError
 from controller.model.api import Document
@@ -197,7 +196,7 @@ class _Handler(socketserver.BaseRequestHandler):
 
     def _execute(self, caller: Caller, request: Document, read: Callable[[int], bytes]) -> Document:
         """`read` gives the bytes that follow the request."""
-        api, work = self.server.api, WorkRequests(self.server.gridnap, caller)
+        api, work = self.server.api, self.server.api.work(caller, acts=True)
 
         def text(key: str) -> str:
             return str(request.get(key) or "")

@@ -1,6 +1,6 @@
 """All that the web side may ask of the daemon. The daemon checks each token, and hides what its holder may not see.
 
-`secret` is the token that came with a request, or empty. `webstatus/schemas.py` has the shape of each answer.
+`secret` and `who` are the request's token, or empty. `webstatus/schemas.py` has the shape of each answer.
 """
 
 from collections.abc import Mapping
@@ -65,4 +65,4 @@ class Api(Protocol):
 
     # Orders, and submitted work
     def order(self, who: str, verb: Verb, *, nodes: str = "", note: str = "", cluster: str = "") -> Document: ...
-    def work(self, secret: str, *, acts: bool) -> WorkApi: ...
+    def work(self, who: str, *, acts: bool) -> WorkApi: ...

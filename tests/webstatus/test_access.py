@@ -14,8 +14,11 @@ import httpx
 import pytest
 
 from controller.daemon import client, control
-from controller.errors import GridnapError
+from controller.daemon.api import DaemonApi
+from controller.errors import ForbiddenError, GridnapError
+from controller.model.api import UnauthorizedError
 from controller.model.callers import Caller, identify
+from controller.model.orders import Verb
 from controller.settings.web import WebSettings
 from controller.webstatus import access
 from controller.webstatus.openapi import describe_api
@@ -133,6 +136,17 @@ def test_reading_can_need_a_token(site):
     }
     for path in (*READS, "metrics"):
         wait_for(lambda path=path: site.http.get(path, headers=viewer).status_code == 200)
+
+
+def test_the_daemon_checks_tokens_even_if_the_web_side_does_not(tmp_path):
+    site = ServedSite(tmp_path, "web.read_needs_token = true")
+    api = DaemonApi(site.daemon)
+    for ask in api.overview, api.metrics, lambda who: api.work(who, acts=False), lambda who: api.order(who, Verb.PAUSE):
+        with pytest.raises(UnauthorizedError):
+            ask("gridnap_guess")
+    for role in "viewer", "user":
+        with pytest.raises(ForbiddenError):
+            api.order(site.token(role, role), Verb.PAUSE)
 
 
 @pytest.mark.parametrize("site", ['web.allowed_hosts = "HPC.example.org:443"'], indirect=True)
