@@ -5,21 +5,19 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from controller import __version__, names
-from controller.allocator import appearance, gauge_status, maintenance, old_disables
+from controller.allocator import appearance, draws, gauge_status, maintenance, old_disables
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.limits.room import SiteLimits
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES
 from controller.cycle import ClusterRun, State, limits_of_site, sample
+from controller.model.api import Document
 from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
 MAX_LISTED_JOBS = 100
-
-Document = dict[str, Any]
 
 
 def describe(state: State, warnings: Sequence[str]) -> Document:
@@ -185,6 +183,20 @@ def _node(run: ClusterRun, node: Node, *, is_blind: bool) -> Document:
         "proven": node.is_proven,
         "boot_s": node.record.boot_s,
     }
+
+
+def node_figures(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
+    """For the metrics, at a part of the cost of `describe_nodes`."""
+    cluster, is_blind, figures = run.cluster, bool(run.cluster.engine_error), []
+    for node in map(cluster.nodes.__getitem__, node_names):
+        state = appearance.state_of(node, is_blind=is_blind)
+        condition, draw = (
+            appearance.condition_of(node, state, is_blind=is_blind),
+            draws.draw_of(node, state, cluster.now),
+        )
+        labels = {"cluster": cluster.name, "group": node.group.label, "node": node.name, "state": state.value}
+        figures.append({**labels, "condition": condition, "watts": draw.watts if draw.source else None})
+    return figures
 
 
 def describe_job(run: ClusterRun, job: Job) -> Document:
