@@ -10,6 +10,7 @@ from pathlib import Path
 from controller.cli.demo_site import SETTINGS, SLOTS_PER_NODE, metered, parse_history, remember_boots, write_history
 from controller.cli.logs import start_logging
 from controller.clock import Clock
+from controller.daemon.api import DaemonApi
 from controller.daemon.control import serving_control
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.row_log import minute_log
@@ -48,7 +49,7 @@ def run_demo(port: int, speed: float, seed: int, history: str) -> None:
             with daemon.state() as state:
                 remember_boots(state)
         print(f"A simulated cluster of {len(cluster.nodes)} nodes with synthetic jobs, at {speed:g} times real speed.")
-        print(f"Status page:  {start_web(daemon, Address('127.0.0.1', port))}")
+        print(f"Status page:  {start_web(DaemonApi(daemon), Address('127.0.0.1', port))}")
         print(f"Commands:     gridnap status --config {path}   (also why, report, hold, ...)")
         admin = identify(None, os.geteuid())
         print(f"Admin token:  {daemon.tokens.create(admin, 'demo', 'admin', None)[0]}")

@@ -22,6 +22,7 @@ from controller.cli.stopping import leave_sleepers_of
 from controller.cli.systemd import Notifier
 from controller.cli.vetting import stranded_nodes
 from controller.clock import Clock
+from controller.daemon.api import DaemonApi
 from controller.daemon.control import control_socket, serving_control
 from controller.daemon.leadership import claiming_clusters
 from controller.daemon.notify.report_mail import mailing_reports
@@ -115,7 +116,7 @@ def _begin(daemon: Daemon, signals: Signals, systemd: Notifier, *, is_reloaded: 
     signals.stop_by(stop)
     log.info("gridnap %s %s%s", __version__, "resumes" if is_reloaded else "starts", dry_run)
     try:
-        log.info("the status page is at %s", start_web(daemon, settings.web.listen))
+        log.info("the status page is at %s", start_web(DaemonApi(daemon), settings.web.listen))
     except GridnapError as error:
         log.warning("%s; running without it", error)
     threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()

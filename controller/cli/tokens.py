@@ -64,7 +64,6 @@ def _ask(state_dir: Path, **request: Any) -> dict[str, Any]:
 
 def _do_without_daemon(state_dir: Path, request: dict[str, Any]) -> dict[str, Any]:
     """Whoever can write the state file is an admin."""
-    from controller.daemon import token_requests
     from controller.daemon.tokens import Tokens
     from controller.model.callers import identify
     from controller.state.lock import make_state_dir
@@ -74,7 +73,7 @@ def _do_without_daemon(state_dir: Path, request: dict[str, Any]) -> dict[str, An
     if not StateStore.exists(state_dir) and state_dir.stat().st_uid != os.geteuid():
         raise GridnapError(f"{state_dir} is another user's, who could not open a file of yours; start the daemon first")
     tokens = Tokens(StateStore(state_dir))
-    return token_requests.answer(tokens, identify(None, os.geteuid()), request, note=lambda action, reason: None)
+    return tokens.answer(identify(None, os.geteuid()), request, note=lambda action, reason: None)
 
 
 def _listing(document: dict[str, Any]) -> Iterator[str]:
