@@ -144,7 +144,7 @@ def site(tmp_path_factory):
 @pytest.fixture
 def connect(site, monkeypatch):
     """Opens a connection that the daemon takes for this uid's, by the name that its socket is bound to."""
-    real_peer, numbers = control._peer, iter(range(10**6))
+    real_peer, numbers = control.peer_ids, iter(range(10**6))
 
     def peer(connection):
         name = connection.getpeername()
@@ -156,7 +156,7 @@ def connect(site, monkeypatch):
         client._connect(connection, site.settings.state_dir, 90)
         return connection
 
-    monkeypatch.setattr(control, "_peer", peer)
+    monkeypatch.setattr(control, "peer_ids", peer)
     with contextlib.ExitStack() as stack:
         yield connect_as
 

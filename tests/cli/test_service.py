@@ -28,7 +28,7 @@ from controller.daemon.runtime import LAST_ROWS_TIMEOUT_S
 from controller.model.orders import Order, Verb
 from controller.state.store import StateStore
 from tests.cli.unit_file import UNIT, unit_value
-from tests.daemon.test_alerts import Webhook
+from tests.daemon.notify.test_alerts import Webhook
 from tests.lab.bmc import write_script
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for
 from tests.webstatus.site import ServedSite

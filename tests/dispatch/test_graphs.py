@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from controller.daemon import work_requests
 from controller.errors import ForbiddenError, NotFoundError, UsageError
 from controller.model.callers import Caller
 from tests.dispatch.workshop import ALICE, BOB, ROOT, Workshop
@@ -76,7 +75,7 @@ def test_a_command_that_awaits_its_retry_does_not_set_the_error_branch_off(shop)
     assert shop.graph(unlucky)["reason"] == "work: it exited with 4"
     assert shop.steer("retry", unlucky) == 1
     assert (shop.finish(unlucky), shop.started(unlucky)[3:]) == ("succeeded", ["work", "next"])
-    logs = [work_requests.read_log(shop.daemon, ALICE, f"{unlucky}.1", back=back, offset=0)["text"] for back in (0, 2)]
+    logs = [shop.requests(ALICE).read_log(f"{unlucky}.1", back=back, offset=0)["text"] for back in (0, 2)]
     assert [text.split()[-1] for text in logs] == ["3", "1"]
 
 
@@ -183,11 +182,11 @@ def test_the_archive_keeps_a_graph_and_its_logs_out_of_the_way(tmp_path):
     shop.crash()
 
     def listed(with_archived):
-        found = work_requests.overview(shop.daemon, ROOT, user="", with_archived=with_archived, offset=0, limit=9)
+        found = shop.requests(ROOT).overview(user="", with_archived=with_archived, offset=0, limit=9)
         return [(own["id"], own["outcome"]) for own in found["graphs"]]
 
     assert (listed(False), listed(True)) == ([], [(graph, "succeeded"), (old, "succeeded")])
-    assert "alice" in work_requests.read_log(shop.daemon, ALICE, str(old), back=0, offset=0)["text"]
+    assert "alice" in shop.requests(ALICE).read_log(str(old), back=0, offset=0)["text"]
     with pytest.raises(UsageError, match="archived"):
         shop.steer("retry", old)
 
@@ -198,12 +197,12 @@ def test_users_steer_and_read_only_their_own(shop):
     admin = BOB._replace(is_admin=True)
     for stranger in (BOB, admin, ALICE._replace(uid=62009)):
         with pytest.raises(ForbiddenError):
-            work_requests.read_log(shop.daemon, stranger, str(graph), back=0, offset=0)
+            shop.requests(stranger).read_log(str(graph), back=0, offset=0)
     for verb in ("pause", "resume", "cancel", "retry", "skip", "archive"):
         with pytest.raises(ForbiddenError, match="alice's work"):
             shop.steer(verb, graph, BOB)
     with pytest.raises(ForbiddenError):
-        work_requests.give_priority(shop.daemon, ALICE, str(graph), 60)
+        shop.requests(ALICE).give_priority(str(graph), 60)
     for account in (ROOT, Caller("mail", 8, False), Caller("nobody", 65534, False), Caller("uid 70000", 70000, False)):
         with pytest.raises(ForbiddenError, match="system account"):
             shop.hand_in("run = 'x'", account)

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from controller.daemon import work_requests
 from controller.dispatch.core.shares import Claimant, divide
 from controller.errors import UsageError
 from tests.dispatch.workshop import ALICE, BOB, ROOT, Workshop
@@ -52,7 +51,7 @@ def test_a_pool_is_lent_until_others_come_and_a_cap_holds(tmp_path):
     )
     assert live(shop.run(100), first, keen, capped) == [2, 4, 2]
     assert [shop.graph(graph)["share_slots"] for graph in (first, keen, capped)] == [2, 4, 2]
-    work_requests.give_priority(shop.daemon, ROOT, str(first), 200)
+    shop.requests(ROOT).give_priority(str(first), 200)
     assert live(shop.run(100), first, keen, capped) == [8, 0, 0]
     assert "8 slots of pool default are all given out" in shop.graph(keen)["reason"]
     assert live(shop.run(200), first, keen, capped) == [2, 4, 2]
@@ -88,7 +87,7 @@ def test_licences_are_counted_less_those_used_elsewhere(tmp_path):
 
 def test_a_users_priority_covers_their_own_jobs_in_wake_order_and_in_the_engine(tmp_path):
     shop = Workshop(tmp_path, wakes_per_minute=1).all_asleep()
-    work_requests.give_priority(shop.daemon, ROOT, "daemon", 60)
+    shop.requests(ROOT).give_priority("daemon", 60)
     shop.run(1).submit(slots=2)
     shop.submit(slots=2)
     shop.world.waiting[1] = type(job := shop.world.waiting[1])(job.id, "daemon", job.submitted_at, 300, 2)
@@ -132,9 +131,7 @@ def test_work_goes_where_its_data_is_and_else_the_data_is_staged(tmp_path):
     shop = Workshop(tmp_path, '[[pool]]\nname = "far"\nsite = "lyon"\nmachine = "nova"', 'site = "lille"', idle='"1h"')
 
     def data(action, name, place="", user=ALICE, **labels):
-        return work_requests.data(shop.daemon, user, {"action": action, "name": name, "place": place, **labels})[
-            "data_sets"
-        ]
+        return shop.requests(user).data({"action": action, "name": name, "place": place, **labels})["data_sets"]
 
     data("add", "maps", "dead:/maps", site="lyon", machine="nova")
     assert (

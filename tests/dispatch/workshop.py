@@ -4,9 +4,9 @@ import contextlib
 import json
 from types import SimpleNamespace
 
-from controller.daemon import work_requests
 from controller.daemon.runtime import view_of
 from controller.daemon.visibility import Viewer
+from controller.daemon.work_requests import WorkRequests
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.model.callers import Caller
 from controller.model.launching import Trace
@@ -99,15 +99,18 @@ class Workshop(Simulation):
             self.world.claims[run].ends_at = float("inf")
         self.world.kill(job_id)
 
+    def requests(self, user):
+        return WorkRequests(self.daemon, user)
+
     def hand_in(self, graph, user=ALICE, is_sweep=False, **options):
         content = graph if isinstance(graph, str) else json.dumps(graph)
-        return work_requests.submit(self.daemon, user, content.encode(), options, is_sweep=is_sweep)["id"]
+        return self.requests(user).submit(content.encode(), options, is_sweep=is_sweep)["id"]
 
     def sweep(self, run, *parameters, user=ALICE, **options):
         return self.hand_in("", user, is_sweep=True, run=run, parameters=list(parameters), **options)
 
     def part(self, subject, state=""):
-        return work_requests.detail(self.daemon, ROOT, str(subject), state=state, offset=0, limit=10_000)
+        return self.requests(ROOT).detail(str(subject), state=state, offset=0, limit=10_000)
 
     def graph(self, subject):
         return self.part(subject)["graph"]
@@ -119,7 +122,7 @@ class Workshop(Simulation):
         return self.part(subject)["commands"][0]
 
     def steer(self, verb, subject, user=ALICE):
-        return work_requests.steer(self.daemon, user, verb, str(subject))["commands"]
+        return self.requests(user).steer(verb, str(subject))["commands"]
 
     def finish(self, subject, seconds=3600):
         try:

@@ -7,6 +7,7 @@ import pytest
 
 from controller.clock import Clock
 from controller.daemon import ledger_upkeep
+from controller.daemon.api import DaemonApi
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.runtime import Daemon
 from controller.errors import GridnapError
@@ -74,7 +75,7 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
     def new_daemon():
         return Daemon(settings, {"main": ClusterDrivers(world, world)}, clock, gauges=RealGauges(settings))
 
-    monkeypatch.setattr(rollups, "FIRST_AFTER_S", 0)
+    monkeypatch.setattr(ledger_upkeep, "FIRST_AFTER_S", 0)
     clock = Clock()
     world = SimulatedCluster({"n1": 2}, [], clock.now, boot_s=0.1, halt_s=0.1, unheard_s=0.1)
     daemon = new_daemon()
@@ -93,7 +94,7 @@ def test_a_metered_node_is_measured_learned_and_logged(settings, tmp_path, monke
             42,
             5400,
         ]
-        client = create_app(daemon).test_client()
+        client = create_app(DaemonApi(daemon)).test_client()
         wait_for(lambda: client.get("/api/v1/nodes/n1").json.get("watts_source") == "measured")
         world.waiting.append(SimulatedJob("1", "alice", clock.now(), 3600, 2))
         set_sensor(tmp_path / "n1", "watts", 300)

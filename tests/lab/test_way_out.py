@@ -18,7 +18,7 @@ from tests.support import GRIDNAP, wait_for
 _OAR_HISTORY = {"last_job_date", "finaud_decision", "next_finaud_decision"}
 _SLURM_KEYS = "NodeName|State|Reason|Comment|Extra|AvailableFeatures|ActiveFeatures|Weight|Partitions"
 # A host that is known to be lost need not be waited for.
-_IMPATIENT = "from controller.daemon import claim; claim.ANSWER_WITHIN_S = 0; import controller.__main__"
+_IMPATIENT = "from controller.daemon import leadership; leadership.ANSWER_WITHIN_S = 0; import controller.__main__"
 
 
 def dump(lab):

@@ -291,7 +291,7 @@ def test_a_ledger_of_revision_2_reports_the_same_before_and_after_its_migration(
 def test_the_daemon_keeps_the_sums_in_the_background(tmp_path, monkeypatch):
     account = Account(site(tmp_path))
     account.write(stay(1, "n1", 0, 48.5))
-    monkeypatch.setattr(rollups, "FIRST_SUMS_AFTER_S", 0)
+    monkeypatch.setattr(ledger_upkeep, "FIRST_SUMS_AFTER_S", 0)
     background = ledger_upkeep.Rollups(account.ledger, account.settings, account.settings.meters)
     background.start()
     try:
