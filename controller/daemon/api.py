@@ -38,7 +38,7 @@ USABLE_S, PATIENCE_S = 20.0, 5.0
 METRICS_PATIENCE_S = 2.0  # for each part, within Prometheus's timeout of 10 s
 METRICS_OLDEST_S = 150.0
 NODES_AT_ONCE = 500  # a cycle may come between them
-_NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
+NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
 _SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
 _SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "jobs_waiting_for_boots"
 
@@ -264,7 +264,7 @@ class DaemonApi:
     ) -> Document:
         caller = self._tokens.actor(who) if isinstance(who, str) else who
         require_admin(caller, self._settings.admin_group)
-        found = self._find_nodes(nodes) if verb in _NODE_VERBS else ()
+        found = self._find_nodes(nodes) if verb in NODE_VERBS else ()
         note = " ".join(note.encode(errors="replace").decode().split())[:MAX_NOTE_CHARACTERS]
         order = Order(verb, caller.logged, found, note, known_cluster(self._settings, cluster), until_epoch_s)
         reply = self._daemon.order(order)

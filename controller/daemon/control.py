@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from controller.daemon.api import DaemonApi
+from controller.daemon.api import NODE_VERBS, DaemonApi
 from controller.daemon.client import SOCKET_NAME, peer_ids, socket_address, spare_name_prefix
 from controller.daemon.runtime import Daemon
 from controller.dispatch.formats.limits import CONTENT_BYTES
@@ -241,9 +241,12 @@ class _Handler(socketserver.BaseRequestHandler):
                 return work.give_priority(text("subject"), float(request["lasts_s"]))
             case "data":
                 return work.data(request)
+        verb = Verb(request["command"])
+        nodes = str(request["nodes"]) if verb in NODE_VERBS else ""
         until_epoch_s = float(request["until_epoch_s"]) if request.get("until_epoch_s") else None
-        words = {key: text(key) for key in ("nodes", "note", "cluster")}
-        return api.order(caller, Verb(request["command"]), until_epoch_s=until_epoch_s, **words)
+        return api.order(
+            caller, verb, nodes=nodes, note=text("note"), cluster=text("cluster"), until_epoch_s=until_epoch_s
+        )
 
 
 def _finite(text: str) -> float:
