@@ -5,7 +5,6 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from controller import __version__, names
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
@@ -17,12 +16,11 @@ from controller.allocator.node.sleep_protocols import own_switch
 from controller.allocator.node.states import InService
 from controller.cycle import ClusterRun, State, limits_of_site, sample
 from controller.dispatch.core.tree import rolled_up
+from controller.model.api import Document
 from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
 MAX_LISTED_JOBS = 100
-
-Document = dict[str, Any]
 
 
 def describe(state: State, warnings: Sequence[str]) -> Document:
@@ -194,6 +192,17 @@ def _node(run: ClusterRun, node: Node) -> Document:
         "proven": node.is_wake_tested,
         "boot_s": node.history.boot_s,
     }
+
+
+def node_figures(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
+    """For the metrics, at a part of the cost of `describe_nodes`."""
+    cluster, figures = run.cluster, []
+    for node in map(cluster.nodes.__getitem__, node_names):
+        state = public_state.state_of(run.cluster, node)
+        condition, draw = public_state.condition_of(cluster, node, state), estimate.draw_of(node, state, cluster.now)
+        labels = {"cluster": cluster.name, "group": node.group.label, "node": node.name, "state": state.value}
+        figures.append({**labels, "condition": condition, "watts": draw.watts if draw.source else None})
+    return figures
 
 
 def describe_job(run: ClusterRun, job: Job) -> Document:

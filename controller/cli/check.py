@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import typer
 
 from controller.cli.options import Config, Json
-from controller.cli.output import Document, finding_lines, show
+from controller.cli.output import finding_lines, show
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.model.findings import Finding
 from controller.settings.file import locate
 

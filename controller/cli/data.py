@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import Config, Json
-from controller.cli.output import Document, show
+from controller.cli.output import show
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
 

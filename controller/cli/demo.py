@@ -23,6 +23,7 @@ def demo(
     history: Annotated[str, typer.Option(metavar="D", help="The simulated past to begin with; 0 for none.")] = "21d",
 ) -> None:
     """Run the daemon on a simulated cluster."""
+    from controller.daemon.api import DaemonApi
     from controller.daemon.control import serving_control
     from controller.daemon.demo import demo_daemon
     from controller.daemon.row_log import minute_log
@@ -38,7 +39,7 @@ def demo(
     with demo_daemon(speed, seed, history_s) as (daemon, config):
         count = len(daemon.settings.clusters[0].groups)
         print(f"A simulated cluster of {count} nodes with synthetic jobs, at {speed:g} times real speed.")
-        print(f"Status page:  {start_web(daemon, Address('127.0.0.1', port))}")
+        print(f"Status page:  {start_web(DaemonApi(daemon), Address('127.0.0.1', port))}")
         print(f"Commands:     gridnap status --config {config}   (also why, report, hold, ...)")
         print(f"Admin token:  {daemon.tokens.create(identify(None, os.geteuid()), 'demo', 'admin', None)[0]}")
         for number in _STOP_SIGNALS:

@@ -10,8 +10,9 @@ from typing import Annotated
 from typer import Option
 
 from controller.cli.options import Json
-from controller.cli.output import Document, finding_lines, fold, note, show
+from controller.cli.output import finding_lines, fold, note, show
 from controller.errors import GridnapError, UsageError
+from controller.model.api import Document
 from controller.model.engines import engine_choices
 from controller.model.findings import Finding
 from controller.settings.file import locate

@@ -10,11 +10,12 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import Config, Json
-from controller.cli.output import Document, note, show, table
+from controller.cli.output import note, show, table
 from controller.cli.priority import priority_line
 from controller.clock import format_duration, format_time
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
 POLL_S = 0.5

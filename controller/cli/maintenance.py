@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import TEN_YEARS_S, Config, Json, node_names
-from controller.cli.output import Document, alike, fold, print_errors, refusals, show, table
+from controller.cli.output import alike, fold, print_errors, refusals, show, table
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
 POLL_S = 0.5

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import Config, node_names
-from controller.cli.output import Document, fold
+from controller.cli.output import fold
 from controller.daemon import client
 from controller.errors import GridnapError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 from controller.text import printable
 

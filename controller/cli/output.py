@@ -5,12 +5,10 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from controller.errors import GridnapError
+from controller.model.api import Document
 from controller.text import printable
-
-Document = dict[str, Any]
 
 
 def show(document: Document, lines: Iterable[str], as_json: bool) -> None:

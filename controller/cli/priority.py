@@ -5,10 +5,11 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import Config, Json, duration_s
-from controller.cli.output import Document, show
+from controller.cli.output import show
 from controller.clock import format_time
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
 

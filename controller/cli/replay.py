@@ -14,10 +14,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from controller.cli.options import Json
-from controller.cli.output import Document, note, show, table, write_file
+from controller.cli.output import note, show, table, write_file
 from controller.clock import format_duration
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
+from controller.model.api import Document
 from controller.settings.file import locate
 from controller.text import printable
 
@@ -57,7 +58,7 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Show what each policy would have saved and cost on a job log. Switches nothing."""
-    from controller.daemon import priming
+    from controller.daemon.prime import prime as prime_policy
     from controller.replay import flags
     from controller.replay.comparison import compare
     from controller.replay.logs.reading import read_log
@@ -91,7 +92,7 @@ def replay(
         if prime and settings and own:
             if found.chosen.learned is None:
                 raise GridnapError("the log has too few jobs to learn from, so the policy is left as it was")
-            priming.prime(settings.state_dir, own.name, found.chosen.learned)
+            prime_policy(settings.state_dir, own.name, found.chosen.learned)
             unused = "" if own.policy == "adaptive" else '; it counts once the settings say policy = "adaptive"'
             said.append(f"The policy of {own.name} is primed with what it has learned here{unused}.")
     finally:

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from controller.cli.options import Config, Json
-from controller.cli.output import Document, write_file
+from controller.cli.output import write_file
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.reports.request import GROUPINGS, parse_time
 from controller.settings.file import find_state_dir
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from controller.cli.options import Config, Json
-from controller.cli.output import Document, alike, show, table
+from controller.cli.output import alike, show, table
 from controller.daemon import client
 from controller.errors import GridnapError
+from controller.model.api import Document
 from controller.model.provenance import baselines, provenance
 from controller.settings.file import find_state_dir
 

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from controller.cli.options import TEN_YEARS_S, Config, Json, duration_s
-from controller.cli.output import Document, note, show
+from controller.cli.output import note, show
 from controller.clock import format_time
 from controller.daemon import client
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
 

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from controller.cli.options import Config, Json, node_names
-from controller.cli.output import Document, alike, show
+from controller.cli.output import alike, show
 from controller.cli.status import ask_or_name_sleepers
+from controller.model.api import Document
 
 
 def why(

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 from controller import names
 from controller.allocator.node.states import InService
 from controller.daemon.checks.secret_files import named_files
-from controller.daemon.destinations import destinations_of
 from controller.daemon.journal import stored_records
+from controller.daemon.notify.destinations import destinations_of
 from controller.daemon.reload import SettingsSource, to_json
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine

@@ -13,22 +13,23 @@ from pathlib import Path
 from controller import __version__, names
 from controller.clock import Clock
 from controller.daemon import incidents
-from controller.daemon.alerts import Alerts
+from controller.daemon.api import DaemonApi
 from controller.daemon.checks.site import run_checks
-from controller.daemon.claim import claiming_clusters
-from controller.daemon.control import serving_control
-from controller.daemon.destinations import destinations_of
+from controller.daemon.control import control_socket, serving_control
 from controller.daemon.drivers import real_drivers
 from controller.daemon.incidents import Incident
-from controller.daemon.listening import control_socket
+from controller.daemon.leadership import claiming_clusters
+from controller.daemon.notify.alerts import Alerts
+from controller.daemon.notify.destinations import destinations_of
+from controller.daemon.notify.report_mail import mailing_reports
 from controller.daemon.offline.stop import after_last_cycle
 from controller.daemon.reload import Handover, Reloader, SettingsSource, hand_over, take_over
 from controller.daemon.reload_check import stranded_nodes
-from controller.daemon.report_mail import mailing_reports
 from controller.daemon.runtime import Daemon
 from controller.daemon.supervisor import Signals, Systemd
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError
+from controller.model.api import Api
 from controller.power.checks import check_logins_are_seen
 from controller.power.gauges import RealGauges
 from controller.power.redfish_http import log_out_of_all
@@ -37,7 +38,7 @@ from controller.settings.values import Address
 from controller.state.lock import own_state_dir
 from controller.state.store import StateStore
 
-StartWeb = Callable[[Daemon, Address], str]  # returns the URL
+StartWeb = Callable[[Api, Address], str]  # returns the URL
 
 log = logging.getLogger(__name__)
 
@@ -149,7 +150,7 @@ def _begin(daemon: Daemon, signals: Signals, systemd: Systemd, start_web: StartW
     signals.stop_by(stop)
     log.info("gridnap %s %s%s", __version__, "resumes" if is_reloaded else "starts", dry_run)
     try:
-        log.info("the status page is at %s", start_web(daemon, settings.web.listen))
+        log.info("the status page is at %s", start_web(DaemonApi(daemon), settings.web.listen))
     except GridnapError as error:
         log.warning("%s; running without it", error)
     threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()

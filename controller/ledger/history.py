@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from controller.ledger import tables
 from controller.ledger.database import Ledger
 from controller.model import events
+from controller.model.api import Document
 from controller.model.history import NodeState
 
 POINTS = 360
@@ -19,7 +20,6 @@ MAX_SPANS = 20_000
 _COUNTS = "machines_on", "machines_asleep", "slots_used", "slots_wasted", "slots_asleep"
 CURVES = "watts", "always_on_watts", *_COUNTS
 
-Document = dict[str, Any]
 
 _action = tables.actions.c.action
 EVENT_KINDS = {

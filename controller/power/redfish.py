@@ -7,9 +7,10 @@ from functools import cached_property
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import Power
+from controller.model.api import Document
 from controller.model.measurement import Telemetry
 from controller.power import watt_sensors
-from controller.power.redfish_http import MAX_MEMBERS, ROOT, Client, Document, at, link_at, links_at, listed, service_at
+from controller.power.redfish_http import MAX_MEMBERS, ROOT, Client, at, link_at, links_at, listed, service_at
 from controller.settings.devices import BmcSettings, RedfishAddress
 from controller.text import printable
 

@@ -17,6 +17,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from controller.errors import GridnapError, NoAnswerError
+from controller.model.api import Document
 from controller.settings.devices import BmcSettings, RedfishAddress
 from controller.settings.file import read_secret
 from controller.text import printable
@@ -29,7 +30,6 @@ MAX_PAGES = 100
 BUSY_RETRIES = 2
 BUSY_WAIT_S = 1.0  # where Retry-After gives no seconds
 LOG_OUT_S = 3.0
-Document = dict[str, Any]
 
 # One for each BMC and login, whatever number of systems and readers it serves: BMCs have few sessions.
 _services: dict[tuple[object, ...], "Service"] = {}

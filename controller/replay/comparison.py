@@ -3,9 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.model.history import JOULES_PER_KWH
 from controller.replay.logs.records import JobLog, LoggedJob
 from controller.replay.parallel import Progress, run_all
@@ -21,8 +22,6 @@ PEERS_BY_IDLE_S = {
     1800.0: "CLUES, OpenPBS",
     3600.0: "Slurm_tools",
 }
-
-Document = dict[str, Any]
 
 
 class Comparison(NamedTuple):

@@ -13,10 +13,10 @@ from controller.errors import UsageError
 from controller.ledger.database import Ledger
 from controller.ledger.sum_cache import sum_days
 from controller.ledger.sums import FIGURES, Curves, Interval, IntervalSums, NodeSums, Sums, days_of, survey
+from controller.model.api import Document
 from controller.reports import dry_run, figures, wording
 from controller.reports.figures import Coverage
 from controller.reports.request import Request
-from controller.reports.wording import Document
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
 from controller.tariffs.rates import Rates

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from controller.ledger.sums import FIGURES, Floats, Interval, NodeKey, Sums
+from controller.model.api import Document
 from controller.model.history import BASES, NodeState
-from controller.reports.wording import GAPS, Document
+from controller.reports.wording import GAPS
 from controller.settings.schema import Settings
 from controller.tariffs.rates import Rates
 

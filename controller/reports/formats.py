@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 
 from controller.errors import UsageError
+from controller.model.api import Document
 from controller.reports import wording
-from controller.reports.wording import Document, Table, amount
+from controller.reports.wording import Table, amount
 from controller.text import printable
 
 MEDIA_TYPES = {"text": "text/plain", "csv": "text/csv", "html": "text/html", "json": "application/json"}

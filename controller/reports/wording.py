@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from controller.clock import format_duration
+from controller.model.api import Document
 from controller.model.provenance import provenance
 from controller.tariffs.rates import Rates
-
-Document = dict[str, Any]
 
 DRY_RUN_TITLE = "Dry run: what would have been saved"
 DRY_RUN_WARNING = (

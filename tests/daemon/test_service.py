@@ -20,8 +20,8 @@ from controller import cycle
 from controller.allocator.node.states import Asleep
 from controller.cli import logs
 from controller.daemon import client, reload, supervisor
-from controller.daemon.alerts import LAST_WORDS_S
 from controller.daemon.journal import Journal
+from controller.daemon.notify.alerts import LAST_WORDS_S
 from controller.daemon.reload import Handover, SettingsSource
 from controller.daemon.runtime import LAST_ROWS_TIMEOUT_S
 from controller.daemon.service import _resume
@@ -29,7 +29,7 @@ from controller.daemon.supervisor import ROLL_BACK_WITHIN_S
 from controller.model.orders import Order, Verb
 from controller.state.store import StateStore
 from tests.cli.unit_file import UNIT, unit_value
-from tests.daemon.test_alerts import Webhook
+from tests.daemon.notify.test_alerts import Webhook
 from tests.lab.bmc import write_script
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for
 from tests.webstatus.site import ServedSite

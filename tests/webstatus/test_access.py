@@ -1,6 +1,9 @@
 """Tokens, what they allow, and the page behind a real nginx."""
 
+import grp
 import json
+import os
+import pwd
 import re
 import socket
 import ssl
@@ -10,9 +13,14 @@ import tomllib
 import httpx
 import pytest
 
-from controller.model.callers import Caller
+from controller.daemon import client, control
+from controller.daemon.api import DaemonApi
+from controller.errors import ForbiddenError, GridnapError
+from controller.model.api import UnauthorizedError
+from controller.model.callers import Caller, identify
+from controller.model.orders import Verb
 from controller.settings.schema import WebSettings
-from controller.webstatus import hosts
+from controller.webstatus import access
 from controller.webstatus.openapi import describe_api
 from tests.support import FIXTURES, free_port, gridnap, require_programs, wait_for
 from tests.webstatus.site import ServedSite
@@ -67,6 +75,30 @@ def test_only_an_admins_token_changes_anything(site):
     assert is_paused(site)
 
 
+def test_admin_group_makes_admins_of_its_members_until_they_leave_it(tmp_path, monkeypatch):
+    member, other = pwd.getpwnam("bin"), pwd.getpwnam("daemon")  # every system has these accounts
+    group = grp.getgrgid(member.pw_gid)
+
+    def call(account, command, **words):
+        monkeypatch.setattr(control, "peer_ids", lambda _: (account.pw_uid, account.pw_gid))
+        return client.call(tmp_path, command, **words)
+
+    with ServedSite(tmp_path, f'admin_group = "{group.gr_name}"').running() as site:
+        with pytest.raises(GridnapError, match=f"daemon may only look.*members of {group.gr_name}"):
+            call(other, "pause")
+        assert not is_paused(site)
+        call(member, "pause")
+        assert site.daemon.summary()["clusters"][0]["paused_by"] == "bin"
+        made = call(member, "token", action="create")
+        assert made["role"] == "admin"
+        assert site.http.post("api/v1/resume", headers=bearing(made["token"])).status_code == 200
+        assert not is_paused(site)
+
+        monkeypatch.setattr(os, "getgrouplist", lambda name, gid: [member.pw_gid] if name == "daemon" else [])
+        assert identify(group.gr_name, other.pw_uid, other.pw_gid).is_admin  # by a supplementary group
+        assert site.http.post("api/v1/pause", headers=bearing(made["token"])).status_code == 403
+
+
 @pytest.mark.parametrize(
     "framing", ["Content-Length: 99999999999", "Transfer-Encoding: chunked\r\nExpect: 100-continue"]
 )
@@ -106,12 +138,23 @@ def test_reading_can_need_a_token(site):
         wait_for(lambda path=path: site.http.get(path, headers=viewer).status_code == 200)
 
 
+def test_the_daemon_checks_tokens_even_if_the_web_side_does_not(tmp_path):
+    site = ServedSite(tmp_path, "web.read_needs_token = true")
+    api = DaemonApi(site.daemon)
+    for ask in api.overview, api.metrics, lambda who: api.work(who, acts=False), lambda who: api.order(who, Verb.PAUSE):
+        with pytest.raises(UnauthorizedError):
+            ask("gridnap_guess")
+    for role in "viewer", "user":
+        with pytest.raises(ForbiddenError):
+            api.order(site.token(role, role), Verb.PAUSE)
+
+
 @pytest.mark.parametrize("site", ['web.allowed_hosts = "HPC.example.org:443"'], indirect=True)
 def test_it_answers_under_its_own_names_and_addresses_and_no_others(site, monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "Head")
     monkeypatch.setattr(socket, "getfqdn", lambda: "head.cluster.example")
     monkeypatch.setattr(socket, "gethostbyname_ex", lambda name: (name, ["master.example"], []))
-    hosts._own_names.cache_clear()
+    access._own_names.cache_clear()
     own = (
         "localhost:9000",
         "192.0.2.7:8740",
@@ -127,7 +170,7 @@ def test_it_answers_under_its_own_names_and_addresses_and_no_others(site, monkey
         answers = [site.http.get(path, headers=headers) for path in (*READS, "", "metrics", "static/js/main.js")]
         answers.append(site.http.post("api/v1/pause", headers=headers))
         assert {(answer.status_code, *answer.json()) for answer in answers} == {(403, "error")}, name
-    hosts._own_names.cache_clear()
+    access._own_names.cache_clear()
 
 
 def test_what_the_refusal_says_to_write_lets_that_name_in(site):

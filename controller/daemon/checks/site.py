@@ -12,8 +12,8 @@ from controller.allocator.records import Records
 from controller.daemon import client
 from controller.daemon.checks.resume_program import NODES_AT_ONCE, check_resume_program
 from controller.daemon.checks.secret_files import exposed_secret_files
-from controller.daemon.destinations import destinations_of
-from controller.daemon.mail_server import check_server
+from controller.daemon.notify.destinations import destinations_of
+from controller.daemon.notify.mail_server import check_server
 from controller.daemon.offline.sleepers import readable_records, unattended_sleepers
 from controller.dispatch.service.launcher import RealLauncher
 from controller.errors import GridnapError, NotYetError

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from controller.daemon import client, token_requests
-from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Message, destinations_of
-from controller.daemon.report_mail import send_report
+from controller.daemon import client
+from controller.daemon.notify.alerts import Alerts
+from controller.daemon.notify.destinations import Message, destinations_of
+from controller.daemon.notify.report_mail import send_report
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import viewer_without_daemon
 from controller.errors import GridnapError, UsageError
@@ -27,7 +27,7 @@ def answer_token_request(state_dir: Path, request: dict[str, Any]) -> dict[str, 
     if not StateStore.exists(state_dir) and state_dir.stat().st_uid != os.geteuid():
         raise GridnapError(f"{state_dir} is another user's, who could not open a file of yours; start the daemon first")
     tokens = Tokens(StateStore(state_dir))
-    return token_requests.answer(tokens, identify(None, os.geteuid()), request, note=lambda action, reason: None)
+    return tokens.answer(identify(None, os.geteuid()), request, note=lambda action, reason: None)
 
 
 def read_report(config: Path | None, **asked: Any) -> dict[str, Any]:

@@ -5,15 +5,13 @@ their parameters.
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
 from controller.dispatch.core import reasons
 from controller.dispatch.core.graph import PENDING, Graph, Node
 from controller.dispatch.core.records import CommandState, DataRecord, GraphRecord
 from controller.dispatch.core.spec import Status
 from controller.dispatch.core.work_queue import Run, WorkQueue
-
-Document = dict[str, Any]
+from controller.model.api import Document
 
 SWEEP_STATES = {
     **dict.fromkeys([PENDING, CommandState.CANCELED], "to do"),

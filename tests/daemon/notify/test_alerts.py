@@ -13,10 +13,11 @@ import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from controller.daemon import alerts, incidents
-from controller.daemon.alerts import Alerts
-from controller.daemon.destinations import Destination, destinations_of
+from controller.daemon import incidents
 from controller.daemon.incidents import Incident
+from controller.daemon.notify import alerts
+from controller.daemon.notify.alerts import Alerts
+from controller.daemon.notify.destinations import Destination, destinations_of
 from controller.settings.notifications import AlertSettings
 from controller.state.store import StateStore
 from tests.allocator.failing import Site
@@ -219,7 +220,7 @@ def test_the_example_hook_sets_and_ends_a_downtime(tmp_path, webhook, status, ex
     require_programs("/usr/bin/curl")
     (tmp_path / "curl").write_text('user = "a:b"\nnoproxy = "*"\n')
     place = {"ICINGA_API": f"http://127.0.0.1:{webhook.server_port}", "ICINGA_CURL_CONFIG": str(tmp_path / "curl")}
-    script, webhook.status = Path(__file__).parents[2] / "config/icinga-downtime", status
+    script, webhook.status = Path(__file__).parents[3] / "config/icinga-downtime", status
     runs = [subprocess.run([script, verb, "n1"], env=os.environ | place, check=False) for verb in ("begin", "end")]
     posted = [(path.rpartition("/")[2], post["filter_vars"]["node"]) for path, post in webhook.posts]
     assert [run.returncode for run in runs] == exits
