@@ -57,7 +57,7 @@ class LostDaemon:
         worlds = {"main": self.main, "other": self.other}
         state = cycle.start(self.settings, {}, dict.fromkeys(worlds), "master", clock.now())
         for node in (node for run in state.values() for node in run.cluster.nodes.values()):
-            node.record.phase, node.intent.hold = Asleep, "root" * (node.name == "n2")
+            node.state, node.intent.hold = Asleep(), "root" * (node.name == "n2")
         Journal(StateStore(folder), "test").write(state, [])
         monkeypatch.setattr(stop, "Clock", lambda: clock)
         monkeypatch.setattr(stop, "open_engine", lambda cluster, _: worlds[cluster.name])
