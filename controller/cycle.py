@@ -91,8 +91,9 @@ class Decisions:
 def step(state: State, inputs: Inputs, now: float) -> Decisions:
     """Updates `state` in place. The same state, inputs and time always give the same decisions."""
     decisions = Decisions(replies=[Reply() for _ in inputs.orders])
+    _take_outcomes(state, inputs, now)
     for run in state.values():
-        _observe(run, inputs, now, decisions)
+        _observe(run, inputs, decisions)
     limits_of_site(state).apply(inputs.measurements, now)
     for run in state.values():
         cluster = run.cluster
@@ -110,20 +111,25 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
     return decisions
 
 
-def _observe(run: ClusterRun, inputs: Inputs, now: float, decisions: Decisions) -> None:
-    cluster, before, reading = run.cluster, run.cluster.snapshot, inputs.readings.get(run.cluster.name)
-    cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
-    cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
-    cluster.expected = inputs.expected.get(cluster.name, ())
+def _take_outcomes(state: State, inputs: Inputs, now: float) -> None:
+    """First of all, and of every cluster: each is given only once, and a later stage may raise."""
+    for name, run in state.items():
+        cluster = run.cluster
+        cluster.now, cluster.calendar_offset_s = now, inputs.calendar_offset_s
+        cluster.outside_brake, cluster.quiet_until = inputs.sleep_brake, math.inf
+        cluster.expected = inputs.expected.get(name, ())
     for outcome in inputs.outcomes:
-        if outcome.action.cluster != cluster.name:
-            continue
+        run = state[outcome.action.cluster]
         if outcome.action.node:
-            observe.take_outcome(cluster, outcome)
+            observe.take_outcome(run.cluster, outcome)
         elif isinstance(outcome.action, RestoreSwitch):
-            own_switch.note_restored(cluster, outcome)
+            own_switch.note_restored(run.cluster, outcome)
         elif isinstance(outcome.action, RetryReservations):
-            run.allocation.reservations.take_outcome(cluster, outcome)
+            run.allocation.reservations.take_outcome(run.cluster, outcome)
+
+
+def _observe(run: ClusterRun, inputs: Inputs, decisions: Decisions) -> None:
+    cluster, before, reading = run.cluster, run.cluster.snapshot, inputs.readings.get(run.cluster.name)
     observe.take_reading(cluster, reading)
     advance.refresh_index(cluster)
     if reading and reading.snapshot and reading.snapshot is not before:

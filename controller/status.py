@@ -34,24 +34,24 @@ def describe(state: State, warnings: Sequence[str]) -> Document:
 
 
 def summarise(state: State, warnings: Sequence[str]) -> Document:
-    runs, room = list(state.values()), limits_of_site(state)
-    warnings = [*warnings, *(text for _, _, text in room.troubles(runs[0].cluster.now)), *room.excesses()]
-    warnings += room.stalled_wakes()
+    runs, limits = list(state.values()), limits_of_site(state)
+    warnings = [*warnings, *(text for _, _, text in limits.troubles(runs[0].cluster.now)), *limits.excesses()]
+    warnings += limits.stalled_wakes()
     return {
         "version": __version__,
         "epoch_s": runs[0].cluster.epoch_s,
         "dry_run": runs[0].cluster.dry_run,
         "warnings": [*warnings, *(warning for run in runs for warning in _warnings(run))],
-        "limits": list(_limits(room)),
+        "limits": list(_limits(limits)),
         "clusters": [_cluster(run) for run in runs],
     }
 
 
-def _limits(room: SiteLimits) -> Iterator[Document]:
-    for limit in room.watt_limits:
+def _limits(limits: SiteLimits) -> Iterator[Document]:
+    for limit in limits.watt_limits:
         allowed_watts = limit.watts if limit.watts < math.inf else None
         yield {"name": limit.name, "allowed_watts": allowed_watts, "watts": limit.drawn_watts, "tripped": None}
-    for trip in room.trips:
+    for trip in limits.trips:
         yield {"name": trip.name, "allowed_watts": None, "watts": None, "tripped": trip.cause or None}
 
 

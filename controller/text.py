@@ -5,7 +5,6 @@ import csv
 import errno
 import gzip
 import io
-import itertools
 import lzma
 import os
 import re
@@ -37,7 +36,8 @@ class NotUtf8Error(UsageError):
 
     def __init__(self, text_before: bytes) -> None:
         line = text_before.count(b"\n") + 1
-        mend = "save the file as UTF-8, or convert it with a command such as `iconv -f UTF-16 -t UTF-8`"
+        commands = "`iconv -f WINDOWS-1252 -t UTF-8` for a spreadsheet's plain CSV, or `iconv -f UTF-16 -t UTF-8`"
+        mend = f"save the file as UTF-8, or convert it from the encoding that it has, as by {commands}"
         super().__init__(f"line {line} is not text in UTF-8; {mend}")
 
 
@@ -124,16 +124,6 @@ def csv_rows(text: str, separator: str, *, strict: bool = True) -> Iterator[tupl
             line = reader.line_num + 1
     except csv.Error as error:
         raise LineError(line, f"not valid CSV: {error}; mend the quotes there") from None
-
-
-def guess_separator(text: str, separators: str, is_wanted: Callable[[list[str]], object]) -> str:
-    """The one that gives the most wanted rows among the first hundred that are filled. Of equals, the first."""
-
-    def wanted_rows(separator: str) -> int:
-        rows = (cells for _, cells in csv_rows(text[:100_000], separator, strict=False) if any(cells))
-        return sum(bool(is_wanted(cells)) for cells in itertools.islice(rows, 100))
-
-    return max(separators, key=wanted_rows)
 
 
 def parse_toml(text: str) -> dict[str, Any]:

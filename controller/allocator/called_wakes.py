@@ -23,14 +23,14 @@ def note_halts(cluster: Cluster) -> None:
         node.state.probes.was_silent = isinstance(node.state, (Asleep, *COMING))
 
 
-def call(cluster: Cluster, sleepers: Collection[str], needed: Collection[str], *, heeds_bars: bool) -> set[str]:
+def call(cluster: Cluster, sleepers: Collection[str], needed: Collection[str], *, heeds_limits: bool) -> set[str]:
     """For an engine that has no state for a node that it needs. A wake that has begun is finished."""
     called = set()
     for name in cluster.nodes.keys() & sleepers:
         node = cluster.nodes[name]
         may_boot = not (isinstance(node.state, WakeFailed) or node.history.quarantine or _is_forbidden(node))
         has_begun = isinstance(node.state, Booting) and node.state.deadline > 0
-        if may_boot and (has_begun or (name in needed and not (heeds_bars and _is_blocked(cluster, node)))):
+        if may_boot and (has_begun or (name in needed and not (heeds_limits and _is_blocked(cluster, node)))):
             called.add(name)
         if (seen := node.observed.engine) and node.power_up_requested != (name in called):
             node.observed.engine = dataclasses.replace(

@@ -231,7 +231,7 @@ class Cluster:
     # Deciding
 
     def move(self, node: Node, state: AnyState, reason: str = "", *, event: str = "") -> None:
-        """The only way from one state to another."""
+        """The daemon's only way from one state to another."""
         old = node.state
         if (move := MOVES[type(old)].get(type(state))) is None:
             raise RuntimeError(f"{node.name}: no move from {type(old).__name__} to {type(state).__name__}")

@@ -9,7 +9,7 @@ class Stops(NamedTuple):
     """Why each kind of work is stopped. Empty if it is not."""
 
     sleeps: str  # but for those that an admin orders; in a dry run they go as far as their vetoes
-    wakes: str  # likewise
+    wakes: str  # but for those that an admin orders
     repairs: str  # in a dry run they go as far as the choice of a remedy
     unordered_changes: str  # shedding, lending, and new tries of quarantined nodes
     changes: str  # of any kind, to the engine or the power

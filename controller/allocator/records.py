@@ -69,8 +69,10 @@ def _earlier(value: Any, name: str, by_s: float) -> Any:
     return value - by_s if value and name.endswith(("_at", "_until", "since")) else value
 
 
-def node_from_version_1(old: Mapping[str, Any]) -> dict[str, Any]:
-    """A node's record of `state.sqlite` version 1, which was flat. Each part takes the keys that it knows."""
+def node_from_version_1(old: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A node's record was flat then. Each part takes the keys that it knows. A later record stays as it is."""
+    if "state" in old:
+        return old
     new = {**old, **{name: old[former] for former, name in _RENAMED_IN_VERSION_2.items() if former in old}}
     label = "power-cycling" if old.get("cycling") == "off" else old.get("phase", "up")
     state = {**new, "label": label, "sleep": new, "is_hung": old.get("cycling") == "close"}

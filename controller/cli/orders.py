@@ -8,7 +8,7 @@ import typer
 from controller.cli.options import Config, Json, Nodes
 from controller.cli.output import alike, fold, note, print_errors, refusals, show
 from controller.daemon import client
-from controller.daemon.release import await_orders
+from controller.daemon.client_orders import await_orders
 from controller.settings.file import find_state_dir
 
 WAIT_TIMEOUT_S = 1800.0

@@ -9,7 +9,7 @@ from controller.cli.logs import start_logging
 from controller.cli.options import Config, Json, duration_s
 from controller.cli.output import fold, print_errors, refusals, show
 from controller.daemon.client import NoDaemonError
-from controller.daemon.release import release_nodes
+from controller.daemon.client_orders import release_nodes
 from controller.model.api import Document
 from controller.settings.file import find_state_dir
 

@@ -135,10 +135,13 @@ def _why_unwritable(path: Path) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    if path in _STANDARD_OUTPUT:
-        sys.stdout.write(text)
-    else:
+    if path not in _STANDARD_OUTPUT:
         write_file(path, text)
+        return
+    try:
+        sys.stdout.write(text)
+    except OSError as error:
+        raise GridnapError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _as_csv(switchings: Sequence[tuple[float, str, str]]) -> str:

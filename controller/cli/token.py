@@ -49,9 +49,9 @@ def _ask(state_dir: Path, **request: Any) -> Document:
     try:
         return client.call(state_dir, "token", **request)
     except client.NoDaemonError:
-        from controller.daemon.offline.requests import answer_token_request
+        from controller.daemon.tokens import answer_without_daemon
 
-        return answer_token_request(state_dir, request)
+        return answer_without_daemon(state_dir, request)
 
 
 def _lines(document: Document) -> Iterator[str]:

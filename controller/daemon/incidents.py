@@ -26,9 +26,9 @@ def find(state: State, known: Mapping[str, Incident], blind_after_s: float) -> d
         else:
             found |= {old: own for old, own in known.items() if old.startswith(key) and _is_unwell(run, own.node)}
             found |= {key + own: incident for own, incident in _of_cluster(run)}
-    room, now = limits_of_site(state), next(iter(state.values())).cluster.now
-    found |= {key: Incident(title, text) for key, title, text in room.troubles(now)}
-    unheard = {f"{trip.name} silent" for trip in room.trips if not trip.has_answered}
+    limits, now = limits_of_site(state), next(iter(state.values())).cluster.now
+    found |= {key: Incident(title, text) for key, title, text in limits.troubles(now)}
+    unheard = {f"{trip.name} silent" for trip in limits.trips if not trip.has_answered}
     return {key: known[key] for key in unheard & known.keys()} | found
 
 

@@ -39,14 +39,7 @@ class Journal:
         self._written = {key: _read(key, text) for key, text in store.records(*_FORMATS).items()}
 
     def records(self) -> dict[str, Records]:
-        by_cluster: dict[str, Records] = defaultdict(Records)
-        for key, written in self._written.items():
-            records, record = by_cluster[key.cluster], _read(key, _text(key, written))
-            if key.kind in ("cluster", "policy"):
-                setattr(records, key.kind, record)
-            else:
-                (records.nodes if key.kind == "node" else records.jobs)[key.name] = record
-        return by_cluster
+        return _records_in(self._store)
 
     def owned_nodes(self) -> list[Key]:
         return [
@@ -84,7 +77,18 @@ def stored_records(state_dir: Path) -> dict[str, Records]:
     if not StateStore.exists(state_dir):
         return {}
     with contextlib.closing(StateStore(state_dir)) as store:
-        return dict(Journal(store, run_key="").records())
+        return dict(_records_in(store))
+
+
+def _records_in(store: StateStore) -> dict[str, Records]:
+    by_cluster: dict[str, Records] = defaultdict(Records)
+    for key, text in store.records(*_FORMATS).items():
+        records, record = by_cluster[key.cluster], _read(key, text)
+        if key.kind in ("cluster", "policy"):
+            setattr(records, key.kind, record)
+        else:
+            (records.nodes if key.kind == "node" else records.jobs)[key.name] = record
+    return by_cluster
 
 
 def _text(key: Key, record: object) -> str:
@@ -93,9 +97,9 @@ def _text(key: Key, record: object) -> str:
 
 def _read(key: Key, text: str) -> Any:
     try:
-        document = json.loads(text)
-        is_of_version_1 = key.kind == "node" and "state" not in document
-        return _FORMATS[key.kind].validate_python(node_from_version_1(document) if is_of_version_1 else document)
+        if key.kind == "node" and not text.startswith('{"state":'):  # which spares today's records a second parser
+            return _FORMATS["node"].validate_python(node_from_version_1(json.loads(text)))
+        return _FORMATS[key.kind].validate_json(text)
     except (ValueError, TypeError, AttributeError):
         raise GridnapError(f"the journal's record of {key.kind} {key.name} is damaged, or too new") from None
 

@@ -32,13 +32,14 @@ class Loop:
         *,
         is_dry_run: bool,
         on_outcome: Callable[[], None] = lambda: None,
+        after_journal: Callable[[], None] = lambda: None,
         make_pool: MakePool = ThreadPoolExecutor,
     ) -> None:
         self.state = state
         self.journal_error = ""
         self.executor = Executor(drivers, now, self._take_outcome, make_pool)
         self._journal, self._now, self._publish = journal, now, publish
-        self._is_dry_run, self._on_outcome = is_dry_run, on_outcome
+        self._is_dry_run, self._on_outcome, self._after_journal = is_dry_run, on_outcome, after_journal
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
 
     def run_cycle(self, inputs: cycle.Inputs, more_rows: Sequence[Row] = ()) -> cycle.Decisions:
@@ -48,6 +49,7 @@ class Loop:
         decisions = self._step(inputs)
         decisions.rows += more_rows
         self.write(decisions.rows)
+        self._after_journal()
         self._act(decisions.actions)
         self._publish(inputs, decisions)
         return decisions

@@ -103,6 +103,7 @@ class Daemon:
             self._publish,
             is_dry_run=settings.dry_run,
             on_outcome=self._poke.set,
+            after_journal=lambda: None if settings.dry_run else self._wake_list.keep_up(self._state),
         )
         self._rows_due: list[Row] = []  # for the next cycle's write
         self._writer = LedgerWriter(self._store, self.ledger)
@@ -232,8 +233,6 @@ class Daemon:
         self._rows_due = list(self._metering.rows_due(decisions.gauge_samples))
         for name in decisions.read_soon:
             self._read_soon(name)
-        if not self.settings.dry_run:
-            self._wake_list.keep_up(self._state)
         self._trials.repeat_wakes(self._state, inputs.outcomes)
         if self.dispatcher:
             self.dispatcher.see({name: view_of(run.cluster) for name, run in self._state.items()})

@@ -2,12 +2,14 @@
 
 import hashlib
 import itertools
+import os
 import re
 import secrets
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from controller.errors import ForbiddenError, GridnapError, NotFoundError, UsageError
 from controller.model.api import Document, Right, UnauthorizedError
 from controller.model.callers import NOBODY, Caller, identify
+from controller.state.lock import make_state_dir
 from controller.state.store import Key, StateStore
 
 KIND = "token"
@@ -139,3 +142,12 @@ def _parse(text: str | None) -> Token | None:
         return _FORMAT.validate_json(text) if text else None
     except ValidationError:  # a later version's role, which grants nothing here
         return None
+
+
+def answer_without_daemon(state_dir: Path, request: Document) -> Document:
+    """Whoever can write the state file is an admin."""
+    make_state_dir(state_dir)
+    if not StateStore.exists(state_dir) and state_dir.stat().st_uid != os.geteuid():
+        raise GridnapError(f"{state_dir} is another user's, who could not open a file of yours; start the daemon first")
+    tokens = Tokens(StateStore(state_dir))
+    return tokens.answer(identify(None, os.geteuid()), request, note=lambda action, reason: None)

@@ -5,18 +5,20 @@ import os
 import pwd
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from controller.allocator.node.node import NodeRecord
 from controller.allocator.node.states import OutOfService
-from controller.allocator.records import ClusterRecord, Records
+from controller.allocator.records import ClusterRecord, Records, node_from_version_1
 from controller.cycle import State
 from controller.daemon.client import WAKE_LIST_NAME
 from controller.errors import GridnapError
 from controller.gridengine.resume_program import resume_program_of
 
-_FORMAT = TypeAdapter(dict[str, tuple[ClusterRecord, dict[str, NodeRecord]]])
+_Node = Annotated[NodeRecord, BeforeValidator(node_from_version_1)]
+_FORMAT = TypeAdapter(dict[str, tuple[ClusterRecord, dict[str, _Node]]])
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,7 @@ class WakeList:
             listed = _FORMAT.validate_json(self._path.read_bytes())
         except OSError as error:
             raise GridnapError(f"cannot read {self._path}: {error.strerror}") from None
-        except ValidationError:
+        except (ValidationError, TypeError, AttributeError):
             raise GridnapError(f"{self._path} is damaged, or too new; the daemon writes it anew") from None
         return {name: Records(*own) for name, own in listed.items()}
 
@@ -80,12 +82,15 @@ def records_of(state: State) -> dict[str, Records]:
 
 
 def _needed(record: NodeRecord) -> dict[str, object]:
-    """Only so much, so that the file seldom changes."""
+    """Only so much, so that the file seldom changes. It is flat, as the journal's records were in version 1."""
     state, maintenance, history = record.state, record.intent.maintenance, record.history
-    sleep = {"outlets_are_on": isinstance(state, OutOfService) and state.sleep.outlets_are_on}
     return {
-        "state": {"label": state.label, "sleep": sleep, "proof": getattr(state, "proof", None)},
-        "intent": {"hold": record.intent.hold, "maintenance": maintenance and {"by": maintenance.by}},
-        "history": {"quarantine": history.quarantine, "boot_s": history.boot_s, "watts": history.watts},
-        "ours": {"is_excluded": record.ours.is_excluded},
+        "phase": state.label,
+        "hold": record.intent.hold,
+        "quarantine": history.quarantine,
+        "shelved": record.ours.is_excluded,
+        "maintenance": maintenance.by if maintenance else "",
+        "is_uncut": isinstance(state, OutOfService) and state.sleep.outlets_are_on,
+        "boot_s": history.boot_s,
+        "watts": history.watts,
     }

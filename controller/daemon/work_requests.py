@@ -9,9 +9,9 @@ from typing import Any
 
 from controller.daemon.runtime import Daemon
 from controller.dispatch.core import data_sets, descriptions, job_control, job_priority
-from controller.dispatch.core.descriptions import SWEEP_STATES
+from controller.dispatch.core.descriptions import COMMAND_STATES
 from controller.dispatch.core.job_control import Target
-from controller.dispatch.core.records import CommandState, GraphRecord
+from controller.dispatch.core.records import GraphRecord
 from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.service.dispatcher import Dispatcher
 from controller.dispatch.service.intake import accept
@@ -22,7 +22,6 @@ from controller.model.launching import RunId
 
 MAX_LOG_BYTES = 1 << 20
 LONGEST_PRIORITY_S = 366 * 86400
-COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.values()]))
 _NO_WORK: Document = {"graphs": [], "total": 0, "users": [], "pools": [], "licences": [], "priorities": []}
 
 

@@ -9,18 +9,19 @@ import os
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.api import Document
+from controller.power.event_loop import background_loop
 from controller.settings.devices import BmcSettings, RedfishAddress
 from controller.settings.file import read_secret
-from controller.text import printable
+from controller.text import ENCODING, printable
 
 ROOT = "/redfish/v1/"
 MAX_REPLY_BYTES = 4 << 20
@@ -30,6 +31,8 @@ MAX_PAGES = 100
 BUSY_RETRIES = 2
 BUSY_WAIT_S = 1.0  # where Retry-After gives no seconds
 LOG_OUT_S = 3.0
+
+T = TypeVar("T")
 
 # One for each BMC and login, whatever number of systems and readers it serves: BMCs have few sessions.
 _services: dict[tuple[object, ...], "Service"] = {}
@@ -87,7 +90,7 @@ class Client:
         tls = _tls(service.settings.ca_file, verify=service.settings.verify_tls)
         # Asynchronous for the deadline's sake: httpx times each read alone, which a server that drips bytes outlasts.
         self._http = httpx.AsyncClient(verify=tls, trust_env=False, follow_redirects=False, timeout=None)
-        self._loop = asyncio.Runner()
+        self._loop = background_loop("redfish")
         self._to_close: list[Any] = [self._http]
         self._service = service
         self._timeout_s = timeout_s
@@ -98,9 +101,11 @@ class Client:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._loop:
-            for resource in self._to_close:
-                self._loop.run(resource.aclose())
+        for resource in self._to_close:
+            self._run(resource.aclose())
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def fault(self, problem: str) -> GridnapError:
         return GridnapError(f"{self._title}: {printable(problem)}")
@@ -216,7 +221,7 @@ class Client:
                     raise self.fault(
                         f"it points to {url.scheme}://{url.netloc.decode()}, which bmc.address does not name"
                     )
-                reply = self._loop.run(self._exchange(method, url, login, body))
+                reply = self._run(self._exchange(method, url, login, body))
                 if reply.status not in (301, 302, 307, 308) or not (link := reply.headers.get("location", "")):
                     return reply
         except (TimeoutError, httpx.TimeoutException):
@@ -242,7 +247,7 @@ class Client:
                     raise self.fault(f"its answer is longer than {MAX_REPLY_BYTES >> 20} MiB")
         self._http.cookies.clear()  # some BMCs take a cookie for a second login
         try:
-            document = json.loads(content)
+            document = json.loads(content.decode(ENCODING))
         except (ValueError, RecursionError):
             document = None
         return _Reply(response.status_code, response.headers, document if isinstance(document, dict) else None)

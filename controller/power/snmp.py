@@ -1,7 +1,6 @@
 """SNMP v1, v2c and v3, through pysnmp on one thread of its own."""
 
 import asyncio
-import functools
 import socket
 import threading
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from controller.errors import GridnapError, NoAnswerError
+from controller.power.event_loop import background_loop
 from controller.settings.devices import SnmpDevice
 from controller.settings.file import read_secret
 
@@ -87,7 +87,7 @@ class SnmpClient:
             raise GridnapError(f"{self._title}: cannot look up {self._address.host}: {error}") from None
         timeout_s = self._settings.timeout_s
         with _loop_lock:  # or two first calls would start a loop each
-            loop = _loop()
+            loop = background_loop("snmp")
         future = asyncio.run_coroutine_threadsafe(_request(login, family, place[:2], timeout_s, oids, value), loop)
         try:
             failure, status, index, pairs = future.result(2 * timeout_s + _START_UP_S)  # v3 first asks who is there
@@ -118,13 +118,6 @@ def _password(file: Path) -> bytes:
     if len(password := read_secret(file).encode()) < 8:
         raise GridnapError(f"the password in {file} is shorter than the 8 characters that SNMPv3 needs")
     return password
-
-
-@functools.cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="snmp", daemon=True).start()
-    return loop
 
 
 async def _request(

@@ -133,9 +133,8 @@ class StateStore:
     def write(self, records: Mapping[Key, str | None], rows: Sequence[tuple[str | None, str]]) -> None:
         """All or nothing. A record of None is deleted."""
         with self._transaction() as database:
-            if (
-                self._version(database) < FORMAT_VERSION
-            ):  # not before, or a mere `check` would lock a running daemon out
+            # Not when it is opened, or a mere `check` would lock an earlier daemon out.
+            if self._version(database) < FORMAT_VERSION:
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for key, record in records.items():
                 if record is None:

@@ -4,7 +4,7 @@ import errno
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from controller.text import (
     NotUtf8Error,
     csv_rows,
     decode,
-    guess_separator,
     open_saved,
     quoted,
     read_bounded,
@@ -60,7 +59,7 @@ class Columns(NamedTuple):
 
 def read_sheet(path: Path) -> Sheet:
     text = _read_text(path)
-    separator = guess_separator(text, ";\t,|", lambda cells: _time_columns(Row(0, _cleaned(cells))))
+    separator = _guess_separator(text, ";\t,|", lambda cells: _time_columns(Row(0, _cleaned(cells))))
     rows = list(itertools.islice(_rows(text, separator), MAX_ROWS + 1))
     if len(rows) > MAX_ROWS:
         raise LineError(None, f"it has over {MAX_ROWS:,} rows; drop the oldest")
@@ -173,3 +172,13 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 
 def _cleaned(cells: list[str]) -> list[str]:
     return [" ".join(cell.split()).removeprefix("=").strip("'\"") for cell in cells[:MAX_COLUMNS]]
+
+
+def _guess_separator(text: str, separators: str, is_wanted: Callable[[list[str]], object]) -> str:
+    """The one that gives the most wanted rows among the first hundred that are filled. Of equals, the first."""
+
+    def wanted_rows(separator: str) -> int:
+        rows = (cells for _, cells in csv_rows(text[:100_000], separator, strict=False) if any(cells))
+        return sum(bool(is_wanted(cells)) for cells in itertools.islice(rows, 100))
+
+    return max(separators, key=wanted_rows)

@@ -26,7 +26,9 @@ def guard() -> None:
     _refuse_foreign_host(web)
     right = own.right if (own := ROUTES.get(request.endpoint or "")) else "read"
     if request.method in READING_METHODS:
-        if right and web.read_needs_token and request.endpoint != "static":
+        if right == "work":
+            api().require(secret(), right)
+        elif right and web.read_needs_token and request.endpoint != "static":
             api().require(secret(), "read")
     elif _is_cross_site(request):
         api().require(secret(), "read")  # a stranger gets 401 wherever they come from

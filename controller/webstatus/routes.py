@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 import flask
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from controller.dispatch.core.descriptions import COMMAND_STATES
 from controller.dispatch.core.job_control import VERBS
 from controller.dispatch.formats.limits import CONTENT_BYTES
 from controller.ledger.history import EVENT_KINDS
@@ -16,7 +17,6 @@ from controller.reports import formats
 from controller.reports.request import GROUPINGS
 from controller.settings.values import as_list
 from controller.webstatus.routing import api, one_of, route, secret, whole_number
-from controller.webstatus.schemas import COMMAND_STATES
 
 DEFAULT_LIMIT = 100
 TAIL_BYTES = 64 << 10

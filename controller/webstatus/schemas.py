@@ -9,7 +9,6 @@ from controller.model.history import BASES, NodeState
 from controller.reports.figures import AT_THE_FACILITY
 
 Schema = Document
-COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.values()]))
 TEXT, NUMBER, COUNT, FLAG = ({"type": kind} for kind in ("string", "number", "integer", "boolean"))
 
 

@@ -1,6 +1,7 @@
 """Wakes with no daemon, and `pause --all`, under an engine that gives jobs to sleepers."""
 
 import copy
+import json
 import os
 import pwd
 import socket
@@ -15,6 +16,7 @@ from controller.allocator.node import observe
 from controller.allocator.node.parts import Maintenance
 from controller.allocator.node.states import Asleep, PoweringOff
 from controller.daemon import client
+from controller.daemon.client import WAKE_LIST_NAME
 from controller.daemon.wake_list import WakeList, records_of
 from controller.errors import GridnapError
 from controller.model.measurement import Measurement, Source, Telemetry
@@ -87,6 +89,17 @@ def test_a_called_node_that_must_stay_off_is_drained_and_not_woken(tmp_path, for
         keep_off(sim.cluster.nodes["n1"], forbid)
     call(sim, "n1")
     assert (Alone(sim, tmp_path).run(60), sim.world.shelved) == ([], {"n1"})
+
+
+def test_a_wake_list_with_flat_records_keeps_its_holds(tmp_path):
+    nodes = {
+        "n1": {"phase": "asleep", "hold": "root", "is_uncut": True},
+        "n2": {"phase": "halting", "maintenance": "root"},
+    }
+    (tmp_path / WAKE_LIST_NAME).write_text(json.dumps({"main": [{}, nodes]}))
+    n1, n2 = WakeList(tmp_path).read()["main"].nodes.values()
+    assert (type(n1.state), n1.intent.hold, n1.state.sleep.outlets_are_on) == (Asleep, "root", True)
+    assert (type(n2.state), n2.intent.maintenance) == (PoweringOff, Maintenance("root"))
 
 
 def test_boots_are_staged_under_a_circuit(tmp_path):
@@ -196,10 +209,10 @@ class AloneForPlan(Alone):
             cluster.now = sim.now = sim.now + 1
             observe.take_reading(cluster, Reading(sim.now, sim.now, world.read()))
             sleepers = [node for node in world.nodes if world.standby[node] is not Standby.NO]
-            called_wakes.call(cluster, sleepers, needed, heeds_bars=False)
+            called_wakes.call(cluster, sleepers, needed, heeds_limits=False)
             called_wakes.follow_engine(cluster)
             cycle.limits_of_site(self.state).apply([], sim.now)
-            called = called_wakes.call(cluster, sleepers, needed, heeds_bars=True)
+            called = called_wakes.call(cluster, sleepers, needed, heeds_limits=True)
             called_wakes.advance(cluster, called | {node for node in sleepers if not world.nodes[node].closed}, ())
             actions, cluster.actions = cluster.actions, []
             for action in actions:

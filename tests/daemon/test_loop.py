@@ -3,9 +3,11 @@
 import pytest
 
 from controller import cycle
+from controller.allocator.node import observe
 from controller.daemon.loop import StepError
 from controller.errors import GridnapError
-from controller.model.actions import Drain, Probe, SwitchOff, SwitchOn
+from controller.model.actions import Drain, Outcome, Probe, SwitchOff, SwitchOn
+from controller.settings.schema import Settings
 from tests.simulation import Simulation
 
 ACTIONS = [
@@ -50,3 +52,15 @@ def test_a_bug_in_a_step_is_named(monkeypatch):
     monkeypatch.setattr(cycle, "step", lambda *_: 1 / 0)
     with pytest.raises(StepError, match="ZeroDivisionError"):
         Simulation().tick()
+
+
+def test_a_step_that_raises_loses_no_outcome_of_any_cluster(monkeypatch):
+    group = {"sleep": "command", "wake": "command", "commands": {"sleep": ["x"], "wake": ["x"]}}
+    clusters = [{"name": name, "engine": "sge", "nodes": {"names": f"{name}1", **group}} for name in "ab"]
+    state = cycle.start(Settings.model_validate({"cluster": clusters}), {}, dict.fromkeys("ab"), "head", 1.0)
+    node = state["b"].cluster.nodes["b1"]
+    node.in_flight = SwitchOn("b", "b1", "command")
+    monkeypatch.setattr(observe, "take_reading", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        cycle.step(state, cycle.Inputs(outcomes=[Outcome(node.in_flight, 2.0)]), 2.0)
+    assert (node.in_flight, node.state.result.finished_at) == (None, 2.0)

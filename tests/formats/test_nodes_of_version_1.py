@@ -101,7 +101,7 @@ def test_the_file_keeps_its_version_until_a_daemon_writes_and_then_holds_both_sh
     assert opened(store)["n2"] == before["n2"]
 
 
-@pytest.mark.parametrize("text", ["", "[]", "7", '{"phase": "flying"}', '{"state": {"label": "halting"}}'])
+@pytest.mark.parametrize("text", ["", "[]", "7", '{"phase": "flying"}', '{"state":{"label":"halting"}}'])
 def test_a_record_that_is_damaged_is_named(store, text):
     store.write({Key("node", "main", "n1"): text}, ())
     with pytest.raises(GridnapError, match="node n1 is damaged"):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import bcrypt
 import pytest
@@ -264,6 +265,22 @@ def test_a_deadline_leaves_no_socket_open(site, scheme):
             connection.settimeout(10)
             while connection.recv(1 << 16):
                 pass
+
+
+def test_a_call_that_waits_holds_one_descriptor(site):
+    def descriptors():
+        return len(list(Path("/proc/self/fd").iterdir()))
+
+    with socket.create_server((NODE, 0), backlog=64) as server, ThreadPoolExecutor(20) as pool:
+        server.settimeout(60)
+        own = site(f"http://{NODE}:{server.getsockname()[1]}", timeout="60s")
+        before, calls = descriptors(), [pool.submit(telemetry, own) for _ in range(20)]
+        accepted = [server.accept()[0] for _ in calls]
+        held = descriptors() - before - len(accepted)
+        server.close()
+        for connection in accepted:
+            connection.close()
+    assert len(calls) <= held < 2 * len(calls)
 
 
 def test_a_refused_connection_is_named(site):

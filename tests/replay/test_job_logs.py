@@ -214,6 +214,13 @@ def test_json_may_have_raw_control_characters_and_is_read_up_to_a_fault(read, in
     assert (list(shapes(broken)), counts(broken)) == (["1", "2"], {records.BROKEN_JSON: 1})
 
 
+def test_a_stray_byte_that_json_has_escaped_costs_only_that_letter(read):
+    entry = {"submission_time": T, "start_time": T, "stop_time": T + 1, "message": "R=1"}
+    users = "zo\udce9", "\\udce9", "\U0001f600"
+    log = read(json.dumps({number: entry | {"owner": user} for number, user in enumerate(users, 1)}))
+    assert [job.user for job in log.jobs] == ["zo?", *users[1:]]
+
+
 SPELLINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),

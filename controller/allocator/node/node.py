@@ -28,7 +28,7 @@ SETTLING_S = 60.0
 class NodeRecord:
     """What the journal keeps of a node."""
 
-    state: AnyState = field(default_factory=Up)
+    state: AnyState = field(default_factory=Up, metadata={"discriminator": "label"})
     intent: Intent = field(default_factory=Intent)
     history: History = field(default_factory=History)
     ours: OurChanges = field(default_factory=OurChanges)

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from controller import names
 from controller.clock import Clock
 from controller.daemon import client
+from controller.daemon.client_orders import release_nodes
 from controller.daemon.control import serving_control
 from controller.daemon.drivers import real_drivers
 from controller.daemon.leadership import ClaimedError, DaemonId, claiming_clusters, open_lease
 from controller.daemon.offline.stop import after_last_cycle
-from controller.daemon.release import release_nodes
 from controller.daemon.runtime import Daemon
 from controller.dispatch.core.records import RaisedRecord
 from controller.errors import GridnapError

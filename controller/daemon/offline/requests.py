@@ -1,6 +1,5 @@
-"""Tokens, reports and alerts, straight from the state folder and the ledger."""
+"""Reports and alerts, straight from the state folder and the ledger."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -9,25 +8,13 @@ from controller.daemon import client
 from controller.daemon.notify.alerts import Alerts
 from controller.daemon.notify.destinations import Message, destinations_of
 from controller.daemon.notify.report_mail import send_report
-from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import viewer_without_daemon
 from controller.errors import GridnapError, UsageError
 from controller.ledger.database import Ledger
-from controller.model.callers import identify
 from controller.reports.builder import build_report
 from controller.reports.request import parse_request
 from controller.settings.loading import load_settings
-from controller.state.lock import make_state_dir
 from controller.state.store import StateStore
-
-
-def answer_token_request(state_dir: Path, request: dict[str, Any]) -> dict[str, Any]:
-    """Whoever can write the state file is an admin."""
-    make_state_dir(state_dir)
-    if not StateStore.exists(state_dir) and state_dir.stat().st_uid != os.geteuid():
-        raise GridnapError(f"{state_dir} is another user's, who could not open a file of yours; start the daemon first")
-    tokens = Tokens(StateStore(state_dir))
-    return tokens.answer(identify(None, os.geteuid()), request, note=lambda action, reason: None)
 
 
 def read_report(config: Path | None, **asked: Any) -> dict[str, Any]:

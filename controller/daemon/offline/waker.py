@@ -119,19 +119,19 @@ class OfflineWaker:
             cluster = self._state[name].cluster
             cluster.now = now
             observe.take_reading(cluster, reader.latest)
-        self._call(heeds_bars=False)  # so that the limits give their room to these first
+        self._call(heeds_limits=False)  # so that the limits give their room to these first
         for cluster in self._clusters:
             called_wakes.follow_engine(cluster)
         measurements = self._poller.take()
         self._unread_sensors -= {measurement.source for measurement in measurements}
         cycle.limits_of_site(self._state).apply(measurements, now)
-        self._call(heeds_bars=True)
+        self._call(heeds_limits=True)
 
-    def _call(self, *, heeds_bars: bool) -> None:
+    def _call(self, *, heeds_limits: bool) -> None:
         self.called = set()
         for cluster in self._clusters:
             sleepers, needed = reservable_sleepers(cluster.snapshot), self._needed(cluster.snapshot)
-            self.called |= called_wakes.call(cluster, sleepers, needed, heeds_bars=heeds_bars)
+            self.called |= called_wakes.call(cluster, sleepers, needed, heeds_limits=heeds_limits)
 
 
 def wake_called_nodes(config: Path | None, engine: str, daemon_is_back: threading.Event) -> None:

@@ -20,6 +20,7 @@ SWEEP_STATES = {
     CommandState.DONE: "done",
     CommandState.SKIPPED: "skipped",
 }
+COMMAND_STATES = tuple(dict.fromkeys([*map(str, CommandState), *SWEEP_STATES.values()]))
 _FAILURES = {Status.ERROR, Status.CANCELED}
 
 

@@ -179,7 +179,7 @@ class Dispatcher:
         except GridnapError as error:
             outcome = partial(action.on_error, str(error))
         except Exception as error:
-            log.exception("a bug stopped an errand of the dispatch tree")
+            log.exception("a bug stopped an action of the dispatch tree")
             outcome = partial(action.on_error, f"a bug; the daemon's log has its traceback: {type(error).__name__}")
         self._outcomes.put((action.lane, outcome))
         self.poke.set()

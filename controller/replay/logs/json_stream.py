@@ -11,6 +11,8 @@ from controller.replay.logs.source import MAX_LINE_CHARACTERS, Lines
 
 _CHUNK_CHARACTERS = 1 << 22  # a chunk's events are all in memory at once
 _CONTROL_CHARACTERS = re.compile(r"[\0-\x1f]")  # a job's command may have them, unescaped
+# Half of a pair of escapes stands for a stray byte in a name, and the parser would stop at it.
+_HALF_PAIRS = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 _STARTS, _ENDS = ("start_map", "start_array"), ("end_map", "end_array")
 
 
@@ -55,6 +57,6 @@ class JsonStream:
             if self._member_line and self._member_characters > MAX_LINE_CHARACTERS:
                 limit = f"{MAX_LINE_CHARACTERS:,} characters"
                 raise UsageError(f"the value from line {self._member_line} on is over {limit}")
-            text = _CONTROL_CHARACTERS.sub(" ", line) + "\n"
+            text = _HALF_PAIRS.sub(lambda found: found[1] or "?", _CONTROL_CHARACTERS.sub(" ", line)) + "\n"
             for start in range(0, len(text), _CHUNK_CHARACTERS):
                 yield text[start : start + _CHUNK_CHARACTERS].encode()

@@ -1,4 +1,4 @@
-"""A release, from a client's end of the control socket. Imports nothing heavy."""
+"""Orders that a client follows to their end: a release, and those given with `--wait`. Imports nothing heavy."""
 
 import time
 from collections.abc import Iterator
