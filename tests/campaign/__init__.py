@@ -1,1 +1,1 @@
-"""The real `step`, journal and engine adapters on a simulated cluster, under seeded faults. See docs/testing.md."""
+"""The real loop, executor, journal and adapters on a simulated cluster, under seeded faults. See docs/testing.md."""

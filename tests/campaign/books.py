@@ -5,56 +5,75 @@ import itertools
 import json
 import math
 
-LONGEST_UNNOTICED_S = 330.0  # a sleeper that someone switches on is probed every 30 polls
+from controller.model.history import JOULES_PER_KWH
+from tests.campaign.sites import IDLE_WATTS, OFF_WATTS
+
+LONGEST_UNNOTICED_S = 200.0  # a sleeper that someone switches on is probed every 30 polls
 
 
 class Books:
-    def __init__(self, fate, host, machines):
-        self.fate, self.host, self.machines = fate, host, machines
-        self._unnoticed_s = dict.fromkeys(machines, 0.0)
+    def __init__(self, referee):
+        self.referee, self.fate, self.host, self.machines = referee, referee.fate, referee.host, referee.machines
+        self._latest = {}  # each node's span
+        self._unnoticed_s = collections.Counter()
 
-    def watch(self, elapsed_s):
+    def judge_span(self, span):
+        require, site = self.fate.require, self.referee.site
+        if self._latest.get(span.node) != (span.state, span.unconfirmed, span.saved_watts):
+            saves = span.state in ("halting", "asleep", "waking") and not site.is_dry_run
+            is_right = span.saved_watts == 0 or (saves and math.isclose(span.saved_watts, IDLE_WATTS - span.watts))
+            require(is_right, f"ledger: a false saving is booked for {span.node}")
+            if span.state == "asleep":
+                require(span.watts == OFF_WATTS, f"ledger: {span.node} is booked as asleep at other watts")
+                require(span.unconfirmed or site.reads_power, f"ledger: nothing confirms the sleep of {span.node}")
+        self._latest[span.node] = span.state, span.unconfirmed, span.saved_watts
+
+    def advance(self, elapsed_s):
         """No saving is booked for long on a node that runs."""
-        process = self.host.process
-        if not self.host.is_awake or process.cluster.engine_error:
-            return
-        booked = {span.node for span in process.state["main"].meter.open_spans() if span.state == "asleep"}
-        for name, machine in self.machines.items():
-            self._unnoticed_s[name] = self._unnoticed_s[name] + elapsed_s if machine.runs and name in booked else 0.0
-            self.fate.require(self._unnoticed_s[name] < LONGEST_UNNOTICED_S, f"ledger: {name} runs, booked as asleep")
+        fate = self.fate
+        if fate.is_hindered():
+            self._unnoticed_s.clear()
+        for name, (state, *_) in self._latest.items():
+            if state != "asleep" or not self.machines[name].serves:
+                self._unnoticed_s[name] = 0.0
+            elif not fate.is_hindered(name):
+                self._unnoticed_s[name] += elapsed_s
+                fate.require(self._unnoticed_s[name] < LONGEST_UNNOTICED_S, f"ledger: {name} runs, booked as asleep")
 
     def balance(self):
-        require, process = self.fate.require, self.host.process
-        meter = process.state["main"].meter
-        process.write(meter.open_spans())
+        """Just after the open spans were written."""
+        fate, require, process = self.fate, self.fate.require, self.host.process
         spans, delays = collections.defaultdict(list), collections.Counter()
         for row in map(json.loads, self.host.disk.outbox.values()):
             if row["table"] == "node_spans":
-                spans[row["run"], row["values"]["node"]].append(row["values"])
+                spans[row["values"]["node"]].append(row["values"] | {"run": row["run"]})
             elif row["table"] == "boot_delays":
                 delays[row["run"], row["values"]["job_id"]] += 1
-                longest_s = self.fate.now + self.host.skipped_s  # across a restart, a step forward is time gone by
+                longest_s = fate.now + self.host.skipped_s  # across a restart, a step forward is time gone by
                 require(0 <= row["values"]["delay_s"] <= longest_s, f"ledger: a boot delay is absurd; {row}")
         require(set(delays.values()) <= {1}, "ledger: a job's boot delay is booked twice")
-        for (_, name), own in spans.items():
-            require(all(span["start_s"] <= span["end_s"] for span in own), f"ledger: a span of {name} runs backward")
-        for name in self.machines.keys() & {name for _, name in spans}:
-            own = [span for (_, node), listed in spans.items() if node == name for span in listed]
-            require(
-                sum(span["end_s"] - span["start_s"] for span in own) <= self._most_s(), f"ledger: {name} overbooked"
-            )
-            if not self.fate.struck["clock step"]:
-                pairs = itertools.pairwise(sorted((span["start_s"], span["end_s"]) for span in own))
-                require(all(a[1] <= b[0] + 1e-3 for a, b in pairs), f"ledger: spans of {name} overlap")
-        last = [span for (run, _), own in spans.items() if run == process.key for span in own]
-        if not (self.fate.struck["clock step"] or self.fate.struck["daemon freezes"]):
-            for name in process.cluster.nodes:
-                booked_s = sum(span["end_s"] - span["start_s"] for span in last if span["node"] == name)
-                require(abs(booked_s - (self.fate.now - process.started_at)) <= 5, f"ledger: {name} has a gap")
-        for column, joules in (("watts", meter.used_joules), ("saved_watts", meter.saved_joules)):
-            booked = sum(span[column] * (span["end_s"] - span["start_s"]) for span in last)
-            require(math.isclose(booked, joules, rel_tol=1e-6, abs_tol=1), f"ledger: {column} do not add up")
+        for name in self.machines:
+            self._judge_node(name, spans[name])
+        last = [span for own in spans.values() for span in own if span["run"] == process.key]
+        (shown,) = process.status["clusters"]
+        for column, total in ("watts", "used_kwh"), ("saved_watts", "saved_kwh"):
+            joules = sum(span[column] * _length_s(span) for span in last)
+            is_equal = math.isclose(joules, shown[total] * JOULES_PER_KWH, rel_tol=1e-6, abs_tol=1)
+            require(is_equal, f"ledger: {column} do not add up")
 
-    def _most_s(self):
-        """A small step of the clock forward cannot be told from time passing."""
-        return self.fate.now + 30 * self.fate.struck["clock step"] + 1e-3
+    def _judge_node(self, name, spans):
+        fate, require, process = self.fate, self.fate.require, self.host.process
+        require(all(_length_s(span) >= 0 for span in spans), f"ledger: a span of {name} runs backward")
+        # A small step of the clock forward cannot be told from time passing.
+        most_s = fate.now + 30 * fate.struck["clock step"] + 1e-3
+        require(sum(map(_length_s, spans)) <= most_s, f"ledger: {name} is overbooked")
+        if not fate.struck["clock step"]:
+            pairs = itertools.pairwise(sorted((span["start_s"], span["end_s"]) for span in spans))
+            require(all(a[1] <= b[0] + 1e-3 for a, b in pairs), f"ledger: spans of {name} overlap")
+        if not (fate.struck["clock step"] or fate.struck["daemon freezes"]):
+            booked_s = sum(_length_s(span) for span in spans if span["run"] == process.key)
+            require(abs(booked_s - (fate.now - self.host.started_at)) <= 1, f"ledger: {name} has a gap")
+
+
+def _length_s(span):
+    return span["end_s"] - span["start_s"]

@@ -1,18 +1,24 @@
-"""The daemon's loop without its threads: step, journal, act. It can die between any two of these."""
+"""The real loop, with simulated threads around it. It can die before and after each write and each action."""
 
+import functools
 import json
+import re
 
-from controller import cycle
+from controller import cycle, status
+from controller.daemon import incidents
+from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
+from controller.daemon.loop import Loop
 from controller.errors import GridnapError
-from controller.model.actions import Probe, needs_journal
+from controller.model.actions import Probe
 from controller.model.history import Event
 from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.snapshot import Reading
-from controller.perform import perform, refused
-from tests.campaign.fate import START_EPOCH_S, Died
+from tests.campaign.fate import POLL_S, START_EPOCH_S, Died
+from tests.campaign.pools import Pool
+from tests.campaign.sites import OWN_HOST
 
-BACKUP_AT_S = 150.0
+MOMENT_S = 1 / 64  # between a reading and the step, so that no action is as old as a reading that came before it
 
 
 class Disk:
@@ -23,29 +29,48 @@ class Disk:
         self.journal, self.outbox = {}, {}
         self.full_until = 0.0
 
+    @property
+    def is_full(self):
+        return self.fate.now < self.full_until
+
     def records(self, *kinds):
         return dict(self.journal)
 
     def write(self, records, rows):
-        if self.fate.now < self.full_until:
+        if self.is_full:
             raise GridnapError("database or disk is full")
-        self.journal = {key: text for key, text in (self.journal | records).items() if text is not None}
+        if records:
+            self.journal = {key: text for key, text in (self.journal | records).items() if text is not None}
         self.outbox.update((replaces or len(self.outbox), row) for replaces, row in rows)
 
-    def node_record(self, name):
-        return json.loads(self.journal.get(("node", "main", name), "{}"))
+    # All that the campaign knows of the journal's format
+
+    def _record(self, node):
+        return json.loads(self.journal.get(("node", "main", node), "{}"))
+
+    def tells_of_close(self, node, queues):
+        return queues <= set(self._record(node).get("closed", ()))
+
+    def tells_of_halt(self, node):
+        return self._record(node).get("phase") == "halting"
+
+    def tells_of_power_cycle(self, node):
+        return self._record(node).get("cycling") == "off"
 
 
 class Host:
     """The daemon's host: its disk and its calendar outlast each process."""
 
-    def __init__(self, fate, settings, master, referee):
-        self.fate, self.settings, self.master, self.referee = fate, settings, master, referee
+    def __init__(self, fate, site, master):
+        self.fate, self.site, self.master = fate, site, master
+        self.settings = site.settings()
+        self.referee = None
         self.disk = Disk(fate)
         self.calendar_error_s = self.skipped_s = 0.0
-        self.process, self.runs = None, []
+        self.process, self.runs, self.started_at = None, 0, 0.0
         self._starts_at = self._thaws_at = 0.0
-        self._backup = None
+        self._backup, self._backup_at = None, fate.after(20, 400)
+        master.host_epoch_s = self.epoch_s
 
     def epoch_s(self):
         return START_EPOCH_S + self.fate.now + self.calendar_error_s
@@ -56,135 +81,159 @@ class Host:
 
     def advance(self, elapsed_s):
         fate = self.fate
-        if fate.strikes("clock step", "", elapsed_s):
+        if fate.strikes("clock step", times=elapsed_s):
             step_s = fate.chance.choice([-1, 1]) * fate.chance.choice([5, 90, 3600, 86400 * 30])
             self.calendar_error_s, self.skipped_s = self.calendar_error_s + step_s, self.skipped_s + max(step_s, 0)
             fate.tell(f"the calendar is {self.calendar_error_s:.0f} s out")
         # With neither marks nor a journal nothing could tell what is ours.
-        if self.runs and fate.strikes("disk fills", "", elapsed_s):
+        if self.runs and fate.strikes("disk fills", times=elapsed_s):
             self.disk.full_until = fate.after(10, 200)
-        if self.is_awake and not self._backup and fate.now > BACKUP_AT_S and self._is_at_rest():
-            self._backup = self.disk.journal
+        if self._backup is None and fate.now > self._backup_at and self._is_at_rest():
+            self._backup = self.disk.journal, self.referee.saved_wishes
         if self.process is None and fate.now >= self._starts_at:
-            self.process = Process(self)
-            self.runs.append(self.process)
-        if self.is_awake and fate.strikes("daemon freezes", "", elapsed_s):
+            self.process, self.runs, self.started_at = Process(self), self.runs + 1, fate.now
+        if self.is_awake and fate.strikes("daemon freezes", times=elapsed_s):
             self._thaws_at = fate.after(10, 150)
+            fate.lasts("daemon freezes", for_s=self._thaws_at - fate.now)
         try:
             if self.is_awake:
                 self.process.cycle(elapsed_s)
         except Died:
-            self._bury()
+            self.kill(away_s=fate.chance.uniform(0, fate.chance.choice([3, 20, 150])))
 
     def _is_at_rest(self):
-        """No order stands, and no change is half done. What an old copy means otherwise, nothing could tell."""
-        records = [json.loads(text) for text in self.disk.journal.values()]
-        busy = any(
-            own.get(key) for own in records for key in ("hold", "order", "maintenance", "pause", "closed", "shed")
-        )
-        is_marked = any(map(self.master.marked_queues, self.master.machines))
-        return not (busy or is_marked) and {own.get("phase") for own in records} <= {"up", "asleep", None}
+        """A copy of the state folder that was made in mid-change is not tried."""
+        nodes = self.process.nodes.values() if self.is_awake and not self.disk.is_full else [{"state": ""}]
+        return all(node["state"] == "asleep" or (node["state"] and not node["ours"]) for node in nodes)
 
-    def _bury(self):
-        self.process = None
-        self._starts_at = self.fate.after(0, self.fate.chance.choice([3, 20, 150]))
-        if self.fate.strikes("state lost"):
+    def kill(self, away_s=0.0):
+        fate = self.fate
+        self.process, self._starts_at = None, fate.now + away_s
+        fate.lasts("daemon dies", for_s=away_s)
+        if fate.strikes("state lost"):
             self.disk.journal = {}
-            self.referee.forget_orders()
-        elif self._backup and self._is_at_rest() and self.fate.strikes("state restored"):
-            self.disk.journal = self._backup
-            self.referee.forget_orders()
+            self.referee.note_lost_state()
+        elif self._backup and fate.strikes("state restored"):
+            self.disk.journal, wishes = self._backup
+            self.referee.note_lost_state(wishes)
+        self.referee.note_death()
+
+
+class WatchedJournal(Journal):
+    def __init__(self, host, run_key):
+        super().__init__(host.disk, run_key)
+        self._fate, self._referee = host.fate, host.referee
+
+    def write(self, state, rows):
+        has_news = any(isinstance(row, Event) for row in rows)
+        if has_news and self._fate.strikes("daemon dies midway", moment="before its journal"):
+            self._referee.forget_reading()
+            raise Died
+        self._referee.judge_rows(rows)
+        super().write(state, rows)
+        self._referee.note_saved()
+        if has_news and self._fate.strikes("daemon dies midway", moment="after its journal"):
+            raise Died
 
 
 class Process:
     def __init__(self, host):
         self.fate, self.host, self.referee = host.fate, host, host.referee
-        self.key, self.origin_s = f"run{len(host.runs)}", host.epoch_s() - host.fate.now
-        self.engine = host.master.adapter(host.settings.clusters[0])
-        self.journal = Journal(host.disk, self.key)
-        self.state = cycle.start(host.settings, self.journal.records(), {"main": self.engine.matcher}, "n0", self.now())
-        self.cluster = self.state["main"].cluster
-        self.pending, self.orders = [], []
-        self.journal_error = ""
-        self.reading = self._coming = None
+        self.key, self.origin_s = f"run{host.runs}", host.epoch_s() - host.fate.now
+        self.orders = []
+        self._engine = host.master.adapter(host.settings.clusters[0])
+        self._pools = []
+        self._reading = self._coming = None
         self._read_at = 0.0
-        self.started_at = self.fate.now
+        journal = WatchedJournal(host, self.key)
+        self.state = cycle.start(host.settings, journal.records(), {"main": self._engine.matcher}, OWN_HOST, self.now())
+        drivers, is_dry_run = {"main": ClusterDrivers(self._engine, host.master.room)}, host.site.is_dry_run
+        self._loop = Loop(
+            self.state, journal, drivers, self.now, self._publish, is_dry_run=is_dry_run, make_pool=self._make_pool
+        )
         self.fate.tell("the daemon starts")
 
     def now(self):
         return self.origin_s + self.fate.now
 
+    # What an admin can see
+
+    @functools.cached_property
+    def status(self):
+        return status.describe(self.state, [])
+
+    @functools.cached_property
+    def nodes(self):
+        return {node["name"]: node for node in status.describe_nodes(self.state["main"], self.host.site.names)}
+
+    def alerts(self):
+        return incidents.find(self.state, {}, blind_after_s=300).values()
+
+    # The threads
+
     def cycle(self, elapsed_s):
-        outcomes = self._act()
+        busy = [pool for pool in self._pools if pool.has_work]
+        self.fate.chance.shuffle(busy)
+        for pool in busy:
+            pool.work()
         self._read()
+        self.fate.now += MOMENT_S
         orders, self.orders = self.orders, []
-        readings = {"main": self.reading} if self.reading else {}
-        offset_s = self.host.epoch_s() - self.now()
         inputs = cycle.Inputs(
-            readings, outcomes, orders, self._measure(), calendar_offset_s=offset_s, sleep_brake=self.journal_error
+            readings={"main": self._reading} if self._reading else {},
+            orders=orders,
+            measurements=self._measure(),
+            calendar_offset_s=self.host.epoch_s() - self.now(),
         )
-        decisions = cycle.step(self.state, inputs, self.now())
-        is_midway = any(not isinstance(action, Probe) for action in decisions.actions)
-        if is_midway and self.fate.strikes("daemon dies midway", "before its journal"):
-            self.referee.forget_reading()
+        for document in "status", "nodes":
+            vars(self).pop(document, None)
+        self._loop.run_cycle(inputs)
+        if self.fate.strikes("daemon dies", times=elapsed_s):
             raise Died
-        for event in (row for row in decisions.rows if isinstance(row, Event)):
-            self.fate.tell(f"gridnap: {event.node}: {event.action}: {event.reason}")
-        self.write(decisions.rows)
-        self.referee.judge_step(self, orders, decisions)
-        self.pending += [(self._due_at(), action, self.journal_error) for action in decisions.actions]
+
+    def _publish(self, inputs, decisions):
+        for outcome in inputs.outcomes:
+            if re.match(r"\w+Error\(", outcome.error):
+                raise RuntimeError(f"a bug stopped {outcome.action}: {outcome.error}")
+            if not isinstance(outcome.action, Probe):
+                self.host.master.note_outcome(outcome.action.node, has_failed=bool(outcome.error))
+        self.referee.judge_step(decisions)
         self._read_at = self.fate.now if decisions.read_soon else self._read_at
-        if self.fate.strikes("daemon dies", "", elapsed_s):
+
+    def _make_pool(self, workers, name):
+        # Halts have a worker each on a cluster of any size.
+        most = workers if name.startswith("off") else self.host.site.most_workers
+        self._pools.append(Pool(self.fate, min(workers, most), self.referee.judge_decision, self._carry_out))
+        return self._pools[-1]
+
+    def _carry_out(self, perform, action):
+        self._may_die(action, "before an action")
+        with self.referee.judging(action):
+            perform(action)
+        self._may_die(action, "after an action")
+
+    def _may_die(self, action, moment):
+        if not isinstance(action, Probe) and self.fate.strikes("daemon dies midway", moment=moment):
             raise Died
 
     def _measure(self):
+        if not self.host.site.has_sensor:
+            return []
         telemetry = Telemetry(celsius={"aisle": 40 if self.host.master.room.is_hot else 20})
-        return [Measurement(Source("sensor", "aisle"), self.now(), self.now(), telemetry)] * len(
-            self.host.settings.sensors
-        )
-
-    def write(self, rows):
-        try:
-            self.journal.write(self.state, rows)
-            self.journal_error = ""
-        except GridnapError as error:
-            self.journal_error = str(error)
-
-    def _may_die(self, moment, is_midway):
-        if is_midway and self.fate.strikes("daemon dies midway", moment):
-            raise Died
-
-    def _due_at(self):
-        return self.fate.after(2, 12) if self.fate.strikes("slow action") else self.fate.now
-
-    def _act(self):
-        due = [entry for entry in self.pending if entry[0] <= self.fate.now]
-        self.fate.chance.shuffle(due)
-        outcomes = []
-        for entry in due:
-            _, action, journal_error = entry
-            is_change = not isinstance(action, Probe)
-            self._may_die("before an action", is_change)
-            if journal_error and needs_journal(action):
-                self.host.master.machines[action.node].troubled_at = self.fate.now
-                outcomes.append(refused(action, journal_error, self.now()))
-            else:
-                with self.referee.judging(action, is_journalled=not journal_error):
-                    outcomes.append(perform(action, self.engine, self.host.master.room, self.now))
-            self.pending.remove(entry)
-            self._may_die("after an action", is_change)
-        return outcomes
+        return [Measurement(Source("sensor", "aisle"), self.now(), self.now(), telemetry)]
 
     def _read(self):
         fate, now = self.fate, self.now()
         if self._coming is None and fate.now >= self._read_at:
             takes_s = fate.chance.uniform(5, 60) if fate.strikes("slow reading") else 0.0
+            if takes_s:
+                fate.lasts("slow reading", for_s=takes_s)
             try:
-                reading = Reading(now, now + takes_s, self.engine.read())
+                reading = Reading(now, now + takes_s, self._engine.read())
             except GridnapError as error:
                 reading = Reading(now, now + takes_s, None, str(error))
-            self._coming = reading, self.host.master.garbled
-            self._read_at = fate.now + self.cluster.settings.poll_s
+            self._coming = reading, self.referee.look(is_good=reading.snapshot is not None)
+            self._read_at = fate.now + POLL_S
         if self._coming and now >= self._coming[0].finished_at:
-            (self.reading, garbled), self._coming = self._coming, None
-            self.referee.note_reading(self.reading.started_at - self.origin_s, self.reading, garbled)
+            (self._reading, sight), self._coming = self._coming, None
+            self.referee.note_reading(sight)

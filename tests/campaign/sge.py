@@ -1,12 +1,14 @@
 """A Grid Engine master that answers the real adapter's qconf and qselect. It is slow to miss a host."""
 
+import functools
+
 from controller.gridengine.sge.engine import GridEngine
 from controller.gridengine.sge.switch import DEFINITION, Switch
 from controller.model.demand import Charge, Counter, Demand, Option, Seat
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Snapshot
 from controller.runner.local import Result
-from tests.campaign.master import Master
+from tests.campaign.master import Master, fit
 
 MAX_UNHEARD_S = 25.0
 LOAD_REPORT_S = 4.0
@@ -23,19 +25,26 @@ class Adapter(GridEngine):
         seats = {
             name: [Seat(queue, (charge,)) for queue in SgeMaster.queues]
             for name, node in snapshot.nodes.items()
-            for charge in [Charge(Counter(f"slots on {name}", 1, node.slots_used), 1)]
+            for charge in [Charge(Counter(f"slots on {name}", node.slots, node.slots_used), 1)]
         }
-        demands = {width: Demand((Option(width, None, seats.__getitem__),), str) for width in range(1, 10)}
-        return lambda job: demands[job.request]
+
+        @functools.cache
+        def demand(width, share):
+            return Demand((Option(width * share, share, seats.__getitem__),), str)
+
+        return lambda job: demand(*job.request)
 
 
 class SgeMaster(Master):
     queues = ("all.q", "long.q")
+    plans_on_sleepers = False
+    catch_up_s = CATCH_UP_S
 
     def __init__(self, fate, room):
         super().__init__(fate, room)
         self.disabled = {name: set() for name in self.machines}
         self.switched_off = set()
+        self._last_changed = ""
 
     def adapter(self, cluster):
         return Adapter(self, cluster)
@@ -46,32 +55,32 @@ class SgeMaster(Master):
     def disabled_queues(self, name):
         return self.disabled[name]
 
-    def marked_queues(self, name):
-        return self.queues if name in self.switched_off else ()
-
     def is_marked(self, name):
         return name in self.switched_off
 
+    def is_open(self, name):
+        return len(self.closed_queues(name)) < len(self.queues)
+
     def takes_jobs(self, name):
-        return len(self.closed_queues(name)) < len(self.queues) and self._hears(self.machines[name])
+        return self.is_open(name) and self._hears(self.machines[name])
 
     def _hears(self, machine):
         now = self.fate.now
         if now < self.away_until + CATCH_UP_S:
             return False
-        if machine.runs and now >= machine.since + LOAD_REPORT_S:
+        if machine.serves and now >= machine.since + LOAD_REPORT_S:
             return True
         return self.away_until + CATCH_UP_S < machine.silent_since > now - MAX_UNHEARD_S
 
     def schedule(self):
         for job in self.jobs:
-            if not job.nodes:
-                free = [name for name, machine in self.machines.items() if not machine.job and self.takes_jobs(name)]
-                if len(free) >= job.width:
-                    self.grant(job, free[: job.width])
-            # One that was sent to a silent host waits there.
-            if job.nodes and not job.has_started and all(self.machines[name].runs for name in job.nodes):
+            if not job.nodes and (nodes := fit(job, self.free_slots(filter(self.takes_jobs, self.machines)))):
+                self.grant(job, nodes)
+            # One that was sent to a silent host waits there until the host is missed.
+            if job.nodes and not job.has_started and all(self.machines[name].serves for name in job.nodes):
                 self.start(job)
+            elif not job.has_started and not all(self._hears(self.machines[name]) for name in job.nodes):
+                self.ungrant(job)
 
     def snapshot(self):
         nodes = {
@@ -81,27 +90,28 @@ class SgeMaster(Master):
                 closed_queues=frozenset(self.closed_queues(name)),
                 disabled_queues=frozenset(self.disabled[name]),
                 responding=self._hears(machine),
-                has_jobs=bool(machine.job),
-                slots=1,
-                slots_used=int(bool(machine.job)),
-                mark=frozenset(self.marked_queues(name)) or None,
+                has_jobs=bool(machine.jobs),
+                slots=self.slots,
+                slots_used=self.used_slots(name),
+                mark=frozenset(self.queues) if name in self.switched_off else None,
             )
             for name, machine in self.machines.items()
         }
         return Snapshot(nodes, tuple(map(_listed, self.jobs)))
 
     def disable(self, name, queues):
-        """Returns those that it changed."""
-        changed = set(queues) - self.disabled[name]
-        self.disabled[name] |= changed
-        return changed
+        self.disabled[name] |= set(queues)
+        self.note_disable(name, queues)
 
-    def enable(self, name, queues):
-        self.disabled[name] -= set(queues)
+    def enable(self, name):
+        self.disabled[name], self.disables[name] = set(), {}
 
-    def undo_switch(self, name):
-        self.unmarked_by_admin |= self.switched_off & {name}
-        self.switched_off.discard(name)
+    def force_open(self, name):
+        self.enable(name)
+        if name in self.switched_off:
+            self.switched_off.remove(name)
+            self.unmarked.add(name)
+            self.opened_at[name] = self.fate.now
 
     # The adapter's commands
 
@@ -111,19 +121,19 @@ class SgeMaster(Master):
         return {"-sc": DEFINITION, "-se": f"complex_values {value}", "-sql": ""}[flag]
 
     def output(self, program, flag, *words):
-        with self.command(program, flag, *words):
-            self.unmarked_by_admin.discard(words[3])
+        with self.command(words[3], program, flag, *words):
+            self.unmarked.discard(words[3])
+            self._last_changed = words[3]
             {"-mattr": self.switched_off.add, "-dattr": self.switched_off.discard}[flag](words[3])
 
     def run(self, *words):
         assert words == ("qselect", "-qs", "d")
-        with self.command(*words):
+        with self.command(self._last_changed, *words):
             instances = [f"{queue}@{name}" for name, queues in self.disabled.items() for queue in queues]
             return Result(0, "\n".join(instances).encode(), b"")
 
 
 def _listed(job):
     tasks = Tasks(JobState.RUNNING if job.nodes else JobState.WAITING, 1, job.nodes)
-    return Job(
-        job.id, "job", "alice", "", (tasks,), job.width, submitted_epoch_s=job.submitted_epoch_s, slots=job.width
-    )
+    request, slots = (job.width, job.share), job.width * job.share
+    return Job(job.id, "job", "alice", "", (tasks,), request, submitted_epoch_s=job.submitted_epoch_s, slots=slots)

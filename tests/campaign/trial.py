@@ -1,139 +1,125 @@
 """One seed: a storm of faults, and then a calm in which everything must come right."""
 
-import functools
-import math
-import tomllib
+import dataclasses
+import traceback
 
-from controller import status
 from controller.model.orders import Verb
-from controller.settings.schema import Settings
 from tests.campaign.admin import Admin
-from tests.campaign.books import Books
 from tests.campaign.daemon import Host
-from tests.campaign.fate import Fate
+from tests.campaign.fate import BrokenRuleError, Fate
+from tests.campaign.idling import SLEEP_TAKES_S
 from tests.campaign.machines import MachineRoom
 from tests.campaign.oar import OarMaster
 from tests.campaign.referee import Referee
 from tests.campaign.sge import SgeMaster
+from tests.campaign.sites import Site
 from tests.campaign.slurm import SlurmMaster
 
 MASTERS = {"sge": SgeMaster, "oar": OarMaster, "slurm": SlurmMaster}
 STORM_S = 700.0
 PATIENCE_S = 3000.0
-CONTROLLED = ["n1", "n2", "n3"]
-_COMMANDS = 'sleep = "command"\nwake = "command"\ncommands.sleep = ["x"]\ncommands.wake = ["x"]\n'
-_BMC = 'sleep = "ipmi"\nbmc = { address = "{name}-bmc", user = "u", password_file = "p" }\n'
-_MACS = ", ".join(f'n{number} = "02:00:00:00:00:0{number}"' for number in range(4))
-WIRINGS = (
-    _COMMANDS,
-    _COMMANDS + 'commands.status = ["x"]\ncommands.health = ["x"]',
-    _BMC + 'wake = "ipmi"',
-    _BMC + f'wake = ["wol", "ipmi"]\nhard_off = true\nbroadcast = "127.0.0.1"\nmac = {{ {_MACS} }}',
-)
-POLICIES = ('idle = "10s"', 'idle = "25s"', 'idle = "10s"\nspare = 1', 'idle = "10s"\nrepair.retry_quarantined = true')
-
-
-@functools.cache
-def _settings(engine, wiring, policy, has_sensor):
-    """n0 is named, but is the daemon's own host."""
-    cluster = f'engine = "{engine}"\npoll = "5s"\nmin_on = "0s"\ntimezone = "UTC"\n{policy}'
-    nodes = f'names = "n[0-3]"\nhalt_timeout = "40s"\n{wiring}'
-    sensor = '[[sensor]]\nname = "aisle"\naddress = "x"\noid = "1.3.6.1"\nmax_celsius = 30' if has_sensor else ""
-    return Settings.model_validate(tomllib.loads(f"{sensor}\n[[cluster]]\n{cluster}\n[[cluster.nodes]]\n{nodes}"))
+MOST_JOBS = 6  # at a time; a longer queue would only keep all nodes on
+ROUND_S = 60.0  # of the admin
 
 
 class Trial:
-    def __init__(self, seed):
+    def __init__(self, seed, site=None):
+        """With a site of the caller's, nothing goes wrong by itself."""
         self.fate = fate = Fate(seed)
-        self.engine = list(MASTERS)[seed % len(MASTERS)]
-        wiring, policy = fate.chance.choice(WIRINGS), fate.chance.choice(POLICIES)
-        settings = _settings(self.engine, wiring, policy, has_sensor="heat" in fate.rates)
-        self.room = MachineRoom(fate, [*CONTROLLED, "n0"])
-        self.master = MASTERS[self.engine](fate, self.room)
-        self.referee = Referee(fate, self.master, settings.clusters[0].groups["n1"], CONTROLLED)
-        self.host = self.referee.host = Host(fate, settings, self.master, self.referee)
-        self.master.host_epoch_s = self.host.epoch_s
-        self.admin = Admin(fate, self.host, self.master, self.referee, CONTROLLED)
-        self.books = Books(fate, self.host, self.room.machines)
-        fate.tell(f"{self.engine}; {wiring}; {policy}".replace("\n", "; "))
+        if site is None:
+            site = Site.draw(list(MASTERS)[seed % len(MASTERS)], fate.chance)
+            fate.choose_faults(with_breakdowns=site.repairs == "all" or fate.chance.random() < 0.1)
+        self.site = site
+        self.room = MachineRoom(fate, site)
+        self.master = MASTERS[site.engine](fate, self.room)
+        self.host = Host(fate, site, self.master)
+        self.referee = self.host.referee = Referee(self.host)
+        self.admin = Admin(self.referee)
+        fate.tell(str(site))
 
     def run(self):
         self._storm()
-        self.fate.rates = {}
-        self.fate.tell("THE FAULTS STOP")
-        self._until(lambda: self.host.is_awake and not self.master.is_away, "the daemon is back")
-        self._tidy()
-        self._tick(1.0)
-        if self.fate.struck["disk fills"]:
-            self.host.disk.full_until = math.inf  # which may stop sleeps, and no wake
-        self.master.submit(len(self.room.machines), 5)
-        self._until(lambda: not self.master.jobs, "every job has run, one of them on all nodes", self._tidy)
-        self.host.disk.full_until = 0.0
-        self._until(lambda: not self.host.process.journal_error, "the disk has room")
+        self._calm()
+        self._last_job()
         self.admin.order(Verb.RELEASE)
-        self._until(self._is_as_it_began, "after `release`, every node is on, open and unmarked", self._tidy_hardware)
-        self.books.balance()
+        self._until(self._is_as_it_began, "after `release`, every node is on, open and unmarked", takes_back=False)
+        self.tick(5.0)
+        self.referee.books.balance()
 
     def _storm(self):
-        fate, jobs_per_s = self.fate, self.fate.chance.choice([0.006, 0.012, 0.025])
+        fate, site = self.fate, self.site
+        jobs_per_s = fate.chance.choice([0.006, 0.012, 0.025])
         while fate.now < STORM_S:
             elapsed_s = fate.chance.choice([1.0, 2.0, 3.0])
-            if fate.chance.random() < jobs_per_s * elapsed_s:
-                self.master.submit(fate.chance.choice([1, 2, 2, 3, 4]), fate.chance.uniform(3, 40))
-            self._tick(elapsed_s)
+            if len(self.master.jobs) < MOST_JOBS and fate.chance.random() < jobs_per_s * elapsed_s:
+                width = min(fate.chance.choice([1, 1, 2, 2, 3, fate.chance.randint(1, site.size)]), site.size)
+                run_s = fate.chance.uniform(3, fate.chance.choice([40, 40, 40, 200]))
+                for _ in range(fate.chance.choice([1, 1, 3]) if width == 1 else 1):
+                    self.master.submit(width, run_s, share=1 if width == 1 else site.slots)
+            self.tick(elapsed_s)
 
-    def _tick(self, elapsed_s):
+    def _calm(self):
+        self.fate.rates = {}
+        self.fate.tell("THE FAULTS STOP")
+        while not self.host.is_awake or self.master.is_away:
+            self.tick(3.0)
+        if self.site.limit:  # or the widest jobs would never start
+            self.fate.tell("admin: takes the limit out of the settings")
+            self.host.kill()
+            self.host.site = dataclasses.replace(self.site, limit="")
+            self.host.settings = self.host.site.settings()
+        self.tick(3.0)
+        self._until(lambda: not self.master.jobs, "every job has run")
+        # So that the last job finds the nodes asleep, and none is left on unjudged.
+        rested_at = self.fate.now + self.site.idle_s + SLEEP_TAKES_S + 10
+        self._until(lambda: self.fate.now > rested_at, "")
+
+    def _last_job(self):
+        if self.fate.struck["disk fills"]:
+            self.host.disk.full_until = self.fate.now + 300  # which may stop sleeps, and no wake
+        self.master.submit(self.site.size, 5)
+        self._until(lambda: not self.master.jobs, "a job has run on all nodes")
+        self.host.disk.full_until = 0.0
+        self.tick(3.0)
+
+    def tick(self, elapsed_s):
         self.fate.now += elapsed_s
         self.room.advance(elapsed_s)
         self.master.advance(elapsed_s)
         self.referee.judge_jobs()
         self.host.advance(elapsed_s)
+        self.referee.advance(elapsed_s)
         self.admin.advance(elapsed_s)
-        if self.fate.now % 20 < elapsed_s:
-            self.books.watch(20)
 
-    def _until(self, condition, what, chore=lambda: None):
-        deadline = self.fate.now + PATIENCE_S
+    def _until(self, condition, what, *, takes_back=True):
+        deadline, round_at = self.fate.now + PATIENCE_S, self.fate.now
         while not condition():
             if self.fate.now > deadline:
-                self.fate.require(False, f"never true: {what}; {[(n['state'], n['reason']) for n in self._shown()]}")
-            if self.fate.now % 60 < 5:
-                chore()
-            self._tick(5.0)
-
-    def _shown(self):
-        return status.describe_nodes(self.host.process.state["main"], CONTROLLED)
-
-    def _tidy(self):
-        """The admin takes back their own doings, and sees to no node but those that gridnap shows as quarantined."""
-        referee, admin = self.referee, self.admin
-        for name in CONTROLLED:
-            if referee.meant_disables[name]:
-                admin.enable(name)
-        for node in self._shown():
-            if node["reason"].startswith("held by"):
-                admin.order(Verb.UNHOLD, node["name"])
-            if node["maintenance"]:
-                admin.order(Verb.END_MAINTENANCE, node["name"])
-        if self.host.process.cluster.record.pause:
-            admin.order(Verb.RESUME)
-        self._tidy_hardware()
-
-    def _tidy_hardware(self):
-        for node in self._shown():
-            name = node["name"]
-            is_told_to = "reboot it" in node["reason"] and not self.master.takes_jobs(name)
-            if self.room.machines[name].level == "hung" or is_told_to:
-                self.admin.reset(name)
-            if node["state"] == "quarantined":
-                self.admin.order(Verb.UNHOLD, name)
-            # With its mark deleted and the journal lost, nothing tells that it was a sleeper.
-            if name in self.master.unmarked_by_admin and node["condition"] == "down" and self.fate.struck["state lost"]:
-                self.admin.press_button(name)
+                self.fate.require(False, f"never true: {what}")
+            if self.fate.now >= round_at:
+                round_at += ROUND_S
+                if takes_back:
+                    self.admin.take_back()
+                self.admin.make_round()
+            self.tick(5.0 if all(job.has_started for job in self.master.jobs) else 3.0)
 
     def _is_as_it_began(self):
         master = self.master
         return all(
-            machine.runs and master.takes_jobs(name) and not (master.closed_queues(name) or master.is_marked(name))
+            machine.serves and master.takes_jobs(name) and not (master.closed_queues(name) or master.is_marked(name))
             for name, machine in self.room.machines.items()
         )
+
+
+def try_seed(seed):
+    """Returns the trial, and its failure in words: a broken rule, which begins with "at", or a traceback."""
+    trial = Trial(seed)
+    try:
+        trial.run()
+    except BrokenRuleError as error:
+        for name, node in trial.host.process.nodes.items() if trial.host.process else ():
+            trial.fate.tell(f"status: {name}: {node['state']}, {node['condition']}: {node['reason']}")
+        return trial, str(error)
+    except Exception:
+        return trial, traceback.format_exc()
+    return trial, ""

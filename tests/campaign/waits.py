@@ -1,0 +1,134 @@
+"""Rule 9: sleep costs a job one boot at most, unless a hold or a limit forbids the wake and `why` names it.
+
+Each job has a clock, which runs while the job would start at once if the sleepers were on.
+"""
+
+import collections
+import math
+from dataclasses import dataclass
+
+from tests.campaign.fate import POLL_S
+from tests.campaign.machines import LONGEST_BOOT_S, LONGEST_HALT_S
+from tests.campaign.sites import HALT_TIMEOUT_S
+
+# A job may come just as its node is halted.
+LONGEST_WAIT_S = LONGEST_HALT_S + LONGEST_BOOT_S + 8 * POLL_S
+UNMEASURED_BOOT_S, UNMEASURED_BOOT_TIMEOUT_S = 180.0, 600.0
+
+
+@dataclass
+class Clock:
+    waited_s: float = 0.0
+    counted_on: frozenset = frozenset()  # nodes
+    was_forbidden: bool = False
+
+
+class Waits:
+    def __init__(self, referee):
+        self.referee, self.fate, self.master = referee, referee.fate, referee.master
+        self.longest_s = 0.0
+        self._clocks = collections.defaultdict(Clock)
+        self._stuck_s = {}  # for each stuck node: since when, and for how long the daemon has been free to give it up
+
+    def advance(self, elapsed_s):
+        master = self.master
+        self._follow_stuck_nodes(elapsed_s)
+        if not (waiting := [job for job in master.jobs if not job.has_started]):
+            self._clocks.clear()
+            return
+        sound = [name for name in master.machines if self._is_sound(name)]
+        taken = 0  # nodes, by the jobs ahead; at most
+        for job in waiting:
+            room = [name for name, free in master.free_slots(sound).items() if free >= job.share or name in job.nodes]
+            ahead = 0 if job.nodes else taken
+            self._judge(job, room, ahead, elapsed_s)
+            taken += job.width if not job.nodes and self._could_be_placed(job) else 0
+
+    def _could_be_placed(self, job):
+        free = self.master.free_slots(name for name in self.master.machines if not self.master.is_disabled(name))
+        return sum(slots >= job.share for slots in free.values()) >= job.width
+
+    def _is_sound(self, name):
+        """It would take jobs on a cluster left on, and no fault has taken it."""
+        master, machine = self.master, self.master.machines[name]
+        if master.is_disabled(name) or master.is_dropped(name) or machine.is_broken:
+            return False
+        if machine.serves and master.takes_jobs(name):
+            return True
+        is_lost = name in master.unmarked and self.referee.state_lost_at > 0
+        return not (name in self._stuck_s or self.referee.log.has_failed(name) or is_lost)
+
+    def _is_stuck(self, name):
+        return self.master.room.is_stuck(self.master.machines[name]) or self.referee.is_kept_in_standby(name)
+
+    def _follow_stuck_nodes(self, elapsed_s):
+        referee, stuck_s = self.referee, {}
+        for name in filter(self._is_stuck, self.master.machines):
+            # A restart, and each new try, begins with fresh deadlines.
+            epoch = referee.host.runs, referee.log.last_at(name, "wake", "halt", "halt-failed", "came-back")
+            earlier_epoch, so_far_s = self._stuck_s.get(name, (epoch, 0.0))
+            is_free = not (self.fate.is_hindered() or self.fate.is_hindered(name))
+            stuck_s[name] = epoch, so_far_s + elapsed_s * is_free if epoch == earlier_epoch else 0.0
+        self._stuck_s = stuck_s
+
+    def _patience_s(self, name):
+        """How long the docs let jobs count on a node that does not come."""
+        site, boot_s = self.referee.site, self.referee.shown(name)["boot_s"]
+        timeout_s = site.boot_timeout_s or (max(3 * boot_s, 60) if boot_s else UNMEASURED_BOOT_TIMEOUT_S)
+        late_s = min(1.5 * (boot_s or UNMEASURED_BOOT_S) + 20, timeout_s)
+        if self.referee.is_adopted_running(name):
+            return math.inf
+        is_halting = self.referee.log.is_between(name, ["halt"], ["asleep", "halt-failed"])
+        return (2 * HALT_TIMEOUT_S if is_halting else timeout_s if site.engine == "slurm" else late_s) + 2 * POLL_S
+
+    def _judge(self, job, room, ahead, elapsed_s):
+        fate, master, clock = self.fate, self.master, self._clocks[job]
+        aimed_at = job.nodes or job.plan or [n for n in master.machines if master.slots - master.used_slots(n) >= job.share]
+        bars = {name: words for name in room if (words := self._bars(name, job, room, ahead))}
+        allowed = frozenset(room) - bars.keys()
+        has_lost_a_node = not clock.counted_on <= allowed
+        clock.counted_on = allowed.intersection(aimed_at)
+        is_forbidden = len(allowed) - ahead < job.width or any(name in bars for name in job.nodes)
+        is_freed, clock.was_forbidden = clock.was_forbidden and not is_forbidden, is_forbidden
+        if len(room) - ahead < job.width or has_lost_a_node or is_freed:
+            clock.waited_s = 0.0  # the next node takes a boot of its own
+            return
+        if fate.is_hindered() or any(map(fate.is_hindered, aimed_at)) or not self.referee.host.is_awake:
+            return
+        stuck = [name for name in aimed_at if name in self._stuck_s]
+        if any(self._stuck_s[name][1] < self._patience_s(name) for name in stuck):
+            clock.waited_s = 0.0
+            return
+        clock.waited_s += elapsed_s
+        self.longest_s = max(self.longest_s, clock.waited_s)
+        if clock.waited_s > LONGEST_WAIT_S:
+            self._judge_reason(job, {word for words in bars.values() for word in words} if is_forbidden else ())
+            clock.waited_s = 0.0
+
+    def _judge_reason(self, job, words):
+        shown = self.referee.host.process.status
+        why = next((own["reason"] for own in shown["jobs"] if own["id"] == job.id), "")
+        # Rule 6: after three failed wakes, one node is tried at a time.
+        if "one node is tried at a time" in why and sum(map(self.referee.log.has_failed, self.master.machines)) > 1:
+            return
+        self.fate.require(words, f"rule 9: job {job.id} waits for more than a boot; why: {why}")
+        is_named = any(word in why for word in words)
+        self.fate.require(is_named, f"rule 9: `why` does not name what holds job {job.id} back; {sorted(words)}: {why}")
+
+    def _bars(self, name, job, room, ahead):
+        """The holds and limits that may keep the node from the job, each by a word that names it."""
+        wishes, master, site = self.referee.wishes, self.master, self.referee.site
+        if master.takes_jobs(name) and master.machines[name].serves:
+            return []
+        bars = {
+            "held": wishes.is_frozen(name),
+            "maintenance": name in wishes.maintained,
+            "paused": wishes.pause == "all",
+            "sensor aisle": master.room.is_hot,
+        }
+        if name in site.limited:
+            # A sleeper is woken only if there is room for it to be busy, and the engine may use any node that is on.
+            on = sum(master.machines[other].level != "off" for other in site.limited)
+            missing = job.width + ahead - sum(map(master.takes_jobs, room))
+            bars[site.limit] = on + missing > site.most_busy
+        return [word for word, stands in bars.items() if stands]
