@@ -5,7 +5,7 @@ import collections
 from controller.model.orders import Order, Verb
 
 _MIDWAY = "draining", "halting", "waking"
-_ENGINES_VERDICTS = "State=RESUME", "set it down", "Suspected"
+_ENGINES_VERDICTS = "State=RESUME", "set it down", "Suspected", "put back by gridnap"
 
 
 class Admin:
@@ -126,13 +126,15 @@ class Admin:
 
     def _see_to(self, name, node, *, is_dropped):
         machine = self.master.machines[name]
-        if machine.level == "off" and node["state"] == "quarantined":
-            return  # the next wake may work
-        if machine.level in ("off", "hung") or ("reboot it" in node["reason"] and not self.master.takes_jobs(name)):
+        is_down = is_dropped or node["condition"] == "down"
+        if machine.level == "off" and (node["state"] in ("quarantined", "waking") or not is_down):
+            return  # it sleeps, or its next wake may work
+        is_told_to_reboot = "reboot it" in node["reason"] and not (is_dropped or self.master.takes_jobs(name))
+        if machine.level in ("off", "hung") or (machine.runs and is_told_to_reboot):
             self.referee.judge_call_out(name)
             self._boot(name)
         elif machine.runs and not machine.has_daemon:
             self.room.restart_daemon(name)
-        elif machine.runs and is_dropped:
+        elif machine.runs and is_dropped and self.master.is_dropped(name):
             self.referee.judge_call_out(name)
             self.undo_ours(name)

@@ -92,6 +92,7 @@ class Host:
             self._backup = self.disk.journal, self.referee.saved_wishes
         if self.process is None and fate.now >= self._starts_at:
             self.process, self.runs, self.started_at = Process(self), self.runs + 1, fate.now
+            self.referee.idling.note_start()
         if self.is_awake and fate.strikes("daemon freezes", times=elapsed_s):
             self._thaws_at = fate.after(10, 150)
             fate.lasts("daemon freezes", for_s=self._thaws_at - fate.now)

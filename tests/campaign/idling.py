@@ -3,18 +3,22 @@
 import collections
 
 from tests.campaign.fate import POLL_S
+from tests.campaign.sites import HALT_TIMEOUT_S
 
 SLEEP_TAKES_S = 12 * POLL_S  # from the end of its idle time to its halt
 PLANNING_TAKES_S = 30 + POLL_S  # at most, in OAR and Slurm
 FIRST_REST_S = {"close": 30.0, "halt": 600.0}  # after a failed one; each failure in a row doubles it
+_WAKES = "wake", "came-back", "roll-back", "halt-failed"
+_TRANSIT = "close", "halt", "adopt", "veto", *_WAKES
+_ARRIVALS = "asleep", "opened", "cordon", "wake-cancelled", "wake-failed"
 
 
 class Idling:
     def __init__(self, referee):
         self.referee, self.fate, self.master = referee, referee.fate, referee.master
-        self.longest_s = 0.0
         self._idle_s = collections.Counter()
         self._failed_sleeps = collections.Counter()
+        self._rest_s = collections.Counter()  # the last
         self._rests_until = collections.defaultdict(float)
 
     def note_event(self, name, action):
@@ -24,12 +28,19 @@ class Idling:
         is_upset = fate.struck_at[name] >= began_at or fate.is_hindered(since=began_at) or self.referee.host.disk.is_full
         if action in ("roll-back", "halt-failed") and is_upset:
             rest_s = FIRST_REST_S["halt" if log.last_at(name, "halt") >= began_at else "close"]
-            self._rests_until[name] = fate.now + rest_s * 2 ** self._failed_sleeps[name]
+            self._rest_s[name] = rest_s * 2 ** self._failed_sleeps[name]
+            self._rests_until[name] = fate.now + self._rest_s[name]
             self._failed_sleeps[name] += 1
         elif action == "asleep":
             self._failed_sleeps[name] = 0
         elif action.startswith("order-"):
             self._idle_s[name] = 0.0
+
+    def note_start(self):
+        """An old copy of the journal, or a clock that was set back, begins its waits anew. It is right to the minute."""
+        if self.fate.struck["clock step"] or self.fate.struck["state restored"]:
+            for name in self.master.machines:
+                self._rests_until[name] = self.fate.now + self._rest_s[name] + 60
 
     def advance(self, elapsed_s):
         referee, fate, master = self.referee, self.fate, self.master
@@ -37,9 +48,6 @@ class Idling:
         # Without a reading, a node is not known to be idle, so its idle time begins anew.
         if site.is_dry_run or referee.wishes.pause or referee.host.disk.is_full or fate.is_hindered():
             self._idle_s.clear()
-            return
-        # The journal tells the time to the minute, so on a clock that was set back its waits last so much longer.
-        if fate.struck["clock step"] and fate.now < referee.host.started_at + 60:
             return
         for name in site.controlled:
             self._idle_s[name] = self._idle_s[name] + elapsed_s if self._is_needless(name) else 0.0
@@ -58,12 +66,16 @@ class Idling:
             return False
         if name in referee.wishes.held or name in referee.wishes.maintained or now < self._rests_until[name]:
             return False
-        if referee.is_kept_in_standby(name):
+        # A sleeper that someone has booted is noticed only at its next probe, which `books.py` bounds.
+        if referee.is_kept_in_standby(name) or self._is_unnoticed(name):
             return False
         # A veto is asked again after an idle time.
         if max(machine.login_until, self.fate.struck_at[name], master.opened_at[name]) > now - POLL_S:
             return False
         return not any(self._may_need(job, name) for job in master.jobs if not job.has_started)
+
+    def _is_unnoticed(self, name):
+        return self.referee.hands_on_at[name] > self.referee.log.last_at(name, "came-back", "opened", "close")
 
     def _may_need(self, job, name):
         master = self.master
@@ -73,10 +85,9 @@ class Idling:
         return sum(slots >= job.share for slots in free.values()) >= job.width
 
     def _is_any_in_transit(self):
-        log, since = self.referee.log, self.fate.now - PLANNING_TAKES_S
-        steps = "close", "halt", "asleep", "wake", "opened"
+        log, since = self.referee.log, self.fate.now - HALT_TIMEOUT_S - PLANNING_TAKES_S
         return any(
-            log.last_at(name, *steps) > since or log.is_between(name, ["close"], ["asleep", "opened", "wake-failed"])
+            log.last_at(name, *_TRANSIT, *_ARRIVALS) > since or log.is_between(name, _WAKES, _ARRIVALS)
             for name in self.master.machines
         )
 

@@ -64,9 +64,10 @@ class Wishes:
 
 class EventLog:
     def __init__(self):
-        self._at = collections.defaultdict(dict)
+        self._at = collections.defaultdict(dict)  # for each node, the latest last
 
     def note(self, event, now):
+        self._at[event.node].pop(event.action, None)
         self._at[event.node][event.action] = now
 
     def last_at(self, node, *actions):
@@ -74,7 +75,8 @@ class EventLog:
         return max([own.get(action, -math.inf) for action in actions])
 
     def is_between(self, node, beginnings, ends):
-        return self.last_at(node, *beginnings) > self.last_at(node, *ends)
+        latest = (action for action in reversed(self._at[node]) if action in beginnings or action in ends)
+        return next(latest, None) in beginnings
 
     def has_failed(self, node):
         """Its wake has, and it has not been back in service since."""

@@ -27,7 +27,7 @@ from tests.campaign.wakes import Wakes
 
 OLDEST_READING_S = 195.0  # from its start: the slowest reading, and the time for two more and their polls
 VETOES_LAST_S = 35.0  # until they are asked again
-ADOPTED_PATIENCE_S = 150 + 300.0  # until a sleeper is probed, and for Slurm to see its boot
+BOOT_UNSEEN_S = 150 + 300.0  # until a sleeper is probed, and for Slurm to see its boot
 MOST_CHANGES_A_MINUTE = 25  # of one node
 
 
@@ -38,6 +38,7 @@ class Referee:
         self.log, self.sight = EventLog(), Sight()
         self.state_lost_at = -math.inf
         self.hands_on_at = dict.fromkeys(self.machines, -math.inf)  # the admin's, on the machine itself
+        self.cycled_at = dict.fromkeys(self.machines, -math.inf)
         self._seen_at = {name: [-math.inf, -math.inf] for name in self.machines}  # by the last two good readings
         self._under_way = {}  # for each node that is being changed, when the reading behind that began
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
@@ -236,6 +237,8 @@ class Referee:
         is_cycle = self._is_power_cycle(name)
         is_journalled = disk.tells_of_power_cycle(name) if is_cycle else disk.tells_of_halt(name)
         require(is_journalled, f"rule 4: the halt of {name} is not journalled")
+        if is_cycle:
+            self.cycled_at[name] = self.fate.now
         if is_cycle and machine.since < self.log.last_at(name, "repair"):
             require(not machine.runs, f"rule 6: {name} is power-cycled, though it runs")
         # Power and the engine cannot change in one step: the admin may undo our close after the last look.
@@ -277,12 +280,13 @@ class Referee:
         if not (machine.runs and self.master.awaits_boot(name)):
             return False
         forbidden_until = max(machine.login_until, self.host.disk.full_until, self.master.opened_at[name])
-        return forbidden_until > since or self.is_adopted_running(name)
+        return forbidden_until > since or self.may_seem_booted(name)
 
-    def is_adopted_running(self, name):
-        """With the journal gone, nothing tells it from a node that has booted and that Slurm is about to take."""
-        is_recent = self.state_lost_at > max(self.machines[name].since, self.log.last_at(name, "close"))
-        is_recent &= self.fate.now < max(self.host.started_at, self.fate.struck_at[name]) + ADOPTED_PATIENCE_S
+    def may_seem_booted(self, name):
+        """After a silence, or with the journal gone, nothing tells it from a node whose boot Slurm is about to see."""
+        machine = self.machines[name]
+        is_recent = max(self.state_lost_at, machine.broke_at) > max(machine.since, self.log.last_at(name, "close"))
+        is_recent &= self.fate.now < max(self.host.started_at, self.fate.struck_at[name], self.fate.struck_at[""]) + BOOT_UNSEEN_S
         return is_recent and self.master.awaits_boot(name)
 
     def judge_call_out(self, name):

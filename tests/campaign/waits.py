@@ -11,13 +11,14 @@ from tests.campaign.fate import POLL_S
 from tests.campaign.machines import LONGEST_BOOT_S, LONGEST_HALT_S
 from tests.campaign.sites import HALT_TIMEOUT_S
 
-# A job may come just as its node is halted.
-LONGEST_WAIT_S = LONGEST_HALT_S + LONGEST_BOOT_S + 8 * POLL_S
+LONGEST_WAIT_S = LONGEST_BOOT_S + 7 * POLL_S
+LONGEST_SLEEP_S = LONGEST_HALT_S + 8 * POLL_S  # from the close until the node can be asked for again
 UNMEASURED_BOOT_S, UNMEASURED_BOOT_TIMEOUT_S = 180.0, 600.0
 
 
 @dataclass
 class Clock:
+    began_at: float
     waited_s: float = 0.0
     counted_on: frozenset = frozenset()  # nodes
     was_forbidden: bool = False
@@ -27,7 +28,7 @@ class Waits:
     def __init__(self, referee):
         self.referee, self.fate, self.master = referee, referee.fate, referee.master
         self.longest_s = 0.0
-        self._clocks = collections.defaultdict(Clock)
+        self._clocks = collections.defaultdict(lambda: Clock(self.fate.now))
         self._stuck_s = {}  # for each stuck node: since when, and for how long the daemon has been free to give it up
 
     def advance(self, elapsed_s):
@@ -59,7 +60,9 @@ class Waits:
         return not (name in self._stuck_s or self.referee.log.has_failed(name) or is_lost)
 
     def _is_stuck(self, name):
-        return self.master.room.is_stuck(self.master.machines[name]) or self.referee.is_kept_in_standby(name)
+        master = self.master
+        is_excluded = name in self._stuck_s and master.plans_on_sleepers and master.closed_queues(name)  # until it is up
+        return is_excluded or master.room.is_stuck(master.machines[name]) or self.referee.is_kept_in_standby(name)
 
     def _follow_stuck_nodes(self, elapsed_s):
         referee, stuck_s = self.referee, {}
@@ -76,7 +79,7 @@ class Waits:
         site, boot_s = self.referee.site, self.referee.shown(name)["boot_s"]
         timeout_s = site.boot_timeout_s or (max(3 * boot_s, 60) if boot_s else UNMEASURED_BOOT_TIMEOUT_S)
         late_s = min(1.5 * (boot_s or UNMEASURED_BOOT_S) + 20, timeout_s)
-        if self.referee.is_adopted_running(name):
+        if self.referee.may_seem_booted(name):
             return math.inf
         is_halting = self.referee.log.is_between(name, ["halt"], ["asleep", "halt-failed"])
         return (2 * HALT_TIMEOUT_S if is_halting else timeout_s if site.engine == "slurm" else late_s) + 2 * POLL_S
@@ -91,19 +94,28 @@ class Waits:
         is_forbidden = len(allowed) - ahead < job.width or any(name in bars for name in job.nodes)
         is_freed, clock.was_forbidden = clock.was_forbidden and not is_forbidden, is_forbidden
         if len(room) - ahead < job.width or has_lost_a_node or is_freed:
-            clock.waited_s = 0.0  # the next node takes a boot of its own
+            clock.began_at, clock.waited_s = fate.now, 0.0  # the next node takes a boot of its own
             return
         if fate.is_hindered() or any(map(fate.is_hindered, aimed_at)) or not self.referee.host.is_awake:
             return
         stuck = [name for name in aimed_at if name in self._stuck_s]
         if any(self._stuck_s[name][1] < self._patience_s(name) for name in stuck):
-            clock.waited_s = 0.0
+            clock.began_at, clock.waited_s = fate.now, 0.0
+            return
+        if any(self._was_leaving(name, clock.began_at) for name in aimed_at):
             return
         clock.waited_s += elapsed_s
         self.longest_s = max(self.longest_s, clock.waited_s)
         if clock.waited_s > LONGEST_WAIT_S:
             self._judge_reason(job, {word for words in bars.values() for word in words} if is_forbidden else ())
             clock.waited_s = 0.0
+
+    def _was_leaving(self, name, job_came_at):
+        """Its sleep began before the daemon could know of the job, and must be carried through."""
+        log, now = self.referee.log, self.fate.now
+        closed_at = log.last_at(name, "close")
+        is_over = closed_at < log.last_at(name, "asleep", "roll-back") < now - 2 * POLL_S
+        return now - LONGEST_SLEEP_S < closed_at < job_came_at + 2 * POLL_S and not is_over
 
     def _judge_reason(self, job, words):
         shown = self.referee.host.process.status

@@ -5,6 +5,7 @@ import math
 from tests.campaign.master import fit
 from tests.campaign.sites import BUSY_WATTS, IDLE_WATTS, OFF_WATTS
 
+TOGETHER_S = 300 + 60.0  # the failures of a power cut, and the time that an engine takes to miss a node
 NEVER_LATE_S = 50.0  # after that, another node may be woken for the same job
 
 
@@ -16,18 +17,22 @@ class Wakes:
     def judge(self, name):
         referee, require = self.referee, self.fate.require
         wishes, sight = referee.wishes, referee.sight
-        if wishes.orders.get(name) == "wake" or self.master.machines[name].serves:
+        if wishes.orders.get(name) == "wake" or self.master.machines[name].level not in ("off", "halting"):
             return
-        # The engine has given it a job. Slurm takes that back if the node is drained, unless that command fails.
+        # The engine has given it a job. Slurm takes that back if the node is drained, unless that fails or is undone.
         is_owed = name in sight.in_use or name in sight.called
         if self.master.awaits_boot(name):
-            is_owed &= self.master.failures[name] > 0
+            is_owed &= self.master.failures[name] > 0 or self._is_reopened(name)
         require(wishes.pause != "all" or is_owed, f"rule 7: {name} is woken during `pause --all`")
         require(not self.master.room.is_hot or is_owed, f"rule 7: {name} is woken in the heat")
         require(self._has_room(name) or is_owed, f"rule 7: {name} is woken beyond the {referee.site.limit}")
         is_asked_for = name in wishes.maintained or name in sight.called or name in sight.promised
         has_cause = is_asked_for or self._is_repair(name) or self._is_needed(name) or self._is_test(name)
         require(has_cause, f"needless wake: no job, spare, wake test, order or repair needs {name}")
+
+    def _is_reopened(self, name):
+        """By the admin, over the daemon's drain. Rule 3 gives them the last word."""
+        return self.master.opened_at[name] > self.log.last_at(name, "shelve") > self.log.last_at(name, "opened")
 
     def _has_room(self, name):
         """By the least that the daemon can know the others to draw."""
@@ -47,7 +52,13 @@ class Wakes:
         machines, log = self.master.machines, self.log
         if log.has_failed(name) or log.is_between("", ["common-fault"], ["common-fault-over"]):
             return True
-        return self.referee.site.repairs == "all" and machines[name].broke_at > log.last_at(name, "opened") - 60
+        if self.referee.site.repairs != "all":
+            return False
+        # One node that is off by itself may be someone's doing, unless no daemon saw how it went.
+        broke_at, others = machines[name].broke_at, (other for other in machines.values() if other.name != name)
+        is_with_others = any(other.is_broken or other.broke_at > broke_at - TOGETHER_S for other in others)
+        is_cut = machines[name].is_broken and (is_with_others or self.referee.host.started_at > broke_at)
+        return is_cut or self.referee.cycled_at[name] > log.last_at(name, "opened")
 
     def _is_test(self, name):
         """One, and another only if something has upset that one."""
