@@ -16,13 +16,17 @@ class Admin:
         self._rounds_told = collections.Counter()  # in a row, that a node is unwell
         deeds = [self.disable, self.disable, self.enable, self.enable, self.undo_ours, self.press_button]
         deeds += [self.hold, self.unhold, self.wake, self.sleep, self.pause, self.maintain]
-        self._deeds = self.fate.chance.sample(deeds, self.fate.chance.randint(2, len(deeds)))
+        self._deeds = [self._relent, *self.fate.chance.sample(deeds, self.fate.chance.randint(2, len(deeds)))]
 
     def advance(self, elapsed_s):
         if self.fate.strikes("admin", times=elapsed_s):
             self.fate.chance.choice(self._deeds)(self._pick())
         if self.fate.strikes("login", times=elapsed_s):
             self.log_in(self._pick())
+
+    def cut_in(self, name):
+        if self.fate.strikes("admin cuts in", moment=name):
+            self.fate.chance.choice([self.undo_ours, *self._deeds])(name)
 
     def _pick(self):
         """By preference, a node in mid-change."""
@@ -36,6 +40,11 @@ class Admin:
             self.host.process.orders.append(Order(verb, "root", names))
 
     # In the storm
+
+    def _relent(self, _):
+        """Or the nodes would be out of use for most of the storm."""
+        if self.host.is_awake:
+            self.take_back()
 
     def disable(self, name):
         queues = self.master.queues

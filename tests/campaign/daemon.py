@@ -10,7 +10,7 @@ from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
 from controller.daemon.loop import Loop
 from controller.errors import GridnapError
-from controller.model.actions import Probe
+from controller.model.actions import Drain, Probe
 from controller.model.history import Event
 from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.snapshot import Reading
@@ -64,7 +64,7 @@ class Host:
     def __init__(self, fate, site, master):
         self.fate, self.site, self.master = fate, site, master
         self.settings = site.settings()
-        self.referee = None
+        self.referee = self.admin = None
         self.disk = Disk(fate)
         self.calendar_error_s = self.skipped_s = 0.0
         self.process, self.runs, self.started_at = None, 0, 0.0
@@ -209,8 +209,12 @@ class Process:
 
     def _carry_out(self, perform, action):
         self._may_die(action, "before an action")
+        if isinstance(action, Drain) and self.fate.strikes("job slips in", moment=action.node):
+            self.host.master.start_on(action.node, self.fate.chance.uniform(3, 40))
         with self.referee.judging(action):
             perform(action)
+        if not isinstance(action, Probe):
+            self.host.admin.cut_in(action.node)
         self._may_die(action, "after an action")
 
     def _may_die(self, action, moment):

@@ -44,11 +44,14 @@ FAULTS = {
     "state lost": Fault(0.2),
     "state restored": Fault(0.2),
     "admin": Fault(0.03),
+    "admin cuts in": Fault(0.1),  # just after a change by the daemon, on the same node
+    "job slips in": Fault(0.15),  # just before a close
     "login": Fault(0.02),
     "clock step": Fault(0.003),
     "disk fills": Fault(0.003),
     "heat": Fault(0.002),
 }
+_FAVOURED = "admin", "admin cuts in", "job slips in", "daemon dies midway"
 BREAKDOWNS = "node crashes", "node hangs", "engine daemon dies", "power cut"
 
 
@@ -72,8 +75,8 @@ class Fate:
 
     def choose_faults(self, *, with_breakdowns):
         """Few kinds of fault at a high rate reach states that all of them at once would crowd out."""
-        share = self.chance.choice([0.1, 0.15, 0.3, 0.5, 1.0])
-        shares = dict.fromkeys(FAULTS, share) | dict.fromkeys(("admin", "daemon dies midway"), max(share, 0.6))
+        share = self.chance.choice([0.05, 0.1, 0.15, 0.3, 0.5, 1.0])
+        shares = dict.fromkeys(FAULTS, share) | dict.fromkeys(_FAVOURED, 0.3 + share)
         shares |= dict.fromkeys(BREAKDOWNS, 0.6 * with_breakdowns)
         self.rates = {
             name: fault.rate * self.chance.choice([0.5, 1, 2])

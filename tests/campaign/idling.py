@@ -25,7 +25,9 @@ class Idling:
         """A sleep that a fault has upset begins anew, after a rest."""
         fate, log = self.fate, self.referee.log
         began_at = log.last_at(name, "close", "shed")
-        is_upset = fate.struck_at[name] >= began_at or fate.is_hindered(since=began_at) or self.referee.host.disk.is_full
+        is_upset = (
+            fate.struck_at[name] >= began_at or fate.is_hindered(since=began_at) or self.referee.host.disk.is_full
+        )
         if action in ("roll-back", "halt-failed") and is_upset:
             rest_s = FIRST_REST_S["halt" if log.last_at(name, "halt") >= began_at else "close"]
             self._rest_s[name] = rest_s * 2 ** self._failed_sleeps[name]

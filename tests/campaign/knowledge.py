@@ -15,7 +15,9 @@ class Sight(NamedTuple):
     legible: frozenset = frozenset()  # nodes; none, if the reading failed
     free: dict = {}  # noqa: RUF012  # the slots of each node that took jobs
     unplaced: tuple = ()  # jobs, of an engine that plans nothing on sleepers
-    promised: frozenset = frozenset()  # nodes that the engine had given to jobs that had not started, or planned for them
+    promised: frozenset = (
+        frozenset()
+    )  # nodes that the engine had given to jobs that had not started, or planned for them
     called: frozenset = frozenset()
     in_use: frozenset = frozenset()
 

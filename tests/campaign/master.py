@@ -71,6 +71,14 @@ class Master:
         self.jobs.append(job := Task(str(self.submitted), width, share or self.slots, run_s, self.fate.now))
         self.fate.tell(f"job {job.id} asks for {job.share} slots on each of {width} nodes")
 
+    def start_on(self, name, run_s):
+        """A new job that the engine starts at once, unless it would pass another."""
+        is_free = self.takes_jobs(name) and self.machines[name].serves and not self.machines[name].jobs
+        if is_free and not self.is_away and all(job.has_started for job in self.jobs):
+            self.submit(1, run_s)
+            self.grant(self.jobs[-1], [name])
+            self.start(self.jobs[-1])
+
     def advance(self, elapsed_s):
         fate = self.fate
         if not self.is_away and fate.strikes("master restart", times=elapsed_s):

@@ -213,7 +213,9 @@ class Referee:
         if isinstance(action, SwitchOff):
             self._judge_halt(machine, known_at)
         elif isinstance(action, Drain) and action.for_sleep:
-            require(self.host.disk.tells_of_close(name, action.queues), f"rule 4: the close of {name} is not journalled")
+            require(
+                self.host.disk.tells_of_close(name, action.queues), f"rule 4: the close of {name} is not journalled"
+            )
         level = machine.level
         try:
             yield
@@ -222,7 +224,9 @@ class Referee:
                 self._unchecked.add(name)
             if was_running and not machine.runs:
                 require(not has_login, f"rule 3: {name} loses power under a login")
-            require(was_disabled <= set(master.disabled_queues(name)), f"rule 3: an admin's disable of {name} is undone")
+            require(
+                was_disabled <= set(master.disabled_queues(name)), f"rule 3: an admin's disable of {name} is undone"
+            )
             if master.is_open(name) and not was_open:
                 self._judge_opening(machine, known_at)
 
@@ -272,7 +276,9 @@ class Referee:
     def _may_lose_jobs(self, machine):
         """It broke, or the admin opened it around the very halt that has taken it down."""
         went_down_at, name = machine.silent_since, machine.name
-        return machine.is_broken or self._in_window.get(name) == went_down_at or self.master.opened_at[name] > went_down_at
+        return (
+            machine.is_broken or self._in_window.get(name) == went_down_at or self.master.opened_at[name] > went_down_at
+        )
 
     def is_kept_in_standby(self, name):
         """Slurm's standby ends only with a boot, so what forbids the halt after the last look keeps jobs off a node."""
@@ -286,7 +292,10 @@ class Referee:
         """After a silence, or with the journal gone, nothing tells it from a node whose boot Slurm is about to see."""
         machine = self.machines[name]
         is_recent = max(self.state_lost_at, machine.broke_at) > max(machine.since, self.log.last_at(name, "close"))
-        is_recent &= self.fate.now < max(self.host.started_at, self.fate.struck_at[name], self.fate.struck_at[""]) + BOOT_UNSEEN_S
+        is_recent &= (
+            self.fate.now
+            < max(self.host.started_at, self.fate.struck_at[name], self.fate.struck_at[""]) + BOOT_UNSEEN_S
+        )
         return is_recent and self.master.awaits_boot(name)
 
     def judge_call_out(self, name):

@@ -86,7 +86,8 @@ class Site:
         lines = [
             f"dry_run = {str(self.is_dry_run).lower()}\n[ssh]",
             self.has_sensor and '[[sensor]]\nname = "aisle"\naddress = "x"\noid = "1.3.6.1"\nmax_celsius = 30',
-            self.limit == "circuit" and f'[[circuit]]\nname = "rack"\nwatts = {self.limit_watts}\nnodes = {self.limited}',
+            self.limit == "circuit"
+            and f'[[circuit]]\nname = "rack"\nwatts = {self.limit_watts}\nnodes = {self.limited}',
             f'[[cluster]]\nengine = "{self.engine}"\npoll = "5s"\nmin_on = "0s"\ntimezone = "UTC"',
             f'idle = "{self.idle_s}s"',
             self.spare and f"spare = {self.spare}",

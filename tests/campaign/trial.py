@@ -12,7 +12,7 @@ from tests.campaign.machines import MachineRoom
 from tests.campaign.oar import OarMaster
 from tests.campaign.referee import Referee
 from tests.campaign.sge import SgeMaster
-from tests.campaign.sites import Site
+from tests.campaign.sites import OWN_HOST, Site
 from tests.campaign.slurm import SlurmMaster
 
 MASTERS = {"sge": SgeMaster, "oar": OarMaster, "slurm": SlurmMaster}
@@ -34,8 +34,13 @@ class Trial:
         self.master = MASTERS[site.engine](fate, self.room)
         self.host = Host(fate, site, self.master)
         self.referee = self.host.referee = Referee(self.host)
-        self.admin = Admin(self.referee)
+        self.admin = self.host.admin = Admin(self.referee)
         fate.tell(str(site))
+
+    def has(self, words):
+        """Each is a fault that may strike, a value of the site's, or the name of one that is set."""
+        traits = {word for name, value in vars(self.site).items() if value for word in (name, value)}
+        return traits.union(self.fate.rates).issuperset(words)
 
     def run(self):
         self._storm()
@@ -48,7 +53,9 @@ class Trial:
 
     def _storm(self):
         fate, site = self.fate, self.site
-        jobs_per_s = fate.chance.choice([0.006, 0.012, 0.025])
+        jobs_per_s = fate.chance.choice([0.008, 0.015, 0.025])
+        if fate.chance.random() < 0.6:  # or it would take the small jobs, which then wake nothing
+            self.master.start_on(OWN_HOST, STORM_S)
         while fate.now < STORM_S:
             elapsed_s = fate.chance.choice([1.0, 2.0, 3.0])
             if len(self.master.jobs) < MOST_JOBS and fate.chance.random() < jobs_per_s * elapsed_s:

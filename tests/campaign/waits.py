@@ -61,7 +61,9 @@ class Waits:
 
     def _is_stuck(self, name):
         master = self.master
-        is_excluded = name in self._stuck_s and master.plans_on_sleepers and master.closed_queues(name)  # until it is up
+        is_excluded = (
+            name in self._stuck_s and master.plans_on_sleepers and master.closed_queues(name)
+        )  # until it is up
         return is_excluded or master.room.is_stuck(master.machines[name]) or self.referee.is_kept_in_standby(name)
 
     def _follow_stuck_nodes(self, elapsed_s):
@@ -86,7 +88,9 @@ class Waits:
 
     def _judge(self, job, room, ahead, elapsed_s):
         fate, master, clock = self.fate, self.master, self._clocks[job]
-        aimed_at = job.nodes or job.plan or [n for n in master.machines if master.slots - master.used_slots(n) >= job.share]
+        aimed_at = (
+            job.nodes or job.plan or [n for n in master.machines if master.slots - master.used_slots(n) >= job.share]
+        )
         bars = {name: words for name in room if (words := self._bars(name, job, room, ahead))}
         allowed = frozenset(room) - bars.keys()
         has_lost_a_node = not clock.counted_on <= allowed
