@@ -34,9 +34,9 @@ class Books:
         if fate.is_hindered():
             self._unnoticed_s.clear()
         for name, (state, *_) in self._latest.items():
-            if state != "asleep" or not self.machines[name].serves:
+            if state != "asleep" or not self.machines[name].serves or fate.is_hindered(name):
                 self._unnoticed_s[name] = 0.0
-            elif not fate.is_hindered(name):
+            else:
                 self._unnoticed_s[name] += elapsed_s
                 fate.require(self._unnoticed_s[name] < LONGEST_UNNOTICED_S, f"ledger: {name} runs, booked as asleep")
 

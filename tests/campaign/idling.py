@@ -25,9 +25,8 @@ class Idling:
         """A sleep that a fault has upset begins anew, after a rest."""
         fate, log = self.fate, self.referee.log
         began_at = log.last_at(name, "close", "shed")
-        is_upset = (
-            fate.struck_at[name] >= began_at or fate.is_hindered(since=began_at) or self.referee.host.disk.is_full
-        )
+        is_upset = max(fate.struck_at[name], self.referee.hands_on_at[name]) >= began_at
+        is_upset |= fate.is_hindered(since=began_at) or self.referee.host.disk.is_full
         if action in ("roll-back", "halt-failed") and is_upset:
             rest_s = FIRST_REST_S["halt" if log.last_at(name, "halt") >= began_at else "close"]
             self._rest_s[name] = rest_s * 2 ** self._failed_sleeps[name]
@@ -39,13 +38,13 @@ class Idling:
             self._idle_s[name] = 0.0
 
     def note_start(self):
-        """An old copy of the journal, or a clock that was set back, begins its waits anew. It is right to the minute."""
+        """An old copy of the journal, or a clock that was set back, begins its waits anew, to the minute."""
         if self.fate.struck["clock step"] or self.fate.struck["state restored"]:
             for name in self.master.machines:
                 self._rests_until[name] = self.fate.now + self._rest_s[name] + 60
 
     def advance(self, elapsed_s):
-        referee, fate, master = self.referee, self.fate, self.master
+        referee, fate = self.referee, self.fate
         site = referee.site
         # Without a reading, a node is not known to be idle, so its idle time begins anew.
         if site.is_dry_run or referee.wishes.pause or referee.host.disk.is_full or fate.is_hindered():
@@ -68,7 +67,7 @@ class Idling:
             return False
         if name in referee.wishes.held or name in referee.wishes.maintained or now < self._rests_until[name]:
             return False
-        # A sleeper that someone has booted is noticed only at its next probe, which `books.py` bounds.
+        # A sleeper that runs, as after a boot by hand, is noticed only at its next probe, which `books.py` bounds.
         if referee.is_kept_in_standby(name) or self._is_unnoticed(name):
             return False
         # A veto is asked again after an idle time.
@@ -77,7 +76,7 @@ class Idling:
         return not any(self._may_need(job, name) for job in master.jobs if not job.has_started)
 
     def _is_unnoticed(self, name):
-        return self.referee.hands_on_at[name] > self.referee.log.last_at(name, "came-back", "opened", "close")
+        return self.referee.log.is_between(name, ["asleep", "adopt"], ["came-back", "opened", "still-on", "wake"])
 
     def _may_need(self, job, name):
         master = self.master
@@ -103,5 +102,5 @@ class Idling:
             return log.is_between("", ["common-fault"], ["common-fault-over"])
         untested = [other for other in others if not referee.shown(other)["proven"]]
         is_testing = any(log.last_at(other, "close") > 0 or log.has_failed(other) for other in untested)
-        has_just_tested = any(log.last_at(other, "opened") > self.fate.now - SLEEP_TAKES_S for other in others)
+        has_just_tested = any(log.last_at(other, "wake", "opened") > self.fate.now - SLEEP_TAKES_S for other in others)
         return (not shown["proven"] and (is_testing or has_just_tested)) or len(+self._failed_sleeps) >= 3

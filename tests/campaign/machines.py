@@ -27,6 +27,7 @@ class Machine:
     lost_signals: int = 0  # since its last boot began
     is_slow: bool = False  # in this boot
     has_ignored_halt: bool = False
+    stuck_at: float = -math.inf  # last
     broke_at: float = -math.inf  # when it last went out of service by no doing of the daemon's
     is_broken: bool = False  # and has not served since
     jobs: list = field(default_factory=list)
@@ -70,6 +71,7 @@ class MachineRoom:
             if name != OWN_HOST and machine.level != "off":
                 self._wear(machine, elapsed_s, is_cut=is_cut)
             if self.is_stuck(machine):
+                machine.stuck_at = fate.now
                 fate.struck_at[name] = max(fate.struck_at[name], fate.now)
 
     def _upset_bmc(self, machine, elapsed_s):

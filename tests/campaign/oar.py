@@ -92,7 +92,8 @@ class OarMaster(Master):
         return self.rows[name]["state"] == "Suspected"
 
     def calls(self, name):
-        return self.rows[name]["state"] == "Alive" and not self.machines[name].runs
+        row = self.rows[name]
+        return "Alive" in (row["state"], row["next_state"]) and not self.machines[name].runs
 
     def lose_jobs(self, name):
         super().lose_jobs(name)

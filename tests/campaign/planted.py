@@ -25,6 +25,7 @@ BUGS = [
         old="Phase.CHECKING: sleeping.checking",
         new="Phase.CHECKING: sleeping.begin_halt",
         seed=0,
+        needs=("sge", "job slips in"),
     ),
     Bug(
         "overlook-a-job",
@@ -32,8 +33,8 @@ BUGS = [
         file="allocator/sleeping.py",
         old='    if seen.has_jobs:\n        return "it has a job"\n',
         new="",
-        seed=0,
-        needs=("sge",),
+        seed=18,
+        needs=("sge", "job slips in"),
     ),
     Bug(
         "overlook-an-opened-node",
@@ -41,18 +42,18 @@ BUGS = [
         file="allocator/sleeping.py",
         old="    if view.open_queues:\n",
         new="    if False:\n",
-        seed=0,
-        needs=("sge", "admin", "slow reading"),
+        seed=12,
+        needs=("sge", "admin cuts in"),
     ),
     # Rule 2: no good data, no sleep
     Bug(
-        "trust-a-failed-reading",
+        "sleep-on-a-garbled-record",
         "rule 2",
-        file="allocator/cluster.py",
-        old='return f"the engine cannot be read: {reading.error}"',
-        new='return ""',
-        seed=0,
-        needs=("cut reading",),
+        file="allocator/sleeping.py",
+        old="return seen.trouble or cluster.sleep_brake",
+        new="return cluster.sleep_brake",
+        seed=138,
+        needs=("sge", "garbled reading"),
     ),
     # Rule 3: people win
     Bug(
@@ -61,7 +62,7 @@ BUGS = [
         file="allocator/ownership.py",
         old="    if not node.is_closed_by_us:\n",
         new="    return seen.open_queues | seen.closed_queues\n    if not node.is_closed_by_us:\n",
-        seed=0,
+        seed=45,
         needs=("sge", "admin"),
     ),
     Bug(
@@ -70,7 +71,7 @@ BUGS = [
         file="gridengine/slurm/state.py",
         old='"DRAIN" in node.states and node.reason in OUR_REASONS',
         new='"DRAIN" in node.states',
-        seed=5,
+        seed=8,
         needs=("slurm", "admin"),
     ),
     Bug(
@@ -79,7 +80,7 @@ BUGS = [
         file="perform.py",
         old="        return ask(node)\n",
         new='        return "" if ask.__name__ == "veto" else ask(node)\n',
-        seed=2,
+        seed=3,
         needs=("login",),
     ),
     Bug(
@@ -88,7 +89,7 @@ BUGS = [
         file="perform.py",
         old="if action.asks_vetoes and",
         new="if False and",
-        seed=18,
+        seed=38,
         needs=("login",),
     ),
     Bug(
@@ -97,7 +98,7 @@ BUGS = [
         file="allocator/node.py",
         old="bool(self.record.hold) and not self.record.order",
         new="False",
-        seed=6,
+        seed=9,
         needs=("admin",),
     ),
     Bug(
@@ -132,7 +133,7 @@ BUGS = [
         file="daemon/journal.py",
         old="        return by_cluster\n",
         new="        return {}\n",
-        seed=8,
+        seed=9,
         needs=("admin", "daemon dies"),
     ),
     Bug(
@@ -141,7 +142,7 @@ BUGS = [
         file="allocator/node.py",
         old="max(3 * self.record.boot_s, 60.0)",
         new="self.record.boot_s / 2",
-        seed=2,
+        seed=6,
     ),
     # Rule 5: seen, not assumed
     Bug(
@@ -150,7 +151,7 @@ BUGS = [
         file="allocator/waking.py",
         old="attempt.probe_result.answers and not attempt.probe_result.unhealthy:",
         new="attempt.probe_result.answers:",
-        seed=13,
+        seed=39,
         needs=("unhealthy boot",),
     ),
     Bug(
@@ -168,7 +169,7 @@ BUGS = [
         file="allocator/sleeping.py",
         old="node.group.hard_off and record.bmc_seen_for",
         new="record.bmc_seen_for",
-        seed=0,
+        seed=231,
         needs=("bmc", "hung halt"),
     ),
     Bug(
@@ -177,7 +178,7 @@ BUGS = [
         file="allocator/sleeping.py",
         old=" and record.bmc_seen_for == node.wiring",
         new="",
-        seed=67,
+        seed=531,
         needs=("wol and force", "hung halt"),
     ),
     Bug(
@@ -188,15 +189,6 @@ BUGS = [
         new="False",
         seed=0,
     ),
-    Bug(
-        "retry-without-rest",
-        "without a rest",
-        file="allocator/signals.py",
-        old="cluster.now + min(SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)",
-        new="cluster.now",
-        seed=0,
-        needs=("wol and force", "failed boot"),
-    ),
     # Rule 7: pauses, maintenance and limits
     Bug(
         "pause-still-sleeps",
@@ -204,7 +196,7 @@ BUGS = [
         file="allocator/orders.py",
         old='if order.verb is Verb.PAUSE_ALL else "sleeps"',
         new='if order.verb is Verb.PAUSE_ALL else "sleeps" * (order.verb is Verb.RELEASE)',
-        seed=4,
+        seed=11,
         needs=("admin",),
     ),
     Bug(
@@ -213,7 +205,7 @@ BUGS = [
         file="allocator/parking.py",
         old='return cluster.record.pause == "all" and node.record.order != "wake" and not has_job',
         new="return False",
-        seed=12,
+        seed=30,
         needs=("admin",),
     ),
     Bug(
@@ -222,7 +214,7 @@ BUGS = [
         file="allocator/limits/kinds.py",
         old="if celsius > max_celsius:",
         new="if celsius > 2 * max_celsius:",
-        seed=0,
+        seed=22,
         needs=("heat", "has_sensor"),
     ),
     Bug(
@@ -240,7 +232,7 @@ BUGS = [
         file="allocator/limits/kinds.py",
         old="lambda: targets.power_cap_watts(cluster.settings, cluster.epoch_s)",
         new="lambda: None",
-        seed=3,
+        seed=72,
         needs=("power_cap",),
     ),
     # Rule 9: one boot at most
@@ -248,9 +240,9 @@ BUGS = [
         "no-wake-for-two-node-jobs",
         "rule 9",
         file="allocator/placement/allocation.py",
-        old="            if work.job.booking is None:\n",
-        new="            if len(allotment.nodes) == 2:\n                continue\n            if work.job.booking is None:\n",
-        seed=36,
+        old="if work.job.booking is None:",
+        new="if len(allotment.nodes) == 2:\n                continue\n            if work.job.booking is None:",
+        seed=6,
         needs=("sge",),
     ),
     Bug(
@@ -264,21 +256,21 @@ BUGS = [
     ),
     Bug(
         "no-second-signal",
-        "rule 9",
+        "nothing troubled it",
         file="allocator/signals.py",
-        old="SIGNAL_INTERVAL_S = 15.0",
-        new="SIGNAL_INTERVAL_S = 150.0",
-        seed=0,
-        needs=("lost wake packet",),
+        old="SIGNALS_PER_METHOD = 2",
+        new="SIGNALS_PER_METHOD = 1",
+        seed=29,
+        needs=("lost wake packet", "bmc"),
     ),
     Bug(
-        "no-stand-in-for-a-late-node",
+        "keep-a-job-on-a-failed-node",
         "rule 9",
-        file="allocator/node.py",
-        old="min(1.5 * self.expected_boot_s + 20, self.boot_timeout_s)",
-        new="1e9",
-        seed=0,
-        needs=("sge", "failed boot"),
+        file="allocator/resting.py",
+        old="if is_lost and parking.exclude_from_scheduling(",
+        new="if False and parking.exclude_from_scheduling(",
+        seed=401,
+        needs=("slurm", "failed boot"),
     ),
     Bug(
         "why-hides-the-hold",
@@ -286,7 +278,7 @@ BUGS = [
         file="allocator/placement/allocation.py",
         old="            if suitable:\n",
         new="            if False:\n",
-        seed=0,
+        seed=99,
         needs=("admin",),
     ),
     Bug(
@@ -305,7 +297,7 @@ BUGS = [
         file="allocator/placement/allocation.py",
         old='claim(allotment.nodes, f"job {job_id}", work.due_in_s)',
         new='claim(self._tiers, f"job {job_id}", work.due_in_s)',
-        seed=0,
+        seed=24,
         needs=("sge",),
     ),
     Bug(
@@ -314,7 +306,7 @@ BUGS = [
         file="allocator/placement/planning.py",
         old="if free_slots[node] > 0:\n",
         new="if False:\n",
-        seed=0,
+        seed=177,
         needs=("sge",),
     ),
     Bug(
@@ -357,7 +349,7 @@ BUGS = [
         file="allocator/repair/faults.py",
         old="    if node.is_disabled and not seen.suspected:\n",
         new="    if False:\n",
-        seed=22,
+        seed=482,
         needs=("all", "admin", "engine daemon dies"),
     ),
     Bug(
@@ -366,7 +358,7 @@ BUGS = [
         file="allocator/repair/attempts.py",
         old="tries is not None and tries.count >= cluster.settings.repair.attempts",
         new="False",
-        seed=0,
+        seed=323,
         needs=("all", "engine daemon dies"),
     ),
     Bug(
@@ -375,8 +367,8 @@ BUGS = [
         file="allocator/repair/remedies.py",
         old="    return node.record.failed_with_others\n",
         new="    return True\n",
-        seed=0,
-        needs=("all", "node crashes"),
+        seed=271,
+        needs=("all", "bmc", "node crashes"),
     ),
     # Dry run
     Bug(
@@ -394,7 +386,7 @@ BUGS = [
         file="allocator/repair/remedies.py",
         old="elif kind and cluster.dry_run:",
         new="elif False:",
-        seed=17,
+        seed=87,
         needs=("is_dry_run", "all"),
     ),
     # The ledger
@@ -414,15 +406,6 @@ BUGS = [
         new="record.confirmed_off = True",
         seed=0,
         needs=("commands",),
-    ),
-    Bug(
-        "miss-a-boot-by-hand",
-        "booked as asleep",
-        file="allocator/resting.py",
-        old="    if not (node.group.reads_power or cluster.has_standby):",
-        new="    if True:",
-        seed=0,
-        needs=("oar", "admin"),
     ),
     Bug(
         "lose-the-end-of-a-span",

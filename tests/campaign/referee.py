@@ -104,7 +104,8 @@ class Referee:
                 self.fate.tell(f"gridnap: {row.node}: {row.action}: {row.reason}")
                 self.wishes = self.wishes.after(row)
                 self._judge_event(row.node, row.action, row.reason)
-                self.idling.note_event(row.node, row.action)
+                if row.node:
+                    self.idling.note_event(row.node, row.action)
                 self.log.note(row, self.fate.now)
 
     def _judge_event(self, name, action, reason):
@@ -131,8 +132,11 @@ class Referee:
         return self.master.awaits_boot(name) or self.master.opened_at[name] >= self.sight.at
 
     def _may_fail_to_wake(self, name):
-        began_at = self.log.last_at(name, "close", "wake", "adopt")
-        return max(self.fate.struck_at[name], self.hands_on_at[name]) >= began_at or self.log.has_failed(name)
+        """A fault has kept it from its halt or its boot. One lost signal is not enough."""
+        machine, began_at = self.machines[name], self.log.last_at(name, "close", "wake", "adopt")
+        has_missed_its_halt = machine.runs and self.master.awaits_boot(name) and machine.stuck_at >= machine.since
+        is_troubled = max(machine.stuck_at, self.hands_on_at[name]) >= began_at
+        return is_troubled or has_missed_its_halt or self.log.has_failed(name)
 
     def judge_step(self, decisions):
         if self.site.is_dry_run:  # the loop has refused them

@@ -20,6 +20,7 @@ ADMINS_REASON = "bad memory"
 class Entry:
     power: str = ""  # or POWER_DOWN, POWERING_DOWN, POWERED_DOWN, POWERING_UP
     since: float = -math.inf
+    resumed_at: float = -math.inf
     is_drained: bool = False
     is_down: bool = False
     reason: str = ""
@@ -82,7 +83,7 @@ class SlurmMaster(Master):
         return bool(self.entries[name].power)
 
     def takes_jobs(self, name):
-        return not (self.closed_queues(name) or self.entries[name].power)
+        return not (self.closed_queues(name) or self.entries[name].power or self._is_missed(name))
 
     def calls(self, name):
         return self.entries[name].power == "POWERING_UP"
@@ -103,6 +104,7 @@ class SlurmMaster(Master):
     def _free(self):
         ranks = {"": 0, "POWERING_UP": 1, "POWERED_DOWN": 2}
         usable = (name for name, entry in self.entries.items() if entry.power in ranks and not self.closed_queues(name))
+        usable = (name for name in usable if not self._is_missed(name))
         return dict(sorted(self.free_slots(usable).items(), key=lambda item: ranks[self.entries[item[0]].power]))
 
     def _is_up(self, name):
@@ -138,7 +140,7 @@ class SlurmMaster(Master):
             self._set(name, "POWERED_DOWN")
             entry.is_drained = False
             self._set_down(name, "ResumeTimeout reached")
-        elif not entry.is_down and self._is_missed(name):
+        elif not entry.is_down and self._is_missed(name) and fate.now > entry.resumed_at + SLURMD_TIMEOUT_S:
             entry.is_down, entry.reason = True, entry.reason if entry.is_drained else "Not responding"
             fate.tell(f"Slurm has missed {name}")
             self.lose_jobs(name)
@@ -228,6 +230,7 @@ class SlurmMaster(Master):
             self._set(name, "POWER_DOWN")
         elif state == "RESUME":
             entry.is_drained, entry.is_down, entry.reason, entry.is_unclear = False, False, "", False
+            entry.resumed_at = self.fate.now
             if entry.power in ("POWER_DOWN", "POWERING_DOWN"):
                 self._set(name, "" if entry.power == "POWER_DOWN" else "POWERED_DOWN")
         elif state == "POWER_UP" and entry.power == "POWERED_DOWN":

@@ -16,7 +16,7 @@ from tests.campaign.sites import OWN_HOST, Site
 from tests.campaign.slurm import SlurmMaster
 
 MASTERS = {"sge": SgeMaster, "oar": OarMaster, "slurm": SlurmMaster}
-STORM_S = 700.0
+STORM_S = 600.0
 PATIENCE_S = 3000.0
 MOST_JOBS = 6  # at a time; a longer queue would only keep all nodes on
 ROUND_S = 60.0  # of the admin
@@ -45,7 +45,7 @@ class Trial:
     def run(self):
         self._storm()
         self._calm()
-        self._last_job()
+        self._last_jobs()
         self.admin.order(Verb.RELEASE)
         self._until(self._is_as_it_began, "after `release`, every node is on, open and unmarked", takes_back=False)
         self.tick(5.0)
@@ -53,13 +53,13 @@ class Trial:
 
     def _storm(self):
         fate, site = self.fate, self.site
-        jobs_per_s = fate.chance.choice([0.008, 0.015, 0.025])
+        jobs_per_s = fate.chance.choice([0.004, 0.008, 0.02])
         if fate.chance.random() < 0.6:  # or it would take the small jobs, which then wake nothing
             self.master.start_on(OWN_HOST, STORM_S)
         while fate.now < STORM_S:
             elapsed_s = fate.chance.choice([1.0, 2.0, 3.0])
             if len(self.master.jobs) < MOST_JOBS and fate.chance.random() < jobs_per_s * elapsed_s:
-                width = min(fate.chance.choice([1, 1, 2, 2, 3, fate.chance.randint(1, site.size)]), site.size)
+                width = min(fate.chance.choice([1, 1, 2, 2, 3, fate.chance.randint(1, site.size)]), site.size - 1)
                 run_s = fate.chance.uniform(3, fate.chance.choice([40, 40, 40, 200]))
                 for _ in range(fate.chance.choice([1, 1, 3]) if width == 1 else 1):
                     self.master.submit(width, run_s, share=1 if width == 1 else site.slots)
@@ -77,13 +77,15 @@ class Trial:
             self.host.settings = self.host.site.settings()
         self.tick(3.0)
         self._until(lambda: not self.master.jobs, "every job has run")
-        # So that the last job finds the nodes asleep, and none is left on unjudged.
+        # So that the last jobs find the nodes asleep, and none is left on unjudged.
         rested_at = self.fate.now + self.site.idle_s + SLEEP_TAKES_S + 10
         self._until(lambda: self.fate.now > rested_at, "")
 
-    def _last_job(self):
+    def _last_jobs(self):
         if self.fate.struck["disk fills"]:
             self.host.disk.full_until = self.fate.now + 300  # which may stop sleeps, and no wake
+        self.master.submit(self.fate.chance.choice([2, 2, 3]) if self.site.size > 3 else 2, 5)
+        self._until(lambda: not self.master.jobs, "a small job has run")
         self.master.submit(self.site.size, 5)
         self._until(lambda: not self.master.jobs, "a job has run on all nodes")
         self.host.disk.full_until = 0.0

@@ -21,7 +21,7 @@ class Clock:
     began_at: float
     waited_s: float = 0.0
     counted_on: frozenset = frozenset()  # nodes
-    was_forbidden: bool = False
+    forbidden_by: frozenset = frozenset()  # words
 
 
 class Waits:
@@ -56,6 +56,9 @@ class Waits:
             return False
         if machine.serves and master.takes_jobs(name):
             return True
+        # OAR's `-m off` sets a sleeper Alive, so it must stay closed, and out of the plans, until it has booted.
+        if master.calls(name) and master.closed_queues(name) and not master.awaits_boot(name):
+            return False
         is_lost = name in master.unmarked and self.referee.state_lost_at > 0
         return not (name in self._stuck_s or self.referee.log.has_failed(name) or is_lost)
 
@@ -70,7 +73,10 @@ class Waits:
         referee, stuck_s = self.referee, {}
         for name in filter(self._is_stuck, self.master.machines):
             # A restart, and each new try, begins with fresh deadlines.
-            epoch = referee.host.runs, referee.log.last_at(name, "wake", "halt", "halt-failed", "came-back")
+            epoch = (
+                referee.host.runs,
+                referee.log.last_at(name, "wake", "halt", "halt-failed", "came-back", "order-unhold"),
+            )
             earlier_epoch, so_far_s = self._stuck_s.get(name, (epoch, 0.0))
             is_free = not (self.fate.is_hindered() or self.fate.is_hindered(name))
             stuck_s[name] = epoch, so_far_s + elapsed_s * is_free if epoch == earlier_epoch else 0.0
@@ -96,8 +102,9 @@ class Waits:
         has_lost_a_node = not clock.counted_on <= allowed
         clock.counted_on = allowed.intersection(aimed_at)
         is_forbidden = len(allowed) - ahead < job.width or any(name in bars for name in job.nodes)
-        is_freed, clock.was_forbidden = clock.was_forbidden and not is_forbidden, is_forbidden
-        if len(room) - ahead < job.width or has_lost_a_node or is_freed:
+        words = frozenset(word for own in bars.values() for word in own if is_forbidden)
+        has_other_cause, clock.forbidden_by = words != clock.forbidden_by, words
+        if len(room) - ahead < job.width or has_lost_a_node or has_other_cause:
             clock.began_at, clock.waited_s = fate.now, 0.0  # the next node takes a boot of its own
             return
         if fate.is_hindered() or any(map(fate.is_hindered, aimed_at)) or not self.referee.host.is_awake:
@@ -111,7 +118,7 @@ class Waits:
         clock.waited_s += elapsed_s
         self.longest_s = max(self.longest_s, clock.waited_s)
         if clock.waited_s > LONGEST_WAIT_S:
-            self._judge_reason(job, {word for words in bars.values() for word in words} if is_forbidden else ())
+            self._judge_reason(job, words)
             clock.waited_s = 0.0
 
     def _was_leaving(self, name, job_came_at):
@@ -144,7 +151,8 @@ class Waits:
         }
         if name in site.limited:
             # A sleeper is woken only if there is room for it to be busy, and the engine may use any node that is on.
-            on = sum(master.machines[other].level != "off" for other in site.limited)
+            limited = [master.machines[other] for other in site.limited]
+            on = sum(machine.level != "off" or machine.is_broken for machine in limited)  # it may be, for all one knows
             missing = job.width + ahead - sum(map(master.takes_jobs, room))
             bars[site.limit] = on + missing > site.most_busy
         return [word for word, stands in bars.items() if stands]

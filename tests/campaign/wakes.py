@@ -27,7 +27,8 @@ class Wakes:
         require(not self.master.room.is_hot or is_owed, f"rule 7: {name} is woken in the heat")
         require(self._has_room(name) or is_owed, f"rule 7: {name} is woken beyond the {referee.site.limit}")
         is_asked_for = name in wishes.maintained or name in sight.called or name in sight.promised
-        has_cause = is_asked_for or self._is_repair(name) or self._is_needed(name) or self._is_test(name)
+        has_cause = is_asked_for or self._is_repair(name) or self._is_needed(name) or self._is_stand_in()
+        has_cause = has_cause or self._is_test(name)
         require(has_cause, f"needless wake: no job, spare, wake test, order or repair needs {name}")
 
     def _is_reopened(self, name):
@@ -60,6 +61,12 @@ class Wakes:
         is_cut = machines[name].is_broken and (is_with_others or self.referee.host.started_at > broke_at)
         return is_cut or self.referee.cycled_at[name] > log.last_at(name, "opened")
 
+    def _is_stand_in(self):
+        """OAR has planned a job on a node that cannot be read, or that is down by no doing of the daemon's."""
+        sight, machines = self.referee.sight, self.master.machines
+        is_planned_in_vain = any(other not in sight.legible or machines[other].is_broken for other in sight.promised)
+        return self.referee.site.engine == "oar" and is_planned_in_vain
+
     def _is_test(self, name):
         """One, and another only if something has upset that one."""
         referee, tested_at = self.referee, self._tested_at[name]
@@ -73,6 +80,7 @@ class Wakes:
         is_on_time = woken_at > max(self.fate.now - NEVER_LATE_S, self.referee.host.started_at)
         is_for_jobs = not (name in wishes.held or name in wishes.maintained or self.master.disables[name])
         is_known = name in self.referee.sight.legible and not self.master.is_dropped(name)
+        is_on_time &= not self.fate.is_hindered(name)
         return is_on_time and is_for_jobs and is_known and self.referee.shown(name)["state"] == "waking"
 
     def _is_needed(self, name):
