@@ -7,18 +7,17 @@ import pytest
 from controller.allocator.phases import Phase
 from controller.model.orders import Verb
 from tests.campaign.oar import FOR_EVER
+from tests.campaign.sites import Site
 from tests.campaign.trial import Trial
-
-OAR_SEED = 1
 
 
 def run_for(trial, seconds):
     for _ in range(seconds):
-        trial._tick(1.0)
+        trial.tick(1.0)
 
 
 def phase(trial):
-    return trial.host.process.cluster.nodes["n1"].phase
+    return trial.host.process.state["main"].cluster.nodes["n1"].phase
 
 
 def until(trial, wanted):
@@ -35,8 +34,7 @@ def switches(trial):
 
 @pytest.fixture
 def trial():
-    trial = Trial(OAR_SEED)
-    trial.fate.rates = {}
+    trial = Trial(1, Site("oar"))
     run_for(trial, 900)  # for the proofs
     assert phase(trial) is Phase.ASLEEP
     return trial
