@@ -200,7 +200,7 @@ class Node:
 
     @property
     def is_asked_for(self) -> bool:
-        return bool(self.record.order or self.record.maintenance)
+        return self.record.order == "wake" or bool(self.record.maintenance)
 
     @property
     def is_cordoned(self) -> bool:

@@ -1,0 +1,56 @@
+"""Faults of the product that the campaign has found, each in a story of its own. The referee watches these too."""
+
+from controller.model.orders import Verb
+from tests.campaign.sites import Site
+from tests.campaign.trial import Trial
+
+
+def run_for(trial, seconds):
+    for _ in range(seconds // 2):
+        trial.tick(2.0)
+
+
+def until(trial, condition, within_s=600):
+    for _ in range(within_s):
+        trial.tick(1.0)
+        if condition():
+            return
+    raise AssertionError("\n".join(f"{at:.0f} {line}" for at, line in trial.fate.story))
+
+
+def shown(trial, name="n1"):
+    return trial.host.process.nodes[name]
+
+
+def started(engine, **traits):
+    trial = Trial(0, Site(engine, **{"size": 2} | traits))
+    trial.tick(1.0)
+    return trial
+
+
+def asleep(engine, **traits):
+    trial = started(engine, **traits)
+    nodes = trial.site.controlled
+    until(trial, lambda: all(shown(trial, n)["proven"] and shown(trial, n)["state"] == "asleep" for n in nodes))
+    run_for(trial, 10)
+    return trial
+
+
+def in_standby_with_a_login(**traits):
+    """On Slurm, which will use n1 again only after a boot."""
+    trial = asleep("slurm", **traits)
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: trial.master.entries["n1"].power == "POWER_DOWN")
+    trial.room.machines["n1"].login_until = trial.fate.now + 1000
+    run_for(trial, 50)
+    return trial
+
+
+def test_a_sleep_order_sends_no_signal_to_a_disabled_node():
+    trial = started("oar")
+    until(trial, lambda: trial.room.machines["n1"].level == "booting")
+    trial.master.disable("n1", trial.master.queues)
+    trial.room.break_down(trial.room.machines["n1"], "off")
+    trial.admin.order(Verb.SLEEP, "n1")
+    run_for(trial, 100)
+    assert trial.room.machines["n1"].level == "off"
