@@ -240,7 +240,7 @@ def test_a_held_sleeper_draws_no_job_until_unhold(kind):
     sim = kind("n1").all_asleep()
     sim.order("hold", "n1")
     job = sim.run(10).submit()
-    assert (sim.run(300).verdict(job), sim.world.switchings) == ("not planned", [])
+    assert (sim.run(300).verdict(job), sim.world.switchings) == ("not planned; n1 cannot take it while held", [])
     sim.order("unhold", "n1")
     sim.until(lambda: sim.world.running, 2 * BOOT_S)
 

@@ -1,5 +1,7 @@
 """Faults of the product that the campaign has found, each in a story of its own. The referee watches these too."""
 
+import pytest
+
 from controller.model.orders import Verb
 from tests.campaign.sites import Site
 from tests.campaign.trial import Trial
@@ -54,3 +56,21 @@ def test_a_sleep_order_sends_no_signal_to_a_disabled_node():
     trial.admin.order(Verb.SLEEP, "n1")
     run_for(trial, 100)
     assert trial.room.machines["n1"].level == "off"
+
+
+@pytest.mark.parametrize(
+    ("engine", "order", "words"),
+    [
+        ("sge", (Verb.HOLD, "n1"), "n1 cannot take it while held"),
+        ("oar", (Verb.HOLD, "n1"), "n1 cannot take it while held"),
+        ("slurm", (Verb.MAINTAIN, "n1"), "n1 cannot take it while in maintenance"),
+        ("slurm", (Verb.PAUSE_ALL,), "wakes are paused by root"),
+    ],
+)
+def test_why_names_the_order_that_keeps_a_job_waiting(engine, order, words):
+    trial = asleep(engine)
+    trial.admin.order(*order)
+    run_for(trial, 20)
+    trial.master.submit(2, 5)
+    run_for(trial, 20)
+    assert words in trial.host.process.status["jobs"][0]["reason"]

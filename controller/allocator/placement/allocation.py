@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.cluster import Cluster, NodeDemand
-from controller.allocator.phases import Phase
+from controller.allocator.phases import OPEN_PHASES, Phase
 from controller.allocator.placement import free_slots, wide_jobs
 from controller.allocator.placement.bookings import follow_bookings, why_not_followed
 from controller.allocator.placement.candidates import Candidates
@@ -40,6 +40,7 @@ class Allocation:
         self._unbarred: Mapping[str, Allotment] = {}  # the plan, if no limit barred a sleeper
         self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
+        self._kept: dict[str, list[str]] | None = None
         self._job_claims: dict[str, NodeDemand] = {}
         self._expected: Sequence[Expectation] = ()
 
@@ -68,7 +69,7 @@ class Allocation:
         if work is not self._work:
             self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
             self._has_bookings = any(item.job.booking for item in work)
-        self._snapshot, self._work, self._explainer = snapshot, work, None
+        self._snapshot, self._work, self._explainer, self._kept = snapshot, work, None, None
         self._replan(cluster)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster)
@@ -161,7 +162,7 @@ class Allocation:
             if self._explainer is None:
                 every = {name: node.open_queues | node.closed_queues for name, node in self._snapshot.nodes.items()}
                 self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
-            return "; ".join([self._explainer.why_unplaced(need.demand), *self._limits_in_the_way(cluster)])
+            return "; ".join([self._explainer.why_unplaced(need.demand), *self._limits_in_the_way(cluster, need)])
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
 
@@ -171,12 +172,28 @@ class Allocation:
             f"{cluster.nodes[barred[0]].wake_blocked_by} holds back the wake of {names.fold(barred)}" if barred else ""
         )
 
-    def _limits_in_the_way(self, cluster: Cluster) -> Iterator[str]:
+    def _limits_in_the_way(self, cluster: Cluster, need: Need) -> Iterator[str]:
         """Those that may be: an engine that plans for itself does not tell which node a job would take."""
         if cluster.has_standby and (bar := self._bar(cluster, self._candidates.barred)):
             yield bar
         shed = {node.record.shed for node in cluster.roster.in_phase[Phase.CORDONED].values()} - {""}
         yield from (f"nodes are shed for {cluster.room.describe(limit)}" for limit in sorted(shed))
+        if cluster.has_standby and cluster.record.pause == "all":
+            yield f"wakes are {cluster.pause_note}"
+        for words, nodes in self._kept_from_jobs(cluster).items():
+            suitable = [n for n in nodes if cluster.has_standby or any(o.seats_on(n) for o in need.demand.options)]
+            if suitable:
+                yield f"{names.fold(suitable)} cannot take it while {words}"
+
+    def _kept_from_jobs(self, cluster: Cluster) -> dict[str, list[str]]:
+        """The nodes that an admin's order keeps closed."""
+        if self._kept is None:
+            closed = [node for node in cluster.nodes.values() if node.seen and node.name not in self._tiers]
+            self._kept = {
+                "held": [node.name for node in closed if node.is_held and node.phase not in OPEN_PHASES],
+                "in maintenance": [node.name for node in closed if node.record.maintenance],
+            }
+        return self._kept
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]
