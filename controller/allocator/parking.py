@@ -48,6 +48,10 @@ def parking(cluster: Cluster, node: Node) -> None:
     elif view.has_others_reason and not node.record.shelved:
         attempt.error = "the engine has cleared someone else's drain, which we put back"
         _send_shelve(cluster, node, frozenset(), is_final=False)
+    elif attempt.silent_probes > 1 and not node.is_taken_out:
+        sleeping.roll_back(
+            cluster, node, "it has stopped answering, with its power on"
+        )  # its wake will fail, and say so
     elif objection:
         attempt.error = f"the engine counts it as asleep, but {objection}"
         exclude_from_scheduling(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain

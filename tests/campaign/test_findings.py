@@ -74,3 +74,10 @@ def test_why_names_the_order_that_keeps_a_job_waiting(engine, order, words):
     trial.master.submit(2, 5)
     run_for(trial, 20)
     assert words in trial.host.process.status["jobs"][0]["reason"]
+
+
+def test_a_node_that_hangs_in_slurms_standby_is_told_of():
+    trial = in_standby_with_a_login(wiring="bmc")
+    trial.room.break_down(trial.room.machines["n1"], "hung")
+    run_for(trial, 300)
+    assert [incident.node for incident in trial.host.process.alerts()] == ["n1"]
