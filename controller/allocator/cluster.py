@@ -84,6 +84,8 @@ class Cluster:
     room: Limits = field(init=False)
     wanted_sleepers: list[tuple[str, ...]] = field(default_factory=list)  # by jobs, were none barred; each all or none
     has_unbooked_jobs: bool = False
+    has_unplanned_jobs: bool = False  # that are due, in an engine that plans on sleepers
+    in_transit_at: float = 0.0  # when such jobs last had to do without a node in mid-change
     restore_switch_at: float = 0.0  # on a reading begun no earlier
     switch_error: str = ""
     # Faults

@@ -6,18 +6,21 @@ from functools import cached_property
 from controller.allocator.cluster import COMMON_CAUSE_FAILURES, Cluster
 from controller.allocator.node import Node
 from controller.allocator.objections import defers_sleep, forbids_sleep
-from controller.allocator.phases import DRAINING_PHASES, SLEEPING_PHASES, Move, Phase
+from controller.allocator.phases import COMING_PHASES, DRAINING_PHASES, SLEEPING_PHASES, Move, Phase
 from controller.allocator.policy import spares
 from controller.allocator.roster import NodeClass, in_order
 from controller.clock import format_duration
 
 HOURS_RESOLUTION_S = 60.0
 _GOING_DOWN = DRAINING_PHASES | {Phase.VETTING, Phase.HALTING}
+_IN_TRANSIT = DRAINING_PHASES | COMING_PHASES | {Phase.HALTING}
 
 
 def start_sleeps(cluster: Cluster, *, may_begin: bool) -> None:
     if cluster.settings.hours:
         cluster.look_again_by(cluster.now + HOURS_RESOLUTION_S - cluster.epoch_s % HOURS_RESOLUTION_S)
+    if cluster.has_unplanned_jobs and _is_any_in_transit(cluster):
+        cluster.in_transit_at = cluster.now
     ordered = list(_ordered(cluster))
     surplus = {own: spares.surplus(cluster, own) for own in cluster.roster.classes.values() if own.idle}
     above_floor = spares.above_floor(cluster) if surplus else 0
@@ -43,6 +46,18 @@ def start_sleeps(cluster: Cluster, *, may_begin: bool) -> None:
             idle = format_duration(cluster.now - (node.idle_since or cluster.now))
             reason = f"{record.ordered_by} asked" if record.order else f"idle for {idle}"
             cluster.move(node, Move.VET, reason + ("; its first sleep is a proof" if record.proving else ""))
+
+
+def _is_any_in_transit(cluster: Cluster) -> bool:
+    """Closed on its way into the engine's standby, or out of it."""
+    roster = cluster.roster
+    changing = (node for phase in _IN_TRANSIT for node in roster.in_phase[phase].values())
+    return any(
+        node.phase in DRAINING_PHASES or (node.seen and node.seen.closed_queues)
+        for node in (*changing, *(node for node in roster.restless.values() if node.phase is Phase.ASLEEP))
+        if not (node.is_held or node.is_cordoned or node.wake_blocked_by)
+        if node.phase in COMING_PHASES or cluster.now < node.record.since + node.group.halt_timeout_s  # or it is stuck
+    )
 
 
 def _ordered(cluster: Cluster) -> Iterator[Node]:
@@ -89,6 +104,11 @@ class _SleepLimits:
         is_capped = most_asleep is not None and roster.count(_GOING_DOWN | SLEEPING_PHASES) >= most_asleep
         if is_capped and not node.record.order:
             return "max_nodes_asleep is reached"
+        # One sleep after another would always leave some node closed, and the engine would never plan a wide job.
+        planning_s = (cluster.snapshot.schedule_interval_s if cluster.snapshot else 0.0) + cluster.settings.poll_s
+        if cluster.has_unplanned_jobs and cluster.now < cluster.in_transit_at + planning_s and not node.record.order:
+            cluster.look_again_by(cluster.in_transit_at + planning_s)
+            return "a job waits, and the engine cannot plan it on nodes in mid-change"
         if cluster.sleep_rate.left(cluster.now) <= len(roster.in_phase[Phase.VETTING]):
             cluster.look_again_by(cluster.now)
             return "sleeps_per_minute is used up"

@@ -81,3 +81,14 @@ def test_a_node_that_hangs_in_slurms_standby_is_told_of():
     trial.room.break_down(trial.room.machines["n1"], "hung")
     run_for(trial, 300)
     assert [incident.node for incident in trial.host.process.alerts()] == ["n1"]
+
+
+def test_sleeps_stop_for_a_wide_job_that_the_engine_has_not_planned():
+    trial = started("oar", size=12)
+    until(trial, lambda: not trial.master.takes_jobs("n1"))
+    trial.admin.order(Verb.SLEEP, "n3")
+    trial.master.submit(12, 5)
+    for name in "n4", "n5", "n6":  # so that their sleeps would begin one after another
+        run_for(trial, 6)
+        trial.admin.order(Verb.WAKE, name)
+    until(trial, lambda: trial.master.finished, within_s=120)

@@ -52,7 +52,7 @@ class Allocation:
         expected = cluster.expected
         has_jobs = work or snapshot.reservations or self._needs or cluster.claims or self.watch.watches or expected
         if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
-            cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
+            cluster.wanted_sleepers, cluster.has_unbooked_jobs, cluster.has_unplanned_jobs = [], False, False
             return
         if self._candidates.update(cluster, snapshot) or work is not self._work:
             self._plan_for(cluster, snapshot, work, matcher)
@@ -76,6 +76,7 @@ class Allocation:
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         self._job_claims = self._claims(cluster, snapshot)
         self._plan_unbarred(cluster)
+        cluster.has_unplanned_jobs = cluster.has_standby and any(not (w.job.booking or w.due_in_s) for w in work)
         cluster.opens_with = wide_jobs.groups(self._plan)
         cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_claims, matcher)
         self.reserving.follow(cluster, self._plan, self._tiers)
