@@ -45,6 +45,7 @@ class Attempt:
     starting_since: float | None = None
     next_shelving_at: float = 0.0
     next_keeping_at: float = 0.0
+    next_opening_at: float = 0.0
     refused: tuple[str, ...] = ()  # wake methods whose last signal failed, the least recently tried first
     retried_at: float = 0.0
     accepted_at: float = 0.0  # the last signal that went through after one that did not

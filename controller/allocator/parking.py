@@ -4,7 +4,15 @@ from controller.allocator import sleeping
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
 from controller.allocator.phases import OPEN_PHASES, Move, Phase
-from controller.model.actions import EnterStandby, ExcludeFromScheduling, KeepDisable, Outcome, Power, RequestPowerUp
+from controller.model.actions import (
+    EnterStandby,
+    ExcludeFromScheduling,
+    KeepDisable,
+    Outcome,
+    Power,
+    RequestPowerUp,
+    Undrain,
+)
 from controller.model.snapshot import EngineNode, Standby
 
 # How long a node may answer without the engine seeing a boot. After a real one, a health check may come first.
@@ -81,6 +89,25 @@ def park_for_maintenance(cluster: Cluster, node: Node, view: EngineNode) -> bool
         return False
     attempt.next_shelving_at = cluster.now + RETRY_S
     cluster.do(node, EnterStandby(cluster=cluster.name, node=node.name))
+    return True
+
+
+def open_for_planning(cluster: Cluster, node: Node) -> bool:
+    """A node that is woken as soon as it is off is still closed, so a job that needs it too is not planned.
+
+    Its other nodes would then boot only after this one. True if the opening is under way.
+    """
+    record, attempt, view = node.record, node.attempt, cluster.current_view(node)
+    if not (cluster.has_unplanned_jobs and record.closed and record.signalled) or cluster.awaits_boot(node):
+        return False
+    is_kept_closed = record.shelved or node.is_cordoned or record.hold or node.is_late(cluster.now)
+    is_parked = view is not None and view.standby is Standby.PARKED and view.closed_queues
+    if is_kept_closed or not is_parked or cluster.now < attempt.next_opening_at:
+        return False
+    attempt.next_opening_at = cluster.now + RETRY_S
+    cluster.do(
+        node, Undrain(cluster=cluster.name, node=node.name, queues=record.closed, keep_mark=True, job_waits=False)
+    )
     return True
 
 

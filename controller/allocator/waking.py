@@ -66,7 +66,11 @@ def waking(cluster: Cluster, node: Node) -> None:
         signals.send(cluster, node, method)
     elif _must_keep_jobs_off(node, now) and parking.exclude_from_scheduling(cluster, node, is_final=False):
         return
-    elif not (ownership.mend_mark(cluster, node) or ownership.keep_closed(cluster, node)):
+    elif not (
+        parking.open_for_planning(cluster, node)
+        or ownership.mend_mark(cluster, node)
+        or ownership.keep_closed(cluster, node)
+    ):
         is_heard = bool(node.seen and node.seen.responding)
         attempt.was_unheard |= not is_heard
         is_near = now - attempt.began_at > 0.7 * (node.record.boot_s or 0) or (is_heard and attempt.was_unheard)

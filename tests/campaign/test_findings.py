@@ -92,3 +92,13 @@ def test_sleeps_stop_for_a_wide_job_that_the_engine_has_not_planned():
         run_for(trial, 6)
         trial.admin.order(Verb.WAKE, name)
     until(trial, lambda: trial.master.finished, within_s=120)
+
+
+def test_a_wake_test_in_oar_costs_a_job_no_second_boot():
+    trial = started("oar", size=3)
+    trial.admin.order(Verb.HOLD, "n1")
+    until(trial, lambda: shown(trial, "n2")["proven"] and shown(trial, "n2")["state"] == "asleep")
+    trial.admin.order(Verb.UNHOLD, "n1")
+    until(trial, lambda: trial.room.machines["n1"].level == "booting")
+    trial.master.submit(3, 5)
+    until(trial, lambda: trial.room.machines["n2"].level == "booting", within_s=22)
