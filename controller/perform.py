@@ -87,7 +87,8 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
 
 def refused(action: Action, reason: str, now: float) -> Outcome:
     """Of an action that was not even tried."""
-    return Outcome(action, now, reason, not_ours=action.queues if isinstance(action, Drain) else frozenset())
+    not_ours = action.queues if isinstance(action, Drain) else frozenset()
+    return Outcome(action, now, reason, not_ours, is_put_off=isinstance(action, SwitchOff))
 
 
 def _look(probe: Probe, engine: Engine, hardware: Hardware) -> ProbeResult:

@@ -40,6 +40,8 @@ def parking(cluster: Cluster, node: Node) -> None:
     if view is None:
         return
     objection = sleeping.change_of_mind(cluster, node) or sleeping.sighted_veto(node)
+    if node.record.reason == cluster.outside_brake:  # its halt was refused for that, and would be again
+        objection = objection or cluster.outside_brake
     is_silent = attempt.probe_result is not None and not attempt.answers and attempt.power is not Power.ON
     seems_off = is_silent and view.standby in (Standby.PARKED, Standby.CALLED)
     if seems_off and attempt.silent_probes < 2:

@@ -102,3 +102,11 @@ def test_a_wake_test_in_oar_costs_a_job_no_second_boot():
     until(trial, lambda: trial.room.machines["n1"].level == "booting")
     trial.master.submit(3, 5)
     until(trial, lambda: trial.room.machines["n2"].level == "booting", within_s=22)
+
+
+def test_a_halt_that_a_full_disk_put_off_follows_when_it_has_room():
+    trial = started("slurm")
+    until(trial, lambda: trial.master.entries["n1"].power == "POWER_DOWN")
+    trial.host.disk.full_until = trial.fate.now + 100
+    until(trial, lambda: shown(trial)["proven"], within_s=250)
+    assert not trial.host.process.alerts()
