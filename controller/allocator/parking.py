@@ -64,7 +64,8 @@ def parking(cluster: Cluster, node: Node) -> None:
         )  # its wake will fail, and say so
     elif objection:
         attempt.error = f"the engine counts it as asleep, but {objection}"
-        exclude_from_scheduling(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain
+        # A job that was given it would wait for a boot in vain. To move one takes time too, so that is the last resort.
+        exclude_from_scheduling(cluster, node, is_final=now - attempt.began_at > node.boot_timeout_s)
     elif not sleeping.must_queue(cluster):
         sleeping.begin_halt(cluster, node)
 

@@ -110,3 +110,15 @@ def test_a_halt_that_a_full_disk_put_off_follows_when_it_has_room():
     trial.host.disk.full_until = trial.fate.now + 100
     until(trial, lambda: shown(trial)["proven"], within_s=250)
     assert not trial.host.process.alerts()
+
+
+def test_a_job_does_not_wait_out_a_login_on_a_node_in_slurms_standby():
+    trial = asleep("slurm", size=3, boot_timeout_s=100)
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: trial.master.entries["n1"].power == "POWER_DOWN")
+    trial.room.machines["n1"].login_until = trial.fate.now + 1000
+    trial.host.kill(away_s=50)
+    run_for(trial, 40)
+    trial.master.submit(2, 5)
+    until(trial, lambda: "n1" in trial.master.jobs[0].nodes, within_s=5)
+    until(trial, lambda: trial.master.finished, within_s=220)
