@@ -82,6 +82,7 @@ def reason_of(cluster: Cluster, node: Node, state: NodeState) -> str:
         return f"{node.wake_blocked_by} holds its wake back"
     notes = [
         "no job needs it" if is_resting and not cluster.engine_error else record.reason,
+        seen.disabled if seen and phase is Phase.LOST else "",
         spares.explanation(cluster, node) if is_resting and not cluster.engine_error else "",
         "unconfirmed, as it has no power reading" if phase is Phase.ASLEEP and not record.confirmed_off else "",
         node.held_back and f"wanted awake, but {node.held_back}",

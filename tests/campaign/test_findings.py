@@ -122,3 +122,16 @@ def test_a_job_does_not_wait_out_a_login_on_a_node_in_slurms_standby():
     trial.master.submit(2, 5)
     until(trial, lambda: "n1" in trial.master.jobs[0].nodes, within_s=5)
     until(trial, lambda: trial.master.finished, within_s=220)
+
+
+def test_why_tells_what_keeps_a_node_closed_after_its_failed_wake():
+    trial = asleep("slurm", wiring="bmc")
+    machine = trial.room.machines["n1"]
+    machine.bmc_says, machine.bmc_until = "nothing", trial.fate.now + 1000
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: shown(trial)["state"] == "quarantined")
+    trial.admin.disable("n1")
+    run_for(trial, 10)
+    trial.admin.order(Verb.UNHOLD, "n1")
+    run_for(trial, 10)
+    assert "someone else has drained it" in shown(trial)["reason"]
