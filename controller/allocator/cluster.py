@@ -201,7 +201,9 @@ class Cluster:
         record.reason = reason or record.reason
         if move not in _UNDATED_MOVES:
             record.since = self.now
-        node.attempt, node.in_flight, node.held_back = Attempt(self.now), None, ""
+        # A wake does not begin the wait for the engine's sight of a boot anew.
+        answering_since = node.attempt.answering_since if move in (Move.WAKE, Move.SIGNAL) else None
+        node.attempt, node.in_flight, node.held_back = Attempt(self.now, answering_since=answering_since), None, ""
         if move not in _UNLOGGED_MOVES:
             self.log(node.name, move, record.reason)
         if record.phase is Phase.UP:

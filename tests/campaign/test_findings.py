@@ -135,3 +135,17 @@ def test_why_tells_what_keeps_a_node_closed_after_its_failed_wake():
     trial.admin.order(Verb.UNHOLD, "n1")
     run_for(trial, 10)
     assert "someone else has drained it" in shown(trial)["reason"]
+
+
+def test_a_job_does_not_prolong_the_wait_for_a_node_that_never_went_off():
+    trial = asleep("slurm")
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: trial.master.entries["n1"].power == "POWER_DOWN")
+    trial.host.kill(away_s=50)
+    trial.host.disk.journal = {}
+    trial.referee.note_lost_state()
+    run_for(trial, 60)
+    until(trial, lambda: "it runs" in shown(trial)["reason"])
+    run_for(trial, 200)
+    trial.master.submit(2, 5)
+    until(trial, lambda: trial.master.finished, within_s=200)
