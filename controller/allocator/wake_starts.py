@@ -24,7 +24,8 @@ def start_wakes(cluster: Cluster) -> None:
         if node.is_acting or not (node.phase in _WAKEABLE_PHASES or _is_due_on(node)):
             continue
         # The jobs of a node that lost its power are gone already.
-        is_awaited = node.power_up_requested and node.phase is not Phase.LOST
+        is_let_go = node.wake_blocked_by and node.record.shelved  # the drain has requeued its jobs
+        is_awaited = node.power_up_requested and node.phase is not Phase.LOST and not is_let_go
         has_job = bool(node.seen and node.seen.has_jobs and not node.record.power_on_due) or is_awaited
         if is_awaited and parking.must_be_shelved(cluster, node) and not node.attempt.next_shelving_at:
             continue  # only if the engine will not let go of it does it boot all the same

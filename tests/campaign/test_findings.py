@@ -149,3 +149,13 @@ def test_a_job_does_not_prolong_the_wait_for_a_node_that_never_went_off():
     run_for(trial, 200)
     trial.master.submit(2, 5)
     until(trial, lambda: trial.master.finished, within_s=200)
+
+
+def test_a_node_whose_job_was_requeued_for_the_heat_stays_off():
+    trial = asleep("slurm", has_sensor=True)
+    trial.host.kill(away_s=10)
+    trial.master.submit(2, 5)
+    trial.room.hot_until = trial.fate.now + 200
+    run_for(trial, 100)
+    assert trial.room.machines["n1"].level == "off"
+    until(trial, lambda: trial.master.finished, within_s=200)
