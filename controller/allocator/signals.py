@@ -68,6 +68,9 @@ def are_withheld(cluster: Cluster, node: Node) -> bool:
         return True
     if node.is_asked_for or (node.seen and node.seen.has_jobs):
         return False
+    # Its usable queues follow only the readings that come between its actions.
+    if node.seen and node.seen.disabled_queues and node.usable_queues <= node.seen.disabled_queues:
+        return True
     # After a restart, the journal may be older than their disable.
     # An engine that parks may want it up all the same, but that takes a reading which is still good.
     return cluster.snapshot is None or (node.is_disabled and (not cluster.has_standby or bool(cluster.engine_error)))

@@ -159,3 +159,17 @@ def test_a_node_whose_job_was_requeued_for_the_heat_stays_off():
     run_for(trial, 100)
     assert trial.room.machines["n1"].level == "off"
     until(trial, lambda: trial.master.finished, within_s=200)
+
+
+@pytest.mark.parametrize("takes_s", range(16, 21))  # so that it ends at each point between two readings
+def test_no_signal_follows_a_disable_that_was_read_during_a_slow_one(takes_s):
+    trial = asleep("sge", wiring="wol and force")
+    trial.master.submit(2, 5)
+    trial.fate.after = lambda *_: trial.fate.now + takes_s
+    trial.fate.rates = {"lost wake packet": 1.0, "slow action": 1.0}
+    until(trial, lambda: any(line.endswith("switch-on: by wol") for _, line in trial.fate.story[-3:]))
+    trial.master.disable("n1", trial.master.queues)
+    run_for(trial, 2)
+    del trial.fate.rates["slow action"]
+    until(trial, lambda: shown(trial)["state"] == "held")
+    assert trial.room.machines["n1"].lost_signals == 1
