@@ -173,3 +173,11 @@ def test_no_signal_follows_a_disable_that_was_read_during_a_slow_one(takes_s):
     del trial.fate.rates["slow action"]
     until(trial, lambda: shown(trial)["state"] == "held")
     assert trial.room.machines["n1"].lost_signals == 1
+
+
+def test_one_lost_probe_does_not_show_a_node_as_down_for_long():
+    trial = started("sge", repairs="quarantines")
+    trial.fate.rates = {"lost probe": 1.0}
+    until(trial, lambda: trial.fate.struck["lost probe"])
+    trial.fate.rates = {}
+    until(trial, lambda: not trial.room.machines["n1"].runs, within_s=60)

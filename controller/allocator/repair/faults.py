@@ -35,7 +35,8 @@ def fault_of(cluster: Cluster, node: Node) -> str:
 def probe_due_at(cluster: Cluster, node: Node) -> float:
     """An engine takes minutes to miss a daemon, and Slurm then ends its jobs."""
     settings, seen = cluster.settings, node.seen
-    if not settings.repair.restart_command or seen is None or node.is_disabled or node.off_limits or seen.protected:
+    is_watched = settings.repair.restart_command or node.is_silent  # one lost probe must not count for a whole grace
+    if not is_watched or seen is None or node.is_disabled or node.off_limits or seen.protected:
         return math.inf
     return node.checked_at + max(settings.repair.grace_s / 4, settings.poll_s, len(cluster.nodes) / MOST_PROBES_PER_S)
 
