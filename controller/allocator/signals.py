@@ -34,8 +34,10 @@ def note(cluster: Cluster, node: Node, result: Outcome) -> None:
         attempt.error, attempt.next_try_at, attempt.retried_at = result.error, min(attempt.next_try_at, now + 2), now
     elif was_refused and waited_s < MOST_BOOT_TIMEOUTS * node.boot_timeout_s:
         attempt.give_up_at, attempt.accepted_at = now + node.boot_timeout_s, now
-    elif attempt.give_up_at >= attempt.tried_at + node.boot_timeout_s:
-        attempt.give_up_at = result.finished_at + node.boot_timeout_s  # the signal that set it may have had to queue
+        return
+    # The signal that set the deadline may have had to queue, and one whose answer was lost may have worked.
+    if attempt.give_up_at >= attempt.tried_at + node.boot_timeout_s:
+        attempt.give_up_at = result.finished_at + node.boot_timeout_s
 
 
 def due(cluster: Cluster, node: Node) -> str | None:

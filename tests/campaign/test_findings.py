@@ -181,3 +181,13 @@ def test_one_lost_probe_does_not_show_a_node_as_down_for_long():
     until(trial, lambda: trial.fate.struck["lost probe"])
     trial.fate.rates = {}
     until(trial, lambda: not trial.room.machines["n1"].runs, within_s=60)
+
+
+def test_a_late_signal_whose_answer_is_lost_gets_a_whole_boot_timeout():
+    trial = asleep("oar", wiring="bmc", boot_timeout_s=100)
+    trial.fate.after = lambda *_: trial.fate.now + 85
+    trial.fate.rates = {"slow action": 1.0, "switch errs but works": 1.0}
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: trial.fate.struck["slow action"])
+    del trial.fate.after, trial.fate.rates["slow action"]
+    until(trial, lambda: shown(trial)["state"] == "idle", within_s=140)
