@@ -138,6 +138,7 @@ class Node:
     wake_blocked_by: str = ""  # a limit that has no room for its wake
     must_make_room: bool = False  # it idles, and a job waits for its share of a limit
     barred_at: float = 0.0  # when that last began or ended
+    claimed_at: float = 0.0  # when the limits last counted it as a job's
     is_silent: bool = False  # to our last probe
     is_dark: bool = False  # off or down, when it was last examined
     lit_at: float = 0.0  # when it was then first found with its power on

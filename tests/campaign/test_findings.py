@@ -191,3 +191,15 @@ def test_a_late_signal_whose_answer_is_lost_gets_a_whole_boot_timeout():
     until(trial, lambda: trial.fate.struck["slow action"])
     del trial.fate.after, trial.fate.rates["slow action"]
     until(trial, lambda: shown(trial)["state"] == "idle", within_s=140)
+
+
+def test_a_job_that_a_limit_has_no_room_for_is_requeued_only_once():
+    trial = asleep("slurm", size=4, limit="circuit", most_busy=2, slots=2)
+    for name in "n1", "n2":
+        trial.admin.order(Verb.HOLD, name)
+        trial.admin.order(Verb.WAKE, name)
+    run_for(trial, 150)
+    trial.master.disable("n1", trial.master.queues)
+    trial.master.submit(3, 5)
+    run_for(trial, 60)
+    assert sum("is requeued" in line for _, line in trial.fate.story) == 1

@@ -62,6 +62,7 @@ def bar(
             wake_blocked_by = bars.get(node, "") if loads.is_off(node) else ""
             if bool(wake_blocked_by) != bool(node.wake_blocked_by):
                 cluster.roster.touched[node.name], node.barred_at = node, cluster.now
+            node.claimed_at = cluster.now if node.name in cluster.claims else node.claimed_at
             node.wake_blocked_by, node.must_make_room = wake_blocked_by, node in make_room
 
 

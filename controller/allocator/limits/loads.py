@@ -34,7 +34,10 @@ def promised_watts(member: Member) -> float:
         return watts.off
     if node.phase in WAKING_PHASES:
         return watts.off + wake_watts(member)
+    # A job that has lost its plan to a limit would get the same nodes again as soon as the sleeper had room.
+    was_claimed = node.idle_since is not None and node.claimed_at >= node.idle_since
     is_wanted = node.name in cluster.claims or node.phase is Phase.OPENING
+    is_wanted |= was_claimed and cluster.has_standby and cluster.has_unbooked_jobs
     return max(present_watts(member), watts.busy) if is_wanted else present_watts(member)
 
 
