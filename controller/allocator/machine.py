@@ -107,7 +107,7 @@ def absorb(cluster: Cluster, outcome: Outcome) -> None:
             node.usable_queues -= outcome.not_ours
     elif isinstance(action, Undrain) and not outcome.error:
         node.record.closed -= action.queues
-        node.record.shelved = False
+        node.record.shelved, attempt.next_shelving_at = False, 0.0
 
 
 def observe(cluster: Cluster, reading: Reading | None) -> None:

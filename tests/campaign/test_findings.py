@@ -203,3 +203,18 @@ def test_a_job_that_a_limit_has_no_room_for_is_requeued_only_once():
     trial.master.submit(3, 5)
     run_for(trial, 60)
     assert sum("is requeued" in line for _, line in trial.fate.story) == 1
+
+
+@pytest.mark.parametrize("lead_s", range(5))  # so that the first begins at each point between two readings
+def test_a_sleeper_is_kept_off_in_a_second_spell_of_heat(lead_s):
+    trial = asleep("slurm", has_sensor=True)
+    for _ in range(lead_s):
+        trial.tick(1.0)
+    trial.room.hot_until = trial.fate.now + 100
+    until(trial, lambda: trial.master.closed_queues("n1"))
+    trial.room.hot_until = 0.0
+    until(trial, lambda: not trial.master.closed_queues("n1"))
+    trial.master.submit(2, 5)
+    trial.room.hot_until = trial.fate.now + 100
+    run_for(trial, 60)
+    assert trial.room.machines["n1"].level == "off"
