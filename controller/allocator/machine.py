@@ -201,6 +201,7 @@ def _advance(cluster: Cluster, node: Node) -> None:
     if node.record.maintenance:
         maintenance.end_if_over(cluster, node)
     if node.is_held:
+        opening.finish_if_open(cluster, node)
         parking.shelve_if_held(cluster, node)
     elif node.has_old_traces:
         old_disables.undo(cluster, node)

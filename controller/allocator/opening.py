@@ -2,7 +2,7 @@
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import Node
-from controller.allocator.phases import Move
+from controller.allocator.phases import Move, Phase
 from controller.allocator.placement import wide_jobs
 from controller.model.actions import Undrain
 
@@ -34,6 +34,13 @@ def opening(cluster: Cluster, node: Node) -> None:
             node,
             Undrain(cluster=cluster.name, node=node.name, queues=record.closed, keep_mark=False, job_waits=job_waits),
         )
+
+
+def finish_if_open(cluster: Cluster, node: Node) -> None:
+    """For a hold that came too late to stop the opening. The engine uses the node, so plans must count on it."""
+    result = node.attempt.result
+    if node.phase is Phase.OPENING and result and isinstance(result.action, Undrain) and not result.error:
+        opening(cluster, node)
 
 
 def note_open_result(cluster: Cluster, node: Node) -> bool:

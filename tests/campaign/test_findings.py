@@ -218,3 +218,12 @@ def test_a_sleeper_is_kept_off_in_a_second_spell_of_heat(lead_s):
     trial.room.hot_until = trial.fate.now + 100
     run_for(trial, 60)
     assert trial.room.machines["n1"].level == "off"
+
+
+def test_a_hold_just_after_an_opening_keeps_no_job_waiting():
+    trial = asleep("oar", size=3)
+    trial.admin.order(Verb.WAKE, "n1")
+    trial.admin.cut_in = lambda name: trial.master.is_marked(name) or trial.admin.hold(name)
+    until(trial, lambda: shown(trial)["state"] == "held")
+    trial.master.submit(3, 5)
+    until(trial, lambda: trial.master.finished, within_s=70)
