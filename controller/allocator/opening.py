@@ -18,6 +18,7 @@ def opening(cluster: Cluster, node: Node) -> None:
         node.opened_at, node.idle_since = cluster.now, None
         record.slept_by_us, record.signalled, record.proving, record.memo = False, False, False, {}
         record.extra_halts, node.is_silent, node.checked_at = 0, False, cluster.now
+        record.closed = frozenset()  # what the engine has closed since is not ours
         record.brought_back |= record.needs_check
         record.is_shut = record.needs_check = record.cut_due = record.is_uncut = False
         if record.order == "wake":

@@ -227,3 +227,18 @@ def test_a_hold_just_after_an_opening_keeps_no_job_waiting():
     until(trial, lambda: shown(trial)["state"] == "held")
     trial.master.submit(3, 5)
     until(trial, lambda: trial.master.finished, within_s=70)
+
+
+def test_a_node_that_slurm_sets_down_as_it_opens_is_not_shown_as_idle():
+    trial = asleep("slurm")
+    entry = trial.master.entries["n1"]
+
+    def set_down(name):
+        if not trial.master.is_marked(name):
+            entry.is_down, entry.reason = True, "Not responding"
+
+    trial.admin.cut_in = set_down
+    trial.admin.order(Verb.WAKE, "n1")
+    for _ in range(20):
+        trial.tick(5.0)  # each with a reading
+    assert "Slurm has set it down" in shown(trial)["reason"]
