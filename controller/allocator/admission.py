@@ -50,7 +50,8 @@ def _can_begin_wake(cluster: Cluster, node: Node) -> bool:
 
 
 def _is_awaited(node: Node) -> bool:
-    return node.power_up_requested and not isinstance(node.state, WakeFailed)
+    is_let_go = node.wake_blocked_by and node.ours.is_excluded  # the drain has requeued its jobs
+    return node.power_up_requested and not (is_let_go or isinstance(node.state, WakeFailed))
 
 
 def _wake_refusal(cluster: Cluster, want: Want) -> str:
@@ -79,6 +80,10 @@ class _SleepLimits:
         going_down = CheckingVetoes, *LEAVING, PoweringOff
         if most_asleep is not None and index.count({*going_down, *SLEEPING}) >= most_asleep and not node.intent.order:
             return "max_nodes_asleep is reached"
+        # One sleep after another would always leave some node closed, and the engine would never plan a wide job.
+        if cluster.has_unplanned_jobs and cluster.now < (until := _planned_by(cluster)) and not node.intent.order:
+            cluster.look_again_by(until)
+            return "a job waits, and the engine cannot plan it on nodes in mid-change"
         if cluster.sleep_rate.left(cluster.now) <= len(index.in_state[CheckingVetoes]):
             cluster.look_again_by(cluster.now)
             return "sleeps_per_minute is used up"
@@ -106,6 +111,12 @@ class _SleepLimits:
         failed = self._cluster.index.in_state[WakeFailed].values()
         tested = {id(node.group) for node in self._cluster.nodes.values() if node.is_wake_tested} if failed else set()
         return [id(node.group) for node in failed if id(node.group) not in tested]
+
+
+def _planned_by(cluster: Cluster) -> float:
+    """When the engine will have had a round with no node in mid-change."""
+    interval_s = cluster.snapshot.schedule_interval_s if cluster.snapshot else 0.0
+    return cluster.in_transit_at + interval_s + cluster.settings.poll_s
 
 
 def _is_in_wake_test(node: Node) -> bool:

@@ -113,6 +113,8 @@ class Cluster:
         self.free_slots: dict[str, list[str]] = {}  # the interactive queues that each node is on for
         self.wanted_sleepers: list[tuple[str, ...]] = []  # by jobs, were none blocked; each all or none
         self.has_unbooked_jobs = False
+        self.has_unplanned_jobs = False  # that are due, in an engine that plans on sleepers
+        self.in_transit_at = 0.0  # when such jobs last had to do without a node in mid-change
         # Admitted
         self.wake_rate, self.sleep_rate = RateLimit(settings.wakes_per_minute), RateLimit(settings.sleeps_per_minute)
         self.sleep_limit = ""  # one that has held a sleep back

@@ -11,7 +11,7 @@ from controller.allocator.node import faults, up
 from controller.allocator.node.advance import refresh_index
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep
-from controller.allocator.node.states import Asleep, Drained, Up, WakeFailed
+from controller.allocator.node.states import COMING, LEAVING, Asleep, Drained, PoweringOff, Up, WakeFailed
 from controller.allocator.placement import wide_jobs
 from controller.allocator.policy import spares
 from controller.clock import format_duration
@@ -104,6 +104,8 @@ def _may_wake(cluster: Cluster, node: Node) -> bool:
 def _sleeps(cluster: Cluster, *, may_begin: bool) -> Iterator[Want]:
     if cluster.settings.hours:
         cluster.look_again_by(cluster.now + HOURS_RESOLUTION_S - cluster.epoch_s % HOURS_RESOLUTION_S)
+    if cluster.has_unplanned_jobs and _is_any_in_transit(cluster):
+        cluster.in_transit_at = cluster.now
     ordered = list(_ordered_off(cluster))
     surplus = {own: spares.surplus(cluster, own) for own in cluster.index.classes.values() if own.idle}
     above_floor = spares.above_floor(cluster) if surplus else 0
@@ -121,6 +123,19 @@ def _sleeps(cluster: Cluster, *, may_begin: bool) -> Iterator[Want]:
             above_floor -= 1
             if own in surplus:
                 surplus[own] -= 1
+
+
+def _is_any_in_transit(cluster: Cluster) -> bool:
+    """Closed on its way into the engine's standby, or out of it."""
+    changing = [node for kind in (*LEAVING, PoweringOff, *COMING) for node in cluster.index.in_state[kind].values()]
+    changing += [node for node in cluster.index.needs_step.values() if isinstance(node.state, Asleep)]
+    for node in changing:
+        state, seen = node.state, node.observed.engine
+        is_stuck = not isinstance(state, COMING) and cluster.now >= state.since + node.group.halt_timeout_s
+        is_kept_closed = node.is_held or node.must_take_no_jobs or node.wake_blocked_by
+        if (isinstance(state, LEAVING) or (seen and seen.closed_queues)) and not (is_stuck or is_kept_closed):
+            return True
+    return False
 
 
 def _most_wasteful_then_longest_idle(node: Node) -> tuple[float, float | None, int]:

@@ -44,6 +44,9 @@ def promised_watts(member: Member) -> float:
     if isinstance(node.state, WAKING):
         return watts.off + wake_watts(member)
     is_wanted = node.name in cluster.demands or isinstance(node.state, Reopening)
+    # A job that has lost its plan to a limit would get the same nodes again as soon as the sleeper had room.
+    was_needed = node.observed.idle_since is not None and node.needed_at >= node.observed.idle_since
+    is_wanted |= was_needed and cluster.protocol.has_standby and cluster.has_unbooked_jobs
     return max(present_watts(member), watts.busy) if is_wanted else present_watts(member)
 
 

@@ -63,7 +63,7 @@ def _expendable(members: list[Member]) -> list[Member]:
         intent, seen = node.intent, node.observed.engine
         if cluster.stops.unordered_changes or cluster.engine_error or not isinstance(node.state, InService):
             return False
-        is_a_persons = intent.hold or node.is_asked_for or cluster.now < intent.unshed_until
+        is_a_persons = intent.hold or intent.maintenance or intent.order or cluster.now < intent.unshed_until
         is_in_use = seen and seen.responding and node.observed.usable_queues and not (seen.protected or node.off_limits)
         return bool(is_in_use and not (is_a_persons or intent.shed_for))
 

@@ -61,6 +61,7 @@ def block(
             wake_blocked_by = blocks.get(node, "") if node_watts.is_off(node) else ""
             if bool(wake_blocked_by) != bool(node.wake_blocked_by):
                 cluster.index.touched[node.name], node.blocked_at = node, cluster.now
+            node.needed_at = cluster.now if node.name in cluster.demands else node.needed_at
             node.wake_blocked_by, node.must_make_room = wake_blocked_by, node in make_room
 
 

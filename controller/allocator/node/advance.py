@@ -52,6 +52,8 @@ def advance(cluster: Cluster, admitted: Iterable[Want] = ()) -> None:
 
 
 def _advance(cluster: Cluster, node: Node) -> None:
+    if node.is_held:
+        wake.finish_if_open(cluster, node)
     if not cluster.stops.changes:
         cluster.protocol.keep_up(cluster, node)
     maintenance = node.intent.maintenance

@@ -65,7 +65,8 @@ def watch_due_at(cluster: Cluster, node: Node) -> float:
 def _probe_due_at(cluster: Cluster, node: Node) -> float:
     """An engine takes minutes to miss a daemon, and Slurm then ends its jobs."""
     settings, seen = cluster.settings, node.observed.engine
-    if not settings.repair.restart_command or seen is None or node.is_disabled or node.off_limits or seen.protected:
+    is_watched = settings.repair.restart_command or node.observed.is_silent  # one lost probe is not a whole grace
+    if not is_watched or seen is None or node.is_disabled or node.off_limits or seen.protected:
         return math.inf
     every_s = max(settings.repair.grace_s / 4, settings.poll_s, len(cluster.nodes) / MOST_PROBES_PER_S)
     return node.observed.checked_at + every_s

@@ -49,6 +49,7 @@ class Node:
         self.held_back = ""  # why its sleep or wake was last refused
         self.wake_blocked_by = ""  # a limit that has no room for its wake
         self.blocked_at = 0.0  # when that last began or ended
+        self.needed_at = 0.0  # when the limits last counted it as a job's
         self.must_make_room = False  # it idles, and a job waits for its share of a limit
 
     @property
@@ -88,7 +89,8 @@ class Node:
 
     @property
     def is_asked_for(self) -> bool:
-        return bool(self.intent.order or self.intent.maintenance)
+        """An admin wants it on."""
+        return self.intent.order == "wake" or self.intent.maintenance is not None
 
     @property
     def is_acting(self) -> bool:

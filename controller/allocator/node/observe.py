@@ -43,6 +43,7 @@ def take_outcome(cluster: Cluster, outcome: Outcome) -> None:
     elif isinstance(action, Undrain):
         if not outcome.error:
             node.ours.closed_queues, node.ours.is_excluded = node.ours.closed_queues - action.queues, False
+            state.next_exclusion_at = 0.0  # so the next limit has its own try
     elif isinstance(action, ExcludeFromScheduling):
         node.ours.closed_queues -= outcome.not_ours
         node.ours.is_excluded = not (outcome.error or outcome.not_ours)

@@ -82,6 +82,7 @@ def reason_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
         return _why_asleep(cluster, node, state, shown)
     return _joined(
         state.reason,
+        seen.disabled if isinstance(state, WakeFailed) and (seen := node.observed.engine) else "",
         node.held_back and f"wanted awake, but {node.held_back}",
         _why_unready(cluster, node),
         "it opens with its job's other nodes"

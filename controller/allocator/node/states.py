@@ -155,6 +155,7 @@ class Booting(OutOfService):
     is_put_off: bool = unsaved(False)  # its PDU waits for its shutdown to end
     was_missed: bool = unsaved(False)  # by the engine, in any reading
     ready_at: float | None = unsaved(None)
+    next_opening_at: float = unsaved(0.0)  # so that the engine plans jobs on it meanwhile
 
 
 @dataclass(slots=True, kw_only=True)

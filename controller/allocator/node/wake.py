@@ -6,6 +6,7 @@ from controller import names
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import faults, wake_signals
 from controller.allocator.node.node import Node
+from controller.allocator.node.probes import Probes
 from controller.allocator.node.states import Asleep, Booting, Drained, PreparingWake, Reopening, Up, WakeFailed
 from controller.allocator.placement import wide_jobs
 from controller.clock import backoff_s
@@ -20,7 +21,8 @@ def begin(cluster: Cluster, node: Node, reason: str) -> None:
     cluster.wakes_begun += 1
     cluster.wake_rate.count(cluster.now)
     confirmed_off = isinstance(node.state, Asleep) and node.state.confirmed_off
-    cluster.move(node, PreparingWake(confirmed_off=confirmed_off, wake_began_at=cluster.now), reason)
+    probes = Probes(answering_since=node.state.probes.answering_since)  # the wait for the engine to see a boot goes on
+    cluster.move(node, PreparingWake(confirmed_off=confirmed_off, wake_began_at=cluster.now, probes=probes), reason)
     node.wake_number, node.wake_blocked_by, node.ours.is_excluded = cluster.wakes_begun, "", False
     if node.intent.maintenance:
         node.intent.maintenance.needs_wake = False
@@ -43,7 +45,8 @@ def preparing_wake(cluster: Cluster, node: Node, state: PreparingWake) -> None:
     elif state.sleep.is_halted_by_us and (pause := cluster.stops_wake(node)):
         cluster.move(node, cancelled, pause)
     else:
-        cluster.move(node, Booting(wake_began_at=state.wake_began_at))
+        probes = Probes(answering_since=state.probes.answering_since)
+        cluster.move(node, Booting(wake_began_at=state.wake_began_at, probes=probes))
 
 
 def booting(cluster: Cluster, node: Node, state: Booting) -> None:
@@ -155,6 +158,7 @@ def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
     if note_undrain(cluster, node):
         if state.sleep.is_halted_by_us or state.sleep.is_signalled or observed.idle_since is None:
             node.history.woke_at = cluster.now
+        node.ours.closed_queues = frozenset()  # what the engine has closed since is not ours
         observed.idle_since = None  # whatever brought it back, it starts a fresh idle period
         observed.opened_at, observed.checked_at, observed.is_silent = cluster.now, cluster.now, False
         intent.brought_back, intent.needs_health_check = intent.brought_back or intent.needs_health_check, False
@@ -167,6 +171,13 @@ def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
         if state.error and (view := cluster.current_view(node)):
             node.ours.closed_queues -= view.open_queues  # without the right to open them, we never closed them either
         cluster.do(node, Undrain, queues=node.ours.closed_queues, job_waits=wide_jobs.lets_job_start(cluster, node))
+
+
+def finish_if_open(cluster: Cluster, node: Node) -> None:
+    """For a hold that came too late to stop the reopening. The engine uses the node, so plans must count on it."""
+    state, result = node.state, node.state.result
+    if isinstance(state, Reopening) and result and isinstance(result.action, Undrain) and not result.error:
+        reopening(cluster, node, state)
 
 
 def note_undrain(cluster: Cluster, node: Node) -> bool:

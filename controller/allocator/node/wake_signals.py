@@ -37,8 +37,10 @@ def note(cluster: Cluster, node: Node, state: Booting, sent: str, result: Outcom
         state.error, state.next_try_at, state.refused_at = result.error, min(state.next_try_at, now + 2), now
     elif was_refused and now - state.entered_at < MOST_BOOT_TIMEOUTS * node.boot_timeout_s:
         state.deadline, state.accepted_at = now + node.boot_timeout_s, now
-    elif state.deadline >= state.signalled_at + node.boot_timeout_s:
-        state.deadline = result.finished_at + node.boot_timeout_s  # the signal that set it may have had to queue
+        return
+    # The signal that set the deadline may have had to queue, and one whose answer was lost may have worked.
+    if state.deadline >= state.signalled_at + node.boot_timeout_s:
+        state.deadline = result.finished_at + node.boot_timeout_s
 
 
 def due(cluster: Cluster, node: Node, state: Booting) -> str | None:
@@ -71,6 +73,9 @@ def are_withheld(cluster: Cluster, node: Node) -> bool:
         return True
     if node.is_asked_for or node.has_jobs:
         return False
+    # Its usable queues follow only the readings that come between its actions.
+    if (seen := node.observed.engine) and seen.disabled_queues and node.observed.usable_queues <= seen.disabled_queues:
+        return True
     # After a restart, the journal may be older than their disable.
     # An engine with a standby may want it up all the same, but that takes a reading which is still good.
     may_be_wanted = cluster.protocol.has_standby and not cluster.engine_error

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.cluster import Cluster, NodeDemand
-from controller.allocator.node.states import Drained
+from controller.allocator.node.states import Drained, InService
 from controller.allocator.placement import free_slots, wide_jobs
 from controller.allocator.placement.bookings import follow_bookings, why_not_followed
 from controller.allocator.placement.candidates import Candidates
@@ -40,6 +40,7 @@ class Allocation:
         self._unblocked: Mapping[str, Allotment] = {}  # the plan, if no limit blocked a sleeper
         self._tiers = self._candidates.tiers
         self._explainer: Explainer | None = None
+        self._closed_by_order: dict[str, list[str]] | None = None
         self._job_demands: dict[str, NodeDemand] = {}
         self._expected: Sequence[Expectation] = ()
 
@@ -51,7 +52,7 @@ class Allocation:
         expected = cluster.expected
         has_jobs = work or snapshot.reservations or self._needs or cluster.demands or self.watch.watches or expected
         if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
-            cluster.wanted_sleepers, cluster.has_unbooked_jobs = [], False
+            cluster.wanted_sleepers, cluster.has_unbooked_jobs, cluster.has_unplanned_jobs = [], False, False
             return
         if self._candidates.update(cluster, snapshot) or work is not self._work:
             self._plan_for(cluster, snapshot, work, matcher)
@@ -68,13 +69,15 @@ class Allocation:
         if work is not self._work:
             self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
             self._has_bookings = any(item.job.booking for item in work)
-        self._snapshot, self._work, self._explainer = snapshot, work, None
+        self._snapshot, self._work, self._explainer, self._closed_by_order = snapshot, work, None, None
         self._replan(cluster)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         self._job_demands = self._demands(cluster, snapshot)
         self._plan_unblocked(cluster)
+        unplanned = (item for item in work if not (item.job.booking or item.due_in_s))
+        cluster.has_unplanned_jobs = cluster.protocol.has_standby and any(unplanned)
         cluster.opens_with = wide_jobs.groups(self._plan)
         cluster.free_slots = free_slots.choose(cluster, self._candidates, self._plan, self._job_demands, matcher)
         self.reservations.follow(cluster, self._plan, self._tiers)
@@ -165,7 +168,7 @@ class Allocation:
             if self._explainer is None:
                 every = {name: node.open_queues | node.closed_queues for name, node in self._snapshot.nodes.items()}
                 self._explainer = Explainer(self._plan, self._candidates.in_order(), every)
-            return "; ".join([self._explainer.why_unplaced(need.demand), *self._limits_in_the_way(cluster)])
+            return "; ".join([self._explainer.why_unplaced(need.demand), *self._in_the_way(cluster, need)])
         unusable = job.booking and why_not_followed(cluster, job.booking, self._tiers)
         return (f"{unusable}; " if unusable else "") + self._progress(cluster, need.work, allotment)
 
@@ -177,12 +180,24 @@ class Allocation:
             else ""
         )
 
-    def _limits_in_the_way(self, cluster: Cluster) -> Iterator[str]:
-        """Those that may be: an engine that plans for itself does not tell which node a job would take."""
+    def _in_the_way(self, cluster: Cluster, need: Need) -> Iterator[str]:
+        """The limits and orders that may be: an engine that plans by itself does not tell which nodes a job needs."""
         if cluster.protocol.has_standby and (block := self._blocked_by(cluster, self._candidates.blocked)):
             yield block
         shed = {node.intent.shed_for for node in cluster.index.in_state[Drained].values()} - {""}
         yield from (f"nodes are shed for {cluster.limits.describe(limit)}" for limit in sorted(shed))
+        if cluster.protocol.has_standby and cluster.stops.wakes:
+            yield f"wakes are {cluster.stops.wakes}"
+        if self._closed_by_order is None:
+            closed = [node for node in cluster.nodes.values() if node.observed.engine and node.name not in self._tiers]
+            self._closed_by_order = {
+                "held": [node.name for node in closed if node.is_held and not isinstance(node.state, InService)],
+                "in maintenance": [node.name for node in closed if node.intent.maintenance],
+            }
+        for words, nodes in self._closed_by_order.items():
+            options = need.demand.options
+            if suitable := [n for n in nodes if cluster.protocol.has_standby or any(o.seats_on(n) for o in options)]:
+                yield f"{names.fold(suitable)} cannot take it while {words}"
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]

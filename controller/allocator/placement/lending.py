@@ -101,7 +101,7 @@ class Lender:
             return False
         if rule.queue in seen.open_queues | seen.closed_queues:
             return False
-        is_a_persons = intent.hold or node.is_asked_for or node.off_limits or seen.protected
+        is_a_persons = intent.hold or intent.maintenance or intent.order or node.off_limits or seen.protected
         return _is_at_rest(node) and not (is_a_persons or node.ours.loan or self._cluster.now < node.ours.next_loan_at)
 
     def _lend(self, rule: Lending, nodes: Collection[Node]) -> None:

@@ -73,7 +73,9 @@ class PlainStandby(SleepProtocol):
         state = node.state
         if isinstance(state, Booting):
             is_unfit = node.is_late(cluster.now) or (state.probes.unhealthy and node.is_responding)
-            return bool(is_unfit and self.exclude(cluster, node, is_final=False)) or ownership.mend_mark(cluster, node)
+            if is_unfit and self.exclude(cluster, node, is_final=False):
+                return True
+            return self._open_for_planning(cluster, node, state) or ownership.mend_mark(cluster, node)
         if ownership.mend_mark(cluster, node):
             return True
         if isinstance(state, WakeFailed):
@@ -81,6 +83,20 @@ class PlainStandby(SleepProtocol):
         # Also while it still counts as going down: after that, a waiting job would be given it at once.
         is_due = cluster.must_exclude(node) and cluster.current_view(node)
         return bool(is_due) and _send_exclusion(cluster, node, node.observed.usable_queues, is_final=True)
+
+    def _open_for_planning(self, cluster: Cluster, node: Node, state: Booting) -> bool:
+        """One that is woken as soon as it is off is still closed. A job's other nodes would boot only after it."""
+        view, is_wanted = cluster.current_view(node), cluster.has_unplanned_jobs and state.sleep.is_signalled
+        if not (
+            is_wanted and view and view.standby is Standby.PARKED and view.closed_queues and node.ours.closed_queues
+        ):
+            return False
+        stays_closed = node.ours.is_excluded or node.must_take_no_jobs or node.intent.hold or node.is_late(cluster.now)
+        if stays_closed or self.awaits_boot(node) or cluster.now < state.next_opening_at:
+            return False
+        state.next_opening_at = cluster.now + RETRY_S
+        cluster.do(node, Undrain, queues=node.ours.closed_queues, keep_mark=True)
+        return True
 
     def exclude(self, cluster: Cluster, node: Node, *, is_final: bool) -> bool:
         """At most once in a wake, so that an admin who undoes it has the last word."""
@@ -210,6 +226,8 @@ def entering_standby(cluster: Cluster, node: Node, state: EnteringStandby) -> No
         return
     cluster.wants_reading |= view.standby is Standby.PENDING and now - state.entered_at < sleep.HURRIED_READINGS_S
     objection = stops_sleep_under_way(cluster, node) or probes.veto
+    if state.reason == cluster.outside_brake:  # its halt was refused for that, and would be again
+        objection = objection or cluster.outside_brake
     is_silent = probes.result is not None and not probes.answers and probes.power is not Power.ON
     if is_silent and view.standby in (Standby.PARKED, Standby.CALLED):
         _heed_early_halt(cluster, node, state)
@@ -220,9 +238,12 @@ def entering_standby(cluster: Cluster, node: Node, state: EnteringStandby) -> No
     elif view.has_others_reason and not node.ours.is_excluded:
         state.error = "the engine has cleared someone else's drain, which we put back"
         _send_exclusion(cluster, node, frozenset(), is_final=False)
+    elif probes.silent_in_a_row > 1 and not node.is_taken_out:  # its wake will fail, and say so
+        sleep.roll_back(cluster, node, "it has stopped answering, with its power on")
     elif objection:
         state.error = f"the engine counts it as asleep, but {objection}"
-        WITH_BOOT.exclude(cluster, node, is_final=False)  # a job that was given it would wait for a boot in vain
+        # A job that was given it would wait for a boot in vain. To move one takes time too, so that is the last resort.
+        WITH_BOOT.exclude(cluster, node, is_final=now - state.entered_at > node.boot_timeout_s)
     elif not sleep.must_queue(cluster) and (proof := cluster.verify_empty(view)):
         sleep.power_off(cluster, node, proof)
 
