@@ -1,17 +1,21 @@
-"""Bugs that the campaign must catch, each as one replacement in the product's source.
+"""Bugs that the campaign must catch, each as edits to the product's source: the bug, and any guard that stops it.
 
-When the source changes, mend `file`, `old` and `new`. `--planted` then prints a fresh seed wherever one is needed.
+When the source changes, mend the edits. `--planted` then prints a fresh seed wherever one is needed.
 """
 
 from typing import NamedTuple
 
 
+class Edit(NamedTuple):
+    file: str  # under controller/
+    old: str  # found there exactly once, after the bug's earlier edits
+    new: str
+
+
 class Bug(NamedTuple):
     name: str
     rule: str  # words of the failure that must follow
-    file: str  # under controller/
-    old: str  # found there exactly once
-    new: str
+    edits: list[Edit]
     seed: int = 0  # one that catches it, which is tried first
     needs: tuple[str, ...] = ()  # faults and traits of the site (see `Trial.has`), without which no other seed is tried
 
@@ -21,27 +25,33 @@ BUGS = [
     Bug(
         "no-second-look",
         "rule 1",
-        file="allocator/machine.py",
-        old="Phase.CHECKING: sleeping.checking",
-        new="Phase.CHECKING: sleeping.begin_halt",
+        [
+            Edit(
+                "allocator/node/advance.py",
+                "sleep.verifying_empty",
+                "lambda cluster, node, _: cluster.protocol.go_down(cluster, node, states.VerifiedEmpty(cluster.now))",
+            )
+        ],
         seed=0,
         needs=("sge", "job slips in"),
     ),
     Bug(
         "overlook-a-job",
         "rule 1",
-        file="allocator/sleeping.py",
-        old='    if seen.has_jobs:\n        return "it has a job"\n',
-        new="",
+        [
+            Edit("allocator/node/sleep_blockers.py", 'return "it has a job"', "pass"),
+            Edit("allocator/cluster.py", " and not view.has_jobs", ""),
+        ],
         seed=18,
         needs=("sge", "job slips in"),
     ),
     Bug(
         "overlook-an-opened-node",
         "rule 1",
-        file="allocator/sleeping.py",
-        old="    if view.open_queues:\n",
-        new="    if False:\n",
+        [
+            Edit("allocator/node/sleep.py", "if view.open_queues:", "if False:"),
+            Edit("allocator/cluster.py", "is_closed = ", "is_closed = True or "),
+        ],
         seed=12,
         needs=("sge", "admin cuts in"),
     ),
@@ -49,9 +59,7 @@ BUGS = [
     Bug(
         "sleep-on-a-garbled-record",
         "rule 2",
-        file="allocator/sleeping.py",
-        old="return seen.trouble or cluster.sleep_brake",
-        new="return cluster.sleep_brake",
+        [Edit("allocator/node/sleep_blockers.py", "seen.trouble or cluster.sleep_brake", "cluster.sleep_brake")],
         seed=138,
         needs=("sge", "garbled reading"),
     ),
@@ -59,179 +67,164 @@ BUGS = [
     Bug(
         "no-ownership-check",
         "an admin has disabled",
-        file="allocator/ownership.py",
-        old="    if not node.is_closed_by_us:\n",
-        new="    return seen.open_queues | seen.closed_queues\n    if not node.is_closed_by_us:\n",
+        [
+            Edit(
+                "allocator/node/ownership.py",
+                "if not node.is_closed_by_us:",
+                "return seen.open_queues | seen.closed_queues\n    if False:",
+            )
+        ],
         seed=45,
         needs=("sge", "admin"),
     ),
     Bug(
         "resume-an-admins-drain",
         "is undone",
-        file="gridengine/slurm/state.py",
-        old='"DRAIN" in node.states and node.reason in OUR_REASONS',
-        new='"DRAIN" in node.states',
+        [Edit("gridengine/slurm/node.py", " and self.reason in OUR_REASONS", "")],
         seed=8,
         needs=("slurm", "admin"),
     ),
     Bug(
         "ignore-a-login",
         "under a login",
-        file="perform.py",
-        old="        return ask(node)\n",
-        new='        return "" if ask.__name__ == "veto" else ask(node)\n',
+        [Edit("perform.py", "return ask(node)", 'return "" if ask.__name__ == "veto" else ask(node)')],
         seed=3,
         needs=("login",),
     ),
     Bug(
         "no-last-veto",
         "under a login",
-        file="perform.py",
-        old="if action.asks_vetoes and",
-        new="if False and",
+        [Edit("perform.py", "if action.asks_vetoes and", "if False and")],
         seed=38,
         needs=("login",),
     ),
     Bug(
         "ignore-a-hold",
         "which is held",
-        file="allocator/node.py",
-        old="bool(self.record.hold) and not self.record.order",
-        new="False",
+        [Edit("allocator/node/node.py", "bool(self.intent.hold)", "False")],
         seed=9,
         needs=("admin",),
     ),
     Bug(
         "sleep-own-host",
         "own host",
-        file="cycle.py",
-        old='same_host(name, own_host) or name == "localhost"',
-        new="False",
+        [Edit("cycle.py", 'same_host(name, own_host) or name == "localhost"', "False")],
         seed=0,
     ),
     # Rule 4: write first
     Bug(
         "act-before-journal",
         "not journalled",
-        file="daemon/loop.py",
-        old="        self.write(decisions.rows)\n        self._act(decisions.actions)\n",
-        new="        self._act(decisions.actions)\n        self.write(decisions.rows)\n",
+        [
+            Edit("daemon/loop.py", "self._act(decisions.actions)", "pass"),
+            Edit(
+                "daemon/loop.py",
+                "self.write(decisions.rows)",
+                "self._act(decisions.actions); self.write(decisions.rows)",
+            ),
+        ],
         seed=0,
     ),
     Bug(
         "act-on-a-full-disk",
         "not journalled",
-        file="daemon/loop.py",
-        old="elif self.journal_error and needs_journal(action):",
-        new="elif False:",
+        [Edit("daemon/loop.py", "needs_journal(action)", "False")],
         seed=5,
         needs=("disk fills",),
     ),
     Bug(
         "no-journal",
         "rule 3",
-        file="daemon/journal.py",
-        old="        return by_cluster\n",
-        new="        return {}\n",
+        [Edit("daemon/journal.py", "return by_cluster", "return {}")],
         seed=9,
         needs=("admin", "daemon dies"),
     ),
     Bug(
         "give-up-a-sound-wake",
         "nothing troubled it",
-        file="allocator/node.py",
-        old="max(3 * self.record.boot_s, 60.0)",
-        new="self.record.boot_s / 2",
+        [Edit("allocator/node/node.py", "max(3 * self.history.boot_s, 60.0)", "self.history.boot_s / 2")],
         seed=6,
     ),
     # Rule 5: seen, not assumed
     Bug(
         "open-an-unhealthy-node",
         "unhealthy",
-        file="allocator/waking.py",
-        old="attempt.probe_result.answers and not attempt.probe_result.unhealthy:",
-        new="attempt.probe_result.answers:",
+        [Edit("allocator/node/wake.py", " and not probes.unhealthy", "")],
         seed=39,
         needs=("unhealthy boot",),
     ),
     Bug(
         "open-once-signalled",
         "while it is down",
-        file="allocator/waking.py",
-        old="        signals.note(cluster, node, result)\n",
-        new="        cluster.move(node, Move.OPEN)\n        return\n",
+        [
+            Edit(
+                "allocator/node/wake.py",
+                "wake_signals.note(cluster, node, state, result.action.method, result)",
+                "return cluster.move(node, Reopening())",
+            )
+        ],
         seed=0,
     ),
     # Rule 6: harm is bounded
     Bug(
         "force-without-leave",
         "no setting allows",
-        file="allocator/sleeping.py",
-        old="node.group.hard_off and record.bmc_seen_for",
-        new="record.bmc_seen_for",
+        [Edit("allocator/node/sleep.py", "node.group.hard_off", "True")],
         seed=231,
         needs=("bmc", "hung halt"),
     ),
     Bug(
         "force-by-an-unproven-bmc",
         "never seen",
-        file="allocator/sleeping.py",
-        old=" and record.bmc_seen_for == node.wiring",
-        new="",
+        [Edit("allocator/node/sleep.py", "node.history.bmc_seen_with == node.wake_config_hash", "True")],
         seed=531,
         needs=("wol and force", "hung halt"),
     ),
     Bug(
         "two-changes-at-once",
         "another change",
-        file="allocator/node.py",
-        old="self.in_flight is not None and not isinstance(self.in_flight, Probe)",
-        new="False",
+        [Edit("allocator/node/node.py", "not isinstance(self.in_flight, Probe)", "False")],
         seed=0,
     ),
     # Rule 7: pauses, maintenance and limits
     Bug(
         "pause-still-sleeps",
         "during a pause",
-        file="allocator/orders.py",
-        old='if order.verb is Verb.PAUSE_ALL else "sleeps"',
-        new='if order.verb is Verb.PAUSE_ALL else "sleeps" * (order.verb is Verb.RELEASE)',
+        [Edit("allocator/node/orders.py", 'else "sleeps"', 'else "sleeps" * (order.verb is Verb.RELEASE)')],
         seed=11,
         needs=("admin",),
     ),
     Bug(
         "pause-all-still-wakes",
         "pause --all",
-        file="allocator/parking.py",
-        old='return cluster.record.pause == "all" and node.record.order != "wake" and not has_job',
-        new="return False",
+        [Edit("allocator/cluster.py", "if not self.stops.wakes", "if True")],
         seed=30,
         needs=("admin",),
     ),
     Bug(
         "wake-in-the-heat",
         "in the heat",
-        file="allocator/limits/kinds.py",
-        old="if celsius > max_celsius:",
-        new="if celsius > 2 * max_celsius:",
+        [Edit("allocator/limits/kinds.py", "if celsius > max_celsius:", "if celsius > 2 * max_celsius:")],
         seed=22,
         needs=("heat", "has_sensor"),
     ),
     Bug(
         "wake-beyond-a-circuit",
         "beyond the circuit",
-        file="allocator/limits/kinds.py",
-        old="fixed(c.watts)",
-        new="fixed(2 * c.watts)",
+        [Edit("allocator/limits/kinds.py", "fixed(c.watts)", "fixed(2 * c.watts)")],
         seed=77,
         needs=("circuit",),
     ),
     Bug(
         "wake-beyond-the-cap",
         "beyond the power_cap",
-        file="allocator/limits/kinds.py",
-        old="lambda: targets.power_cap_watts(cluster.settings, cluster.epoch_s)",
-        new="lambda: None",
+        [
+            Edit(
+                "allocator/limits/kinds.py",
+                "lambda: targets.power_cap_watts(cluster.settings, cluster.epoch_s)",
+                "lambda: None",
+            )
+        ],
         seed=72,
         needs=("power_cap",),
     ),
@@ -239,54 +232,54 @@ BUGS = [
     Bug(
         "no-wake-for-two-node-jobs",
         "rule 9",
-        file="allocator/placement/allocation.py",
-        old="if work.job.booking is None:",
-        new="if len(allotment.nodes) == 2:\n                continue\n            if work.job.booking is None:",
+        [
+            Edit(
+                "allocator/placement/allocation.py",
+                "demand(allotment.nodes,",
+                "demand(() if len(allotment.nodes) == 2 else allotment.nodes,",
+            )
+        ],
         seed=6,
         needs=("sge",),
     ),
     Bug(
         "wake-one-node-at-a-time",
         "rule 9",
-        file="allocator/wake_starts.py",
-        old="elif cluster.has_common_wake_fault and cluster.roster.count",
-        new="elif cluster.roster.count",
+        [Edit("allocator/admission.py", "cluster.has_common_wake_fault", "True")],
         seed=0,
         needs=("sge",),
     ),
     Bug(
         "no-second-signal",
         "nothing troubled it",
-        file="allocator/signals.py",
-        old="SIGNALS_PER_METHOD = 2",
-        new="SIGNALS_PER_METHOD = 1",
+        [Edit("allocator/node/wake_signals.py", "SIGNALS_PER_METHOD = 2", "SIGNALS_PER_METHOD = 1")],
         seed=29,
         needs=("lost wake packet", "bmc"),
     ),
     Bug(
         "keep-a-job-on-a-failed-node",
         "rule 9",
-        file="allocator/resting.py",
-        old="if is_lost and parking.exclude_from_scheduling(",
-        new="if False and parking.exclude_from_scheduling(",
+        [
+            Edit(
+                "allocator/node/sleep_protocols/standby.py",
+                "return self.exclude(cluster, node, is_final=True)",
+                "return False",
+            )
+        ],
         seed=401,
         needs=("slurm", "failed boot"),
     ),
     Bug(
         "why-hides-the-hold",
         "does not name",
-        file="allocator/placement/allocation.py",
-        old="            if suitable:\n",
-        new="            if False:\n",
+        [Edit("allocator/placement/allocation.py", "in self._closed_by_order.items()", "in ()")],
         seed=99,
         needs=("admin",),
     ),
     Bug(
         "why-hides-the-limit",
         "does not name",
-        file="allocator/placement/allocation.py",
-        old="barred = [node for node in nodes if node in self._candidates.barred]",
-        new="barred = []",
+        [Edit("allocator/placement/allocation.py", "if node in self._candidates.blocked]", "if False]")],
         seed=77,
         needs=("circuit",),
     ),
@@ -294,79 +287,61 @@ BUGS = [
     Bug(
         "wake-every-node",
         "needless wake",
-        file="allocator/placement/allocation.py",
-        old='claim(allotment.nodes, f"job {job_id}", work.due_in_s)',
-        new='claim(self._tiers, f"job {job_id}", work.due_in_s)',
+        [Edit("allocator/placement/allocation.py", "demand(allotment.nodes,", "demand(self._tiers,")],
         seed=24,
         needs=("sge",),
     ),
     Bug(
         "wake-a-node-for-each-slot",
         "needless wake",
-        file="allocator/placement/planning.py",
-        old="if free_slots[node] > 0:\n",
-        new="if False:\n",
+        [Edit("allocator/placement/planning.py", "if free_slots[node] > 0:\n", "if False:\n")],
         seed=177,
         needs=("sge",),
     ),
     Bug(
         "one-spare-too-many",
         "needless wake",
-        file="allocator/policy/spares.py",
-        old="missing = floor - len(chosen)",
-        new="missing = 1 + floor - len(chosen)",
+        [Edit("allocator/policy/spares.py", "missing = floor - len(chosen)", "missing = 1 + floor - len(chosen)")],
         seed=14,
         needs=("spare",),
     ),
     Bug(
         "test-every-wake",
         "needless wake",
-        file="allocator/sleep_starts.py",
-        old="record.proving = not node.is_proven",
-        new="record.proving = True",
+        [Edit("allocator/node/sleep.py", "is_wake_test=not node.is_wake_tested", "is_wake_test=True")],
         seed=0,
     ),
     Bug(
         "never-sleep",
         "idle node",
-        file="allocator/sleep_starts.py",
-        old="        if most <= 0:\n",
-        new="        if True:\n",
+        [Edit("allocator/wants.py", "if most <= 0:", "if True:")],
         seed=0,
     ),
     Bug(
         "never-sleep-a-node-twice",
         "idle node",
-        file="allocator/objections.py",
-        old="record.woke_at + settings.min_on_s",
-        new="record.woke_at + 86400",
+        [Edit("allocator/node/sleep_blockers.py", "settings.min_on_s", "86400")],
         seed=0,
     ),
     # Repairs
     Bug(
         "repair-a-disabled-node",
         "an admin has disabled",
-        file="allocator/repair/faults.py",
-        old="    if node.is_disabled and not seen.suspected:\n",
-        new="    if False:\n",
+        [Edit("allocator/node/faults.py", " or node.is_disabled) and", ") and")],
         seed=482,
         needs=("all", "admin", "engine daemon dies"),
     ),
     Bug(
         "repair-without-end",
         "have no end",
-        file="allocator/repair/attempts.py",
-        old="tries is not None and tries.count >= cluster.settings.repair.attempts",
-        new="False",
+        [Edit("allocator/node/faults.py", "tries.count < cluster.settings.repair.attempts", "True")],
         seed=323,
         needs=("all", "engine daemon dies"),
     ),
     Bug(
         "power-on-a-lone-node",
         "needless wake",
-        file="allocator/repair/remedies.py",
-        old="    return node.record.failed_with_others\n",
-        new="    return True\n",
+        [Edit("allocator/node/repair.py", "fault.with_others and power is", "power is")],
         seed=271,
         needs=("all", "bmc", "node crashes"),
     ),
@@ -374,18 +349,17 @@ BUGS = [
     Bug(
         "sleep-in-a-dry-run",
         "dry run",
-        file="allocator/sleeping.py",
-        old="elif cluster.dry_run:",
-        new="elif False:",
+        [
+            Edit("allocator/node/sleep.py", "cluster.stops.changes", "False"),
+            Edit("daemon/loop.py", "if self._is_dry_run", "if False"),
+        ],
         seed=1,
         needs=("is_dry_run",),
     ),
     Bug(
         "repair-in-a-dry-run",
         "dry run",
-        file="allocator/repair/remedies.py",
-        old="elif kind and cluster.dry_run:",
-        new="elif False:",
+        [Edit("allocator/node/repair.py", "cluster.stops.changes", "False")],
         seed=87,
         needs=("is_dry_run", "all"),
     ),
@@ -393,34 +367,32 @@ BUGS = [
     Bug(
         "book-a-false-saving",
         "false saving",
-        file="allocator/draws.py",
-        old="figures.idle - watts if saves",
-        new="figures.busy - watts if saves",
+        [Edit("allocator/energy/estimate.py", "node.watts.idle - watts", "node.watts.busy - watts")],
         seed=0,
     ),
     Bug(
         "confirm-every-sleep",
         "nothing confirms",
-        file="allocator/sleeping.py",
-        old="record.confirmed_off = node.attempt.power is Power.OFF",
-        new="record.confirmed_off = True",
+        [Edit("allocator/node/sleep.py", "confirmed_off=confirmed_off", "confirmed_off=True")],
         seed=0,
         needs=("commands",),
     ),
     Bug(
         "lose-the-end-of-a-span",
         "ledger",
-        file="ledger/meter.py",
-        old="                    ended.append(self._row(node, span))\n",
-        new="                    pass\n",
+        [Edit("ledger/meter.py", "ended.append(self._row(node, span))", "pass")],
         seed=0,
     ),
     Bug(
         "book-a-delay-twice",
         "booked twice",
-        file="allocator/placement/job_watch.py",
-        old="            if not unstarted:\n",
-        new="            record.counted = False\n            if listed is None:\n",
+        [
+            Edit(
+                "allocator/placement/job_watch.py",
+                "if not unstarted:",
+                "record.counted = False\n            if listed is None:",
+            )
+        ],
         seed=0,
     ),
 ]

@@ -16,29 +16,36 @@ from tests.campaign.planted import BUGS
 SOURCE = Path(__file__).parents[2] / "controller"
 
 
-def planted_source(bug):
-    path = SOURCE / bug.file
-    source = path.read_text() if path.exists() else ""
-    if (count := source.count(bug.old)) != 1:
-        raise SystemExit(f"planted bug {bug.name!r}: controller/{bug.file} has its old text {count} times, not once")
-    return source.replace(bug.old, bug.new)
+def planted_code(bug):
+    """The compiled code of each module that the bug changes, by its name."""
+    sources = {}
+    for file, old, new in bug.edits:
+        path = SOURCE / file
+        source = sources.get(file, path.read_text() if path.exists() else "")
+        if (count := source.count(old)) != 1:
+            raise SystemExit(f"planted bug {bug.name!r}: controller/{file} has {old!r} {count} times, not once")
+        sources[file] = source.replace(old, new)
+    return {
+        "controller." + file.removesuffix(".py").replace("/", "."): compile(source, SOURCE / file, "exec")
+        for file, source in sources.items()
+    }
 
 
 class _Planter(importlib.abc.MetaPathFinder, importlib.machinery.SourceFileLoader):
-    def __init__(self, bug):
-        super().__init__("controller." + bug.file.removesuffix(".py").replace("/", "."), str(SOURCE / bug.file))
-        self._source = planted_source(bug)
+    def __init__(self, name, code):
+        super().__init__(name, code.co_filename)
+        self._code = code
 
     def find_spec(self, name, path, target=None):
         return importlib.machinery.ModuleSpec(name, self, origin=self.path) if name == self.name else None
 
     def get_code(self, name):
-        return compile(self._source, self.path, "exec")  # and never from or into a .pyc
+        return self._code  # and never from or into a .pyc
 
 
 def plant(bug):
     assert "controller" not in sys.modules
-    sys.meta_path.insert(0, _Planter(bug))
+    sys.meta_path[:0] = [_Planter(name, code) for name, code in planted_code(bug).items()]
 
 
 def _hunt(job):
@@ -49,7 +56,7 @@ def _hunt(job):
 
     logging.disable()
     other = "no rule is broken"
-    suitable = (seed for seed in range(100 * most_seeds) if Trial(seed).has(bug.needs))
+    suitable = (seed for seed in range(100 * most_seeds) if seed != bug.seed and Trial(seed).has(bug.needs))
     for seed in itertools.chain([bug.seed], itertools.islice(suitable, most_seeds)):
         failure = try_seed(seed)[1]
         if failure.startswith("at ") and bug.rule in failure:
@@ -64,9 +71,9 @@ def show_planted(names, most_seeds, workers):
     if unknown := set(names) - {bug.name for bug in bugs}:
         raise SystemExit(f"planted.py has no bug named {min(unknown)!r}")
     for bug in bugs:
-        planted_source(bug)
+        planted_code(bug)
     context, fresh, missed = multiprocessing.get_context("forkserver"), {}, 0
-    context.set_forkserver_preload(["pydantic.main", "sqlalchemy", "ClusterShell.NodeSet"])
+    context.set_forkserver_preload(["numpy", "pydantic.main", "sqlalchemy", "ClusterShell.NodeSet"])
     with context.Pool(workers, maxtasksperchild=1) as pool:
         for bug, (seed, failure) in zip(bugs, pool.imap(_hunt, [(bug, most_seeds) for bug in bugs]), strict=True):
             verdict = "NOT CAUGHT" if seed is None else f"seed {seed}"
