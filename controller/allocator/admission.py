@@ -50,7 +50,8 @@ def _can_begin_wake(cluster: Cluster, node: Node) -> bool:
 
 
 def _is_awaited(node: Node) -> bool:
-    is_let_go = node.wake_blocked_by and node.ours.is_excluded  # the drain has requeued its jobs
+    seen = node.observed.engine
+    is_let_go = (node.wake_blocked_by and node.ours.is_excluded) or (seen and not seen.open_queues)  # a drain requeues
     return node.power_up_requested and not (is_let_go or isinstance(node.state, WakeFailed))
 
 

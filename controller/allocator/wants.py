@@ -131,7 +131,8 @@ def _is_any_in_transit(cluster: Cluster) -> bool:
     changing += [node for node in cluster.index.needs_step.values() if isinstance(node.state, Asleep)]
     for node in changing:
         state, seen = node.state, node.observed.engine
-        is_stuck = not isinstance(state, COMING) and cluster.now >= state.since + node.group.halt_timeout_s
+        is_overdue = not isinstance(state, COMING) and cluster.now >= state.since + node.group.halt_timeout_s
+        is_stuck = is_overdue or node.is_late(cluster.now)
         is_kept_closed = node.is_held or node.must_take_no_jobs or node.wake_blocked_by
         if (isinstance(state, LEAVING) or (seen and seen.closed_queues)) and not (is_stuck or is_kept_closed):
             return True

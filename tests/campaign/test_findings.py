@@ -242,3 +242,53 @@ def test_a_node_that_slurm_sets_down_as_it_opens_is_not_shown_as_idle():
     for _ in range(20):
         trial.tick(5.0)  # each with a reading
     assert "Slurm has set it down" in shown(trial)["reason"]
+
+
+def test_a_signal_after_a_disable_gets_a_whole_boot_timeout():
+    trial = asleep("sge", wiring="wol and force", boot_timeout_s=100)
+    trial.fate.rates = {"lost wake packet": 1.0}
+    trial.master.submit(2, 5)
+    until(trial, lambda: trial.fate.struck["lost wake packet"])
+    trial.fate.rates = {}
+    trial.master.disable("n1", trial.master.queues)
+    run_for(trial, 52)
+    trial.master.enable("n1")
+    trial.room.boot = lambda machine: trial.room.set(machine, "booting", trial.fate.now + 70)
+    trial.referee.waits.advance = lambda _: None  # such a boot is longer than the referee's
+    until(trial, lambda: trial.master.finished, within_s=130)
+    assert not trial.host.process.alerts()
+
+
+def test_a_held_node_that_an_admin_has_booted_and_opened_counts_for_jobs():
+    trial = asleep("sge", size=3)
+    trial.admin.order(Verb.HOLD, "n1")
+    run_for(trial, 4)
+    trial.admin.press_button("n1")
+    until(trial, lambda: trial.room.machines["n1"].serves)
+    trial.admin.undo_ours("n1")
+    trial.master.submit(3, 5)
+    until(trial, lambda: trial.master.finished, within_s=90)
+
+
+def test_one_lost_probe_does_not_pass_for_a_boot():
+    trial = asleep("slurm")
+    trial.admin.order(Verb.WAKE, "n1")
+    trial.fate.rates = {"ignored halt": 1.0}
+    until(trial, lambda: trial.fate.struck["ignored halt"])
+    trial.fate.rates = {}
+    until(trial, lambda: "seen no boot" in shown(trial)["reason"])
+    trial.fate.rates = {"lost probe": 1.0}
+    until(trial, lambda: trial.fate.struck["lost probe"])
+    trial.fate.rates = {}
+    until(trial, lambda: shown(trial)["state"] == "quarantined", within_s=60)  # and not after 5 minutes
+
+
+def test_why_never_says_about_to_sleep_of_a_node_that_is_kept_on():
+    trial = started("sge")
+    trial.fate.rates = {"ignored halt": 1.0}
+    until(trial, lambda: "still on" in shown(trial)["reason"] and shown(trial)["state"] == "idle")
+    trial.fate.rates = {}
+    trial.admin.order(Verb.SLEEP, "n1")
+    until(trial, lambda: shown(trial)["state"] == "draining")
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: not trial.room.machines["n1"].runs, within_s=60)

@@ -147,7 +147,8 @@ def leave_as_version_0_1(lab, daemon, node, mark, record):
     with sqlite3.connect(daemon.state_dir / "state.sqlite") as state:
         where = "WHERE kind = 'node' AND name = ?"
         [(body,)] = state.execute(f"SELECT record FROM journal {where}", [node])
-        kept = {key: value for key, value in json.loads(body).items() if not key.endswith("_disables")}
+        new = json.loads(body)
+        kept = {"since": new["state"]["since"], "proven_for": new["history"]["wake_tested_with"], "boot_s": 1.0}
         state.execute(f"UPDATE journal SET record = ? {where}", [json.dumps(kept | record), node])
         if not record:
             state.execute(f"DELETE FROM journal {where}", [node])

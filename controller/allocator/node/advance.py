@@ -91,6 +91,8 @@ def resume(cluster: Cluster, node: Node) -> None:
     node.in_flight, node.observed.changed_at = None, max(node.observed.changed_at, cluster.now)
     if isinstance(state, states.PoweringOff):
         sleep.resume_powering_off(node, state)
+    elif isinstance(state, states.Booting):
+        state.probes.answering_since = state.answering_since
     elif isinstance(state, states.PreparingWake):
         cancelled = states.Asleep(confirmed_off=state.confirmed_off)
         cluster.move(node, cancelled, "its wake was interrupted before the signal")

@@ -39,7 +39,7 @@ def take_outcome(cluster: Cluster, outcome: Outcome) -> None:
     if isinstance(action, Drain):
         node.ours.closed_queues -= outcome.not_ours
         if not outcome.error:
-            observed.usable_queues -= outcome.not_ours
+            observed.usable_queues -= outcome.not_ours - (node.ours.old_disables or frozenset())
     elif isinstance(action, Undrain):
         if not outcome.error:
             node.ours.closed_queues, node.ours.is_excluded = node.ours.closed_queues - action.queues, False

@@ -23,6 +23,7 @@ class Probes:
     silent_in_a_row: int = 0
     missed_in_a_row: int = 0  # silent, or failed
     was_silent: bool = False
+    was_down: bool = False  # which one lost probe does not show
     has_answered: bool = False
     answering_since: float | None = None
     starting_since: float | None = None
@@ -35,6 +36,7 @@ class Probes:
         self.silent_in_a_row = self.silent_in_a_row + 1 if result and not self.answers else 0
         self.missed_in_a_row = 0 if self.answers else self.missed_in_a_row + 1
         self.was_silent |= self.silent_in_a_row > 0
+        self.was_down |= self.silent_in_a_row >= (1 if self.power is Power.OFF else 2)
         self.has_answered |= self.answers
         if self.answers:
             self.answering_since = self.answering_since or at

@@ -48,7 +48,7 @@ def checking_vetoes(cluster: Cluster, node: Node, state: CheckingVetoes) -> None
         _stay_up(cluster, node, "would-sleep", "dry run: it would sleep now")
     else:
         node.ours.closed_queues = node.observed.usable_queues
-        node.intent.brought_back, node.history.no_sleep_reason = False, ""
+        node.intent.brought_back, node.history.no_sleep_until, node.history.no_sleep_reason = False, 0.0, ""
         cluster.sleep_rate.count(cluster.now)
         sleep = Sleep(is_wake_test=not node.is_wake_tested, cached_load_values=seen.cached_load_values)
         cluster.move(node, Draining(sleep=sleep))

@@ -145,6 +145,7 @@ class Booting(OutOfService):
     """
 
     label: Literal["waking"] = "waking"
+    answering_since: float | None = None  # so that a restart does not begin the wait for the engine anew
     wake_began_at: float | None = unsaved(None)  # None unless we began this wake, in this run
     deadline: float = unsaved(0.0)
     signals_sent: int = unsaved(0)

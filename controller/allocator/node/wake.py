@@ -55,6 +55,9 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
         state.deadline = now + node.boot_timeout_s
     if (result := state.take_result()) and isinstance(result.action, SwitchOn):
         wake_signals.note(cluster, node, state, result.action.method, result)
+    state.answering_since = probes.answering_since
+    if state.signalled_at and wake_signals.are_withheld(cluster, node):
+        state.signals_sent = 0  # so the next one, if the disable ends, has a whole boot timeout
     if probes.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
         cluster.probe(node, probes.start_interval_s)
     elif probes.has_answered and probes.missed_in_a_row == 1:

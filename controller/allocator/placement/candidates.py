@@ -16,7 +16,7 @@ from controller.allocator.node.states import (
 )
 from controller.allocator.placement.sleepers import SLEEPER_TIERS, Candidate, Tier
 from controller.model.actions import Power
-from controller.model.snapshot import EngineNode, Snapshot
+from controller.model.snapshot import EngineNode, Snapshot, Standby
 
 _Ranked = tuple[tuple[int, int], Candidate]
 
@@ -63,8 +63,10 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
     if node and (node.must_take_no_jobs or type(node.state) in KEPT_CLOSED):
         return None
-    if node is None or isinstance(node.state, InService):
-        queues = node.observed.usable_queues if node else seen.open_queues
+    # A hold freezes a node's state, but not the admin who boots and opens it.
+    is_opened = node and node.is_held and seen.responding and seen.open_queues and seen.standby is Standby.NO
+    if node is None or isinstance(node.state, InService) or is_opened:
+        queues = node.observed.usable_queues if node and not is_opened else seen.open_queues
         if not (queues and (seen.responding or (node and node.is_settling(cluster.now)))):
             return None
         # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.

@@ -193,7 +193,7 @@ class StandbyWithBoot(PlainStandby):
     def heed_missed_boot(self, cluster: Cluster, node: Node, state: Booting) -> bool:
         if not self._has_missed_its_halt(cluster, node):
             return False
-        if not _halt_again(cluster, node, has_booted=state.probes.was_silent):
+        if not _halt_again(cluster, node, has_booted=state.probes.was_down):
             mend = "reboot it (a suspend does not count), or restart its engine daemon"
             wake.fail(cluster, node, state, f"it runs, but the engine still waits for it to boot; {mend}")
         return True
@@ -201,7 +201,7 @@ class StandbyWithBoot(PlainStandby):
     def _has_missed_its_halt(self, cluster: Cluster, node: Node) -> bool:
         """It has been answering for a while, and the engine has seen no boot."""
         probes, since = node.state.probes, node.state.probes.answering_since
-        grace_s = GRACE_AFTER_BOOT_S if node.sleep.is_halted_by_us or probes.was_silent else GRACE_IF_NEVER_OFF_S
+        grace_s = GRACE_AFTER_BOOT_S if node.sleep.is_halted_by_us or probes.was_down else GRACE_IF_NEVER_OFF_S
         if since is None or not self.awaits_boot(node) or probes.finished_at < since + grace_s:
             return False
         return cluster.current_view(node, since=since + grace_s) is not None
