@@ -18,6 +18,7 @@ from controller.clock import format_duration
 
 TRIAL_WAKE_GAP_S = 30.0
 LONGEST_TRIAL_WAKE_GAP_S = 600.0
+LONGEST_OFFER_WAIT_S = 60.0
 HOURS_RESOLUTION_S = 60.0
 
 
@@ -44,7 +45,10 @@ def _wakes(cluster: Cluster) -> Iterator[Want]:
     for node in sleepers:
         state = node.state
         if isinstance(state, Asleep) and state.sleep.is_wake_test and not (node.is_disabled or state.proof):
-            yield Want(node, "on", "to prove that it wakes")
+            # Excluded, it would stay out of the engine's plans throughout its boot.
+            is_to_offer = node.ours.is_excluded and node.ours.closed_queues and not cluster.keeps_from_jobs(node)
+            if not is_to_offer or cluster.now > max(node.blocked_at, state.entered_at) + LONGEST_OFFER_WAIT_S:
+                yield Want(node, "on", "to prove that it wakes")
     failed = [node for node in sleepers if isinstance(node.state, WakeFailed) and not node.is_disabled]
     failed.sort(key=lambda node: node.state.since)
     if not cluster.has_common_wake_fault:

@@ -149,7 +149,7 @@ class Waits:
             "paused": wishes.pause == "all",
             "sensor aisle": master.room.is_hot,
         }
-        if name in site.limited:
+        if name in site.limited and master.machines[name].level != "booting":  # or the limit has let it wake
             # A sleeper is woken only if there is room for it to be busy, and the engine may use any node that is on.
             limited = [master.machines[other] for other in site.limited]
             on = sum(machine.level != "off" or machine.is_broken for machine in limited)  # it may be, for all one knows

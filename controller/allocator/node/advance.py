@@ -98,5 +98,5 @@ def resume(cluster: Cluster, node: Node) -> None:
         cluster.move(node, cancelled, "its wake was interrupted before the signal")
     elif isinstance(state, states.VerifyingEmpty):
         sleep.roll_back(cluster, node, "its sleep was interrupted")
-    elif isinstance(state, states.Repairing):
+    elif isinstance(state, (states.CheckingVetoes, states.Repairing)):
         cluster.move(node, states.Up())

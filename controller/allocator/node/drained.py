@@ -8,7 +8,7 @@ from controller.allocator.node.sleep import FRESH_VETOES_S, HURRIED_READINGS_S
 from controller.allocator.node.sleep_blockers import forbids_sleep, stops_sleep_under_way
 from controller.allocator.node.states import SLEEPING, Drained, InService, Reopening, VerifyingEmpty
 from controller.model.actions import Drain, EnterStandby, Outcome
-from controller.model.snapshot import EngineNode
+from controller.model.snapshot import EngineNode, Standby
 
 RETRY_S = 10.0
 
@@ -67,6 +67,8 @@ def _heed_wake_order(node: Node, state: Drained) -> None:
 def _close(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> None:
     if not (queues := ownership.unclosed_queues(view)):
         state.is_closed = True
+    elif view.standby is Standby.PARKED and cluster.must_exclude(node):  # it was booting, and a drain would not take
+        cluster.protocol.keep_jobs_off(cluster, node)
     elif cluster.now >= state.next_try_at:
         cluster.drain(node, queues)
 

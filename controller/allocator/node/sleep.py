@@ -182,7 +182,7 @@ def powering_off(cluster: Cluster, node: Node, state: PoweringOff) -> None:
         _send_halt(cluster, node, state, method)
     elif not method and probes.finished_at >= state.deadline and (probes.answers or probes.power is Power.ON):
         _give_up(cluster, node, state)
-    elif now > max(state.deadline, state.entered_at) + 2 * timeout_s and not node.in_flight:
+    elif probes.finished_at > max(state.deadline, state.entered_at) + 2 * timeout_s and not node.in_flight:
         _give_up(cluster, node, state)  # the probes or the readings keep failing
     else:
         cluster.probe(node, 1.0 if now - state.entered_at < 30 else 5.0, power=True, vetoes=bool(method))

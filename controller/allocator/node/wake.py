@@ -16,7 +16,8 @@ FIRST_OPEN_RETRY_S, LONGEST_OPEN_RETRY_S = 2.0, 60.0
 
 
 def begin(cluster: Cluster, node: Node, reason: str) -> None:
-    if node.history.quarantine and not node.intent.maintenance:
+    is_retry = node.history.quarantine and not node.intent.maintenance
+    if is_retry and faults.has_tries_left(cluster, node, faults.WAKE_AGAIN):  # beyond those, an admin has put it back
         faults.count_try(cluster, node, faults.WAKE_AGAIN, "trying its wake again")
     cluster.wakes_begun += 1
     cluster.wake_rate.count(cluster.now)
@@ -56,8 +57,6 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
     if (result := state.take_result()) and isinstance(result.action, SwitchOn):
         wake_signals.note(cluster, node, state, result.action.method, result)
     state.answering_since = probes.answering_since
-    if state.signalled_at and wake_signals.are_withheld(cluster, node):
-        state.signals_sent = 0  # so the next one, if the disable ends, has a whole boot timeout
     if probes.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
         cluster.probe(node, probes.start_interval_s)
     elif probes.has_answered and probes.missed_in_a_row == 1:

@@ -84,7 +84,8 @@ def are_withheld(cluster: Cluster, node: Node) -> bool:
 
 def send(cluster: Cluster, node: Node, state: Booting, method: str) -> None:
     if state.probes.power is not Power.ON and state.signals_sent < SIGNALS_PER_METHOD * len(node.wake_methods):
-        if state.signals_sent % SIGNALS_PER_METHOD == 0:
+        is_late = cluster.now - state.signalled_at > 2 * SIGNAL_INTERVAL_S  # after a disable, or a stall of the daemon
+        if state.signals_sent % SIGNALS_PER_METHOD == 0 or is_late:
             state.deadline = cluster.now + node.boot_timeout_s
         state.signals_sent += 1
         if not state.is_put_off:

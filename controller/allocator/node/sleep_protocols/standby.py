@@ -107,7 +107,7 @@ class PlainStandby(SleepProtocol):
 
     def offer_sleeper(self, cluster: Cluster, node: Node, view: EngineNode) -> bool:
         state, is_halt_seen = node.state, node.sleep.halt_sent_at is not None
-        is_due_back = node.sleep.is_wake_test and not cluster.stops.wakes
+        is_due_back = node.sleep.is_wake_test and not (cluster.stops.wakes or node.ours.is_excluded)
         # Once someone has ended its standby, only our close keeps jobs off it until it is up.
         stays_closed = is_due_back or cluster.keeps_from_jobs(node) or view.admits_reservations
         # A restarted master misses every node, and may yet hear one that is still on its way down.
@@ -180,7 +180,7 @@ class StandbyWithBoot(PlainStandby):
             if result.error != state.error:
                 cluster.log(node.name, "guard-error", result.error)
             state.error = result.error
-        is_forced = node.intent.order == "wake" and (cluster.engine_error or waited_s > ORDERED_WAKE_PATIENCE_S)
+        is_forced = node.intent.order == "wake" and waited_s > ORDERED_WAKE_PATIENCE_S
         if (cluster.current_view(node) and node.power_up_requested) or is_forced:
             state.wake_began_at = now
             return False
@@ -193,7 +193,9 @@ class StandbyWithBoot(PlainStandby):
     def heed_missed_boot(self, cluster: Cluster, node: Node, state: Booting) -> bool:
         if not self._has_missed_its_halt(cluster, node):
             return False
-        if not _halt_again(cluster, node, has_booted=state.probes.was_down):
+        # A boot of ours that the engine had not called for is one that it will never take.
+        is_in_vain = state.sleep.is_signalled and not (node.power_up_requested or node.intent.maintenance)
+        if not _halt_again(cluster, node, has_booted=state.probes.was_down and not is_in_vain):
             mend = "reboot it (a suspend does not count), or restart its engine daemon"
             wake.fail(cluster, node, state, f"it runs, but the engine still waits for it to boot; {mend}")
         return True
@@ -243,7 +245,8 @@ def entering_standby(cluster: Cluster, node: Node, state: EnteringStandby) -> No
     elif objection:
         state.error = f"the engine counts it as asleep, but {objection}"
         # A job that was given it would wait for a boot in vain. To move one takes time too, so that is the last resort.
-        WITH_BOOT.exclude(cluster, node, is_final=now - state.entered_at > node.boot_timeout_s)
+        is_final = objection == cluster.outside_brake or now - state.entered_at > node.boot_timeout_s
+        WITH_BOOT.exclude(cluster, node, is_final=is_final)
     elif not sleep.must_queue(cluster) and (proof := cluster.verify_empty(view)):
         sleep.power_off(cluster, node, proof)
 
