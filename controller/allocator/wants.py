@@ -52,6 +52,7 @@ def _wakes(cluster: Cluster) -> Iterator[Want]:
     failed = [node for node in sleepers if isinstance(node.state, WakeFailed) and not node.is_disabled]
     failed.sort(key=lambda node: node.state.since)
     if not cluster.has_common_wake_fault:
+        refresh_index(cluster)  # the wakes above count as spares
         yield from spares.wanted(cluster)
         yield from (Want(node, "on", "to try again, now that other wakes work") for node in failed)
     elif _is_trial_due(cluster):

@@ -42,7 +42,7 @@ def advance(cluster: Cluster, admitted: Iterable[Want] = ()) -> None:
         elif goal == "off":
             sleep.begin(cluster, node)
         else:
-            cluster.move(node, states.Reopening(), reason, event="keep-for-job")
+            cluster.move(node, states.Reopening(has_stayed_up=True), reason, event="keep-for-job")
             cluster.drain(node, node.observed.usable_queues)
     refresh_index(cluster)
     for node in in_order(cluster.index.needs_step):

@@ -176,7 +176,7 @@ class Node:
 
     def is_settling(self, now: float) -> bool:
         """The engine's timer for a silent host can run out just after that host has booted, until its next report."""
-        return self.observed.opened_at > max(now - SETTLING_S, 0.0)
+        return self.observed.settling_since > max(now - SETTLING_S, 0.0)
 
     @property
     def late_at(self) -> float:

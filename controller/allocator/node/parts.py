@@ -53,6 +53,7 @@ class Observed:
     was_responding: bool = False
     idle_since: float | None = None
     opened_at: float = 0.0
+    settling_since: float = 0.0  # when it was last opened after what may have been a boot
     is_silent: bool = False  # to our last probe
     checked_at: float = 0.0  # by a routine probe while it was up
     meter: NodeMeter | None = None  # from its first reading on

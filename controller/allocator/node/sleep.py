@@ -18,7 +18,7 @@ from controller.allocator.node.states import (
     VerifyingEmpty,
 )
 from controller.clock import backoff_s, format_duration
-from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Drain, Hook, Power, SwitchOff
+from controller.model.actions import HARD_OFF, MAX_SWITCH_OFFS_AT_ONCE, Drain, Hook, Login, Power, SwitchOff
 from controller.model.snapshot import EngineNode
 
 LONGEST_VETO_WAIT_S = 60.0
@@ -185,7 +185,9 @@ def powering_off(cluster: Cluster, node: Node, state: PoweringOff) -> None:
     elif probes.finished_at > max(state.deadline, state.entered_at) + 2 * timeout_s and not node.in_flight:
         _give_up(cluster, node, state)  # the probes or the readings keep failing
     else:
-        cluster.probe(node, 1.0 if now - state.entered_at < 30 else 5.0, power=True, vetoes=bool(method))
+        cluster.probe(
+            node, 1.0 if now - state.entered_at < 30 else 5.0, power=True, vetoes=bool(method), login=bool(method)
+        )
 
 
 def _next_method(cluster: Cluster, node: Node, state: PoweringOff) -> str | None:
@@ -215,7 +217,9 @@ def _verify_again(cluster: Cluster, node: Node, state: PoweringOff) -> VerifiedE
 def _send_halt(cluster: Cluster, node: Node, state: PoweringOff, method: str) -> None:
     state.probes.silent_in_a_row = 0
     cluster.log(node.name, "switch-off", f"by {method}")
-    asks_vetoes = not state.methods_tried or state.probes.answers  # a node that is half down cannot be asked
+    # A node that is half down cannot be asked, but one that has only lost its engine daemon can.
+    found = state.probes.result
+    asks_vetoes = not state.methods_tried or (found is not None and (found.answers or found.login is Login.WORKS))
     cluster.do(node, SwitchOff, method=method, asks_vetoes=asks_vetoes)
 
 

@@ -164,6 +164,7 @@ class Reopening(OutOfService):
     """Opens the node to jobs, at once or with the other nodes of its job."""
 
     label: Literal["opening"] = "opening"
+    has_stayed_up: bool = unsaved(False)  # it was closed only to keep it for that job
 
 
 @dataclass(slots=True, kw_only=True)

@@ -59,8 +59,8 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
     state.answering_since = probes.answering_since
     if probes.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
         cluster.probe(node, probes.start_interval_s)
-    elif probes.has_answered and probes.missed_in_a_row == 1:
-        cluster.probe(node, 1.0, power=True, health=needs_health)  # that one may have been lost
+    elif probes.has_answered and 0 < probes.missed_in_a_row <= 2:
+        cluster.probe(node, 1.0, power=True, health=needs_health)  # those may have been lost
     elif probes.answers and needs_health and not probes.asked_health:
         cluster.probe(node, 0, health=True)
     elif probes.answers and not probes.unhealthy:
@@ -163,6 +163,7 @@ def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
         node.ours.closed_queues = frozenset()  # what the engine has closed since is not ours
         observed.idle_since = None  # whatever brought it back, it starts a fresh idle period
         observed.opened_at, observed.checked_at, observed.is_silent = cluster.now, cluster.now, False
+        observed.settling_since = observed.settling_since if state.has_stayed_up else cluster.now
         intent.brought_back, intent.needs_health_check = intent.brought_back or intent.needs_health_check, False
         intent.end_order("wake")
         cluster.wants_reading |= bool(observed.engine and not node.is_responding)  # or it shows as down for a poll

@@ -8,8 +8,10 @@ from controller.allocator.node.states import (
     KEPT_CLOSED,
     LEAVING,
     WAKING,
+    Drained,
     EnteringStandby,
     InService,
+    OutOfService,
     PoweringOff,
     Reopening,
     WakeFailed,
@@ -61,13 +63,14 @@ class Candidates:
 
 def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     node, free_slots = cluster.nodes.get(name), seen.slots - seen.slots_used
-    if node and (node.must_take_no_jobs or type(node.state) in KEPT_CLOSED):
+    if node and _is_opened_by_admin(cluster, node):
+        node = None  # the engine uses it like one that we do not control
+    elif node and (node.must_take_no_jobs or type(node.state) in KEPT_CLOSED):
         return None
-    # A hold freezes a node's state, but not the admin who boots and opens it.
-    is_opened = node and node.is_held and seen.responding and seen.open_queues and seen.standby is Standby.NO
-    if node is None or isinstance(node.state, InService) or is_opened:
-        queues = node.observed.usable_queues if node and not is_opened else seen.open_queues
-        if not (queues and (seen.responding or (node and node.is_settling(cluster.now)))):
+    if node is None or isinstance(node.state, InService):
+        queues = node.observed.usable_queues if node else seen.open_queues
+        read_at = cluster.good_reading.started_at if cluster.good_reading else cluster.now
+        if not (queues and (seen.responding or (node and node.is_settling(read_at)))):
             return None
         # Nodes that are busy anyway come first; then the order in which they were woken, as first planned.
         rank = not seen.has_jobs, node.wake_number if node else 0
@@ -78,6 +81,14 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     wear = len(node.history.halts_at) if own_tier in SLEEPER_TIERS else 0
     watts = node.group.watts.idle + node.group.watts.busy
     return (wear, node.wake_number), Candidate(name, own_tier, node.observed.usable_queues, watts, free_slots)
+
+
+def _is_opened_by_admin(cluster: Cluster, node: Node) -> bool:
+    """Against a hold or a maintenance, which keep the node's state as it is."""
+    state = node.state
+    is_kept = (node.is_held and isinstance(state, OutOfService)) or (isinstance(state, Drained) and state.is_closed)
+    view = cluster.current_view(node) if is_kept else None
+    return bool(view and view.responding and view.open_queues and view.standby is Standby.NO)
 
 
 def _tier(cluster: Cluster, node: Node) -> Tier | None:
