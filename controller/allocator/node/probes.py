@@ -6,6 +6,7 @@ from controller.model.actions import Outcome, Power, Probe, ProbeResult
 
 LONGEST_START_S = 120.0  # of a node's daemon, from its first answer
 USUAL_START_S = 5.0
+SHORTEST_BOOT_S = 10.0
 
 
 @dataclass(slots=True)
@@ -23,7 +24,8 @@ class Probes:
     silent_in_a_row: int = 0
     missed_in_a_row: int = 0  # silent, or failed
     was_silent: bool = False
-    was_down: bool = False  # which one lost probe does not show
+    was_down: bool = False  # which a few lost probes do not show
+    silent_since: float = 0.0
     has_answered: bool = False
     answering_since: float | None = None
     starting_since: float | None = None
@@ -36,7 +38,10 @@ class Probes:
         self.silent_in_a_row = self.silent_in_a_row + 1 if result and not self.answers else 0
         self.missed_in_a_row = 0 if self.answers else self.missed_in_a_row + 1
         self.was_silent |= self.silent_in_a_row > 0
-        self.was_down |= self.silent_in_a_row >= (1 if self.power is Power.OFF else 2)
+        self.silent_since = self.silent_since if self.silent_in_a_row > 1 else at
+        self.was_down |= self.silent_in_a_row > 0 and (
+            self.power is Power.OFF or at >= self.silent_since + SHORTEST_BOOT_S
+        )
         self.has_answered |= self.answers
         if self.answers:
             self.answering_since = self.answering_since or at
