@@ -292,3 +292,46 @@ def test_why_never_says_about_to_sleep_of_a_node_that_is_kept_on():
     until(trial, lambda: shown(trial)["state"] == "draining")
     trial.admin.order(Verb.WAKE, "n1")
     until(trial, lambda: not trial.room.machines["n1"].runs, within_s=60)
+
+
+def test_force_is_not_used_on_a_login_where_only_the_engine_daemon_has_gone():
+    trial = asleep("sge", wiring="wol and force")
+    machine = trial.room.machines["n1"]
+    trial.admin.order(Verb.WAKE, "n1")
+    trial.fate.rates = {"ignored halt": 1.0}
+    until(trial, lambda: trial.fate.struck["ignored halt"])
+    trial.fate.rates = {}
+    trial.room.break_down(machine, "running")
+    machine.login_until = trial.fate.now + 1000
+    run_for(trial, 200)
+    assert machine.runs
+
+
+def test_a_maintenance_that_begins_during_a_wake_on_oar_closes_the_node():
+    trial = asleep("oar", size=3)
+    trial.master.submit(2, 5)
+    until(trial, lambda: trial.room.machines["n1"].level == "booting")
+    trial.admin.order(Verb.MAINTAIN, "n1")
+    until(trial, lambda: shown(trial)["maintenance"] == "ready" and trial.master.finished, within_s=120)
+
+
+def test_a_node_that_an_admin_has_opened_in_its_maintenance_counts_for_jobs():
+    trial = asleep("oar", size=3)
+    trial.admin.order(Verb.MAINTAIN, "n1")
+    until(trial, lambda: shown(trial)["maintenance"] == "ready")
+    trial.admin.undo_ours("n1")
+    trial.master.submit(3, 5)
+    until(trial, lambda: trial.master.finished, within_s=90)
+
+
+def test_a_full_disk_keeps_no_job_waiting_for_a_node_in_slurms_standby():
+    trial = started("slurm", size=3)
+    trial.admin.order(Verb.HOLD, "n2")
+    until(trial, lambda: trial.master.entries["n1"].power == "POWER_DOWN")
+    trial.host.disk.full_until = trial.fate.now + 1000
+    trial.master.disable("n2", trial.master.queues)
+    trial.host.kill(away_s=50)
+    trial.master.submit(2, 5)
+    until(trial, lambda: "n1" in trial.master.jobs[0].nodes, within_s=50)
+    trial.master.enable("n2")
+    until(trial, lambda: trial.master.finished, within_s=70)

@@ -8,6 +8,7 @@ from controller.model.actions import CYCLE_OUTLETS, Outcome, Power, SwitchOn
 
 SIGNALS_PER_METHOD = 2
 SIGNAL_INTERVAL_S = 15.0
+EARLY_SIGNAL_S = 6.0
 POWER_ON_TIMEOUT_S = 60.0  # for a node whose power reading stays off
 MOST_BOOT_TIMEOUTS = 3  # in one wake, however often its devices come and go
 
@@ -91,7 +92,9 @@ def send(cluster: Cluster, node: Node, state: Booting, method: str) -> None:
         if not state.is_put_off:
             cluster.log(node.name, "switch-on", f"by {method}")
     state.signalled_at, state.probes.sent_at, state.sleep.is_signalled = cluster.now, None, True
-    state.next_try_at = cluster.now + min(SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)
+    # With no power reading, a node that has just fallen silent may still be shutting down, and miss this one.
+    is_early = not node.group.reads_power and cluster.now < (state.sleep.halt_sent_at or 0.0) + EARLY_SIGNAL_S
+    state.next_try_at = cluster.now + min(EARLY_SIGNAL_S if is_early else SIGNAL_INTERVAL_S, node.boot_timeout_s / 3)
     cluster.do(node, SwitchOn, method=CYCLE_OUTLETS if method == "pdu" and state.sleep.outlets_are_on else method)
 
 

@@ -241,7 +241,8 @@ def entering_standby(cluster: Cluster, node: Node, state: EnteringStandby) -> No
         state.error = "the engine has cleared someone else's drain, which we put back"
         _send_exclusion(cluster, node, frozenset(), is_final=False)
     elif probes.silent_in_a_row > 1 and not node.is_taken_out:  # its wake will fail, and say so
-        sleep.roll_back(cluster, node, "it has stopped answering, with its power on")
+        if not WITH_BOOT.exclude(cluster, node, is_final=True):
+            sleep.roll_back(cluster, node, "it has stopped answering, with its power on")
     elif objection:
         state.error = f"the engine counts it as asleep, but {objection}"
         # A job that was given it would wait for a boot in vain. To move one takes time too, so that is the last resort.
