@@ -45,19 +45,26 @@ def _can_begin_wake(cluster: Cluster, node: Node) -> bool:
         isinstance(state, (Asleep, WakeFailed, Up)) or (isinstance(state, Drained) and node.wants_power_on)
     ):
         return False
-    # One that the engine should plan without boots only if the engine will not let go of it.
-    return not (_is_awaited(node) and cluster.must_exclude(node) and not state.next_exclusion_at)
+    if not _is_awaited(cluster, node):
+        return True
+    if isinstance(state, Asleep) and state.since == cluster.now:
+        return False  # the limits have yet to count it as a sleeper
+    # One that the engine should plan without boots only if the engine will not let go of it, or has erred twice.
+    return not cluster.must_exclude(node) or (bool(state.next_exclusion_at) and state.failures != 1)
 
 
-def _is_awaited(node: Node) -> bool:
-    seen = node.observed.engine
-    is_let_go = (node.wake_blocked_by and node.ours.is_excluded) or (seen and not seen.open_queues)  # a drain requeues
+def _is_awaited(cluster: Cluster, node: Node) -> bool:
+    """Not once our drain has requeued its jobs, which a reading shows only later."""
+    view = cluster.current_view(node)
+    is_let_go = view.mark if view else node.wake_blocked_by and node.ours.is_excluded
     return node.power_up_requested and not (is_let_go or isinstance(node.state, WakeFailed))
 
 
 def _wake_refusal(cluster: Cluster, want: Want) -> str:
     node = want.node
-    has_job = (node.has_jobs and not node.wants_power_on) or _is_awaited(node)  # a power cut has ended its jobs already
+    has_job = (node.has_jobs and not node.wants_power_on) or _is_awaited(
+        cluster, node
+    )  # a power cut has ended its jobs already
     is_ordered = node.intent.order == "wake"
     if want.is_staged and cluster.index.count(WAKING) >= cluster.settings.stage_size:
         return "it waits for its stage"

@@ -11,7 +11,7 @@ from controller.allocator.node import faults, up
 from controller.allocator.node.advance import refresh_index
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep
-from controller.allocator.node.states import COMING, LEAVING, Asleep, Drained, PoweringOff, Up, WakeFailed
+from controller.allocator.node.states import COMING, LEAVING, Asleep, Booting, Drained, PoweringOff, Up, WakeFailed
 from controller.allocator.placement import wide_jobs
 from controller.allocator.policy import spares
 from controller.clock import format_duration
@@ -136,8 +136,8 @@ def _is_any_in_transit(cluster: Cluster) -> bool:
     changing += [node for node in cluster.index.needs_step.values() if isinstance(node.state, Asleep)]
     for node in changing:
         state, seen = node.state, node.observed.engine
-        is_overdue = not isinstance(state, COMING) and cluster.now >= state.since + node.group.halt_timeout_s
-        is_stuck = is_overdue or node.is_late(cluster.now)
+        is_overdue = cluster.now >= state.since + node.group.halt_timeout_s
+        is_stuck = node.is_late(cluster.now) if isinstance(state, Booting) else is_overdue
         is_kept_closed = node.is_held or node.must_take_no_jobs or node.wake_blocked_by
         if (isinstance(state, LEAVING) or (seen and seen.closed_queues)) and not (is_stuck or is_kept_closed):
             return True

@@ -50,6 +50,7 @@ _WITH_NODE_STATES = (
     "the engine plans it on NODES, but that is (?:held by an admin|in maintenance|quarantined)",
     "the engine plans it on NODES, but LIMIT holds that back",
     "no sleeper can stand in",
+    "a job waits, and the engine cannot plan it on nodes in mid-change",
     "NODES cannot take it while (?:held|in maintenance)",
     "it fits on NODES, which is awake",
     "starting it is up to the engine",

@@ -2,7 +2,9 @@
 
 import pytest
 
+from controller.errors import GridnapError
 from controller.model.orders import Verb
+from tests.campaign import slurm
 from tests.campaign.sites import Site
 from tests.campaign.trial import Trial
 
@@ -335,3 +337,60 @@ def test_a_full_disk_keeps_no_job_waiting_for_a_node_in_slurms_standby():
     until(trial, lambda: "n1" in trial.master.jobs[0].nodes, within_s=50)
     trial.master.enable("n2")
     until(trial, lambda: trial.master.finished, within_s=70)
+
+
+def test_a_sleeper_that_an_admin_resumes_against_a_limit_boots_for_its_job():
+    trial = asleep("slurm", has_sensor=True)
+    trial.room.hot_until = trial.fate.now + 2000
+    until(trial, lambda: trial.master.closed_queues("n1"))
+    run_for(trial, 20)
+    trial.master.enable("n1")
+    trial.master.submit(2, 5)
+    until(trial, lambda: trial.master.finished, within_s=90)
+
+
+def test_a_node_that_cannot_be_reopened_keeps_no_other_from_sleeping(monkeypatch):
+    trial = asleep("slurm", size=3)
+    trial.admin.order(Verb.MAINTAIN, "n1")
+    until(trial, lambda: shown(trial)["maintenance"] == "ready")
+    undrain = slurm.Adapter.undrain
+
+    def refuse_n1(adapter, node, *arguments, **options):
+        if node == "n1":
+            raise GridnapError("refused")
+        undrain(adapter, node, *arguments, **options)
+
+    monkeypatch.setattr(slurm.Adapter, "undrain", refuse_n1)
+    trial.referee.idling.advance = lambda _: None  # it would ask for n1's sleep too
+    trial.master.submit(99, 5)
+    trial.admin.order(Verb.END_MAINTENANCE, "n1")
+    trial.admin.order(Verb.WAKE, "n2")
+    until(trial, lambda: shown(trial, "n2")["state"] == "idle")
+    until(trial, lambda: not trial.room.machines["n2"].runs, within_s=150)
+
+
+def test_oar_is_not_offered_a_dead_node_that_is_tried_again():
+    trial = asleep("oar", size=3, boot_timeout_s=100)
+    trial.fate.rates = {"failed boot": 1.0}
+    trial.admin.order(Verb.WAKE, "n1")
+    until(trial, lambda: shown(trial)["state"] == "quarantined")
+    trial.fate.rates = {}
+    trial.master.submit(99, 5)
+    trial.admin.order(Verb.WAKE, "n1")
+    run_for(trial, 40)
+    assert (shown(trial)["state"], bool(trial.master.closed_queues("n1"))) == ("waking", True)
+
+
+def test_a_restart_does_not_forget_that_a_node_has_booted(monkeypatch):
+    trial = asleep("slurm")
+    trial.referee.waits.advance = lambda _: None  # here it is Slurm that keeps the job waiting
+    trial.master.submit(2, 5)
+    until(trial, lambda: trial.room.machines["n1"].level == "booting")
+    monkeypatch.setattr(trial.master, "_follow", lambda *_: None)
+    until(trial, lambda: trial.room.machines["n1"].serves)
+    run_for(trial, 10)
+    booted_at = trial.room.machines["n1"].since
+    trial.room.machines["n1"].stuck_at = trial.fate.now
+    trial.host.kill(away_s=295)
+    run_for(trial, 340)
+    assert (trial.room.machines["n1"].level, trial.room.machines["n1"].since) == ("running", booted_at)

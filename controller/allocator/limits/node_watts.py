@@ -16,6 +16,8 @@ from controller.allocator.node.states import (
     WakeFailed,
 )
 
+KEPT_FOR_JOB_S = 600.0
+
 
 def is_off(node: Node) -> bool:
     """Or about to be, so that it would take a wake."""
@@ -46,7 +48,12 @@ def promised_watts(member: Member) -> float:
     is_wanted = node.name in cluster.demands or isinstance(node.state, Reopening)
     # A job that has lost its plan to a limit would get the same nodes again as soon as the sleeper had room.
     was_needed = node.observed.idle_since is not None and node.needed_at >= node.observed.idle_since
-    is_wanted |= was_needed and cluster.protocol.has_standby and cluster.has_unbooked_jobs
+    is_wanted |= (
+        was_needed
+        and cluster.now < node.needed_at + KEPT_FOR_JOB_S
+        and cluster.protocol.has_standby
+        and cluster.has_unbooked_jobs
+    )
     return max(present_watts(member), watts.busy) if is_wanted else present_watts(member)
 
 

@@ -92,7 +92,7 @@ def resume(cluster: Cluster, node: Node) -> None:
     if isinstance(state, states.PoweringOff):
         sleep.resume_powering_off(node, state)
     elif isinstance(state, states.Booting):
-        state.probes.answering_since = state.answering_since
+        state.probes.answering_since, state.probes.was_down = state.answering_since, state.was_down
     elif isinstance(state, states.PreparingWake):
         cancelled = states.Asleep(confirmed_off=state.confirmed_off)
         cluster.move(node, cancelled, "its wake was interrupted before the signal")

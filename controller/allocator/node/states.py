@@ -145,7 +145,9 @@ class Booting(OutOfService):
     """
 
     label: Literal["waking"] = "waking"
-    answering_since: float | None = None  # so that a restart does not begin the wait for the engine anew
+    # Of its probes, so that a restart neither begins the wait for the engine anew nor forgets a boot
+    answering_since: float | None = None
+    was_down: bool = False
     wake_began_at: float | None = unsaved(None)  # None unless we began this wake, in this run
     deadline: float = unsaved(0.0)
     signals_sent: int = unsaved(0)

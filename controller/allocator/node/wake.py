@@ -56,7 +56,7 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
         state.deadline = now + node.boot_timeout_s
     if (result := state.take_result()) and isinstance(result.action, SwitchOn):
         wake_signals.note(cluster, node, state, result.action.method, result)
-    state.answering_since = probes.answering_since
+    state.answering_since, state.was_down = probes.answering_since, probes.was_down
     if probes.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
         cluster.probe(node, probes.start_interval_s)
     elif probes.has_answered and 0 < probes.missed_in_a_row <= 2:

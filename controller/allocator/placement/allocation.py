@@ -1,5 +1,6 @@
 """Turns a cluster's runnable work into demands on its nodes, and gives each job's verdict."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -22,6 +23,7 @@ from controller.model.expectation import Expectation
 from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
 
+_folded = functools.lru_cache(16)(names.fold)  # many jobs name the same nodes
 _NEVER = NodeDemand("", math.inf)
 
 
@@ -197,7 +199,7 @@ class Allocation:
         for words, nodes in self._closed_by_order.items():
             options = need.demand.options
             if suitable := [n for n in nodes if cluster.protocol.has_standby or any(o.seats_on(n) for o in options)]:
-                yield f"{names.fold(suitable)} cannot take it while {words}"
+                yield f"{_folded(tuple(suitable))} cannot take it while {words}"
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:
         closed = [node for node in allotment.nodes if self._tiers[node] is not Tier.OPEN]

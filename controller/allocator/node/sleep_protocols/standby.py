@@ -49,7 +49,7 @@ class PlainStandby(SleepProtocol):
     def keep_up(self, cluster: Cluster, node: Node) -> None:
         state, view = node.state, cluster.current_view(node)
         if (result := state.result) and isinstance(result.action, ExcludeFromScheduling):
-            state.result = None
+            state.result, state.failures = None, state.failures + 1 if result.error else 0
             if result.error:
                 cluster.log(node.name, "shelve-error", result.error)
             elif node.ours.is_excluded:
@@ -91,7 +91,8 @@ class PlainStandby(SleepProtocol):
             is_wanted and view and view.standby is Standby.PARKED and view.closed_queues and node.ours.closed_queues
         ):
             return False
-        stays_closed = node.ours.is_excluded or node.must_take_no_jobs or node.intent.hold or node.is_late(cluster.now)
+        is_doubtful = node.history.quarantine or not state.sleep.is_wake_test or node.is_late(cluster.now)
+        stays_closed = is_doubtful or node.ours.is_excluded or node.must_take_no_jobs or node.intent.hold
         if stays_closed or self.awaits_boot(node) or cluster.now < state.next_opening_at:
             return False
         state.next_opening_at = cluster.now + RETRY_S
