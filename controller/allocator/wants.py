@@ -136,8 +136,10 @@ def _is_any_in_transit(cluster: Cluster) -> bool:
     changing += [node for node in cluster.index.needs_step.values() if isinstance(node.state, Asleep)]
     for node in changing:
         state, seen = node.state, node.observed.engine
-        is_overdue = cluster.now >= state.since + node.group.halt_timeout_s
-        is_stuck = node.is_late(cluster.now) if isinstance(state, Booting) else is_overdue
+        # One that is only late may be back at any moment, and the job then needs the others too.
+        is_stuck = cluster.now >= state.since + (
+            node.boot_timeout_s if isinstance(state, Booting) else node.group.halt_timeout_s
+        )
         is_kept_closed = node.is_held or node.must_take_no_jobs or node.wake_blocked_by
         if (isinstance(state, LEAVING) or (seen and seen.closed_queues)) and not (is_stuck or is_kept_closed):
             return True

@@ -177,7 +177,7 @@ BUGS = [
         "force-by-an-unproven-bmc",
         "never seen",
         [Edit("allocator/node/sleep.py", "node.history.bmc_seen_with == node.wake_config_hash", "True")],
-        seed=531,
+        seed=881,
         needs=("wol and force", "hung halt"),
     ),
     Bug(
@@ -191,7 +191,7 @@ BUGS = [
         "pause-still-sleeps",
         "during a pause",
         [Edit("allocator/node/orders.py", 'else "sleeps"', 'else "sleeps" * (order.verb is Verb.RELEASE)')],
-        seed=11,
+        seed=25,
         needs=("admin",),
     ),
     Bug(

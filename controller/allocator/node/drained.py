@@ -123,6 +123,8 @@ def _watch_its_daemon(cluster: Cluster, node: Node, state: Drained) -> None:
 def end_maintenance(cluster: Cluster, node: Node) -> None:
     state = node.state
     node.intent.maintenance = None
+    if (view := cluster.current_view(node)) and not view.closed_queues:
+        node.ours.is_excluded = False  # the admin undid it as part of this work, and a later cause is a new one
     node.intent.needs_health_check &= not isinstance(state, (InService, *SLEEPING))
     if isinstance(state, Drained) and state.probes.starting_since is not None:
         state.probes.starting_since = cluster.now  # its probes were too rare to rule out a reboot since

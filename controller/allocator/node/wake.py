@@ -97,7 +97,7 @@ def _await_engine(cluster: Cluster, node: Node, state: Booting) -> None:
     waited_s = cluster.now - (state.probes.starting_since or state.ready_at)
     if cluster.engine_error or not cluster.protocol.has_seen_boot(cluster, node, waited_s):
         cluster.wants_reading |= waited_s < 30
-        cluster.probe(node, 10.0, health=not intent.maintenance)
+        cluster.probe(node, 3.0 if waited_s < 30 else 10.0, health=not intent.maintenance)
         return
     if state.sleep.is_signalled:
         _note_success(cluster, node, state, state.ready_at)
