@@ -16,7 +16,7 @@ from controller.model.jobs import Job, JobNews
 FIRST_BACKOFF_S = 120.0
 LONGEST_BACKOFF_S = 3600.0
 SHUNNING_S = 300.0
-_OPEN, _WAKING = Tier.OPEN, Tier.WAKING  # looking up an enum's member is slow
+_OPEN, _EMPTYING, _WAKING = Tier.OPEN, Tier.EMPTYING, Tier.WAKING  # looking up an enum's member is slow
 
 
 @dataclass(slots=True)
@@ -160,7 +160,8 @@ class JobWatch:
         if allotment.reserved:
             return
         watch.woken.update(sleepers)
-        if sleepers and record.needed_at is None and not record.counted:
+        is_delayed = sleepers or any(tiers[node] is _EMPTYING for node in closed)
+        if is_delayed and record.needed_at is None and not record.counted:
             record.needed_at = cluster.now + need.work.due_in_s
             if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
                 # It has needed them since it was submitted, which our poll saw late.

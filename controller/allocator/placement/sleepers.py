@@ -31,6 +31,7 @@ class Tier(IntEnum):
 
     OPEN = auto()
     REOPENING = auto()
+    EMPTYING = auto()  # it runs, and is closed only so that it may sleep
     WAKING = auto()
     ASLEEP = auto()
     HALTING = auto()
