@@ -18,6 +18,7 @@ from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.lending import Lender
 from controller.allocator.policy import targets
 from controller.allocator.policy.learning import Learning
+from controller.allocator.policy.packing import Packing
 from controller.allocator.records import Records
 from controller.dispatch.core.tree import DispatchTree
 from controller.ledger.meter import Meter
@@ -45,6 +46,7 @@ class ClusterRun:
     cluster: Cluster
     allocation: Allocation
     learning: Learning | None  # of the adaptive policy
+    packing: Packing
     meter: Meter
     make_matcher: MakeMatcher
     limits: SiteLimits  # the same for every cluster
@@ -102,7 +104,7 @@ def step(state: State, inputs: Inputs, now: float) -> Decisions:
             advance.advance(cluster)
             _place_jobs(run)
         _advise(run)
-        proposed = wants.propose(cluster, may_begin_sleeps=inputs.may_begin_sleeps)
+        proposed = wants.propose(cluster, run.packing, may_begin_sleeps=inputs.may_begin_sleeps)
         advance.advance(cluster, admission.admit(cluster, proposed))
         if inputs.keeps_account:
             decisions.rows += _account(run)
@@ -153,6 +155,7 @@ def _see_jobs(
         run.work.sort(key=lambda w: (w.job.user, "") not in favoured and (w.job.user, w.job.name) not in favoured)
     run.matcher = _matcher(run, snapshot)
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, read_at)
+    run.packing.see_jobs(news)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
     return [*delays, *run.dry_run_recorder.see(news)] if run.dry_run_recorder else delays
@@ -266,6 +269,7 @@ def start(
             cluster,
             Allocation(JobWatch(kept[name].jobs)),
             Learning(cluster, kept[name].policy) if cluster.settings.policy == "adaptive" else None,
+            Packing(cluster),
             Meter(name, longest_gap_s=max(30.0, 3 * cluster.settings.poll_s)),
             matchers[name],
             limits,

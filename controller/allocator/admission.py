@@ -12,6 +12,7 @@ from controller.allocator.node.states import (
     Asleep,
     CheckingVetoes,
     Drained,
+    Emptying,
     PoweringOff,
     Up,
     WakeFailed,
@@ -30,6 +31,9 @@ def admit(cluster: Cluster, wants: Iterable[Want]) -> Iterator[Want]:
             cluster.sleep_limit = node.held_back or cluster.sleep_limit
             if not node.held_back:
                 yield want
+        elif want.goal in ("emptying", "open"):
+            if _may_pack(cluster, want):
+                yield want
         elif cluster.stops.changes or (want.goal == "on" and not _can_begin_wake(cluster, node)):
             continue
         elif want.goal == "on" and (refusal := _wake_refusal(cluster, want)):
@@ -37,6 +41,20 @@ def admit(cluster: Cluster, wants: Iterable[Want]) -> Iterator[Want]:
             cluster.unwoken.append(node)
         else:
             yield want
+
+
+def _may_pack(cluster: Cluster, want: Want) -> bool:
+    """No limit holds back an opening. A close is the first step of a sleep, and has the same limits."""
+    if cluster.stops.changes or want.node.is_acting:
+        return False
+    if want.goal == "open":
+        return True
+    most_asleep = cluster.settings.max_nodes_asleep
+    if most_asleep is not None and cluster.index.count((Emptying, CheckingVetoes, *LEAVING, *SLEEPING)) >= most_asleep:
+        return False
+    if is_used_up := cluster.packing_rate.left(cluster.now) <= 0:
+        cluster.look_again_by(cluster.now)
+    return not is_used_up
 
 
 def _can_begin_wake(cluster: Cluster, node: Node) -> bool:

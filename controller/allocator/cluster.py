@@ -46,7 +46,7 @@ class Want(NamedTuple):
     """A proposal, which admission grants or refuses."""
 
     node: Node
-    goal: Literal["on", "off", "drained"]
+    goal: Literal["on", "off", "drained", "emptying", "open"]
     reason: str = ""
     is_staged: bool = False  # a wake that no job waits for, so only a few go at once
 
@@ -117,6 +117,7 @@ class Cluster:
         self.in_transit_at = 0.0  # when such jobs last had to do without a node in mid-change
         # Admitted
         self.wake_rate, self.sleep_rate = RateLimit(settings.wakes_per_minute), RateLimit(settings.sleeps_per_minute)
+        self.packing_rate = RateLimit(settings.sleeps_per_minute)
         self.sleep_limit = ""  # one that has held a sleep back
         self.unwoken: list[Node] = []  # wanted awake, but held back
         self.switching_off: set[str] = set()

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from controller.allocator.node.moves import MOVES
 from controller.allocator.node.node import Node
-from controller.allocator.node.states import COMING, KEPT_CLOSED, Asleep, InService, Repairing, State, Up, WakeFailed
+from controller.allocator.node.states import COMING, KEPT_CLOSED, Asleep, CheckingVetoes, State, WakeFailed
 from controller.allocator.policy.adaptive.facts import Advice
 from controller.model.actions import Power
 from controller.model.snapshot import EngineNode
@@ -36,7 +36,8 @@ class NodeClass:
     coming: Nodes = field(default_factory=dict)
     leaving: Nodes = field(default_factory=dict)
     asleep: Nodes = field(default_factory=dict)
-    leftover_slots: int = 0  # on nodes that have jobs
+    part_full: Nodes = field(default_factory=dict)  # they have jobs, and room for more
+    leftover_slots: int = 0  # on those
     advice: Advice = NO_ADVICE
     explain: Callable[[], str] = str
 
@@ -45,7 +46,7 @@ class NodeClass:
         if seen is None or seen.trouble or not node.observed.usable_queues or node.must_take_no_jobs:
             return None
         kind = type(state)
-        if kind is Up or kind is Repairing:
+        if node.is_at_work and kind is not CheckingVetoes:
             if seen.has_jobs:
                 return None
             return self.up if seen.responding else self.coming if node.is_settling(now) else None
@@ -109,7 +110,7 @@ class NodeIndex:
             return
         for node in in_order(touched):
             name, observed, entry = node.name, node.observed, self._entries[node.name]
-            if is_in_service := isinstance(node.state, InService):
+            if is_at_work := node.is_at_work:
                 is_idle = is_readable and node.is_free
                 observed.idle_since = (
                     None if not is_idle else now if observed.idle_since is None else observed.idle_since
@@ -117,7 +118,7 @@ class NodeIndex:
             if not entry.is_class_sure and observed.engine:
                 self._classify(node, observed.engine, entry)
             if entry.own:
-                _file(node, entry, entry.own, now, is_in_service)
+                _file(node, entry, entry.own, now, is_at_work)
             if (moment := due_at(node)) <= now:
                 self.needs_step[name] = node
             else:
@@ -140,7 +141,7 @@ class NodeIndex:
         if own is entry.own:
             return
         if former := entry.own:
-            for nodes in (former.members, former.idle, entry.listed_in or {}):
+            for nodes in (former.members, former.idle, former.part_full, entry.listed_in or {}):
                 nodes.pop(name, None)
             former.former_members.add(name)
             former.leftover_slots -= entry.leftover_slots
@@ -149,7 +150,7 @@ class NodeIndex:
         entry.own, entry.listed_in, entry.idle_since, entry.leftover_slots = own, None, None, 0
 
 
-def _file(node: Node, entry: _Entry, own: NodeClass, now: float, is_in_service: bool) -> None:
+def _file(node: Node, entry: _Entry, own: NodeClass, now: float, is_at_work: bool) -> None:
     name, seen = node.name, node.observed.engine
     if (listed_in := own.list_for(node, now)) is not entry.listed_in:
         if entry.listed_in is not None:
@@ -157,17 +158,22 @@ def _file(node: Node, entry: _Entry, own: NodeClass, now: float, is_in_service: 
         if listed_in is not None:
             listed_in[name] = node
         entry.listed_in = listed_in
-    if (idle_since := node.observed.idle_since if is_in_service else None) != entry.idle_since:
+    if (idle_since := node.observed.idle_since if is_at_work else None) != entry.idle_since:
         entry.idle_since = idle_since
         own.idle.pop(name, None)
         if idle_since is not None:
             own.idle[name] = node
             if idle_since < now:  # it has come from another class
                 own.idle = dict(sorted(own.idle.items(), key=lambda item: item[1].observed.idle_since or 0.0))
-    has_room = is_in_service and seen and seen.has_jobs and seen.responding and node.observed.usable_queues
+    has_room = is_at_work and seen and seen.has_jobs and seen.responding and node.observed.usable_queues
     leftover_slots = max(seen.slots - seen.slots_used, 0) if seen and has_room else 0
-    own.leftover_slots += leftover_slots - entry.leftover_slots
-    entry.leftover_slots = leftover_slots
+    if leftover_slots != entry.leftover_slots:
+        own.leftover_slots += leftover_slots - entry.leftover_slots
+        entry.leftover_slots = leftover_slots
+        if leftover_slots:
+            own.part_full[name] = node
+        else:
+            del own.part_full[name]
 
 
 def in_order(nodes: Mapping[str, Node]) -> list[Node]:

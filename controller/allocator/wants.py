@@ -10,10 +10,21 @@ from controller.allocator.index import NodeClass, in_order
 from controller.allocator.node import faults, up
 from controller.allocator.node.advance import refresh_index
 from controller.allocator.node.node import Node
-from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep
-from controller.allocator.node.states import COMING, LEAVING, Asleep, Booting, Drained, PoweringOff, Up, WakeFailed
+from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep, free_slot_purpose
+from controller.allocator.node.states import (
+    COMING,
+    LEAVING,
+    Asleep,
+    Booting,
+    Drained,
+    Emptying,
+    PoweringOff,
+    Up,
+    WakeFailed,
+)
 from controller.allocator.placement import wide_jobs
 from controller.allocator.policy import spares
+from controller.allocator.policy.packing import Packing
 from controller.clock import format_duration
 
 TRIAL_WAKE_GAP_S = 30.0
@@ -22,11 +33,23 @@ LONGEST_OFFER_WAIT_S = 60.0
 HOURS_RESOLUTION_S = 60.0
 
 
-def propose(cluster: Cluster, *, may_begin_sleeps: bool) -> Iterator[Want]:
+def propose(cluster: Cluster, packing: Packing, *, may_begin_sleeps: bool) -> Iterator[Want]:
+    yield from _openings(cluster)
     yield from _wakes(cluster)
     yield from wide_jobs.nodes_to_keep(cluster)
     refresh_index(cluster)
     yield from _sleeps(cluster, may_begin=may_begin_sleeps)
+    yield from packing.wants()
+
+
+def _openings(cluster: Cluster) -> Iterator[Want]:
+    """Of the nodes that packing has closed. The plan gives a job those before any sleeper."""
+    if not (closed := cluster.index.in_state[Emptying]):
+        return
+    for name in [name for name in cluster.demands if name in closed]:
+        yield Want(closed[name], "open", f"for {cluster.demands[name].by}")
+    for name in [name for name in cluster.free_slots if name in closed]:
+        yield Want(closed[name], "open", free_slot_purpose(cluster, closed[name]))
 
 
 def _wakes(cluster: Cluster) -> Iterator[Want]:
@@ -124,7 +147,7 @@ def _sleeps(cluster: Cluster, *, may_begin: bool) -> Iterator[Want]:
         if not node.intent.order and (above_floor <= 0 or (own and surplus[own] <= 0)):
             continue
         yield Want(node, "off")
-        if not isinstance(node.state, Up):  # it was admitted
+        if not isinstance(node.state, Up | Emptying):  # it was admitted
             above_floor -= 1
             if own in surplus:
                 surplus[own] -= 1
@@ -152,7 +175,7 @@ def _most_wasteful_then_longest_idle(node: Node) -> tuple[float, float | None, i
 
 def _ordered_off(cluster: Cluster) -> Iterator[Node]:
     for node in in_order(cluster.index.needs_step):
-        if node.intent.order != "sleep" or not isinstance(node.state, Up):
+        if node.intent.order != "sleep" or not isinstance(node.state, Up | Emptying):
             continue
         if node.observed.engine and not node.is_responding and node.is_settling(cluster.now):
             continue  # as after its wake test, when the engine has yet to show it up
@@ -172,7 +195,7 @@ def _idle_enough(cluster: Cluster, own: NodeClass, most: int) -> Iterator[Node]:
         if cluster.now < (due_at := (node.observed.idle_since or 0.0) + least_idle_s):
             cluster.look_again_by(due_at)
             return
-        if node.name in cluster.demands or not isinstance(node.state, Up) or node.intent.order:
+        if node.name in cluster.demands or not isinstance(node.state, Up | Emptying) or node.intent.order:
             continue
         if deferral := defers_sleep(cluster, node, least_idle_s):
             cluster.look_again_by(deferral.until)

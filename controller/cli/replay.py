@@ -33,11 +33,23 @@ class PolicyKind(StrEnum):
     ADAPTIVE = "adaptive"
 
 
+class Placement(StrEnum):
+    SPREAD = "spread"
+    PACKED = "packed"
+
+
 def replay(
     log: Annotated[Path, Argument(metavar="LOG", help="SWF, Grid Engine accounting, sacct -P or OAR history.")],
     nodes: Annotated[str | None, Option(metavar="N", help="How many; 40,8 makes two groups.")] = None,
     cores_per_node: Annotated[str | None, Option(metavar="C", help="For all groups, or for each: 16,64.")] = None,
     whole_nodes: Annotated[bool, Option("--whole-nodes", help="Jobs do not share a node.")] = False,
+    placement: Annotated[
+        Placement | None,
+        Option(case_sensitive=False, help="How the engine places jobs; else as the settings or the log suggest."),
+    ] = None,
+    packing: Annotated[
+        bool | None, Option("--packing/--no-packing", help="Whether gridnap packs the jobs that the engine spreads.")
+    ] = None,
     watts: Annotated[str | None, Option(metavar="IDLE/BUSY/OFF", help="Else 95/190/10. Or one for each group.")] = None,
     boot: Annotated[str | None, Option(metavar="D", help="How long a boot takes; else as measured, else 150s.")] = None,
     policy: Annotated[
@@ -64,6 +76,7 @@ def replay(
     from controller.replay.logs.reading import read_log
 
     site_flags = flags.SiteFlags.parse(nodes, cores_per_node, watts, boot, whole_nodes)
+    site_flags = site_flags._replace(placement=placement, packing=packing)
     kind = policy.value if policy else "adaptive" if prime else None
     policy_flags = flags.PolicyFlags.parse(kind, idle, delay_budget, spare)
     settings, own = flags.find_cluster(config, cluster, site_flags)
@@ -188,6 +201,17 @@ def _showing_progress(what: str) -> Iterator[Callable[[float], None]]:
             draw("")
 
 
+def _packing_line(document: Document, decimals: int) -> str:
+    if (without := document["without_packing"]) is None:
+        return "These figures are without gridnap's packing."
+    more_kwh = document["saved_kwh"] - without["saved_kwh"]
+    more_s = document["mean_boot_delay_s"] - without["mean_boot_delay_s"]
+    return (
+        f"These figures include gridnap's packing. Under {document['label']}, it adds {more_kwh:z,.{decimals}f} kWh "
+        f"to the saving and {more_s:z.1f}s to the boot delay."
+    )
+
+
 def _lines(document: Document) -> Iterator[str]:
     cores = document["cores_per_node"]
     size = f"of {cores} core{'s' * (cores > 1)}" if cores else f"with {document['cores']:,} cores"
@@ -218,7 +242,10 @@ def _lines(document: Document) -> Iterator[str]:
     yield ""
     idle_kwh = document["always_on_kwh"] - document["floor_kwh"]
     yield f"Idle waste is what empty nodes use above sleep; always on, that is {idle_kwh:,.{decimals}f} kWh."
-    if cores != 1 and not document["whole_nodes"]:
+    if document["placement"] == "spread":
+        yield "The nodes that run only because jobs are spread over them count as waste too."
+        yield _packing_line(document, decimals)
+    elif document["placement"]:
         yield "A policy also shifts how jobs pack onto shared nodes, which shows in the kWh but not in the waste."
     yield "Boot delay and queue wait are means over all jobs. Cycles are boots for each node and day."
     yield from document["notes"]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from controller import names, status
-from controller.allocator.node.states import KEPT_CLOSED, Asleep, InService
+from controller.allocator.node.states import KEPT_CLOSED, Asleep
 from controller.cycle import ClusterRun, State, limits_of_site
 
 
@@ -39,7 +39,7 @@ def _is_unwell(run: ClusterRun, name: str) -> bool:
         return False
     if isinstance(node.state, KEPT_CLOSED):
         return not node.state.probes.answers
-    is_up = isinstance(node.state, InService) and node.observed.engine.responding and not node.observed.is_silent
+    is_up = node.is_at_work and node.observed.engine.responding and not node.observed.is_silent
     return not is_up or node.observed.engine.suspected or bool(node.observed.engine.errors)
 
 

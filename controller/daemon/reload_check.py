@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator
 from pydantic import TypeAdapter
 
 from controller import names
-from controller.allocator.node.states import InService
+from controller.allocator.node.states import InService, is_closed_for_packing
 from controller.daemon.checks.secret_files import named_files
 from controller.daemon.journal import stored_records
 from controller.daemon.notify.destinations import destinations_of
@@ -44,7 +44,7 @@ def _objections(new: Settings, old: Settings, busy_pools: Collection[str]) -> It
     if new.state_dir.resolve() != old.state_dir.resolve():
         yield "state_dir has changed; stop the daemon, move the folder, and start it again"
         return
-    yield from stranded_nodes(new, old)
+    yield from stranded_nodes(new, old, will_stop=True)
     yield from _stranded_work(new, old, busy_pools)
     # A fault that the daemon lives with already must not stand in the way of another's mend.
     known = set(_faults(old))
@@ -52,12 +52,14 @@ def _objections(new: Settings, old: Settings, busy_pools: Collection[str]) -> It
     yield from _unreachable(new, old)
 
 
-def stranded_nodes(new: Settings, old: Settings) -> Iterator[str]:
+def stranded_nodes(new: Settings, old: Settings, *, will_stop: bool = False) -> Iterator[str]:
+    """A daemon that stops reopens what packing has closed."""
     ours = {
         (cluster, name)
         for cluster, own in stored_records(old.state_dir).items()
         for name, node in own.nodes.items()
-        if not isinstance(node.state, InService) or node.ours.loan
+        if node.ours.loan
+        or not (isinstance(node.state, InService) or (will_stop and is_closed_for_packing(node.state)))
     }
     if lost := [name for _, cluster, name in _wakeable(old) - _wakeable(new) if (cluster, name) in ours]:
         cause = "a dry run" if new.dry_run else "the new settings"

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from controller import __version__, cycle, names, status
 from controller.allocator.cluster import Cluster
-from controller.allocator.node.states import LEAVING, Reopening
+from controller.allocator.node.states import LEAVING, Emptying, Reopening
 from controller.allocator.policy.learning import Learning
 from controller.allocator.records import PolicyRecord, Records
 from controller.clock import Clock
@@ -53,7 +53,7 @@ ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
 NUDGE_PATIENCE_S = 3.0
 READ_PATIENCE_S = 60.0  # or each new question would leave a thread behind while a cycle hangs
-_MIDWAY = *LEAVING, Reopening
+_MIDWAY = *LEAVING, Emptying, Reopening
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

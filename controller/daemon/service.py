@@ -22,6 +22,7 @@ from controller.daemon.leadership import claiming_clusters
 from controller.daemon.notify.alerts import Alerts
 from controller.daemon.notify.destinations import destinations_of
 from controller.daemon.notify.report_mail import mailing_reports
+from controller.daemon.offline.packed_nodes import reopening_if_killed
 from controller.daemon.offline.stop import after_last_cycle
 from controller.daemon.reload import Handover, Reloader, SettingsSource, hand_over, take_over
 from controller.daemon.reload_check import stranded_nodes
@@ -66,7 +67,8 @@ def run_daemon(config: Path | None, signals: Signals, start_web: StartWeb, *, fo
             reloader.start()
             alerts = _alerting(daemon, bool(handover), lambda: bool(reloader.accepted) and not signals.wants_stop)
             mailing = mailing_reports(daemon.settings, daemon.ledger, lambda: daemon.epoch_s)
-            with serving_control(daemon, listener), alerts, mailing as mail_warnings:
+            reopening = reopening_if_killed(daemon.settings, source.path.absolute())
+            with reopening, serving_control(daemon, listener), alerts, mailing as mail_warnings:
                 findings = check_logins_are_seen(daemon.settings)
                 unseen = [f"{names.fold(found.nodes)}: {found.problem}; {found.mend}" for found in findings]
                 daemon.more_warnings += [mail_warnings, lambda: unseen]

@@ -53,6 +53,7 @@ class EngineNode:
     admits_reservations: bool = False  # we have closed it, but a reservation would start there until its standby
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and queues
+    packing_room: int | None = None  # the free slots that packing may count on; None if it must leave the node alone
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Plays a log under several policies, and sums them up. docs/replay.md lists the fields that are promised."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -41,11 +42,23 @@ def compare(
     """The chosen policy's figures also stand at the top of the document."""
     jobs, site = fitting_jobs(log.jobs, site), site.in_zone(log.zone)
     slowest_first = sorted({ALWAYS_ON, *policies}, key=lambda policy: (policy is ALWAYS_ON, policy.kind, policy.label))
+    # The baseline has as few nodes in use as any engine could, so that its waste is all that can be saved.
+    baseline = dataclasses.replace(site, spreads_jobs=False)
     tasks = [
-        functools.partial(play, site, jobs, policy, keeps_switchings=keeps_switchings and policy == chosen)
+        functools.partial(
+            play,
+            baseline if policy == ALWAYS_ON else site,
+            jobs,
+            policy,
+            keeps_switchings=keeps_switchings and policy == chosen,
+        )
         for policy in slowest_first
     ]
-    results = {result.policy: result for result in run_all(tasks, progress)}
+    is_packed = site.is_packed_by_us and chosen != ALWAYS_ON
+    tasks = [functools.partial(play, site.without_packing(), jobs, chosen)] * is_packed + tasks
+    played = list(run_all(tasks, progress))
+    unpacked = played.pop(0) if is_packed else None
+    results = {result.policy: result for result in played}
     always_on, nodes, slots = results[ALWAYS_ON], len(site.slots), sum(site.slots.values())
     cores = set(site.slots.values())
     document = {
@@ -56,12 +69,14 @@ def compare(
         "cores": slots,
         "cores_per_node": min(cores) if len(cores) == 1 else None,
         "whole_nodes": site.whole_nodes,
+        "placement": ("spread" if site.spreads_jobs else "packed") if site.shares_nodes else None,
         "site_limits": not site.is_ideal,
         "load": sum(job.slots * job.run_s for job in jobs) / slots / always_on.seconds,
         "always_on_kwh": always_on.joules / JOULES_PER_KWH,
         "floor_kwh": (always_on.joules - always_on.wasted_joules) / JOULES_PER_KWH,
-        **_figures(results[chosen], always_on, nodes),
-        "policies": [_figures(results[policy], always_on, nodes) for policy in policies],
+        **_figures(results[chosen], always_on, site),
+        "policies": [_figures(results[policy], always_on, site) for policy in policies],
+        "without_packing": unpacked and _figures(unpacked, always_on, site),
         "skipped": _skipped(log, len(log.jobs) - len(jobs), slots),
         "notes": [*log.notes, *_spread_note(jobs, site)],
     }
@@ -92,8 +107,10 @@ def _spread_note(jobs: Sequence[LoggedJob], site: Site) -> list[str]:
     return [note] if spread else []
 
 
-def _figures(result: Result, always_on: Result, nodes: int) -> Document:
-    policy = result.policy
+def _figures(result: Result, always_on: Result, site: Site) -> Document:
+    policy, nodes = result.policy, len(site.slots)
+    above_floor_joules = max(result.joules - always_on.joules + always_on.wasted_joules, 0.0)
+    wasted_joules = above_floor_joules if site.spreads_jobs else result.wasted_joules
     is_plain_timeout = policy.kind == "timeout" and not (policy.spare or policy.by_hours or policy.free_slot)
     return {
         "policy": policy.kind,
@@ -104,7 +121,7 @@ def _figures(result: Result, always_on: Result, nodes: int) -> Document:
         "spare": policy.spare,
         "energy_kwh": result.joules / JOULES_PER_KWH,
         "saved_kwh": (always_on.joules - result.joules) / JOULES_PER_KWH,
-        "idle_waste_share": result.wasted_joules / always_on.wasted_joules if always_on.wasted_joules else 1.0,
+        "idle_waste_share": wasted_joules / always_on.wasted_joules if always_on.wasted_joules else 1.0,
         "mean_boot_delay_s": result.mean_boot_delay_s,
         "mean_wait_s": result.mean_wait_s,
         "cycles_per_node_day": result.boots / nodes / (result.seconds / DAY_S),

@@ -1,5 +1,6 @@
 """Makes a replay's cluster and policies out of the flags, the settings, a running daemon and the log, in that order."""
 
+import dataclasses
 import os
 import re
 import statistics
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 from controller.errors import UsageError
 from controller.names import MAX_NAMES, fold
 from controller.replay.comparison import ALWAYS_ON, PEERS_BY_IDLE_S
+from controller.replay.logs import sge, swf
 from controller.replay.logs.records import JobLog
 from controller.replay.site import (
     USUAL_BOOT_S,
@@ -38,6 +40,8 @@ class SiteFlags(NamedTuple):
     watts: Sequence[WattSettings]
     boots_s: Sequence[float]
     whole_nodes: bool
+    placement: str | None = None  # the engine's: spread or packed
+    packing: bool | None = None  # ours
 
     @classmethod
     def parse(cls, nodes: str | None, cores: str | None, watts: str | None, boot: str | None, whole: bool) -> Self:
@@ -147,7 +151,30 @@ def make_site(
         slots |= {name: cores or seen.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
         boots_s |= dict.fromkeys(group.names, boot_s or usual_boot_s)
         notes += _doubts(group, boot_s or usual_boot_s, has_settings=own is not None)
-    return Site(cluster, slots, boots_s, flags.whole_nodes, is_ideal=own is None), list(dict.fromkeys(notes))
+    cluster = cluster if flags.packing is None else changed(cluster, packing=flags.packing)
+    site = Site(cluster, slots, boots_s, flags.whole_nodes, is_ideal=own is None)
+    if site.shares_nodes:
+        spreads_jobs, source = _placement(flags, own, seen, log)
+        site = dataclasses.replace(site, spreads_jobs=spreads_jobs)
+        way = "spread jobs over the least loaded nodes" if spreads_jobs else "pack jobs onto the fullest nodes"
+        notes.append(f"The engine is taken to {way}, {source}.")
+    elif flags.placement or flags.packing is not None:
+        notes.append("--placement and --packing have no effect where jobs share no node.")
+    return site, list(dict.fromkeys(notes))
+
+
+def _placement(flags: SiteFlags, own: ClusterSettings | None, seen: Mapping[str, Any], log: JobLog) -> tuple[bool, str]:
+    """Whether the engine spreads jobs, and how that is known."""
+    flag = "; --placement sets that"
+    if flags.placement:
+        return flags.placement == "spread", "as --placement says"
+    if told := [node["placement"] for node in seen.values() if node.get("placement")]:
+        return "spread" in told, f"as the running daemon has found{flag}"
+    if own:
+        return own.engine_spreads_jobs, f"as the engine in the settings does when shipped{flag}"
+    if log.format == swf.NAME:
+        return False, f"since the log does not tell its engine{flag}"
+    return log.format == sge.NAME, f"as the engine that wrote the log does when shipped{flag}"
 
 
 def _doubts(group: NodeGroup, boot_s: float, *, has_settings: bool) -> Iterator[str]:

@@ -61,7 +61,7 @@ class _Recorder(ReplayDaemon):
 
     def _mode_of(self, name: str) -> str:
         node = self._replayed.nodes.by_name[name]
-        return "busy" if node.running_jobs else node.power
+        return "busy" if node.running_slots else node.power
 
     def _decide(self, inputs: cycle.Inputs) -> cycle.Decisions:
         inputs = cycle.Inputs(inputs.readings, inputs.outcomes, self._orders, self._measurements)
@@ -90,7 +90,7 @@ class _Recorder(ReplayDaemon):
         if replayed.now < self._fault_at or self._broken:
             return
         for node in replayed.nodes.by_name.values():
-            if node.running_jobs and node.granted_slots == node.slots:
+            if node.running_slots and node.granted_slots == node.slots:
                 self._fault_at = replayed.now + FAULT_EVERY_S
                 node.has_queue_error, self._broken = True, node
                 replayed.nodes.note_change(node)

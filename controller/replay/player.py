@@ -31,6 +31,7 @@ class Result:
     boots: int
     mean_boot_delay_s: float
     mean_wait_s: float
+    mean_reopening_delay_s: float  # the part of the boot delay in which no node had to boot
     switchings: list[tuple[float, str, str]]  # time, verb, node
     learned: PolicyRecord | None  # None unless the policy has seen enough to be trained
 
@@ -76,6 +77,7 @@ def play(
         boots=replayed.boots,
         mean_boot_delay_s=replayed.delay_s / len(jobs),
         mean_wait_s=replayed.wait_s / len(jobs),
+        mean_reopening_delay_s=replayed.reopening_delay_s / len(jobs),
         switchings=replayed.switchings,
         learned=daemon.learned() if daemon else None,
     )
@@ -92,7 +94,8 @@ class ReplayDaemon:
         for name, node in self._run.cluster.nodes.items():
             node.history.boot_s = site.boots_s[name]
             node.history.wake_tested_with = node.wake_config_hash if site.is_ideal or is_proven else ""
-        self._learns = settings.clusters[0].policy == "adaptive"
+        replayed.nodes.opening_rank = lambda name: self._run.cluster.nodes[name].opening_rank
+        self._heeds_every_job = settings.clusters[0].policy == "adaptive" or site.is_packed_by_us
         self._keeps_free_slot = settings.clusters[0].spare is None
         self._step_at = replayed.now
         self._ticked_at = -math.inf
@@ -115,7 +118,7 @@ class ReplayDaemon:
         cluster = self._run.cluster
         lacked_free_slot = cluster.lacks_free_slot
         cluster.lacks_free_slot = self._keeps_free_slot and not replayed.nodes.has_partly_granted
-        has_news = replayed.has_news if self._learns else replayed.has_news_of_nodes()
+        has_news = replayed.has_news if self._heeds_every_job else replayed.has_news_of_nodes()
         if has_news or cluster.lacks_free_slot != lacked_free_slot:
             self._step_at = min(self._step_at, now if self._site.is_ideal else self._tick_from(now))
         if now >= self._step_at or replayed.outcomes:

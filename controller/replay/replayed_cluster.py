@@ -10,7 +10,7 @@ from controller.model.actions import Action, Drain, Outcome, Power, Probe, Probe
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import Changes, Snapshot
 from controller.replay.logs.records import LoggedJob
-from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Node, Nodes
+from controller.replay.nodes import BOOTING, HALTING, OFF, QUEUE, UP, Node, Nodes
 from controller.replay.scheduler import Run, Scheduler
 from controller.replay.site import HALT_S, Site
 
@@ -28,7 +28,7 @@ class ReplayedCluster:
         self.outcomes: list[Outcome] = []
         self.switchings: list[tuple[float, str, str]] = []
         self.submitted = self.ended = self.boots = 0
-        self.delay_s = self.wait_s = 0.0  # of all jobs together
+        self.delay_s = self.reopening_delay_s = self.wait_s = 0.0  # of all jobs together
         self._jobs, self._keeps_switchings = jobs, keeps_switchings
         self._scheduler = Scheduler(self.nodes)
         self._events: list[tuple[float, int, Run | Node]] = []  # a heap: jobs end, and so do boots and halts
@@ -54,7 +54,7 @@ class ReplayedCluster:
     def has_news_of_nodes(self) -> bool:
         """Has a node become empty or ceased to be, or does a job newly wait for one? A timeout heeds nothing else."""
         nodes, self._emptied_or_filled = self._emptied_or_filled, []
-        self._has_node_news |= any(self._listed_nodes[node.name].has_jobs != (node.running_jobs > 0) for node in nodes)
+        self._has_node_news |= any(self._listed_nodes[node.name].has_jobs != (node.running_slots > 0) for node in nodes)
         return self._has_node_news
 
     def advance(self, now: float) -> None:
@@ -93,26 +93,28 @@ class ReplayedCluster:
             if not node.is_ready:
                 self._waiting_for[node].append(run)
                 run.unready_nodes += 1
+                run.awaits_boot |= node.power != UP
                 self._has_node_news = True
         if not run.unready_nodes:
             self._start(run)
 
     def _start(self, run: Run) -> None:
         now = self.now
-        for node in run.shares:
-            self._add_running(node, 1)
+        for node, share in run.shares.items():
+            self._add_running(node, share)
             self.nodes.changed[node.name] = node
         self._changed_runs[run] = True
         if now > run.granted_at:
             self._scheduler.unplan(run)
             self._scheduler.plan(run, now)
         self.delay_s += now - run.granted_at
+        self.reopening_delay_s += 0.0 if run.awaits_boot else now - run.granted_at
         self.wait_s += now - run.job.submitted_epoch_s
         heapq.heappush(self._events, (now + run.job.run_s, next(self._numbers), run))
 
     def _end(self, run: Run) -> None:
         for node, share in reversed(run.shares.items()):
-            self._add_running(node, -1)
+            self._add_running(node, -share)
             self.nodes.add_granted(node, -share)
         self._scheduler.unplan(run)
         if run.job.id in self._listed_jobs:
@@ -121,11 +123,11 @@ class ReplayedCluster:
             self._changed_runs.pop(run, None)
         self.ended += 1
 
-    def _add_running(self, node: Node, jobs: int) -> None:
-        if node.running_jobs == 0 or node.running_jobs + jobs == 0:
-            self.nodes.count_energy(node, self.now)
+    def _add_running(self, node: Node, slots: int) -> None:
+        self.nodes.count_energy(node, self.now)
+        if node.running_slots == 0 or node.running_slots + slots == 0:
             self._emptied_or_filled.append(node)
-        node.running_jobs += jobs
+        node.running_slots += slots
 
     # What the daemon does
 
@@ -137,7 +139,7 @@ class ReplayedCluster:
         if isinstance(action, (Drain, Undrain)):
             node.is_drained = isinstance(action, Drain)
         elif isinstance(action, SwitchOff) and node.power == UP:
-            if node.running_jobs:
+            if node.running_slots:
                 raise RuntimeError(f"{node.name} lost its power under a job")
             self._switch(node, HALTING, HALT_S, "sleep")
         elif isinstance(action, SwitchOn) and node.power == OFF:
@@ -198,7 +200,7 @@ def _as_listed(run: Run) -> Job:
         job.id,
         name="",
         user=job.user,
-        pool="",
+        pool=QUEUE,
         tasks=(Tasks(JobState.RUNNING, 1, nodes),) if nodes and not run.unready_nodes else _WAITING,
         request=None,
         submitted_epoch_s=job.submitted_epoch_s,

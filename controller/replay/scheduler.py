@@ -23,6 +23,7 @@ class Run:
     planned_s: float
     shares: dict[Node, int] = field(default_factory=dict)
     unready_nodes: int = 0
+    awaits_boot: bool = False
     granted_at: float = math.inf
     planned_end_at: float = math.inf
 

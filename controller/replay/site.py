@@ -48,10 +48,22 @@ class Site:
     boots_s: Mapping[str, float]
     whole_nodes: bool = False
     is_ideal: bool = False  # no rate limit, poll lag or proof
+    spreads_jobs: bool = False  # the engine gives a job the least loaded node, and not the fullest
 
     @property
     def tick_s(self) -> float:
         return IDEAL_TICK_S if self.is_ideal else self.cluster.poll_s
+
+    @property
+    def shares_nodes(self) -> bool:
+        return not self.whole_nodes and max(self.slots.values()) > 1
+
+    @property
+    def is_packed_by_us(self) -> bool:
+        return self.spreads_jobs and self.cluster.packing
+
+    def without_packing(self) -> "Site":
+        return dataclasses.replace(self, cluster=changed(self.cluster, packing=False))
 
     def settings_for(self, policy: Policy) -> Settings:
         given = {"idle_s": policy.idle_s, "delay_budget_s": policy.delay_budget_s}

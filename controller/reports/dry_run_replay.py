@@ -1,6 +1,7 @@
 """Replays what the dry runs saw. `dry_run` runs this as a program: a pickled question in, and JSON out."""
 
 import bisect
+import dataclasses
 import json
 import os
 import pickle
@@ -27,8 +28,8 @@ WARM_UP_S = 86400.0  # before the period, so that it does not begin with every n
 _METHOD = (
     "This is a replay, not a saving: nothing was switched. The jobs that the dry run saw were played on simulated "
     "nodes, under today's settings.",
-    "Each job comes when it was seen to start, and is packed onto any nodes by its slots alone. An engine that spreads "
-    "jobs, or jobs that need particular nodes or much memory, would save less.",
+    "Each job comes when it was seen to start, and is placed on any nodes by its slots alone. Jobs that need "
+    "particular nodes or much memory would save less.",
     "It assumes that every sleep and wake works, with no first proof, veto, pause or power cap. Nodes that were held, "
     "disabled or silent save nothing, and neither does time that the dry run did not watch.",
     "The always-on energy is what the dry run recorded. The saving is against the idle watts in the settings, "
@@ -102,7 +103,8 @@ def replay(
 def _site(own: ClusterSettings, seen: Seen) -> Site:
     groups = (changed(group, names=tuple(name for name in group.names if name in seen.slots)) for group in own.nodes)
     boots_s = {name: seen.boots_s.get(name, USUAL_BOOT_S) for name in seen.slots}
-    return Site(changed(own, nodes=tuple(group for group in groups if group.names)), seen.slots, boots_s)
+    site = Site(changed(own, nodes=tuple(group for group in groups if group.names)), seen.slots, boots_s)
+    return dataclasses.replace(site, spreads_jobs=site.shares_nodes and own.engine_spreads_jobs)
 
 
 @collecting_garbage_rarely()
@@ -131,6 +133,9 @@ def _assumptions(site: Site, policy: Policy, seen: Seen) -> Iterator[str]:
     boots = f"a boot of {fold(untimed)} is taken to last {format_duration(USUAL_BOOT_S)}" if untimed else ""
     learning = ", which begins untrained" if policy.kind == "adaptive" else ""
     yield f"{own.name}: the policy is {policy.label}{learning}; {boots or 'boots last as they were once timed'}."
+    if site.spreads_jobs:
+        packing = "gridnap packs them" if own.packing else "packing is off"
+        yield f"{own.name}: the engine is taken to spread jobs, as it does when shipped, and {packing}."
     if guessed := [name for name, group in own.groups.items() if "idle" not in group.watts.model_fields_set]:
         yield f"{own.name}: the watts of {fold(guessed)} are mere defaults; `watts` in the settings sets yours."
     if unfit := [name for name, group in own.groups.items() if not group.wake_methods_of(name)]:

@@ -140,6 +140,9 @@ class ClusterSettings(Table):
     """The fewest idle nodes kept awake, under either policy. When a job takes one, another is woken. Unless it is 0,
     Grid Engine's interactive queues also keep [a free slot](policy.md#a-free-slot-for-interactive-jobs). Default: only
     that slot."""
+    packing: bool = True
+    """Where Grid Engine spreads jobs, [close some running nodes](packing.md) to new jobs, so that they empty and
+    sleep."""
     min_on_s: values.Seconds = Field(300.0, alias="min_on")
     """The least time from a wake to the next sleep."""
     timezone: values.TimeZone | None = None
@@ -189,6 +192,11 @@ class ClusterSettings(Table):
     def best_effort_wakes_nodes(self) -> bool:
         """To the other engines it is an ordinary job."""
         return self.wake_for_best_effort or self.engine != "oar"
+
+    @property
+    def engine_spreads_jobs(self) -> bool:
+        """As it is shipped."""
+        return self.engine == "sge"
 
     @property
     def uses_ssh(self) -> bool:

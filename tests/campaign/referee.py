@@ -16,11 +16,13 @@ from controller.model.actions import (
     Restore,
     SwitchOff,
     SwitchOn,
+    Undrain,
 )
 from controller.model.history import Event, Span
 from tests.campaign.books import Books
 from tests.campaign.idling import Idling
 from tests.campaign.knowledge import EventLog, Sight, Wishes
+from tests.campaign.packing import Packing
 from tests.campaign.sites import OWN_HOST
 from tests.campaign.waits import Waits
 from tests.campaign.wakes import Wakes
@@ -47,6 +49,7 @@ class Referee:
         self._repairs = collections.Counter()  # by node and kind
         self._in_window = {}  # for each node that the admin opened too late to stop its halt, when that came
         self.waits, self.wakes, self.idling, self.books = Waits(self), Wakes(self), Idling(self), Books(self)
+        self.packing = Packing(self)
 
     @property
     def site(self):
@@ -62,7 +65,7 @@ class Referee:
         return Sight(
             self.fate.now,
             legible=frozenset(self.machines.keys() - master.garbled if is_good else ()),
-            free=master.free_slots(filter(master.takes_jobs, self.machines)),
+            free=master.free_slots(n for n in self.machines if master.takes_jobs(n) or self.packing.is_closed(n)),
             unplaced=() if master.plans_on_sleepers else tuple(job for job in waiting if not job.nodes),
             promised=frozenset(name for job in waiting for name in job.nodes or job.plan),
             called=frozenset(filter(master.calls, self.machines)),
@@ -117,6 +120,8 @@ class Referee:
         elif action == "halt" and wishes.pause and wishes.orders.get(name) != "sleep":
             # Once Slurm has it in standby, the only way back is through a boot.
             require(self._is_in_standby(name), f"rule 7: {name} is halted during a pause")
+        elif action == "pack":
+            self.packing.judge_close(name)
         elif action == "shed":
             require(not wishes.pause, f"rule 7: {name} is shed during a pause")
         elif action == "repair":
@@ -159,6 +164,7 @@ class Referee:
         require(name != OWN_HOST, f"rule 3: {what}, which is the daemon's own host")
         # These keep the engine from sending jobs to a held sleeper, and from forgetting an admin's drain.
         may_touch_held = isinstance(action, ExcludeFromScheduling | KeepDisable)
+        may_touch_held |= isinstance(action, Undrain) and self.packing.was_last_packed(name)  # which it must reopen
         require(may_touch_held or not wishes.is_frozen(name), f"rule 3: {what}, which is held")
         if isinstance(action, SwitchOn | SwitchOff | RequestPowerUp | RestartDaemon | Restore):
             require(not self._is_kept_as_it_is(action), f"rule 3: {what}, which an admin has disabled")
@@ -312,5 +318,6 @@ class Referee:
 
     def advance(self, elapsed_s):
         self.waits.advance(elapsed_s)
+        self.packing.advance(elapsed_s)
         self.idling.advance(elapsed_s)
         self.books.advance(elapsed_s)

@@ -1,4 +1,4 @@
-"""A Grid Engine master that answers the real adapter's qconf and qselect. It is slow to miss a host."""
+"""A Grid Engine master that answers the real adapter's qconf and qselect. It spreads jobs, and misses hosts late."""
 
 import functools
 
@@ -64,6 +64,9 @@ class SgeMaster(Master):
     def takes_jobs(self, name):
         return self.is_open(name) and self._hears(self.machines[name])
 
+    def hears(self, name):
+        return self._hears(self.machines[name])
+
     def _hears(self, machine):
         now = self.fate.now
         if now < self.away_until + CATCH_UP_S:
@@ -74,13 +77,17 @@ class SgeMaster(Master):
 
     def schedule(self):
         for job in self.jobs:
-            if not job.nodes and (nodes := fit(job, self.free_slots(filter(self.takes_jobs, self.machines)))):
+            if not job.nodes and (nodes := fit(job, self._least_loaded_first())):
                 self.grant(job, nodes)
             # One that was sent to a silent host waits there until the host is missed.
             if job.nodes and not job.has_started and all(self.machines[name].serves for name in job.nodes):
                 self.start(job)
             elif not job.has_started and not all(self._hears(self.machines[name]) for name in job.nodes):
                 self.ungrant(job)
+
+    def _least_loaded_first(self):
+        free = self.free_slots(filter(self.takes_jobs, self.machines))
+        return dict(sorted(free.items(), key=lambda item: -item[1]))
 
     def snapshot(self):
         nodes = {
@@ -94,6 +101,7 @@ class SgeMaster(Master):
                 slots=self.slots,
                 slots_used=self.used_slots(name),
                 mark=frozenset(self.queues) if name in self.switched_off else None,
+                packing_room=self.slots - self.used_slots(name) if self.room.site.spreads_jobs else None,
             )
             for name, machine in self.machines.items()
         }
@@ -136,4 +144,4 @@ class SgeMaster(Master):
 def _listed(job):
     tasks = Tasks(JobState.RUNNING if job.nodes else JobState.WAITING, 1, job.nodes)
     request, slots = (job.width, job.share), job.width * job.share
-    return Job(job.id, "job", "alice", "", (tasks,), request, submitted_epoch_s=job.submitted_epoch_s, slots=slots)
+    return Job(job.id, "job", "alice", "all.q", (tasks,), request, submitted_epoch_s=job.submitted_epoch_s, slots=slots)

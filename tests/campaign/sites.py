@@ -61,6 +61,10 @@ class Site:
         )
 
     @property
+    def spreads_jobs(self):
+        return self.engine == "sge" and self.slots > 1
+
+    @property
     def names(self):
         """The engines fill them in this order."""
         return [*(f"n{number}" for number in range(1, self.size)), OWN_HOST]

@@ -54,6 +54,7 @@ class Trial:
     def _storm(self):
         fate, site = self.fate, self.site
         jobs_per_s = fate.chance.choice([0.004, 0.008, 0.02])
+        trickle_per_s = fate.chance.choice([0, 0.02, 0.05]) if site.spreads_jobs else 0  # for packing
         if fate.chance.random() < 0.6:  # or it would take the small jobs, which then wake nothing
             self.master.start_on(OWN_HOST, STORM_S)
         while fate.now < STORM_S:
@@ -63,6 +64,8 @@ class Trial:
                 run_s = fate.chance.uniform(3, fate.chance.choice([40, 40, 40, 200]))
                 for _ in range(fate.chance.choice([1, 1, 3]) if width == 1 else 1):
                     self.master.submit(width, run_s, share=1 if width == 1 else site.slots)
+            if len(self.master.jobs) < MOST_JOBS and trickle_per_s and fate.chance.random() < trickle_per_s * elapsed_s:
+                self.master.submit(1, fate.chance.uniform(10, 150), share=fate.chance.choice([1, 1, 1, 2]))
             self.tick(elapsed_s)
 
     def _calm(self):

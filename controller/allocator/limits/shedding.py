@@ -4,7 +4,7 @@ import math
 
 from controller.allocator.limits import node_watts
 from controller.allocator.limits.kinds import Member, Trip, WattLimit
-from controller.allocator.node.states import Drained, InService
+from controller.allocator.node.states import Drained
 
 TAKE_BACK_BELOW = 0.97  # of the limit, so that a meter's noise does not close and open a node
 SHARE_PER_STEP = 0.25  # of the busy nodes, while a sensor stays over its limit
@@ -61,7 +61,7 @@ def _expendable(members: list[Member]) -> list[Member]:
     def may_go(member: Member) -> bool:
         cluster, node = member
         intent, seen = node.intent, node.observed.engine
-        if cluster.stops.unordered_changes or cluster.engine_error or not isinstance(node.state, InService):
+        if cluster.stops.unordered_changes or cluster.engine_error or not node.is_at_work:
             return False
         is_a_persons = intent.hold or intent.maintenance or intent.order or cluster.now < intent.unshed_until
         is_in_use = seen and seen.responding and node.observed.usable_queues and not (seen.protected or node.off_limits)

@@ -7,12 +7,13 @@ from typing import Any
 
 from controller.allocator.cluster import Cluster, Want
 from controller.allocator.index import in_order
-from controller.allocator.node import asleep, drained, repair, sleep, states, up, wake
+from controller.allocator.node import asleep, drained, emptying, repair, sleep, states, up, wake
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_protocols import standby
 
 _HANDLERS: dict[type[states.State], Callable[[Cluster, Node, Any], None]] = {
     states.Up: up.up,
+    states.Emptying: emptying.emptying,
     states.CheckingVetoes: sleep.checking_vetoes,
     states.Draining: sleep.draining,
     states.VerifyingEmpty: sleep.verifying_empty,
@@ -30,6 +31,7 @@ _HANDLERS: dict[type[states.State], Callable[[Cluster, Node, Any], None]] = {
 # Until when, with no news, a handler has nothing to do. The other states are brief or rare, and get every step.
 _DUE_AT: dict[type[states.State], Callable[[Cluster, Node, Any], float]] = {
     states.Up: up.up_due_at,
+    states.Emptying: emptying.emptying_due_at,
     states.Asleep: asleep.asleep_due_at,
     states.Booting: wake.booting_due_at,
 }
@@ -41,6 +43,10 @@ def advance(cluster: Cluster, admitted: Iterable[Want] = ()) -> None:
             wake.begin(cluster, node, reason)
         elif goal == "off":
             sleep.begin(cluster, node)
+        elif goal == "emptying":
+            emptying.begin(cluster, node, reason)
+        elif goal == "open":
+            emptying.reopen(cluster, node, reason)
         else:
             cluster.move(node, states.Reopening(has_stayed_up=True), reason, event="keep-for-job")
             cluster.drain(node, node.observed.usable_queues)
@@ -98,5 +104,9 @@ def resume(cluster: Cluster, node: Node) -> None:
         cluster.move(node, cancelled, "its wake was interrupted before the signal")
     elif isinstance(state, states.VerifyingEmpty):
         sleep.roll_back(cluster, node, "its sleep was interrupted")
-    elif isinstance(state, (states.CheckingVetoes, states.Repairing)):
+    elif isinstance(state, states.Emptying):
+        emptying.reopen(cluster, node, "the daemon has started again")
+    elif isinstance(state, states.CheckingVetoes):
+        sleep.stay_on(cluster, node, state, "the daemon has started again")
+    elif isinstance(state, states.Repairing):
         cluster.move(node, states.Up())

@@ -8,6 +8,7 @@ from controller.allocator.node.states import (
     CheckingVetoes,
     Drained,
     Draining,
+    Emptying,
     EnteringStandby,
     PowerCycling,
     PoweringOff,
@@ -29,13 +30,23 @@ class Move(NamedTuple):
 MOVES: dict[type[State], dict[type[State], Move]] = {
     Up: {
         CheckingVetoes: Move("idle, or ordered off"),
+        Emptying: Move("new jobs fit on other nodes", "pack"),
         Asleep: Move("our mark is on it", "adopt"),
         PreparingWake: Move("down, and wanted", "wake"),
         Reopening: Move("kept for a wide job, or a stale mark"),
         Repairing: Move("it fails"),
         Drained: Move("maintenance, or a limit", "cordon"),
     },
-    CheckingVetoes: {Draining: Move("no veto", "close"), Up: Move("a veto, or a job")},
+    Emptying: {
+        CheckingVetoes: Move("idle, or ordered off"),
+        Reopening: Move("its room is needed"),
+        Drained: Move("maintenance, or a limit", "cordon"),
+    },
+    CheckingVetoes: {
+        Draining: Move("no veto", "close"),
+        Up: Move("a veto, or a job"),
+        Reopening: Move("the same, if it was emptying"),
+    },
     Draining: {VerifyingEmpty: Move("closed"), Reopening: Move("the close failed", "roll-back")},
     VerifyingEmpty: {
         PoweringOff: Move("empty", "halt"),

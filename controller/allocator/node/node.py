@@ -14,6 +14,7 @@ from controller.allocator.node.states import (
     PowerCycling,
     Sleep,
     Up,
+    is_closed_for_packing,
 )
 from controller.model.actions import Action, Probe
 from controller.model.snapshot import Standby
@@ -51,6 +52,9 @@ class Node:
         self.blocked_at = 0.0  # when that last began or ended
         self.needed_at = 0.0  # when the limits last counted it as a job's
         self.must_make_room = False  # it idles, and a job waits for its share of a limit
+        # What packing has found
+        self.busy_for_s = 0.0  # by the best guess
+        self.left_open_until = 0.0
 
     @property
     def record(self) -> NodeRecord:
@@ -84,8 +88,18 @@ class Node:
 
     @property
     def is_held(self) -> bool:
-        """A hold stops a node where it is, unless the admin has ordered it on."""
-        return bool(self.intent.hold) and not self.intent.order
+        """A hold stops a node where it is, unless the admin has ordered it on, or packing has yet to reopen it."""
+        return bool(self.intent.hold) and not (self.intent.order or is_closed_for_packing(self.state))
+
+    @property
+    def is_at_work(self) -> bool:
+        """It is in service, or would be as soon as a job needed it."""
+        return isinstance(self.state, InService) or is_closed_for_packing(self.state)
+
+    @property
+    def opening_rank(self) -> tuple[float, float]:
+        """Of nodes that packing has closed, the lowest is the furthest from its sleep."""
+        return -(self.busy_for_s + 1) * self.has_jobs, -(self.observed.idle_since or 0.0)
 
     @property
     def is_asked_for(self) -> bool:
@@ -131,10 +145,10 @@ class Node:
 
     @property
     def is_free(self) -> bool:
-        """Open, responding and empty."""
+        """At work, responding and empty."""
         seen = self.observed.engine
         is_empty = seen is not None and seen.responding and not seen.has_jobs
-        return is_empty and isinstance(self.state, InService) and bool(self.observed.usable_queues)
+        return is_empty and self.is_at_work and bool(self.observed.usable_queues)
 
     @property
     def is_power_cycled(self) -> bool:

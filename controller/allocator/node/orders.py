@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import advance, drained, faults
+from controller.allocator.node import advance, drained, faults, sleep
 from controller.allocator.node.node import Node
 from controller.allocator.node.parts import UNSHED_S, Maintenance
 from controller.allocator.node.sleep_blockers import forbids_sleep
@@ -16,7 +16,6 @@ from controller.allocator.node.states import (
     CheckingVetoes,
     Drained,
     InService,
-    Up,
     WakeFailed,
 )
 from controller.model.orders import Order, Reply, Verb
@@ -36,7 +35,7 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
             if not node.is_held:
                 drained.end_maintenance(cluster, node)
                 node.intent.shed_for = ""
-        targets = [node for node in cluster.nodes.values() if not isinstance(node.state, InService) or node.ours.loan]
+        targets = [node for node in cluster.nodes.values() if _has_our_changes(node)]
     else:
         targets = [cluster.nodes[name] for name in order.nodes if name in cluster.nodes]
     cluster.index.touched |= cluster.nodes
@@ -48,8 +47,12 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
             cluster.log(node.name, f"order-{order.verb}", f"by {order.user}" + (order.note and f": {order.note}"))
 
 
+def _has_our_changes(node: Node) -> bool:
+    return not isinstance(node.state, InService) or node.is_closed_by_us or node.ours.loan is not None
+
+
 def _wake(cluster: Cluster, node: Node, order: Order) -> str:
-    intent, seen, is_in_service = node.intent, node.observed.engine, isinstance(node.state, InService)
+    intent, seen, is_in_service = node.intent, node.observed.engine, node.is_at_work
     intent.unshed_until, intent.shed_for = cluster.now + UNSHED_S, ""
     if is_in_service and seen is None:
         return cluster.engine_error or "the engine does not list it"
@@ -88,11 +91,11 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
         return ""
     if isinstance(state, WakeFailed):
         return f"its last wake failed: {state.reason}"
-    if isinstance(state, COMING) and not state.sleep.is_wake_test:
+    if isinstance(state, COMING) and not (state.sleep.is_wake_test or node.is_at_work):
         return "it is waking; ask again when it is up"
     if intent.hold:
         return f"held by {intent.hold}"
-    if isinstance(state, InService) and (refusal := forbids_sleep(cluster, node)):
+    if node.is_at_work and (refusal := forbids_sleep(cluster, node)):
         return refusal
     intent.order, intent.ordered_by = "sleep", order.user
     return ""
@@ -147,7 +150,7 @@ def _end_maintenance(cluster: Cluster, node: Node, _: Order) -> str:
 
 def _keep_up(cluster: Cluster, node: Node) -> None:
     if isinstance(node.state, CheckingVetoes):
-        cluster.move(node, Up())
+        sleep.stay_on(cluster, node, node.state, "an admin asked")
 
 
 def _signed(order: Order) -> str:

@@ -15,11 +15,14 @@ from controller.allocator.node.states import (
     PoweringOff,
     Reopening,
     WakeFailed,
+    is_closed_for_packing,
 )
 from controller.allocator.placement import wide_jobs
 from controller.allocator.policy import spares
 from controller.model.actions import Power
 from controller.model.history import NodeState
+
+EMPTYING = "closed to new jobs so that it can sleep; it reopens as soon as a job needs it"
 
 
 def state_of(cluster: Cluster, node: Node) -> NodeState:
@@ -30,7 +33,7 @@ def state_of(cluster: Cluster, node: Node) -> NodeState:
         return NodeState.WAKING
     if isinstance(state, Reopening) and node.has_jobs and node.is_responding:
         return NodeState.BUSY
-    if isinstance(state, Reopening):
+    if isinstance(state, Reopening) and not state.was_emptying:
         return NodeState.WAKING if state.sleep.is_signalled or node.observed.idle_since is None else NodeState.DRAINING
     if isinstance(state, KEPT_CLOSED):
         return (
@@ -48,7 +51,7 @@ def state_of(cluster: Cluster, node: Node) -> NodeState:
         return NodeState.HALTING
     if isinstance(state, Asleep) and not (state.probes.power is Power.ON or state.probes.answers):
         return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
-    if not isinstance(state, InService) or cluster.engine_error or seen is None:
+    if not node.is_at_work or cluster.engine_error or seen is None:
         return NodeState.UNKNOWN
     if node.history.fault and (node.observed.is_silent or seen.suspected):
         return NodeState.UNKNOWN
@@ -76,6 +79,9 @@ def reason_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
     if shown is NodeState.QUARANTINED:
         closed = "; it stays closed to jobs" if node.is_quarantined_closed else ""
         return f"{node.history.quarantine}{closed}; once it is mended, `gridnap unhold {node.name}` takes it back"
+    if is_closed_for_packing(state):
+        opening = _joined("it is being reopened to new jobs", state.reason, state.error)
+        return _joined(_why_awake(cluster, node, shown), opening if isinstance(state, Reopening) else EMPTYING)
     if isinstance(state, InService):
         return _why_awake(cluster, node, shown)
     if isinstance(state, Asleep):
@@ -197,8 +203,8 @@ def condition_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
         return "held" if node.intent.hold else "degraded" if state.probes.answers else "down"
     if shown is NodeState.HELD and not (node.off_limits or (seen and seen.suspected)):
         return "held"
-    if not isinstance(state, InService | Drained):
-        is_ours = state.sleep.is_halted_by_us or isinstance(state, (*LEAVING, Reopening))
+    if not (node.is_at_work or isinstance(state, Drained)):
+        is_ours = node.sleep.is_halted_by_us or isinstance(state, (*LEAVING, Reopening))
         return "down" if node.history.fault and not is_ours else "asleep"
     if cluster.engine_error or seen is None:
         return "unknown"

@@ -1,6 +1,7 @@
 """The way down: check the vetoes, drain, verify that the node is empty, and only then cut the power."""
 
 from controller.allocator.cluster import Cluster
+from controller.allocator.node import emptying
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_blockers import DAY_S, stops_sleep_under_way
 from controller.allocator.node.states import (
@@ -9,6 +10,7 @@ from controller.allocator.node.states import (
     CheckingVetoes,
     Drained,
     Draining,
+    Emptying,
     EnteringStandby,
     PoweringOff,
     Reopening,
@@ -33,19 +35,20 @@ LONGEST_FAILED_HALT_WAIT_S = 6 * 3600.0
 def begin(cluster: Cluster, node: Node) -> None:
     idle = format_duration(cluster.now - (node.observed.idle_since or cluster.now))
     reason = f"{node.intent.ordered_by} asked" if node.intent.order else f"idle for {idle}"
-    cluster.move(node, CheckingVetoes(), reason + ("" if node.is_wake_tested else "; its first sleep is a proof"))
+    state = CheckingVetoes(was_emptying=isinstance(node.state, Emptying))
+    cluster.move(node, state, reason + ("" if node.is_wake_tested else "; its first sleep is a proof"))
 
 
 def checking_vetoes(cluster: Cluster, node: Node, state: CheckingVetoes) -> None:
     seen = node.observed.engine
-    if stops_sleep_under_way(cluster, node) or not node.is_free or seen is None:
-        cluster.move(node, Up())
+    if (objection := stops_sleep_under_way(cluster, node)) or not node.is_free or seen is None:
+        stay_on(cluster, node, state, objection or "it is no longer idle")
     elif state.probes.result is None and not state.probes.error:
         cluster.probe(node, 0, power=True, vetoes=True)
     elif veto := state.probes.veto:
-        _stay_up(cluster, node, "veto", veto)
+        _give_way(cluster, node, state, "veto", veto)
     elif cluster.stops.changes:
-        _stay_up(cluster, node, "would-sleep", "dry run: it would sleep now")
+        _give_way(cluster, node, state, "would-sleep", "dry run: it would sleep now")
     else:
         node.ours.closed_queues = node.observed.usable_queues
         node.intent.brought_back, node.history.no_sleep_until, node.history.no_sleep_reason = False, 0.0, ""
@@ -55,11 +58,18 @@ def checking_vetoes(cluster: Cluster, node: Node, state: CheckingVetoes) -> None
         cluster.do(node, Drain, queues=node.ours.closed_queues, for_sleep=True)
 
 
-def _stay_up(cluster: Cluster, node: Node, event: str, reason: str) -> None:
+def _give_way(cluster: Cluster, node: Node, state: CheckingVetoes, event: str, reason: str) -> None:
     if reason != node.history.no_sleep_reason or node.intent.order:
         cluster.log(node.name, event, reason)
     _note_veto(cluster, node, reason)
-    cluster.move(node, Up())
+    stay_on(cluster, node, state, reason)
+
+
+def stay_on(cluster: Cluster, node: Node, state: CheckingVetoes, reason: str) -> None:
+    if state.was_emptying:
+        emptying.reopen(cluster, node, reason)
+    else:
+        cluster.move(node, Up())
 
 
 def _note_veto(cluster: Cluster, node: Node, reason: str) -> None:

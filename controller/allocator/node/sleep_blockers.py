@@ -78,8 +78,7 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         return Deferral(reason, idle_since + least_idle_s)
     if now < (until := history.woke_at + settings.min_on_s):
         return Deferral(f"it stays on for another {format_duration(until - now)} (min_on)", until)
-    most = settings.max_cycles_per_day
-    if most and len(history.halts_at) >= most and now < (until := history.halts_at[-most] + DAY_S):
+    if now < (until := next_cycle_at(cluster, node)):
         return Deferral("it has used up max_cycles_per_day", until)
     if node.group.max_load is not None:
         load = observed.engine.load_per_core if observed.engine else None
@@ -88,6 +87,12 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
         if load > node.group.max_load:
             return Deferral(f"its load of {load:.2f} for each core is over max_load")
     return None
+
+
+def next_cycle_at(cluster: Cluster, node: Node) -> float:
+    """When `max_cycles_per_day` lets it sleep again."""
+    most, halts_at = cluster.settings.max_cycles_per_day, node.history.halts_at
+    return halts_at[-most] + DAY_S if most and len(halts_at) >= most else -math.inf
 
 
 def stops_sleep_under_way(cluster: Cluster, node: Node) -> str:

@@ -81,10 +81,18 @@ class Up(InService):
 
 
 @dataclass(slots=True, kw_only=True)
+class Emptying(OutOfService):
+    """Runs its jobs to their end but takes no new ones, which packs those onto other nodes."""
+
+    label: Literal["emptying"] = "emptying"
+
+
+@dataclass(slots=True, kw_only=True)
 class CheckingVetoes(InService):
     """Asks whether anything on the node objects to a sleep, such as a login."""
 
     label: Literal["vetting"] = "vetting"
+    was_emptying: bool = False  # so it is closed already, and is reopened if it stays on
 
 
 @dataclass(slots=True, kw_only=True)
@@ -166,7 +174,8 @@ class Reopening(OutOfService):
     """Opens the node to jobs, at once or with the other nodes of its job."""
 
     label: Literal["opening"] = "opening"
-    has_stayed_up: bool = unsaved(False)  # it was closed only to keep it for that job
+    has_stayed_up: bool = unsaved(False)  # it was closed only to keep it for that job, or for packing
+    was_emptying: bool = False
 
 
 @dataclass(slots=True, kw_only=True)
@@ -203,6 +212,7 @@ class PowerCycling(OutOfService):
 
 AnyState = (
     Up
+    | Emptying
     | CheckingVetoes
     | Draining
     | VerifyingEmpty
@@ -223,3 +233,8 @@ SLEEPING: Final = PoweringOff, Asleep
 WAKING: Final = PreparingWake, Booting
 COMING: Final = PreparingWake, Booting, Reopening
 KEPT_CLOSED: Final = Drained, PowerCycling
+
+
+def is_closed_for_packing(state: State) -> bool:
+    """And for nothing else, so that anyone may open it at any time."""
+    return isinstance(state, Emptying) or (isinstance(state, CheckingVetoes | Reopening) and state.was_emptying)

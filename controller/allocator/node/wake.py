@@ -158,11 +158,13 @@ def fail(cluster: Cluster, node: Node, state: Booting, failure: str) -> None:
 def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
     intent, observed = node.intent, node.observed
     if note_undrain(cluster, node):
-        if state.sleep.is_halted_by_us or state.sleep.is_signalled or observed.idle_since is None:
-            node.history.woke_at = cluster.now
+        if not state.was_emptying:
+            if state.sleep.is_halted_by_us or state.sleep.is_signalled or observed.idle_since is None:
+                node.history.woke_at = cluster.now
+            observed.idle_since = None  # whatever brought it back, it starts a fresh idle period
+            observed.checked_at, observed.is_silent = cluster.now, False
         node.ours.closed_queues = frozenset()  # what the engine has closed since is not ours
-        observed.idle_since = None  # whatever brought it back, it starts a fresh idle period
-        observed.opened_at, observed.checked_at, observed.is_silent = cluster.now, cluster.now, False
+        observed.opened_at = cluster.now
         observed.settling_since = observed.settling_since if state.has_stayed_up else cluster.now
         intent.brought_back, intent.needs_health_check = intent.brought_back or intent.needs_health_check, False
         intent.end_order("wake")
@@ -170,7 +172,8 @@ def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
         cluster.move(node, Up())
     elif wide_jobs.awaits_others(cluster, node):
         return
-    elif cluster.now >= state.next_try_at and not cluster.engine_error and observed.engine:  # or its mark is unread
+    # Unless we know why it is closed, its mark must have been read.
+    elif cluster.now >= state.next_try_at and (state.was_emptying or (not cluster.engine_error and observed.engine)):
         if state.error and (view := cluster.current_view(node)):
             node.ours.closed_queues -= view.open_queues  # without the right to open them, we never closed them either
         cluster.do(node, Undrain, queues=node.ours.closed_queues, job_waits=wide_jobs.lets_job_start(cluster, node))

@@ -15,12 +15,13 @@ from controller.allocator.node.states import (
     PoweringOff,
     Reopening,
     WakeFailed,
+    is_closed_for_packing,
 )
 from controller.allocator.placement.sleepers import SLEEPER_TIERS, Candidate, Tier
 from controller.model.actions import Power
 from controller.model.snapshot import EngineNode, Snapshot, Standby
 
-_Ranked = tuple[tuple[int, int], Candidate]
+_Ranked = tuple[tuple[float, float], Candidate]
 
 
 class Candidates:
@@ -67,6 +68,8 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
         node = None  # the engine uses it like one that we do not control
     elif node and (node.must_take_no_jobs or type(node.state) in KEPT_CLOSED):
         return None
+    if node and is_closed_for_packing(node.state):
+        return _ranked_emptying(node, seen)
     if node is None or isinstance(node.state, InService):
         queues = node.observed.usable_queues if node else seen.open_queues
         read_at = cluster.good_reading.started_at if cluster.good_reading else cluster.now
@@ -81,6 +84,15 @@ def _ranked(cluster: Cluster, name: str, seen: EngineNode) -> _Ranked | None:
     wear = len(node.history.halts_at) if own_tier in SLEEPER_TIERS else 0
     watts = node.group.watts.idle + node.group.watts.busy
     return (wear, node.wake_number), Candidate(name, own_tier, node.observed.usable_queues, watts, free_slots)
+
+
+def _ranked_emptying(node: Node, seen: EngineNode) -> _Ranked | None:
+    """The one that is furthest from its sleep comes first."""
+    state, queues = node.state, node.observed.usable_queues
+    if not (queues and seen.responding):
+        return None
+    tier = Tier.DOUBTFUL if state.error else Tier.REOPENING if isinstance(state, Reopening) else Tier.EMPTYING
+    return node.opening_rank, Candidate(node.name, tier, queues, 0.0, seen.slots - seen.slots_used, seen.has_jobs)
 
 
 def _is_opened_by_admin(cluster: Cluster, node: Node) -> bool:

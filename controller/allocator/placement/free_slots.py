@@ -5,7 +5,6 @@ from collections.abc import Container, Sequence
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node.sleep_blockers import forbids_sleep
-from controller.allocator.node.states import InService
 from controller.allocator.placement.candidates import Candidates
 from controller.allocator.placement.planning import Plan
 from controller.allocator.placement.simulator import PlacementSimulator
@@ -71,6 +70,6 @@ def _rank(cluster: Cluster, candidate: Candidate, *, is_needed: bool) -> tuple[f
         return candidate.tier, False, 0.0
     # In a dry run, every idle node has a reason why it did not sleep.
     is_vetoed = node.history.no_sleep_reason and not cluster.stops.changes
-    stays_on = is_needed or (isinstance(node.state, InService) and (is_vetoed or forbids_sleep(cluster, node)))
+    stays_on = is_needed or (node.is_at_work and (is_vetoed or forbids_sleep(cluster, node)))
     readiness = candidate.tier + len(Tier) * bool(node.wake_blocked_by)
     return readiness, not stays_on, node.group.watts.idle, node.name not in cluster.free_slots

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from controller.allocator.cluster import Cluster
 from controller.allocator.node.node import Node
 from controller.allocator.node.parts import Loan
-from controller.allocator.node.states import Asleep, Up, WakeFailed
+from controller.allocator.node.states import Asleep, Emptying, Up, WakeFailed
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.model.actions import Lend, Outcome
@@ -80,7 +80,7 @@ class Lender:
         is_pending = any(node.ours.loan and not self._cluster.current_view(node) for node in nodes)
         if not needs or is_pending or self.problems[rule]:
             return []
-        spare = {own.node for own in usable if own.tier in (Tier.OPEN, Tier.ASLEEP)}
+        spare = {own.node for own in usable if own.tier in (Tier.OPEN, Tier.EMPTYING, Tier.ASLEEP)}
         offered = {node.name: node for node in nodes if node.name in spare and self._may_lend(node, rule)}
         if not offered:
             return []
@@ -137,7 +137,8 @@ class Lender:
 
 
 def _is_at_rest(node: Node) -> bool:
-    return isinstance(node.state, Up | Asleep | WakeFailed) and not (node.is_acting or node.is_quarantined_closed)
+    is_steady = isinstance(node.state, Up | Emptying | Asleep | WakeFailed)
+    return is_steady and not (node.is_acting or node.is_quarantined_closed)
 
 
 def note_loan(cluster: Cluster, node: Node, action: Lend, outcome: Outcome) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from controller import names
-from controller.allocator.node.states import Drained, InService
+from controller.allocator.node.states import Drained, InService, is_closed_for_packing
 from controller.allocator.records import Records
 from controller.daemon.journal import stored_records
 from controller.daemon.leadership import ClusterClaim, DaemonId, open_lease, this_process
@@ -59,6 +59,11 @@ def unattended_sleepers(
         elif is_marked and name in cluster.groups:
             sleepers.add(name)
     sleepers -= {name for name, record in known.items() if isinstance(record.state, Drained)}  # closed, but running
+    if packed := {name for name in sleepers & known.keys() if is_closed_for_packing(known[name].state)}:
+        sleepers -= packed
+        yield Finding(
+            "closed to new jobs for packing, and no daemon is running to open it", _MEND, tuple(sorted(packed))
+        )
     claimed = nodes_of_other_daemons(settings, cluster) if snapshot and sleepers else {}
     for holder in {claimed[name] for name in sleepers & claimed.keys()}:
         theirs = tuple(sorted(name for name in sleepers if claimed.get(name) == holder))

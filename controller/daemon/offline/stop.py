@@ -16,6 +16,7 @@ from controller.allocator.records import Records
 from controller.clock import Clock
 from controller.daemon.checks.resume_program import check_resume_program
 from controller.daemon.drivers import real_drivers
+from controller.daemon.offline.packed_nodes import reopen_packed_nodes
 from controller.daemon.offline.sleepers import nodes_of_other_daemons, readable_records
 from controller.daemon.offline.waker import TICK_S, OfflineWaker
 from controller.daemon.runtime import Daemon
@@ -50,6 +51,7 @@ def after_last_cycle(daemon: Daemon) -> set[str]:
     with daemon.state() as state:
         records = records_of(state)  # newer than a journal that cannot be written
         snapshots = {name: run.cluster.snapshot for name, run in state.items()}
+    reopen_packed_nodes(daemon.settings, records)
     stop = _Stop(daemon.settings, records)
     if any(not isinstance(node.state, InService) for own in records.values() for node in own.nodes.values()):
         stop.drain_unwakeable()
@@ -60,7 +62,9 @@ def after_last_cycle(daemon: Daemon) -> set[str]:
 def after_lost_daemon(settings: Settings) -> None:
     try:
         with own_state_dir(settings.state_dir):
-            stop = _Stop(settings, readable_records(settings))
+            records = readable_records(settings)
+            is_reopened = reopen_packed_nodes(settings, records)
+            stop = _Stop(settings, records)
             stop.drain_unwakeable()
             stop.wake_reserved(dict(_read_engines_without_hooks(settings)))
     except InUseError:
@@ -68,6 +72,8 @@ def after_lost_daemon(settings: Settings) -> None:
         return
     if not stop.is_safe:
         raise GridnapError("a job that is given a sleeper may fail; start the daemon, or run `gridnap release`")
+    if not is_reopened:
+        raise GridnapError("running nodes are still closed to jobs; start the daemon, or run `gridnap release`")
 
 
 def _read_engines_without_hooks(settings: Settings) -> Iterator[tuple[str, Snapshot]]:

@@ -16,7 +16,6 @@ from controller.gridengine.sge.inspection import SgeInspector
 from controller.gridengine.sge.lease import SgeLease
 from controller.gridengine.sge.like_hosts import interactive_queues
 from controller.gridengine.sge.matching import SgeLoans, SgeMatcher
-from controller.gridengine.sge.qconf import complex_values
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qstat import SWITCH
 from controller.gridengine.sge.reader import Reader
@@ -154,7 +153,7 @@ class GridEngine(Adapter):
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
         state = ClusterState.of(snapshot)
         rights = _check_rights(self._commands, state)
-        return [*rights, *_check_switch(state), *_check_packing(state), *_check_reservations(state)]
+        return [*rights, *_check_switch(state), *_check_packing(state, self._cluster), *_check_reservations(state)]
 
     def _host(self, node: str) -> str:
         return self._state.host_of.get(node, node) if self._state else node
@@ -212,20 +211,16 @@ def _check_switch(state: ClusterState) -> list[Finding]:
     return [Finding(problem, mend)] if state.has_false_alarm else stray_closes(state)
 
 
-def _check_packing(state: ClusterState) -> list[Finding]:
+def _check_packing(state: ClusterState, cluster: ClusterSettings) -> list[Finding]:
     hosts = [state.host_of[node] for node in state.controlled if node in state.host_of]
-    scheduler = state.config.scheduler
-    method, formula = scheduler.get("queue_sort_method", ""), scheduler.get("load_formula", "")
-    shared = [instance for host in hosts for instance in state.hosts[host] if instance.slots > 1]
-    numbers = {(i.queue, state.config.instance(i.queue, i.host).get("seq_no")) for i in shared}
-    packs_by_number = method == "seqno" and len(numbers) == len(shared)
-    counts_slots = all("slots" in complex_values(state.host_table(host)) for host in hosts)
-    packs_by_slots = formula.lstrip("$") == "slots" and counts_slots
-    if len(hosts) < 2 or not shared or packs_by_number or packs_by_slots:
+    suspending = sorted(state.suspending_queues & {instance.queue for host in hosts for instance in state.hosts[host]})
+    if not state.spreads_jobs or (cluster.packing and not suspending):
         return []
+    method, formula = (state.config.scheduler.get(key, "") for key in ("queue_sort_method", "load_formula"))
+    cause = f"gridnap packs no host of {', '.join(suspending)}, where jobs can be suspended"
     problem = (
         f"the scheduler spreads jobs over nodes instead of packing them (queue_sort_method {method}, "
-        f"load_formula {formula}), so fewer nodes fall idle"
+        f"load_formula {formula}), and {cause if cluster.packing else '`packing` is off'}, so fewer nodes fall idle"
     )
     mend = (
         "in qconf -msconf write `queue_sort_method seqno`, and give each host a number of its own: "

@@ -9,7 +9,7 @@ from controller import names
 from controller.gridengine.adapter import EngineState
 from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import switch, values
-from controller.gridengine.sge.qconf import Configuration, complex_values, words
+from controller.gridengine.sge.qconf import Configuration, by_place, complex_values, words
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
 from controller.gridengine.sge.qstat import SWITCH, JobDetails, JobEntry, Listing, QueueInstance, Request
@@ -19,6 +19,7 @@ from controller.model.snapshot import EngineNode, Reservation, Snapshot
 
 CLAIM_PREFIX = "gridnap."  # of the access list that names a daemon's nodes
 OLD_MARK = "gridnap"  # a complex by which version 0.1 noted its `qmod -d` on a host, as ours%QUEUE%QUEUE
+FULL_MEMORY_SHARE = 0.9
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
 KnownJobs = dict[str, tuple[JobEntry, JobDetails | None, Job]]  # by id: a job, and what it was made from
@@ -82,6 +83,30 @@ class ClusterState(EngineState):
     @cached_property
     def lacks_switch(self) -> bool:
         return bool(switch.places(self.config.queues, with_threshold=False))
+
+    @cached_property
+    def spreads_jobs(self) -> bool:
+        """As shipped, it gives a job the least loaded host."""
+        hosts = [self.host_of[node] for node in self.controlled if node in self.host_of]
+        shared = [instance for host in hosts for instance in self.hosts[host] if instance.slots > 1]
+        if len(hosts) < 2 or not shared:
+            return False
+        if self.config.scheduler.get("queue_sort_method") == "seqno":
+            numbers = {(i.queue, self.config.instance(i.queue, i.host).get("seq_no")) for i in shared}
+            if len(numbers) == len(shared):
+                return False
+        sorts_by_slots = self.config.scheduler.get("load_formula", "").lstrip("$") == "slots"
+        return not (sorts_by_slots and all("slots" in complex_values(self.host_table(host)) for host in hosts))
+
+    @cached_property
+    def suspending_queues(self) -> set[str]:
+        """Their jobs can suspend others on the same host, or be suspended for its load."""
+        keys = "subordinate_list", "suspend_thresholds"
+        return {
+            name
+            for name, table in self.config.queues.items()
+            if any(words(written) for key in keys for written in by_place(table.get(key, "")).values())
+        }
 
     def request_of(self, entry: JobEntry) -> Request:
         details = self.details.get(entry.id)
@@ -159,6 +184,8 @@ def _node(state: ClusterState, host: str) -> EngineNode:
     # A queue that qstat was told to leave out could hold a job, and would not be closed.
     hidden = ", ".join(sorted(report.queues.difference(instance.queue for instance in instances)))
     unlisted = hidden and f"qstat does not list its queue {hidden}; does an sge_qstat file narrow the listing?"
+    slots = int(min(slots, values.number(host_slots))) if host_slots else slots
+    slots_used = sum(min(instance.slots_used, instance.slots) for instance in instances)
     return EngineNode(
         name=state.node_of[host],
         open_queues=frozenset(instance.queue for instance in instances) - ours - disabled,
@@ -166,8 +193,9 @@ def _node(state: ClusterState, host: str) -> EngineNode:
         disabled_queues=disabled,
         responding=not any("u" in instance.state and instance.is_understood for instance in instances),
         has_jobs=host in state.busy_hosts or any(instance.slots_used for instance in instances),
-        slots=int(min(slots, values.number(host_slots))) if host_slots else slots,
-        slots_used=sum(min(instance.slots_used, instance.slots) for instance in instances),
+        slots=slots,
+        slots_used=slots_used,
+        packing_room=_packing_room(state, host, slots, slots_used) if state.spreads_jobs else None,
         trouble=next(filter(None, map(_trouble, instances)), unlisted),
         may_hide_jobs=bool(hidden),
         protected="it is a master of the engine" if is_master else "",
@@ -177,6 +205,19 @@ def _node(state: ClusterState, host: str) -> EngineNode:
         cached_load_values=report.loads,
         errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
     )
+
+
+def _packing_room(state: ClusterState, host: str, slots: int, slots_used: int) -> int | None:
+    """No running job may suffer for packing, so it fills a host no further than one queue could, or its memory."""
+    instances, loads = state.hosts[host], state.report(host).loads
+    if any(instance.queue in state.suspending_queues for instance in instances):
+        return None
+    if slots_used and "mem_used" in loads:
+        total_bytes = values.number_or_zero(loads.get("mem_total", ""))
+        if values.number_or_zero(loads["mem_used"]) > FULL_MEMORY_SHARE * total_bytes > 0:
+            return 0
+    sizes = (i.slots for i in instances if i.is_closed_by_us or not i.state)
+    return max(min(max(sizes, default=0), slots) - slots_used, 0)
 
 
 def _trouble(instance: QueueInstance) -> str:

@@ -1,0 +1,77 @@
+"""A running node that packing has closed to new jobs. `policy/packing.py` chooses it, and anything amiss reopens it."""
+
+import math
+
+from controller.allocator.cluster import Cluster
+from controller.allocator.node import public_state
+from controller.allocator.node.node import Node
+from controller.allocator.node.sleep_blockers import next_cycle_at
+from controller.allocator.node.states import Drained, Emptying, Reopening
+
+LEFT_OPEN_S = 3600.0  # after a veto, a failed close, or a person's opening it
+LONGEST_UNREAD_S = 30.0
+
+
+def begin(cluster: Cluster, node: Node, reason: str) -> None:
+    cluster.packing_rate.count(cluster.now)
+    cluster.move(node, Emptying(), reason)
+    cluster.drain(node, node.observed.usable_queues)
+
+
+def reopen(cluster: Cluster, node: Node, reason: str) -> None:
+    cluster.move(node, Reopening(has_stayed_up=True, was_emptying=True), reason)
+
+
+def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
+    if (result := state.take_result()) and result.error:
+        cluster.log(node.name, "close-error", result.error)
+        node.left_open_until = cluster.now + LEFT_OPEN_S
+        reopen(cluster, node, "it could not be closed")
+    elif node.must_take_no_jobs and node.is_responding:
+        cluster.move(node, Drained(), public_state.why_drained(cluster, node))
+    elif (view := cluster.current_view(node)) and view.mark is None:
+        node.left_open_until = cluster.now + LEFT_OPEN_S
+        reopen(cluster, node, "someone else has opened it")
+    elif reason := stops_packing(cluster) or why_kept_open(cluster, node):
+        reopen(cluster, node, reason)
+    elif cluster.settings.repair.is_on:  # only an open node is repaired, and a silent one is opened for that
+        cluster.probe(node, max(cluster.settings.repair.grace_s / 4, cluster.settings.poll_s), is_routine=True)
+
+
+def emptying_due_at(cluster: Cluster, node: Node, state: Emptying) -> float:
+    view = cluster.current_view(node)
+    is_amiss = (view and view.mark is None) or stops_packing(cluster) or why_kept_open(cluster, node)
+    return -math.inf if is_amiss or cluster.engine_error or cluster.settings.repair.is_on else math.inf
+
+
+def stops_packing(cluster: Cluster) -> str:
+    """Nothing may sleep, or we cannot see the jobs that would need a closed node."""
+    if not cluster.settings.packing:
+        return "packing is turned off"
+    if cluster.stops.sleeps:
+        return f"sleeps are {cluster.stops.sleeps}"
+    if not cluster.target.may_sleep:
+        return "nothing sleeps during these hours"
+    is_brief = cluster.sleep_brake == cluster.engine_error and cluster.now < cluster.readable_at + LONGEST_UNREAD_S
+    return "" if is_brief else cluster.sleep_brake
+
+
+def why_kept_open(cluster: Cluster, node: Node) -> str:
+    """It would not sleep once it was empty, or a person has a use for it."""
+    intent, history, seen, now = node.intent, node.history, node.observed.engine, cluster.now
+    if seen is None or not seen.responding or node.observed.is_silent:
+        return "it does not answer"
+    if seen.packing_room is None:
+        return "the engine does not spread jobs over it"
+    if intent.hold:
+        return f"held by {intent.hold}"
+    if node.is_disabled:
+        return node.why_disabled
+    if intent.order == "wake" or now < max(intent.unshed_until, intent.left_on_until, node.left_open_until):
+        return "someone wants it in use"
+    is_unwell = seen.trouble or history.quarantine or history.fault or node.must_take_no_jobs
+    is_vetoed = history.no_sleep_reason and now < history.no_sleep_until + LEFT_OPEN_S
+    is_barred = node.off_limits or seen.protected or node.settings_problem or node.ours.loan
+    if is_unwell or is_vetoed or is_barred or now < next_cycle_at(cluster, node):
+        return "it could not sleep once it was empty"
+    return ""
