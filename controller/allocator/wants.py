@@ -10,7 +10,7 @@ from controller.allocator.index import NodeClass, in_order
 from controller.allocator.node import faults, up
 from controller.allocator.node.advance import refresh_index
 from controller.allocator.node.node import Node
-from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep, free_slot_purpose
+from controller.allocator.node.sleep_blockers import defers_sleep, forbids_sleep
 from controller.allocator.node.states import (
     COMING,
     LEAVING,
@@ -34,22 +34,12 @@ HOURS_RESOLUTION_S = 60.0
 
 
 def propose(cluster: Cluster, packing: Packing, *, may_begin_sleeps: bool) -> Iterator[Want]:
-    yield from _openings(cluster)
+    yield from packing.openings()
     yield from _wakes(cluster)
     yield from wide_jobs.nodes_to_keep(cluster)
     refresh_index(cluster)
     yield from _sleeps(cluster, may_begin=may_begin_sleeps)
-    yield from packing.wants()
-
-
-def _openings(cluster: Cluster) -> Iterator[Want]:
-    """Of the nodes that packing has closed. The plan gives a job those before any sleeper."""
-    if not (closed := cluster.index.in_state[Emptying]):
-        return
-    for name in [name for name in cluster.demands if name in closed]:
-        yield Want(closed[name], "open", f"for {cluster.demands[name].by}")
-    for name in [name for name in cluster.free_slots if name in closed]:
-        yield Want(closed[name], "open", free_slot_purpose(cluster, closed[name]))
+    yield from packing.choices()
 
 
 def _wakes(cluster: Cluster) -> Iterator[Want]:

@@ -21,6 +21,35 @@ class Bug(NamedTuple):
 
 
 BUGS = [
+    # Packing
+    Bug(
+        "wake-before-opening",
+        "needless wake",
+        [Edit("allocator/placement/candidates.py", "else Tier.EMPTYING", "else Tier.DOUBTFUL")],
+        seed=30,
+        needs=("sge",),
+    ),
+    Bug(
+        "never-open-for-a-job",
+        "waits for a closed node",
+        [Edit("allocator/policy/packing.py", "cluster.demands if name in closed", "cluster.demands if False")],
+        seed=6,
+        needs=("sge",),
+    ),
+    Bug(
+        "keep-a-held-node-closed",
+        "though it is held",
+        [Edit("allocator/node/node.py", " or is_closed_for_packing(self.state))", ")")],
+        seed=420,
+        needs=("sge", "admin"),
+    ),
+    Bug(
+        "pack-during-a-pause",
+        "during a pause",
+        [Edit("allocator/policy/packing.py", "if cluster.stops.sleeps:", "if False:")],
+        seed=30,
+        needs=("sge", "admin"),
+    ),
     # Rule 1: no job is lost
     Bug(
         "no-second-look",
@@ -42,7 +71,7 @@ BUGS = [
             Edit("allocator/node/sleep_blockers.py", 'return "it has a job"', "pass"),
             Edit("allocator/cluster.py", " and not view.has_jobs", ""),
         ],
-        seed=18,
+        seed=0,
         needs=("sge", "job slips in"),
     ),
     Bug(
@@ -52,7 +81,7 @@ BUGS = [
             Edit("allocator/node/sleep.py", "if view.open_queues:", "if False:"),
             Edit("allocator/cluster.py", "is_closed = ", "is_closed = True or "),
         ],
-        seed=12,
+        seed=30,
         needs=("sge", "admin cuts in"),
     ),
     # Rule 2: no good data, no sleep
@@ -60,7 +89,7 @@ BUGS = [
         "sleep-on-a-garbled-record",
         "rule 2",
         [Edit("allocator/node/sleep_blockers.py", "seen.trouble or cluster.sleep_brake", "cluster.sleep_brake")],
-        seed=138,
+        seed=441,
         needs=("sge", "garbled reading"),
     ),
     # Rule 3: people win
@@ -74,14 +103,14 @@ BUGS = [
                 "return seen.open_queues | seen.closed_queues\n    if False:",
             )
         ],
-        seed=45,
+        seed=30,
         needs=("sge", "admin"),
     ),
     Bug(
         "resume-an-admins-drain",
         "is undone",
         [Edit("gridengine/slurm/node.py", " and self.reason in OUR_REASONS", "")],
-        seed=8,
+        seed=11,
         needs=("slurm", "admin"),
     ),
     Bug(
@@ -102,7 +131,7 @@ BUGS = [
         "ignore-a-hold",
         "which is held",
         [Edit("allocator/node/node.py", "bool(self.intent.hold)", "False")],
-        seed=9,
+        seed=30,
         needs=("admin",),
     ),
     Bug(
@@ -136,7 +165,7 @@ BUGS = [
         "no-journal",
         "rule 3",
         [Edit("daemon/journal.py", "return by_cluster", "return {}")],
-        seed=9,
+        seed=25,
         needs=("admin", "daemon dies"),
     ),
     Bug(
@@ -150,7 +179,7 @@ BUGS = [
         "open-an-unhealthy-node",
         "unhealthy",
         [Edit("allocator/node/wake.py", " and not probes.unhealthy", "")],
-        seed=39,
+        seed=49,
         needs=("unhealthy boot",),
     ),
     Bug(
@@ -198,7 +227,7 @@ BUGS = [
         "pause-all-still-wakes",
         "pause --all",
         [Edit("allocator/cluster.py", "if not self.stops.wakes", "if True")],
-        seed=30,
+        seed=57,
         needs=("admin",),
     ),
     Bug(
@@ -295,7 +324,7 @@ BUGS = [
         "wake-a-node-for-each-slot",
         "needless wake",
         [Edit("allocator/placement/planning.py", "if free_slots[node] > 0:\n", "if False:\n")],
-        seed=177,
+        seed=96,
         needs=("sge",),
     ),
     Bug(
@@ -328,7 +357,7 @@ BUGS = [
         "repair-a-disabled-node",
         "an admin has disabled",
         [Edit("allocator/node/faults.py", " or node.is_disabled) and", ") and")],
-        seed=482,
+        seed=288,
         needs=("all", "admin", "engine daemon dies"),
     ),
     Bug(

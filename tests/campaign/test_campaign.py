@@ -24,6 +24,7 @@ QUICK_BUGS = [
     "two-changes-at-once",
     "sleep-in-a-dry-run",
     "book-a-false-saving",
+    "never-open-for-a-job",
 ]
 # A change to the product may shift what a bug's own seed does. About 1 suitable seed in 25 catches the rarest here.
 MOST_OTHER_SEEDS = 300

@@ -9,7 +9,6 @@ from controller.allocator.node.sleep_blockers import next_cycle_at
 from controller.allocator.node.states import Drained, Emptying, Reopening
 
 LEFT_OPEN_S = 3600.0  # after a veto, a failed close, or a person's opening it
-LONGEST_UNREAD_S = 30.0
 
 
 def begin(cluster: Cluster, node: Node, reason: str) -> None:
@@ -32,7 +31,7 @@ def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
     elif (view := cluster.current_view(node)) and view.mark is None:
         node.left_open_until = cluster.now + LEFT_OPEN_S
         reopen(cluster, node, "someone else has opened it")
-    elif reason := stops_packing(cluster) or why_kept_open(cluster, node):
+    elif reason := why_kept_open(cluster, node):
         reopen(cluster, node, reason)
     elif cluster.settings.repair.is_on:  # only an open node is repaired, and a silent one is opened for that
         cluster.probe(node, max(cluster.settings.repair.grace_s / 4, cluster.settings.poll_s), is_routine=True)
@@ -40,20 +39,8 @@ def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
 
 def emptying_due_at(cluster: Cluster, node: Node, state: Emptying) -> float:
     view = cluster.current_view(node)
-    is_amiss = (view and view.mark is None) or stops_packing(cluster) or why_kept_open(cluster, node)
-    return -math.inf if is_amiss or cluster.engine_error or cluster.settings.repair.is_on else math.inf
-
-
-def stops_packing(cluster: Cluster) -> str:
-    """Nothing may sleep, or we cannot see the jobs that would need a closed node."""
-    if not cluster.settings.packing:
-        return "packing is turned off"
-    if cluster.stops.sleeps:
-        return f"sleeps are {cluster.stops.sleeps}"
-    if not cluster.target.may_sleep:
-        return "nothing sleeps during these hours"
-    is_brief = cluster.sleep_brake == cluster.engine_error and cluster.now < cluster.readable_at + LONGEST_UNREAD_S
-    return "" if is_brief else cluster.sleep_brake
+    is_amiss = (view and view.mark is None) or why_kept_open(cluster, node)
+    return -math.inf if is_amiss or cluster.settings.repair.is_on else math.inf
 
 
 def why_kept_open(cluster: Cluster, node: Node) -> str:

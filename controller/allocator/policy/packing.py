@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from controller.allocator.cluster import Cluster, Want
 from controller.allocator.node import emptying
 from controller.allocator.node.node import Node
+from controller.allocator.node.sleep_blockers import free_slot_purpose
 from controller.allocator.node.states import Emptying, Up
 from controller.allocator.policy.running_jobs import RunningJobs
 from controller.model.jobs import JobNews
 
 QUIET_S = 3600.0  # with no new job for so long, there is nothing to steer
+LONGEST_UNREAD_S = 30.0
 OPEN_NODE_BONUS = 1.5  # so that two like nodes do not keep trading places
 
 
@@ -37,9 +39,23 @@ class Packing:
         if self._is_spread:
             self._jobs.see(news, cluster.now)
 
-    def wants(self) -> Iterator[Want]:
+    def openings(self) -> Iterator[Want]:
+        """These cannot wait. The plan gives a job a closed node before any sleeper."""
         cluster = self._cluster
-        if not self._is_spread or cluster.engine_error or emptying.stops_packing(cluster):
+        if not (closed := cluster.index.in_state[Emptying]):
+            return
+        if reason := _stops_packing(cluster):
+            yield from [Want(node, "open", reason) for node in closed.values()]
+            return
+        for name in [name for name in cluster.demands if name in closed]:
+            yield Want(closed[name], "open", f"for {cluster.demands[name].by}")
+        for name in [name for name in cluster.free_slots if name in closed]:
+            yield Want(closed[name], "open", free_slot_purpose(cluster, closed[name]))
+
+    def choices(self) -> Iterator[Want]:
+        """Made anew for each reading."""
+        cluster = self._cluster
+        if not self._is_spread or cluster.engine_error or _stops_packing(cluster):
             return
         if cluster.snapshot is not self._chosen_in or cluster.now >= self._due_at:
             self._chosen_in, self._due_at = cluster.snapshot, math.inf
@@ -89,6 +105,18 @@ class Packing:
             return False
         view = cluster.current_view(node)
         return view is not None and view.mark is None and not node.ours.owes_hook
+
+
+def _stops_packing(cluster: Cluster) -> str:
+    """Nothing may sleep, or we cannot see the jobs that would need a closed node."""
+    if not cluster.settings.packing:
+        return "packing is turned off"
+    if cluster.stops.sleeps:
+        return f"sleeps are {cluster.stops.sleeps}"
+    if not cluster.target.may_sleep:
+        return "nothing sleeps during these hours"
+    is_brief = cluster.sleep_brake == cluster.engine_error and cluster.now < cluster.readable_at + LONGEST_UNREAD_S
+    return "" if is_brief else cluster.sleep_brake
 
 
 def _worth_keeping(node: Node) -> tuple[bool, float, float, int, bool]:
