@@ -2,7 +2,7 @@
 
 TROUBLE_ENDINGS = ("-error", "-failed")
 TROUBLES = ("quarantine", "common-fault", "limit-tripped")
-SWITCHINGS = ("wake", "came-back", "opened", "wake-cancelled", "wake-failed", "halt", "asleep", "halt-failed")
+SWITCHINGS = ("wake", "came-back", "opened", "pack", "wake-cancelled", "wake-failed", "halt", "asleep", "halt-failed")
 REPAIRS = ("repair", "repaired", "repair-error", "repair-failed", "quarantine")
 ORDER_BEGINNINGS = ("order-", "token-", "graph-", "pause", "resume", "release")
 
