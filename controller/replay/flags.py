@@ -151,7 +151,10 @@ def make_site(
         slots |= {name: cores or seen.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
         boots_s |= dict.fromkeys(group.names, boot_s or usual_boot_s)
         notes += _doubts(group, boot_s or usual_boot_s, has_settings=own is not None)
-    cluster = cluster if flags.packing is None else changed(cluster, packing=flags.packing)
+    may_pack = (
+        own.engine_spreads_jobs if own else log.format in (sge.NAME, swf.NAME)
+    )  # the daemon packs no other engine
+    cluster = changed(cluster, packing=cluster.packing and may_pack if flags.packing is None else flags.packing)
     site = Site(cluster, slots, boots_s, flags.whole_nodes, is_ideal=own is None)
     if site.shares_nodes:
         spreads_jobs, source = _placement(flags, own, seen, log)

@@ -352,3 +352,27 @@ def test_other_sites_output(name, nodes, jobs):
         pytest.skip("other sites' output is not part of gridnap; GRIDNAP_SAMPLES names a folder that has it")
     found = inspected([Path(os.environ["GRIDNAP_SAMPLES"], name)])
     assert (len(found["nodes"]), {job["id"]: job["state"] for job in found["jobs"]}) == (nodes, jobs)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "rooms"),
+    [
+        ("", "", "", [2, 2, 2]),  # of one queue, though each host has two
+        ("-sq", r"(subordinate_list +)NONE", r"\1NONE,[@big=all.q=1]", [None] * 3),
+        ("-sq", r"(suspend_thresholds +)NONE", r"\1np_load_avg=2", [None] * 3),
+    ],
+)
+def test_packing_fills_a_host_only_where_no_job_suffers(file, old, new, rooms):
+    def edit(name, content):
+        return re.sub(old.encode(), new.encode(), content) if name == file else content
+
+    assert [node.packing_room for _, node in sorted(read("idle", edit=edit).nodes.items())] == rooms
+
+
+def test_a_host_that_is_short_of_memory_has_no_room_for_packing():
+    def edit(name, content):
+        return re.sub(rb"(name='mem_used' dominance='hl'>)[\d.]+M", rb"\g<1>22G", content)
+
+    usual, short = read("pe-rr").nodes, read("pe-rr", edit=edit).nodes
+    part_full = [name for name, node in usual.items() if node.has_jobs and node.packing_room]
+    assert {short[name].packing_room for name in part_full} == {0}

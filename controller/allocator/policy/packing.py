@@ -104,7 +104,7 @@ class Packing:
             self._due_at = min(self._due_at, until)
             return False
         view = cluster.current_view(node)
-        return view is not None and view.mark is None and not node.ours.owes_hook
+        return bool(view and view.packing_room and view.mark is None and not node.ours.owes_hook)
 
 
 def _stops_packing(cluster: Cluster) -> str:
