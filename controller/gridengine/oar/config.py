@@ -15,9 +15,12 @@ HOOK_PATH = "/bin:/sbin:/usr/bin:/usr/sbin:/usr/lib/oar/oardodo"  # as OAR's set
 ROUND_INTERVAL_S = 60  # with no event, and the hook runs only in a round
 LEAD_SETTING = "SCHEDULER_NODE_MANAGER_WAKEUP_TIME"
 _SLEEP_HOOK = "SCHEDULER_NODE_MANAGER_SLEEP_CMD"
+_ORDER, _PRIORITIES = "SCHEDULER_RESOURCE_ORDER", "SCHEDULER_PRIORITY_HIERARCHY_ORDER"
 _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTNAME")
 # Only these lines leave the file, which also has the database's password.
-_WANTED = "|".join([*_SERVERS, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"])
+_WANTED = "|".join(
+    [*_SERVERS, _ORDER, _PRIORITIES, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"]
+)
 _SHOW = 'uname -n; grep -E "^[[:space:]]*($1)[[:space:]]*=" "${OARCONFFILE:-/etc/oar/oar.conf}"'
 
 
@@ -74,6 +77,18 @@ class Configuration:
         elif not _is_harmless(self.wake_hook):
             problem = f"{WAKE_HOOK} is a program of the site's; if it switches nodes on, it ignores holds and limits"
             yield Finding(problem, f"in oar.conf write {HOOK_LINE}", is_fault=False)
+
+    def advice_on_best_effort(self) -> Iterator[Finding]:
+        """For a site that runs such jobs. As shipped, OAR ranks their nodes below every other, sleepers too."""
+        values = self.values or {}
+        ahead_of_state = values.get(_ORDER, "").partition("state_num")[0]
+        if values.get(_PRIORITIES) and "scheduler_priority" in ahead_of_state:
+            problem = f"by {_ORDER}, OAR calls a sleeper rather than use the free cores beside a best-effort job"
+            mend = (
+                f"in oar.conf put `state_num ASC` first in {_ORDER}, "
+                "if OAR may then end best-effort jobs rather than call a sleeper"
+            )
+            yield Finding(problem, mend, is_fault=False)
 
 
 def read_configuration(commands: Commands) -> Configuration:

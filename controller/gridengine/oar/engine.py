@@ -182,8 +182,11 @@ class Oar(Adapter):
             self._reader.take_hint([state.resources_of[node][0].host for node in nodes if node in state.resources_of])
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
-        config = ClusterState.of(snapshot).config
+        state = ClusterState.of(snapshot)
+        config = state.config
         findings = [*config.dangers(), *config.advice(wakes_for_best_effort=self._cluster.wake_for_best_effort)]
+        if any("besteffort" in job.types for job in state.jobs):
+            findings += config.advice_on_best_effort()
         if (tried := self._commands.run("oarnodesetting", "-V")).status != 0:
             problem = f"this user cannot run oarnodesetting ({tried.complaint})"
             findings.append(Finding(problem, "run gridnap as root or as oar, where the oar-server package is"))

@@ -119,6 +119,21 @@ class Configuration:
         if self._text("SchedulerType") not in ("", "sched/backfill"):
             problem = "only the backfill scheduler plans jobs ahead, so no node is woken before its job is due"
             yield Finding(problem, "in slurm.conf write SchedulerType=sched/backfill", is_fault=False)
+        yield from self._advice_on_spreading()
+
+    def _advice_on_spreading(self) -> Iterator[Finding]:
+        """Closing nodes is no cure here: Slurm would boot a sleeper rather than wait for one."""
+        shared = {name: own for name, own in self.partitions.items() if own.get("OverSubscribe") != "EXCLUSIVE"}
+        if not shared or self._text("SelectType") == "select/linear":
+            return
+        effect = "spreads jobs over nodes instead of packing them, so fewer nodes fall idle"
+        if "CR_LLN" in self._text("SelectTypeParameters").split(","):
+            mend = "in slurm.conf take CR_LLN out of SelectTypeParameters, and restart slurmctld"
+            yield Finding(f"CR_LLN {effect}", mend, is_fault=False)
+        for name, own in shared.items():
+            if own.get("LLN") == "YES":
+                mend = f"in slurm.conf write PartitionName={name} ... LLN=NO, and restart slurmctld"
+                yield Finding(f"LLN=YES in partition {name} {effect}", mend, is_fault=False)
 
 
 def check_resume_timeout(limit_s: float, boot_s: float | None, poll_s: float) -> Finding | None:
