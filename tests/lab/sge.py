@@ -2,15 +2,26 @@
 
 import re
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tests.lab.site import Lab
 from tests.support import wait_for
 
 PROGRAMS = Path("/usr/lib/gridengine")
+STOCK_ADJUSTMENTS = "np_load_avg=0.50"
 _SHARE = Path("/usr/share/gridengine")
 _PE = {"slots": 999, "control_slaves": "FALSE", "job_is_first_task": "TRUE", "urgency_slots": "min"}
 _PE |= dict.fromkeys(["user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args"], "NONE")
+
+
+class Accounted(NamedTuple):
+    job: str
+    host: str
+    submitted_s: int
+    started_s: int
+    ended_s: int
+    failed: int
+    exit_status: int
 
 
 def with_values(text, **values):
@@ -100,6 +111,12 @@ class SgeLab(Lab):
         self.run(f"qconf -Mconf {self.folder}/global")
         self.set_scheduler(schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0)
 
+    def use_stock_scheduler(self):
+        """Every host reports the same load here, so it is the load adjustment that spreads jobs."""
+        self.set_scheduler(
+            schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0, job_load_adjustments=STOCK_ADJUSTMENTS
+        )
+
     def add_host_group(self, name, *members):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members)}")
 
@@ -146,15 +163,22 @@ class SgeLab(Lab):
     def unfinished(self):
         return self.job_states()
 
-    def failures(self):
-        accounting = self.folder / "root/default/common/accounting"
+    @property
+    def accounting_file(self):
+        return self.folder / "root/default/common/accounting"
 
-        def records():
-            lines = accounting.read_text().splitlines() if accounting.exists() else []
+    def accounting(self, count):
+        """Once it has so many records."""
+
+        def rows():
+            lines = self.accounting_file.read_text().splitlines() if self.accounting_file.exists() else []
             return [line.split(":") for line in lines if line[0] != "#"]
 
-        wait_for(lambda: len(records()) >= len(self.runs()))
-        return [record for record in records() if record[11:13] != ["0", "0"]]  # failed, and exit_status
+        wait_for(lambda: len(rows()) >= count)
+        return [Accounted(row[5], row[1], *map(int, row[8:13])) for row in rows()]
+
+    def failures(self):
+        return [record for record in self.accounting(len(self.runs())) if record.failed or record.exit_status]
 
     def disable(self, node):
         self.run(f"qmod -d all.q@{node}")

@@ -28,7 +28,6 @@ def test_check_reports_all_faults_together(lab, daemon):
         "node3: SSH failed: its host key is not in",
         "master,node9: not listed by the engine",
         "Can't connect to MySQL server",
-        "advice: the scheduler spreads jobs",
     ):
         assert expected in output
     assert "hunter2" not in output
@@ -41,10 +40,13 @@ def test_check_reports_all_faults_together(lab, daemon):
     assert (daemon.states()["master"], lab.room.log) == ("held", [])
 
 
-def test_the_advice_on_packing_does_pack_jobs(lab, daemon):
-    daemon.configure()
+def test_the_advice_on_packing_comes_only_where_gridnap_does_not_pack_and_does_pack_jobs(lab, daemon):
     lab.set_scheduler(queue_sort_method="seqno")
-    assert "spreads jobs" in daemon.cli("check")
+    assert "spreads jobs" not in daemon.configure().cli("check")
+    lab.run("qconf -mattr queue suspend_thresholds np_load_avg=99 all.q")
+    assert "gridnap packs no host of all.q" in daemon.cli("check")
+    advice = daemon.configure(packing="false").cli("check")
+    assert ("advice: the scheduler spreads jobs" in advice, "`packing` is off" in advice) == (True, True)
     for number, node in enumerate(lab.nodes):
         lab.run(f"qconf -mattr queue seq_no {number} all.q@{node}")
     assert json.loads(daemon.cli("check", "--json")) == {"findings": []}
