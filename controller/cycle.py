@@ -24,7 +24,7 @@ from controller.ledger.meter import Meter
 from controller.model.actions import Action, Outcome, RestoreSwitch, RetryReservations
 from controller.model.demand import Matcher
 from controller.model.expectation import Expectation
-from controller.model.history import JOULES_PER_KWH, GaugeSample, NodeState, Row, Sample
+from controller.model.history import JOULES_PER_KWH, GaugeSample, Row, Sample
 from controller.model.jobs import Work
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
@@ -190,7 +190,7 @@ def _account(run: ClusterRun) -> list[Row]:
     cluster, meter = run.cluster, run.meter
     changed, cluster.index.unmetered = cluster.index.unmetered, {}
     run.meter_readings.follow(changed.values())
-    draws = ((name, estimate.booked_draw(cluster, node)) for name, node in changed.items())
+    draws = ((n.name, estimate.booked_draw(cluster, n, public_state.state_of(cluster, n))) for n in changed.values())
     rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
     if run.learning:
         run.learning.save_if_due()
@@ -201,7 +201,9 @@ def _account(run: ClusterRun) -> list[Row]:
     if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
         run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
         cluster.record.alive_at = cluster.now
-        rows += [] if cluster.engine_error else [sample(run)]
+        if not cluster.engine_error:
+            cluster.record.read_at = cluster.now
+            rows.append(sample(run))
     return rows
 
 
@@ -217,14 +219,16 @@ def _hand_over(cluster: Cluster, decisions: Decisions) -> None:
 
 def sample(run: ClusterRun) -> Sample:
     cluster = run.cluster
-    on = asleep = slots_used = slots_wasted = slots_asleep = 0
+    on = asleep = slots_used = slots_wasted = slots_asleep = slots_other = 0
     for node in cluster.nodes.values():
         shown, seen = public_state.state_of(cluster, node), node.observed.engine
-        slots, used = (seen.slots, seen.slots_used) if seen else (0, 0)
-        if shown is NodeState.ASLEEP:
+        slots, used = (seen.slots, min(seen.slots_used, seen.slots)) if seen else (0, 0)
+        if estimate.is_asleep(node, shown):
             asleep, slots_asleep = asleep + 1, slots_asleep + slots
         elif estimate.is_on(node, shown):
-            on, slots_used, slots_wasted = on + 1, slots_used + used, slots_wasted + max(slots - used, 0)
+            on, slots_used, slots_wasted = on + 1, slots_used + used, slots_wasted + slots - used
+        else:
+            slots_other += slots
     return Sample(
         time_s=cluster.epoch_s,
         cluster=cluster.name,
@@ -233,6 +237,8 @@ def sample(run: ClusterRun) -> Sample:
         slots_used=slots_used,
         slots_wasted=slots_wasted,
         slots_asleep=slots_asleep,
+        machines_other=len(cluster.nodes) - on - asleep,
+        slots_other=slots_other,
         watts=run.meter.watts,
         used_kwh=run.meter.used_joules / JOULES_PER_KWH,
         saved_kwh=run.meter.saved_joules / JOULES_PER_KWH,

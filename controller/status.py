@@ -169,7 +169,7 @@ def describe_nodes(run: ClusterRun, node_names: Sequence[str]) -> list[Document]
 
 def _node(run: ClusterRun, node: Node) -> Document:
     state = public_state.state_of(run.cluster, node)
-    draw, meter = estimate.draw_of(node, state, run.cluster.now), node.observed.meter
+    draw, meter = estimate.booked_draw(run.cluster, node, state), node.observed.meter
     return {
         "name": node.name,
         "cluster": run.cluster.name,
@@ -199,7 +199,7 @@ def node_figures(run: ClusterRun, node_names: Sequence[str]) -> list[Document]:
     cluster, figures = run.cluster, []
     for node in map(cluster.nodes.__getitem__, node_names):
         state = public_state.state_of(run.cluster, node)
-        condition, draw = public_state.condition_of(cluster, node, state), estimate.draw_of(node, state, cluster.now)
+        condition, draw = public_state.condition_of(cluster, node, state), estimate.booked_draw(cluster, node, state)
         labels = {"cluster": cluster.name, "group": node.group.label, "node": node.name, "state": state.value}
         figures.append({**labels, "condition": condition, "watts": draw.watts if draw.source else None})
     return figures

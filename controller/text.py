@@ -146,3 +146,8 @@ def _likely_mend(text: str, error: str) -> str:
     if not culprit.isascii():
         return f"Type the {unicodedata.name(culprit, 'character').lower()} there again as plain text."
     return 'Each line is a [table] or a key = value, with text and durations in quotes, as in key = "10m".'
+
+
+def other(count: int) -> str:
+    """The end of a tally of nodes or slots, for those that are neither on nor asleep."""
+    return f", {count} other" if count else ""

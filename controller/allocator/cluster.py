@@ -170,6 +170,16 @@ class Cluster:
     def reading_takes_s(self) -> float:
         return self.reading.finished_at - self.reading.started_at if self.reading else 0.0
 
+    @property
+    def longest_silence_s(self) -> float:
+        """Between two readings, while all is well."""
+        return 2 * (self.settings.poll_s + self.reading_takes_s) + 5
+
+    @property
+    def engine_patience_s(self) -> float:
+        """By then the engine has acted on nodes that we have opened, and we have seen that."""
+        return 2 * (self.snapshot.schedule_interval_s if self.snapshot else 0) + self.settings.poll_s + 20
+
     def _engine_error(self) -> str:
         reading = self.reading
         if reading is None:
@@ -177,7 +187,7 @@ class Cluster:
         if reading.snapshot is None:
             return f"the engine cannot be read: {reading.error}"
         age_s = self.now - reading.finished_at
-        if age_s > 2 * (self.settings.poll_s + self.reading_takes_s) + 5:
+        if age_s > self.longest_silence_s:
             return f"the engine has not answered for {format_duration(age_s)}"
         return ""
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from controller.allocator.node.node import NodeRecord
+from controller.model.history import JobFailure
 
 
 @dataclass(slots=True)
@@ -14,9 +15,17 @@ class JobRecord:
     awaited: frozenset[str] = frozenset()
     delay_s: float = 0.0
     user: str = ""
-    counted: bool = False  # its boot delay is in the ledger
+    counted: bool = False  # it has a row in the ledger
     fruitless_wakes: int = 0
     retry_at: float = 0.0
+    ended_at: float = 0.0  # its last wait
+    missed_its_turn: bool = False  # it would have started by now, so all of its wait is ours
+    lacks_room: bool = False  # so its wait does not end when `awaited` opens
+    backed_off_s: float = 0.0  # since the engine last declined it; ours if it then starts on a node woken for it
+    is_granted: bool = False  # the engine has given it `awaited`
+    booked_nodes: int = 0
+    expires_epoch_s: float | None = None  # with its reservation
+    failure: JobFailure | Literal[""] = ""
 
 
 @dataclass(slots=True)
@@ -27,6 +36,8 @@ class ClusterRecord:
     failed_halts: tuple[str, ...] = ()
     is_released: bool = False  # until the next resume
     alive_at: float = 0.0  # to the minute
+    read_at: float = 0.0  # when it last had a good reading, to the minute
+    failed_jobs: tuple[str, ...] = ()  # those that the engine still lists, and that are in the ledger
     tripped: Mapping[str, str] = field(default_factory=dict)  # each limit, and its cause
 
 
@@ -81,7 +92,9 @@ def node_from_version_1(old: Mapping[str, Any]) -> Mapping[str, Any]:
         state["proof"] = {"read_at": old.get("since", 0.0)}
     maintenance = {**new, "by": old["maintenance"]} if old.get("maintenance") else None
     fault = {**new, "since": old["failing_since"]} if old.get("failing_since") else None
-    intent, history = {**new, "maintenance": maintenance}, {**new, "fault": fault}
+    # Its `busy` was a mean over all loads. That stands until the first batch of new readings, and has no weight then.
+    watts = {mode: (own[0], 0) if mode == "busy" else own for mode, own in old.get("watts", {}).items()}
+    intent, history = {**new, "maintenance": maintenance}, {**new, "fault": fault, "watts": watts}
     return {"state": state, "intent": intent, "history": history, "ours": {"old_disables": None, **new}}
 
 

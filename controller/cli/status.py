@@ -10,6 +10,7 @@ from controller.errors import GridnapError
 from controller.model.api import Document
 from controller.model.provenance import baselines, provenance
 from controller.settings.file import find_state_dir
+from controller.text import other
 
 MAX_SHOWN_JOBS = 20
 
@@ -55,8 +56,10 @@ def _cluster_lines(cluster: Document) -> Iterator[str]:
     watts, used_kwh = cluster["watts"], cluster["used_kwh"]
     now, so_far = provenance(cluster["measured_watts"], watts), provenance(cluster["measured_kwh"], used_kwh)
     against = baselines(cluster["saved_kwh_by_baseline"])
-    yield "{name}: {machines_on} on, {machines_asleep} asleep; {waiting_jobs} waiting jobs".format(**cluster)
-    yield "  slots: {slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
+    nodes = "{machines_on} on, {machines_asleep} asleep".format(**cluster) + other(cluster["machines_other"])
+    slots = "{slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
+    yield f"{cluster['name']}: {nodes}; {cluster['waiting_jobs']} waiting jobs"
+    yield f"  slots: {slots}{other(cluster['slots_other'])}"
     yield f"  {watts:.0f} W ({now}) against {cluster['always_on_watts']:.0f} W always-on (estimated)"
     yield f"  in this run: {used_kwh:.3f} kWh used ({so_far}), {cluster['saved_kwh']:z.3f} kWh saved ({against})"
     if cluster.get("delay_budget_s") is not None:

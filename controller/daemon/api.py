@@ -39,7 +39,7 @@ METRICS_OLDEST_S = 150.0
 NODES_AT_ONCE = 500  # a cycle may come between them
 NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
 _SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
-_SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "jobs_waiting_for_boots"
+_SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "slots_other", "machines_other", "jobs_waiting_for_boots"
 
 
 class DaemonApi:

@@ -86,7 +86,7 @@ def demo_daemon(speed: float, seed: int, history_s: float) -> Iterator[tuple[Dae
         own, clock = settings.clusters[0], Clock(speed)
         jobs = synthetic_jobs(seed, clock.now(), SLOTS_PER_NODE)
         cluster = SimulatedCluster(dict.fromkeys(own.groups, SLOTS_PER_NODE), jobs, clock.now)
-        gauges = SimulatedGauges(own, _metered(own), cluster.mode_of, clock.now)
+        gauges = SimulatedGauges(own, _metered(own), cluster.activity_of, clock.now)
         daemon = Daemon(settings, {own.name: ClusterDrivers(cluster, cluster)}, clock, simulated=True, gauges=gauges)
         if history_s:  # the run that made it would have left the boot times that it measured
             with daemon.state() as state:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from controller.model.api import Document
 from controller.model.events import is_trouble
 from controller.model.history import BootDelay, Event, Row, Sample
+from controller.text import other
 
 DELAY_BOUNDS_S = (0.0, 10.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 3600.0, math.inf)
 
@@ -29,8 +30,9 @@ def log_row(row: Row) -> None:
         )
     elif isinstance(row, Sample):
         minute_log.info(
-            f"{row.cluster}: machines {row.machines_on} on, {row.machines_asleep} asleep; "
-            f"slots {row.slots_used} used, {row.slots_wasted} wasted, {row.slots_asleep} asleep; "
+            f"{row.cluster}: machines {row.machines_on} on, {row.machines_asleep} asleep{other(row.machines_other)}; "
+            f"slots {row.slots_used} used, {row.slots_wasted} wasted, "
+            f"{row.slots_asleep} asleep{other(row.slots_other)}; "
             f"{row.watts:.0f} W; {row.used_kwh:.3f} kWh used, {row.saved_kwh:z.3f} kWh saved",
             extra={"cluster": row.cluster},
         )

@@ -211,8 +211,9 @@ class Viewer:
         self.require(whole["cluster"], Private.NODES)
         if not self._among(whole["cluster"], *_ABOUT_USERS):
             return whole
+        name = self.caller.name
         return whole | {
-            "users": [own for own in whole["users"] if self.caller.name and own["user"] == self.caller.name],
+            **{key: [own for own in whole[key] if name and own["user"] == name] for key in ("users", "failed_jobs")},
             "caveats": [*whole["caveats"], "Other users are not listed, as Slurm's PrivateData hides them."],
         }
 

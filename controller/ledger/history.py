@@ -17,7 +17,10 @@ from controller.model.history import NodeState
 POINTS = 360
 LEAST_STEP_S = 60
 MAX_SPANS = 20_000
-_COUNTS = "machines_on", "machines_asleep", "slots_used", "slots_wasted", "slots_asleep"
+_COUNTS = (
+    *("machines_on", "machines_asleep", "machines_other"),
+    *("slots_used", "slots_wasted", "slots_asleep", "slots_other"),
+)
 CURVES = "watts", "always_on_watts", *_COUNTS
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from controller.model.history import BASES, JOULES_PER_KWH, Draw, Span
+from controller.model.history import BASES, JOULES_PER_KWH, Draw, NodeState, Span
 
-# A measured span holds the mean of many readings. It ends with the hour, so a report's ends blur no further.
-MEASURED_SPAN_S = 3600
+# A span holds the mean of many readings, or of a changing load. It ends with the hour, so a report blurs no further.
+MEAN_SPAN_S = 3600
 
 
 @dataclass(slots=True)
@@ -22,9 +22,12 @@ class _OpenSpan:
     def takes(self, draw: Draw, epoch_s: float) -> bool:
         own = self.draw
         if draw.source != "measured":
-            return draw == own
+            if draw == own and self.drawn_since_s == self.start_s:
+                return True
+            if draw.state is not NodeState.BUSY:
+                return False
         is_alike = (draw.state, draw.source, draw.baseline) == (own.state, own.source, own.baseline)
-        return is_alike and epoch_s // MEASURED_SPAN_S == self.start_s // MEASURED_SPAN_S
+        return is_alike and epoch_s // MEAN_SPAN_S == self.start_s // MEAN_SPAN_S
 
     def change(self, draw: Draw, epoch_s: float) -> None:
         self.joules += self.draw.watts * (epoch_s - self.drawn_since_s)
@@ -74,7 +77,7 @@ class Meter:
                     ended.append(self._row(node, span))
                 self._spans_begun += 1
                 self._open[node], has_changed = _OpenSpan(self._spans_begun, draw, epoch_s, epoch_s), True
-            elif draw.source == "measured" and draw != span.draw:
+            elif draw != span.draw:
                 span.change(draw, epoch_s)
                 has_changed = True
         if has_changed:

@@ -1,6 +1,7 @@
 """Writes the rows of one run into their tables. Its last row's number is stored with them, so none is taken twice."""
 
 import datetime
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -72,7 +73,9 @@ def _add_rows(connection: sa.Connection, session_id: int, by_table: dict[str, li
         upsert(connection, tables.node_spans, spans, lambda new, *_: {name: new[name] for name in _GROWING})
         _note_nodes(connection, spans)
     for name, rows in by_table.items():
-        connection.execute(tables.metadata.tables[name].insert(), rows)
+        # One statement takes one set of columns, and a row may have waited since before a column was added.
+        for _, alike in itertools.groupby(rows, dict.keys):
+            connection.execute(tables.metadata.tables[name].insert(), list(alike))
 
 
 def _note_nodes(connection: sa.Connection, spans: list[Values]) -> None:

@@ -246,6 +246,7 @@ def _add_spans(
         clusters[cluster].add_kind(kind, own)
     traits = [(kind.state != NodeState.UNKNOWN, kind.source == "measured", kind.state in _WORKLESS) for kind in kinds]
     watched_s, measured_s, workless_s = np.array(traits)[kind_of].T * seconds
+    workless_s = np.where(saved != 0, seconds, workless_s)  # a held sleeper too
     money, unpriced_s = curves.price.integrals(starts_s, ends_s)
     grams, no_carbon_s = curves.carbon.integrals(starts_s, ends_s)
     columns = [watched_s, used * seconds, saved * seconds, used * measured_s, used * workless_s]

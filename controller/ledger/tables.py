@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, sqlite
 
 VERSION_TABLE = "gridnap_version"
-REVISION = "4"  # of the last migration
+REVISION = "5"  # of the last migration
 LONG_SPAN_S = 21600
 MAX_TEXT_CHARACTERS = 16_000  # MySQL's TEXT holds 65,535 bytes, and a character takes up to four
 
@@ -70,7 +70,12 @@ actions = _table(
     sa.Index("ix_actions_node", "node", "id"),
 )
 boot_delays = _table(
-    "boot_delays", *_origin(), *_required(sa.String(255), "job_id", "user_name"), *_required(sa.Double, "delay_s")
+    "boot_delays",
+    *_origin(),
+    *_required(sa.String(255), "job_id", "user_name"),
+    *_required(sa.Double, "delay_s"),
+    sa.Column("failure", sa.String(16), nullable=False, server_default=""),
+    sa.Index("ix_boot_delays_failure", "failure", "time_s"),
 )
 samples = _table(
     "samples",
@@ -79,6 +84,7 @@ samples = _table(
     *_required(sa.Double, "watts", "used_kwh", "saved_kwh"),
     *(sa.Column(name, sa.Double, nullable=False, server_default="0") for name in ("measured_watts", "measured_kwh")),
     sa.Column("saved_watts", sa.Double),
+    *(sa.Column(name, sa.Integer) for name in ("machines_other", "slots_other")),
 )
 # What a dry run has seen, for its replay. Rows are only ever added.
 seen_jobs = _table(

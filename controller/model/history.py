@@ -10,6 +10,13 @@ Basis = Literal["learned", "configured", "default"]  # of an estimate
 BASES: tuple[Basis, ...] = ("learned", "configured", "default")
 Quantity = Literal["watts", "celsius", "rpm"]
 Verdict = Literal["measured", "absurd", "zero", "stale", "gap"]
+JobFailure = Literal["failed", "requeued", "expired", "shrunk"]  # since a node that we put to sleep was not up in time
+JOB_FAILURES: dict[JobFailure, str] = {
+    "failed": "it was ended, as a node did not boot in time",
+    "requeued": "it was requeued, as a node did not boot",
+    "expired": "its reservation ended before its nodes were up",
+    "shrunk": "its reservation began without all of its nodes",
+}
 
 
 class NodeState(StrEnum):
@@ -82,6 +89,7 @@ class BootDelay:
     job_id: str
     user_name: str
     delay_s: float
+    failure: JobFailure | Literal[""] = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +107,8 @@ class Sample:
     measured_watts: float = 0.0  # the parts that are not estimates
     measured_kwh: float = 0.0
     saved_watts: float = 0.0
+    machines_other: int = 0  # neither on nor asleep, as far as we know
+    slots_other: int = 0
 
 
 class GaugeSample(NamedTuple):

@@ -33,6 +33,8 @@ class Booking:
 
     starts_epoch_s: Mapping[str, float]  # by node
     is_granted: bool = False  # the nodes are the job's already, and it starts once the engine finds them up
+    is_shared: bool = False  # the engine has named the nodes for a kind of job, and not for this one
+    is_fixed: bool = False  # it is a reservation, which ends with its `limit_s` whether or not it has begun
 
     @property
     def start_epoch_s(self) -> float:
@@ -55,6 +57,8 @@ class Job:
     slots: int = 1  # that each task asks for, or holds
     limit_s: float | None = None  # the run time that it asks for
     awaits_booking: bool = False  # it wakes nothing until the engine has chosen its nodes
+    started_epoch_s: float | None = None  # of the running task that began last
+    reservation: str = ""  # in which alone it may run, and with which it ends
     # Sums of `tasks`, which each step asks of every job
     waiting_tasks: int = field(init=False, compare=False, repr=False)
     started_tasks: int = field(init=False, compare=False, repr=False)

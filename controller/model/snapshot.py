@@ -53,6 +53,7 @@ class EngineNode:
     admits_reservations: bool = False  # we have closed it, but a reservation would start there until its standby
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and queues
+    full_slots: int | None = None  # with so many in use it is fully loaded, where that is fewer than `slots`
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,7 @@ class Snapshot:
     loans: Loans | None = None
     privacy: Privacy = field(default_factory=Privacy)
     interactive_queues: tuple[InteractiveQueue, ...] = ()  # none, if interactive jobs wait for a boot
+    failed_boots: tuple[Job, ...] = ()  # lately ended by the engine, each with its nodes that did not boot in time
 
 
 @dataclass(frozen=True, slots=True)

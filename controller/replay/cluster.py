@@ -14,6 +14,7 @@ from controller.model.demand import Charge, Counter, Demand, Matcher, Option, Se
 from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Snapshot
+from controller.replay.gauges import Activity
 from controller.replay.logs.records import LoggedJob
 from controller.replay.nodes import BOOTING, HALTING, OFF, UP
 
@@ -174,13 +175,12 @@ class SimulatedCluster(Engine):
                 self.nodes[node].up_at = now + self._boot_s
 
     def power(self, node: str) -> Power:
-        return Power.OFF if self.mode_of(node) == OFF else Power.ON
+        return Power.OFF if self.activity_of(node).power == OFF else Power.ON
 
-    def mode_of(self, node: str) -> str:
-        """Which of its group's watts it draws."""
+    def activity_of(self, node: str) -> Activity:
         with self._present() as now:
-            power = self.nodes[node].power(now)
-            return "busy" if power == UP and self.nodes[node].jobs else power
+            own = self.nodes[node]
+            return Activity(own.power(now), 1 - own.free_slots / own.slots)
 
     def veto(self, node: str) -> str:
         return ""

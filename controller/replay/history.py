@@ -10,7 +10,7 @@ from controller.model.actions import Restore
 from controller.model.history import JOULES_PER_KWH, GaugeBatch, GaugeSample, Row
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Verb
-from controller.replay.gauges import SimulatedGauges
+from controller.replay.gauges import Activity, SimulatedGauges
 from controller.replay.nodes import Node
 from controller.replay.player import ReplayDaemon, collecting_garbage_rarely
 from controller.replay.replayed_cluster import ReplayedCluster
@@ -53,15 +53,15 @@ class _Recorder(ReplayDaemon):
         run = self._run
         # Nothing changes between steps, however far apart they are, and nothing can crash.
         run.meter, run.checkpointed_at, run.sampled_at = Meter(self._name, math.inf), math.inf, math.inf
-        self._gauges = SimulatedGauges(site.cluster, metered, self._mode_of, lambda: replayed.now)
+        self._gauges = SimulatedGauges(site.cluster, metered, self._activity_of, lambda: replayed.now)
         self._rows: list[Row] = []
         self._gauge_samples: list[GaugeSample] = []
         self._measurements: list[Measurement] = []
         self._orders: list[Order] = []
 
-    def _mode_of(self, name: str) -> str:
+    def _activity_of(self, name: str) -> Activity:
         node = self._replayed.nodes.by_name[name]
-        return "busy" if node.running_jobs else node.power
+        return Activity(node.power, node.as_listed().slots_used / node.slots if node.running_jobs else 0.0)
 
     def _decide(self, inputs: cycle.Inputs) -> cycle.Decisions:
         inputs = cycle.Inputs(inputs.readings, inputs.outcomes, self._orders, self._measurements)

@@ -6,14 +6,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from controller.errors import UsageError
 from controller.ledger.database import Ledger
+from controller.ledger.failed_jobs import read_failed_jobs
 from controller.ledger.sum_cache import sum_days
 from controller.ledger.sums import FIGURES, Curves, Interval, IntervalSums, NodeSums, Sums, days_of, survey
 from controller.model.api import Document
+from controller.model.history import JOB_FAILURES
 from controller.reports import dry_run, figures, wording
 from controller.reports.figures import Coverage
 from controller.reports.request import Request
@@ -47,6 +50,7 @@ def build_report(
         curves = Curves.of(rates, *recorded)
         for date, summed in sum_days(connection, days_of(recorded, zone), curves, with_nodes=request.by in _BY_NODE):
             totals.add(date, summed)
+        failed_job_count, failed_jobs = read_failed_jobs(connection, period, request.cluster)
     whole = Sums.of(itertools.chain.from_iterable(totals.by_cluster.values()))
     clusters = tuple(cluster for cluster in settings.clusters if request.cluster in (None, cluster.name))
     of_clusters = settings.model_copy(update={"clusters": clusters})
@@ -66,6 +70,8 @@ def build_report(
         **totals.figures_of(whole, coverage.of_all(period)),
         **figures.origins(whole),
         "users": figures.users(whole),
+        "failed_job_count": failed_job_count,
+        "failed_jobs": [_failed_job(row, zone) for row in failed_jobs],
         "by": request.by,
         "rows": list(totals.rows()),
         "trend": list(totals.trend()),
@@ -77,6 +83,12 @@ def build_report(
 
 def _local_time(epoch_s: float, zone: datetime.tzinfo | None) -> str:
     return datetime.datetime.fromtimestamp(epoch_s, datetime.UTC).astimezone(zone).isoformat(timespec="seconds")
+
+
+def _failed_job(row: Any, zone: datetime.tzinfo | None) -> Document:
+    job = {"cluster": row.cluster, "id": row.job_id, "user": row.user_name, "boot_delay_s": row.delay_s}
+    when = {"epoch_s": row.time_s, "time": _local_time(row.time_s, zone)}
+    return job | when | {"failure": row.failure, "reason": JOB_FAILURES[row.failure]}
 
 
 @dataclass

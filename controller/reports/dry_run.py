@@ -16,12 +16,14 @@ import sqlalchemy as sa
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
 from controller.ledger.tables import node_spans, seen_jobs, seen_nodes, sessions
+from controller.model.history import NodeState
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
 
 PATIENCE_S = 40.0  # a viewer is then told to ask again
 DEADLINE_S = 3600.0
 MAX_UNDER_WAY = 3
+LEAST_SHOWN_KWH = 0.0005  # less is printed as 0.000
 FIGURES = (
     *("jobs", "saved_kwh", "used_kwh", "always_on_kwh", "mean_boot_delay_s"),
     *("sleeps", "watched_s", "saved_money", "saved_co2_kg"),
@@ -35,8 +37,8 @@ _MAX_ANSWERS = 32
 
 
 def would_have_saved(ledger: Ledger, settings: Settings, start_s: float, end_s: float) -> dict[str, Any] | None:
-    """None if no dry run overlaps the period. The figures are None if the replay fails, and `method` says why."""
-    if (extent := _extent(ledger, start_s, end_s)) is None:
+    """None if no dry run saw anything in the period. The figures are None if the replay fails; `method` says why."""
+    if (extent := _extent(ledger, settings, start_s, end_s)) is None:
         return None
     if extent[1] < end_s and extent[1] - extent[0] > 86400 and extent[1] > time.time() - 3600:
         # So that whoever asks again, after a replay that outlasted their patience, asks the same.
@@ -45,13 +47,14 @@ def would_have_saved(ledger: Ledger, settings: Settings, start_s: float, end_s: 
     steps = [rate.steps(*extent) if rate else [] for rate in (rates.price, rates.carbon)]
     question = settings, *extent, *steps
     try:
-        return copy.deepcopy(_answer(hashlib.sha256(repr((ledger.name, question)).encode()).hexdigest(), question))
+        answer = _answer(hashlib.sha256(repr((ledger.name, question)).encode()).hexdigest(), question)
     except GridnapError as error:
         return {**dict.fromkeys(FIGURES), "method": [f"The dry run's jobs have not been replayed: {error}."]}
+    return copy.deepcopy(answer) if answer["jobs"] or abs(answer["saved_kwh"]) >= LEAST_SHOWN_KWH else None
 
 
-def _extent(ledger: Ledger, start_s: float, end_s: float) -> tuple[float, float] | None:
-    """From the first to the last moment of a dry run in the period."""
+def _extent(ledger: Ledger, settings: Settings, start_s: float, end_s: float) -> tuple[float, float] | None:
+    """From the first to the last moment in the period at which a dry run saw a node of these clusters in use."""
     spans = node_spans.c
     with ledger.reading() as connection:
         if not sa.inspect(connection).has_table(seen_jobs.name):
@@ -64,7 +67,9 @@ def _extent(ledger: Ledger, start_s: float, end_s: float) -> tuple[float, float]
             return None
         query = sa.select(sa.func.min(spans.start_s), sa.func.max(spans.end_s))
         overlaps = spans.session_id.in_(runs), spans.end_s > start_s, spans.start_s < end_s
-        first_s, last_s = connection.execute(query.where(*overlaps)).one()
+        is_ours = spans.cluster.in_([cluster.name for cluster in settings.clusters])
+        is_in_use = spans.state.in_([NodeState.IDLE.value, NodeState.BUSY.value])
+        first_s, last_s = connection.execute(query.where(*overlaps, is_ours, is_in_use)).one()
     return None if first_s is None or first_s >= last_s else (max(first_s, start_s), min(last_s, end_s))
 
 

@@ -56,6 +56,7 @@ def _text_lines(report: Document) -> Iterator[str]:
         yield from _section("", _table(wording.rows(report)))
     yield from _section("", _table(wording.states(report)))
     yield from _section("", _table(wording.users(report)))
+    yield from _section(wording.FAILED_JOBS_TITLE, _listed(wording.failed_jobs(report)))
     yield from _section("Method", _listed(report["method"]))
     if report["dry_run"]:
         replay = [wording.DRY_RUN_WARNING, *_pairs(wording.dry_run(report)), *_listed(report["dry_run"]["method"])]
@@ -97,6 +98,8 @@ def _csv_lines(report: Document) -> Iterator[Document]:
     yield from (row | units | {"section": report["by"]} for row in report["rows"])
     yield report | {"section": "total", "label": f"{report['start']}/{report['end']}", "note": report["cluster"]}
     yield from (user | {"section": "user", "label": user["user"]} for user in report["users"])
+    for job, sentence in zip(report["failed_jobs"], wording.failed_jobs(report), strict=True):
+        yield {"section": "failed_job", "label": job["id"], "note": sentence}
     yield from ({"section": "caveat", "note": sentence} for sentence in report["caveats"])
     yield from ({"section": "method", "note": sentence} for sentence in report["method"])
     if report["dry_run"]:

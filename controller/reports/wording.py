@@ -8,6 +8,7 @@ from controller.model.api import Document
 from controller.model.provenance import provenance
 from controller.tariffs.rates import Rates
 
+FAILED_JOBS_TITLE = "Jobs that failed for a sleeping node"
 DRY_RUN_TITLE = "Dry run: what would have been saved"
 DRY_RUN_WARNING = (
     "This is a replay of the jobs that a dry run saw. None of it happened, and no other figure includes it."
@@ -99,7 +100,7 @@ def facts(report: Document) -> Iterator[tuple[str, str]]:
     yield "Energy used", f"{amount(report['used_kwh'])} kWh ({provenance(report['measured_kwh'], report['used_kwh'])})"
     cycles = report["cycles_per_node_day"]
     yield "Power cycles", f"{report['sleeps']:,}" + (f" ({cycles:.2f} a node and day)" if cycles else "")
-    yield "Jobs that waited for a wake", f"{report['delayed_jobs']:,} of {report['jobs']:,}"
+    yield "Jobs that gridnap delayed", f"{report['delayed_jobs']:,} of {report['jobs']:,}"
     mean, p95, longest = (delay(report[f"{key}_boot_delay_s"]) for key in ("mean", "p95", "longest"))
     yield "Boot delay", f"mean {mean}, 95th percentile {p95}, longest {longest}"
     yield "Time not covered", f"{_hours(report['uncovered_node_s'])} node-hours"
@@ -140,6 +141,13 @@ def users(report: Document) -> Table:
     return _table(waited, [("User", "user", str), *counts, ("Worst delay", "longest_boot_delay_s", delay)])
 
 
+def failed_jobs(report: Document) -> Iterator[str]:
+    for job in report["failed_jobs"]:
+        name = f"{job['cluster']}:{job['id']}" if len(report["clusters"]) > 1 else job["id"]
+        when = job["time"][:16].replace("T", " ")
+        yield f"{when}, job {name} of {job['user']}: {job['reason']}. It waited {delay(job['boot_delay_s'])}."
+
+
 def dry_run(report: Document) -> Iterator[tuple[str, str]]:
     replay = report["dry_run"]
     if replay["saved_kwh"] is None:  # its method says why
@@ -161,6 +169,7 @@ def method(report: Document, rates: Rates) -> Iterator[str]:
     if estimates := _parts(by_source, "from"):
         what = "The rest" if measured_kwh else "Energy"
         yield f"{what} is estimated, as the time in each state times its watts: {estimates}."
+        yield "A busy node's estimate lies between its idle and its busy watts, by the share of its slots in use."
     if savings := _parts(report["saved_kwh_by_baseline"], "against"):
         yield f"The saving rests on an estimate of the same nodes left idle: {savings}."
     if measured_saved_kwh := report["measured_saved_kwh"]:
@@ -176,7 +185,10 @@ def method(report: Document, rates: Rates) -> Iterator[str]:
             f"The facility's figures are the nodes' times a PUE of {report['pue']:g}, which supposes that cooling "
             "falls in step with the load. All other figures are the nodes' alone."
         )
-    yield "Boot delay is how long a job waited for sleeping nodes. Its mean and 95th percentile are over all jobs."
+    yield (
+        "Boot delay is how long a job waited for a node that gridnap had put to sleep or closed, also while gridnap "
+        "was stopped. Its mean and 95th percentile are over all jobs."
+    )
     zone = report["timezone"] or "the host's time zone"
     yield f"Times are in {zone}. The period includes its start but not its end."
 
@@ -190,6 +202,9 @@ def caveats(report: Document, rates: Rates, *, is_unfinished: bool) -> Iterator[
         yield "This cluster is simulated."
     if not report["states"]:
         yield "The ledger has no record of any node in this period."
+    if failed := report["failed_job_count"]:
+        cut = f" The report names the last {len(report['failed_jobs'])}." * (failed > len(report["failed_jobs"]))
+        yield f"{count(failed, 'job')} failed since a node that gridnap had put to sleep was not up in time.{cut}"
     if is_unfinished:
         yield "The period is not over yet; the figures go up to now."
     if report["uses_default_watts"]:

@@ -42,7 +42,7 @@ class WattSettings(Table):
     idle: values.Watts = 95.0
     """On, with no job."""
     busy: values.Watts = Field(default_factory=lambda given: 2 * given["idle"])
-    """With every core in use. Default: twice `idle`."""
+    """With every slot in use. Default: twice `idle`."""
     off: values.Watts = Field(default_factory=lambda given: min(10.0, given["idle"]))
     """Asleep. Default: 10, or `idle` if that is less."""
     boot: values.Watts = Field(default_factory=lambda given: given["idle"] + (given["busy"] - given["idle"]) * 30 / 95)
@@ -55,6 +55,10 @@ class WattSettings(Table):
         if not self.off <= self.idle <= self.busy:
             raise ValueError(f"expected off <= idle <= busy, but they are {self.off:g}, {self.idle:g}, {self.busy:g}")
         return self
+
+    def at_load(self, share: float) -> float:
+        """With that share of its slots in use."""
+        return self.idle + (self.busy - self.idle) * share
 
 
 class NodeGroup(Table):

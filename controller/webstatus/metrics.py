@@ -18,6 +18,7 @@ from controller.webstatus.routing import api, one_of, route, secret
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # every Prometheus reads this one
 CONDITIONS = ("up", "asleep", "held", "degraded", "down", "unknown")
+SLOT_STATES = ("used", "wasted", "asleep", "other")
 
 # Name, the field of a cluster's summary, help
 _CLUSTER_GAUGES = (
@@ -26,8 +27,8 @@ _CLUSTER_GAUGES = (
     ("power_measured_watts", "measured_watts", "The part of the draw that meters have read."),
     ("power_always_on_watts", "always_on_watts", "What the nodes would draw if none ever slept."),
     ("jobs_waiting", "waiting_jobs", "Jobs with a task that has not started."),
-    ("jobs_waiting_for_boots", "jobs_waiting_for_boots", "Jobs that wait for a node to wake."),
-    ("longest_boot_wait_seconds", "longest_wait_for_boots_s", "The longest present wait for a node to wake."),
+    ("jobs_waiting_for_boots", "jobs_waiting_for_boots", "Jobs that wait for a sleeping or closed node."),
+    ("longest_boot_wait_seconds", "longest_wait_for_boots_s", "The longest of those waits."),
     ("mean_boot_delay_seconds", "mean_boot_delay_s", "The adaptive policy's mean boot delay of the last weeks."),
     ("boot_delay_budget_seconds", "delay_budget_s", "The mean boot delay that the adaptive policy may cause."),
     ("engine_reading_age_seconds", "reading_age_s", "The age of the last good reading of the engine."),
@@ -127,8 +128,8 @@ def _capacity_metrics(clusters: list[Document], nodes: list[Document]) -> Iterat
     counts = Counter((node["cluster"], node["condition"]) for node in nodes)
     conditions = (([own["name"], name], counts[own["name"], name]) for own in clusters for name in CONDITIONS)
     yield _family("nodes_by_condition", "Nodes by health.", ["cluster", "condition"], conditions)
-    slots = (([own["name"], use], own[f"slots_{use}"]) for own in clusters for use in ("used", "wasted", "asleep"))
-    yield _family("slots", "Slots that are used, free on a node that is on, or asleep.", ["cluster", "state"], slots)
+    slots = (([own["name"], use], own[f"slots_{use}"]) for own in clusters for use in SLOT_STATES)
+    yield _family("slots", "Slots: used, free on a node that is on, asleep, or other.", ["cluster", "state"], slots)
 
     def joules(*keys: str) -> Iterator[Series]:
         return (([own["name"]], sum(own[key] for key in keys) * JOULES_PER_KWH) for own in clusters)

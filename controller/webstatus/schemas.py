@@ -49,7 +49,10 @@ _WITHHELD = said(listed(TEXT), "A sentence for each cluster whose engine hides s
 _STATE = {"type": "string", "enum": [state.value for state in NodeState]}
 _CURVE = said(listed(maybe(NUMBER)), "The mean of each step of `time_s`; null where nothing was recorded.")
 _SENSORS = listed(record(sensor=TEXT, values=_CURVE))
-_SLOTS_AND_MACHINES = each(COUNT, "machines_on machines_asleep slots_used slots_wasted slots_asleep")
+_SLOTS_AND_MACHINES = {
+    **each(COUNT, "machines_on machines_asleep slots_used slots_wasted slots_asleep"),
+    **each(said(COUNT, "Neither on nor asleep, as far as gridnap knows."), "machines_other slots_other"),
+}
 _TOTALS = {
     **each(NUMBER, "watts always_on_watts measured_watts"),
     **_SLOTS_AND_MACHINES,
@@ -176,6 +179,11 @@ SCHEMAS: dict[str, Schema] = {
         **each(by_name(NUMBER), "used_kwh_by_source saved_kwh_by_baseline"),
         states=listed(record(state=_STATE, **each(NUMBER, "node_s used_kwh saved_kwh measured_kwh"))),
         users=listed(record(user=TEXT, **each(COUNT, "jobs delayed_jobs"), longest_boot_delay_s=NUMBER)),
+        failed_job_count=COUNT,
+        failed_jobs=said(
+            listed(record(**each(TEXT, "cluster id user failure reason time"), **each(NUMBER, "epoch_s boot_delay_s"))),
+            "The latest jobs that failed since a sleeper was not up in time.",
+        ),
         rows=listed(record(label=TEXT, **_FIGURES)),
         trend=listed(record(label=TEXT, **each(NUMBER, "used_kwh saved_kwh"))),
         dry_run=said(maybe(ref("DryRun")), "What a dry run would have saved; no part of the other figures."),

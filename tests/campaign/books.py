@@ -20,7 +20,8 @@ class Books:
     def judge_span(self, span):
         require, site = self.fate.require, self.referee.site
         if self._latest.get(span.node) != (span.state, span.unconfirmed, span.saved_watts):
-            saves = span.state in ("halting", "asleep", "waking") and not site.is_dry_run
+            is_held_off = span.state == "held" and span.watts == OFF_WATTS
+            saves = (span.state in ("halting", "asleep", "waking") or is_held_off) and not site.is_dry_run
             is_right = span.saved_watts == 0 or (saves and math.isclose(span.saved_watts, IDLE_WATTS - span.watts))
             require(is_right, f"ledger: a false saving is booked for {span.node}")
             if span.state == "asleep":
@@ -33,8 +34,9 @@ class Books:
         fate = self.fate
         if fate.is_hindered():
             self._unnoticed_s.clear()
-        for name, (state, *_) in self._latest.items():
-            if state != "asleep" or not self.machines[name].serves or fate.is_hindered(name):
+        for name, (state, _, saved_watts) in self._latest.items():
+            is_saving = state == "asleep" or (state == "held" and saved_watts)
+            if not is_saving or not self.machines[name].serves or fate.is_hindered(name):
                 self._unnoticed_s[name] = 0.0
             else:
                 self._unnoticed_s[name] += elapsed_s

@@ -55,20 +55,28 @@ BRIEF_BATCH_READINGS = 3  # a boot or a halt gives one or two
 REMEMBERED_BATCHES = 24
 # Less change than this is not worth a journal write and a new span.
 NOTABLE_SHARE, NOTABLE_WATTS = 0.02, 0.5
+LEAST_LOAD_SHARE = 0.25  # the first few cores cost the most, so a line through them would end far too high
 
 
 def learn(node: Node, meter: NodeMeter, watts: float, now: float) -> None:
     """A running mean of the medians of small batches, so that spikes do not count."""
-    mode = meter.mode
+    mode, share = meter.mode, meter.load_share if meter.mode == "busy" else 1.0
     if not _is_typical(node, mode, watts, now):
         return
+    if share < 1:
+        if share < LEAST_LOAD_SHARE or estimate.basis_of(node, "idle") == "default":
+            return
+        watts = node.watts.idle + max(watts - node.watts.idle, 0.0) / share
     kept_watts, kept_batches = node.history.watts.get(mode, (0.0, 0))
-    figure = meter.figures.setdefault(mode, Figure(kept_watts, kept_batches))
-    figure.batch.append(watts)
+    figure = meter.figures.setdefault(mode, Figure(kept_watts, kept_batches, kept_batches))
+    figure.batch.append((watts, share**2))  # least squares, for a line that begins at `idle`
     if len(figure.batch) < (BRIEF_BATCH_READINGS if mode in ("boot", "halt") else BATCH_READINGS):
         return
-    figure.batches = min(figure.batches + 1, REMEMBERED_BATCHES)
-    figure.watts += (statistics.median(figure.batch) - figure.watts) / figure.batches
+    median_watts, weight = map(statistics.median, zip(*figure.batch, strict=True))
+    if figure.batches >= REMEMBERED_BATCHES:
+        figure.weight *= 1 - 1 / REMEMBERED_BATCHES
+    figure.batches, figure.weight = min(figure.batches + 1, REMEMBERED_BATCHES), figure.weight + weight
+    figure.watts += (median_watts - figure.watts) * weight / figure.weight
     figure.batch.clear()
     has_moved = abs(figure.watts - kept_watts) > max(NOTABLE_SHARE * kept_watts, NOTABLE_WATTS)
     if has_moved or figure.batches >= 2 * kept_batches:

@@ -56,6 +56,9 @@ class MeterReadings:
         if mode != meter.mode:
             meter.mode, meter.mode_since, meter.watts = mode, cluster.now, None
             meter.unlearned.clear()
+        if (load_share := estimate.load_share(node)) != meter.load_share:
+            meter.load_share, meter.load_since = load_share, cluster.now
+            meter.unlearned.clear()
         # Only a later reading of the engine shows that no job began or ended just before the meter's.
         sure_until = cluster.good_reading.started_at if cluster.good_reading and mode in ("idle", "busy") else math.inf
         while meter.unlearned and meter.unlearned[0][0] <= sure_until:
@@ -69,7 +72,8 @@ class MeterReadings:
             verdict = "stale"
         watts = telemetry.watts if verdict == "measured" and is_settled else None
         meter.watts, meter.fresh_until = watts, now + self._fresh_s
-        if watts is not None and self._settings.learn:
+        is_steady = measurement.started_at >= meter.load_since + self._settings.settle_s
+        if watts is not None and is_steady and self._settings.learn:
             meter.unlearned.append((measurement.finished_at, watts))
         self._expiries.append((meter.fresh_until, node, meter))
         meter.has_watts |= telemetry.watts is not None

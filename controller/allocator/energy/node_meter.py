@@ -11,13 +11,16 @@ Mode = Literal["", "idle", "busy", "off", "boot", "halt"]
 class Figure:
     watts: float = 0.0
     batches: int = 0  # that it rests on
-    batch: list[float] = field(default_factory=list)
+    weight: float = 0.0  # of those batches; one at part load has less than 1
+    batch: list[tuple[float, float]] = field(default_factory=list)  # watts, and their weight
 
 
 @dataclass(slots=True)
 class NodeMeter:
     mode: Mode
     mode_since: float
+    load_share: float = 0.0
+    load_since: float = 0.0
     watts: float | None = None  # the last reading, if it was good and of this stay in the mode
     fresh_until: float = 0.0
     unlearned: list[tuple[float, float]] = field(default_factory=list)  # when, and watts

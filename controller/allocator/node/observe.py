@@ -103,6 +103,8 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     if seen is None:
         return
     observed.was_listed = True
+    if is_first_sight or not seen.responding:
+        observed.missed_at = cluster.now
     history.disabled_by_admin = bool(seen.disabled) and not (seen.dropped or seen.suspected or node.power_up_requested)
     if seen.responding and not (observed.was_responding or seen.suspected):
         observed.was_responding = history.was_up = cluster.has_had_responding_node = True

@@ -51,6 +51,7 @@ class Observed:
     changed_at: float = 0.0  # in the engine, by us; an earlier reading is out of date
     was_listed: bool = False
     was_responding: bool = False
+    missed_at: float = 0.0  # when the engine last showed it as silent, or else first showed it
     idle_since: float | None = None
     opened_at: float = 0.0
     settling_since: float = 0.0  # when it was last opened after what may have been a boot

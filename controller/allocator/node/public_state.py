@@ -46,6 +46,8 @@ def state_of(cluster: Cluster, node: Node) -> NodeState:
         return NodeState.DRAINING
     if isinstance(state, PoweringOff):
         return NodeState.HALTING
+    if isinstance(state, Asleep) and cluster.snapshot and seen is None:
+        return NodeState.UNKNOWN
     if isinstance(state, Asleep) and not (state.probes.power is Power.ON or state.probes.answers):
         return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
     if not isinstance(state, InService) or cluster.engine_error or seen is None:
@@ -110,6 +112,8 @@ def _why_awake(cluster: Cluster, node: Node, shown: NodeState) -> str:
 
 
 def _why_asleep(cluster: Cluster, node: Node, state: Asleep, shown: NodeState) -> str:
+    if shown is NodeState.UNKNOWN and node.observed.engine is None and cluster.snapshot:
+        return "we put it to sleep, and the engine no longer lists it"
     if shown is NodeState.UNKNOWN and state.probes.answers:
         return "it runs, though the engine counts it as off"
     if shown is NodeState.UNKNOWN:
@@ -197,7 +201,7 @@ def condition_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
         return "held" if node.intent.hold else "degraded" if state.probes.answers else "down"
     if shown is NodeState.HELD and not (node.off_limits or (seen and seen.suspected)):
         return "held"
-    if not isinstance(state, InService | Drained):
+    if not isinstance(state, InService | Drained) and (seen or not cluster.snapshot):
         is_ours = state.sleep.is_halted_by_us or isinstance(state, (*LEAVING, Reopening))
         return "down" if node.history.fault and not is_ours else "asleep"
     if cluster.engine_error or seen is None:

@@ -75,9 +75,9 @@ class Allocation:
         self._replan(cluster)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):
             self._replan(cluster)
-        self.watch.follow(cluster, self._needs, self._plan, self._tiers)
         self._job_demands = self._demands(cluster, snapshot)
         self._plan_unblocked(cluster)
+        self.watch.follow(cluster, self._needs, self._plan, self._tiers, self._unblocked)
         unplanned = (item for item in work if not (item.job.booking or item.due_in_s))
         cluster.has_unplanned_jobs = cluster.protocol.has_standby and any(unplanned)
         cluster.opens_with = wide_jobs.groups(self._plan)

@@ -1,17 +1,19 @@
 """Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.node.states import COMING, InService
+from controller.allocator.node.states import OutOfService
+from controller.allocator.placement import job_failures, waits
+from controller.allocator.placement.out_of_reach import OutOfReach, is_ours_to_open
 from controller.allocator.placement.planning import Allotment, Need, Plan
 from controller.allocator.placement.sleepers import Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
-from controller.model.history import BootDelay
-from controller.model.jobs import Job, JobNews
+from controller.model.history import JOB_FAILURES, BootDelay, JobFailure
+from controller.model.jobs import Job, JobNews, JobState
 
 FIRST_BACKOFF_S = 120.0
 LONGEST_BACKOFF_S = 3600.0
@@ -28,11 +30,13 @@ class Watch:
     woken: set[str] = field(default_factory=set)
     shunned: frozenset[str] = frozenset()
     shunned_at: float = 0.0
+    overtaking: waits.Overtaking | None = None
 
     @property
     def is_worth_keeping(self) -> bool:
         record = self.record
-        return bool(self.unstarted and (record.counted or record.needed_at or record.delay_s or record.fruitless_wakes))
+        has_waited = record.needed_at or record.delay_s or record.failure
+        return bool(self.unstarted and (record.counted or has_waited or record.fruitless_wakes))
 
 
 class JobWatch:
@@ -41,36 +45,65 @@ class JobWatch:
         self._counted: set[str] = set()  # wholly started, so that there is nothing left to watch
         self._new_jobs: Container[str] = ()
         self._previous_read_at = self._read_at = 0.0
+        self._out_of_reach = OutOfReach()
+        self._jobs: Mapping[str, Job] = {}
+        self._started: Collection[Job] = ()
 
     def see_jobs(self, cluster: Cluster, jobs: Mapping[str, Job], news: JobNews, read_at: float) -> list[BootDelay]:
         """For each new reading. Returns the boot delays that are now final."""
-        self._new_jobs = () if news.is_first else news.new
+        self._jobs, self._started, self._new_jobs = jobs, news.started, () if news.is_first else news.new
         self._previous_read_at, self._read_at = self._read_at, read_at
+        self._out_of_reach.see(cluster, jobs, None if news.is_first else self._previous_read_at, read_at)
+        self._see_unwatched(cluster, news)
         self._counted.difference_update(news.gone)
-        for job in news.started:
-            if job.id not in self._counted and job.id not in self.watches:
-                # What ran before we looked may have been counted by an earlier run.
-                self.watches[job.id] = Watch(JobRecord(user=job.user, counted=news.is_first))
         delays = []
         for job_id, watch in list(self.watches.items()):
             listed, record = jobs.get(job_id), watch.record
+            if record.is_granted and listed and listed.count(JobState.ENDING) and not listed.unstarted_tasks:
+                continue  # it may be on its way back into the queue
             unstarted = listed.unstarted_tasks if listed else 0
             has_progressed = unstarted < watch.unstarted
+            if record.awaited and (failure := job_failures.inferred(cluster, record, listed)):
+                _note_failure(cluster, job_id, record, failure)
+            if listed is None or not listed.waiting_tasks:
+                record.missed_its_turn = False
+                waits.end(cluster, record, self._stopped_waiting_at(cluster, record, listed))
             if has_progressed:
-                watch.offered_at, watch.woken, watch.shunned = None, set(), frozenset()
-                record.fruitless_wakes, record.retry_at = 0, 0.0
+                _note_progress(watch, listed)
             watch.unstarted = unstarted
             watch.has_started |= bool(listed and listed.started_tasks)
-            if listed is None or not listed.waiting_tasks:
-                _end_wait(cluster, record)
             is_final = not unstarted or (has_progressed and record.delay_s and record.needed_at is None)
-            if is_final and not record.counted and (record.delay_s or watch.has_started):
-                record.counted = True
-                delays.append(BootDelay(cluster.epoch_s, cluster.name, job_id, record.user, record.delay_s))
+            if is_final and (record.delay_s or record.failure or (watch.has_started and not record.counted)):
+                delays.append(
+                    BootDelay(cluster.epoch_s, cluster.name, job_id, record.user, record.delay_s, record.failure)
+                )
+                record.counted, record.delay_s, record.failure = True, 0.0, ""  # an array may wait again
             if not unstarted:
                 del self.watches[job_id]
                 self._counted.update([job_id] if listed else [])
         return delays
+
+    def _see_unwatched(self, cluster: Cluster, news: JobNews) -> None:
+        """Jobs that have started or failed, and that no plan of ours may have had."""
+        is_gap = self._out_of_reach.gap_since is not None
+        for job, delay_s in self._out_of_reach.boots_in_gap(cluster, news.started) if is_gap else ():
+            if job.id not in self._counted and job.id not in self.watches:
+                self.watches[job.id] = Watch(JobRecord(user=job.user, delay_s=delay_s))
+        for job in news.started:
+            if job.id not in self._counted and job.id not in self.watches:
+                # What ran before we looked may have been counted by an earlier run.
+                self.watches[job.id] = Watch(JobRecord(user=job.user, counted=news.is_first))
+        for job, boot_limit_s in job_failures.newly_ended(cluster):
+            record = self._watch(job).record
+            if record.needed_at is None or is_gap:
+                waits.end(cluster, record, self._out_of_reach.gap_since)
+                record.delay_s = max(record.delay_s, boot_limit_s)
+            _note_failure(cluster, job.id, record, "failed")
+
+    def _stopped_waiting_at(self, cluster: Cluster, record: JobRecord, job: Job | None) -> float | None:
+        """Where that may be well before now. Of one that left in a gap, only the last sight is sure."""
+        epoch_s = job.started_epoch_s if job else record.expires_epoch_s if record.failure == "expired" else None
+        return epoch_s - cluster.calendar_offset_s if epoch_s else self._out_of_reach.gap_since
 
     def woken_for(self, job: Job) -> AbstractSet[str]:
         watch = self.watches.get(job.id)
@@ -96,8 +129,7 @@ class JobWatch:
 
     def revise(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
-        snapshot = cluster.snapshot
-        patience_s = 2 * (snapshot.schedule_interval_s if snapshot else 0) + cluster.settings.poll_s + 20
+        patience_s = cluster.engine_patience_s
         free_unneeded: set[str] | None = None
         open_nodes = frozenset[str]()
         fruitless: dict[object, Watch] = {}
@@ -123,6 +155,7 @@ class JobWatch:
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
                     fruitless[need.demand] = watch
+                _note_decline(cluster, watch)
                 open_nodes = open_nodes or frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
                 watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
                 watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
@@ -132,45 +165,122 @@ class JobWatch:
                 watch = self._watch(need.work.job)
                 watch.record.fruitless_wakes = example.record.fruitless_wakes
                 watch.record.retry_at, watch.shunned = example.record.retry_at, example.shunned
+                if watch is not example:
+                    _note_decline(cluster, watch)
                 watch.offered_at, watch.woken, watch.shunned_at = None, set(), cluster.now
         return has_changed
 
-    def follow(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> None:
+    def follow(
+        self,
+        cluster: Cluster,
+        needs: Mapping[str, Need],
+        plan: Plan,
+        tiers: Mapping[str, Tier],
+        unblocked: Mapping[str, Allotment],
+    ) -> None:
+        """`unblocked` is the plan if no limit blocked a sleeper."""
         reserved = plan.reserved_nodes
         for job_id, allotment in plan.allotments.items():
             self._follow_job(cluster, needs[job_id], allotment, tiers)
             if reserved:  # those wake for the reservation, which may well keep this job off them
                 self.watches[job_id].woken -= reserved
-        for job_id in self.watches.keys() - plan.allotments.keys():
-            watch = self.watches[job_id]
+        unplanned = set(self._follow_unplanned(cluster, needs, plan, tiers, unblocked))
+        for job_id in self.watches.keys() - plan.allotments.keys() - unplanned:
+            watch, job = self.watches[job_id], self._jobs.get(job_id)
             if job_id not in needs:
                 watch.offered_at = None
-            if job_id not in needs or not _any_coming(cluster, watch.record.awaited):
-                _end_wait(cluster, watch.record)
+                if not watch.record.missed_its_turn:
+                    job = None
+            waits.go_without_room(cluster, watch.record, job)
+
+    def _follow_unplanned(
+        self,
+        cluster: Cluster,
+        needs: Mapping[str, Need],
+        plan: Plan,
+        tiers: Mapping[str, Tier],
+        unblocked: Mapping[str, Allotment],
+    ) -> Iterator[str]:
+        """Yields the jobs that wait for our nodes outside the plan: behind a limit, or in a reservation."""
+        for job_id, allotment in unblocked.items():
+            planned, need = plan.allotments.get(job_id), needs[job_id]
+            if not (allotment.reserved or (planned and planned.tasks)) and not tiers.keys() >= allotment.nodes.keys():
+                closed = [node for node in allotment.nodes if tiers.get(node) is not _OPEN]
+                self._wait(cluster, need.work.job, allotment.nodes, closed, _due_at(cluster, need))
+                yield job_id
+        reservations = {own.id: own for own in cluster.snapshot.reservations} if cluster.snapshot else {}
+        for job in (need.work.job for need in needs.values()) if reservations else ():
+            if (reservation := reservations.get(job.reservation)) is None:
+                continue
+            nodes = (cluster.nodes[name] for name in reservation.nodes & cluster.nodes.keys())
+            if closed := [n.name for n in nodes if isinstance(n.state, OutOfService) and is_ours_to_open(n)]:
+                due_at = max(reservation.start_epoch_s, job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
+                record = self._wait(cluster, job, closed, closed, due_at)
+                record.expires_epoch_s, record.missed_its_turn = reservation.end_epoch_s, False
+                yield job.id
 
     def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
         job, watch = need.work.job, self._watch(need.work.job)
-        record = watch.record
+        record, booking = watch.record, job.booking
         closed = [node for node in allotment.nodes if tiers[node] > _OPEN]
         sleepers = [node for node in closed if tiers[node] >= _WAKING]
         if closed or allotment.reserved or need.work.due_in_s:
             watch.offered_at = None
         elif watch.offered_at is None:
             watch.offered_at = cluster.now
+        is_delayed = sleepers or any(tiers[node] is _EMPTYING for node in closed)
         if allotment.reserved:
+            self._follow_reserving(cluster, job, allotment, is_unreservable=bool(is_delayed))
             return
         watch.woken.update(sleepers)
-        is_delayed = sleepers or any(tiers[node] is _EMPTYING for node in closed)
-        if is_delayed and record.needed_at is None and not record.counted:
-            record.needed_at = cluster.now + need.work.due_in_s
-            if job.id in self._new_jobs and job.submitted_epoch_s and not need.work.due_in_s:
-                # It has needed them since it was submitted, which our poll saw late.
-                submitted_at = job.submitted_epoch_s - cluster.calendar_offset_s
-                record.needed_at = min(max(submitted_at, self._previous_read_at), cluster.now)
-        if not closed and not (job.booking and job.booking.is_granted):
-            _end_wait(cluster, record)
+        if need.work.due_in_s and record.missed_its_turn:
+            waits.go_without_room(cluster, record, job)
+        elif is_delayed or (closed and record.needed_at is not None):
+            self._wait(cluster, job, allotment.nodes, closed, _due_at(cluster, need))
+        elif not (booking and booking.is_granted):
+            waits.end(cluster, record)
         elif record.needed_at is not None:
-            record.awaited = frozenset(closed)
+            record.awaited = frozenset()
+
+    def _wait(
+        self, cluster: Cluster, job: Job, nodes: Collection[str], closed: Collection[str], due_at: float
+    ) -> JobRecord:
+        """It could start on `nodes` at `due_at`, if those that are closed were open."""
+        watch, now, booking = self._watch(job), cluster.now, job.booking
+        record = watch.record
+        if job.id in self._counted:
+            return record
+        if record.needed_at is None or record.needed_at > now:  # a start that lies ahead may still move
+            record.needed_at = due_at if due_at > now else self._needed_since(cluster, job, nodes, due_at)
+        record.awaited, record.lacks_room = frozenset(closed), False
+        record.missed_its_turn = due_at <= now and not (job.started_tasks or record.counted or watch.shunned)
+        if booking:
+            record.is_granted = booking.is_granted
+            record.missed_its_turn &= not booking.is_shared
+            if booking.is_fixed and job.limit_s and record.expires_epoch_s is None:  # OAR moves only its start
+                record.expires_epoch_s, record.booked_nodes = booking.start_epoch_s + job.limit_s, len(nodes)
+        return record
+
+    def _needed_since(self, cluster: Cluster, job: Job, nodes: Collection[str], due_at: float) -> float:
+        since = self._out_of_reach.needed_since(cluster, job, nodes)
+        if since is None and job.id in self._new_jobs and job.submitted_epoch_s:
+            # It has needed them since it was submitted, which our poll saw late.
+            since = max(job.submitted_epoch_s - cluster.calendar_offset_s, self._previous_read_at)
+        if since is None:
+            return cluster.now
+        return min(max(since, due_at, self.watches[job.id].record.ended_at), cluster.now)
+
+    def _follow_reserving(self, cluster: Cluster, job: Job, allotment: Allotment, *, is_unreservable: bool) -> None:
+        watch = self.watches[job.id]
+        if is_unreservable:
+            nodes = allotment.nodes.keys()
+            there = {own.id for own in self._started if any(not nodes.isdisjoint(tasks.nodes) for tasks in own.tasks)}
+            watch.overtaking = watch.overtaking or waits.Overtaking(frozenset(there))
+            watch.overtaking.overtakers |= there - watch.overtaking.ahead
+        if watch.overtaking and watch.overtaking.is_holding_it_up(self._jobs.keys()) and job.id not in self._counted:
+            waits.go_on(cluster, watch.record)
+        else:
+            waits.go_without_room(cluster, watch.record, job)
 
     def _watch(self, job: Job) -> Watch:
         if job.id not in self.watches:
@@ -198,21 +308,30 @@ def _wants_another(watch: Watch, allotment: Allotment, tiers: Mapping[str, Tier]
     return any(tiers[node] >= Tier.ASLEEP and node not in watch.woken for node in allotment.nodes)
 
 
-def _any_coming(cluster: Cluster, awaited: frozenset[str]) -> bool:
-    nodes = (cluster.nodes[name] for name in awaited & cluster.nodes.keys())
-    return any(isinstance(node.state, COMING) and not node.is_held for node in nodes)
+def _due_at(cluster: Cluster, need: Need) -> float:
+    """An engine may still show a start that has passed, so only a reservation's says since when it is due."""
+    job, booking = need.work.job, need.work.job.booking
+    if not (need.work.due_in_s or (booking and booking.is_fixed)):
+        return 0.0
+    return (booking.start_epoch_s if booking else job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
 
 
-def _have_reopened(cluster: Cluster, awaited: frozenset[str]) -> bool:
-    return all(isinstance(cluster.nodes[name].state, InService) for name in awaited & cluster.nodes.keys())
+def _note_progress(watch: Watch, job: Job | None) -> None:
+    record = watch.record
+    if record.backed_off_s and job and any(not watch.woken.isdisjoint(tasks.nodes) for tasks in job.tasks):
+        record.delay_s += record.backed_off_s
+    watch.offered_at, watch.woken, watch.shunned, watch.overtaking = None, set(), frozenset(), None
+    record.fruitless_wakes, record.retry_at, record.backed_off_s = 0, 0.0, 0.0
+    record.missed_its_turn = record.is_granted = False
 
 
-def _end_wait(cluster: Cluster, record: JobRecord) -> None:
-    if record.needed_at is None:
-        return
-    reopened_at = max(
-        (cluster.nodes[name].observed.opened_at for name in record.awaited & cluster.nodes.keys()), default=0.0
-    )
-    ended_at = reopened_at if reopened_at and _have_reopened(cluster, record.awaited) else cluster.now
-    record.delay_s += max(ended_at - record.needed_at, 0.0)
-    record.needed_at, record.awaited = None, frozenset()
+def _note_decline(cluster: Cluster, watch: Watch) -> None:
+    """The job may be one that the engine would not start in any case."""
+    record = watch.record
+    record.backed_off_s = max(record.retry_at, cluster.now) - (watch.offered_at or cluster.now)
+    record.missed_its_turn = False
+
+
+def _note_failure(cluster: Cluster, job_id: str, record: JobRecord, failure: JobFailure) -> None:
+    record.failure, record.is_granted = failure, False
+    cluster.log("", "job-failed", f"job {job_id} of {record.user}: {JOB_FAILURES[failure]}")

@@ -186,6 +186,7 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
         booking=booking,
         slots=len(listed.resources or (planned.resources if planned else ())) or listed.planned_count or 1,
         limit_s=(planned.walltime_s if planned else None) or listed.walltime_s,
+        started_epoch_s=planned.start_epoch_s if planned and nodes else None,
     )
 
 
@@ -199,7 +200,8 @@ def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
         nodes, start_epoch_s = state.nodes_of(hosts or entry.hosts), entry.start_epoch_s
     else:
         return None
-    return Booking(dict.fromkeys(nodes, start_epoch_s)) if nodes else None
+    kind = {"is_shared": "besteffort" in listed.types, "is_fixed": listed.is_reservation}
+    return Booking(dict.fromkeys(nodes, start_epoch_s), **kind) if nodes else None
 
 
 def _serves_in_part(resources: Sequence[Resource], entry: GanttEntry) -> bool:

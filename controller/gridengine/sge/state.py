@@ -47,6 +47,15 @@ class ClusterState(EngineState):
         return {entry.host for entry in self.started}
 
     @cached_property
+    def exclusively_held_hosts(self) -> set[str]:
+        exclusive = {name for name, complex_ in self.config.complexes.items() if complex_.relop == "EXCL"}
+        return {
+            entry.host
+            for entry in (self.started if exclusive else ())
+            if any(name in exclusive and values.number_or_zero(value) for name, value in entry.request.resources)
+        }
+
+    @cached_property
     def reserved_hosts(self) -> set[str]:
         return {self.listed_name(host) for reservation in self.reservations for _, host, _ in reservation.granted}
 
@@ -176,7 +185,18 @@ def _node(state: ClusterState, host: str) -> EngineNode:
         load_per_core=values.number_or_zero(load) if load else None,
         cached_load_values=report.loads,
         errors={instance.queue: instance.blamed_job for instance in instances if "E" in instance.state},
+        full_slots=_full_slots(state, host),
     )
+
+
+def _full_slots(state: ClusterState, host: str) -> int | None:
+    """A job that has the host to itself may use all of it. Queues that overlap offer the same cores."""
+    if host in state.exclusively_held_hosts:
+        return 1
+    instances = state.hosts[host]
+    cores = values.number_or_zero(state.report(host).loads.get("num_proc", "")) if len(instances) > 1 else 0
+    slots = [instance.slots for instance in instances]
+    return int(min(max(cores, *slots), sum(slots))) if cores > 0 else None
 
 
 def _trouble(instance: QueueInstance) -> str:
@@ -224,6 +244,8 @@ def _job(state: ClusterState, entries: list[JobEntry]) -> Job:
         not_before_epoch_s=details.not_before_epoch_s if details else None,
         slots=first.total_slots or 1,
         limit_s=first.request.limit_s,
+        started_epoch_s=max((entry.time_epoch_s or 0.0 for entry in entries if entry.host), default=0.0) or None,
+        reservation=details.reservation if details else "",
     )
 
 

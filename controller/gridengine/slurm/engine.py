@@ -5,7 +5,7 @@ import dataclasses
 import logging
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.adapter import Adapter, JobVariables, no_demand
@@ -65,7 +65,8 @@ class Slurm(Adapter):
         nodes = self._doubts.follow(read_nodes(self._commands, skipped), self._now_s())
         rows = self._read_jobs(skipped=skipped)
         reservations = output.parse_reservations(self._commands.show("reservations"), skipped)
-        state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s)
+        failed = self._read_failed_jobs() if any(map(ListedNode.has_missed_its_boot, nodes)) else []
+        state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s, failed)
         snapshot, self._state = to_snapshot(state), state
         return skipped.reported_in(snapshot)
 
@@ -80,6 +81,14 @@ class Slurm(Adapter):
         fields = ",".join(f"{field}:{separator}" for field in output.JOB_FIELDS)
         listing = self._commands.output("squeue", "--noheader", "--Format", fields, *selection)
         return output.parse_jobs(listing.decode(errors="replace"), separator, skipped)
+
+    def _read_failed_jobs(self) -> Sequence[JobRow]:
+        """Slurm keeps them for MinJobAge. They are only for the reports, so they must not cost the reading."""
+        try:
+            return self._read_jobs("--states=NODE_FAIL,BOOT_FAIL", skipped=Skipped())
+        except GridnapError as error:
+            log.debug("the jobs that have failed cannot be read: %s", error)
+            return self._state.failed_rows
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         return lambda job: no_demand("Slurm has planned no nodes for it" + (f": {job.request}" if job.request else ""))

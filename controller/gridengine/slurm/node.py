@@ -75,6 +75,9 @@ class ListedNode:
         is_down = "DOWN" in self.states and self.states <= KNOWN_STATES and not self.is_in_doubt
         return is_down and _is_machine_made(self.reason) and ("DRAIN" not in self.states or self.is_our_drain())
 
+    def has_missed_its_boot(self) -> bool:
+        return "DOWN" in self.states and self.reason == _TIMED_OUT
+
     def has_lost_a_drain(self) -> bool:
         """As it begins our power-down, Slurm clears any drain, but not its reason."""
         is_going_off = self.standby() is Standby.PARKED and not self.states & {"DRAIN", "DOWN"}

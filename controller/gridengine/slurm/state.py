@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,6 +28,7 @@ class ClusterState(EngineState):
     config: Configuration = field(default_factory=Configuration)
     controlled: Sequence[str] = ()
     epoch_s: float = 0.0
+    failed_rows: Sequence[JobRow] = ()  # ended for a node's sake
 
     @cached_property
     def hosts(self) -> dict[str, ListedNode]:
@@ -57,7 +58,16 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         warnings=tuple(warnings),
         detail=state,
         privacy=privacy_of(state.config),
+        failed_boots=tuple(_failed_boots(state)),
     )
+
+
+def _failed_boots(state: ClusterState) -> Iterator[Job]:
+    for rows in grouped(state.failed_rows, lambda row: row.id).values():
+        hosts = (state.hosts[host] for row in rows for host in row.nodes if host in state.hosts)
+        if nodes := state.nodes_of({host.name for host in hosts if host.has_missed_its_boot()}):
+            first, tasks = rows[0], Tasks(JobState.ERROR, len(rows), nodes)
+            yield Job(first.id, first.name, first.user, first.partition, (tasks,), request=first.reason)
 
 
 def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) -> EngineNode:
@@ -116,6 +126,7 @@ def _job(state: ClusterState, rows: Sequence[JobRow]) -> Job:
         booking=_booking(state, [row for row in rows if row.job_state() is JobState.WAITING]),
         slots=first.cpus,
         limit_s=first.limit_s,
+        started_epoch_s=max((row.start_epoch_s or 0.0 for row in rows if not row.awaits_nodes()), default=0.0) or None,
     )
 
 

@@ -10,6 +10,7 @@ import { card, heading, note } from "../parts.js";
 
 const STACKED = "stacked upwards, in the legend's order";
 const writeCount = (value) => format.number(value, Number.isInteger(value) ? 0 : 1);
+const other = (values) => ({ label: "Other", values, colour: "grey", opacity: "66" });
 
 export function chartsView(context) {
   const { signal, site } = context;
@@ -24,11 +25,13 @@ export function chartsView(context) {
     nodes.draw(series.time_s, [
       { label: "On", values: series.machines_on, colour: "blue", opacity: "e6" },
       { label: "Asleep", values: series.machines_asleep, colour: "green", opacity: "38" },
+      other(series.machines_other),
     ]);
     slots.draw(series.time_s, [
       { label: "Used", values: series.slots_used, colour: "blue", opacity: "e6" },
       { label: "Wasted", values: series.slots_wasted, colour: "amber", opacity: "99" },
       { label: "Asleep", values: series.slots_asleep, colour: "green", opacity: "38" },
+      other(series.slots_other),
     ]);
     show(step, `Each point is the mean of ${format.duration(series.step_s)}. A gap is time that was not recorded.`);
   }

@@ -58,7 +58,7 @@ function waitingTile({ totals, clusters }) {
   return tile(
     "Waiting for a boot",
     format.count(ours, "job"),
-    el("p", ours ? `The longest for ${longest}` : "No job waits for a node to boot"),
+    el("p", ours ? `The longest for ${longest}` : "No job waits for a sleeping or closed node"),
     waiting > 0 && link("#/jobs", `${format.count(waiting, "job")} waiting in all`),
   );
 }
@@ -99,6 +99,7 @@ function savedPeriods(savings, isDryRun) {
 
 function slotsCard({ totals }) {
   const parts = [["Used", totals.slots_used, "blue"], ["Wasted: on, but empty", totals.slots_wasted, "amber"], ["Asleep", totals.slots_asleep, "green"]];
+  if (totals.slots_other) parts.push(["Other: down or unknown", totals.slots_other, "grey"]);
   return card("Slots", [
     bar(parts.map(([, slots, colour]) => [slots, colour])),
     facts(parts.map(([name, slots, colour]) => [[el(`span.swatch.${colour}`), name], format.number(slots)])),
@@ -144,6 +145,7 @@ function clustersCard({ clusters }, mayControl) {
     ["Mode", mode],
     ["On", (own) => format.number(own.machines_on), "number"],
     ["Asleep", (own) => format.number(own.machines_asleep), "number"],
+    clusters.some((own) => own.machines_other) && ["Other", (own) => format.number(own.machines_other), "number"],
     ["Power", (own) => format.watts(own.watts), "number"],
     ["Engine read", reading, "number"],
     mayControl && ["Orders", pauseButtons, "prose.orders"],

@@ -74,6 +74,7 @@ function details(report) {
     ["Power cycles", format.number(report.sleeps)],
     ["Jobs delayed", format.number(report.delayed_jobs)],
     ["Boot delay, 95th percentile", format.duration(report.p95_boot_delay_s)],
+    ["Longest boot delay", format.duration(report.longest_boot_delay_s)],
     ["Not watched", `${format.number(report.uncovered_node_s / 3600, 2)} node-hours`],
   ]);
   const columns = [
@@ -85,6 +86,19 @@ function details(report) {
   const users = report.users.length ? table(columns, report.users.slice(0, MOST_USERS)) : note("No job is on record in this period.");
   const cut = report.users.length > MOST_USERS && note(`the ${MOST_USERS} worst served of ${format.number(report.users.length)}`);
   return el("div.halves", card("Figures", figures), card("Boot delay by user", users, cut));
+}
+
+const local = (time) => time.slice(0, 16).replace("T", " ");
+
+function failedJobs(report) {
+  const columns = [
+    ["Job", (job) => (report.clusters.length > 1 ? `${job.cluster}:${job.id}` : job.id), "name"],
+    ["User", (job) => job.user],
+    ["Recorded", (job) => local(job.time)],
+    ["Waited", (job) => format.duration(job.boot_delay_s), "number"],
+    ["What happened", (job) => job.reason, "prose"],
+  ];
+  return card("Jobs that failed for a sleeping node", table(columns, report.failed_jobs));
 }
 
 function rows(report) {
@@ -107,13 +121,13 @@ function rows(report) {
 }
 
 function draw(report) {
-  const local = (time) => time.slice(0, 16).replace("T", " ");
   return [
     el("p.quiet", `From ${local(report.start)} to ${local(report.end)}, in ${report.timezone ?? "the daemon's time zone"}`),
     report.dry_run && dryRun(report),
     headline(report),
     report.caveats.length > 0 && card("Keep in mind", bullets(report.caveats)),
     details(report),
+    report.failed_jobs.length > 0 && failedJobs(report),
     report.rows.length > 0 && rows(report),
     card("Method", bullets(report.method)),
   ];
