@@ -29,7 +29,8 @@ class Metered(Simulation):
     def _true_watts(self, name):
         node = self.world.nodes[name]
         mode = "off" if node.up_at == math.inf else "boot" if node.up_at > self.now else "busy" if node.jobs else "idle"
-        return TRUE_WATTS[mode]
+        unused_watts = (TRUE_WATTS["busy"] - TRUE_WATTS["idle"]) * node.free_slots / node.slots
+        return TRUE_WATTS[mode] - unused_watts * (mode == "busy")
 
     def tick(self, orders=()):
         for name in self.world.nodes:
@@ -53,7 +54,7 @@ def test_each_figure_is_learned_through_lag_and_spikes_and_outlasts_a_restart():
     sim = Metered(idle='"200s"')
     sim.tell = lambda name, watts: Telemetry(900 if sim.now % 70 == 0 else watts, "ipmi")
     sim.all_asleep().run(200)
-    sim.submit(run_s=200)
+    sim.submit(2, run_s=200)
     sim.run(400).all_asleep()
     assert sim.node()["learned_watts"] == TRUE_WATTS
     sim.restart()
@@ -77,7 +78,7 @@ def test_without_settling_the_lag_would_be_counted():
 
 def test_jobs_that_the_engine_has_not_shown_yet_do_not_teach_the_idle_figure():
     sim = Metered(top=f'{METERS}\nsettle = "0s"', idle='"1h"', poll='"200s"').run(5)
-    sim.submit(run_s=1000)
+    sim.submit(2, run_s=1000)
     sim.world.read()
     sim.run(420)
     assert sim.node()["learned_watts"] == {"busy": 310}

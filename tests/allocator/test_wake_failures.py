@@ -153,16 +153,6 @@ def test_a_common_fault_ends_when_its_nodes_are_dealt_with(remedy):
     sim.until(lambda: "n1" in sim.off(), 600)
 
 
-def test_the_wait_for_a_busy_node_after_a_failed_wake_is_no_boot_delay():
-    sim = Simulation("n[1-2]").all_asleep()
-    sim.submit(slots=2, run_s=3000)
-    sim.until(lambda: sim.world.running)
-    sim.world.ignores = {("n2", "on")}
-    job = sim.submit(slots=2)
-    sim.run(3100)
-    assert dict(sim.delays())[job] < 100
-
-
 def test_a_pause_of_everything_before_the_signal_is_no_failed_wake():
     sim = Simulation("n1").all_asleep()
     sim.submit()

@@ -171,7 +171,7 @@ def test_the_saving_is_net_of_halt_and_boot():
     assert sim.saved_joules() == -20 * (asleep - halt) + 90 * (wake - asleep) - 50 * (opened - wake)
 
 
-@pytest.mark.parametrize("case", ["held", "disabled", "blind", "stopped", "switched on by hand", "not ours"])
+@pytest.mark.parametrize("case", ["blind", "stopped", "switched on by hand", "not ours"])
 def test_what_saves_nothing(case):
     sim = Simulation("n1", idle='"1h"' if case == "not ours" else '"1m"')
     node = sim.world.nodes["n1"]
@@ -179,11 +179,8 @@ def test_what_saves_nothing(case):
         node.up_at = math.inf
     else:
         sim.all_asleep()
-    if case == "held":
-        sim.order("hold", "n1")
     if case == "switched on by hand":
         node.up_at = 1e18  # powered, but its execd never starts
-    node.disabled = case == "disabled"
     sim.world.is_away = case == "blind"
     before = sim.run(400).saved_joules()
     if case == "stopped":

@@ -409,3 +409,12 @@ def test_waiting_samples_are_bounded_and_do_not_push_the_account_out(tmp_path, m
     store = StateStore(tmp_path)
     store.write({}, [outbox.encode("run", row) for row in (DAY[0], *(GaugeBatch(n, ()) for n in range(10)))])
     assert [json.loads(text)["values"]["number"] for _, text in store.waiting_rows(100)] == [1, 7, 8, 9]
+
+
+def test_rows_that_waited_since_before_a_column_was_added_are_written_beside_new_ones(ledger):
+    (first, old), new = numbered(
+        [BootDelay(1.0, "main", "1", "a", 2.0), BootDelay(2.0, "main", "2", "b", 3.0, "failed")]
+    )
+    assert ', "failure": ""' in old
+    ledger.write([(first, old.replace(', "failure": ""', "")), new])
+    assert select(ledger, "select failure from boot_delays order by id") == [("",), ("failed",)]

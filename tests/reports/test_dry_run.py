@@ -155,3 +155,15 @@ def test_a_replay_that_cannot_finish_says_so_and_an_answer_is_kept(tmp_path, mon
     with dry.ledger.reading() as connection:
         connection.execute(sa.text("drop table seen_jobs"))
     assert dry_run.would_have_saved(dry.ledger, dry.settings, *FOREVER) is None
+
+
+@pytest.mark.parametrize("case", ["brief", "blind", "all held", "another cluster"])
+def test_a_dry_run_that_recorded_nothing_leaves_no_section(tmp_path, case):
+    dry = DryRun(tmp_path)
+    if case == "all held":
+        dry.order("hold", "n[1-4]")
+    dry.world.is_away = case == "blind"
+    settings = dry.run(15 if case == "brief" else 600).write().settings
+    if case == "another cluster":
+        settings = settings.model_copy(update={"clusters": (settings.clusters[0].model_copy(update={"name": "b"}),)})
+    assert dry_run.would_have_saved(dry.ledger, settings, *FOREVER) is None

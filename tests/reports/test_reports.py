@@ -337,3 +337,24 @@ def test_money_and_co2_that_no_figure_covers_are_unknown_and_partial_ones_are_ma
         assert all(mark in formats.render(partial, form) for mark in ("1.08*", "1.080*", "A * marks"))
         assert "so the money is unknown" in formats.render(unknown, form)
     assert ["Money,", "EUR", *["unknown"] * 3] in map(str.split, formats.render(unknown, "text").splitlines())
+
+
+def test_every_format_names_the_jobs_that_failed_in_its_period_and_cluster(settings):
+    account = Account(settings)
+    account.write(
+        stay(1, "n1", 0, 50),
+        BootDelay(START_S + 60, "main", "6", "bob", 30.0),
+        BootDelay(START_S + HOUR_S, "main", "7", "<zoë>", 600.0, "failed"),
+        BootDelay(START_S + HOUR_S, "other", "8", "bob", 60.0, "expired"),
+        *(BootDelay(START_S + DAY_S + n, "main", f"9{n}", "bob", 1.0, "requeued") for n in range(101)),
+    )
+    account.keep_sums()
+    report = account.report(START_S, START_S + DAY_S, cluster="main")
+    assert [(job["id"], job["failure"]) for job in report["failed_jobs"]] == [("7", "failed")]
+    assert (report["failed_job_count"], report["longest_boot_delay_s"]) == (1, 600)
+    for form, user in ("text", "<zoë>"), ("csv", "<zoë>"), ("html", "&lt;zoë&gt;"):
+        said = f"2025-03-28 01:00, job 7 of {user}: it was ended, as a node did not boot in time. It waited 10m"
+        assert said in formats.render(report, form)
+    whole = account.report()
+    assert (whole["failed_job_count"], len(whole["failed_jobs"]), whole["failed_jobs"][-1]["id"]) == (103, 100, "9100")
+    assert any("103 jobs failed" in caveat and "the last 100" in caveat for caveat in whole["caveats"])

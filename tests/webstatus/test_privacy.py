@@ -18,7 +18,7 @@ from controller.errors import GridnapError
 from controller.gridengine.slurm.config import Configuration, privacy_of
 from controller.ledger.database import Ledger
 from controller.model.callers import NOBODY, identify
-from controller.model.privacy import Private
+from controller.model.privacy import Privacy, Private
 from controller.webstatus.app import create_app
 from tests.support import wait_for
 from tests.webstatus.hiding import hide
@@ -274,3 +274,11 @@ def test_a_jobs_reason_tells_nothing_of_hidden_nodes():
 def test_private_data_is_read(words, hidden):
     privacy = privacy_of(Configuration({"PrivateData": words, "SlurmUser": "slurm(64030)"}))
     assert dataclasses.astuple(privacy) == (frozenset(hidden), "slurm", False)
+
+
+def test_a_report_names_only_the_callers_own_failed_jobs(site):
+    failed = [{"id": "1", "user": OWNER}, {"id": "2", "user": OTHER}]
+    whole = {"cluster": None, "users": [], "caveats": [], "failed_jobs": failed}
+    private = (("main", Privacy(frozenset({Private.JOBS}))),)
+    viewer = Viewer(site.daemon.settings, NOBODY._replace(name=OTHER), private)
+    assert viewer.report(whole)["failed_jobs"] == failed[1:]

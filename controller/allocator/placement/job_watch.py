@@ -268,7 +268,10 @@ class JobWatch:
             since = max(job.submitted_epoch_s - cluster.calendar_offset_s, self._previous_read_at)
         if since is None:
             return cluster.now
-        return min(max(since, due_at, self.watches[job.id].record.ended_at), cluster.now)
+        record = self.watches[job.id].record
+        if record.needed_at is not None:  # its start still lay ahead when we last looked
+            since = max(since, self._out_of_reach.gap_since or self._previous_read_at)
+        return min(max(since, due_at, record.ended_at), cluster.now)
 
     def _follow_reserving(self, cluster: Cluster, job: Job, allotment: Allotment, *, is_unreservable: bool) -> None:
         watch = self.watches[job.id]

@@ -1,4 +1,4 @@
-"""The waits and failures that a report gives, against what the jobs themselves saw."""
+"""The waits, failures and watts that gridnap gives, against what the jobs themselves saw."""
 
 import os
 import re
