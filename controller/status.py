@@ -14,6 +14,7 @@ from controller.allocator.node import public_state
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_protocols import own_switch
 from controller.allocator.node.states import InService
+from controller.allocator.placement import waits
 from controller.cycle import ClusterRun, State, limits_of_site, sample
 from controller.dispatch.core.tree import rolled_up
 from controller.model.api import Document
@@ -89,8 +90,8 @@ def unstarted_jobs(run: ClusterRun) -> Iterator[Job]:
 
 
 def _waits_for_boots_s(run: ClusterRun) -> list[float]:
-    now, needed_at = run.cluster.now, (watch.record.needed_at for watch in run.allocation.watch.watches.values())
-    return [now - since for since in needed_at if since is not None and since <= now]
+    waits_s = (waits.present_wait_s(run.cluster, watch.record) for watch in run.allocation.watch.watches.values())
+    return [wait_s for wait_s in waits_s if wait_s is not None]
 
 
 def _states(run: ClusterRun) -> Iterator[tuple[Node, NodeState]]:

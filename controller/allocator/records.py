@@ -23,7 +23,6 @@ class JobRecord:
     lacks_room: bool = False  # so its wait does not end when `awaited` opens
     backed_off_s: float = 0.0  # since the engine last declined it; ours if it then starts on a node woken for it
     is_granted: bool = False  # the engine has given it `awaited`
-    booked_nodes: int = 0
     expires_epoch_s: float | None = None  # with its reservation
     failure: JobFailure | Literal[""] = ""
 

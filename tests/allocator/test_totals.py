@@ -51,10 +51,8 @@ def put_into(node, kind, chance):
     def maybe(share=0.5):
         return chance.random() < share
 
-    has_proof = any(own.name == "proof" for own in dataclasses.fields(kind))
-    node.state = kind(
-        since=node.observed.missed_at + chance.choice([-1, 1]), **{"proof": VerifiedEmpty(0.0)} if has_proof else {}
-    )
+    proof = {own.name: VerifiedEmpty(0.0) for own in dataclasses.fields(kind) if own.name == "proof"}
+    node.state = kind(since=node.observed.missed_at + chance.choice([-1, 1]), **proof)
     node.sleep.is_halted_by_us = maybe(0.8)
     node.intent.hold, node.history.quarantine = "root" * maybe(0.3), "it failed" * maybe(0.2)
     node.observed.usable_queues, node.observed.is_silent = frozenset(["all.q"] * maybe(0.8)), maybe(0.2)

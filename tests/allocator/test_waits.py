@@ -141,7 +141,7 @@ def test_a_wait_behind_a_limit():
     sim.until(lambda: sim.world.running)
     job = sim.submit(slots=2)
     [cluster] = sim.run(100).status()["clusters"]
-    assert (sim.signalled(), cluster["jobs_waiting_for_boots"]) == (["n1"], 1)
+    assert (sim.signalled(), cluster["jobs_waiting_for_boots"]) == (["n1"], 0), "no monitor takes it for a stuck wake"
     assert_all_is_booked(sim, job, 900)
 
 
@@ -220,3 +220,16 @@ def test_a_job_that_is_requeued_for_a_failed_wake_is_named_with_its_whole_wait()
     assert [event.reason for event in sim.events("job-failed")] == [
         f"job {job} of alice: it was requeued, as a node did not boot"
     ]
+
+
+@pytest.mark.parametrize(("leaves_after_s", "failure"), [(1600, "expired"), (1300, "")])
+def test_a_reservation_whose_node_failed_to_wake_ahead_of_it_is_named_unless_it_is_deleted(leaves_after_s, failure):
+    sim = OarLike("n1").all_asleep()
+    sim.world.ignores, sim.world.due_in_s = {("n1", "on")}, 1000
+    booking = Booking({"n1": sim.now + 1000}, is_fixed=True)
+    edit_jobs(sim, lambda job: dataclasses.replace(job, booking=booking, limit_s=600))
+    sim.submit()
+    assert sim.run(990).events("wake-failed")
+    sim.run(leaves_after_s - 990).world.waiting.clear()
+    [row] = [row for row in sim.run(10).rows if isinstance(row, BootDelay)]
+    assert (row.failure, row.delay_s) == (failure, pytest.approx(leaves_after_s - 1000, abs=POLLS_S))

@@ -9,6 +9,8 @@ from controller.model.history import JOULES_PER_KWH
 from tests.campaign.sites import IDLE_WATTS, OFF_WATTS
 
 LONGEST_UNNOTICED_S = 200.0  # a sleeper that someone switches on is probed every 30 polls
+LONGEST_UNSEEN_START_S = 20.0
+BLURRING_FAULTS = "clock step", "state restored", "slow reading"
 
 
 class Books:
@@ -16,6 +18,7 @@ class Books:
         self.referee, self.fate, self.host, self.machines = referee, referee.fate, referee.host, referee.machines
         self._latest = {}  # each node's span
         self._unnoticed_s = collections.Counter()
+        self._waits_s = collections.Counter()  # how long each job has truly gone without running
 
     def judge_span(self, span):
         require, site = self.fate.require, self.referee.site
@@ -32,6 +35,8 @@ class Books:
     def advance(self, elapsed_s):
         """No saving is booked for long on a node that runs."""
         fate = self.fate
+        for job in self.host.master.jobs:
+            self._waits_s[job.id] += 0.0 if job.has_started else elapsed_s
         if fate.is_hindered():
             self._unnoticed_s.clear()
         for name, (state, _, saved_watts) in self._latest.items():
@@ -53,6 +58,7 @@ class Books:
                 delays[row["run"], row["values"]["job_id"]] += 1
                 longest_s = fate.now + self.host.skipped_s  # across a restart, a step forward is time gone by
                 require(0 <= row["values"]["delay_s"] <= longest_s, f"ledger: a boot delay is absurd; {row}")
+                self._judge_delay(row["values"])
         require(set(delays.values()) <= {1}, "ledger: a job's boot delay is booked twice")
         for name in self.machines:
             self._judge_node(name, spans[name])
@@ -62,6 +68,12 @@ class Books:
             joules = sum(span[column] * _length_s(span) for span in last)
             is_equal = math.isclose(joules, shown[total] * JOULES_PER_KWH, rel_tol=1e-6, abs_tol=1)
             require(is_equal, f"ledger: {column} do not add up")
+
+    def _judge_delay(self, row):
+        fate = self.fate
+        if not any(fate.struck[fault] for fault in BLURRING_FAULTS):
+            is_true = row["delay_s"] <= self._waits_s[row["job_id"]] + LONGEST_UNSEEN_START_S
+            fate.require(is_true, f"ledger: a boot delay is longer than the job's whole wait; {row}")
 
     def _judge_node(self, name, spans):
         fate, require, process = self.fate, self.fate.require, self.host.process

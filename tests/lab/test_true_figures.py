@@ -99,11 +99,12 @@ def test_oar_reservations_that_expire_or_shrink_for_a_sleeper_are_named(lab, dae
 def test_a_job_that_goes_with_its_advance_reservation_is_named_and_one_that_its_user_deletes_is_not(lab, daemon):
     daemon.configure().skip_proofs().start().wait_until_asleep()
     daemon.cli("pause", "--all")
-    reservation = re.search(r"\d+", lab.run("qrsub -l h=node1 -d 80"))[0]
-    lost, deleted = (lab.qsub(f"-w n -ar {reservation}", user="root") for _ in range(2))
+    lab.run("qconf -au alice arusers")
+    reservation = re.search(r"\d+", lab.run("qrsub -l h=node1 -d 80", "alice"))[0]
+    lost, deleted = (lab.qsub(f"-w n -ar {reservation}") for _ in range(2))
     wait_for(lambda: daemon.status()["clusters"][0]["jobs_waiting_for_boots"] == 2, what=daemon.status)
     lab.run(f"qdel {deleted}")
-    assert failures_in(daemon, 1) == {lost: ("root", "expired")}
+    assert failures_in(daemon, 1) == {lost: ("alice", "expired")}
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)

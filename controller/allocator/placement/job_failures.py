@@ -7,7 +7,7 @@ from controller.allocator.node.node import Node
 from controller.allocator.node.states import OutOfService
 from controller.allocator.records import JobRecord
 from controller.model.history import JobFailure
-from controller.model.jobs import Job
+from controller.model.jobs import Job, JobState
 
 
 def newly_ended(cluster: Cluster) -> Iterator[tuple[Job, float]]:
@@ -33,14 +33,22 @@ def inferred(cluster: Cluster, record: JobRecord, job: Job | None) -> JobFailure
     has = {name for tasks in job.tasks for name in tasks.nodes} if job else set()
     if job and job.booking and job.booking.is_granted:
         has.update(job.booking.starts_epoch_s)
-    if not any(_is_down(cluster.nodes[name]) for name in (record.awaited - has) & cluster.nodes.keys()):
+    if not _any_down(cluster, record.awaited - has):
         return None
     if record.expires_epoch_s is None:
         return "requeued"
-    if job is None:  # earlier, its user has deleted it; the engine's own clock may be a little ahead
+    if job is None or job.count(JobState.ERROR):  # any earlier, its user has deleted it
         return "expired" if cluster.epoch_s >= record.expires_epoch_s - cluster.settings.poll_s else None
-    is_short = job.started_tasks and not job.reservation and len(has) < record.booked_nodes
-    return "shrunk" if is_short else None
+    return "shrunk" if job.started_tasks and not job.reservation else None
+
+
+def is_being_taken_back(cluster: Cluster, record: JobRecord, job: Job) -> bool:
+    """It seems to be ending on nodes that it never had. A later reading tells whether it is requeued or has failed."""
+    return bool(job.count(JobState.ENDING)) and not job.unstarted_tasks and _any_down(cluster, record.awaited)
+
+
+def _any_down(cluster: Cluster, names: frozenset[str]) -> bool:
+    return any(_is_down(cluster.nodes[name]) for name in names & cluster.nodes.keys())
 
 
 def _is_closed(node: Node) -> bool:

@@ -5,15 +5,14 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.node.states import OutOfService
 from controller.allocator.placement import job_failures, waits
-from controller.allocator.placement.out_of_reach import OutOfReach, is_ours_to_open
+from controller.allocator.placement.out_of_reach import OutOfReach, closed_among
 from controller.allocator.placement.planning import Allotment, Need, Plan
 from controller.allocator.placement.sleepers import Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
 from controller.model.history import JOB_FAILURES, BootDelay, JobFailure
-from controller.model.jobs import Job, JobNews, JobState
+from controller.model.jobs import Job, JobNews
 
 FIRST_BACKOFF_S = 120.0
 LONGEST_BACKOFF_S = 3600.0
@@ -59,8 +58,8 @@ class JobWatch:
         delays = []
         for job_id, watch in list(self.watches.items()):
             listed, record = jobs.get(job_id), watch.record
-            if record.is_granted and listed and listed.count(JobState.ENDING) and not listed.unstarted_tasks:
-                continue  # it may be on its way back into the queue
+            if record.is_granted and listed and job_failures.is_being_taken_back(cluster, record, listed):
+                continue
             unstarted = listed.unstarted_tasks if listed else 0
             has_progressed = unstarted < watch.unstarted
             if record.awaited and (failure := job_failures.inferred(cluster, record, listed)):
@@ -184,7 +183,10 @@ class JobWatch:
             self._follow_job(cluster, needs[job_id], allotment, tiers)
             if reserved:  # those wake for the reservation, which may well keep this job off them
                 self.watches[job_id].woken -= reserved
-        unplanned = set(self._follow_unplanned(cluster, needs, plan, tiers, unblocked))
+        unplanned = {
+            *self._follow_blocked(cluster, needs, plan, tiers, unblocked),
+            *self._follow_reserved(cluster, needs, plan),
+        }
         for job_id in self.watches.keys() - plan.allotments.keys() - unplanned:
             watch, job = self.watches[job_id], self._jobs.get(job_id)
             if job_id not in needs:
@@ -193,7 +195,7 @@ class JobWatch:
                     job = None
             waits.go_without_room(cluster, watch.record, job)
 
-    def _follow_unplanned(
+    def _follow_blocked(
         self,
         cluster: Cluster,
         needs: Mapping[str, Need],
@@ -201,23 +203,30 @@ class JobWatch:
         tiers: Mapping[str, Tier],
         unblocked: Mapping[str, Allotment],
     ) -> Iterator[str]:
-        """Yields the jobs that wait for our nodes outside the plan: behind a limit, or in a reservation."""
+        """Yields the jobs that wait for sleepers which a limit keeps out of the plan."""
         for job_id, allotment in unblocked.items():
             planned, need = plan.allotments.get(job_id), needs[job_id]
             if not (allotment.reserved or (planned and planned.tasks)) and not tiers.keys() >= allotment.nodes.keys():
                 closed = [node for node in allotment.nodes if tiers.get(node) is not _OPEN]
                 self._wait(cluster, need.work.job, allotment.nodes, closed, _due_at(cluster, need))
                 yield job_id
+
+    def _follow_reserved(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan) -> Iterator[str]:
+        """Yields the jobs that the plan leaves out, and whose reservation binds them to nodes that we have closed."""
         reservations = {own.id: own for own in cluster.snapshot.reservations} if cluster.snapshot else {}
-        for job in (need.work.job for need in needs.values()) if reservations else ():
-            if (reservation := reservations.get(job.reservation)) is None:
-                continue
-            nodes = (cluster.nodes[name] for name in reservation.nodes & cluster.nodes.keys())
-            if closed := [n.name for n in nodes if isinstance(n.state, OutOfService) and is_ours_to_open(n)]:
-                due_at = max(reservation.start_epoch_s, job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
-                record = self._wait(cluster, job, closed, closed, due_at)
-                record.expires_epoch_s, record.missed_its_turn = reservation.end_epoch_s, False
-                yield job.id
+        for need in needs.values() if reservations or cluster.protocol.has_standby else ():
+            job, booking = need.work.job, need.work.job.booking
+            if job.reservation and (reservation := reservations.get(job.reservation)):
+                if closed := closed_among(cluster, reservation.nodes):
+                    due_at = max(reservation.start_epoch_s, job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
+                    record = self._wait(cluster, job, closed, closed, due_at)
+                    record.expires_epoch_s, record.missed_its_turn = reservation.end_epoch_s, False
+                    yield job.id
+            elif booking and booking.is_fixed and job.id not in plan.allotments:
+                closed = closed_among(cluster, booking.starts_epoch_s)
+                if closed:
+                    self._wait(cluster, job, closed, closed, _due_at(cluster, need))
+                    yield job.id
 
     def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
         job, watch = need.work.job, self._watch(need.work.job)
@@ -257,8 +266,8 @@ class JobWatch:
         if booking:
             record.is_granted = booking.is_granted
             record.missed_its_turn &= not booking.is_shared
-            if booking.is_fixed and job.limit_s and record.expires_epoch_s is None:  # OAR moves only its start
-                record.expires_epoch_s, record.booked_nodes = booking.start_epoch_s + job.limit_s, len(nodes)
+            if booking.is_fixed and job.limit_s and record.expires_epoch_s is None:  # OAR moves its start, not its end
+                record.expires_epoch_s = booking.start_epoch_s + job.limit_s
         return record
 
     def _needed_since(self, cluster: Cluster, job: Job, nodes: Collection[str], due_at: float) -> float:

@@ -4,7 +4,7 @@ That is so in a gap between readings, as while the daemon is stopped. In an engi
 while we keep a sleeper closed. The need shows only afterwards, when the job is given the node.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from controller.allocator.cluster import Cluster
@@ -37,18 +37,19 @@ class OutOfReach:
         earlier, self._spells = self._spells, {n: own for n, own in self._spells.items() if own.until >= oldest_at}
         if is_gap:
             self._gap_ended_at = cluster.now
-        for node in _closed(cluster) if is_gap else _kept_from_engine(cluster):
-            spell = earlier.get(node.name)
+        for name in closed_among(cluster, cluster.nodes) if is_gap else _kept_from_engine(cluster):
+            spell = earlier.get(name)
             is_unbroken = spell and spell.until >= last_at
-            since = spell.since if spell and is_unbroken else max(last_at, node.state.since)
-            self._spells[node.name] = _Spell(since, cluster.now)
+            since = spell.since if spell and is_unbroken else max(last_at, cluster.nodes[name].state.since)
+            self._spells[name] = _Spell(since, cluster.now)
         held = (job.id for job in jobs.values() if not job.waiting_tasks) if self._spells else ()
         self._held_at = {job: at for job, at in self._held_at.items() if self._spells and job in jobs}
         self._held_at.update(dict.fromkeys(held, cluster.now))
 
     def needed_since(self, cluster: Cluster, job: Job, nodes: Collection[str]) -> float | None:
-        """The earliest that it could have had these nodes. None if none was out of reach."""
-        if not (self._spells and (moments := [self._spells[n].since for n in nodes if n in self._spells])):
+        """The earliest that it could have had these nodes. None if none was out of reach, or its age is unknown."""
+        moments = [self._spells[name].since for name in nodes if name in self._spells] if self._spells else []
+        if not (moments and job.submitted_epoch_s):
             return None
         if job.unstarted_tasks > 1:  # any one of the nodes would have started a task
             moments = [min(moments)]
@@ -84,12 +85,13 @@ def is_ours_to_open(node: Node) -> bool:
     return is_listed and not (node.is_held or node.is_disabled or node.intent.maintenance)
 
 
-def _closed(cluster: Cluster) -> Iterator[Node]:
-    return (node for node in cluster.nodes.values() if isinstance(node.state, OutOfService) and is_ours_to_open(node))
+def closed_among(cluster: Cluster, names: Iterable[str]) -> list[str]:
+    nodes = filter(None, map(cluster.nodes.get, names))
+    return [node.name for node in nodes if isinstance(node.state, OutOfService) and is_ours_to_open(node)]
 
 
-def _kept_from_engine(cluster: Cluster) -> Iterator[Node]:
+def _kept_from_engine(cluster: Cluster) -> Iterator[str]:
     for kind in (EnteringStandby, *SLEEPING) if cluster.protocol.has_standby else ():
         for node in cluster.index.in_state[kind].values():
             if (seen := node.observed.engine) and not seen.open_queues and is_ours_to_open(node):
-                yield node
+                yield node.name

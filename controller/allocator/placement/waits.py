@@ -39,6 +39,14 @@ def end(cluster: Cluster, record: JobRecord, latest_at: float | None = None) -> 
     record.needed_at, record.awaited, record.lacks_room = None, frozenset(), False
 
 
+def present_wait_s(cluster: Cluster, record: JobRecord) -> float | None:
+    """Only while a wake is all that it lacks, since monitors take a long one for a fault."""
+    if record.needed_at is None or record.needed_at > cluster.now or record.lacks_room:
+        return None
+    is_blocked = any(cluster.nodes[name].wake_blocked_by for name in record.awaited & cluster.nodes.keys())
+    return None if is_blocked else cluster.now - record.needed_at
+
+
 @dataclass(slots=True)
 class Overtaking:
     """Of a job that reserves. The engine reserves no sleeper, so until those are up, other jobs may take its nodes."""
