@@ -43,7 +43,7 @@ def write_past(site):
         Span(3, "main", "node1", "waking", woken_s, woken_s + 140, 0, 0, False, False),
         Span(4, "main", "node1", "busy", woken_s + 140, woken_s + 150, 200, 0, False, False),
         Sample(slept_s, "main", 5, 1, 0, 20, 4, 123.0, 0, 0, saved_watts=900),
-        BootDelay(woken_s, "main", "7", HOSTILE, 140),
+        BootDelay(woken_s, "main", "7", HOSTILE, 140, "requeued"),
     ]
     site.daemon.ledger.migrate()
     site.daemon.ledger.write([(number, outbox.encode("past", row)[1]) for number, row in enumerate(rows, 1)])
@@ -144,6 +144,7 @@ def test_a_broken_price_and_a_partial_carbon_figure_are_plain_to_see(tmp_path, v
         visitor.open("reports")
         expect(visitor.card("CO₂ saved")).to_contain_text("43.2 kg*")
         expect(visitor.card("Money saved")).to_contain_text("The price file gives no figure")
+        expect(visitor.card("Jobs that failed for a sleeping node")).to_contain_text("it was requeued")
 
 
 def test_it_can_be_read_without_scripts(lived_in, visit):
@@ -252,6 +253,7 @@ def test_a_closed_site_shows_only_the_sign_in(tmp_path, visit):
         visitor.sign_in(site.token("guest", "viewer"))
         expect(visitor.cell("node1")).to_be_visible()
         visitor.page.reload()
+        site.submit(1)
         wait_for(lambda: site.get("report")["dry_run"])
         visitor.notices.get_by_role("link", name="would have saved").click()
         expect(visitor.card("Would have saved")).to_contain_text("not a real saving")
