@@ -54,6 +54,7 @@ class EngineNode:
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
     kind: str = ""  # what else decides which jobs it gets, besides its slots and queues
     packing_room: int | None = None  # the free slots that packing may count on; None if it must leave the node alone
+    full_slots: int | None = None  # with so many in use it is fully loaded, where that is fewer than `slots`
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +103,7 @@ class Snapshot:
     loans: Loans | None = None
     privacy: Privacy = field(default_factory=Privacy)
     interactive_queues: tuple[InteractiveQueue, ...] = ()  # none, if interactive jobs wait for a boot
+    failed_boots: tuple[Job, ...] = ()  # lately ended by the engine, each with its nodes that did not boot in time
 
 
 @dataclass(frozen=True, slots=True)
