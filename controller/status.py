@@ -13,7 +13,7 @@ from controller.allocator.limits.site_limits import SiteLimits
 from controller.allocator.node import public_state
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_protocols import own_switch
-from controller.allocator.node.states import InService
+from controller.allocator.node.states import Emptying, InService
 from controller.allocator.placement import waits
 from controller.cycle import ClusterRun, State, limits_of_site, sample
 from controller.dispatch.core.tree import rolled_up
@@ -22,6 +22,7 @@ from controller.model.history import NodeState
 from controller.model.jobs import Job, JobState
 
 MAX_LISTED_JOBS = 100
+_PLACEMENTS: dict[bool | None, str] = {True: "spread", False: "packed"}
 
 
 def describe(state: State, warnings: Sequence[str]) -> Document:
@@ -66,6 +67,7 @@ def _cluster(run: ClusterRun) -> Document:
         "paused_by": cluster.record.paused_by or None,
         "engine": cluster.settings.engine,
         "policy": cluster.settings.policy,
+        "placement": _PLACEMENTS.get(cluster.snapshot.spreads_jobs) if cluster.snapshot else None,
         "delay_budget_s": cluster.settings.delay_budget_s if run.learning else None,
         "mean_boot_delay_s": run.learning.budget.mean_delay_s if run.learning else None,
         "reading_age_s": cluster.now - cluster.good_reading.finished_at if cluster.good_reading else None,
@@ -75,6 +77,7 @@ def _cluster(run: ClusterRun) -> Document:
         "always_on_watts": run.meter.watts + run.meter.saved_watts,
         "saved_kwh_by_baseline": run.meter.saved_kwh_by_baseline,
         "states": dict.fromkeys(NodeState, 0) | Counter(state for _, state in _states(run)),
+        "closed_for_packing": len(cluster.index.in_state[Emptying]),
         "waiting_jobs": sum(1 for _ in unstarted_jobs(run)),
         "jobs_waiting_for_boots": len(waits_s),
         "longest_wait_for_boots_s": max(waits_s, default=0.0),
@@ -186,6 +189,7 @@ def _node(run: ClusterRun, node: Node) -> Document:
         "min_rpm": meter.min_rpm if meter else None,
         "meter_problem": (meter.problem or None) if meter else None,
         "ours": not isinstance(node.state, InService),
+        "closed_for_packing": isinstance(node.state, Emptying),
         "order": node.intent.order or None,
         "condition": public_state.condition_of(run.cluster, node, state),
         "maintenance": public_state.maintenance_progress(run.cluster, node),

@@ -89,7 +89,7 @@ def replay(
 
     with _showing_progress(f"Reading {printable(log.name)}") as progress:
         job_log = read_log(log, progress)
-    seen = _nodes_of_daemon(settings.state_dir, own.name) if settings and own else {}
+    seen = flags.Seen(*_seen_by_daemon(settings.state_dir, own.name)) if settings and own else flags.Seen()
     site, assumed = flags.make_site(site_flags, own, seen, job_log, may_guess_cores=not prime)
     with _showing_progress(f"Replaying {len(job_log.jobs):,} jobs") as progress:
         found = compare(job_log, site, policies, chosen, keeps_switchings=bool(events), progress=progress)
@@ -115,12 +115,14 @@ def replay(
         note(line)
 
 
-def _nodes_of_daemon(state_dir: Path, cluster: str) -> dict[str, Document]:
+def _seen_by_daemon(state_dir: Path, cluster: str) -> tuple[dict[str, Document], str | None]:
+    """The cluster's nodes, and how its engine places jobs."""
     try:
-        nodes = client.call(state_dir, "status", STATUS_TIMEOUT_S)["nodes"]
+        status = client.call(state_dir, "status", STATUS_TIMEOUT_S)
     except GridnapError:
-        return {}
-    return {node["name"]: node for node in nodes if node["cluster"] == cluster}
+        return {}, None
+    placement = next((own.get("placement") for own in status["clusters"] if own["name"] == cluster), None)
+    return {node["name"]: node for node in status["nodes"] if node["cluster"] == cluster}, placement
 
 
 def _check_targets(targets: Mapping[str, Path | None], taken: dict[Path, str], as_json: bool) -> None:

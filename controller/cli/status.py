@@ -59,6 +59,8 @@ def _cluster_lines(cluster: Document) -> Iterator[str]:
     nodes = "{machines_on} on, {machines_asleep} asleep".format(**cluster) + other(cluster["machines_other"])
     slots = "{slots_used} used, {slots_wasted} wasted, {slots_asleep} asleep".format(**cluster)
     yield f"{cluster['name']}: {nodes}; {cluster['waiting_jobs']} waiting jobs"
+    if closed := cluster.get("closed_for_packing"):
+        yield f"  packing: {closed} of the nodes that are on {'takes' if closed == 1 else 'take'} no new jobs for now"
     yield f"  slots: {slots}{other(cluster['slots_other'])}"
     yield f"  {watts:.0f} W ({now}) against {cluster['always_on_watts']:.0f} W always-on (estimated)"
     yield f"  in this run: {used_kwh:.3f} kWh used ({so_far}), {cluster['saved_kwh']:z.3f} kWh saved ({against})"

@@ -22,7 +22,7 @@ from controller.settings.schema import Settings
 
 # These come from the settings or from a fixed list. Any other text goes through `public_text`.
 _PLAIN_OF_NODES = {"name", "cluster", "group", "state", "condition", "order", "maintenance", "watts_source"}
-_PLAIN_OF_CLUSTERS = {"name", "engine", "policy", "pause", "pools"}
+_PLAIN_OF_CLUSTERS = {"name", "engine", "policy", "placement", "pause", "pools"}
 _PLAIN_OF_JOBS = {"id", "cluster", "name", "user", "pool", "state"}
 _PLAIN_OF_EVENTS = {"cluster", "node", "action"}
 _MEASURED_WITHOUT_NODES = {

@@ -90,6 +90,7 @@ class Snapshot:
     jobs: Collection[Job]  # waiting ones stand in the engine's order
     reservations: tuple[Reservation, ...] = ()
     schedule_interval_s: float = 0.0  # how long the engine may take to start a job that fits
+    spreads_jobs: bool | None = None  # over the least loaded nodes; None where its settings do not tell
     has_standby: bool = False  # a node goes into standby before its power is cut
     needs_boot: bool = False  # and leaves it only by a boot, of which the engine is told first
     keeps_old_marks: bool = True  # False where version 0.1 lacked the right to make them

@@ -32,6 +32,13 @@ from controller.settings.values import parse_duration
 T = TypeVar("T")
 
 
+class Seen(NamedTuple):
+    """From the status of a running daemon."""
+
+    nodes: Mapping[str, Any] = {}
+    placement: str | None = None
+
+
 class SiteFlags(NamedTuple):
     """Each list has one value for all groups of nodes, or one for each."""
 
@@ -132,28 +139,27 @@ def find_cluster(
 
 
 def make_site(
-    flags: SiteFlags, own: ClusterSettings | None, seen: Mapping[str, Any], log: JobLog, *, may_guess_cores: bool
+    flags: SiteFlags, own: ClusterSettings | None, seen: Seen, log: JobLog, *, may_guess_cores: bool
 ) -> tuple[Site, list[str]]:
-    """`seen` has the nodes of a daemon's status. Also returns what had to be assumed."""
+    """Also returns what had to be assumed."""
     notes: list[str] = []
     cluster = _with_groups(own, flags, flags.nodes or ([] if own else [_nodes_in_log(log, flags, notes)]), notes)
     slots, boots_s, count = dict[str, int](), dict[str, float](), len(cluster.nodes)
     for group, cores, boot_s in zip(
         cluster.nodes, _each("--cores-per-node", flags.cores, count), _each("--boot", flags.boots_s, count), strict=True
     ):
-        known = [seen[name] for name in group.names if name in seen] or list(seen.values())
+        known = [seen.nodes[name] for name in group.names if name in seen.nodes] or list(seen.nodes.values())
         usual_cores = statistics.median_low([node["slots"] for node in known if node["slots"]] or [0])
         usual_boot_s = statistics.median([node["boot_s"] for node in known if node["boot_s"]] or [USUAL_BOOT_S])
         if own and not (cores or usual_cores):
             if not may_guess_cores:
                 raise UsageError("no running daemon tells the nodes' cores; give --cores-per-node")
             notes.append("No running daemon told the nodes' cores, so each has one; --cores-per-node sets them.")
-        slots |= {name: cores or seen.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
+        slots |= {name: cores or seen.nodes.get(name, {}).get("slots") or usual_cores or 1 for name in group.names}
         boots_s |= dict.fromkeys(group.names, boot_s or usual_boot_s)
         notes += _doubts(group, boot_s or usual_boot_s, has_settings=own is not None)
-    may_pack = (
-        own.engine_spreads_jobs if own else log.format in (sge.NAME, swf.NAME)
-    )  # the daemon packs no other engine
+    # The daemon packs no other engine.
+    may_pack = own.engine_spreads_jobs if own else log.format in (sge.NAME, swf.NAME)
     cluster = changed(cluster, packing=cluster.packing and may_pack if flags.packing is None else flags.packing)
     site = Site(cluster, slots, boots_s, flags.whole_nodes, is_ideal=own is None)
     if site.shares_nodes:
@@ -166,13 +172,13 @@ def make_site(
     return site, list(dict.fromkeys(notes))
 
 
-def _placement(flags: SiteFlags, own: ClusterSettings | None, seen: Mapping[str, Any], log: JobLog) -> tuple[bool, str]:
+def _placement(flags: SiteFlags, own: ClusterSettings | None, seen: Seen, log: JobLog) -> tuple[bool, str]:
     """Whether the engine spreads jobs, and how that is known."""
     flag = "; --placement sets that"
     if flags.placement:
         return flags.placement == "spread", "as --placement says"
-    if told := [node["placement"] for node in seen.values() if node.get("placement")]:
-        return "spread" in told, f"as the running daemon has found{flag}"
+    if seen.placement:
+        return seen.placement == "spread", f"as the running daemon has found{flag}"
     if own:
         return own.engine_spreads_jobs, f"as the engine in the settings does when shipped{flag}"
     if log.format == swf.NAME:

@@ -110,6 +110,7 @@ SCHEMAS: dict[str, Schema] = {
     "Cluster": record(
         **each(TEXT, "name engine policy"),
         **each(maybe(TEXT), "pause paused_by reading_error"),
+        placement=said(maybe(TEXT), "How the engine places jobs, where its settings tell: spread or packed."),
         blindness=said(maybe(TEXT), "Why there is no fresh reading of the engine."),
         **each(maybe(NUMBER), "delay_budget_s mean_boot_delay_s reading_age_s"),
         **_TOTALS,
@@ -117,6 +118,7 @@ SCHEMAS: dict[str, Schema] = {
         **each(said(NUMBER, "Since the daemon started."), "used_kwh saved_kwh measured_kwh"),
         saved_kwh_by_baseline=record(**each(NUMBER, " ".join(BASES))),
         states=by_name(COUNT),
+        closed_for_packing=said(COUNT, "Running nodes that are closed to new jobs so that they can sleep."),
         pools=listed(record(name=TEXT, status=TEXT, tasks=by_name(COUNT))),
     ),
     "Node": record(
@@ -127,7 +129,7 @@ SCHEMAS: dict[str, Schema] = {
         learned_watts=by_name(NUMBER),
         **each(maybe(NUMBER), "max_celsius min_rpm boot_s"),
         **each(maybe(TEXT), "watts_source meter_problem order maintenance lent_to"),
-        **each(FLAG, "ours proven"),
+        **each(FLAG, "ours proven closed_for_packing"),
     ),
     "Job": record(
         **each(TEXT, "id cluster name user pool state reason"),

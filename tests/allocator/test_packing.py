@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from controller.allocator.node.states import CheckingVetoes, Emptying, Up
+from controller.cli.status import status_lines
 from controller.errors import GridnapError
 from controller.replay.logs.records import LoggedJob
 from tests.simulation import FaultyCluster, Simulation
@@ -75,6 +76,9 @@ def test_a_trickle_that_fits_on_one_node_settles_on_one(packing, asleep):
 
 def test_status_tells_why_a_node_is_closed_and_it_sleeps_after_its_job_and_its_idle_time(packed):
     assert (packed.states()["n1"], packed.reason("n1")) == ("busy", f"1 of 4 slots in use; {CLOSED}")
+    status = packed.status() | {"simulated": False}
+    assert [node["name"] for node in status["nodes"] if node["closed_for_packing"]] == ["n1", "n3"]
+    assert "  packing: 2 of the nodes that are on take no new jobs for now" in status_lines(status)
     assert [(event.node, event.reason) for event in packed.events("pack")] == [
         (name, "new jobs fit on other nodes") for name in ("n4", "n1", "n3")
     ]

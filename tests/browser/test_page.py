@@ -147,6 +147,26 @@ def test_a_broken_price_and_a_partial_carbon_figure_are_plain_to_see(tmp_path, v
         expect(visitor.card("Jobs that failed for a sleeping node")).to_contain_text("it was requeued")
 
 
+def test_nodes_that_packing_has_closed_are_counted_and_explained(tmp_path, visit):
+    site = ServedSite(tmp_path, groups={"main": {"small": "node[1-3]"}})
+    read = site.worlds["main"].read
+
+    def read_as_spreading():
+        snapshot = read()
+        nodes = {n: dataclasses.replace(o, packing_room=o.slots - o.slots_used) for n, o in snapshot.nodes.items()}
+        return dataclasses.replace(snapshot, nodes=nodes)
+
+    site.worlds["main"].read = read_as_spreading
+    with site.running(), visit(site) as visitor:
+        site.submit(1)
+        visitor.open("")
+        expect(visitor.card("Nodes on")).to_contain_text("2 nodes closed to new jobs in order to sleep sooner")
+        visitor.open("nodes/node2")
+        expect(visitor.card("State")).to_contain_text("closed to new jobs so that it can sleep")
+        visitor.open("events")
+        expect(visitor.main).to_contain_text("new jobs fit on other nodes")
+
+
 def test_it_can_be_read_without_scripts(lived_in, visit):
     with visit(lived_in, java_script_enabled=False) as visitor:
         expect(visitor.main).to_contain_text("Nodes: 6 on, 0 asleep")

@@ -59,6 +59,8 @@ def test_jobs_that_fit_on_one_node_settle_on_one_and_nothing_else_is_touched(lab
     daemon.configure().skip_proofs().start()
     wait_until_closed(lab, daemon, *emptied)
     assert set(daemon.states().values()) == {"busy"}
+    [cluster] = daemon.status()["clusters"]
+    assert (cluster["placement"], cluster["closed_for_packing"]) == ("spread", 2)
     assert all(CLOSED in daemon.cli("why", node) and f"{node}: pack" in daemon.log.read_text() for node in emptied)
 
     later = dict(begin(lab) for _ in range(2))
@@ -150,9 +152,10 @@ def test_packing_goes_on_through_a_reload_and_ends_with_one_that_turns_it_off(la
 
 
 def test_it_closes_nothing_if_turned_off_or_the_engine_packs_or_jobs_can_be_suspended(lab, daemon):
-    def closes_nothing(**settings):
+    def closes_nothing(placement="spread", **settings):
         daemon.configure(idle='"1h"', **settings).start().wait_for_readings(2)
         assert daemon.states() == {"node1": "busy", "node2": "busy", "node3": "idle"}
+        assert daemon.status()["clusters"][0]["placement"] == placement
         daemon.stop()
         return ": pack" not in daemon.log.read_text()
 
@@ -160,7 +163,7 @@ def test_it_closes_nothing_if_turned_off_or_the_engine_packs_or_jobs_can_be_susp
     assert closes_nothing(packing="false")
     lab.set_scheduler(queue_sort_method="seqno")
     lab.run("qconf -rattr queue seq_no 0,[node2=1],[node3=2] all.q")
-    assert closes_nothing()
+    assert closes_nothing("packed")
     lab.set_scheduler(queue_sort_method="load")
     lab.add_queue("urgent.q", subordinate_list="all.q")
     assert closes_nothing()

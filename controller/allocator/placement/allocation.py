@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
 from controller.allocator.cluster import Cluster, NodeDemand
-from controller.allocator.node.states import Drained, InService
+from controller.allocator.node.states import Drained, InService, is_closed_for_packing
 from controller.allocator.placement import free_slots, wide_jobs
 from controller.allocator.placement.bookings import follow_bookings, why_not_followed
 from controller.allocator.placement.candidates import Candidates
@@ -210,6 +210,8 @@ class Allocation:
             return f"the engine plans to start it in {format_duration(work.due_in_s)} on {names.fold(allotment.nodes)}"
         if not closed:
             return f"it fits on {names.fold(allotment.nodes)}, which is awake; starting it is up to the engine"
+        if all(is_closed_for_packing(cluster.nodes[node].state) for node in closed):
+            return f"it waits for {names.fold(closed)} to reopen"
         held_back = next(filter(None, (cluster.nodes[node].held_back for node in closed)), "")
         purpose = ", so that the engine can reserve nodes for it" * allotment.reserved
         return f"it waits for {names.fold(closed)} to wake{purpose}" + (held_back and f", but {held_back}")

@@ -153,6 +153,7 @@ def to_snapshot(state: ClusterState, known: KnownJobs) -> Snapshot:
             for reservation in state.reservations
         ),
         schedule_interval_s=values.number(state.config.scheduler.get("schedule_interval", "15")),
+        spreads_jobs=state.spreads_jobs,
         keeps_old_marks=OLD_MARK in state.config.complexes,
         needs_switch_restored=_needs_switch_restored(state),
         warnings=tuple(f"{stray.problem}; {stray.mend}" for stray in stray_closes(state)),

@@ -31,12 +31,14 @@ function powerTile({ totals: { watts, always_on_watts: alwaysOn, measured_watts:
 function nodesTile({ totals, clusters }) {
   const counts = STATES.map((state) => [state, clusters.reduce((sum, own) => sum + own.states[state], 0)]).filter(([, nodes]) => nodes);
   const whole = counts.reduce((sum, [, nodes]) => sum + nodes, 0);
+  const closed = clusters.reduce((sum, own) => sum + own.closed_for_packing, 0);
   return tile(
     "Nodes on",
     [format.number(totals.machines_on), el("small", ` of ${format.number(whole)}`)],
     bar(counts.map(([state, nodes]) => [nodes, `of-state.${state}`])),
     el("p.row.small.tally", counts.map(([state, nodes]) =>
       el(`a.state.${state}`, { href: `#/nodes?state=${state}`, "data-key": state }, `${format.number(nodes)} ${state}`))),
+    closed > 0 && note(`${format.count(closed, "node")} closed to new jobs in order to sleep sooner`),
   );
 }
 
