@@ -44,7 +44,7 @@ def main():
     options = parser.parse_args()
     policy = Policy("adaptive") if options.adaptive else Policy("timeout", 600.0)
     print("Each three figures are of: spread, spread and packed by gridnap, fullest first.")
-    print(f"{'log':14}{'saved':>21}{'of fullest':>12}{'reopening s':>13}{'boot delay s':>21}{'queue wait s':>27}")
+    print(f"{'log':14}{'saved':>21}{'of fullest':>12}{'reopening, s':>13}{'boot delay s':>21}{'queue wait s':>27}")
     ratios = []
     with multiprocessing.Pool() as pool:
         tasks = [(options.folder, row, policy) for row in ROWS]
@@ -52,7 +52,7 @@ def main():
             shares, results = zip(*found, strict=True)
             ratios.append(shares[1] / shares[2])
             line = f"{name:6}{nodes:3} x {cores:2}" + "".join(f"{share:7.1%}" for share in shares)
-            line += f"{ratios[-1]:12.1%}{results[1].mean_reopening_delay_s:13.2f}"
+            line += f"{ratios[-1]:12.1%}{results[1].reopening_share:8.1%}{results[1].mean_reopening_delay_s:5.2f}"
             line += "".join(f"{result.mean_boot_delay_s:7.1f}" for result in results)
             print(line + "".join(f"{result.mean_wait_s:9.1f}" for result in results), flush=True)
     print(f"Packing saves {statistics.fmean(ratios):.1%} of what fullest first saves, and {min(ratios):.1%} at least.")

@@ -24,6 +24,7 @@ from controller.allocator.policy.targets import Target
 from controller.allocator.records import ClusterRecord
 from controller.clock import format_duration
 from controller.model.actions import Action, CutOutlets, Drain, Probe, SwitchOff
+from controller.model.demand import Demand
 from controller.model.expectation import Expectation
 from controller.model.history import Event
 from controller.model.snapshot import EngineNode, Reading, Snapshot, Standby
@@ -112,6 +113,7 @@ class Cluster:
         self.opens_with: dict[str, Allotment] = {}  # of the node's wide or reserving job
         self.free_slots: dict[str, list[str]] = {}  # the interactive queues that each node is on for
         self.wanted_sleepers: list[tuple[str, ...]] = []  # by jobs, were none blocked; each all or none
+        self.declined_jobs: dict[Demand, str] = {}  # one of each shape that did not start where it seemed to fit
         self.has_unbooked_jobs = False
         self.has_unplanned_jobs = False  # that are due, in an engine that plans on sleepers
         self.in_transit_at = 0.0  # when such jobs last had to do without a node in mid-change

@@ -21,6 +21,7 @@ class JobRecord:
     ended_at: float = 0.0  # its last wait
     missed_its_turn: bool = False  # it would have started by now, so all of its wait is ours
     lacks_room: bool = False  # so its wait does not end when `awaited` opens
+    sure_delay_s: float | None = None  # until it first lacked room; the rest goes if the engine then declines it
     backed_off_s: float = 0.0  # since the engine last declined it; ours if it then starts on a node woken for it
     is_granted: bool = False  # the engine has given it `awaited`
     expires_epoch_s: float | None = None  # with its reservation

@@ -380,7 +380,8 @@ class Daemon:
 
 def view_of(cluster: Cluster) -> ClusterView:
     read_at = cluster.good_reading.started_at if cluster.good_reading else 0.0
-    return ClusterView(cluster.snapshot, read_at, cluster.engine_error, cluster.horizon_s)
+    closed = frozenset(cluster.index.in_state[Emptying])
+    return ClusterView(cluster.snapshot, read_at, cluster.engine_error, cluster.horizon_s, closed)
 
 
 def _left_s(monotonic_s: float) -> float:

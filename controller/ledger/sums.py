@@ -189,8 +189,11 @@ class RawReader:
         for cluster, node in self._connection.execute(sleeps).all():
             nodes[cluster, node][FIGURES.index("sleeps")] += 1
         waits_s = defaultdict(list)
-        jobs = sa.select(delays.cluster, delays.user_name, delays.delay_s).where(_in(delays, interval))
-        for cluster, user, delay_s in self._connection.execute(jobs).all():
+        jobs = sa.select(delays.cluster, delays.user_name, delays.job_id, delays.delay_s).where(_in(delays, interval))
+        longest_s: dict[tuple[str, str, str], float] = {}  # an array has a row for each time that it waited
+        for cluster, user, job_id, delay_s in self._connection.execute(jobs).all():
+            longest_s[cluster, user, job_id] = max(delay_s, longest_s.get((cluster, user, job_id), 0.0))
+        for (cluster, user, _), delay_s in longest_s.items():
             clusters[cluster].add_jobs(user, 1, delay_s > 0, delay_s)
             if delay_s > 0:
                 waits_s[cluster].append(delay_s)

@@ -32,6 +32,7 @@ class Result:
     mean_boot_delay_s: float
     mean_wait_s: float
     mean_reopening_delay_s: float  # the part of the boot delay in which no node had to boot
+    reopening_share: float  # of the jobs
     switchings: list[tuple[float, str, str]]  # time, verb, node
     learned: PolicyRecord | None  # None unless the policy has seen enough to be trained
 
@@ -78,6 +79,7 @@ def play(
         mean_boot_delay_s=replayed.delay_s / len(jobs),
         mean_wait_s=replayed.wait_s / len(jobs),
         mean_reopening_delay_s=replayed.reopening_delay_s / len(jobs),
+        reopening_share=replayed.reopening_jobs / len(jobs),
         switchings=replayed.switchings,
         learned=daemon.learned() if daemon else None,
     )

@@ -29,6 +29,7 @@ class ReplayedCluster:
         self.switchings: list[tuple[float, str, str]] = []
         self.submitted = self.ended = self.boots = 0
         self.delay_s = self.reopening_delay_s = self.wait_s = 0.0  # of all jobs together
+        self.reopening_jobs = 0  # that waited only for a running node to reopen
         self._jobs, self._keeps_switchings = jobs, keeps_switchings
         self._scheduler = Scheduler(self.nodes)
         self._events: list[tuple[float, int, Run | Node]] = []  # a heap: jobs end, and so do boots and halts
@@ -108,7 +109,9 @@ class ReplayedCluster:
             self._scheduler.unplan(run)
             self._scheduler.plan(run, now)
         self.delay_s += now - run.granted_at
-        self.reopening_delay_s += 0.0 if run.awaits_boot else now - run.granted_at
+        if now > run.granted_at and not run.awaits_boot:
+            self.reopening_jobs += 1
+            self.reopening_delay_s += now - run.granted_at
         self.wait_s += now - run.job.submitted_epoch_s
         heapq.heappush(self._events, (now + run.job.run_s, next(self._numbers), run))
 

@@ -1,13 +1,18 @@
 """Packing, on a simulated engine that spreads jobs over nodes of four slots."""
 
 import dataclasses
+import random
 
 import pytest
 
 from controller.allocator.node.states import CheckingVetoes, Emptying, Up
 from controller.cli.status import status_lines
+from controller.daemon.offline import packed_nodes
+from controller.daemon.runtime import view_of
+from controller.daemon.wake_list import records_of
 from controller.errors import GridnapError
 from controller.replay.logs.records import LoggedJob
+from tests.allocator.test_waits import wait_of
 from tests.simulation import FaultyCluster, Simulation
 
 CLOSED = "closed to new jobs so that it can sleep; it reopens as soon as a job needs it"
@@ -19,10 +24,12 @@ class SpreadingCluster(FaultyCluster):
     def __init__(self, slots, *arguments, **options):
         super().__init__(dict.fromkeys(slots, 4), *arguments, **options)
         self.spreads, self.is_unreadable, self.turns = True, False, list(self.nodes)
+        self.only_on = {}  # by job, for a cause that the engine does not show
 
     def _start(self, job, now):
         usable = [n for n in self.turns if not (self.nodes[n].closed or self.nodes[n].disabled)]
         fitting = [n for n in usable if self.nodes[n].up_at <= now and self.nodes[n].free_slots >= job.slots]
+        fitting = [] if job.id in self.declines else [n for n in fitting if self.only_on.get(job.id, n) == n]
         if fitting:
             name = max(fitting, key=lambda n: self.nodes[n].free_slots)
             self.turns.append(self.turns.pop(self.turns.index(name)))
@@ -199,3 +206,72 @@ def test_nothing_is_closed_where_every_job_takes_a_whole_node():
 def test_closes_keep_to_the_rate_of_sleeps():
     sim = Spreading(names="n[1-8]", sleeps_per_minute=2).begin(*[3000] * 8)
     assert [len(sim.run(seconds).closed()) for seconds in (30, 30, 60)] == [2, 4, 6]
+
+
+def test_a_job_that_only_one_closed_node_takes_has_all_opened_at_once_and_its_wait_counts():
+    sim = Spreading(names="n[1-12]").begin(*range(90000, 30000, -5000)).run(60)
+    job = sim.submit(1, 300)
+    sim.world.only_on[job] = "n12"
+    assert "n12" in sim.closed()
+    waited_s, booked_s = wait_of(sim, job)
+    assert waited_s < sim.cluster.engine_patience_s + 15
+    assert booked_s == pytest.approx(waited_s, abs=10)
+    assert len(sim.run(60).closed()) == 11
+
+
+def test_running_nodes_stay_open_while_a_job_backs_off(packed):
+    job = packed.submit(3, 300)
+    packed.world.declines = {job}
+    packed.until(lambda: len(packed.events("back-off")) == 2, 2000)
+    packs = len(packed.events("pack"))
+    packed.restart()
+    assert {"n1", "n2", "n3"}.isdisjoint(packed.run(100).closed())
+    assert len(packed.events("pack")) == packs
+    packed.world.declines = set()
+    assert packed.until(lambda: not packed.world.waiting) <= 5
+
+
+def test_a_persons_opening_outlasts_a_restart_and_an_enable_counts_as_one(packed):
+    packed.world.nodes["n1"].closed, packed.world.nodes["n3"].disabled = False, True
+    packed.run(60).world.nodes["n3"].disabled = False
+    packed.run(30).restart()
+    assert {"n1", "n3"}.isdisjoint(packed.run(60).closed())
+
+
+def test_the_admins_spares_stay_open_for_jobs_that_cannot_wait():
+    sim = Spreading(spare=2).begin(9000).run(600)
+    assert (sim.closed(), len(sim.off())) == ([], 1)
+
+
+@pytest.mark.parametrize(("nodes", "gap_s", "together"), [(40, 4, 1), (16, 120, 8)])
+def test_room_is_kept_for_as_many_jobs_as_come_in_a_poll(nodes, gap_s, together):
+    chance, sim = random.Random(1), Spreading(names=f"n[1-{nodes}]", poll='"10s"', idle='"10h"')
+    for _ in range(1500):
+        for _ in range(together if chance.random() < 1 / gap_s else 0):
+            sim.submit(1, chance.uniform(100, 500))
+        sim.tick()
+    delays_s = [delay_s for _, delay_s in sim.delays()]
+    assert sim.closed()
+    assert sum(delay_s > 0 for delay_s in delays_s) < 0.15 * len(delays_s)
+
+
+def test_graphs_count_closed_nodes_as_awake(packed):
+    assert view_of(packed.cluster).closed_for_packing == {"n1", "n3"}
+
+
+@pytest.mark.parametrize("error", [GridnapError("qping failed"), None])
+def test_after_a_crash_one_node_that_cannot_be_opened_keeps_no_other_closed(monkeypatch, caplog, error):
+    sim = Spreading(names="n[1-30]", sleeps_per_minute=600).begin(*[9000] * 30).run(30)
+    odd, *others = sim.closed()
+
+    def answers(node):
+        if node == odd and error:
+            raise error
+        return node != odd
+
+    sim.world.answers = answers
+    monkeypatch.setattr(packed_nodes, "open_engine", lambda *_: sim.world)
+    monkeypatch.setattr(packed_nodes, "nodes_of_other_daemons", lambda *_: {})
+    assert not packed_nodes.reopen_packed_nodes(sim.settings, records_of(sim.state))
+    assert (len(others), sim.closed()) == (28, [odd])
+    assert f"{odd} may stay closed" in caplog.text

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 
+from controller.allocator.placement.job_watch import FIRST_BACKOFF_S
 from controller.model.history import BootDelay
 from controller.model.jobs import Booking, JobState, Tasks
 from tests.allocator.test_standby import OarLike, SlurmLike
@@ -233,3 +234,12 @@ def test_a_reservation_whose_node_failed_to_wake_ahead_of_it_is_named_unless_it_
     sim.run(leaves_after_s - 990).world.waiting.clear()
     [row] = [row for row in sim.run(10).rows if isinstance(row, BootDelay)]
     assert (row.failure, row.delay_s) == (failure, pytest.approx(leaves_after_s - 1000, abs=POLLS_S))
+
+
+def test_a_job_that_the_engine_would_not_have_started_is_booked_only_its_boots_and_last_back_off():
+    sim = Simulation("n1").all_asleep()
+    job = sim.submit(2)
+    sim.world.declines = {job}
+    sim.run(20).submit(2, run_s=5000)
+    sim.run(5400).world.declines = set()
+    assert 0 < wait_of(sim, job)[1] < 2 * (BOOT_S + POLLS_S) + FIRST_BACKOFF_S + sim.cluster.engine_patience_s

@@ -46,6 +46,9 @@ def test_check_names_the_setting_that_spreads_jobs(lab, daemon, settings, named)
     (problem,) = advice()
     assert problem.startswith(named)
     assert {start_serial_job(lab) for _ in range(3)} == set(lab.nodes)
+    daemon.start().wait_for_readings(0)
+    assert daemon.status()["clusters"][0]["placement"] == "spread"
+    daemon.stop()
 
     lab.run("scontrol update PartitionName=main OverSubscribe=EXCLUSIVE")  # whole nodes cannot be packed
     assert advice() == []

@@ -32,6 +32,7 @@ def test_a_job_that_needs_a_closed_node_waits_for_a_poll_and_for_no_boot():
     spread = dataclasses.replace(site(2, 4, spreads_jobs=True), is_ideal=False)
     result = play(spread, jobs_of((0, 500, 1), (103, 50, 4)), TIMEOUT)
     assert (result.boots, result.mean_boot_delay_s, result.mean_reopening_delay_s) == (0, 3.5, 3.5)
+    assert result.reopening_share == 0.5
 
 
 @pytest.mark.parametrize(("slots", "is_whole", "watts"), [(1, False, 118.75), (4, False, 190), (1, True, 190)])

@@ -112,7 +112,7 @@ def made_up_rows(chance):
             yield dataclasses.replace(span, source=chance.choice(["measured", "learned"]))
             yield Event(span.start_s, cluster, node, state, "")
             delay_s = chance.choice([0, 0, chance.uniform(1, 300)])
-            yield BootDelay(span.start_s, cluster, "1", chance.choice(["ann", "Ann", "zoë"]), delay_s)
+            yield BootDelay(span.start_s, cluster, f"{chance.random()}", chance.choice(["ann", "Ann", "zoë"]), delay_s)
             hour = end_h + chance.choice([0, 0, 0, 1.5])
 
 
@@ -358,3 +358,11 @@ def test_every_format_names_the_jobs_that_failed_in_its_period_and_cluster(setti
     whole = account.report()
     assert (whole["failed_job_count"], len(whole["failed_jobs"]), whole["failed_jobs"][-1]["id"]) == (103, 100, "9100")
     assert any("103 jobs failed" in caveat and "the last 100" in caveat for caveat in whole["caveats"])
+
+
+def test_an_array_that_waited_several_times_is_one_job_with_its_longest_wait(settings):
+    account = Account(settings)
+    waves = (BootDelay(START_S + 60 * n, "main", "6", "bob", delay_s) for n, delay_s in enumerate((5, 140, 7), 1))
+    account.write(stay(1, "n1", 0, 50), *waves, BootDelay(START_S + 90, "main", "7", "bob", 0.0))
+    report = account.report()
+    assert [report[key] for key in ("jobs", "delayed_jobs", "mean_boot_delay_s")] == [2, 1, 70]

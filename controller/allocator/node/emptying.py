@@ -5,10 +5,9 @@ import math
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import public_state
 from controller.allocator.node.node import Node
+from controller.allocator.node.parts import LEFT_OPEN_S
 from controller.allocator.node.sleep_blockers import next_cycle_at
 from controller.allocator.node.states import Drained, Emptying, Reopening
-
-LEFT_OPEN_S = 3600.0  # after a veto, a failed close, or a person's opening it
 
 
 def begin(cluster: Cluster, node: Node, reason: str) -> None:
@@ -24,12 +23,12 @@ def reopen(cluster: Cluster, node: Node, reason: str) -> None:
 def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
     if (result := state.take_result()) and result.error:
         cluster.log(node.name, "close-error", result.error)
-        node.left_open_until = cluster.now + LEFT_OPEN_S
+        node.intent.left_open_until = cluster.now + LEFT_OPEN_S
         reopen(cluster, node, "it could not be closed")
     elif node.must_take_no_jobs and node.is_responding:
         cluster.move(node, Drained(), public_state.why_drained(cluster, node))
     elif (view := cluster.current_view(node)) and view.mark is None:
-        node.left_open_until = cluster.now + LEFT_OPEN_S
+        node.intent.left_open_until = cluster.now + LEFT_OPEN_S
         reopen(cluster, node, "someone else has opened it")
     elif reason := why_kept_open(cluster, node):
         reopen(cluster, node, reason)
@@ -54,7 +53,7 @@ def why_kept_open(cluster: Cluster, node: Node) -> str:
         return f"held by {intent.hold}"
     if node.is_disabled:
         return node.why_disabled
-    if intent.order == "wake" or now < max(intent.unshed_until, intent.left_on_until, node.left_open_until):
+    if intent.order == "wake" or now < max(intent.unshed_until, intent.left_on_until, intent.left_open_until):
         return "someone wants it in use"
     is_unwell = seen.trouble or history.quarantine or history.fault or node.must_take_no_jobs
     is_vetoed = history.no_sleep_reason and now < history.no_sleep_until + LEFT_OPEN_S

@@ -54,7 +54,6 @@ class Node:
         self.must_make_room = False  # it idles, and a job waits for its share of a limit
         # What packing has found
         self.busy_for_s = 0.0  # by the best guess
-        self.left_open_until = 0.0
 
     @property
     def record(self) -> NodeRecord:

@@ -3,6 +3,7 @@
 from controller.allocator.cluster import Cluster
 from controller.allocator.node import asleep, ownership
 from controller.allocator.node.node import Node
+from controller.allocator.node.parts import LEFT_OPEN_S
 from controller.allocator.node.sleep_protocols import own_switch, standby
 from controller.allocator.node.states import Asleep, Booting, InService
 from controller.allocator.placement import lending
@@ -114,9 +115,9 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
         return
     cluster.protocol.read_mark(cluster, node, seen, is_first_sight=is_first_sight)
     usable = ownership.usable_queues(node, seen)
+    if usable and not (observed.usable_queues or is_first_sight) and isinstance(node.state, InService):
+        node.intent.brought_back, node.intent.left_open_until = True, cluster.now + LEFT_OPEN_S
     if seen.has_jobs:
         node.intent.brought_back = False
-    elif usable and not (observed.usable_queues or is_first_sight) and isinstance(node.state, InService):
-        node.intent.brought_back = True
     if usable != observed.usable_queues:
         observed.usable_queues, cluster.index.touched[node.name] = usable, node

@@ -10,6 +10,7 @@ from controller.clock import format_time
 from controller.model.snapshot import EngineNode
 
 UNSHED_S = 3600.0
+LEFT_OPEN_S = 3600.0  # by packing, after a veto, a failed close, or a person's opening it
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Intent:
     shed_for: str = ""  # the limit that wants it off
     brought_back: bool = False  # by a person, since its last job or sleep
     left_on_until: float = 0.0  # someone switched it on by hand
+    left_open_until: float = 0.0  # by packing: someone opened it by hand, or its close failed
     unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
 
     def end_order(self, order: Literal["wake", "sleep"]) -> None:

@@ -55,6 +55,7 @@ class Allocation:
         has_jobs = work or snapshot.reservations or self._needs or cluster.demands or self.watch.watches or expected
         if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
             cluster.wanted_sleepers, cluster.has_unbooked_jobs, cluster.has_unplanned_jobs = [], False, False
+            cluster.declined_jobs = {}
             return
         if self._candidates.update(cluster, snapshot) or work is not self._work:
             self._plan_for(cluster, snapshot, work, matcher)
@@ -78,6 +79,7 @@ class Allocation:
         self._job_demands = self._demands(cluster, snapshot)
         self._plan_unblocked(cluster)
         self.watch.follow(cluster, self._needs, self._plan, self._tiers, self._unblocked)
+        cluster.declined_jobs = self.watch.declined_among(self._every_need)
         unplanned = (item for item in work if not (item.job.booking or item.due_in_s))
         cluster.has_unplanned_jobs = cluster.protocol.has_standby and any(unplanned)
         cluster.opens_with = wide_jobs.groups(self._plan)

@@ -5,12 +5,14 @@ from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
 from controller.allocator.cluster import Cluster
+from controller.allocator.node.states import Emptying
 from controller.allocator.placement import job_failures, waits
 from controller.allocator.placement.out_of_reach import OutOfReach, closed_among
 from controller.allocator.placement.planning import Allotment, Need, Plan
 from controller.allocator.placement.sleepers import Tier
 from controller.allocator.records import JobRecord
 from controller.clock import format_duration
+from controller.model.demand import Demand
 from controller.model.history import JOB_FAILURES, BootDelay, JobFailure
 from controller.model.jobs import Job, JobNews
 
@@ -29,6 +31,8 @@ class Watch:
     woken: set[str] = field(default_factory=set)
     shunned: frozenset[str] = frozenset()
     shunned_at: float = 0.0
+    is_declined: bool = False  # since any of it last started
+    closed_at_decline: Collection[str] = ()  # by packing
     overtaking: waits.Overtaking | None = None
 
     @property
@@ -112,6 +116,10 @@ class JobWatch:
         watch = self.watches.get(job.id)
         return max(watch.record.retry_at - now, 0.0) if watch else 0.0
 
+    def declined_among(self, needs: Mapping[str, Need]) -> dict[Demand, str]:
+        declined = (job_id for job_id, own in self.watches.items() if own.is_declined or own.record.fruitless_wakes)
+        return {needs[job_id].demand: job_id for job_id in declined if job_id in needs}
+
     def restrain(self, needs: Mapping[str, Need], now: float) -> Mapping[str, Need]:
         """Leaves out the jobs that are backing off, and keeps the others off the nodes that they shun."""
         odd = {job_id: w for job_id, w in self.watches.items() if w.shunned or w.record.retry_at > now}
@@ -130,7 +138,7 @@ class JobWatch:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         patience_s = cluster.engine_patience_s
         free_unneeded: set[str] | None = None
-        open_nodes = frozenset[str]()
+        open_nodes, packed = frozenset[str](), frozenset(cluster.index.in_state[Emptying] if self.watches else ())
         fruitless: dict[object, Watch] = {}
         has_changed = False
         for job_id, watch in self.watches.items():
@@ -154,7 +162,7 @@ class JobWatch:
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
                     fruitless[need.demand] = watch
-                _note_decline(cluster, watch)
+                _note_decline(cluster, watch, packed)
                 open_nodes = open_nodes or frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
                 watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
                 watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
@@ -165,7 +173,7 @@ class JobWatch:
                 watch.record.fruitless_wakes = example.record.fruitless_wakes
                 watch.record.retry_at, watch.shunned = example.record.retry_at, example.shunned
                 if watch is not example:
-                    _note_decline(cluster, watch)
+                    _note_decline(cluster, watch, packed)
                 watch.offered_at, watch.woken, watch.shunned_at = None, set(), cluster.now
         return has_changed
 
@@ -329,19 +337,23 @@ def _due_at(cluster: Cluster, need: Need) -> float:
 
 
 def _note_progress(watch: Watch, job: Job | None) -> None:
-    record = watch.record
-    if record.backed_off_s and job and any(not watch.woken.isdisjoint(tasks.nodes) for tasks in job.tasks):
+    record, withheld = watch.record, watch.woken.union(watch.closed_at_decline)
+    if record.backed_off_s and job and any(not withheld.isdisjoint(tasks.nodes) for tasks in job.tasks):
         record.delay_s += record.backed_off_s
+    watch.is_declined, watch.closed_at_decline, record.sure_delay_s = False, (), None
     watch.offered_at, watch.woken, watch.shunned, watch.overtaking = None, set(), frozenset(), None
     record.fruitless_wakes, record.retry_at, record.backed_off_s = 0, 0.0, 0.0
     record.missed_its_turn = record.is_granted = False
 
 
-def _note_decline(cluster: Cluster, watch: Watch) -> None:
+def _note_decline(cluster: Cluster, watch: Watch, packed: Collection[str]) -> None:
     """The job may be one that the engine would not start in any case."""
     record = watch.record
     record.backed_off_s = max(record.retry_at, cluster.now) - (watch.offered_at or cluster.now)
-    record.missed_its_turn = False
+    watch.is_declined, watch.closed_at_decline = True, packed
+    if record.sure_delay_s is not None:
+        record.delay_s = min(record.delay_s, record.sure_delay_s)
+    record.missed_its_turn, record.sure_delay_s = False, None
 
 
 def _note_failure(cluster: Cluster, job_id: str, record: JobRecord, failure: JobFailure) -> None:

@@ -25,6 +25,8 @@ def go_on(cluster: Cluster, record: JobRecord) -> None:
     """Whether or not its nodes have opened."""
     record.needed_at = cluster.now if record.needed_at is None else record.needed_at
     record.lacks_room = True
+    if record.sure_delay_s is None:
+        record.sure_delay_s = record.delay_s + max(cluster.now - record.needed_at, 0.0)
 
 
 def end(cluster: Cluster, record: JobRecord, latest_at: float | None = None) -> None:

@@ -4,8 +4,10 @@ For each queue, the nodes that will be busy longest stay open, until they have r
 that has room is closed. That includes idle ones, which such an engine would choose first.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from controller.allocator.cluster import Cluster, Want
 from controller.allocator.node import emptying
@@ -18,6 +20,11 @@ from controller.model.jobs import JobNews
 QUIET_S = 3600.0  # with no new job for so long, there is nothing to steer
 LONGEST_UNREAD_S = 30.0
 OPEN_NODE_BONUS = 1.5  # so that two like nodes do not keep trading places
+
+
+class _Room(NamedTuple):
+    job_slots: int
+    poll_slots: int  # for all the jobs that come between two readings
 
 
 class Packing:
@@ -51,6 +58,9 @@ class Packing:
             yield Want(closed[name], "open", f"for {cluster.demands[name].by}")
         for name in [name for name in cluster.free_slots if name in closed]:
             yield Want(closed[name], "open", free_slot_purpose(cluster, closed[name]))
+        for node in list(closed.values()) if cluster.declined_jobs else ():
+            if job_id := _declined_job_for(cluster, node):
+                yield Want(node, "open", f"for job {job_id}")
 
     def choices(self) -> Iterator[Want]:
         """Made anew for each reading."""
@@ -70,12 +80,14 @@ class Packing:
             yield from (Want(node, "open", "no small job has begun lately") for node in closed)
             return
         nodes = [node for own in cluster.index.classes.values() for node in (own.part_full | own.idle).values()]
-        kept = {node.name for node in nodes if emptying.why_kept_open(cluster, node)}
+        kept = {own.name for own in nodes if emptying.why_kept_open(cluster, own) or _declined_job_for(cluster, own)}
         for node in nodes:
             node.busy_for_s = self._jobs.busy_for_s(node.name, cluster.now)
         nodes.sort(key=lambda node: (node.name in kept, *_worth_keeping(node)), reverse=True)
-        for queue, slots in room_by_queue.items():
-            kept.update(_first_with_room(nodes, queue, slots, with_idle=self._is_budget_tight))
+        for queue, room in room_by_queue.items():
+            kept.update(_first_with_room(nodes, queue, room, with_idle=self._is_budget_tight))
+        # The admin's spares are also for jobs that cannot wait, and that we never see.
+        kept.update(itertools.islice((node.name for node in nodes if not node.has_jobs), cluster.target.spare))
         for node in nodes:
             if node.name in kept and isinstance(node.state, Emptying):
                 yield Want(node, "open", "to keep room open for new jobs")
@@ -83,8 +95,8 @@ class Packing:
             if node.name not in kept and self._may_close(node):
                 yield Want(node, "emptying", "new jobs fit on other nodes")
 
-    def _room_to_keep(self) -> dict[str, int]:
-        """In slots, for each queue in use. Empty where all jobs take whole nodes."""
+    def _room_to_keep(self) -> dict[str, _Room]:
+        """For each queue in use. Empty where all jobs take whole nodes."""
         cluster, jobs = self._cluster, self._jobs
         in_use = {queue: at + QUIET_S for queue, at in jobs.last_began_at.items() if cluster.now < at + QUIET_S}
         self._due_at = min(in_use.values(), default=math.inf)
@@ -92,7 +104,10 @@ class Packing:
         largest_node = max((own.slots for own in cluster.index.classes.values()), default=0)
         if all(own[0] >= largest_node for own in sizes.values()):
             return {}
-        return {queue: own[-1 if self._is_budget_tight else (len(own) - 1) // 2] for queue, own in sizes.items()}
+        return {
+            queue: _Room(own[-1 if self._is_budget_tight else (len(own) - 1) // 2], jobs.slots_per_poll(queue))
+            for queue, own in sizes.items()
+        }
 
     def _may_close(self, node: Node) -> bool:
         cluster = self._cluster
@@ -119,24 +134,32 @@ def _stops_packing(cluster: Cluster) -> str:
     return "" if is_brief else cluster.sleep_brake
 
 
+def _declined_job_for(cluster: Cluster, node: Node) -> str:
+    """We cannot tell which node such a job lacks, so each that may suit it is open while it waits."""
+    jobs = cluster.declined_jobs.items()
+    return next((job_id for demand, job_id in jobs if any(own.seats_on(node.name) for own in demand.options)), "")
+
+
 def _worth_keeping(node: Node) -> tuple[bool, float, float, int, bool]:
     is_open, seen = not isinstance(node.state, Emptying), node.observed.engine
     busy_for_s = node.busy_for_s * (OPEN_NODE_BONUS if is_open else 1)
     return node.has_jobs, busy_for_s, node.observed.idle_since or 0.0, seen.slots_used if seen else 0, is_open
 
 
-def _first_with_room(nodes: Sequence[Node], queue: str, slots: int, *, with_idle: bool) -> Iterator[str]:
+def _first_with_room(nodes: Sequence[Node], queue: str, room: _Room, *, with_idle: bool) -> Iterator[str]:
     """As few as have so many slots free, and one of them as many as a job could have of it."""
-    missing, has_whole = slots, False
+    slots = room.job_slots
+    missing, has_whole, has_any = max(room), False, False
     for node in nodes:
         seen = node.observed.engine
         if seen is None or not seen.packing_room or queue not in node.observed.usable_queues:
             continue
-        if missing < slots and not (seen.has_jobs or with_idle):
+        is_soon_full = room.poll_slots - (max(room) - missing) >= seen.packing_room and room.poll_slots > slots
+        if has_any and not (seen.has_jobs or with_idle or is_soon_full):
             return  # an idle node would draw every new job away from those that have some room
         is_whole = seen.packing_room >= min(slots, seen.packing_room + seen.slots_used)
         if missing > 0 or is_whole:
             yield node.name
-            missing, has_whole = missing - seen.packing_room, has_whole or is_whole
+            missing, has_whole, has_any = missing - seen.packing_room, has_whole or is_whole, True
         if missing <= 0 and has_whole:
             return

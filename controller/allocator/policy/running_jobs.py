@@ -1,12 +1,13 @@
 """Follows the running jobs for packing: how long each node will be busy, and how large the latest jobs were."""
 
 import itertools
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from typing import NamedTuple
 
 from controller.model.jobs import Job, JobNews
 
 RECENT_JOBS = 50
+COVERED_SHARE_OF_POLLS = 0.75
 SHORTEST_GUESS_S = 3600.0
 OTHER_JOBS_WEIGHT = 1 / 16  # limits overstate, so of two nodes the one with more work is likelier to stay busy
 
@@ -22,17 +23,27 @@ class RunningJobs:
     def __init__(self) -> None:
         self.recent_slots: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_JOBS))  # by queue
         self.last_began_at: dict[str, float] = {}  # by queue
+        self._recent_polls: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_JOBS))
         self._runs: dict[str, _Run] = {}
         self._on_node: dict[str, dict[str, _Run]] = defaultdict(dict)
 
     def see(self, news: JobNews, now: float) -> None:
         for job_id in itertools.chain(news.gone, news.stopped):
             self._forget(job_id)
+        begun_slots = Counter[str]()
         for job in news.started:
             run = self._runs.get(job.id)
             nodes = frozenset(node for tasks in job.tasks for node in tasks.nodes)
             if run is None or run.nodes != nodes or run.tasks != job.started_tasks:
                 self._note(job, nodes, now)
+                begun_slots[job.pool] += job.slots * max(job.started_tasks - (run.tasks if run else 0), 0)
+        for queue, slots in () if news.is_first else (+begun_slots).items():
+            self._recent_polls[queue].append(slots)
+
+    def slots_per_poll(self, queue: str) -> int:
+        """As many as began between two readings in most of the last times that any did."""
+        slots = sorted(self._recent_polls[queue])
+        return slots[int(COVERED_SHARE_OF_POLLS * (len(slots) - 1))] if slots else 0
 
     def _note(self, job: Job, nodes: frozenset[str], now: float) -> None:
         earlier = self._forget(job.id)

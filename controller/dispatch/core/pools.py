@@ -19,6 +19,7 @@ class ClusterView(NamedTuple):
     read_at: float  # when that reading began
     engine_error: str
     horizon_s: float
+    closed_for_packing: frozenset[str] = frozenset()  # they run, and open for any job
 
 
 class Pool:
@@ -49,7 +50,7 @@ class Pool:
         self.awake_free_slots = sum(
             min(slots, max(node.slots - node.slots_used, 0))
             for node, slots in seen
-            if node.responding and node.open_queues
+            if node.responding and (node.open_queues or node.name in view.closed_for_packing)
         )
 
     def shape_for(self, needs: Needs) -> Shape | str:

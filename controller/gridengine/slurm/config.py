@@ -121,6 +121,10 @@ class Configuration:
             yield Finding(problem, "in slurm.conf write SchedulerType=sched/backfill", is_fault=False)
         yield from self._advice_on_spreading()
 
+    @property
+    def spreads_jobs(self) -> bool:
+        return any(self._advice_on_spreading())
+
     def _advice_on_spreading(self) -> Iterator[Finding]:
         """Closing nodes is no cure here: Slurm would boot a sleeper rather than wait for one."""
         shared = {name: own for name, own in self.partitions.items() if own.get("OverSubscribe") != "EXCLUSIVE"}

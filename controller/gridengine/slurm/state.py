@@ -52,6 +52,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         jobs=tuple(_job(state, own) for own in grouped(rows, lambda row: row.id).values()),
         reservations=tuple(reservations),
         schedule_interval_s=SCHEDULE_INTERVAL_S,
+        spreads_jobs=state.config.spreads_jobs,
         has_standby=True,
         needs_boot=True,
         brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),

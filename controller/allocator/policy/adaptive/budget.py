@@ -21,7 +21,7 @@ CREDIT_HASTE = 1.8  # credit is spent faster, since a low price can spend only s
 LEAST_WATTS, MOST_WATTS = 1.0, 1e9
 LEAST_BUDGET_S = 0.01
 LEAST_SHARE_OF_GUESS = 0.02  # a lower price saves no energy, and would take weeks to come back from
-MOST_BOOTS_OF_DELAY = 3.0  # the rest is a pause's or an outage's, which no spare would have helped
+MOST_BOOTS_OF_DELAY = 3.0  # a longer delay is a pause's or an outage's; a spare would have saved one boot of it
 PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the price for the next
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
@@ -53,7 +53,8 @@ class Budget:
 
     def count(self, now: float, delay_s: float) -> None:
         whole_delay_s, before_s = max(delay_s, 0.0), self._time.now_s
-        delay_s = min(whole_delay_s, MOST_BOOTS_OF_DELAY * max(self._mean_boot_s, self.budget_s))
+        boot_s = max(self._mean_boot_s, self.budget_s)
+        delay_s = whole_delay_s if whole_delay_s <= MOST_BOOTS_OF_DELAY * boot_s else boot_s
         step_s = self._time.advance(now) - before_s
         if self._time.now_s >= self._past_watts_until:
             self._past_watts, self._past_watts_until = self.price_watts, self._time.now_s + PRICE_LAG_S

@@ -309,3 +309,11 @@ def test_a_month_without_delay_leaves_a_price_to_come_back_from():
     for job in range(3000):
         budget.count(MONDAY + job * DAY / 100, 0)
     assert budget.price_watts > 40
+
+
+def test_the_wait_through_an_outage_raises_the_price_as_one_boot_would():
+    after_boot, after_outage = Budget(20), Budget(20)
+    after_boot.count(MONDAY, 150)
+    after_outage.count(MONDAY, 12 * HOUR)
+    assert after_outage.price_watts == after_boot.price_watts
+    assert after_outage.mean_delay_s == 12 * HOUR
