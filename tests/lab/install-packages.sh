@@ -1,11 +1,13 @@
 #!/bin/sh
-# Installs the Debian packages that the lab tests need, without starting their services.
+# Installs the Debian packages that the lab tests need, or those that are named, without starting their services.
 set -eu
 
 PACKAGES="gridengine-master gridengine-exec gridengine-client openssh-server openssh-client
           iproute2 nftables util-linux procps openipmi mariadb-server ethtool snmpd snmp ipmitool curl
           oar-server oar-server-mysql oar-user oar-user-mysql oar-node slurmctld slurmd slurm-client munge
           chromium fonts-dejavu-core prometheus nginx-light openssl sudo python3 systemd git"
+
+[ $# = 0 ] || PACKAGES="$*"
 
 missing=
 for package in $PACKAGES; do
@@ -31,4 +33,4 @@ export DEBIAN_FRONTEND=noninteractive
 echo 'gridengine-master shared/gridengineconfig boolean false' | debconf-set-selections
 apt-get update -q
 # shellcheck disable=SC2086
-apt-get install -y -q --no-install-recommends $missing
+apt-get install -o DPkg::Lock::Timeout=600 -y -q --no-install-recommends $missing
