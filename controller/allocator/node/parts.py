@@ -36,8 +36,8 @@ class Intent:
     shed_for: str = ""  # the limit that wants it off
     brought_back: bool = False  # by a person, since its last job or sleep
     left_on_until: float = 0.0  # someone switched it on by hand
-    left_open_until: float = 0.0  # by packing: someone opened it by hand, or its close failed
     unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
+    left_open_until: float = 0.0  # by packing: someone opened it by hand, or its close failed
 
     def end_order(self, order: Literal["wake", "sleep"]) -> None:
         if self.order == order:
