@@ -104,10 +104,8 @@ class Packing:
         largest_node = max((own.slots for own in cluster.index.classes.values()), default=0)
         if all(own[0] >= largest_node for own in sizes.values()):
             return {}
-        return {
-            queue: _Room(own[-1 if self._is_budget_tight else (len(own) - 1) // 2], jobs.slots_per_poll(queue))
-            for queue, own in sizes.items()
-        }
+        usual = {queue: own[-1 if self._is_budget_tight else (len(own) - 1) // 2] for queue, own in sizes.items()}
+        return {queue: _Room(slots, jobs.slots_per_poll(queue, cluster.now)) for queue, slots in usual.items()}
 
     def _may_close(self, node: Node) -> bool:
         cluster = self._cluster

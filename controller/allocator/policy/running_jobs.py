@@ -8,6 +8,7 @@ from controller.model.jobs import Job, JobNews
 
 RECENT_JOBS = 50
 COVERED_SHARE_OF_POLLS = 0.75
+RUSH_S, RUSH_POLLS = 600.0, 40  # jobs come steadily if they began in so many polls of this time
 SHORTEST_GUESS_S = 3600.0
 OTHER_JOBS_WEIGHT = 1 / 16  # limits overstate, so of two nodes the one with more work is likelier to stay busy
 
@@ -23,7 +24,7 @@ class RunningJobs:
     def __init__(self) -> None:
         self.recent_slots: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_JOBS))  # by queue
         self.last_began_at: dict[str, float] = {}  # by queue
-        self._recent_polls: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=RECENT_JOBS))
+        self._recent_polls: dict[str, deque[tuple[float, int]]] = defaultdict(lambda: deque(maxlen=RECENT_JOBS))
         self._runs: dict[str, _Run] = {}
         self._on_node: dict[str, dict[str, _Run]] = defaultdict(dict)
 
@@ -38,12 +39,12 @@ class RunningJobs:
                 self._note(job, nodes, now)
                 begun_slots[job.pool] += job.slots * max(job.started_tasks - (run.tasks if run else 0), 0)
         for queue, slots in () if news.is_first else (+begun_slots).items():
-            self._recent_polls[queue].append(slots)
+            self._recent_polls[queue].append((now, slots))
 
-    def slots_per_poll(self, queue: str) -> int:
-        """As many as began between two readings in most of the last times that any did."""
-        slots = sorted(self._recent_polls[queue])
-        return slots[int(COVERED_SHARE_OF_POLLS * (len(slots) - 1))] if slots else 0
+    def slots_per_poll(self, queue: str, now: float) -> int:
+        """While jobs come steadily: as many as began between two readings, in most of the times that any did."""
+        slots = sorted(own for at, own in self._recent_polls[queue] if now < at + RUSH_S)
+        return slots[int(COVERED_SHARE_OF_POLLS * (len(slots) - 1))] if len(slots) >= RUSH_POLLS else 0
 
     def _note(self, job: Job, nodes: frozenset[str], now: float) -> None:
         earlier = self._forget(job.id)
