@@ -21,6 +21,11 @@ def checked_by_file(lab, daemon):
     return daemon.by_command(extra=f'commands.health = ["{lab.folder}/health", "{{name}}"]')
 
 
+def queue_errors(lab):
+    """Without the alarm of a node that packing has closed."""
+    return [state.replace("a", "") for state in lab.queue_states().values()]
+
+
 def has_logged(daemon, text):
     return wait_for(lambda: text in daemon.log.read_text(), 180, what=daemon.nodes)
 
@@ -50,14 +55,14 @@ def test_a_job_that_breaks_queues_is_named_and_they_are_cleared_once_it_has_gone
     job = lab.qsub("-N bad")
     wait_for(lambda: f"job {job} of alice has put 3 queues" in daemon.warnings(), what=daemon.status)
     wait_for(lambda: all("none is cleared" in daemon.reason(node) for node in lab.nodes), what=daemon.nodes)
-    assert set(lab.queue_states().values()) == {"E"}
+    assert queue_errors(lab) == ["E"] * 3
 
     (lab.folder / "sick-node3").touch()
     lab.run(f"qdel {job}")
     wait_for(lambda: "no scratch" in daemon.reason("node3"), what=daemon.nodes)
-    wait_for(lambda: list(lab.queue_states().values()) == ["", "", "E"], what=lab.queue_states)
+    wait_for(lambda: queue_errors(lab) == ["", "", "E"], what=lab.queue_states)
     (lab.folder / "sick-node3").unlink()
-    wait_for(lambda: set(lab.queue_states().values()) == {""} and not daemon.warnings(), what=daemon.status)
+    wait_for(lambda: queue_errors(lab) == [""] * 3 and not daemon.warnings(), what=daemon.status)
 
 
 @pytest.mark.parametrize("engine", ["oar", "slurm"])

@@ -86,7 +86,7 @@ def test_oar_reservations_that_expire_or_shrink_for_a_sleeper_are_named(lab, dae
     daemon.configure(daemon.by_command("node2")).skip_proofs().start().wait_until_asleep()
     wait_for(lambda: lab.is_resting("node2"))
     daemon.cli("pause", "--all")
-    start_s = time.time() + 20
+    start_s = time.time() + 35  # OAR must accept both before that
     start = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(start_s))
     shrunk = lab.oarsub(f"-r '{start}' -l nodes=2/core=1,walltime=0:5:0", "sleep 600")
     expired = lab.oarsub(f"""-r '{start}' -p "host='node2'" -l core=1,walltime=0:0:20""")
