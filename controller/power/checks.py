@@ -115,11 +115,16 @@ def _check_bmc_methods(hardware: RealHardware, node: str, group: NodeGroup) -> I
                 yield _fault(node, problem, "give bmc.user the right, or choose another method")
 
 
-def check_gauge(gauges: Gauges, source: Source) -> Iterator[Finding]:
+def check_gauge(gauges: Gauges, source: Source, *, may_be_cut: bool = False) -> Iterator[Finding]:
+    """With `may_be_cut`, the node's outlets may be off, and its BMC with them."""
     reading = gauges.read(source)
     if source.kind == "node":
         if reading.error:
             yield Finding(f"its meter: {reading.error}", "its energy may be estimated", (source.name,), is_fault=False)
+        elif not (reading.watts or may_be_cut or reading.watts_from == "pdu"):
+            problem = "its BMC gives no watts, so its energy is estimated"
+            mend = "if it is on and has a sensor for the whole node, name that in bmc.watts_sensor; or set `watts`"
+            yield Finding(problem, mend, (source.name,), is_fault=False)
     elif reading.error:
         yield Finding(reading.error, f"check address, snmp and the OID of that [[{source.kind}]]")
     elif reading.on_battery:

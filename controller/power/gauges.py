@@ -21,8 +21,9 @@ from controller.settings.wiring import shared_outlets
 _UPS_MODELS = {
     # upsOutputSource: battery; normal, bypass, booster, reducer
     "rfc1628": ("1.3.6.1.2.1.33.1.4.1.0", (5,), (3, 4, 6, 7)),
-    # upsBasicOutputStatus: onBattery; onLine, boost, five bypasses, trim, hot standby, self-test, and four eco modes
-    "apc": ("1.3.6.1.4.1.318.1.1.1.4.1.1.0", (3,), (2, 4, 6, 9, 10, 12, 13, 14, 15, 16, 17, 18, 19, 20)),
+    # upsBasicOutputStatus: onBattery; onLine, boost, the bypasses, trim, and from 13 the eco, standby and test modes.
+    # A few of those draw on the battery, but by choice and with the mains there.
+    "apc": ("1.3.6.1.4.1.318.1.1.1.4.1.1.0", (3,), (2, 4, 6, 9, 10, *range(12, 29))),
 }
 
 

@@ -19,8 +19,7 @@ from controller.settings.file import read_secret
 from controller.settings.values import Address
 from controller.text import printable
 
-PACKET_TIMEOUT_S = 1.0
-PACKET_RETRIES = 2
+PACKET_TIMEOUT_S = 1.0  # before a request is first sent again
 SDR_LIFE_S = 24 * 3600.0
 DCMI_PAUSE_S = 600.0
 _BMC_ADDRESS = 0x20
@@ -60,7 +59,9 @@ class IpmiBmc:
     def soft_off(self) -> None:
         with self._session() as bmc:
             if bmc.get_chassis_status().power_on:  # it is a press of the button, which could start a node that is off
-                bmc.chassis_control_soft_shutdown()
+                # An error would have the next method press the button again. The probes will tell.
+                with contextlib.suppress(*_NO_ANSWER):
+                    bmc.chassis_control_soft_shutdown()
 
     def hard_off(self) -> None:
         with self._session() as bmc:
@@ -82,26 +83,34 @@ class IpmiBmc:
     @contextlib.contextmanager
     def _session(self) -> Iterator[Any]:
         password = self._password()
-        common = {"keep_alive_interval": 0, "max_retries": PACKET_RETRIES}
-        is_lanplus = self._settings.protocol == "2.0"
-        interface = LanPlus(cipher_suite=self._settings.cipher_suite, **common) if is_lanplus else Lan(**common)
+        with self._one_session, contextlib.ExitStack() as cleanup:
+            try:
+                yield self._log_in(password, PACKET_TIMEOUT_S, cleanup)
+            except Exception as error:  # pyipmi's errors share no base class
+                raise GridnapError(f"the BMC {self._address.host}: {self._explain(error)}") from None
+
+    def _log_in(self, password: str, first_wait_s: float, cleanup: contextlib.ExitStack) -> Any:
+        timeout_s = max(self._settings.timeout_s, PACKET_TIMEOUT_S)
+        common, is_lanplus = (self._address.host, timeout_s, first_wait_s), self._settings.protocol == "2.0"
+        interface = LanPlus(*common, cipher_suite=self._settings.cipher_suite) if is_lanplus else Lan(*common)
         connection = pyipmi.create_connection(interface)
         connection.target = pyipmi.Target(_BMC_ADDRESS)
         connection.session.set_session_type_rmcp(*self._address)
         connection.session.set_auth_type_user(self._settings.user, password)
         connection.session.set_priv_level("operator")
-        with self._one_session:
-            try:
-                interface.open()
-                interface.set_timeout(PACKET_TIMEOUT_S)
-                connection.session.establish()
-                yield connection
-            except Exception as error:  # pyipmi's errors share no base class
-                raise GridnapError(f"the BMC {self._address.host}: {self._explain(error)}") from None
-            finally:
-                with contextlib.suppress(Exception):
-                    connection.session.close()
-                interface.close()
+        cleanup.callback(_log_out, connection)
+        interface.open()
+        try:
+            connection.session.establish()
+        except _NO_ANSWER:
+            raise
+        except Exception:
+            if not interface.has_repeated:
+                raise
+            # A BMC that was only slow took the repeated step for a new one. So once more, and repeat nothing.
+            cleanup.close()
+            return self._log_in(password, timeout_s, cleanup)
+        return connection
 
     def _password(self) -> str:
         password, version = read_secret(self._settings.password_file), self._settings.protocol
@@ -118,6 +127,12 @@ class IpmiBmc:
         return str(error) or type(error).__name__
 
 
+def _log_out(connection: Any) -> None:
+    with contextlib.suppress(Exception):
+        connection.session.close()
+    connection.interface.close()
+
+
 class _Meter:
     """Watts, temperatures and fan speeds from an open session."""
 
@@ -131,8 +146,8 @@ class _Meter:
         self._dcmi_again_s = 0.0
 
     def read(self, bmc: Any, timeout_s: float) -> Telemetry:
-        deadline_s = time.monotonic() + timeout_s
         watts = None if self._watts_sensors else self._dcmi_watts(bmc)
+        deadline_s = time.monotonic() + timeout_s  # only now, as a BMC without DCMI may have let all of it pass
         readings: dict[int, dict[str, float]] = {_CELSIUS: {}, _FAHRENHEIT: {}, _WATTS: {}, _RPM: {}}
         error = ""
         try:

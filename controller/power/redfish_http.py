@@ -107,6 +107,9 @@ class Client:
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def renew_deadline(self) -> None:
+        self._deadline_s = time.monotonic() + self._timeout_s
+
     def fault(self, problem: str) -> GridnapError:
         return GridnapError(f"{self._title}: {printable(problem)}")
 
@@ -230,6 +233,8 @@ class Client:
             is_tls = "CERTIFICATE_VERIFY_FAILED" in str(error)
             mend = "; name its certificate or authority in bmc.ca_file, or set bmc.verify_tls = false"
             raise self.fault(f"cannot connect: {_why_unconnected(error)}{mend * is_tls}") from None
+        except (httpx.ReadError, httpx.RemoteProtocolError) as error:  # the request may have arrived
+            raise NoAnswerError(f"{self._title}: the exchange broke off ({type(error).__name__})") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:  # its text may quote a header
             raise self.fault(f"the exchange broke off ({type(error).__name__})") from None
         raise self.fault("it redirects without end")
@@ -306,6 +311,8 @@ def _tls(ca_file: Path | None, *, verify: bool) -> ssl.SSLContext:
         raise GridnapError(f"bmc.ca_file: no certificate can be read from {ca_file}: {error.strerror}") from None
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # few BMCs' certificates pass it
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # so that ca_file may hold the BMC's own
+    # Python's own list lacks the only ciphers of some BMCs. Where any certificate passes, a short key may too.
+    context.set_ciphers("DEFAULT" if verify else "DEFAULT:@SECLEVEL=1")
     if not verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

@@ -13,13 +13,25 @@ _PLAIN = re.compile(r"((power|pwr|watts?|input|pin|in|ac|avg|average|level|draw|
 _INTAKE = re.compile(r"input|(?<![a-z])(p?in|ac)(?![a-z])")
 
 
+def is_of_part(name: str) -> bool:
+    return bool(_NO_INTAKE.search(name.lower()))
+
+
+def is_of_supply(name: str) -> bool:
+    return bool(_SUPPLY.search(name.lower()))
+
+
+def is_total(name: str) -> bool:
+    return bool(_TOTAL.search(name.lower()))
+
+
 def whole_node(names: Iterable[str], on_supplies: Collection[str] = ()) -> list[str]:
     """One total, or one sensor for each supply; nothing if that is in doubt."""
-    fit = [name for name in names if not _NO_INTAKE.search(name.lower())]
-    others = [name for name in fit if not _SUPPLY.search(name.lower())]
+    fit = [name for name in names if not is_of_part(name)]
+    others = [name for name in fit if not is_of_supply(name)]
     # A number in the name of a supply's sensor means that it has siblings.
     others = [name for name in others if not (name in on_supplies and re.search(r"\d", name))]
-    if totals := [name for name in others if _TOTAL.search(name.lower())]:
+    if totals := [name for name in others if is_total(name)]:
         is_of_many = len({re.sub(r"\d+", "", name) for name in totals}) < len(totals)  # such as Node1 and Node2
         return [] if is_of_many else totals[:1]
     supplies = [name for name in fit if name not in others]

@@ -1,18 +1,15 @@
 """An SSH connection through paramiko."""
 
 import contextlib
-import fnmatch
 import logging
 import shlex
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import TypeVar
 
 import paramiko
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 from paramiko.pkey import UnknownKeyType
 
 from controller.errors import NoAnswerError
@@ -27,6 +24,7 @@ from controller.runner.connection import (
     NotStartedError,
     StaleError,
 )
+from controller.runner.known_hosts import KnownHost
 from controller.runner.local import Result
 from controller.runner.paramiko_patches import read_result, silent_after_close
 
@@ -89,8 +87,8 @@ class ParamikoConnection:
         port = hop.port or SSH_PORT
 
         def connect() -> None:
-            if hop.known_hosts:
-                _trust_known_keys(self._client, hop.known_hosts, hop.host, port)
+            known = KnownHost(hop.known_hosts, hop.host, port)
+            self._client.set_missing_host_key_policy(known)
             self._client.connect(
                 hop.host,
                 port=port,
@@ -99,6 +97,7 @@ class ParamikoConnection:
                 pkey=_private_key(hop),
                 look_for_keys=hop.key_file is None,
                 allow_agent=hop.key_file is None,
+                transport_factory=known.transport,
             )
 
         try:
@@ -106,15 +105,12 @@ class ParamikoConnection:
             if transport := self._client.get_transport():
                 return transport
             problem = "the connection closed"
-        except paramiko.BadHostKeyException:
-            problem = f"its host key differs from the one in {hop.known_hosts}"
         except paramiko.AuthenticationException:
             problem = f"it refused the login of {hop.user} with {hop.key_file or 'the default keys'}"
         except paramiko.ssh_exception.IncompatiblePeer as error:
             problem = f'{error}; client = "system" may serve it'
         except _TRANSPORT_ERRORS as error:
-            unknown = "not found in known_hosts" in str(error)
-            problem = f"its host key is not in {hop.known_hosts}" if unknown else str(error) or repr(error)
+            problem = str(error) or repr(error)
         raise NotStartedError(problem if end_by.left_s else "no answer in time")
 
     def _open_session(self, start_by: Deadline) -> paramiko.Channel:
@@ -188,40 +184,3 @@ def _feed(channel: paramiko.Channel, stdin: bytes) -> None:
     with contextlib.suppress(*_TRANSPORT_ERRORS):  # the command may end without reading it all
         channel.sendall(stdin)
         channel.shutdown_write()
-
-
-def _trust_known_keys(client: paramiko.SSHClient, file: Path, host: str, port: int) -> None:
-    """paramiko's own loader knows no wildcards or markers, and takes quadratic time."""
-    name = host if port == SSH_PORT else f"[{host}]:{port}"
-    trusted: list[paramiko.PKey] = []
-    revoked: list[paramiko.PKey] = []
-    for line in file.read_text(encoding="utf-8-sig", errors="replace").splitlines():
-        fields = line.split()
-        marker = fields.pop(0) if fields and fields[0][0] in "@#" else ""
-        if marker not in ("", "@revoked") or len(fields) < 3 or not _names_host(fields[0], name.lower()):
-            continue
-        try:
-            entry = HostKeyEntry.from_line(f"host {fields[1]} {fields[2]}")
-        except (InvalidHostKey, paramiko.SSHException, ValueError):
-            continue
-        if entry and entry.key:
-            (revoked if marker else trusted).append(entry.key)
-    for key in trusted:
-        if key not in revoked:
-            client.get_host_keys().add(name, key.get_name(), key)
-
-
-def _names_host(patterns: str, name: str) -> bool:
-    if patterns.startswith("|1|"):
-        try:
-            return paramiko.HostKeys.hash_host(name, patterns) == patterns
-        except (ValueError, AssertionError):
-            return False
-    hits = [pattern for pattern in patterns.lower().split(",") if _matches(pattern.lstrip("!"), name)]
-    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
-
-
-def _matches(pattern: str, name: str) -> bool:
-    if "*" not in pattern and "?" not in pattern:
-        return pattern == name
-    return fnmatch.fnmatchcase(name, pattern.replace("[", "[[]"))

@@ -19,7 +19,7 @@ class RedfishAddress(NamedTuple):
     host: str
     port: int
     scheme: str
-    system_path: str  # empty where the BMC has one system
+    system_path: str  # empty where the BMC has one node
 
 
 class Outlet(NamedTuple):
@@ -92,7 +92,7 @@ Integers = Annotated[tuple[int, ...], _Listed]
 
 class BmcSettings(Table):
     address: str | dict[str, str]
-    """A host, `host:port` or URL, with `{name}`; or a table by node. Behind a BMC with several systems, give the path:
+    """A host, `host:port` or URL, with `{name}`; or a table by node. Behind a BMC with several nodes, give the path:
     `https://box1/redfish/v1/Systems/{name}`."""
     user: str
     """The login. IPMI needs operator rights."""
@@ -102,7 +102,7 @@ class BmcSettings(Table):
     """Or `"1.5"` or `"redfish"`. It is Redfish by itself for a URL, and where the methods have `"redfish"` and no
     `"ipmi"`. A bare host then means HTTPS."""
     cipher_suite: Literal[1, 2, 3, 15, 16, 17] | None = None
-    """For IPMI 2.0: 1, 2, 3, 15, 16 or 17. Default: tried in turn."""
+    """For IPMI 2.0: 1, 2, 3, 15, 16 or 17. Default: 17, and 3 if that is refused."""
     check_identity: bool = True
     """Whether to test that the BMC [belongs to its node](hardware.md#bmcs)."""
     watts_sensor: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -114,7 +114,8 @@ class BmcSettings(Table):
     ca_file: values.KeysFile | None = None
     """The BMCs' authority, or their own certificates. Default: the system's."""
     timeout_s: values.TimeoutSeconds = Field(20.0, alias="timeout")
-    """For a whole Redfish operation, or a reading of IPMI's sensors. Name look-ups have the resolver's own limit."""
+    """By IPMI, for each answer, and for a reading of all sensors. By Redfish, for a whole reading, and for a reset.
+    Name look-ups have the resolver's own limit."""
 
     @field_validator("address")
     @classmethod

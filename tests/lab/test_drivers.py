@@ -55,7 +55,7 @@ def test_ipmi_switches_softly_unless_told_otherwise_and_leaks_no_session(bmc_set
 def test_ipmi_names_a_wrong_password_without_showing_it(bmc_settings, protocol):
     bmc_settings["password_file"].write_text("hunter2")
     with pytest.raises(GridnapError, match=r"wrong.* password") as raised:
-        hardware(bmc={**bmc_settings, "protocol": protocol}).power(NODE)
+        hardware(bmc={**bmc_settings, "protocol": protocol, "timeout": "2s"}).power(NODE)
     assert "hunter2" not in str(raised.value)
 
 
@@ -64,7 +64,9 @@ def test_a_silent_bmc_is_an_error_and_gets_no_ping(bmc_settings, monkeypatch):
     with socket.socket(type=socket.SOCK_DGRAM) as silent:
         silent.bind((NODE, 0))
         with pytest.raises(GridnapError, match="no answer"):
-            hardware(bmc={**bmc_settings, "address": f"{NODE}:{silent.getsockname()[1]}"}).power(NODE)
+            hardware(bmc={**bmc_settings, "address": f"{NODE}:{silent.getsockname()[1]}", "timeout": "0.2s"}).power(
+                NODE
+            )
         assert silent.recv(100)[3] == 7, "the RMCP class of IPMI; a ping has 6"
 
 

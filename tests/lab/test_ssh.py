@@ -320,6 +320,15 @@ def test_known_hosts_may_have_hashes_wildcards_and_revocations(site, server):
     assert server.logins() == 2
 
 
+def test_any_of_a_hosts_keys_is_taken_and_a_known_type_is_asked_for(site):
+    subprocess.run(["ssh-keygen", "-q", "-t", "rsa", "-b", "2048", "-N", "", "-f", site.folder / "rsa"], check=True)
+    server, old = site.server(f"HostKey {site.folder}/rsa"), site.new_key("old")
+    shell, rsa = SshShell(site.settings(server), HOST), (site.folder / "rsa.pub").read_text()
+    for keys in ([server.public_key, old], [old, server.public_key], [rsa]):
+        site.known_hosts.write_text("".join(f"[{HOST}]:{server.port} {key}" for key in keys))
+        assert works(shell)
+
+
 def test_a_wrong_key_is_named(site, server):
     site.new_key("stranger")
     does_not_start(SshShell(site.settings(server, key_file=site.folder / "stranger"), HOST), "refused the login")
@@ -329,7 +338,7 @@ def test_a_wrong_key_is_named(site, server):
 def test_the_system_client_takes_a_host_certificate_that_paramiko_cannot(site):
     server = site.server(certified=True)
     assert works(site.shell(server))
-    does_not_start(SshShell(site.settings(server, client="paramiko"), HOST), "its host key is not in")
+    does_not_start(SshShell(site.settings(server, client="paramiko"), HOST), 'is not in .* client = "system"')
 
 
 @only("system")

@@ -16,9 +16,12 @@ def link(path):
 
 
 class RedfishMock(ThreadingHTTPServer):
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        self.broken = set()  # paths that give HTTP 500
+        self.answers = lambda method, path: True  # may wait; False hangs up, after a reset has been carried out
         self.takes_basic, self.drips, self.closed = True, None, threading.Event()
         self.sessions, self.logins, self.resets, self.requests, self.redirects = set(), 0, [], [], {}
         self.interruptions = []  # a status, a body and headers for each of the next requests
@@ -68,7 +71,11 @@ class _Handler(BaseHTTPRequestHandler):
         mock.requests.append((self.command, self.path))
         basic = "Basic " + base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
         is_known = token in mock.sessions or (mock.takes_basic and self.headers["Authorization"] == basic)
-        if mock.drips:
+        if not mock.answers(self.command, self.path):
+            mock.resets += [body["ResetType"]] if "ResetType" in body else []
+        elif self.path in mock.broken:
+            self._reply(500)
+        elif mock.drips:
             with contextlib.suppress(OSError):
                 self.wfile.write(mock.drips)
                 while not mock.closed.wait(0.02):
@@ -91,6 +98,6 @@ class _Handler(BaseHTTPRequestHandler):
             mock.resets.append(body["ResetType"])
             self._reply(200)
         else:
-            self._reply(200 if self.path in mock.pages else 404, mock.pages.get(self.path))
+            self._reply(404 if mock.pages.get(self.path) is None else 200, mock.pages.get(self.path))
 
     do_GET = do_POST = do_DELETE = _serve  # noqa: N815

@@ -36,12 +36,14 @@ def silent_port(kind=socket.SOCK_DGRAM):
 class UdpRelay(contextlib.ExitStack):
     """Stands before a device. A request goes on once `gate(request)` returns, and is lost if that gives False."""
 
-    def __init__(self, port):
+    def __init__(self, port, host=HOST):
         super().__init__()
         self.gate, self.requests, self._port = lambda request: True, [], port
-        self._front = self.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        self._front.bind((HOST, 0))
-        self.address = f"{HOST}:{self._front.getsockname()[1]}"
+        self.alter = lambda answer: answer  # may wait too
+        family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+        self._front = self.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+        self._front.bind((host, 0))
+        self.address = f"{name}:{self._front.getsockname()[1]}"
         threading.Thread(target=self._listen, daemon=True).start()
 
     def _listen(self):
@@ -59,4 +61,4 @@ class UdpRelay(contextlib.ExitStack):
         with contextlib.suppress(OSError):
             if self.gate(request):
                 back.send(request)
-                self._front.sendto(back.recv(65535), client)
+                self._front.sendto(self.alter(back.recv(65535)), client)

@@ -1,18 +1,20 @@
 """IPMI's meters against ipmi_sim, and cipher suite 17 and DCMI against pyghmi's BMC."""
 
 import contextlib
+import itertools
 import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pyipmi import helper
 
 from controller.errors import GridnapError
-from controller.model.actions import Power
+from controller.model.actions import HARD_OFF, Power
 from controller.model.measurement import Telemetry
 from controller.power import ipmi
 from controller.power.gauges import RealGauges
@@ -34,11 +36,11 @@ def login(folder, address, **more):
 
 
 @contextlib.contextmanager
-def simulator(folder, sensors):
+def simulator(folder, sensors, switch=":"):
     require_programs(bmc.IPMI_SIM)
     port = free_port(socket.SOCK_DGRAM)
     (folder / "power").write_text("1\n")
-    with serving(bmc.prepare_bmc(folder / "bmc", NODE, port, "01" * 16, ":", sensors), port, "udp"):
+    with serving(bmc.prepare_bmc(folder / "bmc", NODE, port, "01" * 16, switch, sensors), port, "udp"):
         yield port
 
 
@@ -116,8 +118,78 @@ def test_a_meter_that_is_slow_silent_or_refused_tells_why(tmp_path, monkeypatch)
         assert "16 for a password" in telemetry(settings(bmc={**table, "protocol": "1.5"})).error
     monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.05)
     with silent_port() as port:
-        told = telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}")))
+        told = telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}", timeout="0.2s")))
     assert told == Telemetry(error=f"the BMC {NODE}: no answer")
+
+
+@pytest.fixture
+def relayed(tmp_path, monkeypatch):
+    """A BMC behind a relay. Gives the relay, and a function that tells which buttons have been pressed."""
+    monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.02)
+    (log := tmp_path / "log").touch()
+    with simulator(tmp_path, [], f"echo $1 >>{log}") as port, UdpRelay(port) as relay:
+        yield relay, lambda: log.read_text().split()
+
+
+@pytest.mark.parametrize("protocol", ["1.5", "2.0"])
+@pytest.mark.parametrize(("power", "method", "press"), [(1, "ipmi", "soft"), (0, "wake", "on"), (1, HARD_OFF, "hard")])
+def test_a_slow_bmc_is_waited_for_and_its_button_pressed_once(relayed, tmp_path, protocol, power, method, press):
+    relay, presses = relayed
+    (tmp_path / "power").write_text(f"{power}\n")
+    relay.alter = lambda answer: time.sleep(4 * ipmi.PACKET_TIMEOUT_S) or answer
+    driver = hardware(settings(bmc=login(tmp_path, relay.address, protocol=protocol)))
+    driver.switch_on(NODE, "ipmi") if method == "wake" else driver.switch_off(NODE, method)
+    assert presses() == [press]
+
+
+def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(relayed, tmp_path):
+    relay, presses = relayed
+    relay.alter = lambda answer: (presses() and time.sleep(5)) or answer
+    hardware(settings(bmc=login(tmp_path, relay.address, timeout="1s"))).switch_off(NODE, "ipmi")
+    assert presses() == ["soft"]
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+@pytest.mark.parametrize("step", range(1, 8))
+def test_any_one_packet_of_a_reading_may_be_late_or_lost(relayed, tmp_path, step, is_lost):
+    relay, _ = relayed
+    answers = itertools.count(1)
+    if is_lost:
+        relay.gate = lambda _: len(relay.requests) != step
+    else:  # and the answers to its repeats come behind it
+        in_order = threading.Lock()
+
+        def delay(answer):
+            with in_order:
+                time.sleep(0.1 * (next(answers) == step))
+            return answer
+
+        relay.alter = delay
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+@pytest.mark.parametrize("status", [0x01, 0x09, 0x12, None])
+def test_cipher_suite_3_follows_however_17_is_refused(relayed, tmp_path, status):
+    relay, _ = relayed
+    if status is None:
+        relay.gate = lambda request: not (request[5] == 0x10 and request[28] == 3)
+    else:
+        relay.alter = lambda reply: (
+            reply[:17] + bytes([status]) + reply[18:] if reply[5] == 0x11 and reply[17] else reply
+        )
+    table = login(tmp_path, relay.address, timeout="1s")
+    assert hardware(settings(bmc=table)).power(NODE) is Power.ON
+    with pytest.raises(GridnapError, match="opens no session with cipher suite 17: " + ("" if status else "no answer")):
+        hardware(settings(bmc={**table, "cipher_suite": 17})).power(NODE)
+
+
+def test_a_bmc_is_reached_by_ipv6(tmp_path):
+    with simulator(tmp_path, []) as port, contextlib.ExitStack() as stack:
+        try:
+            relay = stack.enter_context(UdpRelay(port, "::1"))
+        except OSError:
+            pytest.skip("this machine has no IPv6")
+        assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
 
 
 @pytest.fixture(scope="module")

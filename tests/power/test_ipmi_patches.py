@@ -23,3 +23,9 @@ def test_a_session_still_opens_with_the_ping_that_we_leave_out(ours, theirs):
     assert ours.establish_session is theirs.establish_session
     assert "ping" in theirs.establish_session.__code__.co_names
     assert ours.ping is not theirs.ping
+
+
+def test_pyipmi_still_has_all_that_we_override():
+    for ours in (ipmi_patches.Lan, ipmi_patches.LanPlus):
+        overrides = {name for name, value in vars(ours).items() if callable(value)} - {"_request"}
+        assert overrides <= set(dir(rmcpplus.RmcpPlus))

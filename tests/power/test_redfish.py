@@ -1,9 +1,12 @@
 """Redfish against sushy-tools, over TLS, and against a mock for what that lacks."""
 
+import contextlib
 import os
 import socket
+import ssl
 import subprocess
 import sys
+import types
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,36 +17,19 @@ import pytest
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.actions import HARD_OFF, Power
 from controller.model.measurement import Telemetry
+from controller.power import redfish_http
 from controller.power.bmc import NodeIds, mismatch
 from controller.power.checks import check_node
 from controller.power.redfish_http import log_out_of_all
 from tests.power.redfish_mock import CHASSIS, PASSWORD, SYSTEM, USER, RedfishMock, link
 from tests.power.serving import serving, silent_port
-from tests.power.site import NODE, hardware, settings, telemetry
+from tests.power.site import NODE, hardware, telemetry
 from tests.support import free_port, require_programs, wait_for
 
 OPENSSL = "/usr/bin/openssl"
 UUIDS = [str(uuid.UUID(bytes=bytes(range(first, first + 16)))) for first in (1, 101)]
 # The emulator would take up to 11 s for each switch.
 SUSHY = "import random; random.randint = lambda *_: 0; from sushy_tools.emulator.main import main; main()"
-
-
-@pytest.fixture
-def site(tmp_path):
-    (tmp_path / "password").write_text(PASSWORD)
-
-    def with_bmc(address, **more):
-        bmc = {"address": address, "user": USER, "password_file": tmp_path / "password", **more}
-        return settings(sleep="redfish", wake="redfish", bmc=bmc)
-
-    yield with_bmc
-    log_out_of_all()
-
-
-@pytest.fixture
-def mock():
-    with RedfishMock() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +102,8 @@ def test_one_session_serves_all_is_renewed_and_is_ended(site, mock, login, tmp_p
         ("On", ["ForceOff", "PushPowerButton", "GracefulShutdown"], "redfish", ["GracefulShutdown"]),
         ("On", ["ForceOff", "PushPowerButton"], "redfish", ["PushPowerButton"]),
         ("On", ["On", "ForceOff"], "redfish", "does not allow GracefulShutdown"),
+        ("On", ["ForceOff", "On", "Off"], "redfish", ["Off"]),
+        ("On", ["On", "Off"], "redfish", "does not allow GracefulShutdown"),
         ("PoweringOn", ["PushPowerButton"], "redfish", "does not allow GracefulShutdown"),
         ("On", ["On", "ForceOff"], HARD_OFF, ["ForceOff"]),
         ("PoweringOff", ["PushPowerButton"], "redfish", []),
@@ -189,6 +177,49 @@ def test_a_busy_service_is_read_again_but_no_reset_is_sent_twice(site, mock):
     mock.interruptions = [system, (202, {"TaskState": "New"}, {})]
     driver.switch_off(NODE, "redfish")
     assert (mock.resets, mock.requests.count(("POST", SYSTEM + "/Reset"))) == ([], 2)
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(site, mock, hangs_up):
+    mock.action["ResetType@Redfish.AllowableValues"] = ["PushPowerButton"]
+    mock.answers = lambda method, _: method == "GET" or (not hangs_up and mock.closed.wait() and False)
+    hardware(site(mock.url + SYSTEM, timeout="1s")).switch_off(NODE, "redfish")
+    assert mock.requests == [("GET", SYSTEM), ("POST", SYSTEM + "/Reset")]
+
+
+def test_a_reset_has_a_whole_timeout_of_its_own(site, mock, monkeypatch):
+    now_s = [0.0]
+    monkeypatch.setattr(redfish_http, "time", types.SimpleNamespace(monotonic=lambda: now_s[0]))
+    mock.answers = lambda *_: now_s.insert(0, now_s[0] + 20) or True
+    hardware(site(mock.url + SYSTEM)).switch_off(NODE, "redfish")
+    assert mock.resets == ["GracefulShutdown"]
+
+
+@pytest.mark.parametrize(
+    ("cipher", "bits"), [("ECDHE-RSA-AES256-SHA", 2048), ("AES256-GCM-SHA384", 2048), ("AES128-SHA", 1024)]
+)
+def test_a_bmc_with_one_old_cipher_is_reached(site, tmp_path, monkeypatch, cipher, bits):
+    require_programs(OPENSSL)
+    make = f"req -x509 -newkey rsa:{bits} -nodes -keyout key -out cert -subj /CN=bmc -addext subjectAltName=IP:{NODE}"
+    subprocess.run([OPENSSL, *make.split()], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers(f"{cipher}:@SECLEVEL=1")
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    create = ssl.create_default_context
+
+    def strict_context(**options):  # Debian's Python has a longer list than other builds
+        context = create(**options)
+        context.set_ciphers("@SECLEVEL=2:ECDH+AESGCM")
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    redfish_http._tls.cache_clear()
+    with RedfishMock(tls) as mock:
+        assert hardware(site(mock.url, verify_tls=False)).power(NODE) is Power.ON
+        verifying = hardware(site(mock.url, ca_file=tmp_path / "cert"))
+        with pytest.raises(GridnapError, match="too weak") if bits < 2048 else contextlib.nullcontext():
+            assert verifying.power(NODE) is Power.ON
 
 
 def test_a_session_may_be_refused_or_have_a_broken_address(site, mock):

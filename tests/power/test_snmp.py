@@ -20,6 +20,7 @@ from tests.power.site import NODE, SOURCE, hardware, settings, telemetry
 from tests.support import free_port, require_programs, wait_for
 
 MODEL = "apc-rpdu2"
+APC_STATES = {3: True, 1: None, 7: None, 29: None} | dict.fromkeys((2, *range(20, 29)), False)
 CUSTOM = {
     **{f"{key}_oid": f".1.3.6.1.4.1.99999.{n}" for n, key in enumerate(("state", "switch", "watts", "label"), 1)},
     **{"state_on": 10, "state_off": [20], "switch_on": 11, "switch_off": 21},
@@ -327,7 +328,7 @@ def test_a_thermometer(agent, value, keys, celsius, found):
     ("keys", "oid", "states"),
     [
         ({}, snmpd.UPS_SOURCE, {3: False, 5: True, 1: None}),
-        ({"model": "apc"}, "1.3.6.1.4.1.318.1.1.1.4.1.1.0", {2: False, 20: False, 3: True, 1: None}),
+        ({"model": "apc"}, "1.3.6.1.4.1.318.1.1.1.4.1.1.0", APC_STATES),
         ({"oid": "1.3.6.1.4.1.9.0", "on_battery": 1}, "1.3.6.1.4.1.9.0", {2: False, 1: True, None: None}),
     ],
 )

@@ -34,6 +34,7 @@ from controller.tariffs.loading import load_rates
 from controller.tariffs.rates import present_gaps
 
 DAEMON_TIMEOUT_S = 30.0
+_NOT_UP = "not up, so what needs a login was not tested"
 
 T = TypeVar("T")
 
@@ -56,7 +57,9 @@ def run_checks(settings: Settings, *, asks_daemon: bool = False) -> list[Finding
         # A silent BMC has been waited for, and told of, once already.
         faulty, gauges = {n for finding in findings if finding.is_fault for n in finding.nodes}, RealGauges(settings)
         sources = [source for source in gauges.sources if source.kind != "node" or source.name not in faulty]
-        findings += _in_parallel(lambda source: check_gauge(gauges, source), sources)
+        down = {node for finding in findings if finding.problem == _NOT_UP for node in finding.nodes}
+        cut = {n for own in settings.clusters for n, group in own.groups.items() if n in down and group.cuts_outlets(n)}
+        findings += _in_parallel(lambda source: check_gauge(gauges, source, may_be_cut=source.name in cut), sources)
     finally:
         log_out_of_all()
     return sorted(_merged(findings), key=lambda finding: not finding.is_fault)
@@ -168,7 +171,7 @@ def _check_in_engine(engine: Engine, node: str, view: EngineNode | None, *, is_u
     elif view.trouble:
         yield Finding(f"left alone, since {view.trouble}", "", (node,), is_fault=False)
     elif not is_up:
-        yield Finding("not up, so what needs a login was not tested", "", (node,), is_fault=False)
+        yield Finding(_NOT_UP, "", (node,), is_fault=False)
     else:
         try:
             problem = "" if engine.answers(node) else "the engine's daemon on it does not answer this host"
