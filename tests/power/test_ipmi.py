@@ -26,6 +26,7 @@ from tests.power.site import NODE, SOURCE, hardware, settings, telemetry
 from tests.support import free_port, require_programs, wait_for
 
 IPMITOOL = "/usr/bin/ipmitool"
+OPEN_REQUEST, OPEN_ANSWER, RAKP_1, RAKP_2, RAKP_4, SIGNED = 0x10, 0x11, 0x12, 0x13, 0x15, 0xC0  # a packet's sixth byte
 HEAT = [("Temp", "celsius", 42), ("Temp", "celsius", 51), ("Fan1", "rpm", 5400)]
 SUPPLIES = [("PS1 Input Power", "watts", 120), ("PS2 Input Power", "watts", 100), ("CPU Power", "watts", 60)]
 
@@ -168,15 +169,43 @@ def test_any_one_packet_of_a_reading_may_be_late_or_lost(relayed, tmp_path, step
     assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
 
 
+def test_a_stale_answer_of_the_login_does_not_end_the_session(relayed, tmp_path):
+    relay, _ = relayed
+    answers = []
+
+    def replace_the_first_signed(answer):
+        answers.append(answer)
+        is_first = answer[5] == SIGNED and [one[5] for one in answers].count(SIGNED) == 1
+        return answers[-2] if is_first else answer
+
+    relay.alter = replace_the_first_signed
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+def test_a_slow_bmc_that_a_repeated_challenge_confuses_is_logged_in_to(relayed, tmp_path):
+    relay, _ = relayed
+
+    def alter(answer):
+        time.sleep(10 * ipmi.PACKET_TIMEOUT_S * (answer[5] == RAKP_2))
+        challenges = [request for request in relay.requests if request[5] == RAKP_1]
+        is_confused = answer[5] == RAKP_4 and challenges.count(challenges[-1]) > 1
+        return with_status(answer, 0x0F) if is_confused else answer
+
+    relay.alter = alter
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+def with_status(answer, status):
+    return answer[:17] + bytes([status]) + answer[18:]
+
+
 @pytest.mark.parametrize("status", [0x01, 0x09, 0x12, None])
 def test_cipher_suite_3_follows_however_17_is_refused(relayed, tmp_path, status):
     relay, _ = relayed
     if status is None:
-        relay.gate = lambda request: not (request[5] == 0x10 and request[28] == 3)
+        relay.gate = lambda request: not (request[5] == OPEN_REQUEST and request[28] == 3)  # SHA-256
     else:
-        relay.alter = lambda reply: (
-            reply[:17] + bytes([status]) + reply[18:] if reply[5] == 0x11 and reply[17] else reply
-        )
+        relay.alter = lambda answer: with_status(answer, status) if answer[5] == OPEN_ANSWER and answer[17] else answer
     table = login(tmp_path, relay.address, timeout="1s")
     assert hardware(settings(bmc=table)).power(NODE) is Power.ON
     with pytest.raises(GridnapError, match="opens no session with cipher suite 17: " + ("" if status else "no answer")):
