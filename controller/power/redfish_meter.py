@@ -53,8 +53,8 @@ class RedfishMeter:
         errors += pages.errors.values()
         if watts is None and not errors:
             errors = [self._search_error or self._missing_sensor(client)]
-        source = "" if watts is None else "redfish"
-        return Telemetry(watts, source, heat["celsius"], heat["rpm"], error="; ".join(list(dict.fromkeys(errors))[:3]))
+        problems = "; ".join(list(dict.fromkeys(errors))[:3])
+        return Telemetry(watts, "" if watts is None else "redfish", heat["celsius"], heat["rpm"], error=problems)
 
     def _missing_sensor(self, client: Client) -> str:
         return str(client.fault(watt_sensors.add_up(self._watts_sensors, {})[1])) if self._watts_sensors else ""
