@@ -1,18 +1,20 @@
 """IPMI's meters against ipmi_sim, and cipher suite 17 and DCMI against pyghmi's BMC."""
 
 import contextlib
+import itertools
 import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pyipmi import helper
 
 from controller.errors import GridnapError
-from controller.model.actions import Power
+from controller.model.actions import HARD_OFF, Power
 from controller.model.measurement import Telemetry
 from controller.power import ipmi
 from controller.power.gauges import RealGauges
@@ -24,6 +26,7 @@ from tests.power.site import NODE, SOURCE, hardware, settings, telemetry
 from tests.support import free_port, require_programs, wait_for
 
 IPMITOOL = "/usr/bin/ipmitool"
+OPEN_REQUEST, OPEN_ANSWER, RAKP_1, RAKP_2, RAKP_4, SIGNED = 0x10, 0x11, 0x12, 0x13, 0x15, 0xC0  # a packet's sixth byte
 HEAT = [("Temp", "celsius", 42), ("Temp", "celsius", 51), ("Fan1", "rpm", 5400)]
 SUPPLIES = [("PS1 Input Power", "watts", 120), ("PS2 Input Power", "watts", 100), ("CPU Power", "watts", 60)]
 
@@ -34,11 +37,11 @@ def login(folder, address, **more):
 
 
 @contextlib.contextmanager
-def simulator(folder, sensors):
+def simulator(folder, sensors, switch=":"):
     require_programs(bmc.IPMI_SIM)
     port = free_port(socket.SOCK_DGRAM)
     (folder / "power").write_text("1\n")
-    with serving(bmc.prepare_bmc(folder / "bmc", NODE, port, "01" * 16, ":", sensors), port, "udp"):
+    with serving(bmc.prepare_bmc(folder / "bmc", NODE, port, "01" * 16, switch, sensors), port, "udp"):
         yield port
 
 
@@ -116,8 +119,106 @@ def test_a_meter_that_is_slow_silent_or_refused_tells_why(tmp_path, monkeypatch)
         assert "16 for a password" in telemetry(settings(bmc={**table, "protocol": "1.5"})).error
     monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.05)
     with silent_port() as port:
-        told = telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}")))
+        told = telemetry(settings(bmc=login(tmp_path, f"{NODE}:{port}", timeout="0.2s")))
     assert told == Telemetry(error=f"the BMC {NODE}: no answer")
+
+
+@pytest.fixture
+def relayed(tmp_path, monkeypatch):
+    """A BMC behind a relay. Gives the relay, and a function that tells which buttons have been pressed."""
+    monkeypatch.setattr(ipmi, "PACKET_TIMEOUT_S", 0.02)
+    (log := tmp_path / "log").touch()
+    with simulator(tmp_path, [], f"echo $1 >>{log}") as port, UdpRelay(port) as relay:
+        yield relay, lambda: log.read_text().split()
+
+
+@pytest.mark.parametrize("protocol", ["1.5", "2.0"])
+@pytest.mark.parametrize(("power", "method", "press"), [(1, "ipmi", "soft"), (0, "wake", "on"), (1, HARD_OFF, "hard")])
+def test_a_slow_bmc_is_waited_for_and_its_button_pressed_once(relayed, tmp_path, protocol, power, method, press):
+    relay, presses = relayed
+    (tmp_path / "power").write_text(f"{power}\n")
+    relay.alter = lambda answer: time.sleep(4 * ipmi.PACKET_TIMEOUT_S) or answer
+    driver = hardware(settings(bmc=login(tmp_path, relay.address, protocol=protocol)))
+    driver.switch_on(NODE, "ipmi") if method == "wake" else driver.switch_off(NODE, method)
+    assert presses() == [press]
+
+
+def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(relayed, tmp_path):
+    relay, presses = relayed
+    relay.alter = lambda answer: (presses() and time.sleep(5)) or answer
+    hardware(settings(bmc=login(tmp_path, relay.address, timeout="1s"))).switch_off(NODE, "ipmi")
+    assert presses() == ["soft"]
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+@pytest.mark.parametrize("step", range(1, 8))
+def test_any_one_packet_of_a_reading_may_be_late_or_lost(relayed, tmp_path, step, is_lost):
+    relay, _ = relayed
+    answers = itertools.count(1)
+    if is_lost:
+        relay.gate = lambda _: len(relay.requests) != step
+    else:  # and the answers to its repeats come behind it
+        in_order = threading.Lock()
+
+        def delay(answer):
+            with in_order:
+                time.sleep(0.1 * (next(answers) == step))
+            return answer
+
+        relay.alter = delay
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+def test_a_stale_answer_of_the_login_does_not_end_the_session(relayed, tmp_path):
+    relay, _ = relayed
+    answers = []
+
+    def replace_the_first_signed(answer):
+        answers.append(answer)
+        is_first = answer[5] == SIGNED and [one[5] for one in answers].count(SIGNED) == 1
+        return answers[-2] if is_first else answer
+
+    relay.alter = replace_the_first_signed
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+def test_a_slow_bmc_that_a_repeated_challenge_confuses_is_logged_in_to(relayed, tmp_path):
+    relay, _ = relayed
+
+    def alter(answer):
+        time.sleep(10 * ipmi.PACKET_TIMEOUT_S * (answer[5] == RAKP_2))
+        challenges = [request for request in relay.requests if request[5] == RAKP_1]
+        is_confused = answer[5] == RAKP_4 and challenges.count(challenges[-1]) > 1
+        return with_status(answer, 0x0F) if is_confused else answer
+
+    relay.alter = alter
+    assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
+
+
+def with_status(answer, status):
+    return answer[:17] + bytes([status]) + answer[18:]
+
+
+@pytest.mark.parametrize("status", [0x01, 0x09, 0x12, None])
+def test_cipher_suite_3_follows_however_17_is_refused(relayed, tmp_path, status):
+    relay, _ = relayed
+    if status is None:
+        relay.gate = lambda request: not (request[5] == OPEN_REQUEST and request[28] == 3)  # SHA-256
+    else:
+        relay.alter = lambda answer: with_status(answer, status) if answer[5] == OPEN_ANSWER and answer[17] else answer
+    table = login(tmp_path, relay.address, timeout="1s")
+    assert hardware(settings(bmc=table)).power(NODE) is Power.ON
+    with pytest.raises(GridnapError, match="opens no session with cipher suite 17: " + ("" if status else "no answer")):
+        hardware(settings(bmc={**table, "cipher_suite": 17})).power(NODE)
+
+
+def test_a_bmc_is_reached_by_ipv6(tmp_path):
+    with simulator(tmp_path, []) as port, contextlib.ExitStack() as stack:
+        try:
+            relay = stack.enter_context(UdpRelay(port, "::1"))
+        except OSError:
+            pytest.skip("this machine has no IPv6")
+        assert hardware(settings(bmc=login(tmp_path, relay.address))).power(NODE) is Power.ON
 
 
 @pytest.fixture(scope="module")
