@@ -9,7 +9,7 @@ from controller.settings import values
 from controller.settings.values import AnyCase, OneOrMore, Table
 from controller.tariffs.units import Kind, parse_unit
 
-_SERIES_KEYS = {"column", "date_order", "decimal", "fallback"}
+_SERIES_KEYS = {"column", "date_order", "decimal", "fallback", "rows"}
 
 
 class Figure(NamedTuple):
@@ -27,6 +27,13 @@ def _figure(value: object) -> Figure:
 
 
 AnyFigure = Annotated[Figure, PlainValidator(_figure)]
+
+
+def _cells_by_column(value: object) -> tuple[tuple[str, str], ...]:
+    """As pairs, since a series is remembered by its settings."""
+    if not (isinstance(value, dict) and all(type(cell) in (str, int) for cell in value.values())):
+        raise ValueError('should give a heading and its value, as in { Area = "DK1" }')
+    return tuple((str(name), str(cell)) for name, cell in value.items())
 
 
 class TariffHours(values.WeeklyWindow):
@@ -47,6 +54,8 @@ class RateSettings(Table):
     """Of the hours, or of a series that does not tell its own. Default: `energy.timezone`."""
     column: str | int | None = None
     """A heading, or a number from 1, if several columns could hold the figure."""
+    rows: Annotated[tuple[tuple[str, str], ...], BeforeValidator(_cells_by_column)] = ()
+    """Chooses among several series in one file, as in `{ Area = "DK1" }`. A key is a heading, or a number from 1."""
     date_order: Annotated[Literal["dmy", "mdy", "ymd"], AnyCase] | None = None
     """`"dmy"`, `"mdy"` or `"ymd"`, if no date in the file settles what `01/02/2024` is."""
     decimal: Literal[".", ","] | None = None

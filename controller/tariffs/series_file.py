@@ -7,10 +7,13 @@ from zoneinfo import ZoneInfo
 
 from controller.settings.energy import RateSettings
 from controller.tariffs.cells import read_numbers
+from controller.tariffs.file_zone import in_its_zone
 from controller.tariffs.rates import Step
+from controller.tariffs.selection import several_series, with_chosen_rows
 from controller.tariffs.sheet import Sheet, choose_columns, read_sheet
-from controller.tariffs.timeline import steps_of, zone_of
+from controller.tariffs.timeline import RepeatedTimeError, steps_of
 from controller.tariffs.units import EXAMPLES, Kind, find_unit, parse_unit, usual_unit
+from controller.tariffs.zones import Zone
 from controller.text import LineError, quoted
 
 _NEAR_THE_EURO = ("EUR", "USD", "GBP", "CHF", "CAD", "AUD", "NZD", "€", "$", "£")
@@ -20,7 +23,7 @@ def read_series(
     path: Path, settings: RateSettings, kind: Kind, currency: str, general_zone: ZoneInfo | None
 ) -> tuple[list[Step], str]:
     """The steps that have a figure, and words on their unit. Raises LineError or OSError."""
-    sheet = read_sheet(path)
+    sheet = with_chosen_rows(read_sheet(path), settings.rows)
     columns = choose_columns(sheet, kind, settings.column)
     cells = [(row.line, row.cell(columns.figure)) for row in sheet.rows]
     has_points = sheet.separator == "," and not any("," in cell for _, cell in cells)
@@ -30,8 +33,14 @@ def read_series(
     for (line, cell), number in zip(cells, numbers, strict=True):
         if kind == "carbon" and number and number < 0:
             raise LineError(line, f"{quoted(cell)} is below zero; leave a figure that is not known blank")
-    zone = zone_of(sheet, columns.start, settings.timezone, general_zone)
-    steps = steps_of(sheet, columns, numbers, zone, settings.date_order)
+
+    def steps_in(zone: Zone) -> list[Step]:
+        try:
+            return steps_of(sheet, columns, numbers, zone, settings.date_order)
+        except RepeatedTimeError as error:
+            raise several_series(sheet, columns, error.starts_s, settings.rows) or error from None
+
+    steps = in_its_zone(sheet, columns, steps_in, settings.timezone, general_zone)
     factor, words = _unit_factor(sheet, columns.figure, numbers, kind, currency, settings.unit)
     return [Step(start_s, end_s, (figure or 0.0) * factor) for start_s, end_s, figure in steps], words
 

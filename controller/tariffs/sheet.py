@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from controller.tariffs.cells import as_clock, is_number, parse_span
 from controller.tariffs.units import Kind
+from controller.tariffs.zones import zone_named
 from controller.text import (
     UNPACKING_ERRORS,
     LineError,
@@ -28,6 +29,7 @@ MAX_LINES = 2_000_000  # with the blank ones
 MAX_COLUMNS = 1000
 MAX_CELL_CHARACTERS = 2000
 _SAMPLE_ROWS = 100
+_MOST_TIME_COLUMNS = 20
 _END = re.compile(r"(?<![a-z])(end|ending|to|until|bis|fin)(?![a-z])|end$")
 _HOUR = re.compile(r"(?<![a-z])(hours?|hr|he|stunde|heure|hora|ora|uur)(?![a-z])|^(time|period)$")
 _WORDS = {"price": "price|preis|prix|prijs|pre[cz]|pris|cost|tariff", "carbon": "carbon|co2|intensity|emission"}
@@ -48,6 +50,8 @@ class Sheet(NamedTuple):
     header: Row  # with no cells if the file has none
     rows: list[Row]
     time_columns: list[int]
+    notes: list[Row]  # below the rows
+    label_columns: tuple[int, ...] = ()  # by which the rows were chosen
 
 
 class Columns(NamedTuple):
@@ -84,14 +88,15 @@ def read_sheet(path: Path) -> Sheet:
             header.line, [" ".join(pair).strip() for pair in zip(above.pop().cells, header.cells, strict=True)]
         )
     body = [row for row in rows[first:] if row.cells != header.cells and not row.cells[0].startswith("#")]
+    notes = []
     while body and not (re.match(r"\d", last := body[-1].cell(columns[0])) or parse_span(last)):
-        body.pop()  # totals and notes
+        notes.append(body.pop())  # or totals
     width = len(header.cells or body[0].cells)
     # A decimal comma among commas would lose the decimals.
     if wide := next((row for row in body if any(row.cells[width:])), None):
         mend = f"quote any that has {separator!r} in it"
         raise LineError(wide.line, f"it has {len(wide.cells)} cells, but the table has {width} columns; {mend}")
-    return Sheet(separator, above, header, body, columns)
+    return Sheet(separator, above, header, body, columns, notes)
 
 
 def choose_columns(sheet: Sheet, kind: Kind, wanted: str | int | None) -> Columns:
@@ -99,12 +104,18 @@ def choose_columns(sheet: Sheet, kind: Kind, wanted: str | int | None) -> Column
         return sheet.header.cell(column).lower()
 
     sample = sheet.rows[:: len(sheet.rows) // 500 + 1]
-    others = [n for n in range(max(len(row.cells) for row in sample)) if n not in sheet.time_columns]
+    taken = {*sheet.time_columns, *sheet.label_columns}
+    others = [n for n in range(max(len(row.cells) for row in sample)) if n not in taken]
     start = next((n for n in sheet.time_columns if not _END.search(heading(n))), None)
     if start is None:
         name = quoted(sheet.header.cell(sheet.time_columns[0]))
         raise LineError(sheet.header.line, f"{name} tells when each figure ends; add a column for when it begins")
-    end = next((n for n in sheet.time_columns if _END.search(heading(n))), None)
+    # A file may give its times in two zones, and an end is read in the zone of the start.
+    zones = {n: zone_named(sheet.header.cell(n), is_about_time=True) for n in sheet.time_columns[:_MOST_TIME_COLUMNS]}
+    ends = [n for n in zones if _END.search(heading(n))]
+    end = next((n for n in ends if zones[n] == zones.get(start)), None)
+    if end is None and len(sheet.time_columns) == 2:
+        end = next((n for n in ends if not (zones[n] and zones[start])), None)
     numeric = [n for n in others if any(is_number(row.cell(n)) for row in sample)]
     counted = [n for n in numeric if _HOUR.search(heading(n)) and not re.search(_WORDS[kind] + "|wh", heading(n))]
     hours = [n for n in others if as_clock(sample[0].cell(n))] + counted
@@ -115,6 +126,8 @@ def choose_columns(sheet: Sheet, kind: Kind, wanted: str | int | None) -> Column
         figures = [n for n in others if str(wanted).strip().lower() in (heading(n), str(n + 1))]
     elif len(figures) > 1:
         figures = [n for n in figures if re.search(_WORDS[kind], heading(n))] or figures
+        if any("wh" in heading(n) for n in figures):
+            figures = [n for n in figures if "wh" in heading(n) or not _numbers_series(sample, n)]
     if len(figures) == 1:
         return Columns(start, end, hour, figures[0])
     if wanted is None and not figures:
@@ -124,6 +137,12 @@ def choose_columns(sheet: Sheet, kind: Kind, wanted: str | int | None) -> Column
     )
     problem = f"several columns may be the {kind}" if figures else f"no column of figures is {quoted(str(wanted))}"
     raise LineError(sheet.header.line, problem, f"column = {names}")
+
+
+def _numbers_series(sample: list[Row], column: int) -> bool:
+    """As a column does that says 1 or 2 for the auction."""
+    cells = {row.cell(column) for row in sample}
+    return 1 < len(cells) <= len(sample) / 2 and all(re.fullmatch(r"\d", cell) for cell in cells)
 
 
 def _is_data(rows: list[Row], index: int, shape: list[int]) -> bool:

@@ -8,14 +8,13 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from controller.tariffs.cells import Span, Stamp, as_clock, parse_span, settle_dates
 from controller.tariffs.rates import Step
 from controller.tariffs.sheet import Columns, Row, Sheet
+from controller.tariffs.zones import Zone
 from controller.text import LineError, quoted
 
-Zone = datetime.tzinfo | None  # None is this host's
 _RUN_OF_A_STEP = 4  # so many like distances in a row are a step, not holes
 _LIKE = 1.12  # months, and days with a clock change, differ by less
 _LONGEST_DAY_S = 25 * 3600
@@ -28,18 +27,10 @@ class _Entry(NamedTuple):
     line: int
 
 
-def zone_of(sheet: Sheet, column: int, own: ZoneInfo | None, general: ZoneInfo | None) -> Zone:
-    heading = sheet.header.cell(column)
-    named: Zone = None
-    if found := re.search(r"(?<![A-Z])(?:UTC|GMT(?!/))(?![A-Z])(?: ?([-+][01]?\d)(?::?([0-5]\d))?)?", heading.upper()):
-        minutes = int((found[1] or "+")[0] + (found[2] or "0"))
-        named = datetime.timezone(datetime.timedelta(hours=int(found[1] or 0), minutes=minutes))
-    elif found := re.search(r"([CEW]ET)/[CEW]EST", heading.upper()):
-        named = ZoneInfo({"CET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}[found[1]])
-    seasons = datetime.datetime(2024, 1, 1), datetime.datetime(2024, 7, 1)
-    if own and named and any(own.utcoffset(day) != named.utcoffset(day) for day in seasons):
-        raise LineError(sheet.header.line, f'{quoted(heading)} contradicts timezone = "{own}"; drop that setting')
-    return own or named or general
+class RepeatedTimeError(LineError):
+    def __init__(self, line: int, problem: str, starts_s: dict[int, float]) -> None:
+        super().__init__(line, f"{problem}; keep one of the rows", 'timezone = "Area/City" for the file')
+        self.starts_s = starts_s  # of every row, by its line
 
 
 def steps_of(
@@ -150,7 +141,7 @@ def _distinct(entries: Sequence[_Entry], zone: Zone) -> list[_Entry]:
             problem = (
                 f"{when} has another figure on line {kept[-1].line}, and no clock change in {_name(zone)} repeats it"
             )
-            raise LineError(entry.line, f"{problem}; keep one of the rows", 'timezone = "Area/City" for the file')
+            raise RepeatedTimeError(entry.line, problem, {own.line: own.start_s for own in entries})
     return kept
 
 

@@ -39,16 +39,6 @@ def hourly(rate, start, count, step_s=HOUR_S):
     return [figure and round(figure, 9) for (figure,) in figures]
 
 
-@pytest.fixture
-def series(tmp_path):
-    def load(content, kind="price", currency="EUR", **more):
-        path = tmp_path / "series.csv"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return rates(currency=currency, **{kind: {"file": path, **more}})
-
-    return load
-
-
 @pytest.mark.parametrize(
     ("kind", "given", "expected"),
     [
