@@ -1,5 +1,6 @@
 """Reads OAR's job history: the JSON of oarstat, from OAR 2 or 3, or the rows of a query on the jobs table."""
 
+import functools
 import itertools
 import re
 from collections.abc import Mapping
@@ -7,18 +8,50 @@ from typing import Any
 
 from controller.errors import UsageError
 from controller.gridengine.parsing import duration_s
-from controller.replay.logs import sacct
+from controller.replay.logs import numbers, sacct
 from controller.replay.logs.json_stream import JsonStream
+from controller.replay.logs.oar_sharing import SharingJob, add_without_overlap
 from controller.replay.logs.records import BROKEN_JSON, NEVER_STARTED, STILL_RUNNING, UNREADABLE, Collector, LoggedJob
-from controller.replay.logs.source import Header, Lines, header_with
+from controller.replay.logs.source import Lines
+from controller.replay.logs.table import Header, Layout, Row, header_with, read_rows
 
 NAME = "OAR job history"
-COMMAND = 'oarstat -J --gantt "2000-01-01 00:00:00,$(date "+%F %T")"'
+COMMAND = 'oarstat -f -J --gantt "2000-01-01 00:00:00,$(date "+%F %T")"'
 
 _UNFINISHED = ("toLaunch", "Launching", "Running", "Suspended", "Resuming")
 _UNSTARTED = ("Waiting", "Hold", "toAckReservation")
 _NO_STOP_TIME = "no stop time (export with --gantt, or add -f)"
-_TABLE_FRAME = re.compile(r"[-+]+|\(\d+ rows?\)")
+_INNER = "ran inside a container job, which has a record of its own"
+_MEND = "The query in docs/job-logs.md tells."
+_NO_RESERVATIONS = f"This export does not mark advance reservations, so each is ready once it was booked. {_MEND}"
+_NO_TYPES = (
+    "This export does not mark containers' inner jobs or time-sharing, so jobs that shared cores each count in full. "
+    + _MEND
+)
+_NO_RESOURCES = f"This export does not tell which cores time-sharing jobs had, so each counts in full. {_MEND}"
+_SHARING_TYPE = re.compile(r"\b(?:timesharing|placeholder|allow|allowed)\b")
+_NULLS = ("NULL", "\\N")
+_NUMBER_COLUMNS = ("submission_time", "start_time", "stop_time", "cores", "nodes", "walltime", "moldable_walltime")
+_LABELS = ("user", "owner", "job_user", "queue", "queue_name", "message", "types")
+_LAYOUT = Layout(
+    forms={
+        name: re.compile(form)
+        for names, form in [
+            (("job_id",), numbers.FORM),
+            (_NUMBER_COLUMNS, rf"|NULL|\\N|{numbers.FORM}|[\d:]+"),
+            (("state", "reservation"), r"[A-Za-z]*"),
+            (("assigned_resources",), r"[^a-z]*"),
+            (_LABELS, r".*"),
+        ]
+        for name in names
+    },
+    lists={"assigned_resources": re.compile(r"[{\d,}]*"), "message": re.compile(r"[^,]*(?:,(?:[A-Z]=|quota)[^,]*)*")},
+    texts=(
+        *("initial_request", "job_name", "job_env", "message", "project", "command", "properties", "types"),
+        *("launching_directory", "notify", "stdout_file", "stderr_file"),
+    ),
+    labels=_LABELS,
+)
 _Entry = Mapping[str, Any]
 
 
@@ -43,6 +76,7 @@ def read_json(lines: Lines, collector: Collector) -> None:
         collector.skip(UNREADABLE, number)
     else:
         return
+    jobs = _Jobs(collector)
     stream = JsonStream(itertools.chain([(number, text)], lines))
     for line, parent, key, value in stream.members(enter=("jobs", "resources")):
         if parent == "resources":
@@ -51,7 +85,8 @@ def read_json(lines: Lines, collector: Collector) -> None:
         elif isinstance(value, dict) and "association" in value and "time" in value:
             raise UsageError(f"sacct's JSON is not read; export with: {sacct.COMMAND}")
         elif parent or not key or key.isdecimal():
-            _take(key, value, line, collector)
+            jobs.take(key, value, line)
+    jobs.finish()
     if broken := stream.broken_line:
         collector.skip(BROKEN_JSON, broken)
         collector.note(f"The JSON is cut off or broken from line {broken}; only the jobs before it were read.")
@@ -60,70 +95,117 @@ def read_json(lines: Lines, collector: Collector) -> None:
 
 
 def read_table(lines: Lines, collector: Collector) -> None:
-    header = None
-    for number, line in lines:
-        if found := _header(line):
-            header = found
-            if missing := [name for name in ("start_time", "stop_time") if name not in header.names]:
-                raise UsageError(f"this table of OAR's jobs has no {' or '.join(missing)} column")
-        elif header and len(values := header.split(line)) == len(header.names):
-            row = {name: value.strip().removesuffix(".0") for name, value in zip(header.names, values, strict=True)}
-            _take("", {name: value for name, value in row.items() if value not in ("NULL", "\\N")}, number, collector)
-        elif not _TABLE_FRAME.fullmatch(line):
-            collector.skip(UNREADABLE, number)
+    jobs, cells = _Jobs(collector), numbers.Numbers(collector)
+
+    def take(row: Row, line: int) -> None:
+        entry: dict[str, Any] = {name: "" if value in _NULLS else value for name, value in row.items()}
+        for name in _NUMBER_COLUMNS:
+            if entry.get(name) and ":" not in entry[name]:
+                entry[name] = int(cells.read(name, entry[name]))
+        jobs.take(numbers.without_grouping(entry["job_id"]).removesuffix(".0"), entry, line)
+
+    for line, row in read_rows(lines, _whole_header, _LAYOUT, collector):
+        cells.take(line, functools.partial(take, row, line))
+    cells.finish()
+    jobs.finish()
 
 
-def _take(key: str, entry: Any, line: int, collector: Collector) -> None:
-    try:
-        _take_entry(key, entry, line, collector)
-    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
-        collector.skip(UNREADABLE, line)
+def _whole_header(line: str) -> Header | None:
+    header = _header(line)
+    if header and (missing := [name for name in ("start_time", "stop_time") if name not in header.names]):
+        raise UsageError(f"this table of OAR's jobs has no {' or '.join(missing)} column")
+    return header
 
 
-def _take_entry(key: str, entry: _Entry, line: int, collector: Collector) -> None:
-    job_id = str(int(key or _first(entry, "Job_Id", "job_id", "id")))
-    submitted_s = float(_first(entry, "submission_time", "submissionTime"))
-    started_s = float(_first(entry, "start_time", "startTime") or 0)
-    stopped_s = float(_first(entry, "stop_time", "stopTime") or 0)
-    state, types = entry.get("state"), str(entry.get("types") or "")
-    # The Gantt gives unfinished jobs their planned times.
-    if state in _UNSTARTED or not started_s:
-        return collector.skip(NEVER_STARTED, line)
-    if state in _UNFINISHED:
-        return collector.skip(STILL_RUNNING, line)
-    if not stopped_s:
-        return collector.skip(_NO_STOP_TIME if _first(entry, "stop_time", "stopTime") is None else STILL_RUNNING, line)
-    if "inner=" in types:
-        return collector.skip("ran inside a container job, which has a record of its own", line)
-    if entry.get("reservation") == "Scheduled":  # it did not want its nodes any sooner
-        submitted_s = started_s
-    if "besteffort" in types or _first(entry, "queue_name", "queue") == "besteffort":
-        collector.note("Best-effort jobs are replayed like any others.")
-    collector.note("Each of OAR's resources counts as one core.")
-    # OAR 3 and the jobs table tell size and walltime only in the scheduler's message: R=4,W=0:10:0,J=B
-    summary = dict(re.findall(r"(?:^|,)([RW])=([\d:]+)", str(entry.get("message") or "")))
-    slots, node_count = _size(entry)
-    job = LoggedJob(
-        job_id,
-        str(_first(entry, "user", "owner", "job_user") or ""),
-        submitted_s,
-        stopped_s - started_s,
-        slots or int(summary.get("R", 0)),
-        duration_s(str(_first(entry, "walltime", "moldable_walltime") or summary.get("W", ""))),
-        node_count,
-    )
-    return collector.add(line, job, started_s)
+class _Jobs:
+    """Holds back the jobs that may have run on another's cores until all are known."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._ids: set[str] = set()
+        self._inner: list[tuple[str, SharingJob]] = []  # each with its container
+        self._sharing: list[SharingJob] = []
+
+    def take(self, key: str, entry: Any, line: int) -> None:
+        try:
+            self._take(key, entry, line)
+        except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+            self._collector.skip(UNREADABLE, line)
+
+    def finish(self) -> None:
+        for container, own in self._inner:
+            if container in self._ids or not container.isdecimal():  # a name, or none is told
+                self._collector.skip(_INNER, own.line)
+            else:
+                self._add(own, may_share=True)
+        add_without_overlap(self._sharing, self._collector)
+
+    def _add(self, own: SharingJob, *, may_share: bool) -> None:
+        if may_share and len(own.resources) == own.job.slots > 0 and own.job.run_s > 0:
+            self._sharing.append(own)
+        else:
+            self._collector.add(own.line, own.job, own.started_s)
+
+    def _take(self, key: str, entry: _Entry, line: int) -> None:
+        collector = self._collector
+        job_id = str(int(key or _first(entry, "Job_Id", "job_id", "id")))
+        submitted_s = float(_first(entry, "submission_time", "submissionTime"))
+        started_s = float(_first(entry, "start_time", "startTime") or 0)
+        stop_time, state = _first(entry, "stop_time", "stopTime"), entry.get("state")
+        # The Gantt gives unfinished jobs their planned times.
+        if state in _UNSTARTED or not started_s:
+            return collector.skip(NEVER_STARTED, line)
+        if state in _UNFINISHED:
+            return collector.skip(STILL_RUNNING, line)
+        if not (stopped_s := float(stop_time or 0)):
+            return collector.skip(_NO_STOP_TIME if stop_time is None else STILL_RUNNING, line)
+        if entry.get("reservation") == "Scheduled":  # it did not want its nodes any sooner
+            submitted_s = started_s
+        # OAR 3 and the jobs table tell these only in the scheduler's message: R=4,W=0:10:0,J=B,T=inner
+        summary = dict(reversed(re.findall(r"(?:^|,)([RW](?==\d)|T)=([\w:|]+)", str(entry.get("message") or ""))))
+        resources, node_count = _resources(entry)
+        job = LoggedJob(
+            job_id,
+            str(_first(entry, "user", "owner", "job_user") or ""),
+            submitted_s,
+            stopped_s - started_s,
+            int(entry.get("cores") or len(resources) or summary.get("R", 0)),
+            duration_s(str(_first(entry, "walltime", "moldable_walltime") or summary.get("W", ""))),
+            node_count,
+        )
+        own, types = SharingJob(started_s, line, job, resources), str(entry.get("types", summary.get("T")) or "")
+        may_share = bool(_SHARING_TYPE.search(types))
+        self._note_assumptions(entry, types, is_oar_2=":" in summary.get("W", ""))
+        if may_share and len(resources) != job.slots:
+            collector.note(_NO_RESOURCES)
+        self._ids.add(job_id)
+        if container := re.search(r"\binner\b=?(\w*)", types):
+            return self._inner.append((container[1], own))
+        return self._add(own, may_share=may_share)
+
+    def _note_assumptions(self, entry: _Entry, types: str, *, is_oar_2: bool) -> None:
+        if "besteffort" in types or _first(entry, "queue_name", "queue") == "besteffort":
+            self._collector.note("Best-effort jobs are replayed like any others.")
+        self._collector.note("Each of OAR's resources counts as one core.")
+        if "reservation" not in entry:
+            self._collector.note(_NO_RESERVATIONS)
+        # The Gantt leaves out an empty list of types, and so does OAR 2's message.
+        if not ("types" in entry or "resource_id" in entry or is_oar_2):
+            self._collector.note(_NO_TYPES)
 
 
 def _first(entry: _Entry, *spellings: str) -> Any:
     return next((entry[name] for name in spellings if entry.get(name) not in (None, "")), None)
 
 
-def _size(entry: _Entry) -> tuple[int, int]:
-    resources = _first(entry, "resource_id", "assigned_resources")
+def _resources(entry: _Entry) -> tuple[frozenset[int], int]:
+    """Their ids, and how many hosts they are on."""
+    resources = _first(entry, "resource_id", "assigned_resources") or []
     hosts = _first(entry, "network_address", "assigned_network_address")
-    if not isinstance(resources, list) or not isinstance(hosts, list):
-        return int(entry.get("cores") or 0), int(entry.get("nodes") or 0)
+    if not isinstance(resources, list):
+        resources = re.findall(r"\d+", str(resources))
+    if not isinstance(hosts, list):
+        return frozenset(map(int, resources)), int(entry.get("nodes") or 0)
     if "resource_id" in entry and len(hosts) == len(resources):  # licences and subnets have no host
         resources = [resource for resource, host in zip(resources, hosts, strict=True) if host]
-    return len(set(resources)), len(set(filter(None, hosts)))
+    return frozenset(map(int, resources)), len(set(filter(None, hosts)))

@@ -25,16 +25,20 @@ IMPOSSIBLE_RUN = "impossible run time"
 IMPOSSIBLE_SIZE = "impossible processor count"
 STRAY = "submitted long before or after all other jobs"
 
-MAX_JOBS = 20_000_000
-
 _DAY_S = 86400.0
+MAX_JOBS = 20_000_000
+ALWAYS_CREDIBLE_RUN_S = 90 * _DAY_S
+
 _EARLIEST_EPOCH_S = 473385600.0  # 1985
 _LATEST_EPOCH_S = 4070908800.0  # 2099
 _LONGEST_RUN_S = 366 * _DAY_S
-_ALWAYS_CREDIBLE_RUN_S = 90 * _DAY_S
 _ALWAYS_CREDIBLE_GAP_S = 30 * _DAY_S
 _MOST_SLOTS = 50_000_000
 _NUMBER = re.compile(r"[0-9]{1,20}")
+
+
+class RecordError(ValueError):
+    """Its text is the reason to skip the record."""
 
 
 class LoggedJob(NamedTuple):
@@ -111,7 +115,7 @@ class Collector:
         order = self._without_strays(self._in_order([index for index in range(len(jobs)) if index not in repeats]))
         if order:
             span_s = jobs[order[-1]].submitted_epoch_s - jobs[order[0]].submitted_epoch_s
-            longest_s = max(span_s, _ALWAYS_CREDIBLE_RUN_S)
+            longest_s = max(span_s, ALWAYS_CREDIBLE_RUN_S)
             for index in order:
                 if jobs[index].run_s > longest_s:
                     self.skip(IMPOSSIBLE_RUN, self._lines[index])
@@ -131,11 +135,15 @@ class Collector:
         repeats = set()
         for first, later in others.items():
             runs: dict[tuple[float, float, float], int] = {}
-            for index in (first, *later):
+            ends = set()  # Grid Engine's two files agree on when a run ended, but not on when it started
+            for index in sorted((first, *later), key=starts_epoch_s.__getitem__):
                 run = starts_epoch_s[index], jobs[index].submitted_epoch_s, jobs[index].run_s
-                if runs.setdefault(run, index) != index:
+                if (end := (run[1], round(run[0] + run[2], 2))) in ends:
                     repeats.add(index)
                     self.skip(REPEATED, self._lines[index])
+                else:
+                    ends.add(end)
+                    runs[run] = index
             for count, (before, run) in enumerate(pairwise(sorted(runs)), start=2):
                 (start_s, submitted_s, _), ended_s = run, before[0] + before[2]
                 # A job that ran again was not waiting during its earlier run.

@@ -1,12 +1,10 @@
-"""Turns a file or a pipe, compressed or not, into numbered lines as it is read, and a table's lines into fields."""
+"""Turns a file or a pipe, compressed or not, into numbered lines as it is read."""
 
-import csv
 import functools
 import io
 import os
-import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from controller.errors import UsageError
 from controller.text import ENCODING, UNPACKING_ERRORS, unpacked
@@ -91,27 +89,3 @@ class Source:
                 if self.fault:  # half a number would pass for a whole one
                     return
             yield number, line
-
-
-class Header(NamedTuple):
-    names: list[str]  # in lower case
-    separator: str
-
-    def split(self, line: str) -> list[str]:
-        # Neither sacct nor psql quotes between bars, so there a quote is only a character, unless every field has them.
-        if '"' not in line or (self.separator == "|" and not line[0] == line[-1] == '"'):
-            return line.split(self.separator)
-        try:
-            return next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
-        except csv.Error:
-            return []
-
-
-def header_with(line: str, *one_of: str) -> Header | None:
-    """The line as a header, if it has one of these columns."""
-    lower = line.lower()
-    if not any(name in lower for name in one_of) or not (separator := re.search(r"[|\t,;]", line)):
-        return None
-    names = [name.strip() for name in Header([], separator[0]).split(lower)]
-    is_header = not set(names).isdisjoint(one_of) and not any(name[:1].isdigit() for name in names)
-    return Header(names, separator[0]) if is_header else None
