@@ -42,7 +42,7 @@ def several_series(
     # With a wrong zone, autumn's hour comes twice, and a flag for summer time tells those few rows apart.
     hours = {start_s % 86400 // 3600 for start_s, count in at_once.items() if count > 1}
     few = len(rows) // 20 if len(hours) == 1 else 0
-    telling = []
+    telling: list[int] = []
     for *_, column in sorted(labels)[:_MOST_LISTED]:
         finer: list[object] = [(key, row.cell(column)) for key, row in zip(keys, rows, strict=True)]
         if len(set(finer)) > len(set(keys)) + (len(rows) // 20 if telling else few):

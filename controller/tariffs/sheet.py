@@ -154,7 +154,8 @@ def _is_data(rows: list[Row], index: int, shape: list[int]) -> bool:
 
 
 def _is_units(row: Row, time_column: int) -> bool:
-    return not re.match(r"[^\W\d]{4}", row.cell(time_column)) and any("wh" in cell.lower() for cell in row.cells)
+    has_unit = any(re.search(r"wh|^\W?[€$£]\W?$", cell.lower()) for cell in row.cells)
+    return has_unit and not re.match(r"[^\W\d]{4}", row.cell(time_column))
 
 
 def _time_columns(row: Row) -> list[int]:

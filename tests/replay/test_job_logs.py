@@ -46,7 +46,7 @@ def sge(job=1, times=(T, T + 10, T + 70), name="job", category="NONE", tail=":0:
 
 def test_whole_numbers_that_were_saved_with_a_point(read):
     oar_table = "job_id,submission_time,start_time,stop_time,cores", f"1.0,{T}.0,{T}.0,{T + 60}.0,2.0"
-    for lines in (oar_table, ("JobID,Submit,Start,End,NCPUS", f"1,{T}.0,{T}.0,{T + 60}.0,2.0")):
+    for lines in (oar_table, ("JobID,Submit,Start,End,NCPUS", f"1.0,{T}.0,{T}.0,{T + 60}.0,2.0")):
         assert shapes(read(*lines)) == {"1": (60, 2, None, None)}
 
 
@@ -323,6 +323,7 @@ def test_a_long_shutdown_is_not_absurd(read):
         (b"JobID|Submit|Elapsed|NCPUS\n1|Ystday 12:00|01:00|1\n", "SLURM_TIME_FORMAT"),
         (b'{"jobs": [{"association": {}, "time": {}}]}', sacct.COMMAND),
         (b'{"1": {"submissionTime": 1700000000, "startTime": 1700000001, "state": "Terminated"}}', "add -f"),
+        (b'{"1": {"id": 1, "submission_time": 1700000000, "state": "Terminated"}}', "add -f"),
         (b"job_id,submission_time,start_time\n", "no stop_time"),
     ],
 )

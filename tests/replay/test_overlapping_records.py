@@ -99,6 +99,15 @@ def test_an_older_export_says_what_it_cannot_tell(name, missing, count):
     assert (lacks(log), len(log.jobs)) == (missing, count)
 
 
+def test_real_exports_of_oar_3():
+    query, gantt = read_log(LOGS / "oar3-query.csv"), read_log(LOGS / "oar3-gantt.json")
+    assert (lacks(query), lacks(gantt)) == ([], ["inner jobs"])
+    # Job 4 outlasted its container by 12 s, and job 5 outlasted job 3, whose core it shared, by 22 s.
+    assert {job.id: job.run_s for job in query.jobs} == {"1": 24, "2": 64, "3": 54, "4": 12, "5": 22, "6": 53}
+    assert {job.id: job.slots for job in query.jobs} == {job.id: job.slots for job in gantt.jobs}
+    assert [job.submitted_epoch_s for job in (*query.jobs, *gantt.jobs) if job.id == "1"] == [1798749509] * 2
+
+
 def table(*jobs, kind="timesharing=*,*"):
     """Each is its start, its stop and its resources."""
     yield "job_id\tsubmission_time\tstart_time\tstop_time\ttypes\tassigned_resources"
@@ -134,5 +143,8 @@ def test_the_core_time_is_that_in_which_each_resource_was_in_use(read):
         assert log.skipped.keys() <= {oar_sharing.SHARED}
 
 
-def test_an_inner_job_counts_if_its_container_does_not(read):
+def test_an_inner_job_counts_where_its_container_does_not(read):
     assert runs(read(*table((0, 60, [1]), kind="inner=77"))) == [("1", 0, 60, 1)]
+    jobs = (0, 60, [1, 2]), (10, 100, [1])
+    container, inner = list(table(*jobs, kind="container")), list(table(*jobs, kind="inner=1"))
+    assert runs(read(*container[:2], inner[2])) == [("1", 0, 60, 2), ("2", 60, 40, 1)]

@@ -113,6 +113,7 @@ def test_a_zone_in_the_heading(tmp_path, heading, expected):
         ("# timezone: Europe/Athens\n" + two_seasons("time"), (2, 3)),
         ("Prices (CET/CEST)\n" + two_seasons("time"), (1, 2)),
         (two_seasons("time") + "Times in Eastern Time\n", (-5, -4)),
+        (two_seasons("HourDK").replace("kWh\n", "kWh\n;€\n"), (1, 2)),
         (two_seasons("time;Time Zone", ";UTC"), (0, 0)),
         (two_seasons("date;hour (UTC)").replace("-15 ", "-15;"), (0, 0)),
         ("Exported 2024-08-01 09:30:00 UTC\n" + two_seasons("time"), (-3, -3)),

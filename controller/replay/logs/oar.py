@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +21,7 @@ COMMAND = 'oarstat -f -J --gantt "2000-01-01 00:00:00,$(date "+%F %T")"'
 
 _UNFINISHED = ("toLaunch", "Launching", "Running", "Suspended", "Resuming")
 _UNSTARTED = ("Waiting", "Hold", "toAckReservation")
-_NO_STOP_TIME = "no stop time (export with --gantt, or add -f)"
+_NO_STOP_TIME = "no stop time (add -f to oarstat)"
 _INNER = "ran inside a container job, which has a record of its own"
 _MEND = "The query in docs/job-logs.md tells."
 _NO_RESERVATIONS = f"This export does not mark advance reservations, so each is ready once it was booked. {_MEND}"
@@ -100,7 +101,7 @@ def read_table(lines: Lines, collector: Collector) -> None:
     def take(row: Row, line: int) -> None:
         entry: dict[str, Any] = {name: "" if value in _NULLS else value for name, value in row.items()}
         for name in _NUMBER_COLUMNS:
-            if entry.get(name) and ":" not in entry[name]:
+            if re.fullmatch(numbers.FORM, entry.get(name, "")):
                 entry[name] = int(cells.read(name, entry[name]))
         jobs.take(numbers.without_grouping(entry["job_id"]).removesuffix(".0"), entry, line)
 
@@ -122,7 +123,7 @@ class _Jobs:
 
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
-        self._ids: set[str] = set()
+        self._stops_s: dict[str, float] = {}  # by job
         self._inner: list[tuple[str, SharingJob]] = []  # each with its container
         self._sharing: list[SharingJob] = []
 
@@ -134,8 +135,14 @@ class _Jobs:
 
     def finish(self) -> None:
         for container, own in self._inner:
-            if container in self._ids or not container.isdecimal():  # a name, or none is told
+            # An inner job may outlast its container. One that is named by no id is taken to cover it.
+            covered_s = self._stops_s.get(container, 0.0) if container.isdecimal() else math.inf
+            left_s = own.started_s + own.job.run_s - covered_s
+            if left_s <= 0:
                 self._collector.skip(_INNER, own.line)
+            elif left_s < own.job.run_s:
+                rest = own.job._replace(submitted_epoch_s=covered_s, run_s=left_s)
+                self._add(own._replace(started_s=covered_s, job=rest), may_share=True)
             else:
                 self._add(own, may_share=True)
         add_without_overlap(self._sharing, self._collector)
@@ -152,6 +159,8 @@ class _Jobs:
         submitted_s = float(_first(entry, "submission_time", "submissionTime"))
         started_s = float(_first(entry, "start_time", "startTime") or 0)
         stop_time, state = _first(entry, "stop_time", "stopTime"), entry.get("state")
+        if state not in _UNSTARTED and not {"start_time", "startTime"} & entry.keys():  # OAR 3 without -f
+            return collector.skip(_NO_STOP_TIME, line)
         # The Gantt gives unfinished jobs their planned times.
         if state in _UNSTARTED or not started_s:
             return collector.skip(NEVER_STARTED, line)
@@ -178,7 +187,7 @@ class _Jobs:
         self._note_assumptions(entry, types, is_oar_2=":" in summary.get("W", ""))
         if may_share and len(resources) != job.slots:
             collector.note(_NO_RESOURCES)
-        self._ids.add(job_id)
+        self._stops_s[job_id] = stopped_s
         if container := re.search(r"\binner\b=?(\w*)", types):
             return self._inner.append((container[1], own))
         return self._add(own, may_share=may_share)

@@ -58,7 +58,10 @@ _NEEDS = {
 _NUMBER = re.compile(numbers.FORM)
 _SCALES = {"K": 1 << 10, "M": 1 << 20}
 _UNFINISHED = ("RUNNING", "SUSPENDED")
-_ODD_TIME = "time that is neither like 2024-03-01T09:30:00 nor in epoch seconds (is SLURM_TIME_FORMAT set?)"
+_ODD_TIME = (
+    "time that is neither like 2024-03-01T09:30:00 nor in epoch seconds "
+    "(is SLURM_TIME_FORMAT set, or has a spreadsheet changed it?)"
+)
 
 
 def recognises(line: str) -> bool:
@@ -87,6 +90,7 @@ class _Reader:
         self.numbers = numbers.Numbers(collector)
         self.has_header = False
         self._last_job_id = ""
+        self._has_bare_ids = False
 
     def header_of(self, line: str) -> Header | None:
         if header := _header(line):
@@ -99,6 +103,9 @@ class _Reader:
 
     def take(self, row: Row, number: int) -> None:
         job_id = row.get("jobid") or row.get("jobidraw", "")
+        self._has_bare_ids = self._has_bare_ids or "." not in job_id
+        if not self._has_bare_ids and row.get("user") != "" and (found := re.fullmatch(r"(\d+)\.00?", job_id)):
+            job_id = found[1]  # not step 0, but a number saved with decimals
         # 12.345 is a step if it follows job 12 or has no user, and else a number that a spreadsheet has grouped.
         if job_id.count(".") != 1 or (job_id.partition(".")[0] != self._last_job_id and row.get("user") != ""):
             job_id = numbers.without_grouping(job_id)
