@@ -36,10 +36,13 @@ def json_line(start_s, end_s, exit_status=-1, **more):
     return json.dumps(entry | {"exit_status": exit_status} | more)
 
 
-def test_a_real_reporting_file_gives_the_jobs_of_the_accounting_file(read):
-    paths = LOGS / "sge-reporting.txt", LOGS / "sge-accounting.txt"
+@pytest.mark.parametrize(
+    ("name", "long_s", "short_s"), [("sge-{}.txt", 145, 2), ("ocs-{}.jsonl", 188.036363, 2.044534)]
+)
+def test_a_real_reporting_file_gives_the_jobs_of_the_accounting_file(read, name, long_s, short_s):
+    paths = LOGS / name.format("reporting"), LOGS / name.format("accounting")
     reporting, accounting = map(read_log, paths)
-    assert shapes(reporting) == {"1": (145, 1, 3600, None), "2": (2, 1, None, None)}
+    assert shapes(reporting) == {"1": (long_s, 1, 3600, None), "2": (short_s, 1, None, None)}
     assert reporting.jobs == accounting.jobs == read(*(path.read_text() for path in paths)).jobs
     assert counts(reporting) == {"reporting record of another kind than acct": 14}
 

@@ -61,6 +61,11 @@ def test_two_lists_of_resources_side_by_side(read):
     assert shapes(log) == {"1": SHAPE}
 
 
+def test_line_breaks_in_two_texts_of_every_record(read):
+    lines = (f"lab|a\r|{job}|{T}|01:00|4|2|bob|sbatch --wrap 'x |\ny\nz'" for job in "123")
+    assert_whole(read("Account|JobName|JobID|Submit|Elapsed|NCPUS|NNodes|User|SubmitLine", *lines))
+
+
 def test_a_record_that_fits_in_two_ways_is_not_guessed(read):
     log = read("JobID,Submit,Elapsed,JobName,NCPUS,Comment", f"1,{T},01:00,a,4,8,b", f"2,{T},01:00,a,b,4,c")
     assert (shapes(log), list(log.skipped)) == ({"2": (60, 4, None, None)}, [table.AMBIGUOUS])
@@ -122,6 +127,7 @@ def test_grouped_numbers_in_every_kind_of_table(read, mark, has_decimals):
         (["64,0", "1,28,000"], [64, 128_000], None),
         (["2.000", "1K"], [1024], numbers.TWO_WAYS),
         (["1.28", "64"], [64], numbers.NOT_WHOLE),
+        (["1e99999999999999999999", "64"], [64], records.UNREADABLE),
         (["1,23457E+06", "64"], [64], numbers.NOT_WHOLE),
     ],
 )

@@ -40,7 +40,7 @@ class Numbers:
                 self._waiting.append((line, take_record))
             else:
                 self._collector.skip(error.args[0], line)
-        except (ValueError, OverflowError):
+        except (ValueError, ArithmeticError):
             self._collector.skip(UNREADABLE, line)
 
     def finish(self) -> None:

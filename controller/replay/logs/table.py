@@ -64,7 +64,7 @@ class _Table:
         names = header.names
         self._used = [(name, at) for at, name in enumerate(names) if name in layout.forms]
         self._has_text = any(name in layout.texts for name in names)
-        self.has_text_at_an_end = names[0] in layout.texts or next(filter(None, reversed(names))) in layout.texts
+        self._has_text_at_an_end = names[0] in layout.texts or next(filter(None, reversed(names))) in layout.texts
         # `sacct -p` ends a record with a separator, which a line break in the last text leaves for a later line.
         self._may_lack_its_end = not names[-1] and names[-2] in layout.texts
 
@@ -88,6 +88,11 @@ class _Table:
         name, at = self._used[0]
         values = self._header.splits(line)[-1]
         return len(values) > at + 1 and bool(self._layout.forms[name].fullmatch(values[at].strip(' "')))
+
+    def is_more_text(self, line: str) -> bool:
+        """Of the first or last column of a record that is whole without it."""
+        is_short = line.count(self._header.separator) < len(self._header.names) // 2
+        return self._has_text_at_an_end and is_short and not self.begins_a_record(line)
 
     def _row(self, values: list[str]) -> Row:
         return {name: values[at].strip() for name, at in self._used}
@@ -139,7 +144,7 @@ def read_rows(
         for number, line in held:
             if table and (row := table.by_position(line)):
                 yield number, row
-            else:
+            elif not (table and table.is_more_text(line)):
                 collector.skip(UNREADABLE, number)
         held.clear()
 
@@ -153,17 +158,17 @@ def read_rows(
             collector.skip(UNREADABLE, number)
         else:
             first, rows = number, table.readings(line)
-            if held and not rows and (rows := table.readings(" ".join([*(text for _, text in held), line]))):
-                first = held[0][0]
-                held.clear()
-            begins = not rows and (table.begins_a_record(line) or table.by_position(line) is not None)
-            if held and (rows or begins or len(held) == _MOST_LINES):
+            for start in sorted({0, len(held) - 1}) if held and not rows else ():
+                if rows := table.readings(" ".join([*(text for _, text in held[start:]), line])):
+                    first = held[start][0]
+                    del held[start:]
+                    break
+            if held and (rows or table.begins_a_record(line) or len(held) == _MOST_LINES):
                 yield from give_up()
             if len(rows) == 1:
                 yield first, rows[0]
             elif rows:
                 collector.skip(AMBIGUOUS, first)
-            elif begins or held or not table.has_text_at_an_end:
+            else:
                 held.append((number, line))
-            # Any other line is more of the text at an end of a record that is whole without it.
     yield from give_up()
