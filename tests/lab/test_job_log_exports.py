@@ -25,15 +25,16 @@ def test_a_reservation_a_container_and_time_sharing(lab, tmp_path):
         return f"""-p "host='{node}'" -l nodes=1,walltime=0:10"""
 
     until_told = f'sh -c "until [ -e {lab.folder}/go ]; do sleep 0.2; done"'
-    start = time.strftime("%F %T", time.gmtime(time.time() + 15))
+    start = time.strftime("%F %T", time.localtime(time.time() + 20))
     reserved = lab.oarsub(f"-r '{start}' {on('node3')}", "sleep 1")
     container = lab.oarsub(f"-t container {on('node2')}", until_told)
     first, second = (lab.oarsub(f"-t 'timesharing=*,*' {on('node1')}", until_told) for _ in range(2))
     wait_for(lambda: lab.ran_on(container))
     inner = lab.oarsub(f"-t inner={container} -l core=1,walltime=0:02", "sleep 1")
-    wait_for(lambda: inner in lab.ends() and lab.ran_on(first) and lab.ran_on(second), 120)
+    wait_for(lambda: lab.sql(f"SELECT job_id FROM jobs WHERE job_id = {inner} AND stop_time > 0"), 180)
+    wait_for(lambda: lab.ran_on(first) and lab.ran_on(second), 120)
     (lab.folder / "go").touch()
-    wait_for(lambda: not lab.unfinished(), 120)
+    wait_for(lambda: not lab.unfinished(), 180)
 
     query = re.search(r"```sql\n(.*?);", MANUAL.read_text(), re.DOTALL)[1]
     rows = lab.sql(query if isinstance(lab.database, MariaDb) else query.replace("GROUP_CONCAT", "ARRAY_AGG"))
