@@ -30,6 +30,8 @@ def nudge(
         show(answer_self_test(config, " ".join(nodes or ())), [], as_json=True)
         return
     start_logging()
+    if nodes and "SLURM_JOB_ID" in os.environ:  # a reboot for that job, with the features that it wants after the nodes
+        nodes = nodes[:1]
     named = " ".join(nodes) if nodes else _nodes_on_standard_input()
     is_oar_hook = bool(named) and not nodes  # Slurm gives arguments
     show(nudge_or_wake(config, named, is_oar_hook=is_oar_hook), [], as_json)

@@ -59,6 +59,7 @@ class Job:
     awaits_booking: bool = False  # it wakes nothing until the engine has chosen its nodes
     started_epoch_s: float | None = None  # of the running task that began last
     reservation: str = ""  # in which alone it may run, and with which it ends
+    exceeds_time_limit: bool = False  # so the engine says that it will not start
     # Sums of `tasks`, which each step asks of every job
     waiting_tasks: int = field(init=False, compare=False, repr=False)
     started_tasks: int = field(init=False, compare=False, repr=False)

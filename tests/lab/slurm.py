@@ -5,10 +5,14 @@ import re
 import shutil
 from typing import ClassVar
 
+import pytest
+
+from tests.lab.mariadb import MariaDb
 from tests.lab.site import Lab
 from tests.support import wait_for
 
-PREFIX = os.environ.get("GRIDNAP_SLURM_PREFIX", "/usr")  # for trying another release
+PREFIX = os.environ.get("GRIDNAP_SLURM_PREFIX", "/usr")  # as tests/lab/build/slurm.sh makes it
+needs_current_release = pytest.mark.skipif(PREFIX == "/usr", reason="GRIDNAP_SLURM_PREFIX names no current Slurm")
 _SETTINGS = {
     **{"ClusterName": "lab", "SlurmctldHost": "master", "SlurmUser": "slurm", "MailProg": "/bin/true"},
     **{"SlurmctldPidFile": "/run/slurmctld/pid", "SlurmdSpoolDir": "/run/slurmd", "MpiDefault": "none"},
@@ -42,9 +46,15 @@ class SlurmLab(Lab):
         munged --force --key-file="$lab/munge.key" --log-file=/run/munge/log --seed-file=/run/munge/seed
         if [ "$name" != master ]; then
             while [ "$EPOCHSECONDS" = "$second" ]; do sleep 0.1; done
-            slurmd -b -L "$lab/$name/slurmd.log"
+            slurmd -b -L "$lab/$name/slurmd.log" $(cat "$lab/$name/slurmd-flags" 2>/dev/null)
         fi
     """
+
+    def __init__(self, cleanup, settings=None, files=None, accounting=False, **shape):
+        """`settings` and `files` are those that a slurmd must have from its start."""
+        self._first_settings, self._files, self._has_accounting = settings or {}, files or {}, accounting
+        self._database = None
+        super().__init__(cleanup, **shape)
 
     def write_files(self):
         folder = self.folder / "slurm"
@@ -57,7 +67,19 @@ class SlurmLab(Lab):
         self._settings = _SETTINGS | {"StateSaveLocation": folder, "JobCompLoc": folder / "completed"}
         self._settings |= {"SlurmctldLogFile": folder / "log", "NodeName": f"{','.join(self.nodes)} CPUs=2"}
         self._settings |= {"PartitionName": "main Nodes=ALL Default=YES MaxTime=INFINITE State=UP"}
+        if self._has_accounting:
+            self._settings |= {
+                "AccountingStorageType": "accounting_storage/slurmdbd",
+                "AccountingStorageHost": "master",
+            }
+            self._settings |= {"AccountingStorageEnforce": "limits,qos"}
+        self._settings |= self._first_settings
         self._write_settings()
+        if PREFIX != "/usr":  # as if it had replaced Debian's, since Slurm gives its hooks no PATH
+            with (self.folder / "boot").open("a") as boot:
+                boot.write(f'\nfor own in {PREFIX}/bin/*; do mount --bind "$own" "/usr/bin/${{own##*/}}"; done\n')
+        for name, text in self._files.items():
+            (self.folder / name).write_text(text)
 
     def _write_settings(self):
         lines = [f"{key}={value}\n" for key, value in self._settings.items() if value is not None]
@@ -71,12 +93,31 @@ class SlurmLab(Lab):
         self.start_master()
         wait_for(lambda: not re.search("UNKNOWN|NOT_RESPONDING", str(self.node_states())))
 
+    def _start_accounting(self):
+        self._database = MariaDb(self.folder / "database", 3306, self.launch)
+        self._database.query("GRANT ALL ON slurm_acct_db.* TO slurm@'127.0.0.1' IDENTIFIED BY 'lab'")
+        settings = self.folder / "slurm/slurmdbd.conf"
+        settings.write_text(
+            f"DbdHost=master\nSlurmUser=slurm\nPidFile=/run/slurmctld/dbd-pid\nLogFile={self.folder}/slurm/dbd-log\n"
+            "StorageType=accounting_storage/mysql\nStorageHost=127.0.0.1\nStorageUser=slurm\nStoragePass=lab\n"
+        )
+        settings.chmod(0o600)
+        shutil.chown(settings, "slurm")
+        self.run("slurmdbd")
+        wait_for(lambda: "UP" in self.run("sacctmgr ping", check=False))
+        for entity in ("cluster lab", "account physics", "user alice,bob account=physics"):
+            self.run(f"sacctmgr -i add {entity}")
+
     def start_master(self):
+        if self._has_accounting and not self._database:
+            self._start_accounting()
         self.run("slurmctld")
         wait_for(lambda: "UP" in self.run("scontrol ping", check=False))
 
     def is_ready(self):
-        return set(self.node_states().values()) == {"IDLE"}
+        return {
+            node: state.removesuffix("+DYNAMIC_NORM") for node, state in self.node_states().items()
+        } == dict.fromkeys(self.nodes, "IDLE")
 
     def node_states(self):
         return dict(re.findall(r"^NodeName=(\S+).*? State=(\S+)", self.run("scontrol -o show nodes"), re.MULTILINE))
@@ -106,7 +147,7 @@ class SlurmLab(Lab):
         return "DRAIN" in shown and "Reason=new disk" in shown
 
     def is_resting(self, node):
-        return self.node_states()[node] == "IDLE+POWERED_DOWN"
+        return self.node_states()[node].replace("+DYNAMIC_NORM", "") == "IDLE+POWERED_DOWN"
 
     def traces(self):
         lines = self.run("scontrol -o show nodes").splitlines()

@@ -7,6 +7,7 @@ from controller import names
 from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.commands import EngineCommands
 from controller.gridengine.slurm import output
+from controller.gridengine.slurm.fields import is_multi_line
 from controller.gridengine.slurm.node import ListedNode
 from controller.gridengine.unreadable import Skipped
 
@@ -25,9 +26,11 @@ class Commands(EngineCommands):
         return ["/bin/sh", "-c", _WITH_CLEAN_ENVIRONMENT, "sh", program, "--all", "--local"]
 
     def show(self, *what: str) -> str:
-        shown = self.output("scontrol", "--oneliner", "show", *what).decode(errors="replace")
-        # Cut within its line, IDLE+DRAIN would be IDLE, and an admin's reason could be one of Slurm's.
-        if shown and not shown.endswith("\n"):
+        # Only the line's end tells a comment or a partition's name from a field that a later release has added.
+        style = [] if what[0] in ("nodes", "node", "partitions") else ["--oneliner"]
+        shown = self.output("scontrol", *style, "show", *what).decode(errors="replace")
+        # Cut within its record, IDLE+DRAIN would be IDLE, and an admin's reason could be one of Slurm's.
+        if shown and not shown.endswith("\n\n" if not style and is_multi_line(shown) else "\n"):
             raise GridnapError(f"the output of scontrol show {what[0]} is cut short")
         if what == ("nodes",) and "NodeName=" not in shown:
             raise GridnapError(f"scontrol show nodes lists no node: {shown.strip()[:80] or 'it printed nothing'}")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -133,8 +134,11 @@ class Slurm(Adapter):
         listed = self._fetch(node)
         is_disabled, is_off = bool(listed.why_disabled()), listed.standby() in (Standby.PARKED, Standby.CALLED)
         waiting = [row for row in self._read_jobs("--nodelist", listed.name) if row.awaits_nodes()]
+        waiting = self._as_whole_jobs(waiting) if waiting and is_final else waiting
         # A drain requeues the jobs that wait for the boot, and ends those that may not be requeued.
-        if is_off and waiting and not (is_final and all(row.may_requeue for row in waiting)):
+        is_forced = self._state.config.requeues_any_batch_job
+        is_requeued = all(row.may_requeue or (is_forced and row.is_batch) for row in waiting)
+        if is_off and waiting and not (is_final and is_requeued):
             return False
         if not (is_disabled or listed.is_our_drain()):
             is_put_back = not is_final and listed.has_lost_a_drain()
@@ -142,8 +146,17 @@ class Slurm(Adapter):
             self._commands.update(listed.name, "State=DRAIN", f"Reason={reason}")
         # Once it has booted, a drain leaves them to wait in the prolog.
         if is_final and not is_off and (jobs := [_id_of(row) for row in waiting if row.may_requeue and row.nodes]):
-            self._commands.output("scontrol", "requeue", ",".join(jobs))
+            self._commands.output("scontrol", "requeue", ",".join(dict.fromkeys(jobs)))
         return not is_disabled
+
+    def _as_whole_jobs(self, rows: Sequence[JobRow]) -> list[JobRow]:
+        """The components of a heterogeneous job are requeued or ended together, and only by the id of the first."""
+        listing = self._commands.output("squeue", "--noheader", "--Format", "JobID:|,HetJobID:|,Requeue:|")
+        components = re.findall(r"(?m)^(\d+)\|([1-9]\d*)\|(\d+)\|", listing.decode(errors="replace"))
+        leaders = {job: leader for job, leader, _ in components}
+        fixed = {leader for _, leader, requeue in components if requeue == "0"}
+        whole = (dataclasses.replace(row, id=leaders.get(row.id, row.id)) for row in rows)
+        return [dataclasses.replace(row, may_requeue=False) if row.id in fixed else row for row in whole]
 
     def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         listed = self._fetch(node)
@@ -179,13 +192,16 @@ class Slurm(Adapter):
         return try_prolog(settings, ClusterState.of(snapshot).config, self._commands)
 
     def check(self, snapshot: Snapshot, boots_s: Mapping[str, float], *, dry_run: bool) -> list[Finding]:
-        config = ClusterState.of(snapshot).config
-        findings = [*config.dangers(), *config.advice(), *check_prolog(self._cluster, config, self._commands)]
+        state = ClusterState.of(snapshot)
+        config = state.config
+        findings = [*state.dangers(), *config.advice(), *config.advice_on_reboots(state.other_nodes)]
+        findings += check_prolog(self._cluster, config, self._commands)
         with contextlib.suppress(GridnapError):
             if (user := self._commands.shell("id -un").text.strip()) not in ("root", config.slurm_user):
                 problem = f"{user} is neither root nor SlurmUser; it may change nodes only as an administrator in Slurm"
-                has_accounts = "slurmdbd" in config.values.get("AccountingStorageType", "")
-                findings.append(Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not has_accounts))
+                findings.append(
+                    Finding(problem, f"run gridnap as {config.slurm_user}", is_fault=not config.has_accounts)
+                )
         sleepers = (n for n, node in snapshot.nodes.items() if node.standby is not Standby.NO and node.open_queues)
         lost = tuple(name for name in sleepers if dry_run or name not in self._cluster.groups)
         if lost and config.leaves_waking_to_us:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from controller import names
 from controller.gridengine.commands import batches
 from controller.gridengine.protocol import Purged
-from controller.gridengine.slurm import output
 from controller.gridengine.slurm.commands import Commands, read_nodes
 from controller.gridengine.slurm.config import read_configuration
+from controller.gridengine.slurm.fields import objects
 from controller.gridengine.slurm.node import MARK, OUR_REASONS, WOKEN_REASON
 from controller.gridengine.slurm.output import present
 from controller.gridengine.slurm.prolog import PROGRAM, prologs_with_ours
@@ -57,7 +57,7 @@ class SlurmLease:
         return Purged(kept=kept, admins_own=others)
 
     def _shown(self) -> dict[str, dict[str, str]]:
-        return {node["NodeName"]: node for node in output.objects(self._commands.show("nodes"), "NodeName")}
+        return {node["NodeName"]: node for node in objects(self._commands.show("nodes"), "NodeName")}
 
     def _set(self, nodes: list[str], extra: str) -> None:
         for batch in batches(nodes, NAMES_IN_ONE_CALL):

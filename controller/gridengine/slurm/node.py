@@ -55,6 +55,8 @@ class ListedNode:
     partitions: tuple[str, ...] = ()
     memory_mb: int = 0
     memory_used_mb: int = 0
+    features: tuple[str, ...] = ()
+    suspend_time: str = ""  # shown from 26.05
     is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 
     def standby(self) -> Standby:

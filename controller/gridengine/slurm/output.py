@@ -5,12 +5,13 @@ import math
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from controller import names
 from controller.errors import UsageError
 from controller.gridengine.parsing import duration_s, epoch_s, while_parsing, whole_number
+from controller.gridengine.slurm.fields import STAMP, fields_of, records
 from controller.gridengine.slurm.node import ListedNode
 from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 from controller.model.jobs import JobState
@@ -32,22 +33,6 @@ SAVED_JOB_FIELDS = (
     "SchedNodes",
     "StartTime",
     "Reason",
-)
-_FIELD = re.compile(r"(?:^|\s)([\w/]+)=(\S*)")
-# These names may have spaces, so each ends where Slurm's next field begins.
-_NAME_ENDS = {
-    "ReservationName": re.compile(r"\sStartTime=\S+\s+EndTime="),
-    "PartitionName": re.compile(r"\sAllowGroups="),
-}
-_PARTITIONS = re.compile(r"\sPartitions=(.*?)\s+BootTime=", re.DOTALL)
-_STAMP = r"\[[^\[\]@]*@[^\[\]]*\]"  # who gave a reason, and when
-_LATER_KEYS = "InstanceId|InstanceType|ReservationName|TLSCertTokenSet|TLSCertLastRenewal|Topology|Parameters"
-_FREE_TEXT_START = re.compile(rf"\s(?:Reason|Comment|Extra|{_LATER_KEYS})=")
-# In Slurm's own order, so that a comment which quotes a reason is not taken for one.
-_FREE_TEXT = re.compile(
-    rf"(?:\sReason=(?P<Reason>(?:.*?{_STAMP})?.*?))?(?:\sComment=(?P<Comment>.*?))?(?:\sExtra=(?P<Extra>.*?))?"
-    rf"(?:\s(?:{_LATER_KEYS})=.*)?",
-    re.DOTALL,
 )
 _NODE_KEYS = frozenset({"State", "CPUAlloc", "CPUEfctv", "CPUTot", "RealMemory", "AllocMem", "NodeAddr", "Port"})
 _RESERVATION_KEYS = frozenset({"StartTime", "EndTime", "Nodes", "Flags"})
@@ -87,6 +72,7 @@ class JobRow:
     tasks: str = ""
     submitted_epoch_s: float | None = None
     dependency: str = ""
+    is_batch: bool = False
     may_requeue: bool = False
     cpus: int = 1  # of one task of an array
     limit_s: float | None = None
@@ -135,42 +121,11 @@ def planned_hosts(text: str | None) -> tuple[str, ...]:
         return ()
 
 
-def objects(text: str, first_key: str) -> Iterator[dict[str, str]]:
-    """Of `scontrol show`."""
-    return (_fields(block, first_key) for block in _blocks(text, first_key))
-
-
-def _blocks(text: str, first_key: str) -> list[str]:
-    """One with no second field is only a line of someone's text."""
-    blocks = re.split(rf"^(?={first_key}=)", text, flags=re.MULTILINE)[1:]
-    return [block for block in blocks if block.count("=") > 1]
-
-
-def _fields(block: str, first_key: str, single: frozenset[str] = frozenset()) -> dict[str, str]:
-    """An admin's text may hold anything. Most of it comes last; the rest must not imitate a key of `single`."""
-    whole = {}
-    if first_key in _NAME_ENDS and (name_end := _NAME_ENDS[first_key].search(block)):
-        whole[first_key], block = block[len(first_key) + 1 : name_end.start()].strip(), block[name_end.start() :]
-    elif partitions := _PARTITIONS.search(block):
-        whole["Partitions"], block = partitions[1], block[: partitions.start(1)] + block[partitions.end(1) :]
-    if free := _FREE_TEXT_START.search(block, block.find("AveWatts=") + 1):
-        texts = _FREE_TEXT.fullmatch(block, free.start())
-        whole |= {key: value.strip() for key, value in (texts.groupdict() if texts else {}).items() if value}
-        block = block[: free.start()]
-    pairs = _FIELD.findall(block)
-    fields = dict(reversed(pairs))
-    if len(fields) < len(pairs) and (twice := {key for key, value in pairs if value != fields[key]} & single):
-        raise ValueError(f"it has two values for {min(twice)}")
-    for key in _FREE_TEXT.groupindex:
-        fields.pop(key, None)
-    return fields | whole
-
-
 def parse_nodes(text: str, skipped: Skipped = STRICT) -> list[ListedNode]:
     nodes, doubted = [], set()
-    for block in _blocks(text, "NodeName"):
+    for block in records(text, "NodeName"):
         try:
-            nodes.append(_node(_fields(block, "NodeName", _NODE_KEYS)))
+            nodes.append(_node(fields_of(block, "NodeName", _NODE_KEYS)))
         except RECORD_ERRORS as error:
             name = block.split(maxsplit=1)[0].partition("=")[2]
             doubted.add(name)
@@ -186,7 +141,7 @@ def parse_nodes(text: str, skipped: Skipped = STRICT) -> list[ListedNode]:
 def parse_node(text: str, name: str) -> ListedNode:
     """Of `scontrol show node NAME`, which is one record whatever it looks like."""
     with while_parsing(f"what scontrol shows of node {name}"):
-        node = _node(_fields(text, "NodeName", _NODE_KEYS))
+        node = _node(fields_of(text, "NodeName", _NODE_KEYS))
         if node.name != name:
             raise ValueError("it is of another node")
         return node
@@ -195,10 +150,10 @@ def parse_node(text: str, name: str) -> ListedNode:
 def parse_reservations(text: str, skipped: Skipped = STRICT) -> list[Reservation]:
     """Those that may wake nodes, by Slurm's names for them. One with no readable start counts as begun."""
     reservations = []
-    for block in _blocks(text, "ReservationName"):
-        name = _fields(block, "ReservationName")["ReservationName"]
+    for block in records(text, "ReservationName"):
+        name = fields_of(block, "ReservationName")["ReservationName"]
         try:
-            shown = _fields(block, "ReservationName", _RESERVATION_KEYS)
+            shown = fields_of(block, "ReservationName", _RESERVATION_KEYS)
             # Maintenance is a time when the admin wants no jobs, and the nodes left as they are.
             if "MAINT" in shown.get("Flags", "").split(","):
                 continue
@@ -224,7 +179,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         states=state_set(*shown["State"].split("+")),
         cpus=count("CPUEfctv" if "CPUEfctv" in shown else "CPUTot"),
         cpus_used=count("CPUAlloc"),
-        reason=" ".join(re.sub(_STAMP, " ", shown.get("Reason", "")).split()),
+        reason=" ".join(re.sub(STAMP, " ", shown.get("Reason", "")).split()),
         comment=present(shown.get("Comment")),
         memory_mb=count("RealMemory") if "RealMemory" in shown else 0,
         memory_used_mb=count("AllocMem") if "AllocMem" in shown else 0,
@@ -233,6 +188,8 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         port=count("Port") if "Port" in shown else None,
         load=float(load) if re.fullmatch(r"\d{1,9}\.\d+", load) else None,
         partitions=tuple(filter(None, present(shown.get("Partitions")).split(","))),
+        features=tuple(filter(None, present(shown.get("AvailableFeatures")).split(","))),
+        suspend_time=shown.get("SuspendTime", ""),
     )
 
 
@@ -278,6 +235,7 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
     except ValueError as error:
         nodes = ()
         skipped.anywhere(f"job {job_id}", error)
+    is_batch = row.get("BatchFlag", "0") != "0"
     return JobRow(
         id=job_id,
         states=state_set(row["State"]),
@@ -291,7 +249,8 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
         tasks=row.get("ArrayTaskID", ""),
         submitted_epoch_s=epoch_s(row.get("SubmitTime", "")),
         dependency=row.get("Dependency", ""),
-        may_requeue=row.get("Requeue") == "1" and row.get("BatchFlag", "0") != "0",
+        is_batch=is_batch,
+        may_requeue=is_batch and row.get("Requeue") == "1",
         cpus=_cpus(row["NumCPUs"]),
         limit_s=duration_s(row.get("TimeLimit", "")) or None,
     )

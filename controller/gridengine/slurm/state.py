@@ -12,12 +12,15 @@ from controller.gridengine.adapter import EngineState
 from controller.gridengine.parsing import grouped
 from controller.gridengine.protocol import NO_QUEUES, WHOLE_NODE
 from controller.gridengine.slurm.config import Configuration, privacy_of
+from controller.gridengine.slurm.exclusions import Exclusions
 from controller.gridengine.slurm.node import BUSY_STATES, KNOWN_STATES, MARK, ListedNode
 from controller.gridengine.slurm.output import JobRow
+from controller.model.findings import Finding
 from controller.model.jobs import Booking, Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
 SCHEDULE_INTERVAL_S = 30.0
+_OVER_TIME_LIMIT = re.compile("PartitionTimeLimit|(QOS|Assoc)MaxWallDurationPerJobLimit")
 
 
 @dataclass
@@ -38,6 +41,18 @@ class ClusterState(EngineState):
     def listed(self) -> dict[str, ListedNode]:
         return {self.node_of[node.name]: node for node in self.nodes}
 
+    @cached_property
+    def exclusions(self) -> Exclusions:
+        return Exclusions(self.config, self.nodes)
+
+    @cached_property
+    def other_nodes(self) -> list[str]:
+        """Those outside our settings."""
+        return sorted(self.listed.keys() - self.controlled)
+
+    def dangers(self) -> list[Finding]:
+        return [*self.config.dangers(), *self.exclusions.dangers()]
+
 
 def to_snapshot(state: ClusterState) -> Snapshot:
     rows = [row for row in state.rows if not row.has_ended()]
@@ -46,6 +61,10 @@ def to_snapshot(state: ClusterState) -> Snapshot:
     warnings = [f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()]
     if doubted := [name for name in state.controlled if name in state.listed and state.listed[name].is_in_doubt]:
         warnings.append(f"{names.fold(doubted)}: left down, as an admin may have closed it; see `gridnap why`")
+    called = [name for name in state.other_nodes if state.listed[name].standby() is Standby.CALLED]
+    if called and state.config.resume_program and state.config.leaves_waking_to_us:
+        mend = "boot or reboot it by hand before ResumeTimeout"
+        warnings.append(f"{names.fold(called)}: Slurm waits for its boot, and it is not in gridnap's settings; {mend}")
     reservations = (dataclasses.replace(r, nodes=frozenset(state.nodes_of(r.nodes))) for r in state.reservations)
     return Snapshot(
         nodes={name: _node(state, name, node, node.name in in_use) for name, node in state.listed.items()},
@@ -55,7 +74,7 @@ def to_snapshot(state: ClusterState) -> Snapshot:
         spreads_jobs=state.config.spreads_jobs,
         has_standby=True,
         needs_boot=True,
-        brake=next((f"{danger.problem}; {danger.mend}" for danger in state.config.dangers()), ""),
+        brake=next((f"{danger.problem}; {danger.mend}" for danger in state.dangers()), ""),
         warnings=tuple(warnings),
         detail=state,
         privacy=privacy_of(state.config),
@@ -95,7 +114,7 @@ def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) ->
         slots=node.cpus,
         slots_used=0 if is_off else node.cpus_used,
         trouble=trouble,
-        protected="it is a master of the engine" if is_master else config.why_excluded(node),
+        protected="it is a master of the engine" if is_master else state.exclusions.reason(node),
         mark=(WHOLE_NODE if is_closed else NO_QUEUES) if node.comment == MARK or node.is_our_drain() else None,
         load_per_core=node.load / node.cpus if node.load is not None and node.cpus else None,
         standby=Standby.NO if unknown else standby,
@@ -128,6 +147,7 @@ def _job(state: ClusterState, rows: Sequence[JobRow]) -> Job:
         slots=first.cpus,
         limit_s=first.limit_s,
         started_epoch_s=max((row.start_epoch_s or 0.0 for row in rows if not row.awaits_nodes()), default=0.0) or None,
+        exceeds_time_limit=bool(_OVER_TIME_LIMIT.fullmatch(first.reason)),
     )
 
 

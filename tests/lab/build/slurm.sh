@@ -12,7 +12,7 @@ release=$(find "$SOURCE/" -mindepth 1 -maxdepth 1 -name 'slurm-[0-9]*' | sort -V
 name=$(basename "$release" | sed 's/\.tar\..*//')
 [ "$(cat "$PREFIX/built" 2>/dev/null)" != "$name" ] || { echo "$name is built in $PREFIX."; exit 0; }
 
-"$(dirname "$0")/../install-packages.sh" gcc make libc6-dev bzip2 munge libmunge-dev libmariadb-dev libjson-c-dev
+"$(dirname "$0")/../install-packages.sh" gcc make libc6-dev bzip2 munge libmunge-dev libmariadb-dev libjson-c-dev slurm-client
 
 BUILD=$(mktemp -d)
 trap 'rm -rf "$BUILD"' EXIT
@@ -26,8 +26,8 @@ cd "$BUILD"
     --disable-slurmrestd --disable-sview --disable-x11 --disable-cgroupv2 --without-readline --with-hdf5=no
 
 PARTS="api slurmctld slurmd slurmdbd sacct sacctmgr salloc sbatch scancel scontrol sinfo squeue srun"
-PLUGINS="accounting_storage auth/munge certgen cred gpu gres hash jobcomp/filetxt node_features preempt prep
-         priority proctrack/linuxproc sched select serializer tls topology"
+PLUGINS="accounting_storage auth/munge certgen cred gpu gres hash jobcomp/filetxt mpi/pmi2 node_features
+         preempt prep priority proctrack/linuxproc sched select serializer tls topology"
 # shellcheck disable=SC2086
 for part in $PARTS $(printf 'plugins/%s\n' $PLUGINS); do
     make --silent -j2 -C "src/$part"
