@@ -1,6 +1,7 @@
 """An engine's language for submitted work: what all share, and what each must add."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import re
@@ -15,6 +16,7 @@ from weakref import WeakKeyDictionary
 from controller.errors import GridnapError
 from controller.gridengine.commands import EngineCommands, batches
 from controller.gridengine.parsing import grouped
+from controller.gridengine.time_limits import TimeLimits
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
@@ -92,6 +94,9 @@ class Submitter(ABC):
     @abstractmethod
     def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]: ...
 
+    def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
+        return TimeLimits()
+
     def limit_prefix(self, words: Sequence[str]) -> str:
         """How the variables begin that carry a limit, such as NOFILE, into the job of these words. Empty if none do."""
         return ""
@@ -114,6 +119,9 @@ class Submitter(ABC):
         if key not in known:  # it may take a look at every node
             queue = self._queue(snapshot, (pool.best_effort_queue if shape.best_effort else None) or pool.queue)
             queue.require_enough_nodes(shape)
+            if shape.walltime_s or pool.walltime_s:
+                walltime_s = self._time_limits(snapshot, pool, shape, queue).walltime_s(shape, pool)
+                shape = dataclasses.replace(shape, walltime_s=walltime_s)
             known[key] = self._options(snapshot, pool, shape, queue)
         return [self.submit_program, *known[key], *(word.format(tag=tag) for word in self.last_words)]
 

@@ -37,6 +37,7 @@ class Shape:
     best_effort: bool = False
     only_on: tuple[str, ...] | None = None  # by their names in a snapshot
     words: tuple[str, ...] = ()  # more for the submit program, from the settings
+    least_walltime_s: float | None = None  # that will do, where the queue allows less. None if the user has set it.
 
     @property
     def slots(self) -> int:

@@ -4,13 +4,13 @@ A run is asked of the engine at most once, and its script claims it in the spool
 not started is given up only after a fence, which takes that claim first, so a job that shows up late does nothing.
 """
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from controller.clock import format_duration
 from controller.dispatch.asuser import scripts
+from controller.dispatch.core import walltime
 from controller.dispatch.core.graph import FAILED_STATES, PENDING, QUEUED, RUNNING, note_seconds
 from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.core.records import ABORT_REASONS, CommandState
@@ -25,7 +25,6 @@ LEAVES_WITHIN_S = 30.0  # once its script has ended
 ERRS_FOR_S = CANCEL_AGAIN_S = 30.0
 LONGEST_LOOK_GAP_S = 30.0
 UNREADABLE_FOR_S, CANCELED_UNREAD_S = 3600.0, 300.0
-WALLTIME_MARGIN_S = 120.0
 MOST_BEST_EFFORT_KILLS, MOST_LOST_PILOTS = 100, 5  # then each counts as a failure
 MOST_LOGS = 20
 _KILLED, _TERMINATED = 128 + 9, 128 + 15
@@ -98,7 +97,7 @@ def _submit(work: WorkQueue, lane: Lane, runs: Sequence[Run], pilot_job: PilotJo
         elif len(launches) < SUBMITS_AT_ONCE:
             text = run.command_text(run.record.command) if run.record.command else None
             if text and text.timeout_s and not shape.walltime_s:
-                shape = dataclasses.replace(shape, walltime_s=text.timeout_s + WALLTIME_MARGIN_S)
+                shape = walltime.from_timeout(work, run, shape, text.timeout_s)
             run.is_being_submitted = True
             launches[run] = partial(launch, run.id, pool.settings, shape, text)
     if launches:
@@ -157,6 +156,8 @@ def _take_submissions(work: WorkQueue, cluster: str, runs: Sequence[Run], answer
         elif answer.error:
             record.error = f"it could not be submitted, and is tried again: {answer.error}"
             work.back_off(run.backoff_key, record.error)
+            if walltime.is_refusal_of_it(answer.error):
+                walltime.ask_for_less(work, run)
         work.save_run(run)
     work.wants_reading.add(cluster)
 
@@ -195,6 +196,8 @@ def _take_job(work: WorkQueue, run: Run, job: Job | None, view: ClusterView) -> 
         work.save_run(run)
         if record.command:
             work.set_state(run.graph, record.command, QUEUED)
+    if job.exceeds_time_limit and not (run.cancel_reason or run.trace.has_started) and walltime.ask_for_less(work, run):
+        work.set_cancel_reason(run, "withdraw")
     run.in_error_since = (run.in_error_since or view.read_at) if job.count(JobState.ERROR) else None
     if (
         run.in_error_since

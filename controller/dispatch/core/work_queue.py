@@ -71,6 +71,7 @@ class Run:
     canceled_at: float = -math.inf
     working_on: "Run | None" = None  # of a pilot
     last_frame_done_s: float = 0.0  # how long it had run when its last frame was seen to be done
+    walltime_step: int | None = None  # if its walltime comes from its timeout: how many longer ones were refused
 
     @property
     def owner(self) -> str:
@@ -118,6 +119,7 @@ class Progress:
     window_note: str = ""
     licences_held: Counter[str] = field(default_factory=Counter)
     licensed_at: dict[str, float] = field(default_factory=dict)
+    walltime_steps: dict[Hashable, int] = field(default_factory=dict)  # for the next of some like commands
 
 
 @dataclass(eq=False)

@@ -2,14 +2,16 @@
 
 import functools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from controller import names
 from controller.errors import GridnapError
-from controller.gridengine.parsing import while_parsing
+from controller.gridengine.parsing import duration_s, while_parsing
 from controller.gridengine.slurm.state import ClusterState
 from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
+from controller.gridengine.time_limits import TimeLimits
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
@@ -67,6 +69,15 @@ class SlurmSubmitter(Submitter):
             listed = _fold(tuple(state.listed[node].name for node in nodes))
             words.append(f"{flag}={within_limit(listed, MAX_HOST_LIST)}")
         return [*words, *(pool.options or ()), *shape.words]
+
+    def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
+        config = ClusterState.of(snapshot).config
+        limit_s = duration_s(config.partitions.get(queue.name or "", {}).get("MaxTime", ""))
+        if not limit_s or any(
+            re.match("-[pt]|--part|--time(=|$)", word) for word in (*(pool.options or ()), *shape.words)
+        ):
+            return TimeLimits()
+        return TimeLimits({limit_s}, is_certain=not config.has_accounts)  # a QOS may lift MaxTime
 
     def limit_prefix(self, words: Sequence[str]) -> str:
         is_overruled = sum(word.startswith("--propagate") for word in words) > 1  # by the pool's options
