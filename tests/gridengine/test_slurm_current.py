@@ -10,6 +10,7 @@ from controller.errors import GridnapError
 from controller.gridengine.commands import EngineCommands
 from controller.gridengine.registry import open_engine
 from controller.gridengine.slurm import fields, output
+from controller.gridengine.slurm.node import SLEEP_REASON
 from controller.model.snapshot import Standby
 from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings
@@ -183,6 +184,32 @@ def test_a_heterogeneous_job_is_moved_whole_or_not_at_all(slurm, state, first_ma
     slurm.read()
     slurm.engine.exclude_from_scheduling("node5", is_final=True)
     assert [order.rpartition("=")[2] for order in slurm.orders] == orders
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "comment", "meant", "is_dropped"),
+    [
+        ("DOWN+POWERED_DOWN", f"{SLEEP_REASON} : ResumeTimeout reached", "gridnap", "ResumeTimeout reached", True),
+        ("DOWN+NOT_RESPONDING", "woken by gridnap : Not responding", "", "Not responding", True),
+        ("DOWN", "Node unexpectedly rebooted : Not responding", "", "Node unexpectedly rebooted", True),
+        ("DOWN+DRAIN", f"{SLEEP_REASON} : Not responding", "gridnap", SLEEP_REASON, True),
+        ("IDLE", f"{SLEEP_REASON} : ResumeTimeout reached", "gridnap", SLEEP_REASON, False),
+        ("DOWN", "fan : Not responding", "gridnap", "fan : Not responding", False),
+        ("DOWN", f"{SLEEP_REASON} : and me", "gridnap", f"{SLEEP_REASON} : and me", False),
+        (
+            "DOWN",
+            "a : b : ResumeTimeout reached",
+            "gridnap keeps the reason: a : b",
+            "a : b; put back by gridnap",
+            False,
+        ),
+    ],
+)
+def test_a_reason_to_which_slurm_has_added_its_own(state, reason, comment, meant, is_dropped):
+    [node] = output.parse_nodes(
+        f"NodeName=n1 CPUAlloc=0 CPUTot=2 State={state} Reason={reason} [slurm@1] Comment={comment}"
+    )
+    assert (node.as_meant().reason, node.as_meant().is_dropped()) == (meant, is_dropped)
 
 
 def test_reboots_that_gridnap_cannot_do_are_named(slurm):

@@ -12,7 +12,8 @@ from tests.lab.site import Lab
 from tests.support import wait_for
 
 PREFIX = os.environ.get("GRIDNAP_SLURM_PREFIX", "/usr")  # as tests/lab/build/slurm.sh makes it
-needs_current_release = pytest.mark.skipif(PREFIX == "/usr", reason="GRIDNAP_SLURM_PREFIX names no current Slurm")
+IS_CURRENT = PREFIX != "/usr"
+needs_current_release = pytest.mark.skipif(not IS_CURRENT, reason="GRIDNAP_SLURM_PREFIX names no current Slurm")
 _SETTINGS = {
     **{"ClusterName": "lab", "SlurmctldHost": "master", "SlurmUser": "slurm", "MailProg": "/bin/true"},
     **{"SlurmctldPidFile": "/run/slurmctld/pid", "SlurmdSpoolDir": "/run/slurmd", "MpiDefault": "none"},
@@ -23,6 +24,10 @@ _SETTINGS = {
     "AuthInfo": "cred_expire=10",
     "SchedulerParameters": "bf_interval=2,sched_interval=2,batch_sched_delay=0,bf_resolution=1",
     "JobCompType": "jobcomp/filetxt",
+}
+_ACCOUNTING = {
+    **{"AccountingStorageType": "accounting_storage/slurmdbd", "AccountingStorageHost": "master"},
+    "AccountingStorageEnforce": "limits,qos",
 }
 
 
@@ -63,19 +68,13 @@ class SlurmLab(Lab):
         (self.folder / "munge.key").write_bytes(os.urandom(128))
         (self.folder / "munge.key").chmod(0o600)
         # Detection would fail, and Debian's release cannot do without a plugin. It loads this one, and never uses it.
-        (folder / "cgroup.conf").write_text(f"CgroupPlugin={'cgroup/v1' if PREFIX == '/usr' else 'disabled'}\n")
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if IS_CURRENT else 'cgroup/v1'}\n")
         self._settings = _SETTINGS | {"StateSaveLocation": folder, "JobCompLoc": folder / "completed"}
         self._settings |= {"SlurmctldLogFile": folder / "log", "NodeName": f"{','.join(self.nodes)} CPUs=2"}
         self._settings |= {"PartitionName": "main Nodes=ALL Default=YES MaxTime=INFINITE State=UP"}
-        if self._has_accounting:
-            self._settings |= {
-                "AccountingStorageType": "accounting_storage/slurmdbd",
-                "AccountingStorageHost": "master",
-            }
-            self._settings |= {"AccountingStorageEnforce": "limits,qos"}
-        self._settings |= self._first_settings
+        self._settings |= (_ACCOUNTING if self._has_accounting else {}) | self._first_settings
         self._write_settings()
-        if PREFIX != "/usr":  # as if it had replaced Debian's, since Slurm gives its hooks no PATH
+        if IS_CURRENT:  # as if it had replaced Debian's, since Slurm gives its hooks no PATH
             with (self.folder / "boot").open("a") as boot:
                 boot.write(f'\nfor own in {PREFIX}/bin/*; do mount --bind "$own" "/usr/bin/${{own##*/}}"; done\n')
         for name, text in self._files.items():
@@ -107,6 +106,13 @@ class SlurmLab(Lab):
         wait_for(lambda: "UP" in self.run("sacctmgr ping", check=False))
         for entity in ("cluster lab", "account physics", "user alice,bob account=physics"):
             self.run(f"sacctmgr -i add {entity}")
+
+    def let_reasons_be_cleared(self):
+        """A current release does that only with accounting."""
+        if IS_CURRENT:
+            self._has_accounting = True
+            (self.folder / "slurm/clustername").unlink()  # slurmdbd gives the cluster another id
+            self.configure(**_ACCOUNTING)
 
     def start_master(self):
         if self._has_accounting and not self._database:

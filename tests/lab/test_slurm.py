@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from tests.lab.bmc import write_script
+from tests.lab.slurm import IS_CURRENT
 from tests.support import wait_for
 
 
@@ -86,16 +87,16 @@ def test_a_sleeper_that_slurm_set_down_returns_only_if_the_daemon_saw_that_no_ad
     lab.room.switch("on", "node3")
     lab.run("scontrol update NodeName=node4 State=DRAIN Reason='gridnap: wakes badly'")
     wait_for(lambda: all("DOWN" in lab.node_states()[node].split("+") for node in ("node1", "node3")))
-    assert "bad DIMM" not in lab.run("scontrol show node node3")
+    assert ("bad DIMM" in lab.run("scontrol show node node3")) == IS_CURRENT  # older releases write over it
     daemon.start()
-    for node in ("node1", "node3"):
+    for node in ["node1"] if IS_CURRENT else ["node1", "node3"]:
         wait_for(lambda n=node: f"NodeName={n} State=RESUME" in daemon.reason(n), what=daemon.nodes)
-    assert "node[1,3]: left down" in daemon.warnings()
+    assert f"{'node1' if IS_CURRENT else 'node[1,3]'}: left down" in daemon.warnings()
     assert "someone else has drained it (gridnap: wakes badly)" in daemon.reason("node4")
     lab.run("scontrol update NodeName=node1 State=RESUME")
     wait_for(lambda: job in lab.ends(), 150, what=daemon.status)
     daemon.stop()
-    assert "node3: left down" in daemon.cli("release", status=1)
+    assert ("node3: left down" in daemon.cli("release", status=1)) != IS_CURRENT
     assert (lab.node_states()["node3"], lab.node_states()["node4"]) == ("DOWN", "IDLE+DRAIN+POWERED_DOWN")
 
 

@@ -138,11 +138,11 @@ def test_a_drain_of_a_node_that_does_not_boot_outlasts_resume_timeout_and_the_da
         lab.disable(node)
     daemon.wait_for_readings(3)
     daemon.stop(signal.SIGKILL)
-    wait_for(lambda: lab.run("scontrol -o show nodes").count("Reason=ResumeTimeout reached") == 2)
+    wait_for(lambda: lab.run("scontrol -o show nodes").count("ResumeTimeout reached") == 2)
 
     lab.room.broken.clear()
     lab.room.switch("on", "node1")
-    wait_for(lambda: "unexpectedly rebooted" in lab.run("scontrol show node node1"))
+    wait_for(lambda: "Node node1 unexpectedly rebooted" in (lab.folder / "slurm/log").read_text())
     daemon.start()
     wait_for(lambda: lab.is_disabled("node2"), 20, what=daemon.nodes)
     lab.room.switch("on", "node2")

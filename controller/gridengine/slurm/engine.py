@@ -162,11 +162,12 @@ class Slurm(Adapter):
         listed = self._fetch(node)
         # Once the node is off, RESUME ends the wait for SuspendTimeout, in which it would take no job.
         is_off = keep_mark and "POWERING_DOWN" in listed.states
-        if not listed.why_disabled() and (listed.is_our_drain() or is_off or (queues and listed.is_dropped())):
+        is_dropped = bool(queues) and listed.is_dropped()
+        if not listed.why_disabled() and (listed.is_our_drain() or is_off or is_dropped):
             self._commands.update(listed.name, "State=RESUME")
         unmarking = ["Comment="] if listed.comment == MARK else []
         # Newer releases with no accounting cannot clear a reason, and would show ours on a drain of their own.
-        if listed.reason in OUR_REASONS and not listed.why_disabled():
+        if (listed.reason in OUR_REASONS or is_dropped) and not listed.why_disabled():
             unmarking.append(f"Reason={WOKEN_REASON}")
         if unmarking and not keep_mark:
             try:

@@ -4,6 +4,7 @@ The reason alone tells who closed it. Slurm loses a sleeper's reason, so the com
 """
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -20,6 +21,7 @@ WITH_REASON = frozenset({"DRAIN", "DOWN"})
 _TIMED_OUT = "ResumeTimeout reached"
 _OVERWRITING_REASONS = (_TIMED_OUT, "Node unexpectedly rebooted")  # Slurm writes these over an admin's
 _OWN_REASONS_OF_SLURM = (*_OVERWRITING_REASONS, "Not responding")
+_JOINED_BY = " : "
 _PUT_BACK = f"; put back by {MARK}"
 _OFF = frozenset({"POWERING_DOWN", "POWERED_DOWN", "POWERING_UP"})
 _COPY = f"{MARK} keeps the reason: "  # in place of our comment, or after an admin's
@@ -59,6 +61,18 @@ class ListedNode:
     suspend_time: str = ""  # shown from 26.05
     is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 
+    def with_one_reason(self) -> Self:
+        """Newer releases add their reason to a node's old one. This gives the one that older releases would show."""
+        parts = self.reason.split(_JOINED_BY)
+        added = list(itertools.takewhile(_OWN_REASONS_OF_SLURM.__contains__, reversed(parts[1:])))
+        first = _JOINED_BY.join(parts[: len(parts) - len(added)])
+        has_lost_its_drain = _TIMED_OUT in added and self.comment.endswith(_COPY + first)
+        if not (added and (_is_machine_made(first) or has_lost_its_drain)):
+            return self
+        if "DOWN" not in self.states or ("DRAIN" in self.states and first in OUR_REASONS):
+            return dataclasses.replace(self, reason=first)
+        return dataclasses.replace(self, reason=next(own for own in _OWN_REASONS_OF_SLURM if own in (first, *added)))
+
     def standby(self) -> Standby:
         states = self.states
         # A job is given its nodes before they are set powering up. A boot in between is "unexpected", and kills it.
@@ -78,7 +92,7 @@ class ListedNode:
         return is_down and _is_machine_made(self.reason) and ("DRAIN" not in self.states or self.is_our_drain())
 
     def has_missed_its_boot(self) -> bool:
-        return "DOWN" in self.states and self.reason == _TIMED_OUT
+        return "DOWN" in self.states and self.reason.rpartition(_JOINED_BY)[2] == _TIMED_OUT
 
     def has_lost_a_drain(self) -> bool:
         """As it begins our power-down, Slurm clears any drain, but not its reason."""

@@ -190,7 +190,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         partitions=tuple(filter(None, present(shown.get("Partitions")).split(","))),
         features=tuple(filter(None, present(shown.get("AvailableFeatures")).split(","))),
         suspend_time=shown.get("SuspendTime", ""),
-    )
+    ).with_one_reason()
 
 
 def parse_node_table(text: str) -> list[ListedNode]:
