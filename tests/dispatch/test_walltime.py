@@ -57,6 +57,13 @@ def test_it_asks_for_less_until_it_runs_and_the_next_begins_there(shop, complain
     assert (shop.finish(graph), shop.asked_s(), len(shop.started(graph))) == ("succeeded", asked_s, 2)
 
 
+def test_a_walltime_that_the_queue_does_not_allow_is_told(shop):
+    shop.world.refusal = lambda snapshot, pool, shape: "its walltime is 2h" if shape.walltime_s else ""
+    graph = shop.hand_in("[a]\nrun = 'x'\nwalltime = '2h'")
+    shop.run(30)
+    assert (shop.asked_s(), "its walltime is 2h" in str(shop.part(graph))) == ([], True)
+
+
 def test_a_job_that_an_earlier_daemon_submitted_is_replaced_too(shop):
     graph = shop.hand_in("[a]\nrun = 'x'\ntimeout = '1h'")
     shop.until(lambda: shop.dispatcher.actions)

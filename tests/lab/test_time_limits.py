@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.lab.desk import Desk
 from tests.support import wait_for
 
 OAR_RULE = 'foreach my $own (@{$ref_resource_list}) { die("walltime too long\\\\n") if $own->[1] > 3600; }'
@@ -20,5 +21,6 @@ def test_a_timeout_of_an_hour_in_a_queue_of_an_hour(lab, daemon):
     daemon.skip_proofs().start()
     typed = alice.submit("[exact]\nrun = 'until [ -e may-end ]; do sleep 0.3; done'\ntimeout = '1h'")
     wait_for(lambda: daemon.commands(typed.graph)["exact"]["state"] == "running", what=lambda: daemon.cli("jobs"))
+    assert [job.limit_s for job in Desk(lab).engine.read().jobs] == [3600]
     (lab.folder / "home/may-end").touch()
     typed.end()
