@@ -1,17 +1,38 @@
-"""A real Grid Engine cluster: one qmaster and some execds, each on a lab host with its own sshd."""
+"""A real Grid Engine cluster: one qmaster and some execds, each on a lab host with its own sshd.
 
+It is Debian's Son of Grid Engine, or the Open Cluster Scheduler that `build/ocs.sh` has put in GRIDNAP_SGE_PREFIX.
+"""
+
+import json
+import os
+import platform
 import re
+import subprocess
 from pathlib import Path
 from typing import ClassVar, NamedTuple
+
+import pytest
 
 from tests.lab.site import Lab
 from tests.support import wait_for
 
-PROGRAMS = Path("/usr/lib/gridengine")
+_PREFIX = os.environ.get("GRIDNAP_SGE_PREFIX")
+_ARCH = "lx-arm64" if platform.machine() == "aarch64" else "lx-amd64"
+IS_OCS = bool(_PREFIX)
+_ROOT = Path(_PREFIX or "/var/lib/gridengine").absolute()
+_SHARE = _ROOT if IS_OCS else Path("/usr/share/gridengine")
+PROGRAMS = _ROOT / "bin" / _ARCH if IS_OCS else Path("/usr/lib/gridengine")
+_TOOLS = _ROOT / "utilbin" / _ARCH if IS_OCS else PROGRAMS
 STOCK_ADJUSTMENTS = "np_load_avg=0.50"
-_SHARE = Path("/usr/share/gridengine")
+only_on_ocs = pytest.mark.skipif(not IS_OCS, reason="GRIDNAP_SGE_PREFIX names no Open Cluster Scheduler")
+# The answers that its installer would have asked for.
+_OCS_ANSWERS = {"ECHO": "echo", "ADMINUSER": "default", "CFG_DEFAULT_DOMAIN": "none", "PRODUCT_MODE": "none"}
+_OCS_ANSWERS |= {"XTERM": "/usr/bin/xterm", "CFG_MAIL_ADDR": "none", "CFG_GID_RANGE": "65400-65500"}
+_OCS_ANSWERS |= {f"{name}_{part}": "builtin" for name in ("QLOGIN", "RLOGIN", "RSH") for part in ("COMMAND", "DAEMON")}
 _PE = {"slots": 999, "control_slaves": "FALSE", "job_is_first_task": "TRUE", "urgency_slots": "min"}
-_PE |= dict.fromkeys(["user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args"], "NONE")
+_PE |= dict.fromkeys(["user_lists", "xuser_lists", "start_proc_args", "stop_proc_args"], "NONE")
+_OCS_PE = dict.fromkeys(["ign_sreq_on_mhost", "master_forks_slaves", "daemon_forks_slaves"], "FALSE")
+_PE |= _OCS_PE if IS_OCS else {"qsort_args": "NONE"}
 
 
 class Accounted(NamedTuple):
@@ -31,11 +52,30 @@ def with_values(text, **values):
     return text
 
 
+def _stock_file(name, installers_function):
+    if not IS_OCS:
+        return (_SHARE / name).read_text()
+    script = f". {_ROOT}/util/install_modules/inst_qmaster.sh; {installers_function}"
+    return subprocess.run(
+        ["/bin/sh", "-c", script], env=_OCS_ANSWERS, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def _accounted(line):
+    if not line.startswith("{"):
+        row = line.split(":")
+        return Accounted(row[5], row[1], *map(int, row[8:13]))
+    record = json.loads(line)
+    times_s = (record[f"{event}_time"] // 10**6 for event in ("submission", "start", "end"))
+    return Accounted(str(record["job_number"]), record["hostname"], *times_s, record["failed"], record["exit_status"])
+
+
 class SgeLab(Lab):
     engine = "sge"
     programs = (PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd")
     changing_program = PROGRAMS / "qconf"
-    boot_script = f'[ "$name" = master ] || {PROGRAMS}/sge_execd'
+    boot_script = f"""[ ! -e "$lab/$name/processors" ] || export HWLOC_SYNTHETIC="$(cat "$lab/$name/processors")"
+        [ "$name" = master ] || {PROGRAMS}/sge_execd"""
     node_daemon = "sge_execd"
     restart_line = f"SGE_ROOT={{lab}}/root SGE_CELL=default {PROGRAMS}/sge_execd"
     job_id_variable = "JOB_ID"
@@ -52,9 +92,9 @@ class SgeLab(Lab):
         for path in (common, folder / "tmp", folder / "spool/qmaster", folder / "spool/execd"):
             path.mkdir(parents=True)
         for part in ("bin", "lib", "util", "utilbin"):
-            (folder / "root" / part).symlink_to(f"/var/lib/gridengine/{part}")
+            (folder / "root" / part).symlink_to(_ROOT / part)
         bootstrap = with_values(
-            (_SHARE / "default-bootstrap").read_text(),
+            _stock_file("default-bootstrap", "PrintBootstrap"),
             admin_user="none",
             ignore_fqdn="false" if domain else "true",
             spooling_method="classic",
@@ -66,7 +106,7 @@ class SgeLab(Lab):
         (common / "bootstrap").write_text(bootstrap)
         (common / "act_qmaster").write_text(self.master.full_name + "\n")
         configuration = with_values(
-            (_SHARE / "default-configuration").read_text(),
+            _stock_file("default-configuration", "PrintConf"),
             reporting_params="accounting=true reporting=false flush_time=00:00:01",
             execd_spool_dir=folder / "spool/execd",
             mailer="/bin/true",
@@ -77,11 +117,11 @@ class SgeLab(Lab):
 
     def start_master(self):
         folder = self.folder
-        self.run(f"spoolinit classic libspoolc '{folder}/root/default/common;{folder}/spool/qmaster' init")
-        self.run(f"spooldefaults configuration {folder}/global")
-        self.run(f"spooldefaults complexes {_SHARE}/util/resources/centry")
-        self.run(f"spooldefaults usersets {_SHARE}/util/resources/usersets")
-        self.run("spooldefaults managers root")
+        self.run(f"{_TOOLS}/spoolinit classic libspoolc '{folder}/root/default/common;{folder}/spool/qmaster' init")
+        self.run(f"{_TOOLS}/spooldefaults configuration {folder}/global")
+        self.run(f"{_TOOLS}/spooldefaults complexes {_SHARE}/util/resources/centry")
+        self.run(f"{_TOOLS}/spooldefaults usersets {_SHARE}/util/resources/usersets")
+        self.run(f"{_TOOLS}/spooldefaults managers root")
         self.start_qmaster()
         self.run("qconf -as master")
         self.set_scheduler(
@@ -116,6 +156,10 @@ class SgeLab(Lab):
         self.set_scheduler(
             schedule_interval="0:0:15", flush_submit_sec=0, flush_finish_sec=0, job_load_adjustments=STOCK_ADJUSTMENTS
         )
+
+    def set_processors(self, node, description):
+        """In hwloc's words, such as `pack:2 core:4 pu:2`. It holds from the node's next boot."""
+        (self.nodes[node].folder / "processors").write_text(description)
 
     def add_host_group(self, name, *members):
         self.load("-Ahgrp", f"group_name {name}\nhostlist {' '.join(members)}")
@@ -172,10 +216,10 @@ class SgeLab(Lab):
 
         def rows():
             lines = self.accounting_file.read_text().splitlines() if self.accounting_file.exists() else []
-            return [line.split(":") for line in lines if line[0] != "#"]
+            return [line for line in lines if line[0] != "#"]
 
         wait_for(lambda: len(rows()) >= count)
-        return [Accounted(row[5], row[1], *map(int, row[8:13])) for row in rows()]
+        return list(map(_accounted, rows()))
 
     def failures(self):
         return [record for record in self.accounting(len(self.runs())) if record.failed or record.exit_status]
