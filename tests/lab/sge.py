@@ -130,6 +130,8 @@ class SgeLab(Lab):
         self.run(f"qconf -ah {','.join(self.nodes)}")
         self.add_host_group("@allhosts", *self.nodes)
         self.add_queue("all.q")
+        if IS_OCS:  # it would limit each host to the real machine's processors
+            self.run(f"qconf -mattr exechost complex_values slots=99 {' '.join(self.nodes)}")
 
     def start_qmaster(self):
         self.run("sge_qmaster")
@@ -209,7 +211,7 @@ class SgeLab(Lab):
 
     @property
     def accounting_file(self):
-        return self.folder / "root/default/common/accounting"
+        return self.folder / "root/default/common" / ("accounting.jsonl" if IS_OCS else "accounting")
 
     def accounting(self, count):
         """Once it has so many records."""

@@ -12,6 +12,7 @@ from controller.gridengine.sge.engine import GridEngine
 from controller.model.jobs import Work
 from controller.settings.schema import ClusterSettings
 from tests.lab.bmc import write_script
+from tests.lab.sge import PROGRAMS, only_on_ocs
 from tests.support import IS_THOROUGH, wait_for
 
 ROUNDS = int(os.environ.get("GRIDNAP_MATCHER_ROUNDS", "70" if IS_THOROUGH else "40"))
@@ -63,6 +64,27 @@ name off
 enabled FALSE
 limit users * to slots=0
 }"""
+
+# The rest is for Open Cluster Scheduler.
+PROCESSORS = {
+    "node1": "pack:1 core:2 pu:1",
+    "node2": "pack:1 core:2 pu:2",
+    "node3": "pack:2 core:3 pu:2",
+    "node4": "pack:2 core:2 pu:1",
+}
+CARDS = {"node1": "1(a)", "node2": "2(a b)", "node3": "4(0-3)", "node4": "0"}
+BINDINGS = [
+    *(f"-bamount {count}" for count in (1, 1, 2, 3, 7)),
+    *(f"-bamount {count} -bunit T" for count in (1, 3, 5)),
+    *(f"-bamount {count} -btype host" for count in (2, 4)),
+    *("-bamount 1 -bunit S", "-bamount 1 -bunit S -btype host", "-bamount 2 -bunit S", "-bamount 1 -bunit E"),
+    *(f"-bamount {count} -bfilter '(N(S(c(t))(C(T))))'" for count in (1, 2)),
+]
+SCOPED = [
+    *("card=1", "card=2", "card=3", "gpu=1", "gpu=2", "lic=1", "lic=2", "nic=1", "excl"),
+    *("h_vmem=2G", "h_vmem=5G", "rack=r1", "rack=r[23]", "h=node3", "h=node[12]", "arch=lx-*", "level=5"),
+]
+RULES = ["1", "1", "2", "3", "$fill_up", "$round_robin"]
 
 
 def configure(lab):
@@ -123,6 +145,38 @@ def configure(lab):
     wait_for(lambda: lab.run("qhost -F scratch").count("scratch") == 2)
 
 
+def add_what_version_9_has(lab):
+    lab.set_scheduler(queue_sort_method="seqno")
+    lab.add_complexes("card card RSMAP <= YES YES 0 0", "nic nic RSMAP <= YES HOST 0 0")
+    lab.add_pe("forks", "$fill_up", ign_sreq_on_mhost="TRUE")
+    lab.add_pe("extra", "$fill_up", job_is_first_task="FALSE", control_slaves="TRUE")
+    for node, description in PROCESSORS.items():
+        lab.run(["qconf", "-mattr", "exechost", "complex_values", f"card={CARDS[node]},nic=1(ib0)", node])
+        lab.set_processors(node, description)
+        lab.room.switch("off", node)
+        lab.room.switch("on", node)
+    wait_for(lambda: len(set(re.findall(r"m_topology=\w+", lab.run("qhost -F m_topology")))) == len(PROCESSORS))
+    wait_for(lambda: lab.is_ready() and lab.run("qhost -F scratch").count("scratch") == 2)
+
+
+def random_request_of_version_9(chance):
+    def scope(name):
+        asked = [f"-l '{chance.choice(SCOPED)}'"] if chance.random() < 0.6 else []
+        asked += [f"-q '{chance.choice(QUEUES)}'"] if chance.random() < 0.25 else []
+        asked += [f"-par '{chance.choice(RULES)}'"] if chance.random() < 0.25 else []
+        return [f"-scope {name}", *asked] if asked else []
+
+    kind = chance.choice(["binding", "map", "rule", "scopes", "scopes"])
+    options = [chance.choice(BINDINGS)] if kind == "binding" else []
+    options += [f"-l {chance.choice(['card=1', 'card=2', 'card=3', 'card=5', 'nic=1'])}"] if kind == "map" else []
+    if kind in ("rule", "scopes") or chance.random() < 0.5:
+        options.append(f"-pe {chance.choice(['smp', 'fill', 'fill', 'rr', 'two', 'forks', 'extra'])}")
+        options.append(chance.choice(SIZES[:-2]))
+    options += [f"-par '{chance.choice([*RULES, '$pe_slots'])}'"] if kind == "rule" else []
+    options += [*scope("master"), *scope("slave")] if kind == "scopes" else []
+    return " ".join(options), chance.choice(["alice", "alice", "bob"])
+
+
 def random_request(chance):
     resources = {
         choice.partition("=")[0]: choice for choice in chance.choices(RESOURCES, k=chance.choice([0, 1, 1, 1, 2]))
@@ -141,7 +195,7 @@ def engine_of(lab):
     folder = lab.folder / "remote"
     folder.mkdir()
     for program in ("qstat", "qhost", "qrstat", "qconf"):
-        write_script(folder / program, f'exec {" ".join(lab.master.enter())} /usr/lib/gridengine/{program} "$@"')
+        write_script(folder / program, f'exec {" ".join(lab.master.enter())} {PROGRAMS}/{program} "$@"')
     group = {"names": list(lab.nodes), "sleep": "ssh", "wake": "wol"}
     environment = lab.environment | {"PATH": f"{folder}:/usr/bin:/bin"}
     return GridEngine(
@@ -150,12 +204,18 @@ def engine_of(lab):
 
 
 def nodes_to_wake(engine, job_id):
-    """With every node taken for a sleeper of ours."""
+    """With every node taken for a sleeper of ours. That of the master task comes first."""
     snapshot = engine.read()
     [job] = [job for job in snapshot.jobs if job.id == job_id]
     sleepers = [Candidate(name, Tier.ASLEEP, node.closed_queues, 100) for name, node in snapshot.nodes.items()]
     plan = make_plan([Need(Work(job, 1), engine.matcher(snapshot, {})(job))], sleepers)
     return [candidate.node for candidate in plan.chosen]
+
+
+def put_first(lab, first):
+    """The scheduler tries hosts in one order only, and may give the master task's host away to slave tasks."""
+    numbers = ",".join(f"[{node}={int(node != first)}]" for node in lab.nodes)
+    lab.run(f"qconf -rattr queue seq_no 1,{numbers} all.q long.q vip.q mpi.q")
 
 
 def starts_on(lab, job, nodes):
@@ -174,14 +234,29 @@ def starts_on(lab, job, nodes):
 @pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
 def test_the_chosen_nodes_start_the_job_and_no_nodes_start_a_refused_one(lab, seed):
     configure(lab)
+    compare(lab, seed, random_request)
+
+
+@only_on_ocs
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
+def test_so_it_is_with_scopes_allocation_rules_resource_maps_and_core_binding(lab, seed):
+    configure(lab)
+    add_what_version_9_has(lab)
+    compare(lab, seed, random_request_of_version_9)
+
+
+def compare(lab, seed, next_request):
     lab.run("qmod -d '*'")
     engine, chance = engine_of(lab), random.Random(seed)
     running, disagreements, outcomes = {}, [], []
     for _ in range(ROUNDS):
-        options, user = random_request(chance)
+        options, user = next_request(chance)
         if not (job := lab.qsub(f"-w n {options}", "sleep 3000", user, check=False)):
             continue
         chosen = nodes_to_wake(engine, job)
+        if len(chosen) > 1 and "-scope" in options:
+            put_first(lab, chosen[0])
         has_started = starts_on(lab, job, chosen or lab.nodes)
         outcomes.append(has_started)
         if has_started != bool(chosen):

@@ -6,7 +6,7 @@ import re
 from controller.clock import format_time
 from controller.gridengine.adapter import Findings, Inspector, Item
 from controller.gridengine.parsing import grouped
-from controller.gridengine.sge import qconf
+from controller.gridengine.sge import binding, qconf
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import parse_reservations
 from controller.gridengine.sge.qstat import parse_details, parse_listing
@@ -88,6 +88,11 @@ class SgeInspector(Inspector):
                 tasks=[dataclasses.asdict(part) for part in tasks],
                 resources=dict(request.resources),
                 queues=request.queues,
+                scopes={
+                    "master": {"resources": dict(request.master_resources), "queues": request.master_queues},
+                    "slave": {"resources": dict(request.slave_resources), "queues": request.slave_queues},
+                },
+                binding=request.binding,
                 pe=request.pe,
                 min_slots=min((span.start for span in request.pe_slots), default=1),
                 depends_on=entries[0].depends_on,
@@ -101,6 +106,7 @@ class SgeInspector(Inspector):
                 not_before_epoch_s=details.not_before_epoch_s,
                 task_limit=details.task_limit,
                 reservation=details.reservation,
+                allocation_rules=dict(zip(("global", "master", "slave"), details.allocation_rules, strict=True)),
             )
 
 
@@ -109,11 +115,21 @@ def _node_line(node: Item) -> str:
     return f"node {node['name']}: " + (", ".join(queues) or f"{len(node['values'])} values")
 
 
+def _scope_words(scope: Item, allocation_rule: str) -> list[str]:
+    asked = [f"-l {name}={value}" for name, value in scope.get("resources", {}).items()]
+    asked += [f"-q {queue}" for queue in scope.get("queues", ())]
+    return [*asked, f"-par {allocation_rule}"] if allocation_rule else asked
+
+
 def _job_line(job: Item) -> str:
-    asked = [f"-l {name}={value}" for name, value in job.get("resources", {}).items()]
-    asked += [f"-q {queue}" for queue in job.get("queues", ())]
+    rules = job.get("allocation_rules", {})
+    asked = _scope_words(job, rules.get("global", ""))
     asked += [f"-pe {job['pe']} {job['min_slots']}"] if job.get("pe") else []
     asked += [f"-a {format_time(job['not_before_epoch_s'])}"] if job.get("not_before_epoch_s") else []
+    asked += [f"binding {job['binding']}"] if binding.requested(job.get("binding", "")) else []
+    for scope in ("master", "slave"):
+        own = _scope_words(job.get("scopes", {}).get(scope, {}), rules.get(scope, ""))
+        asked += [f"-scope {scope}", *own] if own else []
     tasks = ", ".join(f"{part['count']} {part['state']}" for part in job.get("tasks", ())) or job["state"]
     return f"job {job['id']} ({job['name']}, {job['user']}): {tasks}" + (f"; {' '.join(asked)}" if asked else "")
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from controller.gridengine.sge import values
+from controller.gridengine.sge import binding, values
 from controller.gridengine.sge.qconf import Table, assignments, complex_values, words
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.state import ClusterState
@@ -49,8 +49,10 @@ class HostKinds:
         self._likeness_in = functools.cache(self._likeness)
 
     def likeness_for(self, request: Request) -> Likeness:
-        asked = {name for name, _ in request.resources}
-        places = (pattern.partition("@")[2] for pattern in (*request.queues, *request.master_queues))
+        asked, queues = request.resource_names, (*request.queues, *request.master_queues, *request.slave_queues)
+        places = (pattern.partition("@")[2] for pattern in queues)
+        if bound := binding.requested(request.binding):
+            asked.add("hostname" if bound.filter else binding.TOPOLOGY)  # what a filter leaves differs on each host
         if "hostname" in asked or any(place and not place.startswith("@") for place in places):
             return _NONE_ALIKE
         read = asked | self._read_by_all

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import cast
 
 from controller.gridengine.adapter import no_demand
-from controller.gridengine.sge import values
+from controller.gridengine.sge import binding, scopes, values
 from controller.gridengine.sge.like_hosts import HostKinds, Likeness, is_any_users
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
 from controller.gridengine.sge.usage import Level, Usage, binding_rules
-from controller.model.demand import Demand, Option, Seat
+from controller.model.demand import Charge, Demand, Option, Seat
 from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 
@@ -72,7 +72,9 @@ class SgeMatcher:
             return no_demand(f"no parallel environment {request.pe} is open to {request.owner}")
         options = tuple(option for pe in pes for option in self._parallel_options(request, pe))
         if not options:
-            return no_demand(f"its slot count is no multiple of the allocation_rule of {', '.join(pes)}")
+            has_own = request.allocation_rule or request.master_allocation_rule or request.slave_allocation_rule
+            rule = "its own allocation rule (-par)" if has_own else f"the allocation_rule of {', '.join(pes)}"
+            return no_demand(f"its slot count is no multiple of {rule}")
         return Demand(options, lambda: self._refusal(request, pes), reservations)
 
     def _max_reservations(self, request: Request) -> int:
@@ -85,14 +87,16 @@ class SgeMatcher:
         return most
 
     def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
-        """The smallest size that the rule allows: a larger one is never easier to place."""
-        rule = self._config.pes[pe].get("allocation_rule", "")
-        per_host = values.count(rule)
-        sizes = [size for span in request.pe_slots for size in span[: per_host or 1] if size % (per_host or 1) == 0]
-        if size := min(sizes, default=0):
-            option = self._option(request, pe, size, size if rule == "$pe_slots" else per_host or None)
-            largest = max(span[-1] for span in request.pe_slots if span)
-            yield option if per_host else dataclasses.replace(option, most_slots=largest)
+        is_bound = bool(binding.requested(request.binding)) and binding.Rules(self._config.cluster).is_enabled
+        for slots, per_host, on_master_host, can_grow in scopes.spreads(
+            request, self._config.pes[pe], is_bound=is_bound
+        ):
+            option = self._option(request, pe, slots, per_host)
+            if can_grow:
+                option = dataclasses.replace(option, most_slots=max(span[-1] for span in request.pe_slots if span))
+            if on_master_host or request.has_scoped_resources or request.slave_queues:
+                option = dataclasses.replace(option, first_node_slots=on_master_host, first_slot_differs=True)
+            yield option
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
         state, likeness = self._state, self._kinds.likeness_for(request)
@@ -101,12 +105,12 @@ class SgeMatcher:
 
         @functools.cache
         def seats_at(host: str) -> list[Seat]:
-            instances = state.hosts.get(host, ())
-            return [seat for instance in instances if isinstance(seat := self._seat(request, pe, instance), Seat)]
+            verdicts = (verdict for own in state.hosts.get(host, ()) for verdict in self._seats(request, pe, own))
+            return [verdict for verdict in verdicts if isinstance(verdict, Seat)]
 
         @functools.cache
         def empty_seats(example: str) -> list[Seat]:
-            return [s._replace(charges=self._usage.on_empty_hosts(s.charges, example)) for s in seats_at(example)]
+            return _recharged(seats_at(example), self._usage.on_empty_hosts, example)
 
         def seats_on(node: str) -> list[Seat]:
             if example := likeness.empty_examples.get(node):
@@ -117,10 +121,7 @@ class SgeMatcher:
                 return empty_seats(host)  # the same counters as other requests find there
             if host == example:
                 return seats_at(host)
-            return [
-                Seat(queue, self._usage.moved(charges, example, host), leads, leads_alone)
-                for queue, charges, leads, leads_alone in seats_at(example)
-            ]
+            return _recharged(seats_at(example), self._usage.moved, example, host)
 
         return Option(slots, slots_per_node, seats_on, kind_of=self._kinds_of[likeness])
 
@@ -134,11 +135,42 @@ class SgeMatcher:
             return node
 
     def _refusal(self, request: Request, pes: list[str]) -> str:
-        verdicts = [self._seat(request, pe, instance) for pe in pes for instance in self._state.listing.queues]
-        if any(isinstance(verdict, Seat) for verdict in verdicts):
-            return ""
-        reasons = collections.Counter(verdicts).most_common(4)
-        return "no queue instance suits it: " + "; ".join(f"{reason} ({count})" for reason, count in reasons)
+        verdicts = [self._seats(request, pe, instance) for pe in pes for instance in self._state.listing.queues]
+        for whom, own in zip(("it", "its slave tasks"), zip(*verdicts, strict=True), strict=False):
+            if not any(isinstance(verdict, Seat) for verdict in own):
+                reasons = collections.Counter(own).most_common(4)
+                return f"no queue instance suits {whom}: " + "; ".join(f"{said} ({count})" for said, count in reasons)
+        return "" if verdicts else "no queue instance suits it: there is none"
+
+    def _seats(self, request: Request, pe: str, instance: QueueInstance) -> tuple[Seat | str, ...]:
+        """One for all its tasks, or one for the master task and one for the slave tasks."""
+        if not (request.has_scoped_resources or request.slave_queues):
+            return (self._seat(request, pe, instance),)
+        for_slaves = scopes.of_slaves(request)._replace(queues=request.slave_queues or request.queues, master_queues=())
+        slaves = self._seat(for_slaves, pe, instance)
+        return self._master_seat(request, pe, instance), slaves._replace(leads=False) if isinstance(
+            slaves, Seat
+        ) else slaves
+
+    def _master_seat(self, request: Request, pe: str, instance: QueueInstance) -> Seat | str:
+        table = self._config.pes.get(pe, {})
+        # The scheduler heeds that setting only for a job that asks something for its master task.
+        is_free = scopes.frees_master_host(table) and bool(request.master_resources)
+        own = scopes.of_master(request)._replace(queues=request.master_queues or request.queues, master_queues=())
+        # The engine holds the master task's place to the slaves' requests too, even if no slave runs there.
+        seat = self._seat(own if is_free else scopes.of_slaves(own), pe, instance)
+        if isinstance(seat, str) or not seat.leads:
+            return seat if isinstance(seat, str) else "what it asks for once for the job is not offered"
+        first = scopes.of_first_slot(request, table, self._config.complexes)
+        charges_of = functools.partial(self._usage.charges, pe=pe, queue=instance.queue, host=instance.host)
+        charges = charges_of(scopes.of_slaves(request))
+        if is_free:  # but not of what the whole cluster shares
+            on_host = (charge for charge in charges_of(request) if not charge.counter.shared)
+            charges = (*on_host, *(charge for charge in charges if charge.counter.shared))
+        # The slaves' -q keeps them out of the master task's queue only in these two cases.
+        is_strict = bool(request.master_queues) or "$round_robin" in scopes.rules(request, table)
+        is_alone = is_strict and bool(request.slave_queues) and not self._is_named(instance, request.slave_queues)
+        return Seat(instance.queue, charges, leads_alone=is_alone, first_charges=charges_of(first))
 
     def _seat(self, request: Request, pe: str, instance: QueueInstance) -> Seat | str:
         """A seat, or the reason why there is none."""
@@ -199,7 +231,7 @@ class SgeMatcher:
         return ""
 
     def _resource_objection(self, request: Request, levels: tuple[Level, ...], *, leads: bool) -> str:
-        for name in sorted(self._config.forced.difference(name for name, _ in request.resources)):
+        for name in sorted(self._config.forced.difference(request.resource_names)):
             if any(name in level.configured or name in level.reported for level in levels):
                 return f"{name} must be requested"
         for name, asked in request.resources:
@@ -254,6 +286,13 @@ class SgeLoans:
             added.append(QueueInstance(queue, host, slots, 0, "" if self._snapshot.nodes[node].responding else "u"))
         listing = dataclasses.replace(state.listing, queues=(*state.listing.queues, *added))
         return dataclasses.replace(self._snapshot, detail=dataclasses.replace(state, listing=listing, config=config))
+
+
+def _recharged(seats: list[Seat], change: Callable[..., tuple[Charge, ...]], *hosts: str) -> list[Seat]:
+    return [
+        Seat(queue, change(charges, *hosts), leads, leads_alone, first_charges and change(first_charges, *hosts))
+        for queue, charges, leads, leads_alone, first_charges in seats
+    ]
 
 
 def _state_objection(instance: QueueInstance) -> str:

@@ -1,5 +1,6 @@
 """Parses `qhost -xml -q -F`: what each host reports of itself."""
 
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ class HostReport:
 
 def parse_hosts(output: bytes, skipped: Skipped = STRICT) -> dict[str, HostReport]:
     return xml.stream(output, "qhost", ["host"], lambda hosts: _reports(hosts, skipped), [b"host"])
+
+
+def parse_bound_topologies(output: str) -> dict[str, str]:
+    """From `qhost -F m_topology`, since the XML does not show which cores are in use."""
+    return dict(re.findall(r"^(\S+) .*\n(?:[ \t].*\n)*?[ \t].*:m_topology=\w+ \((\w+)\)", output, re.MULTILINE))
 
 
 def _reports(hosts: Iterator[Element], skipped: Skipped) -> dict[str, HostReport]:

@@ -15,7 +15,7 @@ _MAIL = re.compile(r'<mail\s+user=".*?"/>', re.DOTALL)
 _RESOURCE = re.compile(r'<resource name="([^"]*)" type="(.*?)"/>', re.DOTALL)
 _GRANTS = (
     re.compile(r'<granted_slots\s+queue_instance="([^"]*)"\s+slots="([^"]*)"'),
-    re.compile(r"<exec_queue>\s*<queue_instance>(.*?)</queue_instance>\s*<slots>(.*?)</slots>"),  # from version 9
+    re.compile(r"<exec_queue>.*?<queue_instance>(.*?)</queue_instance>.*?<slots>(.*?)</slots>", re.DOTALL),  # version 9
 )
 
 

@@ -19,11 +19,14 @@ from controller.model.jobs import JobState
 SWITCH = "gridnap_open"  # the consumable by which we close a host
 _QUEUE_STATES = frozenset("aAcCdDEoPsSu")
 _FALSE_ALARM = re.compile(rf"threshold {SWITCH}\b|gc:{SWITCH}=\s*(-|0\.000)")
-_REQUEST_TAGS = frozenset({"hard_request", "requested_pe", "hard_req_queue", "master_hard_req_queue"})
+_REQUEST_TAGS = frozenset(
+    {"requested_pe", "binding"}
+    | {scope + tag for scope in ("", "master_", "slave_") for tag in ("hard_request", "hard_req_queue")}
+)
 _PREDECESSOR_TAGS = frozenset({"predecessor_jobs", "ad_predecessor_jobs"})
 _READ_TAGS = (
     *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
-    *("JAT_start_time", "JB_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
+    *("JAT_start_time", "JB_submission_time", "JAT_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
 )
 _NO_BOUND = 9_999_999  # as Grid Engine writes an open range
 _TYPE_IMMEDIATE = 0x01
@@ -41,12 +44,27 @@ class Request(NamedTuple):
     pe: str = ""
     pe_slots: tuple[range, ...] = ()
     limit_s: float | None = None  # follows from the resources
+    master_resources: tuple[tuple[str, str], ...] = ()
+    slave_resources: tuple[tuple[str, str], ...] = ()
+    slave_queues: tuple[str, ...] = ()
+    binding: str = ""
     # The rest comes from `qstat -j`.
     group: str = ""
     reservation: str = ""
     checkpoint: str = ""
     immediate: bool = False
     reserves: bool = False
+    allocation_rule: str = ""  # these three replace the parallel environment's
+    master_allocation_rule: str = ""
+    slave_allocation_rule: str = ""
+
+    @property
+    def has_scoped_resources(self) -> bool:
+        return bool(self.master_resources or self.slave_resources)
+
+    @property
+    def resource_names(self) -> set[str]:
+        return {name for name, _ in (*self.resources, *self.master_resources, *self.slave_resources)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +118,11 @@ class JobDetails:
     immediate: bool
     reserves: bool
     pe_slots: tuple[range, ...]  # with the step, which the listing loses
+    allocation_rules: tuple[str, str, str] = ("", "", "")  # for the whole job, its master task and its slave tasks
+    master_queues: tuple[tuple[str, str], ...] = ()  # each started task's number, and its first queue instance
+
+    def master_queue(self, entry: JobEntry) -> str:
+        return next((instance for task, instance in self.master_queues if entry.tasks in ("", task)), "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +238,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
     instance = instance or fields.get("queue_name", "")
     queue, host = split_instance(instance) if instance else ("", "")
     engine_state, tasks = sys.intern(fields.get("state", "")), fields.get("tasks", "")
+    submitted = fields.get("JB_submission_time") or fields.get("JAT_submission_time", "")  # the second from version 9
     request = _request(fields.get("JB_owner", ""), fields.get("JB_project", ""), tuple(asked), slots, granted_pe)
     return JobEntry(
         id=job_id,
@@ -229,7 +253,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
         host=host,
         granted_pe=granted_pe,
         depends_on=tuple(depends_on),
-        time_epoch_s=epoch_s(fields.get("JAT_start_time") or fields.get("JB_submission_time", "")),
+        time_epoch_s=epoch_s(fields.get("JAT_start_time") or submitted),
         state=job_state(engine_state, started=bool(host)),
     )
 
@@ -248,7 +272,11 @@ def _request(owner: str, project: str, asked: tuple[tuple[str, str, str], ...], 
         master_queues=tuple(queue for _, queue in named("master_hard_req_queue")),
         pe=pe,
         pe_slots=_ranges_or(pe_slots, slots) if pe or granted_pe else (),
-        limit_s=_limit_s(dict(named("hard_request"))),
+        limit_s=_limit_s(dict(named("master_hard_request") + named("hard_request"))),
+        master_resources=tuple(sorted(named("master_hard_request"))),
+        slave_resources=tuple(sorted(named("slave_hard_request"))),
+        slave_queues=tuple(queue for _, queue in named("slave_hard_req_queue")),
+        binding=next((binding for _, binding in named("binding")), ""),
     )
 
 
@@ -279,6 +307,8 @@ def _items(parent: Element, list_tag: str, field: str) -> list[Element]:
 
 
 def _details(job: Element) -> JobDetails:
+    scopes = _items(job, "JB_request_set_list", "JRS_scope")
+    rules = {_count(scope, "JRS_scope"): text(scope, "JRS_allocation_rule") for scope in scopes}
     return JobDetails(
         id=text(job, "JB_job_number"),
         name=text(job, "JB_job_name"),
@@ -297,6 +327,12 @@ def _details(job: Element) -> JobDetails:
             # A bound beyond 31 bits is written as a negative one.
             range(_count(part, "RN_min"), (_count(part, "RN_max") or _NO_BOUND) + 1, _count(part, "RN_step") or 1)
             for part in _items(job, "JB_pe_range", "RN_min")
+        ),
+        allocation_rules=(rules.get(0, ""), rules.get(1, ""), rules.get(2, "")),
+        master_queues=tuple(
+            (text(task, "JAT_task_number"), text(granted, "JG_qname"))
+            for task in (_items(job, "JB_ja_tasks", "JAT_status") if scopes else ())
+            for granted in _items(task, "JAT_granted_destin_identifier_list", "JG_qname")[:1]
         ),
     )
 

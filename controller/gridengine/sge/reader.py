@@ -9,9 +9,9 @@ from controller import names
 from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.commands import batches, succeeded
 from controller.gridengine.parsing import while_parsing
-from controller.gridengine.sge import qconf, values
+from controller.gridengine.sge import binding, qconf, values, xml
 from controller.gridengine.sge.commands import Commands
-from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
+from controller.gridengine.sge.qhost import GLOBAL, parse_bound_topologies, parse_hosts
 from controller.gridengine.sge.qrstat import AdvanceReservation, parse_record, split_records
 from controller.gridengine.sge.qstat import JobDetails, JobEntry, Listing, parse_details, parse_listing
 from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
@@ -67,13 +67,21 @@ class Reader:
         self._renew_details(listing)
         for job, error in sorted(self._details_errors.items()):
             skipped.record(f"the details of job {job}", error, "it is matched without them")
-        state = ClusterState(time.time(), listing, reports, dict(self._details), reservations, config, self._controlled)
+        details, bound = dict(self._details), self._read_bound_topologies(listing)
+        state = ClusterState(time.time(), listing, reports, details, reservations, config, self._controlled, bound)
         with while_parsing("Grid Engine's output"):
             return skipped.reported_in(to_snapshot(state, self._known_jobs))
 
     def forget_config(self) -> None:
         """From any thread."""
         self._config_read_at = -math.inf
+
+    def _read_bound_topologies(self, listing: Listing) -> dict[str, str]:
+        """They matter only while one job that asks for binding waits and another runs."""
+        bound = (entry for entry in listing.jobs if entry.request.binding and binding.requested(entry.request.binding))
+        if len({bool(entry.host) for entry in bound}) < 2:
+            return {}
+        return parse_bound_topologies(self._commands.output("qhost", "-F", binding.TOPOLOGY).decode(errors="replace"))
 
     def _read_reservations(self, skipped: Skipped) -> list[AdvanceReservation]:
         ids = [number for number, _ in split_records(self._commands.output("qrstat", "-xml", "-u", "*"))]
@@ -109,7 +117,8 @@ class Reader:
     def _current_config(self, listing: Listing) -> qconf.Configuration:
         waiting = [entry for entry in listing.jobs if entry.state is JobState.WAITING]
         named: set[object] = {(instance.queue, instance.host, instance.slots) for instance in listing.queues}
-        named |= {entry.request.pe for entry in waiting} | {name for e in waiting for name, _ in e.request.resources}
+        requests = {id(entry.request): entry.request for entry in waiting}.values()  # like jobs share one
+        named |= {name for request in requests for name in (request.pe, *request.resource_names)}
         started_at = time.monotonic()
         is_old = started_at - self._config_read_at > max(CONFIG_MAX_AGE_S, 20 * self._config_took_s)
         has_new_job = any(entry.id not in self._details_read for entry in waiting)
@@ -185,6 +194,7 @@ class Reader:
         read = self._details_read = {job: when for job, when in self._details_read.items() if job in entries}
         waiting = {job for job, entry in entries.items() if entry.state is JobState.WAITING}
         new = [job for job, e in entries.items() if job not in read or (job in waiting and read[job][1] != _gist(e))]
+        new += sorted(self._jobs_with_unknown_master(listing).difference(new, self._details_errors))
         renewable = waiting.union(self._details_errors).difference(new)
         old = sorted((read[job][0], job) for job in renewable if now - read[job][0] > DETAILS_MAX_AGE_S)
         wanted = new[:MAX_NEW_DETAILS] + [job for _, job in old[:MAX_RENEWED_DETAILS]]
@@ -194,11 +204,16 @@ class Reader:
         self._details_errors = {job: self._details_errors[job] for job in self._details_errors.keys() - wanted} | errors
         read.update((job, (now, _gist(entries[job]))) for job in wanted)
 
+    def _jobs_with_unknown_master(self, listing: Listing) -> set[str]:
+        """The listing does not tell which of a job's hosts pays what was asked for its master task."""
+        started = (entry for entry in listing.jobs if entry.granted_pe and entry.request.has_scoped_resources)
+        return {e.id for e in started if e.id in self._details and not self._details[e.id].master_queue(e)}
+
     def _read_details(self, jobs: list[str], splits_left: int = 12) -> dict[str, GridnapError]:
         """A job whose details cannot be had is matched without them, and costs the others nothing."""
         try:
             result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
-            if result.status == 1 or b"<comunication_error" in result.stdout[:200]:
+            if result.status == 1 or any(f"<{tag}".encode() in result.stdout[:200] for tag in xml.NO_ANSWER_TAGS):
                 raise NoAnswerError(f"qstat -j failed with {result.complaint}")
             succeeded(result, "qstat -j")  # else it crashed, perhaps on one job
             self._details.update((details.id, details) for details in parse_details(result.stdout))

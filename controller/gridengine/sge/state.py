@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from controller import names
@@ -34,6 +34,7 @@ class ClusterState(EngineState):
     reservations: Sequence[AdvanceReservation]
     config: Configuration
     controlled: Sequence[str] = ()
+    bound_topologies: Mapping[str, str] = field(default_factory=dict)  # by host, if jobs are bound to its cores
 
     @cached_property
     def hosts(self) -> dict[str, list[QueueInstance]]:
@@ -117,6 +118,11 @@ class ClusterState(EngineState):
             if any(words(written) for key in keys for written in by_place(table.get(key, "")).values())
         }
 
+    def holds_master_task(self, entry: JobEntry) -> bool:
+        details = self.details.get(entry.id)
+        queue, _, host = (details.master_queue(entry) if details else "").partition("@")
+        return queue == entry.queue and self.listed_name(host) == entry.host
+
     def request_of(self, entry: JobEntry) -> Request:
         details = self.details.get(entry.id)
         if details is None:
@@ -128,6 +134,9 @@ class ClusterState(EngineState):
             immediate=details.immediate,
             reserves=details.reserves,
             pe_slots=details.pe_slots or entry.request.pe_slots,
+            allocation_rule=details.allocation_rules[0],
+            master_allocation_rule=details.allocation_rules[1],
+            slave_allocation_rule=details.allocation_rules[2],
         )
         return _shared(request)
 

@@ -39,6 +39,14 @@ def is_as_defined(complex_: qconf.Complex | None, definition: str) -> bool:
     return complex_ in qconf.parse_complexes(definition).values()
 
 
+def with_all_columns(definition: str, shown: str) -> str:
+    """Univa and Altair have further columns. What `qconf -sc` shows for `slots` there suits any consumable."""
+    rows = {columns[0]: columns for line in shown.splitlines() if (columns := line.split())}
+    own, headings = definition.split(), dict(enumerate(rows.get("#name", ())))
+    further = list(enumerate(rows.get("slots", ())))[len(own) :]
+    return " ".join([*own, *("0" if headings.get(place) == "affinity" else value for place, value in further)])
+
+
 class Switch:
     def __init__(self, commands: Commands) -> None:
         self._commands = commands
@@ -90,7 +98,8 @@ class Switch:
 
     def define_complex(self, name: str, definition: str) -> None:
         """An empty definition removes it."""
-        result = self._commands.shell(_EDIT_COMPLEXES, self._commands.locate("qconf"), name, definition)
+        row = definition and with_all_columns(definition, self._commands.qconf("-sc"))
+        result = self._commands.shell(_EDIT_COMPLEXES, self._commands.locate("qconf"), name, row)
         if (name in self.complexes()) != bool(definition):
             raise GridnapError(f"qconf -Mc failed with {result.complaint}")
 

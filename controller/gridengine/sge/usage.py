@@ -9,12 +9,12 @@ import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from controller.gridengine.sge import values
+from controller.gridengine.sge import binding, scopes, values
 from controller.gridengine.sge.like_hosts import MEMORY_TOTALS, HostKinds
 from controller.gridengine.sge.qconf import Configuration, QuotaRule, Table, assignments, complex_values
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qrstat import AdvanceReservation
-from controller.gridengine.sge.qstat import Request
+from controller.gridengine.sge.qstat import JobEntry, Request
 from controller.gridengine.sge.state import ClusterState
 from controller.model.demand import ANY_NODE, UNLIMITED_SLOTS, Charge, Counter, Per
 
@@ -44,6 +44,9 @@ class Usage:
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
         self._global_level = self._host_level(GLOBAL)
+        self._binding_rules = binding.Rules(self._config.cluster)
+        self._bound_topologies = {state.listed_name(host): own for host, own in state.bound_topologies.items()}
+        self._count_bound_cores()
         self._count_reservations()
         self._count_running_jobs(kinds.likeness_for(Request("")).examples)
 
@@ -76,7 +79,8 @@ class Usage:
         """For a job that would start now."""
         charges = [*self._capacity_charges(request, pe, queue, host), *self._quota_charges(request, pe, queue, host)]
         reserved = self._reserved(charges, self._state.epoch_s + self._duration_s(request))
-        return (*charges, *reserved, *self._reported_charges(request, queue, host))
+        reported, bound = self._reported_charges(request, queue, host), self._binding_charges(request, queue, host)
+        return (*charges, *reserved, *reported, *bound)
 
     def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
         """From a like host to this one. The label of a counter that is not shared ends with its host."""
@@ -116,6 +120,34 @@ class Usage:
                     counter = self._counter(f"{name} reported {level.place}", free, shared=depth == 0)
                     yield Charge(counter, amounts[name], _PER[complex_.consumable])
 
+    def _binding_charges(self, request: Request, queue: str, host: str) -> Iterator[Charge]:
+        asked, rules = binding.requested(request.binding), self._binding_rules
+        if not asked or not rules.is_enabled:
+            return
+        topology = self.levels(queue, host)[1].reported.get(binding.TOPOLOGY, "NONE")
+        if topology == "NONE":
+            if rules.needs_topology:
+                raise ValueError("the host reports no cores to bind")
+            return
+        per = Per.NODE if asked.is_per_host else Per.SLOT
+        for unit, amount in binding.takes(asked, topology):
+            label, _, usable = binding.pool(rules.usable(topology), unit, asked.core_kind)
+            yield Charge(self._counter(f"{label} on {host}", usable, shared=False), amount, per)
+        if asked.filter:
+            left = binding.filtered(rules.usable(self._bound_topologies.get(host, topology)), asked.filter)
+            label, _, free = binding.pool(left, binding.takes(asked, left)[0][0], asked.core_kind)
+            yield Charge(
+                self._counter(f"{label} under {asked.filter} on {host}", free, shared=False), asked.amount, per
+            )
+
+    def _count_bound_cores(self) -> None:
+        for host, topology in self._bound_topologies.items():
+            empty, now = (binding.pools(self._binding_rules.usable(own)) for own in (topology.upper(), topology))
+            for (label, _, usable), (_, _, free) in zip(empty, now, strict=True):
+                counter = self._counter(f"{label} on {host}", usable, shared=False)
+                counter.used = usable - free
+                self._charged_on[host].append(Charge(counter, counter.used))
+
     def _counter(self, label: str, capacity: float, *, shared: bool) -> Counter:
         if label not in self._counters:
             self._counters[label] = Counter(label, capacity, shared=shared)
@@ -130,7 +162,9 @@ class Usage:
                     # An exclusive job takes all of a counter of which every other job takes a little.
                     counter = self._counter(label, UNLIMITED_SLOTS, shared=depth == 0)
                     whole = Charge(counter, UNLIMITED_SLOTS, Per.NODE if depth else Per.JOB)
-                    yield whole if amounts[name] else Charge(counter, 1)
+                    # Once for the host, or a job's slave tasks would find it taken by their own master task.
+                    little = Charge(counter, 1, Per.NODE if request.has_scoped_resources else Per.SLOT)
+                    yield whole if amounts[name] else little
                 elif amounts[name]:
                     counter = self._counter(label, values.number(level.configured[name]), shared=depth == 0)
                     yield Charge(counter, amounts[name], _PER[complex_.consumable])
@@ -190,8 +224,8 @@ class Usage:
 
         paid: set[object] = set()
         per_job_counters: dict[Counter, tuple[str, str]] = {}
-        for entry in self._state.started:
-            request, host = self._state.request_of(entry), entry.host
+        for entry, request, slots in self._running_tasks():
+            host = entry.host
             if request.reservation:  # a reservation pays for its jobs
                 continue
             example = examples.get(host, host)
@@ -201,14 +235,32 @@ class Usage:
                 charges = (*charges, *self._reserved(charges, end_epoch_s))
             self._charged_on[host] += charges
             for charge in charges:
-                charge.counter.used += _due(charge, entry.slots, host, (entry.id, entry.tasks), paid)
+                charge.counter.used += _due(charge, slots, host, (entry.id, entry.tasks), paid)
                 if charge.per is Per.JOB and entry.granted_pe:
-                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], host
+                    per_job_counters[charge.counter] = charge.charge.counter.label.partition(" ")[0], host
         # Only a parallel job's master host pays a per-job consumable. The listing does not name it, but qhost knows.
         for counter, (name, host) in per_job_counters.items():
             remaining = self._state.report(host).remaining.get(name)
             if remaining and counter.label == f"{name} on {host}":
                 counter.used = counter.capacity - values.number_or_zero(remaining)
+
+    def _running_tasks(self) -> Iterator[tuple[JobEntry, Request, int]]:
+        """With what each slot has asked for, and how many such slots there are."""
+        complexes = self._config.complexes
+        for entry in self._state.started:
+            request = self._state.request_of(entry)
+            if not request.has_scoped_resources:
+                yield entry, request, entry.slots
+                continue
+            request, pe = scopes.as_booked(request, complexes), self._config.pes.get(entry.granted_pe, {})
+            if has_master := self._state.holds_master_task(entry):
+                yield entry, scopes.of_first_slot(request, pe, complexes), 1
+            if slaves := entry.slots - has_master:
+                yield (
+                    entry,
+                    request if has_master and scopes.frees_master_host(pe) else scopes.of_slaves(request),
+                    slaves,
+                )
 
 
 def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]) -> float:

@@ -14,6 +14,7 @@ from controller.errors import GridnapError
 Element: TypeAlias = etree._Element
 T = TypeVar("T")
 
+NO_ANSWER_TAGS = ("comunication_error", "communication_error")  # version 9 has mended the spelling
 _OPTIONS: dict[str, Any] = {
     "encoding": "utf-8",
     "resolve_entities": False,
@@ -108,7 +109,7 @@ def _without_doctype(content: bytes) -> bytes:
 
 
 def _require_root(root: Element, tags: Sequence[str]) -> None:
-    if root.tag == "comunication_error":  # sic
+    if root.tag in NO_ANSWER_TAGS:
         raise GridnapError(f"qmaster did not answer: {text(root, 'AN_text')}")
     if root.tag not in tags:
         raise GridnapError(f"expected the XML element <{tags[0]}>, but found <{root.tag}>")
