@@ -108,6 +108,9 @@ def with_request(edit=lambda name, content: content, **changes):
         ("fill", 2, {"master_resources": (("card", "2"),), "slave_resources": (("card", "1"),)}, "23"),
         ("forks", 2, {"master_resources": (("card", "2"),), "slave_resources": (("card", "1"),)}, "2"),
         ("extra", 2, {"master_resources": (("gpu", "1"),), "slave_resources": (("gpu", "1"),)}, "24"),
+        # Without a -q for the master task, the scheduler puts slaves into any queue of its host.
+        ("fill", 4, {"slave_queues": ("vip.q",)}, "3"),
+        ("rr", 2, {"binding": "bamount=4,btype=host", "queues": ("*@node3",)}, "3"),
         # The roomiest host must be left to the slave tasks.
         ("fill", 5, {"master_allocation_rule": "1", "slave_allocation_rule": "4"}, "34"),
     ],
@@ -136,7 +139,7 @@ def test_why_tells_which_tasks_have_no_place():
 )
 def test_allocation_rules_for_each_scope(rule, master_rule, slave_rule, slots, expected):
     request = Request("", pe_slots=ranges(slots), master_allocation_rule=master_rule, slave_allocation_rule=slave_rule)
-    assert [spread[:3] for spread in scopes.spreads(request, {"allocation_rule": rule}, is_bound=False)] == expected
+    assert [spread[:3] for spread in scopes.spreads(request, {"allocation_rule": rule}, binds_slots=False)] == expected
 
 
 @pytest.mark.parametrize(

@@ -87,10 +87,9 @@ class SgeMatcher:
         return most
 
     def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
-        is_bound = bool(binding.requested(request.binding)) and binding.Rules(self._config.cluster).is_enabled
-        for slots, per_host, on_master_host, can_grow in scopes.spreads(
-            request, self._config.pes[pe], is_bound=is_bound
-        ):
+        bound = binding.requested(request.binding) if binding.Rules(self._config.cluster).is_enabled else None
+        spreads = scopes.spreads(request, self._config.pes[pe], binds_slots=bool(bound and not bound.is_per_host))
+        for slots, per_host, on_master_host, can_grow in spreads:
             option = self._option(request, pe, slots, per_host)
             if can_grow:
                 option = dataclasses.replace(option, most_slots=max(span[-1] for span in request.pe_slots if span))
@@ -167,7 +166,7 @@ class SgeMatcher:
         if is_free:  # but not of what the whole cluster shares
             on_host = (charge for charge in charges_of(request) if not charge.counter.shared)
             charges = (*on_host, *(charge for charge in charges if charge.counter.shared))
-        # The slaves' -q keeps them out of the master task's queue only in these two cases.
+        # The slaves' -q keeps them out of other queues on the master task's host only in these two cases.
         is_strict = bool(request.master_queues) or "$round_robin" in scopes.rules(request, table)
         is_alone = is_strict and bool(request.slave_queues) and not self._is_named(instance, request.slave_queues)
         return Seat(instance.queue, charges, leads_alone=is_alone, first_charges=charges_of(first))

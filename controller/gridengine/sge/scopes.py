@@ -21,13 +21,13 @@ def rules(request: Request, pe: Table) -> tuple[str, str]:
     return request.master_allocation_rule or rule, request.slave_allocation_rule or rule
 
 
-def spreads(request: Request, pe: Table, *, is_bound: bool) -> Iterator[Spread]:
+def spreads(request: Request, pe: Table, *, binds_slots: bool) -> Iterator[Spread]:
     """For the smallest size that the allocation rules allow: a larger one is never easier to place."""
     master_rule, slave_rule = rules(request, pe)
-    # The scheduler makes no second round for a job that asks for core binding, nor for the master task's rule alone.
-    if master_rule == "$round_robin" and (is_bound or slave_rule != master_rule):
+    # The scheduler makes no second round for a job that binds each slot, nor for the master task's rule alone.
+    if master_rule == "$round_robin" and (binds_slots or slave_rule != master_rule):
         master_rule = "1"
-    if slave_rule == "$round_robin" and is_bound:
+    if slave_rule == "$round_robin" and binds_slots:
         slave_rule = "1"
     per_host, on_master_host = values.count(slave_rule), 0
     if request.master_allocation_rule or request.slave_allocation_rule:
