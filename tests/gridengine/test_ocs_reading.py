@@ -75,6 +75,16 @@ def test_jobs_get_the_nodes_that_the_scheduler_gave_them():
     assert [name for name, node in snapshot.nodes.items() if node.has_jobs] == ["node1", "node3", "node4"]
 
 
+@pytest.mark.parametrize("consumable", ["JOB", "HOST"])
+def test_a_running_job_keeps_what_it_takes_once(consumable):
+    def edit(name, content):
+        return re.sub(rb"(?m)^(card .* YES +)YES", rb"\1" + consumable.encode(), content)
+
+    snapshot = read(edit)
+    assert snapshot.detail.config.complexes["card"].consumable == consumable
+    assert places_by_options(snapshot) == PLACES
+
+
 def test_fields_of_a_later_release_change_nothing():
     def edit(name, content):
         if name == "qconf-sc.txt":

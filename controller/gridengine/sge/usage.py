@@ -237,7 +237,7 @@ class Usage:
             for charge in charges:
                 charge.counter.used += _due(charge, slots, host, (entry.id, entry.tasks), paid)
                 if charge.per is Per.JOB and entry.granted_pe:
-                    per_job_counters[charge.counter] = charge.charge.counter.label.partition(" ")[0], host
+                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], host
         # Only a parallel job's master host pays a per-job consumable. The listing does not name it, but qhost knows.
         for counter, (name, host) in per_job_counters.items():
             remaining = self._state.report(host).remaining.get(name)
