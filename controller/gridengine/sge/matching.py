@@ -147,9 +147,9 @@ class SgeMatcher:
             return (self._seat(request, pe, instance),)
         for_slaves = scopes.of_slaves(request)._replace(queues=request.slave_queues or request.queues, master_queues=())
         slaves = self._seat(for_slaves, pe, instance)
-        return self._master_seat(request, pe, instance), slaves._replace(leads=False) if isinstance(
-            slaves, Seat
-        ) else slaves
+        if isinstance(slaves, Seat):
+            slaves = slaves._replace(leads=False)
+        return self._master_seat(request, pe, instance), slaves
 
     def _master_seat(self, request: Request, pe: str, instance: QueueInstance) -> Seat | str:
         table = self._config.pes.get(pe, {})

@@ -136,9 +136,8 @@ class Usage:
         if asked.filter:
             left = binding.filtered(rules.usable(self._bound_topologies.get(host, topology)), asked.filter)
             label, _, free = binding.pool(left, binding.takes(asked, left)[0][0], asked.core_kind)
-            yield Charge(
-                self._counter(f"{label} under {asked.filter} on {host}", free, shared=False), asked.amount, per
-            )
+            counter = self._counter(f"{label} under {asked.filter} on {host}", free, shared=False)
+            yield Charge(counter, asked.amount, per)
 
     def _count_bound_cores(self) -> None:
         for host, topology in self._bound_topologies.items():
@@ -256,11 +255,8 @@ class Usage:
             if has_master := self._state.holds_master_task(entry):
                 yield entry, scopes.of_first_slot(request, pe, complexes), 1
             if slaves := entry.slots - has_master:
-                yield (
-                    entry,
-                    request if has_master and scopes.frees_master_host(pe) else scopes.of_slaves(request),
-                    slaves,
-                )
+                is_free = has_master and scopes.frees_master_host(pe)
+                yield entry, request if is_free else scopes.of_slaves(request), slaves
 
 
 def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]) -> float:
