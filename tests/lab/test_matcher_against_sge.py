@@ -147,6 +147,7 @@ def configure(lab):
 
 def add_what_version_9_has(lab):
     lab.set_scheduler(queue_sort_method="seqno")
+    put_first(lab, "node1")  # by load, the order would differ from run to run
     lab.add_complexes("card card RSMAP <= YES YES 0 0", "nic nic RSMAP <= YES HOST 0 0")
     lab.add_pe("forks", "$fill_up", ign_sreq_on_mhost="TRUE")
     lab.add_pe("extra", "$fill_up", job_is_first_task="FALSE", control_slaves="TRUE")
@@ -214,7 +215,7 @@ def nodes_to_wake(engine, job_id):
 
 def put_first(lab, first):
     """The scheduler tries hosts in one order only, and may give the master task's host away to slave tasks."""
-    numbers = ",".join(f"[{node}={int(node != first)}]" for node in lab.nodes)
+    numbers = ",".join(f"[{node}={0 if node == first else place}]" for place, node in enumerate(lab.nodes, start=1))
     lab.run(f"qconf -rattr queue seq_no 1,{numbers} all.q long.q vip.q mpi.q")
 
 
