@@ -44,6 +44,7 @@ class Seat(NamedTuple):
     charges: tuple[Charge, ...]
     leads: bool = True  # may hold the job's first slot
     leads_alone: bool = False  # if it holds the first slot, it holds no other
+    first_charges: tuple[Charge, ...] = ()  # if any: the first slot costs these, and the seat serves only on that node
 
 
 def each_its_own(node: str) -> Hashable:
@@ -59,6 +60,8 @@ class Option:
     seats_on: Callable[[str], Sequence[Seat]]
     most_slots: int = 0  # if more than `slots`: it takes up to so many, where its nodes have them free
     kind_of: Callable[[str], Hashable] = each_its_own  # nodes of one kind have equal room, until a plan uses them
+    first_node_slots: int = 0  # if set, the share of the node that holds the first slot
+    first_slot_differs: bool = False  # so whether the task fits can depend on which node holds that slot
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from controller.model.demand import UNLIMITED_SLOTS, Counter, Option, Per, Seat
 
 _ROUNDING = 1e-12
 _TRIES_PER_KIND = 4  # one would tell that the others fail too; more can name what is short
+_FIRST_NODES_TRIED = 8
 _PER_SLOT, _PER_JOB = Per.SLOT, Per.JOB  # looking up an enum's member is slow
 
 Account = tuple[Counter, str]  # and its node, which is empty for a shared counter
@@ -40,6 +42,20 @@ class PlacementSimulator:
 
     def place(self, option: Option, nodes: Iterable[str]) -> Placement | None:
         """Uses the nodes in the order given, and no more of them than it must. Takes nothing."""
+        if not option.first_slot_differs:
+            return self._place_in_order(option, nodes)
+        nodes, again = itertools.tee(nodes)
+        if placement := self._place_in_order(option, nodes):
+            return placement
+        # The first slot may have gone to a node that the others cannot do without.
+        listed = list(again)
+        examples = {self.kind(option, node): node for node in reversed(listed)}.values()
+        firsts = [node for node in examples if self._fill(Placement({}, {}), option, node, option.slots, leads=True)]
+        firsts = sorted(firsts, key=lambda node: self.room(option, node))[:_FIRST_NODES_TRIED]
+        orders = ([first, *(node for node in listed if node != first)] for first in firsts)
+        return next(filter(None, (self._place_in_order(option, order) for order in orders)), None)
+
+    def _place_in_order(self, option: Option, nodes: Iterable[str]) -> Placement | None:
         placement = Placement({}, {})
         missing = option.slots
         passed_over: list[str] = []  # they could not lead, but may follow
@@ -119,18 +135,23 @@ class PlacementSimulator:
             seats = [seat for seat in seats if seat.queue in queues]
             if not seats:
                 return 0
-        wanted = option.slots_per_node or missing
-        if len(seats) == 1 and not seats[0].leads_alone and self.short_of is None and self._counts_use is None:
-            return self._fill_only_seat(placement, node, seats[0], wanted, option.slots_per_node or 1, leads=leads)
+        fixed_share = (leads and option.first_node_slots) or option.slots_per_node
+        wanted = fixed_share or missing
+        is_plain = len(seats) == 1 and not seats[0].leads_alone and not seats[0].first_charges
+        if is_plain and self.short_of is None and self._counts_use is None:
+            return self._fill_only_seat(placement, node, seats[0], wanted, fixed_share or 1, leads=leads)
         for first in [seat for seat in seats if seat.leads] if leads else [None]:
             share: dict[Account, float] = {}
             got = self._take_seat(placement, share, node, first, 1, pays_for_job=True) if first else 0
             if first and not got:
                 continue
             for seat in sorted(seats, key=lambda seat: seat is not first):
-                if got < wanted and not (seat is first and seat.leads_alone):
+                is_barred = (
+                    (seat.leads_alone or not leads) if seat.first_charges else seat is first and seat.leads_alone
+                )
+                if got < wanted and not is_barred:
                     got += self._take_seat(placement, share, node, seat, wanted - got)
-            if got == wanted or (got and not option.slots_per_node):
+            if got == wanted or (got and not fixed_share):
                 placement.slots[node] = got
                 for account, amount in share.items():
                     placement.takes[account] = placement.takes.get(account, 0.0) + amount
@@ -172,7 +193,7 @@ class PlacementSimulator:
         pays_for_job: bool = False,
     ) -> int:
         slots, due = wanted, []
-        for counter, amount, per in seat.charges:
+        for counter, amount, per in (pays_for_job and seat.first_charges) or seat.charges:
             account = counter, "" if counter.shared else node
             if per is _PER_SLOT or (pays_for_job if per is _PER_JOB else account not in share):
                 due.append((account, amount, per))
