@@ -12,6 +12,7 @@ import pytest
 
 from tests.lab.bmc import write_script
 from tests.lab.daemon import LabDaemon
+from tests.lab.slurm import IS_CURRENT
 from tests.support import GRIDNAP, wait_for
 
 # OAR's own bookkeeping, which any job or check changes too.
@@ -70,6 +71,7 @@ def test_one_daemon_at_a_time_and_the_way_back_from_a_lost_state_folder_and_a_lo
     lab.run(["sed", "-i", "/ master$/s/$/ spare/", "/etc/hosts"])  # the lab's own; qconf must resolve its host
     lab.disable("node4")
     if lab.engine == "slurm":
+        lab.let_reasons_be_cleared()
         lab.run("scontrol update NodeName=node4 Comment=rack-7 Extra=warranty")
     if lab.engine == "oar":
         lab.sql("UPDATE resources SET last_available_upto = 77 WHERE resource_id = 3")
@@ -175,7 +177,8 @@ def test_a_crash_in_the_power_up_of_a_drained_sleeper_leaves_it_ours(lab, daemon
     wait_for(lambda: "DRAIN" in lab.node_states()["node1"])
     daemon.cli("wake", "node1")
     daemon.process.wait(60)
-    wait_for(lambda: "Reason=" not in lab.run("scontrol show node node1"))
+    wait_for(lambda: "POWERING_UP" in lab.node_states()["node1"])
+    assert ("Reason=" in lab.run("scontrol show node node1")) == IS_CURRENT  # older releases erase it
     assert "DRAIN" in lab.node_states()["node1"]
 
     daemon.environment["PATH"] = plain_path

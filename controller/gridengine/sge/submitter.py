@@ -11,6 +11,7 @@ from controller.gridengine.sge import xml
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qconf import Table, assignments, parse_table, words
 from controller.gridengine.sge.state import ClusterState
+from controller.gridengine.sge.time_limits import time_limits
 from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
 from controller.model.jobs import Job
 from controller.model.launching import Shape
@@ -37,6 +38,7 @@ class SgeSubmitter(Submitter):
     cancel_program = "qdel"
     harmless_cancel_line = "does not exist|has deleted job|for deletion|in deletion"
     _commands: Commands
+    _time_limits = staticmethod(time_limits)
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
         state = ClusterState.of(snapshot)

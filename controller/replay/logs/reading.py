@@ -23,7 +23,7 @@ _FORMATS = (
     (oar.NAME, oar.recognises_json, oar.read_json),  # last, as a mere brace passes for it
 )
 _WHAT_IS_READ = f"""gridnap reads SWF, or:
-  Grid Engine  the file $SGE_ROOT/$SGE_CELL/common/accounting (not the output of qacct)
+  Grid Engine  the file $SGE_ROOT/$SGE_CELL/common/accounting or accounting.jsonl (not the output of qacct)
   Slurm        {sacct.COMMAND}
   OAR          {oar.COMMAND}"""
 
