@@ -25,7 +25,11 @@ def _fill(folder, revision, **keys):
     today, hours = _ledger(folder), Interval(START_S, START_S + 6 * 3600)
     today.write([(number, text) for number, (_, text) in enumerate(rows.encoded(), start=1)])
     sum_cache.keep(today, hours, Curves(*[Curve.of(None, *hours)] * 2))
-    with today.reading() as source, _ledger(folder, **keys).between_writes() as target:
+    copy_as_revision(today, _ledger(folder, **keys), revision)
+
+
+def copy_as_revision(filled, empty, revision):
+    with filled.reading() as source, empty.between_writes() as target:
         alembic = config.Config(attributes={"connection": target})
         alembic.set_main_option("script_location", "controller.ledger:migrations")
         command.upgrade(alembic, str(revision))

@@ -1,4 +1,4 @@
-"""A private MariaDB server."""
+"""A private MariaDB server, or for the ledger the MySQL that GRIDNAP_MYSQL_PREFIX names."""
 
 import contextlib
 import getpass
@@ -13,11 +13,15 @@ from tests.lab.hosts import children_of
 from tests.support import require_programs, wait_for
 
 PASSWORD = "p@ss/wörd"
+MYSQL_PREFIX = os.environ.get("GRIDNAP_MYSQL_PREFIX")
+
+
+def ledger_server(folder, port, launch=subprocess.Popen):
+    return (MySql if MYSQL_PREFIX else MariaDb)(folder, port, launch)
 
 
 class MariaDb:
     def __init__(self, folder, port, launch=subprocess.Popen):
-        require_programs("/usr/sbin/mariadbd", "/usr/bin/mariadb-install-db")
         folder.mkdir()
         self.url = f"mysql+pymysql://gridnap@127.0.0.1:{port}/gridnap"
         self.password_file = folder / "password"
@@ -26,26 +30,28 @@ class MariaDb:
         self._socket = str(folder / "socket")
         self._launch = launch
         options = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", f"--user={getpass.getuser()}"]
-        options += ["--innodb-log-file-size=8M", f"--log-error={folder}/log"]
-        install = [
-            "/usr/bin/mariadb-install-db",
-            *options,
-            "--auth-root-authentication-method=normal",
-            "--skip-test-db",
-        ]
-        subprocess.run(install, check=True, capture_output=True)
+        options += [f"--log-error={folder}/log"]
         listen = [f"--socket={self._socket}", f"--port={port}", "--bind-address=127.0.0.1", "--skip-name-resolve"]
-        self._command = ["/usr/sbin/mariadbd", *options, *listen]
+        self._command = [*self._install(options), *listen]
         self.start()
         self.query("CREATE DATABASE gridnap", database=None)
-        self.query(f"GRANT ALL ON gridnap.* TO gridnap@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+        self.query(f"CREATE USER gridnap@'127.0.0.1' IDENTIFIED BY '{PASSWORD}'")
+        self.query("GRANT ALL ON gridnap.* TO gridnap@'127.0.0.1'")
 
-    def start(self):
+    def _install(self, options):
+        """Makes the data folder, and returns the server's command."""
+        require_programs("/usr/sbin/mariadbd", "/usr/bin/mariadb-install-db")
+        options = [*options, "--innodb-log-file-size=8M"]
+        install = ["/usr/bin/mariadb-install-db", *options, "--auth-root-authentication-method=normal"]
+        subprocess.run([*install, "--skip-test-db"], check=True, capture_output=True)
+        return ["/usr/sbin/mariadbd", *options]
+
+    def start(self, *options):
         def answers():
             with contextlib.suppress(pymysql.OperationalError):
                 return self.query("SELECT 1", database=None)
 
-        self._process = self._launch(self._command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self._process = self._launch([*self._command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for(answers)
 
     def stop(self):
@@ -74,3 +80,10 @@ class MariaDb:
     def run_script(self, script, database):
         client = ["mariadb", "--no-defaults", f"--socket={self._socket}", "--user=root", database]
         subprocess.run(client, input=script, text=True, check=True)
+
+
+class MySql(MariaDb):
+    def _install(self, options):
+        server = [f"{MYSQL_PREFIX}/bin/mysqld", *options, "--innodb-redo-log-capacity=8M"]
+        subprocess.run([*server, "--initialize-insecure"], check=True, capture_output=True)
+        return [*server, "--mysqlx=OFF"]  # which would listen on a fixed port of every address

@@ -1,4 +1,4 @@
-"""The ledger, on SQLite and on a real MariaDB."""
+"""The ledger, on SQLite and on a real MariaDB. With GRIDNAP_MYSQL_PREFIX, MySQL takes MariaDB's place."""
 
 import contextlib
 import dataclasses
@@ -24,7 +24,8 @@ from controller.reports.request import Request
 from controller.settings.schema import Settings
 from controller.state.store import StateStore
 from tests import formats
-from tests.lab.mariadb import MariaDb
+from tests.formats.ledgers import copy_as_revision
+from tests.lab.mariadb import MYSQL_PREFIX, ledger_server
 from tests.support import free_port, wait_for
 
 START_S = 1_799_064_000.0
@@ -33,7 +34,7 @@ CLUSTER = {"engine": "sge", "nodes": {"names": "n1", "sleep": "ssh", "wake": "wo
 
 @pytest.fixture(scope="module")
 def mariadb_server(tmp_path_factory):
-    server = MariaDb(tmp_path_factory.mktemp("m") / "db", free_port())
+    server = ledger_server(tmp_path_factory.mktemp("m") / "db", free_port())
     yield server
     server.stop()
 
@@ -277,7 +278,7 @@ def test_rows_wait_and_are_not_set_aside_while_a_table_is_at_fault(tmp_path, mar
 
 
 def test_the_servers_own_modes_and_the_urls_character_set_change_nothing(tmp_path, mariadb):
-    mariadb.query("SET GLOBAL sql_mode = 'EMPTY_STRING_IS_NULL,ANSI'")
+    mariadb.query(f"SET GLOBAL sql_mode = '{'NO_BACKSLASH_ESCAPES' if MYSQL_PREFIX else 'EMPTY_STRING_IS_NULL'},ANSI'")
     try:
         latin = SimpleNamespace(url=mariadb.url + "?charset=latin1", password_file=mariadb.password_file)
         ledger = open_ledger(tmp_path, latin)
@@ -286,6 +287,31 @@ def test_the_servers_own_modes_and_the_urls_character_set_change_nothing(tmp_pat
         mariadb.query("SET GLOBAL sql_mode = DEFAULT")
     assert_has_the_day_once(ledger)
     assert mariadb.query("SELECT reason FROM actions") == [{"reason": "💤 %s"}]
+
+
+@pytest.mark.skipif(not MYSQL_PREFIX, reason="GRIDNAP_MYSQL_PREFIX names no MySQL")
+@pytest.mark.parametrize("options", [(), ("--tls-version=",)], ids=["tls", "rsa"])
+def test_mysqls_default_login_works_when_the_server_has_not_seen_the_password_yet(tmp_path, mariadb, options):
+    """The whole password is then sent, within TLS or under the server's RSA key."""
+    assert mariadb.query("SELECT plugin FROM mysql.user WHERE user = 'gridnap'") == [
+        {"plugin": "caching_sha2_password"}
+    ]
+    (tmp_path / "wrong").write_text("wrong\n")
+    (tmp_path / "wrong").chmod(0o600)
+    mariadb.stop()
+    mariadb.start(*options)
+    try:
+        with pytest.raises(GridnapError, match="Access denied for user 'gridnap'"):
+            open_ledger(tmp_path, SimpleNamespace(url=mariadb.url, password_file=tmp_path / "wrong")).check_login()
+        for _ in ("in full", "from the server's cache"):
+            ledger = open_ledger(tmp_path, mariadb)
+            ledger.write(numbered(DAY))
+        assert_has_the_day_once(ledger)
+        [(_, cipher)] = select(ledger, "SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+        assert bool(cipher) == (not options)
+    finally:
+        mariadb.stop()
+        mariadb.start()
 
 
 def test_past_their_limit_the_oldest_waiting_rows_go(tmp_path, monkeypatch, caplog):
@@ -303,6 +329,9 @@ def test_past_their_limit_the_oldest_waiting_rows_go(tmp_path, monkeypatch, capl
 def test_a_ledger_of_each_revision_opens_whole(ledger, request, tmp_path, revision):
     if ledger.name.startswith("sqlite"):
         formats.load_sqlite(f"ledger-{revision}.sqlite.sql", tmp_path / "ledger.sqlite")
+    elif MYSQL_PREFIX:  # it takes no dump of MariaDB's that has a generated column
+        formats.load_sqlite(f"ledger-{revision}.sqlite.sql", tmp_path / "ledger.sqlite")
+        copy_as_revision(open_ledger(tmp_path), ledger, revision)
     else:
         script = (formats.FOLDER / f"ledger-{revision}.mariadb.sql").read_text()
         request.getfixturevalue("mariadb").run_script(script, "gridnap")
