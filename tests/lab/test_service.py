@@ -1,16 +1,18 @@
-"""Reloads and a stop on OAR, the slowest engine and the one with setuid clients, with the unit's capabilities."""
+"""The unit without systemd running. Reloads and a stop are on OAR, the slowest engine, which has setuid clients."""
 
 import os
+import shutil
 import signal
+import subprocess
 
 import pytest
 
 from controller.daemon.runtime import STOP_TIMEOUT_S
-from tests.cli.unit_file import unit_value
+from tests.cli.unit_file import UNIT, unit_value
 from tests.lab import daemon as lab_daemon
 from tests.lab.bmc import write_script
 from tests.lab.hosts import children_of
-from tests.support import GRIDNAP, wait_for
+from tests.support import GRIDNAP, require_programs, wait_for
 
 POOL = '[dispatch]\npilot_listen = "0.0.0.0"\npilot_idle = "1s"\n[[pool]]'
 GRAPH = """
@@ -25,6 +27,15 @@ GRAPH = """
 @pytest.fixture
 def engine():
     return "oar"
+
+
+def test_enabling_the_unit_starts_it_at_each_boot(tmp_path):
+    require_programs(shutil.which("systemctl") or "systemctl")
+    units = tmp_path / "etc/systemd/system"
+    units.mkdir(parents=True)
+    shutil.copy(UNIT, units)
+    subprocess.run(["systemctl", f"--root={tmp_path}", "enable", "gridnap"], check=True, capture_output=True)
+    assert (units / "multi-user.target.wants" / UNIT.name).is_symlink()
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
