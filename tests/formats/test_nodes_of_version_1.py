@@ -83,7 +83,7 @@ def test_every_field_finds_its_place(store, phase, cycling, kind, data):
     troubles = 19.25, "no_sleep_reason é", "quarantine é", True, fault, {"repairs key": Tries(8, 9.25)}
     assert opened(store)["n0"] == NodeRecord(
         kind(since=3.25, reason="reason é", sleep=SLEEP, **data),
-        Intent("sleep", "ordered_by é", "hold é", maintenance, True, "shed é", True, 4.25, 5.25),
+        Intent("sleep", "ordered_by é", "hold é", maintenance, True, "shed é", True, 4.25, unshed_until=5.25),
         History(*learned, *troubles),
         OurChanges(frozenset({"closed é"}), True, Loan("queue é", "group é"), True, True, old_disables=None),
     )
