@@ -42,8 +42,8 @@ class Lab:
         with contextlib.ExitStack() as cleanup:
             yield cls(cleanup, **shape)
 
-    def __init__(self, cleanup, node_count=3, domain="", prefix="node", net=NET):
-        self.folder = folder = Path(tempfile.mkdtemp(prefix="gridnap-", dir="/var/tmp"))
+    def __init__(self, cleanup, node_count=3, domain="", prefix="node", net=NET, parent="/var/tmp"):
+        self.folder = folder = Path(tempfile.mkdtemp(prefix="gridnap-", dir=parent))
         cleanup.callback(shutil.rmtree, folder)
         folder.chmod(0o755)
         self.domain, self.broadcast = domain, f"{net}.255"

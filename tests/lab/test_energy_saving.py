@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.lab.mariadb import MariaDb
+from tests.lab.mariadb import ledger_server
 from tests.support import wait_for
 
 WATTS = {"idle": 100, "busy": 200, "off": 8, "boot": 150, "halt": 110}
@@ -32,7 +32,7 @@ def times_really_off(room, node, end_s):
 
 @pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
 def test_nodes_sleep_wake_by_each_method_and_the_saving_is_in_mysql(lab, daemon):
-    database = MariaDb(lab.folder / "db", 3306, lab.launch)
+    database = ledger_server(lab.folder / "db", 3306, lab.launch)
     lab.start_bmc("node2")
     lab.start_bmc("node3")
     daemon.configure(
