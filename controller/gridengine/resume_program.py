@@ -28,6 +28,7 @@ class ResumeProgram(NamedTuple):
     set_up: str  # how to make it gridnap's
     otherwise: str  # what follows if it cannot wake
     lead_s: float = math.inf  # the longest boot for which it is run early enough
+    why_not_nudge: str = "is not gridnap's nudge"
 
     @property
     def is_nudge(self) -> bool:
@@ -40,8 +41,8 @@ def has_resume_program(cluster: ClusterSettings) -> bool:
 
 
 def resume_program_of(snapshot: Snapshot | None) -> ResumeProgram | None:
-    if state := _oar_2_state(snapshot):
-        return ResumeProgram(
+    if state := _oar_state(snapshot):
+        hook = ResumeProgram(
             engine="OAR",
             title="wake hook",
             words=tuple(state.config.wake_hook.split()),
@@ -53,6 +54,9 @@ def resume_program_of(snapshot: Snapshot | None) -> ResumeProgram | None:
             otherwise="jobs wait for the daemon while it is stopped, and new reservations get no sleeper",
             lead_s=state.config.hook_lead_s - ROUND_INTERVAL_S,
         )
+        if state.config.major_version < 3:
+            return hook
+        return hook._replace(words=(), set_up="", why_not_nudge="does not work in OAR 3")
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return None
     config = snapshot.detail.config
@@ -76,7 +80,7 @@ def longer_lead(boot_s: float) -> str:
 
 def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
     """Those that the engine gives jobs, or will once it counts them as powered down."""
-    if snapshot and _oar_2_state(snapshot):
+    if snapshot and _oar_state(snapshot):
         return {name for name in reservable_sleepers(snapshot) if snapshot.nodes[name].open_queues}
     if snapshot is None or not isinstance(snapshot.detail, ClusterState):
         return set()
@@ -91,13 +95,13 @@ def undrained_sleepers(snapshot: Snapshot | None) -> set[str]:
 
 def reservable_sleepers(snapshot: Snapshot | None) -> set[str]:
     """Ours in OAR, where a reservation may have even those that we have closed."""
-    nodes = snapshot.nodes if snapshot and _oar_2_state(snapshot) else {}
+    nodes = snapshot.nodes if snapshot and _oar_state(snapshot) else {}
     return {n for n, seen in nodes.items() if seen.standby is not Standby.NO and not seen.disabled}
 
 
 def due_sleepers(snapshot: Snapshot | None) -> set[str]:
     """Those for which OAR runs its hook."""
-    if not (snapshot and (state := _oar_2_state(snapshot))):
+    if not (snapshot and (state := _oar_state(snapshot))):
         return set()
     until_epoch_s = state.epoch_s + state.config.hook_lead_s
     starts = (start for job in snapshot.jobs if job.booking for start in job.booking.starts_epoch_s.items())
@@ -105,18 +109,18 @@ def due_sleepers(snapshot: Snapshot | None) -> set[str]:
 
 
 def reserved_sleepers(snapshot: Snapshot | None) -> set[str]:
-    if not (snapshot and (state := _oar_2_state(snapshot))):
+    if not (snapshot and (state := _oar_state(snapshot))):
         return set()
     reservations = {job.id for job in state.jobs if job.is_reservation}
     bookings = (job.booking for job in snapshot.jobs if job.booking and job.id in reservations)
-    return reservable_sleepers(snapshot) & {node for booking in bookings for node in booking.starts_epoch_s}
+    reserved = {node for booking in bookings for node in booking.starts_epoch_s}
+    return reservable_sleepers(snapshot) & reserved.union(state.nodes_of(state.reserved_hosts))
 
 
 def keep_reservations_off_closed_sleepers(cluster: ClusterSettings, ssh: SshSettings | None) -> None:
     add_admission_rule(Commands(cluster, ssh))
 
 
-def _oar_2_state(snapshot: Snapshot | None) -> OarState | None:
-    """OAR 3 runs its hook by other rules, and does not tell which nodes a reservation has."""
+def _oar_state(snapshot: Snapshot | None) -> OarState | None:
     state = snapshot and snapshot.detail
-    return state if isinstance(state, OarState) and state.config.major_version < 3 else None
+    return state if isinstance(state, OarState) else None

@@ -1,28 +1,38 @@
-"""A real OAR cluster: Almighty and MariaDB on the master, and OAR's sshd on each node of two cores."""
+"""A real OAR cluster: Almighty and its database on the master, and OAR's sshd on each node of two cores.
 
+It is Debian's OAR 2, or the OAR 3 that build/oar3.sh has put where GRIDNAP_OAR_PREFIX says.
+"""
+
+import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.lab.mariadb import MariaDb
+from tests.lab.postgresql import PostgreSql
 from tests.lab.site import Lab
 from tests.support import wait_for
 
-_SHARE = Path("/usr/share/oar")
+OAR_3_PREFIX = os.environ.get("GRIDNAP_OAR_PREFIX", "")
+_USR = Path(OAR_3_PREFIX or "/", "usr").absolute()
+_SHARE = _USR / "share/oar"
+_ACCEPTED = "message NOT LIKE '%cannot run%'"
 _SETTINGS = {
-    **{"DB_TYPE": "mysql", "DB_PORT": 3306, "DB_BASE_PASSWD": "oar", "DB_BASE_PASSWD_RO": "oar"},
+    **{"DB_BASE_PASSWD": "oar", "DB_BASE_PASSWD_RO": "oar"},
     "SERVER_HOSTNAME": "master",
     "SCHEDULER_MIN_TIME_BETWEEN_2_CALLS": 0,
-    "SCHEDULER_NODE_MANAGER_WAKE_UP_CMD": "/bin/true",
     # Lab nodes share this machine's cgroups, so OAR must leave them alone.
     **dict.fromkeys(["JOB_RESOURCE_MANAGER_PROPERTY_DB_FIELD", "JOB_RESOURCE_MANAGER_FILE", "CPUSET_PATH"]),
 }
 
 
-class OarLab(Lab):
+class _Oar(Lab):
     engine = "oar"
-    programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
+    server_program = ""
+    server_process = ""
     changing_program = "/usr/sbin/oarnodesetting"
     restart_line = "/usr/sbin/sshd -f /etc/oar/sshd_config -o PidFile=/run/oar-sshd.pid -o UsePAM=no"
     poll = "4s"  # a reading takes Perl half a second of CPU
@@ -38,9 +48,8 @@ class OarLab(Lab):
         etc, home = self.folder / "oar", self.folder / "oar-home"
         etc.mkdir()
         (home / ".ssh").mkdir(parents=True)
-        for name in ("common/oar.conf", "node/prologue", "node/epilogue", "server/scheduler_quotas.conf"):
+        for name in ("common/oar.conf", "node/prologue", "node/epilogue"):
             Path(shutil.copy(_SHARE / f"oar-{name}", etc)).chmod(0o755)
-        shutil.copy("/etc/oar/sshd_config", etc)
         for name in (".bash_oar", ".bash_profile", ".bashrc", ".batch_job_bashrc", ".ssh/config"):
             shutil.copy(Path("/var/lib/oar", name), home / name)
         with (home / ".ssh/config").open("a") as config:
@@ -50,6 +59,7 @@ class OarLab(Lab):
         key = (home / ".ssh/id_ed25519.pub").read_text()
         (home / ".ssh/authorized_keys").write_text(f'environment="OAR_KEY=1" {key}')
         self.configure(**_SETTINGS, LOG_FILE="/var/lib/oar/log")
+        self.add_release_files(etc)
         (etc / "oar.conf").chmod(0o600)
         subprocess.run(["chown", "-R", "oar:oar", home, etc / "oar.conf"], check=True)
 
@@ -60,27 +70,18 @@ class OarLab(Lab):
         path.write_text("\n".join([*kept, *(f'{k}="{v}"' for k, v in values.items() if v is not None), ""]))
 
     def start_master(self):
-        self.database = MariaDb(self.folder / "oar-db", 3306, self.launch)
-        self.database.query("SET GLOBAL sql_mode = '', innodb_flush_log_at_trx_commit = 0")
-        self.database.query("CREATE DATABASE oar")
-        for user, rights in (("oar", "ALL"), ("oar_ro", "SELECT")):
-            self.database.query(f"GRANT {rights} ON oar.* TO {user}@'127.0.0.1' IDENTIFIED BY 'oar'")
-        files = ("mysql_structure", "default_data", "mysql_default_admission_rules")
-        script = "\n".join(Path(f"/usr/lib/oar/database/{name}.sql").read_text() for name in files)
-        # The package's SQL has an unquoted keyword and a doubled backslash.
-        script = re.sub(r"(?<!\\)\\\\'", r"\\'", script.replace("\nforce ENUM", "\n`force` ENUM"))
-        script += "ALTER TABLE resources ADD core INT, ADD mem INT, ADD host VARCHAR(255);"
+        script = "ALTER TABLE resources ADD cpu INT, ADD core INT, ADD mem INT, ADD host VARCHAR(255);"
         for number, host in enumerate(self.nodes.values(), start=1):
             for core in (0, 1):
                 script += (
                     "INSERT INTO resources (network_address, host, core, cpuset, mem, state, state_num) VALUES "
                     f"('{host.full_name}', '{host.full_name}', {2 * number + core}, {core}, {16 * number}, 'Alive', 1);"
                 )
-        self.database.run_script(script, "oar")
+        self.start_database(script)
         self.start_server()
 
     def start_server(self):
-        self.launch(["Almighty"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.launch([self.server_program], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_for(self.is_ready)
 
     def is_ready(self):
@@ -95,7 +96,10 @@ class OarLab(Lab):
     def oarsub(self, options="", command="true"):
         """Returns the job's id; for an array, the first."""
         said = self.run(f"oarsub -O /dev/null -E /dev/null {options} '{self.folder}/home/job {command}'", "alice")
-        return re.search(r"OAR_JOB_ID=(\d+)", said)[1]
+        job = re.search(r"OAR_JOB_ID=(\d+)", said)[1]
+        # OAR 3 refuses a reservation with status 0.
+        assert "-r" not in options.split() or self.sql(f"SELECT 1 FROM jobs WHERE job_id = {job} AND {_ACCEPTED}"), "KO"
+        return job
 
     def column(self, node, name):
         rows = self.sql(f"SELECT DISTINCT {name} FROM resources WHERE host = '{self.nodes[node].full_name}'")
@@ -109,7 +113,8 @@ class OarLab(Lab):
         return self.sql("SELECT job_id, state FROM jobs WHERE state NOT IN ('Terminated', 'Error')")
 
     def failures(self):
-        return self.sql("SELECT job_id, message FROM jobs WHERE state = 'Error' OR resubmit_job_id OR exit_code")
+        has_failed = "state = 'Error' OR resubmit_job_id <> 0 OR exit_code <> 0"
+        return self.sql(f"SELECT job_id, message FROM jobs WHERE {has_failed}")
 
     def disable(self, node):
         self.run(f"oarnodesetting -h {self.nodes[node].full_name} -d on")
@@ -130,3 +135,58 @@ class OarLab(Lab):
             return state == ("Alive", "NO", 2147483647, "")
 
         return sorted({row["host"] for row in self.sql("SELECT * FROM resources") if not is_plain(row)})
+
+
+class _Oar2(_Oar):
+    programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
+    server_program = server_process = "Almighty"
+
+    def add_release_files(self, etc):
+        Path(shutil.copy(_SHARE / "oar-server/scheduler_quotas.conf", etc)).chmod(0o755)
+        shutil.copy("/etc/oar/sshd_config", etc)
+        self.configure(DB_TYPE="mysql", DB_PORT=3306, SCHEDULER_NODE_MANAGER_WAKE_UP_CMD="/bin/true")
+
+    def start_database(self, resources):
+        self.database = MariaDb(self.folder / "oar-db", 3306, self.launch)
+        self.database.query("SET GLOBAL sql_mode = '', innodb_flush_log_at_trx_commit = 0")
+        self.database.query("CREATE DATABASE oar")
+        for user, rights in (("oar", "ALL"), ("oar_ro", "SELECT")):
+            self.database.query(f"GRANT {rights} ON oar.* TO {user}@'127.0.0.1' IDENTIFIED BY 'oar'")
+        files = ("mysql_structure", "default_data", "mysql_default_admission_rules")
+        script = "\n".join(Path(f"/usr/lib/oar/database/{name}.sql").read_text() for name in files)
+        # The package's SQL has an unquoted keyword and a doubled backslash.
+        script = re.sub(r"(?<!\\)\\\\'", r"\\'", script.replace("\nforce ENUM", "\n`force` ENUM"))
+        self.database.run_script(script + resources, "oar")
+
+
+class _Oar3(_Oar):
+    programs = (_USR.with_name("built"),)
+    server_program, server_process = "almighty", "oar-almighty"
+    # Each host sees OAR 3 where Debian's OAR was, and nothing of that one.
+    boot_script = f"""
+        for part in bin sbin; do
+            mkdir /run/$part /run/$part-work
+            mount -t overlay overlay -o lowerdir=/usr/$part,upperdir=/run/$part,workdir=/run/$part-work /usr/$part
+            rm -f /usr/$part/oar* /usr/$part/Almighty
+            cp -a "{_USR}/$part/." /usr/$part
+        done
+        mount --bind "{_USR}/lib/oar" /usr/lib/oar
+        {_Oar.boot_script}
+    """
+
+    def add_release_files(self, etc):
+        shutil.copy(_SHARE / "oar-node/sshd_config", etc)
+        shutil.copytree(_SHARE / "admission_rules.d", etc / "admission_rules.d")
+        self.configure(HIERARCHY_LABELS="resource_id,network_address,host,cpu,core")
+        self.configure(JOB_RESOURCE_MANAGER_PROPERTY_DB_FIELD="", CPUSET_PATH="")  # which must exist
+
+    def start_database(self, resources):
+        self.database = PostgreSql(self.folder / "oar-db", self.launch)
+        self.database.run_script("CREATE USER oar PASSWORD 'oar'; CREATE DATABASE oar OWNER oar;", "postgres")
+        files = (_USR / f"lib/oar/database/{name}.sql" for name in ("pg_structure", "default_data"))
+        self.database.run_script("\n".join(["SET ROLE oar;", *map(Path.read_text, files), resources]), "oar")
+
+
+OarLab = _Oar3 if OAR_3_PREFIX else _Oar2
+ONLY_OAR_2 = pytest.mark.skipif(bool(OAR_3_PREFIX), reason="OAR 3 differs here")
+ONLY_OAR_3 = pytest.mark.skipif(not OAR_3_PREFIX, reason="GRIDNAP_OAR_PREFIX names no build of OAR 3")

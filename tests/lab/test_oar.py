@@ -7,6 +7,7 @@ import pytest
 
 from controller.gridengine.oar import commands
 from tests.lab.bmc import write_script
+from tests.lab.oar import OAR_3_PREFIX, ONLY_OAR_2
 from tests.support import wait_for
 
 
@@ -93,6 +94,7 @@ def test_an_admins_absent_node_gets_a_stand_in_and_maintenance_outlasts_our_shel
     wait_for(lambda: "node3" not in lab.traces())
 
 
+@ONLY_OAR_2
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names(lab, daemon):
     daemon.configure(wake_for_best_effort="true").skip_proofs()
@@ -110,14 +112,18 @@ def test_where_it_is_allowed_best_effort_work_wakes_the_node_that_the_hook_names
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon):
-    [queue] = lab.sql("SELECT scheduler_policy FROM queues WHERE queue_name = 'default'")
     home = lab.folder / "home"
-    write_script(
-        lab.folder / "slow",
-        f"""plan=$(/usr/lib/oar/schedulers/{queue["scheduler_policy"]} "$@"); touch {home}/planned
-        until [ -e {home}/go ]; do sleep 0.1; done; echo "$plan" """,
-    )
-    lab.sql(f"UPDATE queues SET scheduler_policy = '../../../..{lab.folder}/slow' WHERE queue_name = 'default'")
+    pause = f"touch {home}/planned; until [ -e {home}/go ]; do sleep 0.1; done"
+    if OAR_3_PREFIX:
+        write_script(lab.folder / "slow", f'/usr/lib/oar/kamelot "$@"; {pause}')
+        lab.configure(METASCHEDULER_MODE="external")
+        program = lab.folder / "slow"
+    else:
+        [queue] = lab.sql("SELECT scheduler_policy FROM queues WHERE queue_name = 'default'")
+        plan = f'plan=$(/usr/lib/oar/schedulers/{queue["scheduler_policy"]} "$@")'
+        write_script(lab.folder / "slow", f'{plan}; {pause}; echo "$plan"')
+        program = f"../../../..{lab.folder}/slow"
+    lab.sql(f"UPDATE queues SET scheduler_policy = '{program}' WHERE queue_name = 'default'")
     job = lab.submit(f'sh -c "until [ -e {home}/end ]; do sleep 0.2; done"')
     wait_for((home / "planned").exists)
     daemon.configure().skip_proofs().start()
@@ -127,7 +133,7 @@ def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon
 
     (home / "go").touch()
     wait_for(lambda: daemon.states() == {"node1": "busy"} and not lab.traces(), what=daemon.nodes)
-    # OAR 3 has the same tables, and is asked through them.
+    # These are asked where a job or OAR 3's database cannot be read.
     assert len(json.loads(lab.run(["oarnodes", "-J", "--sql", commands.ASSIGNED]))) == 1
     later, far_s = lab.submit(node_count=1), int(time.time()) + 86400
     wait_for(lambda: len(json.loads(lab.run(["oarnodes", "-J", "--sql", commands.planned_before(far_s)]))) == 2)
@@ -137,6 +143,7 @@ def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon
     assert lab.runs(job) == [(job, "node1")]
 
 
+@ONLY_OAR_2
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
 def test_check_gives_the_line_for_each_setting_and_nothing_sleeps_under_them(lab, daemon):
     assert 'engine = "oar"' in daemon.cli("init", "--print", *lab.ssh_flags())

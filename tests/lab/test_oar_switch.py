@@ -61,7 +61,7 @@ def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_or_m_of
 
     wait_for((home / "look").exists, what=daemon.nodes)
     tomorrow = time.strftime("%F %T", time.localtime(time.time() + 86400))
-    assert "--> OK" in lab.run(f"oarsub -r '{tomorrow}' -p mem=16 -l core=1 true", "alice")
+    lab.oarsub(f"-r '{tomorrow}' -p mem=16 -l core=1")
     lab.disable("node1")
     (home / "look-go").touch()
 

@@ -43,7 +43,7 @@ def check_resume_program(
     """A finding that names no node holds for all of them."""
     user, title, otherwise = program.user, f"{program.engine}'s {program.title}", program.otherwise
     if not program.is_nudge:
-        yield Finding(f"{title} is not gridnap's nudge, so {otherwise}", program.set_up, is_fault=False)
+        yield Finding(f"{title} {program.why_not_nudge}, so {otherwise}", program.set_up, is_fault=False)
     elif not (program.host == "localhost" or names.same_host(program.host, socket.gethostname())):
         problem = f"{title} runs on {program.host}, where it cannot know of holds, so {otherwise}"
         yield Finding(problem, "run gridnap on that host", is_fault=False)

@@ -1,5 +1,6 @@
 """Runs OAR's client programs, which select resources by SQL. Only numbers and our own words ever go into that."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
@@ -10,8 +11,12 @@ from controller.gridengine.unreadable import STRICT, Skipped
 from controller.runner.local import Result
 
 _NOTHING_SELECTED = 12
-_NOTHING_SELECTED_IN_OAR_3 = b"There are no resource(s) for this SQL"  # with status 0
+_CHANGED = re.compile(rb"^Set property | --> ", re.MULTILINE)
 _WITH_SBIN = 'PATH=$PATH:/usr/sbin:/usr/local/sbin; exec "$@"'
+# A property is a column. While PostgreSQL waits to add or drop one, it holds up every other use of the table, and so
+# all of OAR. OAR 3 keeps that table in use for as long as an interactive job runs.
+_IMPATIENT = "env", "PGOPTIONS=-c lock_timeout=500ms"
+_PYTHON_ERROR = re.compile(rb"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
 _JOBS_HOLDING = (
@@ -31,7 +36,7 @@ class Commands(EngineCommands):
     forced_variables: ClassVar = {"TZ": "UTC0"}  # the Gantt's range is given in local time
 
     def words_for(self, program: str) -> Sequence[str]:
-        return ["/bin/sh", "-c", _WITH_SBIN, "sh", program]
+        return ["/bin/sh", "-c", _WITH_SBIN, "sh", *(_IMPATIENT if program == "oarproperty" else ()), program]
 
     def output(self, program: str, *arguments: str) -> bytes:
         """Empty if an `--sql` selects nothing."""
@@ -46,14 +51,23 @@ class Commands(EngineCommands):
     def change(self, condition: str, *changes: str) -> bool:
         """Changes only the resources that still meet the condition, which is our own text. False if none does."""
         result = self._checked("oarnodesetting", "--sql", condition, "--no-wait", *changes)
-        return result is not None and _NOTHING_SELECTED_IN_OAR_3 not in result.stdout + result.stderr
+        # OAR 3 exits with 0 even if it has selected nothing, so only its word on what it has done counts.
+        return result is not None and bool(_CHANGED.search(result.stdout))
 
     def _checked(self, program: str, *arguments: str) -> Result | None:
         result = self.run(program, *arguments)
         # After a database error OAR carries on, and exits as if it had found nothing.
         if result.status not in (0, _NOTHING_SELECTED) or b"DBD::" in result.stderr:
-            raise GridnapError(f"{program} failed with {result.complaint}")
+            raise GridnapError(f"{program} failed with {_complaint(result)}")
         return None if result.status else result
+
+
+def _complaint(result: Result) -> str:
+    if b"LockNotAvailable" in result.stderr:
+        return "OAR's table of resources in use; no property can be added or removed until the interactive jobs end"
+    # OAR 3 fails with a traceback, which ends in the cause.
+    causes = _PYTHON_ERROR.findall(result.stderr)
+    return (Result(result.status, b"", causes[-1]) if causes else result).complaint
 
 
 def among(resources: Iterable[Resource]) -> str:
@@ -66,6 +80,10 @@ def marked(part: str) -> str:
 
 def planned_before(epoch_s: float) -> str:
     return f"resource_id IN (SELECT r.resource_id {_jobs_planned('_visu', epoch_s)} AND j.queue_name <> 'besteffort')"
+
+
+def reserved_before(epoch_s: float) -> str:
+    return f"resource_id IN (SELECT r.resource_id {_jobs_planned('', epoch_s)} AND j.reservation <> 'None')"
 
 
 def all_unused(resources: Iterable[Resource], until_epoch_s: float) -> str:

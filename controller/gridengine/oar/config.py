@@ -15,11 +15,12 @@ HOOK_PATH = "/bin:/sbin:/usr/bin:/usr/sbin:/usr/lib/oar/oardodo"  # as OAR's set
 ROUND_INTERVAL_S = 60  # with no event, and the hook runs only in a round
 LEAD_SETTING = "SCHEDULER_NODE_MANAGER_WAKEUP_TIME"
 _SLEEP_HOOK = "SCHEDULER_NODE_MANAGER_SLEEP_CMD"
+_MODE = "ENERGY_SAVING_MODE"  # without which OAR 3 runs no hook
 _ORDER, _PRIORITIES = "SCHEDULER_RESOURCE_ORDER", "SCHEDULER_PRIORITY_HIERARCHY_ORDER"
 _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTNAME")
 # Only these lines leave the file, which also has the database's password.
 _WANTED = "|".join(
-    [*_SERVERS, _ORDER, _PRIORITIES, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"]
+    [*_SERVERS, _ORDER, _PRIORITIES, _MODE, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"]
 )
 _SHOW = 'uname -n; grep -E "^[[:space:]]*($1)[[:space:]]*=" "${OARCONFFILE:-/etc/oar/oar.conf}"'
 
@@ -57,13 +58,18 @@ class Configuration:
         """Nothing sleeps while one of these stands."""
         values = self.values
         if values is not None and values.get("ENERGY_SAVING_INTERNAL", "no").lower() == "yes":
-            problem = "OAR's own energy saving (Hulot) is on, and would be a second decider"
+            module = "Hulot" if self.major_version < 3 else "Greta"
+            problem = f"OAR's own energy saving ({module}) is on, and would be a second decider"
             yield Finding(problem, 'in oar.conf write ENERGY_SAVING_INTERNAL="no", and restart the OAR server')
         if self.ignores_sleepers:
             problem = f"{WAKE_HOOK} is not set, so OAR plans no job on a sleeping node"
             yield Finding(problem, f"in oar.conf write {HOOK_LINE}")
         is_timed = values and all(f"SCHEDULER_NODE_MANAGER_{time}_TIME" in values for time in ("IDLE", "SLEEP"))
-        if values and is_timed and not _is_harmless(values.get(_SLEEP_HOOK, "")):
+        if self.major_version > 2:
+            if values and values.get(_MODE) and _SLEEP_HOOK in values:
+                problem = f"with {_MODE} and {_SLEEP_HOOK}, OAR 3's scheduler fails whenever a job needs a sleeper"
+                yield Finding(problem, f"in oar.conf take out {_MODE}")
+        elif values and is_timed and not _is_harmless(values.get(_SLEEP_HOOK, "")):
             problem = f"OAR halts idle nodes itself through {_SLEEP_HOOK}, and would be a second decider"
             yield Finding(problem, f'in oar.conf write {_SLEEP_HOOK}="/bin/true"')
 
@@ -71,6 +77,8 @@ class Configuration:
         if self.values is None:
             problem = f"this user cannot read oar.conf, so {WAKE_HOOK} and ENERGY_SAVING_INTERNAL were not checked"
             yield Finding(problem, "run gridnap as root or as oar", is_fault=False)
+        elif self.major_version > 2:
+            return  # it runs no hook, and its plan has the best-effort jobs
         elif wakes_for_best_effort and "nudge" not in self.wake_hook:
             problem = "wake_for_best_effort is set, but only OAR's wake hook tells which nodes such jobs need"
             yield Finding(problem, f'in oar.conf write {WAKE_HOOK}="gridnap nudge", with its full path')
@@ -82,7 +90,9 @@ class Configuration:
         """For a site that runs such jobs. As shipped, OAR ranks their nodes below every other, sleepers too."""
         values = self.values or {}
         ahead_of_state = values.get(_ORDER, "").partition("state_num")[0]
-        if values.get(_PRIORITIES) and "scheduler_priority" in ahead_of_state:
+        # By resource_id alone, only the job's own cores are ranked lower.
+        ranks_free_cores = set(values.get(_PRIORITIES, "").split("/")) - {"", "resource_id"}
+        if ranks_free_cores and "scheduler_priority" in ahead_of_state:
             problem = f"by {_ORDER}, OAR calls a sleeper rather than use the free cores beside a best-effort job"
             mend = (
                 f"in oar.conf put `state_num ASC` first in {_ORDER}, "

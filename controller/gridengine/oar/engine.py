@@ -34,6 +34,7 @@ _NO_MARK = f"{MARK_PROPERTY}="
 DUE_SOON_S = 20
 _IS_CLOSED = f"{marked(Mark.CLOSED)} AND available_upto = {CLOSED_UPTO}"
 _STAYS_OUT = "state <> 'Alive' AND next_state <> 'Alive'"
+_WITHOUT_PLAN = "nodes wake up to 10 minutes early, no job gets a stand-in, and best-effort jobs wake nothing"
 
 
 class Oar(Adapter):
@@ -187,6 +188,9 @@ class Oar(Adapter):
         findings = [*config.dangers(), *config.advice(wakes_for_best_effort=self._cluster.wake_for_best_effort)]
         if any("besteffort" in job.types for job in state.jobs):
             findings += config.advice_on_best_effort()
+        if state.why_no_plan:
+            problem = f"OAR's database cannot be read ({state.why_no_plan}), so {_WITHOUT_PLAN}"
+            findings.append(Finding(problem, "run gridnap as root or as oar, where psql is installed", is_fault=False))
         if (tried := self._commands.run("oarnodesetting", "-V")).status != 0:
             problem = f"this user cannot run oarnodesetting ({tried.complaint})"
             findings.append(Finding(problem, "run gridnap as root or as oar, where the oar-server package is"))

@@ -90,7 +90,8 @@ class OarLease:
 
 
 def add_admission_rule(commands: Commands) -> None:
-    if not _rule_ids(commands):
+    """OAR 3 needs none, since it gives no reservation a node beyond its available_upto."""
+    if read_configuration(commands).major_version < 3 and not _rule_ids(commands):
         result = commands.shell(_ADD, _RULE)
         if not _rule_ids(commands):
             raise GridnapError(f"oaradmissionrules has added no rule: {result.complaint}")

@@ -44,11 +44,12 @@ def _why_unbooked(state: ClusterState, listed: ListedJob) -> str:
     if "besteffort" in listed.types:
         if state.best_effort_hosts is None:
             return "it is best-effort work, which wakes nothing unless wake_for_best_effort is set"
-        return "it is best-effort work, and OAR's wake hook has named no node for it"
+        if state.config.major_version < 3:
+            return "it is best-effort work, and OAR's wake hook has named no node for it"
     if listed.types & STARTS_ON_SLEEPERS:
         return "it has a standby type, so it starts without a wake"
-    if state.config.major_version > 2:
-        return "OAR 3 does not tell where it is planned; nodes are woken for the plan as a whole"
+    if state.why_no_plan:
+        return "only OAR's database tells where it is planned; nodes are woken for the plan as a whole"
     # OAR's message is a summary of the request, unless it has something to say.
     said = "" if listed.message.startswith("R=") else listed.message
     return "OAR has not planned it" + (said and f": {said}")

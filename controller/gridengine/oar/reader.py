@@ -5,9 +5,17 @@ import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 
-from controller.errors import GridnapError
-from controller.gridengine.oar.commands import ASSIGNED, IN_MAINTENANCE, Commands, marked, planned_before
+from controller.errors import GridnapError, NoAnswerError
+from controller.gridengine.oar.commands import (
+    ASSIGNED,
+    IN_MAINTENANCE,
+    Commands,
+    marked,
+    planned_before,
+    reserved_before,
+)
 from controller.gridengine.oar.config import Configuration, read_configuration
+from controller.gridengine.oar.database import parse_answer, query_database
 from controller.gridengine.oar.output import (
     GanttEntry,
     ListedJob,
@@ -89,15 +97,28 @@ class Reader:
         return ClusterState(epoch_s, resources, jobs, gantt, busy_resources=busy, due_hosts=due)
 
     def _due_hosts(self, epoch_s: float) -> frozenset[str]:
-        planned = self._commands.select(planned_before(epoch_s + DUE_LEAD_S), self._skipped)
-        return frozenset(resource.host for resource in planned)
+        return self._hosts_where(planned_before(epoch_s + DUE_LEAD_S))
+
+    def _hosts_where(self, condition: str) -> frozenset[str]:
+        return frozenset(resource.host for resource in self._commands.select(condition, self._skipped))
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
+        try:
+            return ClusterState(epoch_s, *parse_answer(query_database(self._commands), self._skipped))
+        except NoAnswerError:
+            raise  # its commands would wait for the same database
+        except GridnapError as error:
+            return dataclasses.replace(self._read_oar_3_by_commands(epoch_s), why_no_plan=str(error))
+
+    def _read_oar_3_by_commands(self, epoch_s: float) -> ClusterState:
+        """They tell which nodes are busy or needed, but not for which job."""
         resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped)
         due = self._due_hosts(epoch_s)
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self._skipped)
-        busy = self._ids_where(ASSIGNED)
-        return ClusterState(epoch_s, resources, jobs, {}, busy_resources=busy, due_hosts=due)
+        state = ClusterState(epoch_s, resources, jobs, {}, busy_resources=self._ids_where(ASSIGNED), due_hosts=due)
+        if any(job.is_reservation for job in jobs):
+            state.reserved_hosts = self._hosts_where(reserved_before(epoch_s + GANTT_FUTURE_S))
+        return state
 
     def _with_requests(
         self, jobs: Sequence[ListedJob], resources: Sequence[Resource], gantt: Mapping[str, GanttEntry]

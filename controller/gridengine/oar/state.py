@@ -41,9 +41,11 @@ class ClusterState(EngineState):
     controlled: Sequence[str] = ()
     best_effort_hosts: frozenset[str] | None = None  # what the wake hook named for such jobs; None if they wake nothing
     in_maintenance: frozenset[int] = frozenset()  # of the resources that an earlier release has closed
-    # OAR 3 tells these, and not which job they are for.
+    why_no_plan: str = ""  # if OAR 3's database cannot be read
+    # Its commands tell these, and not which job they are for.
     busy_resources: frozenset[int] = frozenset()
     due_hosts: frozenset[str] = frozenset()
+    reserved_hosts: frozenset[str] = frozenset()
 
     @cached_property
     def hosts(self) -> dict[str, list[Resource]]:
@@ -193,7 +195,7 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
 def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
     if listed.types & STARTS_ON_SLEEPERS:
         return None
-    if "besteffort" in listed.types:
+    if "besteffort" in listed.types and (state.best_effort_hosts is None or state.config.major_version < 3):
         nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
     elif (entry := state.gantt.get(listed.id)) and entry.start_epoch_s:
         hosts = [host for host in entry.hosts if not _serves_in_part(state.hosts.get(host, ()), entry)]

@@ -19,11 +19,12 @@ class OarSubmitter(Submitter):
     """A job has no priority in OAR, and no command moves it to another queue."""
 
     submit_program = "oarsub"
-    last_words = ("-n", "{tag}", "-d", "/", "-O", "/dev/null", "-E", "/dev/null")
+    last_words = ("--name", "{tag}", "-d", "/", "-O", "/dev/null", "-E", "/dev/null")
     job_id_line = r"OAR_JOB_ID\s*=\s*([1-9]\d*)"  # a refusal gives 0 or less
     cancel_program = "oardel"
     harmless_cancel_line = (
         r"^Deleting the job = \d+ \.\.\.(ERROR\.|REGISTERED\.)?$|^ERROR\.$|already killed|will be deleted"
+        r"|Job does not exist"
     )
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
