@@ -128,7 +128,9 @@ def test_oar_joins_all_conditions_and_guesses_no_unit_of_memory():
     pool = {"options": ["--property=gpu='YES' OR fast=1"], "walltime": "90m"}
     said = line("oar", with_memory(8192), pool, memory_mb=2048, only_on=("n1", "n2"), words=("-p", "os='linux'"))
     assert "walltime=1:30:00" in said
-    assert "-p (gpu='YES' OR fast=1) AND (os='linux') AND (mem >= 2048) AND (network_address NOT IN ('n3')) -n" in said
+    assert (
+        "-p (gpu='YES' OR fast=1) AND (os='linux') AND (mem >= 2048) AND (network_address NOT IN ('n3')) --name" in said
+    )
 
 
 def test_slurm_counts_sleepers_and_our_drains_but_not_an_admins():

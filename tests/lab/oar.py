@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab.bmc import write_script
 from tests.lab.mariadb import MariaDb
 from tests.lab.postgresql import PostgreSql
 from tests.lab.site import Lab
@@ -32,7 +33,6 @@ _SETTINGS = {
 class _Oar(Lab):
     engine = "oar"
     server_program = ""
-    server_process = ""
     changing_program = "/usr/sbin/oarnodesetting"
     restart_line = "/usr/sbin/sshd -f /etc/oar/sshd_config -o PidFile=/run/oar-sshd.pid -o UsePAM=no"
     poll = "4s"  # a reading takes Perl half a second of CPU
@@ -139,7 +139,7 @@ class _Oar(Lab):
 
 class _Oar2(_Oar):
     programs = ("/usr/sbin/Almighty", "/usr/bin/oarsub", "/etc/oar/sshd_config")
-    server_program = server_process = "Almighty"
+    server_program = "Almighty"
 
     def add_release_files(self, etc):
         Path(shutil.copy(_SHARE / "oar-server/scheduler_quotas.conf", etc)).chmod(0o755)
@@ -161,7 +161,7 @@ class _Oar2(_Oar):
 
 class _Oar3(_Oar):
     programs = (_USR.with_name("built"),)
-    server_program, server_process = "almighty", "oar-almighty"
+    server_program = "almighty"
     # Each host sees OAR 3 where Debian's OAR was, and nothing of that one.
     boot_script = f"""
         for part in bin sbin; do
@@ -178,7 +178,14 @@ class _Oar3(_Oar):
         shutil.copy(_SHARE / "oar-node/sshd_config", etc)
         shutil.copytree(_SHARE / "admission_rules.d", etc / "admission_rules.d")
         self.configure(HIERARCHY_LABELS="resource_id,network_address,host,cpu,core")
-        self.configure(JOB_RESOURCE_MANAGER_PROPERTY_DB_FIELD="", CPUSET_PATH="")  # which must exist
+        # It cannot do without these settings. In place of taktuk, which would make cgroups, a script just logs in.
+        write_script(
+            etc / "taktuk",
+            """until [ "$1" = -f ]; do shift; done; hosts=$(cat "$2"); cat >/dev/null
+            for host in $hosts; do ssh -p 6667 -o ConnectTimeout=30 "$host" true; echo "STATUS $host $?"; done""",
+        )
+        manager = {"JOB_RESOURCE_MANAGER_PROPERTY_DB_FIELD": "cpuset", "JOB_RESOURCE_MANAGER_FILE": "/dev/null"}
+        self.configure(**manager, CPUSET_PATH="", TAKTUK_CMD="/etc/oar/taktuk")
 
     def start_database(self, resources):
         self.database = PostgreSql(self.folder / "oar-db", self.launch)

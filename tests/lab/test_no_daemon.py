@@ -10,6 +10,7 @@ import pytest
 from tests.cli.unit_file import unit_value
 from tests.lab.bmc import write_script
 from tests.lab.hosts import children_of
+from tests.lab.oar import ONLY_OAR_2
 from tests.support import wait_for
 
 
@@ -182,6 +183,7 @@ def reductions(lab):
     return lab.sql("SELECT job_id FROM event_logs WHERE type = 'SCHEDULER_REDUCE_NB_NODES_FOR_RESERVATION'")
 
 
+@ONLY_OAR_2
 @pytest.mark.parametrize("engine", ["oar"])
 def test_oars_hook_wakes_a_reservations_nodes_for_a_killed_daemon(lab, daemon):
     lab.configure(SCHEDULER_NODE_MANAGER_WAKE_UP_CMD=f"{daemon.install('gridnap')} nudge")
@@ -212,6 +214,7 @@ def test_oars_hook_wakes_a_reservations_nodes_for_a_killed_daemon(lab, daemon):
     assert signals(lab) == []
 
 
+@ONLY_OAR_2
 @pytest.mark.parametrize("engine", ["oar"])
 def test_without_oars_hook_a_stop_wakes_reserved_sleepers_and_keeps_new_reservations_off_the_rest(lab, daemon):
     daemon.configure().skip_proofs().start().wait_until_asleep()

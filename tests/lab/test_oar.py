@@ -39,7 +39,8 @@ def test_each_kind_of_job_wakes_what_the_gantt_has_for_it_or_nothing(lab, daemon
     first = lab.oarsub("--array 2 -p 'mem>=48' -l core=1,walltime=1:00", until_told)
     dependent = lab.oarsub(f"-a {first} -p 'mem=32'")
     wait_for(lambda: len(lab.runs()) == 2, what=daemon.status)
-    wait_for(lambda: "plans to start it at" in daemon.verdict(dependent), what=daemon.status)
+    planned = "OAR has not planned it" if OAR_3_PREFIX else "plans to start it at"
+    wait_for(lambda: planned in daemon.verdict(dependent), what=daemon.status)
     assert lab.woken_since(0) == ["node3"]
     (lab.folder / "go").touch()
     assert wait_for(lambda: lab.ran_on(dependent), what=daemon.status) == ["node2"]

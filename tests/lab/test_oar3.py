@@ -64,7 +64,7 @@ def test_a_first_start_beside_an_interactive_job_does_not_hold_up_oar(lab, daemo
         typing.write(f"touch {home}/in; until [ -e {home}/out ]; do sleep 0.2; done; exit\n".encode())
         wait_for((home / "in").exists)
         daemon.configure().skip_proofs().start()
-        wait_for(lambda: "until the interactive jobs end" in daemon.reason("node2"), what=daemon.nodes)
+        wait_for(lambda: "as long as any interactive job runs" in daemon.reason("node2"), what=daemon.nodes)
         job = lab.submit()
         wait_for(lambda: job in lab.ends(), what=daemon.status)
         (home / "out").touch()

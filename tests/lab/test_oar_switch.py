@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.lab.oar import OAR_3_PREFIX
 from tests.support import wait_for
 
 FOR_EVER = 2147483647
@@ -29,10 +30,12 @@ def test_a_maintenance_starts_no_kind_of_job_and_its_end_undoes_no_disable(lab, 
     wait_for(lambda: [columns(lab, node) for node in ("node2", "node3")] == [("Absent", "NO", 1)] * 2)
 
     escapes_a_drain = lab.oarsub("-l '{mem=16 OR mem=17}/core=1'")
-    reserved = lab.oarsub(f"-r '{time.strftime('%F %T')}' -p mem=32 -l core=1,walltime=0:10")
+    # OAR 3 refuses a reservation on a closed node, so there it is an ordinary job.
+    now = "" if OAR_3_PREFIX else f"-r '{time.strftime('%F %T')}'"
+    reserved = lab.oarsub(f"{now} -p mem=32 -l core=1,walltime=0:10")
     lab.disable("node1")
     lab.run("oarnodesetting -h node3 -m on -n")
-    wait_for(lambda: lab.sql(f"SELECT 1 FROM jobs WHERE job_id = {reserved} AND reservation = 'Scheduled'"))
+    wait_for(lambda: lab.sql(f"SELECT 1 FROM jobs WHERE job_id = {reserved} AND reservation <> 'toSchedule'"))
     daemon.wait_for_readings(2)
     assert lab.runs() == [(running, "node1")]
 
@@ -61,7 +64,8 @@ def test_in_mid_sleep_a_drain_stands_a_reservation_is_accepted_and_alive_or_m_of
 
     wait_for((home / "look").exists, what=daemon.nodes)
     tomorrow = time.strftime("%F %T", time.localtime(time.time() + 86400))
-    lab.oarsub(f"-r '{tomorrow}' -p mem=16 -l core=1")
+    if not OAR_3_PREFIX:  # which gives no reservation a closed node
+        lab.oarsub(f"-r '{tomorrow}' -p mem=16 -l core=1")
     lab.disable("node1")
     (home / "look-go").touch()
 

@@ -4,6 +4,7 @@ import pytest
 
 from controller.gridengine.sge.qrstat import parse_reservations
 from tests.lab.desk import Desk
+from tests.lab.oar import OAR_3_PREFIX
 from tests.support import wait_for
 
 TWO_NODES = pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
@@ -129,9 +130,10 @@ def test_slurm_is_read_whatever_its_names_comments_and_features_hold(lab, daemon
 @TWO_NODES
 @pytest.mark.parametrize("engine", ["oar"])
 def test_oar_is_read_whatever_jobs_hold_and_an_unreadable_resource_costs_only_its_node(lab, daemon):
-    odd = 'a"\n\\\udce9\x1b}'
-    lab.run(["oarsub", "--hold", "-n", odd, "--project", odd, "-d", f"/{odd}", f"true #{odd}"], "alice")
-    lab.sql("ALTER TABLE resources MODIFY last_available_upto INT UNSIGNED NULL")
+    odd = 'a"\n\\\x1b}' + ("é" if OAR_3_PREFIX else "\udce9")  # it takes only UTF-8
+    lab.run(["oarsub", "--hold", "--name", odd, "--project", odd, "-d", f"/{odd}", f"true #{odd}"], "alice")
+    column = "last_available_upto"
+    lab.sql("ALTER TABLE resources " + (f"ALTER {column} DROP NOT NULL" if OAR_3_PREFIX else f"MODIFY {column} INT"))
     lab.sql("UPDATE resources SET last_available_upto = NULL WHERE resource_id = 1")
     daemon.configure().skip_proofs().start().wait_until_asleep("node2")
     assert "cannot read node node1" in daemon.warnings()

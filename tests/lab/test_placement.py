@@ -72,6 +72,7 @@ def test_slurm_boots_a_sleeper_rather_than_wait_for_a_closed_node(lab, daemon):
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 @pytest.mark.parametrize("is_mended", [False, True])
 def test_check_names_the_order_by_which_oar_calls_a_sleeper_beside_best_effort_work(lab, daemon, is_mended):
+    lab.configure(SCHEDULER_PRIORITY_HIERARCHY_ORDER="network_address/resource_id")  # as OAR 2 is shipped
     if is_mended:
         lab.configure(SCHEDULER_RESOURCE_ORDER="state_num ASC, scheduler_priority ASC, resource_id ASC")
     daemon.configure(daemon.by_command("node1")).skip_proofs()

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from tests.lab.oar import ONLY_OAR_2
 from tests.support import wait_for
 
 OUTAGE_S = 20
@@ -80,6 +81,7 @@ def test_slurm_jobs_that_a_missed_boot_ends_or_requeues_are_named_once(lab, daem
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
+@ONLY_OAR_2
 @pytest.mark.parametrize("engine", ["oar"])
 def test_oar_reservations_that_expire_or_shrink_for_a_sleeper_are_named(lab, daemon, engine):
     lab.configure(RESERVATION_WAITING_RESOURCES_TIMEOUT=5)

@@ -12,6 +12,7 @@ import pytest
 from controller.power.hardware import RealHardware
 from controller.settings.loading import load_settings
 from tests.lab.hosts import children_of
+from tests.lab.oar import ONLY_OAR_2
 from tests.lab.test_least_privilege import fit_node, install_rules
 from tests.support import wait_for
 
@@ -78,6 +79,7 @@ def test_every_connection_but_our_own_is_a_veto(lab, daemon, client, user):
             wait_for(lambda: veto() == "\n", what=veto)
 
 
+@ONLY_OAR_2
 @pytest.mark.parametrize("engine", ["oar"])
 def test_a_command_by_ssh_and_a_computation_keep_their_nodes_on_and_oars_probes_do_not(lab, daemon):
     lab.configure(FINAUD_FREQUENCY=5, LOG_LEVEL=3)

@@ -15,7 +15,7 @@ _CHANGED = re.compile(rb"^Set property | --> ", re.MULTILINE)
 _WITH_SBIN = 'PATH=$PATH:/usr/sbin:/usr/local/sbin; exec "$@"'
 # A property is a column. While PostgreSQL waits to add or drop one, it holds up every other use of the table, and so
 # all of OAR. OAR 3 keeps that table in use for as long as an interactive job runs.
-_IMPATIENT = "env", "PGOPTIONS=-c lock_timeout=500ms"
+_IMPATIENT = "env", "PGOPTIONS=-c lock_timeout=1s"
 _PYTHON_ERROR = re.compile(rb"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 ALIVE = "state = 'Alive' AND next_state = 'UnChanged'"
@@ -64,7 +64,7 @@ class Commands(EngineCommands):
 
 def _complaint(result: Result) -> str:
     if b"LockNotAvailable" in result.stderr:
-        return "OAR's table of resources in use; no property can be added or removed until the interactive jobs end"
+        return "a lock timeout: the table of resources is in use, as it is for as long as any interactive job runs"
     # OAR 3 fails with a traceback, which ends in the cause.
     causes = _PYTHON_ERROR.findall(result.stderr)
     return (Result(result.status, b"", causes[-1]) if causes else result).complaint

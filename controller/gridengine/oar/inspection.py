@@ -40,10 +40,9 @@ class OarInspector(Inspector):
         return True
 
     def _add_states(self, document: Any) -> bool:
-        """Of `oarnodes -J -s`. OAR 3 gives each host a table of its own."""
-        tables = [document] if isinstance(document, dict) else document
-        hosts = {host: states for table in tables if isinstance(table, dict) for host, states in table.items()}
-        if not (hosts and all(isinstance(s, dict) and s and all(map(str.isdigit, s)) for s in hosts.values())):
+        """Of `oarnodes -J -s`."""
+        hosts = {host: _merged(states) for host, states in _merged(document).items()}
+        if not (hosts and all(states and all(map(str.isdigit, states)) for states in hosts.values())):
             return False
         self._states |= {host: set(map(str, states.values())) for host, states in hosts.items()}
         return True
@@ -80,6 +79,12 @@ class OarInspector(Inspector):
             "planned_start_epoch_s": planned.start_epoch_s if planned else None,
             "summary": f"job {job.id} ({job.name or 'no name'}, {job.user}): {state}{place}",
         }
+
+
+def _merged(tables: object) -> dict[str, Any]:
+    """Where OAR 2 has one table, OAR 3 has a list with a table for each key."""
+    listed = tables if isinstance(tables, list) else [tables]
+    return {key: value for table in listed if isinstance(table, dict) for key, value in table.items()}
 
 
 def _node(name: str, states: list[str], *notes: str) -> Item:

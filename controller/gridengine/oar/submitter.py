@@ -24,7 +24,7 @@ class OarSubmitter(Submitter):
     cancel_program = "oardel"
     harmless_cancel_line = (
         r"^Deleting the job = \d+ \.\.\.(ERROR\.|REGISTERED\.)?$|^ERROR\.$|already killed|will be deleted"
-        r"|Job does not exist"
+        r"|Job does not exist|get_job.* No row was found"
     )
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:

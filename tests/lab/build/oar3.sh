@@ -27,6 +27,9 @@ import tomllib
 for package in tomllib.load(open("poetry.lock", "rb"))["package"]:
     print(package["name"], package["version"], sep="==")' >locked.txt
 CFLAGS=-O0 "$prefix/venv/bin/pip" install -q -c locked.txt . psycopg2 python-jose
+# OAR starts a Python for every step, and each would spend half its time in the garbage collector.
+echo 'import atexit, gc; gc.set_threshold(1_000_000); atexit.register(gc.freeze)' \
+    >"$(echo "$prefix"/venv/lib/*/site-packages)/quick-start.pth"
 
 rm -rf "${prefix:?}/usr"
 staged="PREFIX=/usr DESTDIR=$prefix"
