@@ -97,7 +97,8 @@ def test_fields_of_a_later_release_change_nothing():
 
 def test_inspect_reads_what_its_commands_print():
     found = inspected([SAVED / f"{name}.json" for name in ("oarnodes", "oarnodes-state", "oarstat-full")])
-    assert [node["engine_states"] for node in found["nodes"]] == [["Alive"], ["Absent"], ["Absent"], ["Alive"]]
+    assert sorted(node["name"] for node in found["nodes"] if node["engine_states"] == ["Absent"]) == ["node2", "node3"]
+    assert len(inspected([SAVED / "oarnodes-state.json"])["nodes"]) == 4
     assert [job["state"] for job in found["jobs"]] == ["running", *["waiting"] * 3, "held", "waiting"]
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.lab.oar import ONLY_OAR_2
+from tests.lab.oar import OAR_3_PREFIX
 from tests.support import wait_for
 
 OUTAGE_S = 20
@@ -81,7 +81,6 @@ def test_slurm_jobs_that_a_missed_boot_ends_or_requeues_are_named_once(lab, daem
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
-@ONLY_OAR_2
 @pytest.mark.parametrize("engine", ["oar"])
 def test_oar_reservations_that_expire_or_shrink_for_a_sleeper_are_named(lab, daemon, engine):
     lab.configure(RESERVATION_WAITING_RESOURCES_TIMEOUT=5)
@@ -95,7 +94,9 @@ def test_oar_reservations_that_expire_or_shrink_for_a_sleeper_are_named(lab, dae
     while len(lab.unfinished()) > 1 and time.time() < start_s + 120:
         lab.run("oarnotify", check=False)  # by itself, OAR looks only once a minute
         time.sleep(2)
-    assert failures_in(daemon, 2) == {shrunk: ("alice", "shrunk"), expired: ("alice", "expired")}
+    # OAR 3 shrinks none, and lets it wait.
+    failures = {expired: ("alice", "expired")} | ({} if OAR_3_PREFIX else {shrunk: ("alice", "shrunk")})
+    assert failures_in(daemon, len(failures)) == failures
 
 
 def test_a_job_that_goes_with_its_advance_reservation_is_named_and_one_that_its_user_deletes_is_not(lab, daemon):
