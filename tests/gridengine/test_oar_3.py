@@ -83,6 +83,7 @@ def test_nodes_are_seen_alike_with_and_without_the_database(answer):
         (0, "an admin has drained it"),
     ]
     assert (undrained_sleepers(snapshot), reserved_sleepers(snapshot)) == ({"node2", "node3"}, {"node3"})
+    assert (snapshot.jobs[0].slots, snapshot.jobs[1].limit_s) == (2, 600 if answer == ANSWER else None)
     assert not resume_program_of(snapshot).is_nudge
     if answer != ANSWER:
         assert [reservation.nodes for reservation in snapshot.reservations] == [{"node2"}]

@@ -103,6 +103,7 @@ def test_the_settings_that_turn_its_hooks_on_break_its_scheduler_so_nothing_slee
 def test_after_a_kill_the_reserved_sleeper_is_woken_and_the_others_take_no_reservation(lab, daemon, has_psql):
     if not has_psql:
         lab.run("rm /usr/bin/psql")  # from the master's own layer
+    assert 'engine = "oar"' in daemon.cli("init", "--print", *lab.ssh_flags())
     said = daemon.configure().skip_proofs().cli("check")
     assert ("wake hook does not work in OAR 3" in said, "database cannot be read" in said) == (True, not has_psql)
     daemon.start().wait_until_asleep()

@@ -160,9 +160,10 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
     queue = entry["queue" if is_oar_2 else "queue_name"]
     message, wanted = str(entry.get("message") or ""), str(entry.get("wanted_resources") or "")
     # Without -f, only the scheduler's summary tells size and walltime: R=4,W=0:10:0,J=B
-    summary = re.match(r"R=(\d{1,10}),W=([\d:]+)", message)
+    # OAR 3's scheduler leaves W out, or gives seconds that include its own margin.
+    summary = re.match(r"R=(\d{1,10}),(?:W=(\d+:[\d:]+))?", message)
     asked = re.search(r"walltime=([\d:]+)", wanted)
-    walltime = entry.get("walltime") or (summary[2] if summary else asked[1] if asked else "")
+    walltime = entry.get("walltime") or (summary and summary[2]) or (asked[1] if asked else "")
     return ListedJob(
         id=job_id,
         name=str(entry.get("name") or ""),
