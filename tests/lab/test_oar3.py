@@ -69,7 +69,7 @@ def test_a_first_start_beside_an_interactive_job_does_not_hold_up_oar(lab, daemo
         wait_for(lambda: job in lab.ends(), what=daemon.status)
         (home / "out").touch()
         session.wait(90)
-    daemon.wait_until_asleep()
+    daemon.wait_until_asleep("node2")
 
 
 @TWO_NODES
