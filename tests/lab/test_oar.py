@@ -118,6 +118,7 @@ def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon
     if OAR_3_PREFIX:
         write_script(lab.folder / "slow", f'/usr/lib/oar/kamelot "$@"; {pause}')
         lab.configure(METASCHEDULER_MODE="external")
+        lab.sql("ALTER TABLE resources ADD gridnap VARCHAR(255), ADD gridnap_daemon VARCHAR(255)")  # not in a round
         program = lab.folder / "slow"
     else:
         [queue] = lab.sql("SELECT scheduler_policy FROM queues WHERE queue_name = 'default'")
@@ -127,6 +128,8 @@ def test_a_round_that_began_before_the_close_starts_its_job_unharmed(lab, daemon
     lab.sql(f"UPDATE queues SET scheduler_policy = '{program}' WHERE queue_name = 'default'")
     job = lab.submit(f'sh -c "until [ -e {home}/end ]; do sleep 0.2; done"')
     wait_for((home / "planned").exists)
+    if OAR_3_PREFIX:  # with no earlier plan on show, gridnap would read this round's
+        lab.sql("INSERT INTO gantt_jobs_predictions_visu VALUES (0, 0)")
     daemon.configure().skip_proofs().start()
     wait_for(lambda: lab.column("node1", "next_state") == "Alive")
     daemon.wait_for_readings(4)

@@ -121,3 +121,14 @@ def test_after_a_kill_the_reserved_sleeper_is_woken_and_the_others_take_no_reser
     waiting = lab.submit(node="node2")
     daemon.start()
     assert wait_for(lambda: lab.ran_on(waiting), what=daemon.status) == ["node2"]
+
+
+@ONE_NODE
+def test_a_graph_wakes_a_node_and_runs_in_order(lab, daemon):
+    daemon.configure(**{"dispatch.spool_lag": '"3s"'}).add_settings("[[pool]]")
+    [alice] = daemon.users("alice")
+    daemon.skip_proofs().start().wait_until_asleep()
+    daemon.cli("pause")
+    graph = alice.submit('[a]\nrun = "echo a >>ran"\n[b]\nrun = "echo b >>ran"\nafter = "a"')
+    assert "succeeded: 2 done" in graph.end()
+    assert ((lab.folder / "home/ran").read_text(), lab.woken_since(0)) == ("a\nb\n", ["node1"])
