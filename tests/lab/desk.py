@@ -11,7 +11,7 @@ from controller.settings.schema import ClusterSettings
 from tests.lab.bmc import write_script
 from tests.support import wait_for
 
-_PROGRAMS = ("qstat", "qhost", "qconf", "qrstat", "qalter", "oarstat", "oarnodes", "squeue", "scontrol")
+_PROGRAMS = ("qstat", "qhost", "qconf", "qrstat", "qalter", "oarstat", "oarnodes", "psql", "squeue", "scontrol")
 # Any of these would hold the job, if it were read.
 _DIRECTIVES = "#$ -h\n#OAR --hold\n#SBATCH --hold\n#PBS -h"
 
@@ -32,7 +32,7 @@ class Desk:
             return ClusterSettings.model_construct(engine=lab.engine, environment=environment, nodes=())
 
         self.variables = open_submitter(cluster(), None).variables
-        from_outside = cluster(PATH=f"{inside}:{lab.environment['PATH']}")
+        from_outside = cluster(PATH=f"{inside}:{lab.environment['PATH']}", OARCONFFILE=f"{lab.folder}/oar/oar.conf")
         self.engine, self.submitter = open_engine(from_outside, None), open_submitter(from_outside, None)
         self.spool = lab.folder / "home/it's a $spool, too!"
         self.spool.mkdir()
