@@ -4,10 +4,12 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 # Lab tests mostly wait, so more workers than cores still pays.
 WORKERS ?= 7
+LAB_PREFIX ?= /opt/gridnap-lab
 UPLOT_VERSION := 1.6.32
 UPLOT := controller/webstatus/static/vendor/uplot
 
 .PHONY: demo test lint campaign soak fuzz manual lab-deps benchmark benchmark-scale lock chart-library screenshot
+.PHONY: engines test-engines test-mysql test-lowest
 
 demo: $(READY)
 	$(BIN)/gridnap demo $(ARGS)
@@ -36,6 +38,22 @@ manual: $(READY)
 
 lab-deps:
 	tests/lab/install-packages.sh
+
+engines: lab-deps
+	$(if $(ENGINE_SOURCES),,$(error set ENGINE_SOURCES to the folder that holds the engines' source))
+	for engine in ocs oar3 slurm; do tests/lab/build/$$engine.sh "$(ENGINE_SOURCES)" $(LAB_PREFIX)/$$engine || exit; done
+
+# These builds are not optimised, so fewer labs run at once.
+test-engines: $(READY)
+	CI=true GRIDNAP_SGE_PREFIX=$(LAB_PREFIX)/ocs GRIDNAP_OAR_PREFIX=$(LAB_PREFIX)/oar3 \
+		GRIDNAP_SLURM_PREFIX=$(LAB_PREFIX)/slurm $(BIN)/pytest -n 3 --dist worksteal $(or $(ARGS),tests/lab)
+
+test-mysql: $(READY)
+	tests/lab/build/mysql.sh $(LAB_PREFIX)/mysql
+	CI=true GRIDNAP_MYSQL_PREFIX=$(LAB_PREFIX)/mysql $(BIN)/pytest -n 2 tests/ledger tests/formats tests/reports $(ARGS)
+
+test-lowest:
+	PYTHON=$(PYTHON) tests/lowest-versions.sh $(ARGS)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.wake_latency $(ARGS)
