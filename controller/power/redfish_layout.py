@@ -117,7 +117,17 @@ class _Layout:
             if self._pages.get(link)
             and not _among(link, theirs)
             and all(_among(system, no_others) for system in self._systems_in(link))
+            and not self._holds_its_like(link)
         ]
+
+    def _holds_its_like(self, link: str) -> bool:
+        """Where each node has its own BMC, the others in the box show only as chassis like its own."""
+        inside = links_at(self._pages.get(link), "Links", "Contains")
+        own = [self._kind(one) for one in inside if _among(one, self.linked)]
+        return bool(own) and any(self._kind(one) in own for one in inside if not _among(one, self.linked))
+
+    def _kind(self, link: str) -> tuple[object, object]:
+        return self._pages.get(link).get("ChassisType"), self._pages.get(link).get("Model")
 
     def all_own(self) -> list[str]:
         rest = [link for link in self._pages.of_root("Chassis") if not _among(link, self.linked)]

@@ -13,6 +13,8 @@ from controller.text import LineError, quoted
 
 _ZONE_HEADING = re.compile(r"time.?zone|zeitzone|fuseau|^tz$|offset", re.IGNORECASE)
 _TIME_WITH_ZONE = re.compile(r"(?<![-+\d])\d\d?:\d\d[\d:.]* ?(?:[AP]M )?\(?[\w/]*(?:[-+][\d:]+)?")
+_ABOUT_ANOTHER_TIME = re.compile(r"creat|updat|publish|generat|download|clos(?:e|ing)", re.IGNORECASE)
+_ABOUT_ALL_TIMES = re.compile(r"time ?zone|zeitzone|all times|times (?:are|in)\b", re.IGNORECASE)
 _MOST_NOTES = 20
 _ANY_TWO_ZONES = [datetime.UTC, datetime.timezone(datetime.timedelta(hours=1))]
 
@@ -36,6 +38,8 @@ def _namings(sheet: Sheet, columns: Columns) -> Iterator[_NamedZone]:
             yield _NamedZone(sheet.rows[0].line, text, naming, False)
     remarks = [(row.line, " ".join(row.cells)) for row in (*sheet.titles, *sheet.notes[:_MOST_NOTES])]
     for line, text in [(header.line, header.cell(columns.figure)), *remarks]:
+        if _ABOUT_ANOTHER_TIME.search(text) and not _ABOUT_ALL_TIMES.search(text):
+            continue
         # "Exported at 10:00 UTC" tells nothing of the rows.
         rest, count = _TIME_WITH_ZONE.subn("", text[:200])
         if naming := zone_named(rest if count == 1 else text[:200], is_about_time=False):

@@ -80,12 +80,13 @@ def zone_named(text: str, *, is_about_time: bool) -> Naming | None:
     for found in re.finditer(r"(?=(?<![a-z])([a-z]+/[a-z_]*[a-z](?:/[a-z_]+|[-+]\d+|-[a-z]+)*))", text, re.IGNORECASE):
         if zone := find_zone(found[1]):
             return Naming([zone])
+    may_name_city = is_about_time or "local" not in text.lower()
     is_about_time = is_about_time or bool(_ON_TIMES.search(text) or _SPELLED_OUT.search(text))
     text = _SPELLED_OUT.sub(lambda found: "".join(word[0] for word in re.split("[ _]", found[0].upper())), text)
     for pattern, plain in _SYNONYMS.items():
         text = re.sub(pattern, plain, text, flags=re.IGNORECASE)
     words = _WORD.findall(text)
-    if is_about_time and (zone := _city(words)):
+    if is_about_time and may_name_city and (zone := _city(words)):
         return Naming([zone])
     names = _abbreviations(words, is_about_time)
     for standard, summer, _, name in _NAMES:

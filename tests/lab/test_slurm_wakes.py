@@ -64,7 +64,9 @@ def test_no_job_starts_before_the_health_command_has_passed_however_its_node_was
 
     daemon.stop(signal.SIGKILL)
     daemon.start().wait_for_readings(4)
-    assert (lab.runs(), job_states(lab)) == ([], ["CONFIGURING"] * 4)
+    *woken_for, last = lab.run("squeue -h -S i -o %T").split()
+    assert (lab.runs(), woken_for) == ([], ["CONFIGURING"] * 3)
+    assert last in ("CONFIGURING", "PENDING")  # as Slurm's scheduler or our drain came first to node4
     for node in lab.nodes:
         (lab.folder / f"sick-{node}").unlink()
     wait_for(lambda: len(lab.ends()) == 4 and not lab.traces(), what=daemon.status)

@@ -156,6 +156,11 @@ def only_parts_have_watts(mock):
     mock.pages[CHASSIS + "/Power"]["PowerControl"] = [{"PowerConsumedWatts": 90, "PhysicalContext": "CPUSubsystem"}]
 
 
+def a_box_of_like_modules(mock):
+    modules = [add_chassis(mock, name, "Module", ContainedBy=link(f"{ALL_CHASSIS}/Box")) for name in "1234"]
+    add_chassis(mock, "Box", "RackMount", watts=1600, Contains=list(map(link, modules)))
+
+
 def an_enclosure_of_blades(mock):
     add_chassis(mock, "1", "Enclosure", watts=900)
     for name in "AB":
@@ -169,6 +174,7 @@ def an_enclosure_of_blades(mock):
         two_nodes_and_no_links,
         only_the_enclosure_has_watts,
         only_parts_have_watts,
+        a_box_of_like_modules,
         an_enclosure_of_blades,
     ],
 )

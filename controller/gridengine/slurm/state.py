@@ -147,7 +147,8 @@ def _job(state: ClusterState, rows: Sequence[JobRow]) -> Job:
         slots=first.cpus,
         limit_s=first.limit_s,
         started_epoch_s=max((row.start_epoch_s or 0.0 for row in rows if not row.awaits_nodes()), default=0.0) or None,
-        exceeds_time_limit=bool(_OVER_TIME_LIMIT.fullmatch(first.reason)),
+        # With several partitions, the reason may be that of a short one while the job waits for a long one.
+        exceeds_time_limit="," not in first.partition and bool(_OVER_TIME_LIMIT.fullmatch(first.reason)),
     )
 
 
