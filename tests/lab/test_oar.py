@@ -26,6 +26,7 @@ def test_each_kind_of_job_wakes_what_the_gantt_has_for_it_or_nothing(lab, daemon
         job = lab.oarsub(options)
         wait_for(lambda job=job, nodes=nodes: f"waits for {nodes} to wake" in daemon.verdict(job), what=daemon.status)
         lab.run(f"oardel {job}")
+    wait_for(lambda: not lab.unfinished())  # OAR deletes a job some time after it is asked to
     held, best_effort = lab.oarsub("--hold"), lab.oarsub("-t besteffort")
     expected = {held: "it is held", best_effort: "best-effort work", lab.oarsub(f"-a {held}"): "OAR has not planned"}
     for job, words in expected.items():
