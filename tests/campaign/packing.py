@@ -35,11 +35,16 @@ class Packing:
             self._wanted_s.clear()
             return
         causes = [f"{name} stays closed, though it is held" for name in closed if name in wishes.held]
-        causes += [f"{name} stays closed during a pause" for name in closed if wishes.pause]
+        causes += [f"{name} stays closed during a pause" for name in closed if wishes.pause and not self._is_kept()]
         causes += [f"job {job.id} waits for a closed node" for job in self._jobs_that_need(closed)]
         self._wanted_s = collections.Counter({cause: self._wanted_s[cause] + elapsed_s for cause in causes})
         for cause, wanted_s in self._wanted_s.items():
             fate.require(wanted_s <= REOPENING_TAKES_S, f"packing: {cause}")
+
+    def _is_kept(self):
+        """A wide job's nodes open together, also in a pause. Rule 9 bounds that job's wait."""
+        is_booting = any(machine.level == "booting" for machine in self.master.machines.values())
+        return is_booting and any(job.width > 1 and not job.nodes for job in self.master.jobs)
 
     def _jobs_that_need(self, closed):
         """The first in line, which no other can pass."""
