@@ -209,7 +209,10 @@ class SlurmMaster(Master):
         words = f"NodeName={name} CPUAlloc={node.cpus_used} CPUTot={node.cpus} State={'+'.join(sorted(node.states))}"
         return words + (node.reason and f" Reason={node.reason}") + (node.comment and f" Comment={node.comment}") + "\n"
 
-    def output(self, program, verb, ids):
+    def output(self, program, *words):
+        if program == "squeue":  # for the components of heterogeneous jobs, of which the model has none
+            return b""
+        verb, ids = words
         jobs = [job for job in self.jobs if job.id in ids.split(",")]
         with self.command(jobs[0].nodes[0], f"{program} {verb}", ids):
             for job in jobs:
