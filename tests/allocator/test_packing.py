@@ -7,6 +7,7 @@ import pytest
 
 from controller.allocator.node.states import CheckingVetoes, Emptying, Up
 from controller.cli.status import status_lines
+from controller.daemon.journal import Journal
 from controller.daemon.offline import packed_nodes
 from controller.daemon.runtime import view_of
 from controller.daemon.wake_list import records_of
@@ -163,7 +164,7 @@ def test_a_restart_reopens_it_even_if_the_engine_cannot_be_read(packed, state):
     packed.until(lambda: packed.state_of("n1") is state)
     packed.world.is_unreadable = True
     packed.restart()
-    assert packed.run(5).closed() == []
+    assert packed.run(5 + 3).closed() == []  # it is probed first
 
 
 def test_it_reopens_once_waiting_jobs_cannot_be_seen_for_long(packed):
@@ -274,3 +275,10 @@ def test_after_a_crash_one_node_that_cannot_be_opened_keeps_no_other_closed(monk
     assert not packed_nodes.reopen_packed_nodes(sim.settings, records_of(sim.state))
     assert (len(others), sim.closed()) == (28, [odd])
     assert f"{odd} may stay closed" in caplog.text
+
+
+def test_a_copy_of_the_state_from_before_its_sleep_does_not_reopen_it_while_it_is_off(packed):
+    copy = Journal(packed.disk, "run").records()
+    packed.until(lambda: "n1" in packed.off())
+    packed._start(copy)
+    assert (packed.run(30).states()["n1"], packed.world.nodes["n1"].closed) == ("asleep", True)

@@ -218,6 +218,7 @@ class SlurmMaster(Master):
             for job in jobs:
                 self.fate.require(not job.has_started, f"rule 1: job {job.id} is requeued as it runs")
                 self.ungrant(job)
+        return b""
 
     def update(self, name, *settings):
         with self.command(name, "scontrol update", name, *settings):

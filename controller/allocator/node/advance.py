@@ -105,7 +105,7 @@ def resume(cluster: Cluster, node: Node) -> None:
     elif isinstance(state, states.VerifyingEmpty):
         sleep.roll_back(cluster, node, "its sleep was interrupted")
     elif isinstance(state, states.Emptying):
-        emptying.reopen(cluster, node, "the daemon has started again")
+        state.may_be_off = True
     elif isinstance(state, states.CheckingVetoes):
         sleep.stay_on(cluster, node, state, "the daemon has started again")
     elif isinstance(state, states.Repairing):

@@ -7,7 +7,7 @@ from controller.allocator.node import public_state
 from controller.allocator.node.node import Node
 from controller.allocator.node.parts import LEFT_OPEN_S
 from controller.allocator.node.sleep_blockers import next_cycle_at
-from controller.allocator.node.states import Drained, Emptying, Reopening
+from controller.allocator.node.states import Asleep, Drained, Emptying, Reopening, Sleep
 
 
 def begin(cluster: Cluster, node: Node, reason: str) -> None:
@@ -17,11 +17,26 @@ def begin(cluster: Cluster, node: Node, reason: str) -> None:
 
 
 def reopen(cluster: Cluster, node: Node, reason: str) -> None:
-    cluster.move(node, Reopening(has_stayed_up=True, was_emptying=True), reason)
+    if not (isinstance(node.state, Emptying) and node.state.may_be_off):
+        cluster.move(node, Reopening(has_stayed_up=True, was_emptying=True), reason)
+
+
+def _resume(cluster: Cluster, node: Node, state: Emptying) -> None:
+    """An engine takes minutes to miss a node, so only a job or a probe shows that it runs."""
+    view = cluster.current_view(node)
+    if state.probes.answers or (view and (view.has_jobs or view.mark is None)):
+        state.may_be_off = False
+        reopen(cluster, node, "the daemon has started again")
+    elif view and state.probes.result is not None:
+        cluster.move(node, Asleep(sleep=Sleep(is_halted_by_us=True)), "it carries our mark")
+    else:
+        cluster.probe(node, cluster.settings.poll_s)
 
 
 def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
-    if (result := state.take_result()) and result.error:
+    if state.may_be_off:
+        _resume(cluster, node, state)
+    elif (result := state.take_result()) and result.error:
         cluster.log(node.name, "close-error", result.error)
         node.intent.left_open_until = cluster.now + LEFT_OPEN_S
         reopen(cluster, node, "it could not be closed")
@@ -38,7 +53,7 @@ def emptying(cluster: Cluster, node: Node, state: Emptying) -> None:
 
 def emptying_due_at(cluster: Cluster, node: Node, state: Emptying) -> float:
     view = cluster.current_view(node)
-    is_amiss = (view and view.mark is None) or why_kept_open(cluster, node)
+    is_amiss = state.may_be_off or (view and view.mark is None) or why_kept_open(cluster, node)
     return -math.inf if is_amiss or cluster.settings.repair.is_on else math.inf
 
 

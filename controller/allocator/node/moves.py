@@ -40,6 +40,7 @@ MOVES: dict[type[State], dict[type[State], Move]] = {
     Emptying: {
         CheckingVetoes: Move("idle, or ordered off"),
         Reopening: Move("its room is needed"),
+        Asleep: Move("silent after a restart", "adopt"),
         Drained: Move("maintenance, or a limit", "cordon"),
     },
     CheckingVetoes: {

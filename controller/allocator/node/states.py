@@ -85,6 +85,7 @@ class Emptying(OutOfService):
     """Runs its jobs to their end but takes no new ones, which packs those onto other nodes."""
 
     label: Literal["emptying"] = "emptying"
+    may_be_off: bool = unsaved(False)  # after a restart, since the state folder may be a copy from before its sleep
 
 
 @dataclass(slots=True, kw_only=True)
