@@ -26,7 +26,7 @@ BUGS = [
         "wake-before-opening",
         "needless wake",
         [Edit("allocator/placement/candidates.py", "else Tier.EMPTYING", "else Tier.DOUBTFUL")],
-        seed=30,
+        seed=1146,
         needs=("sge",),
     ),
     Bug(
@@ -40,7 +40,7 @@ BUGS = [
         "keep-a-held-node-closed",
         "though it is held",
         [Edit("allocator/node/node.py", " or is_closed_for_packing(self.state))", ")")],
-        seed=420,
+        seed=9,
         needs=("sge", "admin"),
     ),
     Bug(
