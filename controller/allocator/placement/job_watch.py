@@ -138,7 +138,7 @@ class JobWatch:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         patience_s = cluster.engine_patience_s
         free_unneeded: set[str] | None = None
-        open_nodes, packed = frozenset[str](), frozenset(cluster.index.in_state[Emptying] if self.watches else ())
+        open_nodes = packed = frozenset[str]()
         fruitless: dict[object, Watch] = {}
         has_changed = False
         for job_id, watch in self.watches.items():
@@ -162,6 +162,7 @@ class JobWatch:
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
                     fruitless[need.demand] = watch
+                packed = packed or frozenset(cluster.index.in_state[Emptying])
                 _note_decline(cluster, watch, packed)
                 open_nodes = open_nodes or frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
                 watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes

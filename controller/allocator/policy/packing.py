@@ -146,18 +146,18 @@ def _worth_keeping(node: Node) -> tuple[bool, float, float, int, bool]:
 
 def _first_with_room(nodes: Sequence[Node], queue: str, room: _Room, *, with_idle: bool) -> Iterator[str]:
     """As few as have so many slots free, and one of them as many as a job could have of it."""
-    slots = room.job_slots
-    missing, has_whole, has_any = max(room), False, False
+    slots, wanted_slots = room.job_slots, max(room)
+    found_slots, has_whole = 0, False
     for node in nodes:
         seen = node.observed.engine
         if seen is None or not seen.packing_room or queue not in node.observed.usable_queues:
             continue
-        is_soon_full = room.poll_slots - (max(room) - missing) >= seen.packing_room and room.poll_slots > slots
-        if has_any and not (seen.has_jobs or with_idle or is_soon_full):
+        is_soon_full = room.poll_slots - found_slots >= seen.packing_room and room.poll_slots > slots
+        if found_slots and not (seen.has_jobs or with_idle or is_soon_full):
             return  # an idle node would draw every new job away from those that have some room
         is_whole = seen.packing_room >= min(slots, seen.packing_room + seen.slots_used)
-        if missing > 0 or is_whole:
+        if found_slots < wanted_slots or is_whole:
             yield node.name
-            missing, has_whole, has_any = missing - seen.packing_room, has_whole or is_whole, True
-        if missing <= 0 and has_whole:
+            found_slots, has_whole = found_slots + seen.packing_room, has_whole or is_whole
+        if found_slots >= wanted_slots and has_whole:
             return
