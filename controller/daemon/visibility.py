@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -36,6 +37,7 @@ _MEASURED_WITHOUT_NODES = {
 }
 _FILTERED_APART = {"warnings", "limits", "clusters", "nodes", "jobs"}
 _TEXTS = {"blindness", "reading_error", "paused_by", "pools"}
+_NODE_RANGE = re.compile(r"\w(?:[\w.,\[\]-]*[\w\]])?")
 _ABOUT_USERS = Private.JOBS, Private.USAGE, Private.USERS
 
 
@@ -90,7 +92,20 @@ class Viewer:
     def text(self, cluster: str | None, text: str) -> str:
         if not self._among(cluster):
             return text
-        return public_text(text, shows_nodes=not self._among(cluster, Private.NODES))
+        return self._without_hidden_nodes(public_text(text, shows_nodes=not self._among(cluster, Private.NODES)))
+
+    def _without_hidden_nodes(self, text: str) -> str:
+        hiding = self.hiding(Private.NODES)
+        hidden = [own.groups for own in self.settings.clusters if own.name in hiding]
+
+        def reworded(word: re.Match[str]) -> str:
+            with contextlib.suppress(UsageError):
+                named = names.expand(word[0])
+                if any(name in nodes or name.partition(".")[0] in nodes for name in named for nodes in hidden):
+                    return "a node" if len(named) == 1 else "some nodes"
+            return word[0]
+
+        return _NODE_RANGE.sub(reworded, text) if hidden else text
 
     def _cleaned(self, cluster: str | None, value: Any, plain: Collection[str] = ()) -> Any:
         if isinstance(value, dict):
@@ -236,8 +251,11 @@ class Viewer:
         return not self.caller.is_read_only and (self.caller.is_admin or self.owns(graph))
 
     def part_of_graph(self, whole: Document) -> Document:
-        """Its reason is about itself, but for the engine's error."""
-        return whole | {"reason": without_engine_error(whole["reason"])} if self.private else whole
+        """Its reason is about itself, but for the engine's error and the nodes that it runs on."""
+        if not self.private:
+            return whole
+        shown = whole | {"reason": self._without_hidden_nodes(without_engine_error(whole["reason"]))}
+        return shown | {"host": None} if whole.get("host") and self.hiding(Private.NODES) else shown
 
     def work(self, overview: Document) -> Document:
         """What stands beside the graphs that `sees_graph` has let through."""

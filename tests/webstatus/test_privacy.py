@@ -18,6 +18,7 @@ from controller.errors import GridnapError
 from controller.gridengine.slurm.config import Configuration, privacy_of
 from controller.ledger.database import Ledger
 from controller.model.callers import NOBODY, identify
+from controller.model.launching import Trace
 from controller.model.privacy import Privacy, Private
 from controller.webstatus.app import create_app
 from tests.support import wait_for
@@ -162,7 +163,10 @@ def test_each_word_hides_its_own_part(site, monkeypatch, words, hidden):
 
 
 def test_hidden_nodes_are_named_nowhere_and_the_open_cluster_is_still_shown(site, call, monkeypatch):
+    monkeypatch.setattr(site.worlds["main"], "trace", lambda *_: Trace(True, "node2.example.org"))
+    wait_for(lambda: site.get("graphs/1")["graph"]["reason"].endswith("on node2.example.org"))
     hide(site, "main", "nodes", monkeypatch)
+    assert call(OWNER, "why", subject="771")["jobs"][0]["reason"] == "it runs on a node"
     named = {path for path, text in every_page(site, "anyone").items() if re.search(r"node\[?[1-3]", text)}
     assert named == set()
     assert "PrivateData=nodes" in call(OTHER, "why", subject="big1,node1")
