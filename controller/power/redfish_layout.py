@@ -95,8 +95,20 @@ class _Layout:
         self.linked = links_at(self._system, "Links", "Chassis")
 
     def rank(self, link: str) -> int:
-        rank = _RANKS.get(str(self._pages.get(link).get("ChassisType")), _SERVER)
-        return _PART if link in self._contents and rank != _BLADE else rank
+        rank = _RANKS.get(self._type(link), _SERVER)
+        if link in self._contents and rank != _BLADE:
+            return _PART
+        return _ENCLOSURE if rank == _SERVER and any(map(self._is_blade, self._inside(link))) else rank
+
+    def _type(self, link: str) -> str:
+        return str(self._pages.get(link).get("ChassisType"))
+
+    def _inside(self, link: str) -> list[str]:
+        return links_at(self._pages.get(link), "Links", "Contains")
+
+    def _is_blade(self, link: str) -> bool:
+        """A sled with no system may hold a server's disks."""
+        return self._type(link) == "Blade" or (_RANKS.get(self._type(link)) == _BLADE and bool(self._systems_in(link)))
 
     def innermost(self, links: list[str]) -> list[str]:
         """An enclosure may name only the node that the BMC knows, and yet feed more."""
@@ -118,11 +130,17 @@ class _Layout:
             and not _among(link, theirs)
             and all(_among(system, no_others) for system in self._systems_in(link))
             and not self._holds_its_like(link)
+            and not self._is_box_around_module(link)
         ]
+
+    def _is_box_around_module(self, link: str) -> bool:
+        """A system that names both is the module, and its BMC may not know of the others in the box."""
+        is_box = _RANKS.get(self._type(link)) == _ENCLOSURE and _among(link, self.linked)
+        return is_box and any(self._type(one) in ("Module", "Card") for one in self.linked)
 
     def _holds_its_like(self, link: str) -> bool:
         """Where each node has its own BMC, the others in the box show only as chassis like its own."""
-        inside = links_at(self._pages.get(link), "Links", "Contains")
+        inside = self._inside(link)
         own = [self._kind(one) for one in inside if _among(one, self.linked)]
         return bool(own) and any(self._kind(one) in own for one in inside if not _among(one, self.linked))
 
@@ -136,7 +154,7 @@ class _Layout:
         if not own and not any(map(self._pages.get, self.linked)):
             own = self._without_links(free)
         for outer in own:  # which grows
-            inside = links_at(self._pages.get(outer), "Links", "Contains")
+            inside = self._inside(outer)
             for link in free:
                 container = link_at(self._pages.get(link), "Links", "ContainedBy")
                 if link not in own and (_among(link, inside) or _among(container, [outer])):

@@ -91,6 +91,14 @@ def a_sled_in_an_enclosure(mock):
     add_chassis(mock, "1", "Enclosure", "1", watts=900)
 
 
+def a_blade_in_the_linked_server(mock):
+    add_chassis(mock, "1", "RackMount", watts=900, Contains=[link(add_chassis(mock, "B", "Blade", watts=210))])
+
+
+def a_sled_of_disks_in_the_linked_server(mock):
+    add_chassis(mock, "1", "RackMount", watts=210, Contains=[link(add_chassis(mock, "Disks", "Sled", watts=30))])
+
+
 def a_meter_that_reads_nothing(mock):
     add_chassis(mock, "1", "RackMount", "1", control=0, supplies=(110, 100))
 
@@ -118,6 +126,8 @@ def a_sensor_of_the_chassis(mock):
         a_server_around_the_linked_board,
         a_tray_of_many_parts,
         a_sled_in_an_enclosure,
+        a_blade_in_the_linked_server,
+        a_sled_of_disks_in_the_linked_server,
         a_meter_that_reads_nothing,
         a_broken_resource,
         supplies_of_one_name_among_alarms,
@@ -161,6 +171,11 @@ def a_box_of_like_modules(mock):
     add_chassis(mock, "Box", "RackMount", watts=1600, Contains=list(map(link, modules)))
 
 
+def a_module_with_no_meter_and_its_enclosure(mock):
+    mock.system["Links"]["Chassis"].append(link(add_chassis(mock, "Box", "Enclosure", "1", watts=900)))
+    add_chassis(mock, "1", "Module", "1")
+
+
 def an_enclosure_of_blades(mock):
     add_chassis(mock, "1", "Enclosure", watts=900)
     for name in "AB":
@@ -175,6 +190,7 @@ def an_enclosure_of_blades(mock):
         only_the_enclosure_has_watts,
         only_parts_have_watts,
         a_box_of_like_modules,
+        a_module_with_no_meter_and_its_enclosure,
         an_enclosure_of_blades,
     ],
 )
