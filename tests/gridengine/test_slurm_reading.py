@@ -215,3 +215,10 @@ def test_other_sites_output(pattern, busy, jobs):
     assert sum(node["has_jobs"] for node in nodes) == busy
     assert not any("does not know" in node["summary"] for node in nodes)
     assert Counter(job["state"] for job in inspected(paths)["jobs"]) == jobs
+
+
+@pytest.mark.parametrize(("partitions", "can_never_start"), [("short", True), ("short,long", False)])
+def test_one_partitions_time_limit_does_not_end_a_job_that_waits_for_another_too(partitions, can_never_start):
+    waiting = rows({"Partition": partitions, "Reason": "PartitionTimeLimit"})
+    (job,) = to_snapshot(ClusterState([], waiting, config=Configuration())).jobs
+    assert job.exceeds_time_limit is can_never_start
