@@ -39,7 +39,7 @@ names = "{names}"
 sleep = "command"
 wake = "command"
 commands = {{ sleep = ["false"], wake = ["false"] }}
-bmc = {{ user = "{user}", password_file = "password", address = {{ {addresses} }} }}
+bmc = {{ user = "{user}", password_file = "password", timeout = "3s", address = {{ {addresses} }} }}
 """
 
 

@@ -1,6 +1,7 @@
 """IPMI 1.5 and 2.0 over the network, through pyipmi. A raw reply begins with its completion code."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Iterator
@@ -37,6 +38,8 @@ _MAX_PASSWORD_BYTES = {"1.5": 16, "2.0": 20}
 _PASSING_CODES = (0xC0, 0xC3, 0xC4, 0xCE, 0xCF, 0xD0, 0xD1, 0xD2, 0xD3, 0xD5)
 _ACPI_SUSPENDED = (0x01, 0x02, 0x03, 0x08, 0x09)  # S1, S2, S3, one of those, and one of S1 to S4
 
+log = logging.getLogger(__name__)
+
 
 class IpmiBmc:
     """One session at a time. The gauges have an instance of their own, so that no wake waits for a meter."""
@@ -59,9 +62,11 @@ class IpmiBmc:
     def soft_off(self) -> None:
         with self._session() as bmc:
             if bmc.get_chassis_status().power_on:  # it is a press of the button, which could start a node that is off
-                # An error would have the next method press the button again. The probes will tell.
-                with contextlib.suppress(*_NO_ANSWER):
+                try:
                     bmc.chassis_control_soft_shutdown()
+                except _NO_ANSWER:  # the next method would press the button again
+                    said = "the BMC %s: no answer; the shutdown may have arrived, so it is not sent again"
+                    log.warning(said, self._address.host)
 
     def hard_off(self) -> None:
         with self._session() as bmc:

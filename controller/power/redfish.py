@@ -1,6 +1,6 @@
 """One system of a Redfish service: its power, its identity and its meters."""
 
-import contextlib
+import logging
 import uuid
 
 from controller.errors import GridnapError, NoAnswerError
@@ -18,6 +18,8 @@ _POWER = {"off": Power.OFF, "on": Power.ON, "poweringon": Power.ON, "poweringoff
 _ON, _SOFT_OFF = ("On", "ForceOn", "PushPowerButton"), ("GracefulShutdown", "PushPowerButton", "Off")
 _HARD_OFF, _RESUME = ("ForceOff",), ("Resume",)
 MAX_SYSTEMS_TO_TELL_APART = 8
+
+log = logging.getLogger(__name__)
 
 
 class _UnansweredResetError(NoAnswerError):
@@ -55,9 +57,10 @@ class RedfishBmc:
             system = self._system(client)
             state = self._state(client, system)
             if state not in ("off", "poweringoff"):
-                # An error would have the next method press the button again. The probes will tell.
-                with contextlib.suppress(_UnansweredResetError):
+                try:
                     self._reset(client, system, _SOFT_OFF if state == "on" else _SOFT_OFF[:1], ("off", "poweringoff"))
+                except _UnansweredResetError as error:  # the next method would press the button again
+                    log.warning("%s; the shutdown may have arrived, so it is not sent again", error)
 
     def hard_off(self) -> None:
         with self._client() as client:
@@ -141,7 +144,7 @@ class RedfishBmc:
         try:
             client.post(system["Actions"]["#ComputerSystem.Reset"]["target"], {"ResetType": chosen})
         except NoAnswerError as error:
-            raise _UnansweredResetError(str(error)) from None
+            raise _UnansweredResetError(str(error)) if client.has_sent_request else error from None
         except GridnapError:  # a BMC refuses what has come about in the meantime
             if str(self._system(client).get("PowerState")).lower() not in goal:
                 raise

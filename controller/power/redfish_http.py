@@ -96,6 +96,7 @@ class Client:
         self._timeout_s = timeout_s
         self._deadline_s = time.monotonic() + timeout_s
         self._title = f"the BMC {service.address.host}"
+        self.has_sent_request = False  # the last one; without a connection it cannot have arrived
 
     def __enter__(self) -> Self:
         return self
@@ -240,11 +241,12 @@ class Client:
         raise self.fault("it redirects without end")
 
     async def _exchange(self, method: str, url: Any, login: dict[str, str], body: Document | None) -> _Reply:
+        self.has_sent_request = False
         if (left_s := self._deadline_s - time.monotonic()) <= 0:
             raise TimeoutError
         headers = {"Accept": "application/json", "Accept-Encoding": "identity", "OData-Version": "4.0", **login}
         content = bytearray()
-        request = self._http.stream(method, url, json=body, headers=headers, extensions={"trace": self._note_socket})
+        request = self._http.stream(method, url, json=body, headers=headers, extensions={"trace": self._note_progress})
         async with asyncio.timeout(left_s), request as response:
             async for chunk in response.aiter_bytes():
                 content += chunk
@@ -257,8 +259,9 @@ class Client:
             document = None
         return _Reply(response.status_code, response.headers, document if isinstance(document, dict) else None)
 
-    async def _note_socket(self, event: str, details: dict[str, Any]) -> None:
-        """httpx would leave it open if the deadline came during the TLS handshake."""
+    async def _note_progress(self, event: str, details: dict[str, Any]) -> None:
+        self.has_sent_request |= event == "http11.send_request_headers.started"
+        # httpx would leave the socket open if the deadline came during the TLS handshake.
         if event == "connection.connect_tcp.complete":
             self._to_close.append(details["return_value"])
 

@@ -143,11 +143,12 @@ def test_a_slow_bmc_is_waited_for_and_its_button_pressed_once(relayed, tmp_path,
     assert presses() == [press]
 
 
-def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(relayed, tmp_path):
+def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(relayed, tmp_path, caplog):
     relay, presses = relayed
     relay.alter = lambda answer: (presses() and time.sleep(5)) or answer
     hardware(settings(bmc=login(tmp_path, relay.address, timeout="1s"))).switch_off(NODE, "ipmi")
     assert presses() == ["soft"]
+    assert "the shutdown may have arrived" in caplog.text
 
 
 @pytest.mark.parametrize("is_lost", [False, True])

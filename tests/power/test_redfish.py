@@ -180,11 +180,25 @@ def test_a_busy_service_is_read_again_but_no_reset_is_sent_twice(site, mock):
 
 
 @pytest.mark.parametrize("hangs_up", [False, True])
-def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(site, mock, hangs_up):
+def test_a_shutdown_without_an_answer_counts_as_sent_and_is_not_sent_again(site, mock, hangs_up, caplog):
     mock.action["ResetType@Redfish.AllowableValues"] = ["PushPowerButton"]
     mock.answers = lambda method, _: method == "GET" or (not hangs_up and mock.closed.wait() and False)
     hardware(site(mock.url + SYSTEM, timeout="1s")).switch_off(NODE, "redfish")
     assert mock.requests == [("GET", SYSTEM), ("POST", SYSTEM + "/Reset")]
+    assert "the shutdown may have arrived" in caplog.text
+
+
+def test_a_shutdown_that_got_no_connection_has_failed(site, mock):
+    def take_no_more_connections(*_):
+        mock.shutdown()
+        mock.socket.listen(0)
+        waiting.connect(mock.server_address)  # which fills the queue
+        return True
+
+    mock.answers = take_no_more_connections
+    with socket.socket() as waiting, pytest.raises(GridnapError, match="no answer in 2 s"):
+        hardware(site(mock.url + SYSTEM, timeout="2s")).switch_off(NODE, "redfish")
+    assert mock.requests == [("GET", SYSTEM)]
 
 
 def test_a_reset_has_a_whole_timeout_of_its_own(site, mock, monkeypatch):
