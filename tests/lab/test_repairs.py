@@ -93,6 +93,7 @@ def test_a_hung_node_is_cycled_and_after_a_power_cut_all_that_can_be_are_powered
     repairing(daemon, keys.format(lab=lab.folder), *groups, stage_size=1)
     lab.nodes["node1"].freeze()
     has_logged(daemon, "node1: repaired")
+    wait_for(lambda: len(lab.room.log) >= 3)
     assert [(entry.verb, entry.node) for entry in lab.room.log] == [(v, "node1") for v in ("off", "on", "ready")]
 
     daemon.stop()
@@ -103,6 +104,7 @@ def test_a_hung_node_is_cycled_and_after_a_power_cut_all_that_can_be_are_powered
     daemon.start()
     wait_for(lambda: "node3: it went down in what looks like a power cut" in daemon.warnings(), 180, what=daemon.nodes)
     wait_for(lambda: list(daemon.states().values()) == ["idle", "idle", "unknown"], 180, what=daemon.nodes)
+    wait_for(lambda: len(lab.room.log) >= position + 7)  # the engine may see a node before the room notes it as ready
     assert [entry.verb for entry in lab.room.log[position + 3 :]] == ["on", "ready"] * 2
     job = lab.submit(node="node2")
     wait_for(lambda: job in lab.ends(), what=lab.unfinished)

@@ -25,7 +25,7 @@ cd "$BUILD"
     --disable-optimizations --disable-debug --disable-dependency-tracking --disable-static --enable-silent-rules \
     --disable-slurmrestd --disable-sview --disable-x11 --disable-cgroupv2 --without-readline --with-hdf5=no
 
-PARTS="api slurmctld slurmd slurmdbd sacct sacctmgr salloc sbatch scancel scontrol sinfo squeue srun"
+PARTS="api slurmctld slurmd slurmdbd sacct sacctmgr salloc sbatch scancel scontrol sdiag sinfo squeue srun"
 PLUGINS="accounting_storage auth/munge certgen cred gpu gres hash jobcomp/filetxt mpi/pmi2 node_features
          preempt prep priority proctrack/linuxproc sched select serializer tls topology"
 # shellcheck disable=SC2086
