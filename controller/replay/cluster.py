@@ -42,6 +42,13 @@ class SimulatedNode:
         return OFF if self.off_at <= now else HALTING
 
 
+def seats_of(snapshot: Snapshot) -> dict[str, list[Seat]]:
+    return {
+        name: [Seat(QUEUE, (Charge(Counter(f"slots on {name}", node.slots, node.slots_used), 1),))]
+        for name, node in snapshot.nodes.items()
+    }
+
+
 class SimulatedCluster(Engine):
     """Starts jobs in order of submission wherever they fit, packing them onto the first nodes."""
 
@@ -98,21 +105,22 @@ class SimulatedCluster(Engine):
 
     def read(self) -> Snapshot:
         with self._present() as now:
-            nodes = {
-                name: EngineNode(
-                    name=name,
-                    open_queues=frozenset() if node.closed or node.disabled else _QUEUES,
-                    closed_queues=_QUEUES if node.closed or node.disabled else frozenset(),
-                    disabled_queues=_QUEUES if node.disabled else frozenset(),
-                    responding=self._is_heard(node, now),
-                    has_jobs=bool(node.jobs),
-                    slots=node.slots,
-                    slots_used=node.slots - node.free_slots,
-                    mark=_QUEUES if node.closed else None,
-                )
-                for name, node in self.nodes.items()
-            }
+            nodes = {name: self._listed_node(name, now) for name in self.nodes}
             return Snapshot(nodes, tuple(self._listed(job) for job in (*self.waiting, *self.running)))
+
+    def _listed_node(self, name: str, now: float) -> EngineNode:
+        node = self.nodes[name]
+        return EngineNode(
+            name=name,
+            open_queues=frozenset() if node.closed or node.disabled else _QUEUES,
+            closed_queues=_QUEUES if node.closed or node.disabled else frozenset(),
+            disabled_queues=_QUEUES if node.disabled else frozenset(),
+            responding=self._is_heard(node, now),
+            has_jobs=bool(node.jobs),
+            slots=node.slots,
+            slots_used=node.slots - node.free_slots,
+            mark=_QUEUES if node.closed else None,
+        )
 
     def _listed(self, job: LoggedJob) -> Job:
         nodes = tuple(name for name, node in self.nodes.items() if job.id in node.jobs)
@@ -130,10 +138,7 @@ class SimulatedCluster(Engine):
         )
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
-        seats = {
-            name: [Seat(QUEUE, (Charge(Counter(f"slots on {name}", node.slots, node.slots_used), 1),))]
-            for name, node in snapshot.nodes.items()
-        }
+        seats = seats_of(snapshot)
 
         @functools.cache
         def demand(slots: int) -> Demand:

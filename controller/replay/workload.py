@@ -10,8 +10,8 @@ from controller.replay.logs.records import LoggedJob
 BURSTS_PER_WORKING_HOUR = 0.9
 
 
-def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[LoggedJob]:
-    """Endless bursts of like jobs, with quiet stretches between them."""
+def synthetic_jobs(seed: int, start_at: float, slots_per_node: int, quiet_s: float = 500.0) -> Iterator[LoggedJob]:
+    """Endless bursts of like jobs, with quiet stretches of this mean length between them."""
     chance = random.Random(seed)
     numbers = itertools.count(1)
     at = start_at
@@ -22,7 +22,7 @@ def synthetic_jobs(seed: int, start_at: float, slots_per_node: int) -> Iterator[
         for _ in range(chance.randint(1, max(2, 4 * slots_per_node // slots))):
             at += chance.expovariate(1 / 5)
             yield LoggedJob(str(next(numbers)), user, at, typical_run_s * chance.uniform(0.6, 1.4), slots)
-        at += chance.expovariate(1 / 500)
+        at += chance.expovariate(1 / quiet_s)
 
 
 def office_jobs(seed: int, start_at: float, end_at: float, slots_per_node: int) -> list[LoggedJob]:

@@ -22,6 +22,8 @@ def take(url, path):
         expect(page.locator("canvas")).to_be_visible()
         # The demo begins with every node on.
         expect(page.get_by_role("region", name="Power now")).to_contain_text(re.compile(r"[3-9]\d% below"))
+        # Its faults come and go.
+        expect(page.get_by_role("main")).to_contain_text("Nothing needs you")
         height = page.get_by_role("region", name="Clusters").bounding_box()["y"]
         page.screenshot(path=path, clip={"x": 0, "y": 0, "width": WIDTH, "height": height})
 

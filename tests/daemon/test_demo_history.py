@@ -8,7 +8,7 @@ import time
 import pytest
 
 from controller.cli.demo import parse_history
-from controller.daemon import demo
+from controller.daemon.demo import site as demo
 from controller.errors import UsageError
 from controller.settings.loading import load_settings
 

@@ -1,31 +1,19 @@
-"""The real daemon on a simulated cluster that has a past."""
+"""The demo's settings, and the past that it begins with."""
 
-import contextlib
 import os
 import socket
-import tempfile
-import time
 import uuid
-from collections.abc import Iterator
-from pathlib import Path
 
 from controller import __version__
-from controller.clock import Clock
-from controller.daemon.executor import ClusterDrivers
-from controller.daemon.runtime import Daemon
 from controller.ledger import outbox
 from controller.ledger.database import Ledger
 from controller.model.history import Session
-from controller.replay.cluster import SimulatedCluster
-from controller.replay.gauges import SimulatedGauges
 from controller.replay.history import make_history
 from controller.replay.site import USUAL_BOOT_S, Site, changed
-from controller.replay.workload import synthetic_jobs
-from controller.settings.loading import load_settings
-from controller.settings.schema import ClusterSettings, Settings
-from controller.state.lock import own_state_dir
+from controller.settings.schema import ClusterSettings, RepairSettings, Settings
 
 SLOTS_PER_NODE = 8
+QUIET_S = 1500.0  # between bursts of synthetic jobs, which leaves room for submitted work
 UNMETERED_GROUP = "old"
 # The simulated cluster stands in for the engine and the commands; `false` is never run.
 _METHODS = """sleep = ["command"]
@@ -42,6 +30,13 @@ price = {{ base = 0.18, hours = [{{ days = "mon-fri", from = "08:00", to = "20:0
 [meters]
 every = "5m"
 
+[[pool]]
+name = "default"
+
+[[licence]]
+name = "renderer"
+count = 3
+
 [[cluster]]
 name = "simulated"
 engine = "sge"
@@ -53,6 +48,10 @@ proofs_at_once = 6
 
 [cluster.repair]
 clear_errors = true
+retry_quarantined = true
+# Long enough for a fault to be seen on the page
+grace = "10m"
+backoff = "15m"
 
 [[cluster.nodes]]
 group = "compute"
@@ -74,28 +73,7 @@ watts = {{ idle = 130, busy = 220, off = 12 }}
 """
 
 
-@contextlib.contextmanager
-def demo_daemon(speed: float, seed: int, history_s: float) -> Iterator[tuple[Daemon, Path]]:
-    """Also gives its settings file, in a state folder that is removed afterwards."""
-    with tempfile.TemporaryDirectory(prefix="gridnap-demo-") as folder, own_state_dir(Path(folder)):
-        path = Path(folder) / "gridnap.toml"
-        path.write_text(SETTINGS)
-        settings = load_settings(path)
-        if history_s:
-            write_history(settings, seed, history_s, time.time())
-        own, clock = settings.clusters[0], Clock(speed)
-        jobs = synthetic_jobs(seed, clock.now(), SLOTS_PER_NODE)
-        cluster = SimulatedCluster(dict.fromkeys(own.groups, SLOTS_PER_NODE), jobs, clock.now)
-        gauges = SimulatedGauges(own, _metered(own), cluster.activity_of, clock.now)
-        daemon = Daemon(settings, {own.name: ClusterDrivers(cluster, cluster)}, clock, simulated=True, gauges=gauges)
-        if history_s:  # the run that made it would have left the boot times that it measured
-            with daemon.state() as state:
-                for node in state[own.name].cluster.nodes.values():
-                    node.history.boot_s = USUAL_BOOT_S
-        yield daemon, path
-
-
-def _metered(own: ClusterSettings) -> list[str]:
+def metered(own: ClusterSettings) -> list[str]:
     return [name for name, group in own.groups.items() if group.name != UNMETERED_GROUP]
 
 
@@ -103,8 +81,9 @@ def write_history(settings: Settings, seed: int, seconds: float, end_s: float) -
     """As an earlier run of the daemon, with a timeout: the adaptive policy would take minutes to play weeks."""
     # A timeout knows no budget; these spares keep its mean boot delay within the demo's.
     own, start_s = changed(settings.clusters[0], policy="timeout", idle_s=3600.0, spare=7), end_s - seconds
+    own = changed(own, repair=RepairSettings.model_validate({"clear_errors": True}))  # a long grace is slow to play
     site = Site(own, dict.fromkeys(own.groups, SLOTS_PER_NODE), dict.fromkeys(own.groups, USUAL_BOOT_S))
-    rows = make_history(site, _metered(own), seed, start_s, end_s)
+    rows = make_history(site, metered(own), seed, start_s, end_s)
     origin = __version__, socket.gethostname(), os.getpid()
     rows.append(Session(start_s, end_s, *origin, len(own.groups), dry_run=False, simulated=True))
     run_key = uuid.uuid4().hex
