@@ -85,7 +85,7 @@ class DemoCluster(SimulatedCluster):
         return dataclasses.replace(listed, name=submitted.name if submitted else listed.name, request=_shape(job))
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
-        seats = seats_of(snapshot) | {name: [] for name, node in snapshot.nodes.items() if node.errors}
+        seats = {name: [] if snapshot.nodes[name].errors else own for name, own in seats_of(snapshot).items()}
 
         @functools.cache
         def demand(count: int, share: int) -> Demand:

@@ -29,6 +29,13 @@ class SimulatedLauncher:
     def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
         return ""
 
+    def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
+        """Only cores matter here."""
+        return None
+
+    def verify(self, user: str, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
+        return ""
+
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
         for launch in launches:
             run, shape = launch.run, launch.shape
@@ -54,6 +61,9 @@ class SimulatedLauncher:
         if own.started_at + own.job.run_s <= now:
             return Trace(True, own.host, ending="exit", exit_status=int(self.fails(run)), seconds=own.job.run_s)
         return Trace(True, own.host)
+
+    def revoke(self, user: str, runs: Sequence[RunId]) -> None:
+        """No simulated run has a lease."""
 
     def cancel(self, user: str, job_ids: Sequence[str]) -> None:
         for job_id in job_ids:

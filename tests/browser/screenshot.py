@@ -21,7 +21,7 @@ def take(url, path):
         expect(page.get_by_role("region", name="Saved")).to_contain_text("All time")
         expect(page.locator("canvas")).to_be_visible()
         # The demo begins with every node on.
-        expect(page.get_by_role("region", name="Power now")).to_contain_text(re.compile(r"[3-9]\d% below"))
+        expect(page.get_by_role("region", name="Power now")).to_contain_text(re.compile(r"[4-9]\d% below"))
         # Its faults come and go.
         expect(page.get_by_role("main")).to_contain_text("Nothing needs you")
         height = page.get_by_role("region", name="Clusters").bounding_box()["y"]

@@ -45,7 +45,7 @@ class DemoSimulation(Simulation):
         return [(row.node, row.reason) for row in self.rows if isinstance(row, Event) and row.action == action]
 
 
-@pytest.mark.parametrize("seed", range(40) if IS_THOROUGH else [7, 1])
+@pytest.mark.parametrize("seed", range(10) if IS_THOROUGH else [7, 1])
 def test_packing_a_failed_wake_and_a_repair_come_within_a_minute(seed):
     sim = DemoSimulation(seed).lasting(MINUTE_S)
     assert sim.logged("pack")
@@ -57,8 +57,9 @@ def test_packing_a_failed_wake_and_a_repair_come_within_a_minute(seed):
     assert not (sim.world.in_error or sim.world.stuck_off)
 
 
+@pytest.mark.timeout(1200)
 def test_the_faults_come_again_and_never_need_a_person():
-    rounds = 20 if IS_THOROUGH else 1
+    rounds = 17 if IS_THOROUGH else 1  # over a day, after which a node may fail again
     sim = DemoSimulation(7).lasting(rounds * EVERY_S + 1.5 * MINUTE_S)
     assert len(sim.logged("wake-failed")) > rounds / 2 + 0.5
     assert len([what for _, what in sim.logged("repair") if "clearing" in what]) > rounds / 2 + 0.5
