@@ -21,6 +21,7 @@ from controller.settings.file import find_state_dir
 POLL_S = 0.5
 DAEMON_AWAY_S = 600.0
 VERBS = "pause", "resume", "cancel", "retry", "skip", "archive"
+SIMULATED = "This cluster is simulated, and so are the commands: none of them is run."
 _PAST = {"pause": "paused", "resume": "resumed", "cancel": "canceled", "retry": "queued again", "skip": "skipped"}
 
 
@@ -59,7 +60,10 @@ def jobs(
                 show(reply, [f"{subject}: {done}"], as_json)
     elif not ids:
         found = client.call(state_dir, "graphs", user=user, with_archived=with_archived, **page)
-        found["jobs"] = [job for job in client.call(state_dir, "status")["jobs"] if user in ("", job["user"])]
+        status = client.call(state_dir, "status")
+        found["jobs"] = [job for job in status["jobs"] if user in ("", job["user"])]
+        if status["simulated"]:
+            note(SIMULATED)
         show(found, _by_user(found) if by_user else _overview(found), as_json)
     elif not wait:
         found = client.call(state_dir, "graph", subject=ids[0], state=state, **page)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from controller.cli.jobs import await_end, tally
+from controller.cli.jobs import SIMULATED, await_end, tally
 from controller.cli.options import Config, Json
-from controller.cli.output import show
+from controller.cli.output import note, show
 from controller.daemon import client
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
@@ -98,6 +98,8 @@ def _send(path: Path | None, options: dict[str, Any], *, is_sweep: bool) -> None
         raise GridnapError(f"{error}; look in `gridnap jobs` before you submit it again") from None
     except UsageError as error:
         raise UsageError("\n".join(f"{path}: {line}" if path else line for line in str(error).splitlines())) from None
+    if graph.get("simulated"):
+        note(SIMULATED)
     if not (wait and as_json):
         what = f"{'Resumed' if graph['resumed'] else 'Submitted'} {graph['kind']} {graph['id']} ({graph['name']})"
         show(graph, [f"{what}: {tally(graph)}. `gridnap jobs {graph['id']}` shows it."], as_json)

@@ -228,7 +228,8 @@ class _Handler(socketserver.BaseRequestHandler):
                 size = int(request["size"])
                 if not 0 <= size <= CONTENT_BYTES or len(content := read(size)) != size:
                     raise UsageError(f"a graph has at most {CONTENT_BYTES >> 20} MB, and must arrive whole")
-                return work.submit(content, dict(request["options"]), is_sweep=bool(request["is_sweep"]))
+                made = work.submit(content, dict(request["options"]), is_sweep=bool(request["is_sweep"]))
+                return made | {"simulated": self.server.gridnap.simulated}
             case "graphs":
                 return work.overview(user=text("user"), with_archived=bool(request.get("with_archived")), **page())
             case "graph":

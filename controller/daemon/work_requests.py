@@ -40,7 +40,8 @@ class WorkRequests:
     def require_submitter(self) -> None:
         """Before a graph is read."""
         self._dispatcher()
-        require_person(self._caller, self._daemon.settings.dispatch.min_uid)
+        if not self._daemon.simulated:  # the demo runs nothing, so root may try it too
+            require_person(self._caller, self._daemon.settings.dispatch.min_uid)
 
     def submit(self, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
         self.require_submitter()

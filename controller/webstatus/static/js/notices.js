@@ -34,7 +34,7 @@ export function showNotices({ overview, failure, lostToken, session }) {
     blind.map(blindNotice),
     lostToken && notice("warn", "You were signed out:", "the token is revoked or expired."),
     overview?.withheld.map((text) => notice("", "Not all is shown.", `${text}.`, !session?.token && " Sign in to see what is yours.")),
-    overview?.simulated && notice("", "Simulated cluster.", "These figures describe no real machines."),
+    overview?.simulated && notice("", "Simulated cluster.", "These figures describe no real machines, and no submitted command is run."),
     overview?.dry_run && notice("", "Dry run.", "Nothing is switched. ", dryRunReport),
   );
   document.body.classList.toggle("is-dead", Boolean(failure));
