@@ -63,6 +63,8 @@ def _can_begin_wake(cluster: Cluster, node: Node) -> bool:
         isinstance(state, (Asleep, WakeFailed, Up)) or (isinstance(state, Drained) and node.wants_power_on)
     ):
         return False
+    if cluster.keeps_off(node):
+        return False
     if not _is_awaited(cluster, node):
         return True
     if isinstance(state, Asleep) and state.since == cluster.now:

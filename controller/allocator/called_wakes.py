@@ -143,6 +143,8 @@ def _open_when_ready(cluster: Cluster, node: Node, state: Booting) -> None:
 def _is_forbidden(node: Node) -> bool:
     """One that has failed gets another try only if we drained it, and someone has put it back since."""
     has_failed = isinstance(node.state, WakeFailed) or bool(node.history.quarantine)
+    if (maintenance := node.intent.maintenance) and maintenance.is_off and maintenance.has_been_off:
+        return True
     return bool(node.intent.hold or not node.wake_methods or (has_failed and not node.ours.is_excluded))
 
 

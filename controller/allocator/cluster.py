@@ -234,6 +234,14 @@ class Cluster:
             else self.stops.wakes
         )
 
+    def keeps_off(self, node: Node) -> bool:
+        """A maintenance yields only to a job that had the node before it was closed, and would be lost without it."""
+        if (maintenance := node.intent.maintenance) is None or not maintenance.is_off:
+            return False
+        seen = node.observed.engine
+        has_job = node.has_jobs or (node.power_up_requested and seen is not None and bool(seen.open_queues))
+        return maintenance.has_been_off or not has_job
+
     def keeps_from_jobs(self, node: Node) -> bool:
         """A sleeper that we would not wake for the engine, which must therefore plan without it."""
         # An engine that awaits a boot ends the job if none comes. The others let it wait through a pause.

@@ -88,6 +88,8 @@ def _why_wake_unhurried(cluster: Cluster, node: Node) -> str:
     state, fault, max_asleep_s = node.state, node.history.fault, cluster.settings.max_asleep_s
     if node.is_held or not node.wake_methods:
         return ""
+    if node.intent.is_due_back:
+        return "its maintenance is over" if isinstance(state, Asleep | WakeFailed) else ""
     if node.needs_maintenance_wake and isinstance(state, Up | Asleep | WakeFailed):
         is_yet_to_close = isinstance(state, Asleep) and cluster.must_exclude(node) and not state.next_exclusion_at
         return (
@@ -112,6 +114,8 @@ def _is_trial_due(cluster: Cluster) -> bool:
 
 
 def _may_wake(cluster: Cluster, node: Node) -> bool:
+    if cluster.keeps_off(node):
+        return False
     state = node.state
     is_off = isinstance(state, Asleep) or (
         isinstance(state, WakeFailed) and cluster.now - state.since > TRIAL_WAKE_GAP_S

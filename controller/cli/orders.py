@@ -9,6 +9,7 @@ from controller.cli.options import Config, Json, Nodes
 from controller.cli.output import alike, fold, note, print_errors, refusals, show
 from controller.daemon import client
 from controller.daemon.client_orders import await_orders
+from controller.model.orders import SKIPPED
 from controller.settings.file import find_state_dir
 
 WAIT_TIMEOUT_S = 1800.0
@@ -17,7 +18,7 @@ Wait = Annotated[bool, typer.Option("--wait", help="Wait until it is done, and f
 
 
 def wake(nodes: Nodes, wait: Wait = False, config: Config = None, as_json: Json = False) -> None:
-    """Wake nodes, even held or quarantined ones."""
+    """Wake nodes, even quarantined ones. A held node is skipped unless it is named alone."""
     _order("wake", nodes, "awake" if wait else "asked to wake", config, as_json, wait=wait)
 
 
@@ -70,6 +71,9 @@ def _order(
         for names, _, why, _ in alike(node for node in held if node["ours"]):
             note(f"note: {names} is {why}")
     show(reply, [f"{fold(reply['accepted'])}: {done}"] if reply["accepted"] else [], as_json)
-    if reply["refused"]:
+    if reply["accepted"] and all(why.startswith(SKIPPED) for why in reply["refused"].values()):
+        for line in refusals(reply):
+            note(f"note: {line}")
+    elif reply["refused"]:
         print_errors(refusals(reply))
         raise typer.Exit(1)

@@ -48,6 +48,17 @@ class Journal:
             if key.kind == "node" and not isinstance(record.state, InService)
         ]
 
+    def node_records(self) -> dict[Key, NodeRecord]:
+        return {key: record for key, record in self._written.items() if key.kind == "node"}
+
+    def replace_node(self, key: Key, record: NodeRecord | None) -> None:
+        """Of a node that no running loop has. None deletes it."""
+        self._store.write({key: record and _text(key, record)}, ())
+        if record:
+            self._written[key] = record
+        else:
+            self._written.pop(key, None)
+
     def replace_policy(self, cluster: str, record: PolicyRecord) -> None:
         key = Key("policy", cluster, cluster)
         self._store.write({key: _text(key, record)}, ())
@@ -61,7 +72,7 @@ class Journal:
         self._unwritten.extend(encoded)
         present = dict(_records_of(state))
         changed = {key: record for key, record in present.items() if self._written.get(key) != record}
-        gone = [key for key in self._written if key.kind == "job" and key not in present]
+        gone = [key for key, record in self._written.items() if key not in present and _is_done_with(key, record)]
         if not (changed or gone or self._unwritten):
             return
         texts = {key: _text(key, record) for key, record in changed.items()}
@@ -70,6 +81,13 @@ class Journal:
         self._written.update((key, _read(key, text)) for key, text in texts.items())  # as copies
         for key in gone:
             del self._written[key]
+
+
+def _is_done_with(key: Key, record: Any) -> bool:
+    """A node that was let go and has left the settings must not pass its hold on to a new one of its name."""
+    if key.kind == "node":
+        return bool(record.intent.held_after) and isinstance(record.state, InService) and not record.ours.loan
+    return key.kind == "job"
 
 
 def stored_records(state_dir: Path) -> dict[str, Records]:

@@ -72,11 +72,13 @@ _WITH_NODE_STATES = (
     "(?:kept )?(?:for CLAIM|as a spare|as one of NUMBER spares)",
     "(?:a job was sent to it|the engine has called it up|to prove that it wakes|for maintenance)",
     "(?:held |in maintenance |(?:sleeps|wakes|sleeps and wakes) are paused )?by an admin",
+    "its maintenance is over",
     "an admin (?:asked|has disabled it)",
     "(?:asleep, and )?someone else has (?:drained it|set it down)",
     "by (?:ssh|wol|ipmi|redfish|pdu|command)",
     "unconfirmed, as it has no power reading",
     "it is late",
+    "it is off",
     "it opens with its job's other nodes",
     "quarantined",
 )

@@ -90,6 +90,8 @@ def _needed(record: NodeRecord) -> dict[str, object]:
         "quarantine": history.quarantine,
         "shelved": record.ours.is_excluded,
         "maintenance": maintenance.by if maintenance else "",
+        "is_off": bool(maintenance and maintenance.is_off),
+        "has_been_off": bool(maintenance and maintenance.has_been_off),
         "is_uncut": isinstance(state, OutOfService) and state.sleep.outlets_are_on,
         "boot_s": history.boot_s,
         "watts": history.watts,

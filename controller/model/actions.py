@@ -71,6 +71,10 @@ class UndoOldDisables(EngineChange):
     queues: frozenset[str]
 
 
+class Forget(EngineChange):
+    """Take all our marks off. `daemon/forgetting.py` does that beside the loop, which meanwhile leaves the node be."""
+
+
 class KeepDisable(EngineChange):
     """Keep the engine from forgetting that a node is closed, and by whom."""
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+SKIPPED = "skipped, as it is "  # begins a refusal that is no failure
+
 
 class Verb(StrEnum):
     WAKE = "wake"
@@ -13,7 +15,9 @@ class Verb(StrEnum):
     PAUSE_ALL = "pause-all"
     RESUME = "resume"
     RELEASE = "release"
+    RELEASE_NODES = "release-nodes"
     MAINTAIN = "maintenance"
+    MAINTAIN_OFF = "maintenance-off"
     END_MAINTENANCE = "end-maintenance"
 
 

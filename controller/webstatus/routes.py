@@ -1,5 +1,6 @@
 """The routes of /api/v1/, and Puli's own two."""
 
+import time
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from controller.dispatch.core.descriptions import COMMAND_STATES
 from controller.dispatch.core.job_control import VERBS
 from controller.dispatch.formats.limits import CONTENT_BYTES
+from controller.errors import UsageError
 from controller.ledger.history import EVENT_KINDS
 from controller.model.api import MAX_NOTE_CHARACTERS, RANGES_S, Document
 from controller.model.history import NodeState
@@ -20,6 +22,7 @@ from controller.webstatus.routing import api, one_of, route, secret, whole_numbe
 
 DEFAULT_LIMIT = 100
 TAIL_BYTES = 64 << 10
+LONGEST_MAINTENANCE_S = 3660 * 86400
 
 Limit = Annotated[int, whole_number(1, 1000)]
 Count = Annotated[int, whole_number()]
@@ -148,12 +151,28 @@ class NodeOrder(Body):
     reason: str = Field("", max_length=MAX_NOTE_CHARACTERS)
 
 
-@route("POST /api/v1/wake", "Wake nodes, even held or quarantined ones", "Reply", verb=Verb.WAKE)
+@route(
+    "POST /api/v1/wake", "Wake nodes, even quarantined ones; a held one only if named alone", "Reply", verb=Verb.WAKE
+)
 @route("POST /api/v1/sleep", "Put idle nodes to sleep now", "Reply", verb=Verb.SLEEP)
 @route("POST /api/v1/hold", "Leave nodes just as they are", "Reply", verb=Verb.HOLD)
 @route("POST /api/v1/unhold", "End a hold or a quarantine", "Reply", verb=Verb.UNHOLD)
+@route("POST /api/v1/end-maintenance", "Bring nodes back from maintenance", "Reply", verb=Verb.END_MAINTENANCE)
 def order_nodes(verb: Verb, body: NodeOrder) -> Document:
     return api().order(secret(), verb, nodes=",".join(body.nodes), note=body.reason)
+
+
+class Maintenance(NodeOrder):
+    off: bool = Field(False, description="Switch them off once their jobs have ended, and keep them off.")
+    until_epoch_s: float | None = Field(None, allow_inf_nan=False, description="Without it, until it is ended.")
+
+
+@route("POST /api/v1/maintenance", "Keep nodes closed to jobs: awake, or with `off`, switched off", "Reply")
+def maintenance(body: Maintenance) -> Document:
+    if body.until_epoch_s is not None and not 0 < body.until_epoch_s - time.time() < LONGEST_MAINTENANCE_S:
+        raise UsageError("until_epoch_s has passed, or is over ten years away")
+    verb = Verb.MAINTAIN_OFF if body.off else Verb.MAINTAIN
+    return api().order(secret(), verb, nodes=",".join(body.nodes), note=body.reason, until_epoch_s=body.until_epoch_s)
 
 
 class Resume(Body):

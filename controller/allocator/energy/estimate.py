@@ -84,7 +84,7 @@ def _draw_of(node: Node, shown: NodeState, now: float) -> Draw:
     """Only the halt, sleep and boot that we caused differ from an always-on cluster."""
     state, sleeps = node.state, is_asleep(node, shown)
     mode: Mode = "off" if sleeps else _OURS.get(shown, "")
-    saves = bool(mode) and node.sleep.is_halted_by_us
+    saves = bool(mode) and node.sleep.is_halted_by_us and not node.is_kept_off  # it would be off without us too
     if not mode and is_on(node, shown):
         mode = "busy" if node.has_jobs else "idle"
     elif not mode and isinstance(state, Asleep) and node.observed.engine:

@@ -75,7 +75,7 @@ def _idle_nodes_that_free(limit: WattLimit, watts: float) -> list[Node]:
 
 def _may_be_woken(node: Node) -> bool:
     """The others need no room, unless they are about to be tried."""
-    is_kept_off = node.is_held or node.is_disabled or node.history.quarantine
+    is_kept_off = node.is_held or node.is_kept_off or node.is_disabled or node.history.quarantine
     return node.wants_power_on or node.needs_maintenance_wake or not is_kept_off
 
 

@@ -84,7 +84,7 @@ def _due_at(cluster: Cluster, node: Node) -> float:
     if node.is_acting:
         return math.inf
     state, intent, due_at = node.state, node.intent, _DUE_AT.get(type(node.state))
-    if due_at is None or state.result or intent.order or intent.maintenance or intent.shed_for:
+    if due_at is None or state.result or intent.order or intent.maintenance or intent.shed_for or intent.is_due_back:
         return -math.inf
     return due_at(cluster, node, state)
 

@@ -6,12 +6,15 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import faults, wake
 from controller.allocator.node.node import Node
 from controller.allocator.node.parts import UNSHED_S
+from controller.allocator.node.sleep import HURRIED_READINGS_S
 from controller.allocator.node.states import Asleep, Booting, WakeFailed
 from controller.allocator.node.wake_signals import longest_shutdown_s
-from controller.model.actions import CutOutlets, Outcome, Power
+from controller.model.actions import CutOutlets, EnterStandby, Outcome, Power
+from controller.model.snapshot import EngineNode
 
 PROBE_INTERVAL_S = 300.0
 CUT_RETRY_S = 3.0
+STANDBY_RETRY_S = 10.0
 
 
 def asleep(cluster: Cluster, node: Node, state: Asleep | WakeFailed) -> None:
@@ -19,7 +22,8 @@ def asleep(cluster: Cluster, node: Node, state: Asleep | WakeFailed) -> None:
     wake.note_undrain(cluster, node)
     if isinstance(state, Asleep):
         state.confirmed_off |= probes.power is Power.OFF
-    if protocol.keep_jobs_off(cluster, node):
+    node.intent.is_due_back &= not node.is_disabled and bool(node.wake_methods)
+    if _keep_off(cluster, node) or protocol.keep_jobs_off(cluster, node):
         return
     if node.is_quarantined_closed and not node.intent.maintenance:
         if faults.may_retry(cluster, node) and not protocol.awaits_boot(node) and faults.is_fit(cluster, node):
@@ -45,6 +49,31 @@ def asleep(cluster: Cluster, node: Node, state: Asleep | WakeFailed) -> None:
         cluster.probe(node, max(cluster.settings.poll_s, 10.0 if node.ours.closed_queues else 1.0), power=True)
     elif cluster.now >= _routine_probe_at(cluster, node):
         cluster.probe(node, 0, power=True, is_routine=True)
+
+
+def _keep_off(cluster: Cluster, node: Node) -> bool:
+    """Nothing would wake it for a job, so it is closed again whoever opens it. True if an action is under way."""
+    maintenance, view = node.intent.maintenance, cluster.current_view(node)
+    if not (maintenance and maintenance.is_off and view):
+        return False
+    if view.open_queues:
+        node.ours.is_excluded = False
+    elif not (view.has_jobs or cluster.must_exclude(node)):
+        maintenance.has_been_off = True
+    return not node.state.probes.answers and stop_reservations(cluster, node, view)
+
+
+def stop_reservations(cluster: Cluster, node: Node, view: EngineNode) -> bool:
+    """By the engine's standby, once the node is empty, where our close does not. True if that is under way."""
+    state = node.state
+    if not view.admits_reservations or view.has_jobs or view.trouble:
+        return False
+    cluster.wants_reading |= cluster.now - state.entered_at < HURRIED_READINGS_S
+    if not view.is_settled or cluster.now < state.next_exclusion_at:
+        return False
+    state.next_exclusion_at = cluster.now + STANDBY_RETRY_S
+    cluster.do(node, EnterStandby)
+    return True
 
 
 def asleep_due_at(cluster: Cluster, node: Node, state: Asleep) -> float:
@@ -74,7 +103,8 @@ def note_switched_on(cluster: Cluster, node: Node) -> None:
         node.history.wake_tested_with = ""
         cluster.forget_failed_wake(node)
     if intent.maintenance:
-        intent.maintenance.needs_wake = False
+        intent.maintenance.needs_wake = intent.maintenance.is_off = False
+    intent.is_due_back = False
     intent.brought_back, intent.left_on_until = True, cluster.now + (cluster.settings.repair.leave_on_s or 0.0)
     intent.unshed_until = max(cluster.now + UNSHED_S, intent.left_on_until)
     sleep.is_wake_test = sleep.is_signalled = sleep.is_halted_by_us = sleep.outlets_are_on = False

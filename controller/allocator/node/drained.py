@@ -1,13 +1,13 @@
 """A node that we keep closed to jobs while it runs: for maintenance, for a limit, or before a power cycle."""
 
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import ownership, repair, up
+from controller.allocator.node import asleep, ownership, repair, up
 from controller.allocator.node.node import Node
 from controller.allocator.node.parts import UNSHED_S
 from controller.allocator.node.sleep import FRESH_VETOES_S, HURRIED_READINGS_S
 from controller.allocator.node.sleep_blockers import forbids_sleep, stops_sleep_under_way
 from controller.allocator.node.states import SLEEPING, Drained, InService, Reopening, VerifyingEmpty
-from controller.model.actions import Drain, EnterStandby, Outcome
+from controller.model.actions import Drain, Outcome
 from controller.model.snapshot import EngineNode, Standby
 
 RETRY_S = 10.0
@@ -40,8 +40,10 @@ def drained(cluster: Cluster, node: Node, state: Drained) -> None:
             ownership.disclaim(cluster, node)
     elif state.is_hung:
         repair.power_cycle(cluster, node, state, view)
+    elif node.is_kept_off:
+        _switch_off(cluster, node, state, view)
     elif intent.maintenance:
-        if not _stop_reservations(cluster, node, state, view):
+        if not asleep.stop_reservations(cluster, node, view):
             cluster.probe(node, max(cluster.settings.poll_s, 1.0) * (1 if intent.order else 3), is_routine=True)
     elif not view.has_jobs:
         _sleep(cluster, node, state, view)
@@ -77,28 +79,31 @@ def _reopen(cluster: Cluster, node: Node, state: Drained) -> None:
     probes = state.probes
     if probes.is_starting:
         cluster.probe(node, probes.start_interval_s)
+    elif node.intent.is_due_back and probes.silent_in_a_row:  # it went off without our halt
+        node.intent.is_due_back, state.wants_power_on = False, bool(node.wake_methods) and not node.is_disabled
     elif probes.is_healthy or not node.intent.needs_health_check:
         cluster.move(node, Reopening())
     else:
         cluster.probe(node, max(cluster.settings.poll_s, 1.0) if probes.asked_health else 0, health=True)
 
 
-def _stop_reservations(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> bool:
-    """By the engine's standby, once the node is empty, where our close does not. True if that is under way."""
-    if not view.admits_reservations or view.has_jobs or view.trouble:
-        return False
-    cluster.wants_reading |= cluster.now - state.entered_at < HURRIED_READINGS_S
-    if not view.is_settled or cluster.now < state.next_exclusion_at:
-        return False
-    state.next_exclusion_at = cluster.now + RETRY_S
-    cluster.do(node, EnterStandby)
-    return True
+def _switch_off(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> None:
+    """For its maintenance. Until it can be, it is watched like one that is to stay on."""
+    if not view.has_jobs:
+        _sleep(cluster, node, state, view)
+    is_staying = node.state is state and (view.has_jobs or state.stays_on) and not node.is_acting
+    if is_staying and not asleep.stop_reservations(cluster, node, view) and _objection(cluster, node):
+        cluster.probe(node, 3 * max(cluster.settings.poll_s, 1.0), power=True, is_routine=True)
+
+
+def _objection(cluster: Cluster, node: Node) -> str:
+    backed_off = node.history.no_sleep_reason if cluster.now < node.history.no_sleep_until else ""
+    return forbids_sleep(cluster, node) or stops_sleep_under_way(cluster, node) or backed_off
 
 
 def _sleep(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> None:
-    history, now = node.history, cluster.now
-    backed_off = history.no_sleep_reason if now < history.no_sleep_until else ""
-    if objection := forbids_sleep(cluster, node) or stops_sleep_under_way(cluster, node) or backed_off:
+    now = cluster.now
+    if objection := _objection(cluster, node):
         state.stays_on = objection
         if node.ours.owes_hook:
             up.run_wake_hook(cluster, node)
@@ -122,7 +127,10 @@ def _watch_its_daemon(cluster: Cluster, node: Node, state: Drained) -> None:
 
 def end_maintenance(cluster: Cluster, node: Node) -> None:
     state = node.state
+    node.intent.is_due_back |= node.is_kept_off and not node.is_at_work
     node.intent.maintenance = None
+    if isinstance(state, Drained):
+        state.stays_on = ""
     if (view := cluster.current_view(node)) and not view.closed_queues:
         node.ours.is_excluded = False  # the admin undid it as part of this work, and a later cause is a new one
     node.intent.needs_health_check &= not isinstance(state, (InService, *SLEEPING))

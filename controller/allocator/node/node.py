@@ -103,7 +103,17 @@ class Node:
     @property
     def is_asked_for(self) -> bool:
         """An admin wants it on."""
-        return self.intent.order == "wake" or self.intent.maintenance is not None
+        return self.intent.order == "wake" or (self.intent.maintenance is not None and not self.is_kept_off)
+
+    @property
+    def is_kept_off(self) -> bool:
+        """By a maintenance; or it will be, once its jobs have ended."""
+        return self.intent.maintenance is not None and self.intent.maintenance.is_off
+
+    @property
+    def runs_in_standby(self) -> bool:
+        """Unheard by the engine, as after a maintenance that kept it on. Its vetoes' probe tells whether it runs."""
+        return self.is_kept_off and self.observed.engine is not None and self.observed.engine.standby is Standby.PARKED
 
     @property
     def is_acting(self) -> bool:
@@ -163,7 +173,7 @@ class Node:
 
     @property
     def needs_maintenance_wake(self) -> bool:
-        return self.intent.maintenance is not None and self.intent.maintenance.needs_wake
+        return self.intent.is_due_back or (self.intent.maintenance is not None and self.intent.maintenance.needs_wake)
 
     @property
     def must_take_no_jobs(self) -> bool:

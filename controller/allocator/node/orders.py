@@ -18,7 +18,9 @@ from controller.allocator.node.states import (
     InService,
     WakeFailed,
 )
-from controller.model.orders import Order, Reply, Verb
+from controller.model.orders import SKIPPED, Order, Reply, Verb
+
+_KEPT_OFF = "kept off for maintenance"
 
 
 def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
@@ -29,10 +31,13 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
         record.is_released = order.verb is Verb.RELEASE or (record.is_released and bool(record.pause))
         cluster.apply_modes()
         cluster.log("", order.verb, f"by {order.user}")
+    if order.verb is Verb.RESUME:
+        for node in [node for node in cluster.nodes.values() if node.intent.held_after == "release"]:
+            _end_hold(cluster, node)
     if order.verb is Verb.RELEASE:
         for node in cluster.nodes.values():
             node.intent.end_order("sleep")
-            if not node.is_held:
+            if not (node.is_held or node.is_kept_off):
                 drained.end_maintenance(cluster, node)
                 node.intent.shed_for = ""
         targets = [node for node in cluster.nodes.values() if _has_our_changes(node)]
@@ -49,6 +54,16 @@ def apply_order(cluster: Cluster, order: Order, reply: Reply) -> None:
 
 def _has_our_changes(node: Node) -> bool:
     return not isinstance(node.state, InService) or node.is_closed_by_us or node.ours.loan is not None
+
+
+def _wake_unless_held(cluster: Cluster, node: Node, order: Order) -> str:
+    """A range may take in a node that someone has their hands in, so only its own name overrides a hold."""
+    intent = node.intent
+    if len(order.nodes) > 1 and (held := (intent.hold and f"held by {intent.hold}") or _KEPT_OFF * node.is_kept_off):
+        return f"{SKIPPED}{held}; name a node alone to wake it"
+    if not (refusal := _wake(cluster, node, order)) and intent.maintenance:
+        intent.maintenance.is_off = False
+    return refusal
 
 
 def _wake(cluster: Cluster, node: Node, order: Order) -> str:
@@ -73,11 +88,30 @@ def _wake(cluster: Cluster, node: Node, order: Order) -> str:
 
 
 def _release(cluster: Cluster, node: Node, order: Order) -> str:
-    if node.is_held:
+    if node.is_held and node.intent.held_after != "release":
         return f"held by {node.intent.hold}; `gridnap wake` overrides that"
+    if node.is_kept_off:
+        return f"{_KEPT_OFF}; `gridnap maintenance --end` brings it back"
     if isinstance(node.state, (*SLEEPING, WakeFailed)) and node.is_disabled:
         return "an admin has disabled it, so it stays off; `gridnap wake` overrides that"
     return _wake(cluster, node, order)
+
+
+def _release_alone(cluster: Cluster, node: Node, order: Order) -> str:
+    """A hold takes the place of the pause, so that it does not sleep again."""
+    intent = node.intent
+    if cluster.stops.changes:
+        return cluster.stops.changes
+    if (_has_our_changes(node) or node.is_kept_off) and (refusal := _release(cluster, node, order)):
+        return refusal
+    if node.is_at_work and not (intent.order == "wake" or node.is_responding):
+        return cluster.engine_error or "it is down, and we did not put it to sleep; `gridnap wake` tries to start it"
+    intent.end_order("sleep")
+    drained.end_maintenance(cluster, node)
+    if not intent.hold:
+        intent.hold, intent.held_after = f"{order.user} (released; `gridnap unhold` lets it sleep again)", "release"
+    _keep_up(cluster, node)
+    return ""
 
 
 def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
@@ -102,7 +136,7 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
 
 
 def _hold(cluster: Cluster, node: Node, order: Order) -> str:
-    node.intent.hold, node.intent.order = _signed(order), ""
+    node.intent.hold, node.intent.order, node.intent.held_after = _signed(order), "", ""
     cluster.forget_failed_wake(node)
     faults.forget(cluster, node)
     if isinstance(node.state, Drained):
@@ -112,16 +146,21 @@ def _hold(cluster: Cluster, node: Node, order: Order) -> str:
 
 
 def _unhold(cluster: Cluster, node: Node, _: Order) -> str:
-    history, was_held = node.history, node.is_held
+    history = node.history
     if history.quarantine:
         history.quarantine = history.wake_tested_with = ""
     if history.fault:
         history.fault.needs_person, history.fault.examine_at = False, 0.0
-    node.intent.hold, history.no_sleep_until, history.failed_halts, history.repairs = "", 0.0, 0, {}
+    history.no_sleep_until, history.failed_halts, history.repairs = 0.0, 0, {}
+    _end_hold(cluster, node)
+    return ""
+
+
+def _end_hold(cluster: Cluster, node: Node) -> None:
+    was_held, node.intent.hold, node.intent.held_after = node.is_held, "", ""
     if was_held:
         advance.resume(cluster, node)
         node.observed.idle_since, node.intent.brought_back = None, isinstance(node.state, InService)
-    return ""
 
 
 def _maintain(cluster: Cluster, node: Node, order: Order) -> str:
@@ -131,13 +170,23 @@ def _maintain(cluster: Cluster, node: Node, order: Order) -> str:
         return cluster.stops.changes or cluster.engine_error or "the engine does not list it"
     if refusal := node.off_limits or seen.protected or (intent.hold and f"held by {intent.hold}"):
         return refusal
-    needs_wake = not isinstance(state, WAKING + KEPT_CLOSED)
-    intent.maintenance, intent.needs_health_check = Maintenance(_signed(order), order.until_epoch_s, needs_wake), True
+    is_off = order.verb is Verb.MAINTAIN_OFF
+    if node.is_kept_off and not is_off:
+        return f"{_KEPT_OFF}; repeat that with --off, or end it with --end first"
+    if is_off and node.settings_problem and not isinstance(state, SLEEPING):
+        return node.settings_problem
+    needs_wake = not (is_off or isinstance(state, WAKING + KEPT_CLOSED))
+    intent.maintenance = Maintenance(_signed(order), order.until_epoch_s, needs_wake, is_off)
+    intent.needs_health_check, intent.is_due_back = True, False
     intent.order, intent.shed_for, node.sleep.is_wake_test = "", "", False
-    if isinstance(state, Asleep):
+    if is_off:
+        node.history.no_sleep_until = 0.0
+        cluster.forget_failed_wake(node)
+    if isinstance(state, Asleep) and not is_off:
         state.proof = None  # its outlets stay on
     elif isinstance(state, Drained):
         state.is_closed = False  # if someone has opened it, it is closed anew
+        state.stays_on, state.wants_power_on = "", state.wants_power_on and not is_off
     faults.forget(cluster, node)
     _keep_up(cluster, node)
     return ""
@@ -158,11 +207,13 @@ def _signed(order: Order) -> str:
 
 
 _HANDLERS: dict[Verb, Callable[[Cluster, Node, Order], str]] = {
-    Verb.WAKE: _wake,
+    Verb.WAKE: _wake_unless_held,
     Verb.SLEEP: _sleep,
     Verb.HOLD: _hold,
     Verb.UNHOLD: _unhold,
     Verb.RELEASE: _release,
+    Verb.RELEASE_NODES: _release_alone,
     Verb.MAINTAIN: _maintain,
+    Verb.MAINTAIN_OFF: _maintain,
     Verb.END_MAINTENANCE: _end_maintenance,
 }

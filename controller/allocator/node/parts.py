@@ -18,10 +18,12 @@ class Maintenance:
     by: str  # who asked, and why
     until_epoch_s: float | None = None
     needs_wake: bool = False
+    is_off: bool = False  # the node is to be switched off, and kept off
+    has_been_off: bool = False  # and closed to jobs, so someone may have their hands in it
 
     def __str__(self) -> str:
         until = "`gridnap maintenance --end`" if self.until_epoch_s is None else format_time(self.until_epoch_s)
-        return f"in maintenance by {self.by} until {until}"
+        return f"in maintenance by {self.by} until {until}" + ", to be kept off" * self.is_off
 
 
 @dataclass(slots=True)
@@ -31,7 +33,9 @@ class Intent:
     order: Literal["", "wake", "sleep"] = ""
     ordered_by: str = ""
     hold: str = ""  # who holds it, and why
+    held_after: Literal["", "release", "forget"] = ""  # the command that has left this hold, if it is not `hold`
     maintenance: Maintenance | None = None
+    is_due_back: bool = False  # its maintenance kept it off, and is over
     needs_health_check: bool = False  # before it reopens, since anything may be done to it in maintenance
     shed_for: str = ""  # the limit that wants it off
     brought_back: bool = False  # by a person, since its last job or sleep

@@ -52,7 +52,7 @@ def state_of(cluster: Cluster, node: Node) -> NodeState:
     if isinstance(state, Asleep) and cluster.snapshot and seen is None:
         return NodeState.UNKNOWN
     if isinstance(state, Asleep) and not (state.probes.power is Power.ON or state.probes.answers):
-        return NodeState.HELD if node.is_disabled else NodeState.ASLEEP
+        return NodeState.HELD if node.is_disabled or node.is_kept_off else NodeState.ASLEEP
     if not node.is_at_work or cluster.engine_error or seen is None:
         return NodeState.UNKNOWN
     if node.history.fault and (node.observed.is_silent or seen.suspected):
@@ -73,6 +73,8 @@ def reason_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
         )
     if isinstance(state, KEPT_CLOSED):
         return why_drained(cluster, node)
+    if node.is_kept_off:
+        return _joined(str(node.intent.maintenance), _how_far_off(cluster, node), node.held_back, state.error)
     if maintenance := node.intent.maintenance:
         failure = f"it never came up: {state.reason}" * (isinstance(state, WakeFailed) and not maintenance.needs_wake)
         return _joined(str(maintenance), node.held_back or failure, _why_unready(cluster, node), state.error)
@@ -98,6 +100,18 @@ def reason_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
         "it is late" * node.is_late(cluster.now),
         state.error,
     )
+
+
+def _how_far_off(cluster: Cluster, node: Node) -> str:
+    state, progress = node.state, maintenance_progress(cluster, node)
+    if progress == "off":
+        is_sure = state.probes.power is Power.OFF or (isinstance(state, Asleep) and state.confirmed_off)
+        return _joined("it is off", "" if is_sure else "unconfirmed, as it has no power reading")
+    if isinstance(state, WAKING):
+        return "it is switched off once it is up and empty"
+    if progress == "on":
+        return "its power is on"
+    return f"its last wake failed: {state.reason}" if progress == "silent" else ""
 
 
 def _why_awake(cluster: Cluster, node: Node, shown: NodeState) -> str:
@@ -126,12 +140,13 @@ def _why_asleep(cluster: Cluster, node: Node, state: Asleep, shown: NodeState) -
         return "someone else switched it on, and its engine daemon does not answer yet"
     if shown is NodeState.HELD:
         return f"asleep, and {node.why_disabled}, so it stays off"
-    is_unneeded = not (state.sleep.is_wake_test or node.name in cluster.demands)
+    is_unneeded = not (state.sleep.is_wake_test or node.intent.is_due_back or node.name in cluster.demands)
     if is_unneeded and node.wake_blocked_by:
         return f"{node.wake_blocked_by} holds its wake back"
     is_sure = is_unneeded and not cluster.engine_error
+    reason = "its maintenance is over" if node.intent.is_due_back else state.reason
     return _joined(
-        _joined("no job needs it", spares.explanation(cluster, node)) if is_sure else state.reason,
+        _joined("no job needs it", spares.explanation(cluster, node)) if is_sure else reason,
         "" if state.confirmed_off else "unconfirmed, as it has no power reading",
         node.held_back and f"wanted awake, but {node.held_back}",
         state.error,
@@ -140,6 +155,8 @@ def _why_asleep(cluster: Cluster, node: Node, state: Asleep, shown: NodeState) -
 
 def why_drained(cluster: Cluster, node: Node) -> str:
     state, intent, seen = node.state, node.intent, node.observed.engine
+    if maintenance_progress(cluster, node) == "off":
+        return _joined(str(intent.maintenance), "it is off")
     if intent.maintenance:
         cause = str(intent.maintenance)
     elif intent.shed_for:
@@ -148,12 +165,13 @@ def why_drained(cluster: Cluster, node: Node) -> str:
         cause = (node.history.fault and node.history.fault.note) or "it is to be woken"
     else:
         cause = "its maintenance is over, and it reopens once it is up and healthy"
+    is_down = node.is_kept_off and state.probes.silent_in_a_row
     return _joined(
         cause,
         "someone has opened it to jobs" if maintenance_progress(cluster, node) == "open" else "",
         "its jobs run to their end" if node.has_jobs else "",
         seen.trouble if seen and seen.may_hide_jobs else "",
-        f"it stays on, as {state.stays_on}" if isinstance(state, Drained) and state.stays_on else "",
+        f"it stays on, as {state.stays_on}" if isinstance(state, Drained) and state.stays_on and not is_down else "",
         "its engine daemon does not answer" if state.probes.silent_in_a_row and not node.is_power_cycled else "",
         state.probes.why_unready,
         state.error and f"it could not be closed: {state.error}",
@@ -176,6 +194,8 @@ def maintenance_progress(cluster: Cluster, node: Node) -> str | None:
     state, seen = node.state, node.observed.engine
     if node.intent.maintenance is None:
         return None
+    if node.is_kept_off:
+        return _progress_to_off(cluster, node)
     if node.intent.maintenance.needs_wake:
         return "waiting"
     if isinstance(state, WakeFailed):
@@ -192,6 +212,23 @@ def maintenance_progress(cluster: Cluster, node: Node) -> str | None:
     return "draining" if view.has_jobs or view.open_queues or view.admits_reservations else "ready"
 
 
+def _progress_to_off(cluster: Cluster, node: Node) -> str:
+    state, probes, seen = node.state, node.state.probes, node.observed.engine
+    if isinstance(state, Drained):
+        if cluster.protocol.has_standby and state.is_closed and seen and seen.open_queues - node.ours.closed_queues:
+            return "open"
+        if probes.silent_in_a_row:
+            return "off" if probes.power is Power.OFF and state.is_closed else "silent"
+        return "on" if (state.stays_on or state.error) and not node.has_jobs else "draining"
+    if not isinstance(state, Asleep | WakeFailed):
+        return "waking" if isinstance(state, WAKING) else "halting" if isinstance(state, PoweringOff) else "draining"
+    if probes.answers or probes.power is Power.ON:
+        return "on"
+    if isinstance(state, WakeFailed) and probes.power is not Power.OFF:
+        return "silent"
+    return "off" if node.intent.maintenance and node.intent.maintenance.has_been_off else "halting"
+
+
 def is_stuck_after_maintenance(node: Node) -> bool:
     """It is over, and the node is not fit to reopen."""
     state, intent = node.state, node.intent
@@ -204,7 +241,7 @@ def condition_of(cluster: Cluster, node: Node, shown: NodeState) -> str:
     """For a monitor, to which a sleeper and a dead node look alike."""
     state, seen = node.state, node.observed.engine
     if isinstance(state, WakeFailed) or node.is_power_cycled or is_stuck_after_maintenance(node):
-        return "held" if node.intent.hold else "degraded" if state.probes.answers else "down"
+        return "held" if node.intent.hold or node.is_kept_off else "degraded" if state.probes.answers else "down"
     if shown is NodeState.HELD and not (node.off_limits or (seen and seen.suspected)):
         return "held"
     if not (node.is_at_work or isinstance(state, Drained)) and (seen or not cluster.snapshot):

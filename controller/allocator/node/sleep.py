@@ -96,7 +96,7 @@ def verifying_empty(cluster: Cluster, node: Node, state: VerifyingEmpty) -> None
             roll_back(cluster, node, hook.error, is_failure=True)
             return
     view, waited_s = cluster.current_view(node, since=state.next_try_at), cluster.now - state.since
-    if objection := stops_sleep_under_way(cluster, node) or (view and _why_unsafe(view)):
+    if objection := stops_sleep_under_way(cluster, node) or (view and _why_unsafe(node, view)):
         node.intent.brought_back |= bool(view and view.open_queues)
         roll_back(cluster, node, objection)
     elif waited_s > VERIFY_TIMEOUT_S + 3 * cluster.reading_takes_s:
@@ -110,10 +110,10 @@ def verifying_empty(cluster: Cluster, node: Node, state: VerifyingEmpty) -> None
         cluster.protocol.go_down(cluster, node, cluster.verify_empty(view) if view else None)
 
 
-def _why_unsafe(view: EngineNode) -> str:
+def _why_unsafe(node: Node, view: EngineNode) -> str:
     if view.open_queues:
         return f"{', '.join(sorted(view.open_queues))} is open again"
-    return "" if view.responding else "the engine has lost touch with it"
+    return "" if view.responding or node.runs_in_standby else "the engine has lost touch with it"
 
 
 def _run_hook(cluster: Cluster, node: Node, state: VerifyingEmpty) -> bool:
@@ -252,7 +252,7 @@ def _fall_asleep(cluster: Cluster, node: Node, state: PoweringOff) -> None:
         intent.end_order("sleep")
     intent.shed_for = ""
     node.history.failed_halts, cluster.record.failed_halts = 0, ()
-    cuts_outlets = node.group.cuts_outlets(node.name) and not intent.maintenance
+    cuts_outlets = node.group.cuts_outlets(node.name) and (node.is_kept_off or not intent.maintenance)
     cluster.move(node, Asleep(confirmed_off=confirmed_off, proof=state.proof if cuts_outlets else None))
 
 

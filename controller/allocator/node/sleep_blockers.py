@@ -25,15 +25,15 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
         return reason
     if node.intent.hold:
         return f"held by {node.intent.hold}"
-    if node.history.quarantine:
+    if node.history.quarantine and not node.is_kept_off:
         return f"quarantined, since {node.history.quarantine}"
-    if node.intent.maintenance:
+    if node.intent.maintenance and not node.is_kept_off:
         return "it is in maintenance"
     if seen.has_jobs:
         return "it has jobs"
-    if node.is_disabled:
+    if _stays_as_disabled(cluster, node):
         return node.why_disabled
-    if not seen.responding:
+    if not (seen.responding or node.runs_in_standby):
         return why_not_responding(seen)
     if seen.boot_limit_s and boot_s and boot_s + cluster.settings.poll_s > seen.boot_limit_s:
         limit = format_duration(seen.boot_limit_s)
@@ -41,6 +41,11 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
     if demand := cluster.demands.get(node.name):
         return f"kept for {demand.by}"
     return cluster.sleep_brake
+
+
+def _stays_as_disabled(cluster: Cluster, node: Node) -> bool:
+    """A maintenance may switch it off where our close stands beside the admin's. No standby takes it."""
+    return node.is_disabled and (cluster.protocol.has_standby or not node.is_kept_off)
 
 
 def why_not_responding(seen: EngineNode) -> str:
@@ -105,12 +110,15 @@ def stops_sleep_under_way(cluster: Cluster, node: Node) -> str:
         return ("" if seen.dropped else seen.disabled) or seen.trouble
     if demand := cluster.demands.get(node.name):
         return f"{demand.by} needs it"
-    if node.name in cluster.free_slots and not intent.order:
+    is_ordered = intent.order or node.is_kept_off
+    if node.name in cluster.free_slots and not is_ordered:
         return "interactive jobs need a free slot on it"
-    if intent.maintenance:
+    if intent.maintenance and not node.is_kept_off:
         return "it is wanted for maintenance"
+    if intent.is_due_back:
+        return "its maintenance is over"
     if intent.order == "wake":
         return f"{intent.ordered_by} wants it awake"
-    if node.is_disabled:
+    if _stays_as_disabled(cluster, node):
         return node.why_disabled
-    return seen.trouble or cluster.sleep_brake or ("" if intent.order else cluster.stops.sleeps)
+    return seen.trouble or cluster.sleep_brake or ("" if is_ordered else cluster.stops.sleeps)

@@ -25,6 +25,7 @@ def begin(cluster: Cluster, node: Node, reason: str) -> None:
     probes = Probes(answering_since=node.state.probes.answering_since)  # the wait for the engine to see a boot goes on
     cluster.move(node, PreparingWake(confirmed_off=confirmed_off, wake_began_at=cluster.now, probes=probes), reason)
     node.wake_number, node.wake_blocked_by, node.ours.is_excluded = cluster.wakes_begun, "", False
+    node.intent.is_due_back = False
     if node.intent.maintenance:
         node.intent.maintenance.needs_wake = False
     if node.history.fault:
@@ -36,6 +37,9 @@ def preparing_wake(cluster: Cluster, node: Node, state: PreparingWake) -> None:
     cancelled = Asleep(confirmed_off=state.confirmed_off)
     if node.is_taken_out and state.sleep.is_halted_by_us:
         cluster.move(node, cancelled, node.why_disabled)
+        return
+    if state.sleep.is_halted_by_us and cluster.keeps_off(node):
+        cluster.move(node, cancelled, str(node.intent.maintenance))
         return
     if cluster.protocol.holds_signal(cluster, node, state):
         return
@@ -168,6 +172,7 @@ def reopening(cluster: Cluster, node: Node, state: Reopening) -> None:
         observed.settling_since = observed.settling_since if state.has_stayed_up else cluster.now
         intent.brought_back, intent.needs_health_check = intent.brought_back or intent.needs_health_check, False
         intent.end_order("wake")
+        intent.is_due_back = False
         cluster.wants_reading |= bool(observed.engine and not node.is_responding)  # or it shows as down for a poll
         cluster.move(node, Up())
     elif wide_jobs.awaits_others(cluster, node):

@@ -120,16 +120,17 @@ class Lender:
             loan, view = node.ours.loan, cluster.current_view(node)
             if loan is None or view is None or snapshot.loans is None:
                 continue
-            if loan.queue in view.disabled_queues and not cluster.record.is_released:
+            is_released = cluster.record.is_released or node.intent.held_after == "release"
+            if loan.queue in view.disabled_queues and not is_released:
                 continue  # an admin has disabled it there, which the end of the loan would erase
             is_in_use = snapshot.loans.is_in_use(loan.queue, name)
             self._used.update([name] if is_in_use else [])
-            if (is_in_use or name in cluster.demands) and not cluster.record.is_released:
+            if (is_in_use or name in cluster.demands) and not is_released:
                 self._wanted_at[name] = cluster.now
                 continue
-            unused_s = 0.0 if cluster.record.is_released else min(afters_s.get(loan, 0.0), LONGEST_UNUSED_S)
+            unused_s = 0.0 if is_released else min(afters_s.get(loan, 0.0), LONGEST_UNUSED_S)
             is_due = cluster.now >= max(self._wanted_at[name] + unused_s, node.ours.next_loan_at)
-            if is_due and _is_at_rest(node) and not node.is_held:
+            if is_due and _is_at_rest(node) and (not node.is_held or node.intent.held_after == "release"):
                 # A loan that started nothing is not tried again at once.
                 node.ours.next_loan_at = cluster.now + (0.0 if name in self._used else REST_AFTER_UNUSED_S)
                 self._used.discard(name)

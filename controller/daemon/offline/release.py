@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from controller import names
+from controller.allocator import modes
+from controller.allocator.records import ClusterRecord
 from controller.clock import Clock
 from controller.daemon import client
 from controller.daemon.client_orders import release_nodes
@@ -32,13 +34,16 @@ from controller.state.store import Key, StateStore
 log = logging.getLogger(__name__)
 
 
-def release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, Any]:
+def release_without_daemon(config: Path | None, timeout_s: float, ranges: str | None = None) -> dict[str, Any]:
     # Settings that say dry_run must not keep an earlier run's sleepers asleep.
     settings = load_settings(config).model_copy(update={"dry_run": False})
     try:
         # It heeds other daemons' claims, and makes none.
-        with own_state_dir(settings.state_dir), claiming_clusters(settings), _paused_daemon(settings) as daemon:
-            reply = release_nodes(settings.state_dir, timeout_s)
+        paused = _paused_daemon(settings, keeps_pause=ranges is None)
+        with own_state_dir(settings.state_dir), claiming_clusters(settings), paused as daemon:
+            reply = release_nodes(settings.state_dir, timeout_s, ranges)
+            if ranges is not None:
+                return reply
             reply["errors"] += _restore_priorities(settings)
             reply["refused"] |= _unnamed_sleepers(daemon)
             if cause := daemon.journal_error:
@@ -51,9 +56,14 @@ def release_without_daemon(config: Path | None, timeout_s: float) -> dict[str, A
 
 
 @contextlib.contextmanager
-def _paused_daemon(settings: Settings) -> Iterator[Daemon]:
+def _paused_daemon(settings: Settings, *, keeps_pause: bool) -> Iterator[Daemon]:
     daemon = Daemon(settings, real_drivers(settings), Clock())
-    daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
+    if keeps_pause:
+        daemon.queue_order(Order(Verb.PAUSE, "gridnap release"))
+    else:
+        with daemon.state() as state:
+            for cluster in (run.cluster for run in state.values() if not run.cluster.record.pause):
+                cluster.stops = modes.stops(ClusterRecord("sleeps", "gridnap release"), is_dry_run=False)
     cycles = threading.Thread(target=daemon.run, name="cycles")
     with contextlib.ExitStack() as ending:
         ending.callback(log_out_of_all)
@@ -73,9 +83,11 @@ def _unnamed_sleepers(daemon: Daemon) -> dict[str, str]:
     for cluster in daemon.settings.clusters:
         listed = snapshot.nodes if (snapshot := snapshots[cluster.name]) else {}
         marked = [n for n, seen in listed.items() if seen.mark is not None and not daemon.settings.node_index.find(n)]
-        reason = "it carries gridnap's mark, but the settings do not name it; add it, and release again"
+        reason = "it carries gridnap's mark, but the settings do not name it; add it and release again, or forget it"
         stranded |= dict.fromkeys(_unclaimed(daemon.settings, cluster, marked) if marked else (), reason)
-    return stranded | dict.fromkeys(daemon.strays, "put to sleep by gridnap, but no longer in the settings")
+    return stranded | dict.fromkeys(
+        daemon.strays, "put to sleep by gridnap, but no longer in the settings; `gridnap forget` retires it"
+    )
 
 
 def _unclaimed(settings: Settings, cluster: ClusterSettings, nodes: list[str]) -> list[str]:

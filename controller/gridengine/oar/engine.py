@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.gridengine.adapter import Adapter, JobVariables
 from controller.gridengine.oar.commands import ALIVE, IN_MAINTENANCE, Commands, all_unused, among, marked
 from controller.gridengine.oar.config import HOOK_USER, WAKE_HOOK
@@ -132,6 +132,28 @@ class Oar(Adapter):
         if Mark.OLD_DRAIN in marks and queues:  # else ours was undone, and any drain is a later one
             self._commands.change(f"{own} AND {marked(Mark.OLD_DRAIN)}", "-p", "drain=NO", "-p", _NO_MARK)
         self._commands.change(own, "-p", _NO_MARK)
+
+    def retire(self, node: str) -> str:
+        """Dead first, since OAR plans jobs on an Absent node as soon as its available_upto is back."""
+        resources = self._fetch(node)
+        own = among(resources)
+        is_in_maintenance = all(not resource.available_upto for resource in resources) and not has_old_close(resources)
+        if not is_in_maintenance and in_service(resources):
+            is_empty = all_unused(resources, 0)  # Dead kills a node's jobs
+            if not self._commands.change(f"{among(in_service(resources))} AND {is_empty}", "--state", "Dead"):
+                raise GridnapError("OAR has a job on it; try again once that job has ended")
+        if not is_in_maintenance and any(resource.state != "Dead" for resource in self._fetch(node)):
+            raise NotYetError("OAR has yet to set it Dead")
+        if (marks := marks_of(resources)) is not None:
+            if Mark.OLD_UPTO in marks:
+                self._undo_old_upto(resources)
+            if Mark.OLD_DRAIN in marks:
+                self._commands.change(f"{own} AND {marked(Mark.OLD_DRAIN)}", "-p", "drain=NO")
+            self._switch_open(resources, is_up=True)
+            self._commands.change(own, "-p", _NO_MARK)
+        if is_in_maintenance:
+            return "it stays in maintenance in OAR"
+        return "it is Dead in OAR, so that no job is planned on it"
 
     def _switch_open(self, resources: Sequence[Resource], *, is_up: bool) -> None:
         """An available_upto that someone else has set since stays."""

@@ -108,6 +108,11 @@ class GridEngine(Adapter):
         if job_waits and self._cluster.trigger_scheduler:
             self._scheduler_runs.ask()
 
+    def unmark_unlisted(self, node: str) -> None:
+        """It may have left every queue, and still be an execution host."""
+        if host := names.HostIndex(self._commands.run("qconf", "-sel").text.split()).find(node):
+            self._switch.open(host)
+
     def restore_switch(self) -> bool:
         left = self._state.report(GLOBAL).remaining.get(SWITCH) if self._state else None
         has_changed = self._switch.install(is_used_up=left is not None and number_or_zero(left) < 1)

@@ -19,6 +19,7 @@ from controller.gridengine.slurm.node import (
     EXCLUDED_REASON,
     MARK,
     OUR_REASONS,
+    RETIRED_REASON,
     SLEEP_REASON,
     WITH_REASON,
     WOKEN_REASON,
@@ -174,6 +175,22 @@ class Slurm(Adapter):
                 self._commands.update(listed.name, *unmarking)
             except GridnapError as error:
                 log.warning("%s: it is open, but: %s", node, error)
+
+    def retire(self, node: str) -> str:
+        if not self.exclude_from_scheduling(node, is_final=True) and self._has_waiting_job(node):
+            raise GridnapError("a job that cannot be requeued waits for its boot; try again once that job has ended")
+        listed = self._fetch(node)
+        # A flag such as MAINTENANCE is no close: it ends by itself.
+        is_admins = listed.states & WITH_REASON and listed.why_disabled() and not listed.is_our_drain()
+        drain = [] if is_admins else ["State=DRAIN", f"Reason={RETIRED_REASON}"]
+        self._commands.update(listed.name, *drain, f"Comment={'' if listed.comment == MARK else listed.comment}")
+        if is_admins:
+            return "it stays closed in Slurm, for the reason that it had"
+        return f"it is drained in Slurm as {RETIRED_REASON!r}, so that no job is planned on it"
+
+    def _has_waiting_job(self, node: str) -> bool:
+        listed = self._fetch(node)
+        return "DRAIN" not in listed.states and any(row.nodes for row in self._read_jobs("--nodelist", listed.name))
 
     def answers(self, node: str) -> bool:
         state = self._state

@@ -16,6 +16,7 @@ SLEEP_REASON = f"{MARK}: closed to jobs; see gridnap why"
 EXCLUDED_REASON = f"{MARK}: not to be woken; see gridnap why"
 OUR_REASONS = (SLEEP_REASON, EXCLUDED_REASON)  # matched whole, since an admin's may begin as they do
 WOKEN_REASON = f"woken by {MARK}"
+RETIRED_REASON = "retired while off"  # the admin's own from then on
 WITH_REASON = frozenset({"DRAIN", "DOWN"})
 
 _TIMED_OUT = "ResumeTimeout reached"

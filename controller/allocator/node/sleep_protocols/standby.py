@@ -65,7 +65,8 @@ class PlainStandby(SleepProtocol):
     def go_down(self, cluster: Cluster, node: Node, proof: VerifiedEmpty | None) -> None:
         if proof:
             cluster.move(node, EnteringStandby())
-            cluster.do(node, EnterStandby)
+            if not node.runs_in_standby:
+                cluster.do(node, EnterStandby)
         else:
             cluster.wants_reading = True
 

@@ -10,7 +10,7 @@ import { bullets, button } from "./parts.js";
 
 const ORDER_TIMEOUT_S = 40;
 const NODE_ORDERS = {
-  wake: ["Wake", "Sleeping nodes are switched on."],
+  wake: ["Wake", "Sleeping nodes are switched on. A held node is skipped, unless it is the only one."],
   sleep: ["Sleep", "Idle nodes are switched off now. Vetoes still apply, and jobs still wake them."],
   hold: ["Hold", "A held node stays as it is: gridnap does not switch it until it is unheld."],
   unhold: ["Unhold", "gridnap takes charge again. This also ends a quarantine."],
@@ -49,9 +49,10 @@ function outcome({ accepted, refused }) {
     byReason.get(reason).push(name);
   }
   const refusals = [...byReason].map(([reason, names]) => `${fold(names)}: ${reason}`);
+  const heading = [...byReason.keys()].every((reason) => reason.startsWith("skipped")) ? "Skipped" : "Refused";
   return [
     (accepted.length > 0 || !refusals.length) && el("p.notice.good", el("strong", "Accepted"), accepted.length > 0 && `: ${fold(accepted)}`),
-    refusals.length > 0 && el("div.notice.warn", el("strong", "Refused"), bullets(refusals)),
+    refusals.length > 0 && el("div.notice.warn", el("strong", heading), bullets(refusals)),
   ];
 }
 
