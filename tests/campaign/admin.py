@@ -18,6 +18,9 @@ class Admin:
         deeds += [self.hold, self.unhold, self.wake, self.sleep, self.pause, self.maintain]
         self._deeds = [self._relent, *self.fate.chance.sample(deeds, self.fate.chance.randint(2, len(deeds)))]
 
+    def work_on_racks(self):
+        self._deeds += [self.switch_off, self.switch_off, self.maintain]
+
     def advance(self, elapsed_s):
         if self.fate.strikes("admin", times=elapsed_s):
             self.fate.chance.choice(self._deeds)(self._pick())
@@ -105,6 +108,9 @@ class Admin:
     def maintain(self, name):
         under_way = sorted(self.referee.wishes.maintained)
         self.order(Verb.END_MAINTENANCE, under_way[0]) if under_way else self.order(Verb.MAINTAIN, name)
+
+    def switch_off(self, name):
+        self.order(Verb.MAINTAIN_OFF, name, self.fate.chance.choice(self.controlled))
 
     # In the calm
 

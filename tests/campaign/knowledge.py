@@ -29,12 +29,18 @@ class Wishes:
     pause: str = ""  # or "sleeps", or "all"
     held: frozenset = frozenset()
     maintained: frozenset = frozenset()
+    kept_off: frozenset = frozenset()  # among those
+    due_back: frozenset = frozenset()  # they were, and have not been woken since
     orders: dict = field(default_factory=dict)  # for each node, "wake" or "sleep"
 
     def after(self, event):
         name, verb = event.node, event.action.removeprefix("order-")
         if not name:
             return self._after_order_for_all(verb)
+        if event.action in ("came-back", "order-wake") and name in self.kept_off:
+            return replace(self, kept_off=self.kept_off - {name}).after(event)
+        if event.action in ("opened", "wake-failed") and name in self.due_back:
+            return replace(self, due_back=self.due_back - {name}).after(event)
         if event.action in ("opened", "wake-failed") and self.orders.get(name) == "wake":
             return self.without_order(name)
         if not event.action.startswith("order-"):
@@ -48,12 +54,16 @@ class Wishes:
                 return replace(self, held=self.held - {name})
             case Verb.MAINTAIN:
                 return replace(self.without_order(name), maintained=self.maintained | {name})
-        return replace(self, maintained=self.maintained - {name})
+            case Verb.MAINTAIN_OFF:
+                off = {"maintained": self.maintained | {name}, "kept_off": self.kept_off | {name}}
+                return replace(self.without_order(name), **off)
+        ended = {"kept_off": self.kept_off - {name}, "due_back": self.due_back | (self.kept_off & {name})}
+        return replace(self, maintained=self.maintained - {name}, **ended)
 
     def _after_order_for_all(self, verb):
         if verb == Verb.RELEASE:
             frozen = {name for name in self.held if self.orders.get(name) != "wake"}
-            return replace(self, pause="sleeps", maintained=self.maintained & frozen)
+            return replace(self, pause="sleeps", maintained=self.maintained & (frozen | self.kept_off))
         pause = {Verb.PAUSE: "sleeps", Verb.PAUSE_ALL: "all", Verb.RESUME: ""}.get(verb)
         return self if pause is None else replace(self, pause=pause)
 

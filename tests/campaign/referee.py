@@ -46,6 +46,7 @@ class Referee:
         self._changes = {name: collections.deque(maxlen=MOST_CHANGES_A_MINUTE) for name in self.machines}
         self._unchecked = set()  # switched by the daemon, and not found up and healthy since
         self._seen_off = set()
+        self._shown_off = set()  # for maintenance, so someone may have their hands in them
         self._repairs = collections.Counter()  # by node and kind
         self._in_window = {}  # for each node that the admin opened too late to stop its halt, when that came
         self.waits, self.wakes, self.idling, self.books = Waits(self), Wakes(self), Idling(self), Books(self)
@@ -95,6 +96,7 @@ class Referee:
         if self.host.disk.is_full:
             self._repairs.clear()
         self.wishes, self.sight, self._under_way = self.saved_wishes, Sight(), {}
+        self._shown_off &= self.wishes.kept_off
 
     # What it tells
 
@@ -117,7 +119,7 @@ class Referee:
             self.wakes.judge(name)
         elif action == "wake-failed":
             require(self._may_fail_to_wake(name), f"rule 4: the wake of {name} fails, though nothing troubled it")
-        elif action == "halt" and wishes.pause and wishes.orders.get(name) != "sleep":
+        elif action == "halt" and wishes.pause and wishes.orders.get(name) != "sleep" and name not in wishes.kept_off:
             # Once Slurm has it in standby, the only way back is through a boot.
             require(self._is_in_standby(name), f"rule 7: {name} is halted during a pause")
         elif action == "pack":
@@ -147,6 +149,8 @@ class Referee:
         if self.site.is_dry_run:  # the loop has refused them
             changes = [action for action in decisions.actions if not isinstance(action, Probe)]
             self.fate.require(not changes, "dry run: a change is decided")
+        self._shown_off &= self.wishes.kept_off
+        self._shown_off |= {name for name in self.wishes.kept_off if self.shown(name)["maintenance"] == "off"}
         for name, order in self.wishes.orders.items():
             shown = self.shown(name)
             is_served = order == "sleep" and shown["state"] == "asleep" and shown["proven"]
@@ -168,6 +172,8 @@ class Referee:
         require(may_touch_held or not wishes.is_frozen(name), f"rule 3: {what}, which is held")
         if isinstance(action, SwitchOn | SwitchOff | RequestPowerUp | RestartDaemon | Restore):
             require(not self._is_kept_as_it_is(action), f"rule 3: {what}, which an admin has disabled")
+        if isinstance(action, SwitchOn) and name in wishes.kept_off:
+            require(name not in self._shown_off, f"rule 3: {what}, which `status` has shown as off for maintenance")
         if isinstance(action, SwitchOff | EnterStandby):
             require(name in self.sight.legible, f"rule 2: {what} on a bad reading")
             require(now - self.sight.at < OLDEST_READING_S, f"rule 2: {what} on a stale reading")
@@ -192,7 +198,7 @@ class Referee:
         if not master.is_disabled(name) or self._seen_at[name][0] <= max(master.disables[name].values()):
             return False
         if not isinstance(action, SwitchOn | RequestPowerUp):
-            return True
+            return not (isinstance(action, SwitchOff) and name in self.wishes.kept_off)
         is_ordered = self.wishes.orders.get(name) == "wake" or name in self.wishes.maintained
         return not (is_ordered or name in self.sight.in_use or master.calls(name) or self.machines[name].runs)
 

@@ -20,6 +20,7 @@ STORM_S = 600.0
 PATIENCE_S = 3000.0
 MOST_JOBS = 6  # at a time; a longer queue would only keep all nodes on
 ROUND_S = 60.0  # of the admin
+FIRST_SEED_WITH_RACK_WORK = 10_000  # `maintenance --off`; the seeds below keep their stories
 
 
 class Trial:
@@ -35,6 +36,8 @@ class Trial:
         self.host = Host(fate, site, self.master)
         self.referee = self.host.referee = Referee(self.host)
         self.admin = self.host.admin = Admin(self.referee)
+        if seed >= FIRST_SEED_WITH_RACK_WORK:
+            self.admin.work_on_racks()
         fate.tell(str(site))
 
     def has(self, words):

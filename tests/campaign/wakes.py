@@ -26,7 +26,8 @@ class Wakes:
         require(wishes.pause != "all" or is_owed, f"rule 7: {name} is woken during `pause --all`")
         require(not self.master.room.is_hot or is_owed, f"rule 7: {name} is woken in the heat")
         require(self._has_room(name) or is_owed, f"rule 7: {name} is woken beyond the {referee.site.limit}")
-        is_asked_for = name in wishes.maintained or name in sight.called or name in sight.promised
+        require(name not in wishes.kept_off or is_owed, f"rule 7: {name} is woken, though it is to be kept off")
+        is_asked_for = name in wishes.maintained | wishes.due_back or name in sight.called or name in sight.promised
         has_cause = is_asked_for or self._is_repair(name) or self._is_needed(name) or self._is_stand_in()
         has_cause = has_cause or self._is_test(name)
         require(has_cause, f"needless wake: no job, spare, wake test, order or repair needs {name}")

@@ -198,9 +198,10 @@ class Allocation:
                 "held": [node.name for node in closed if node.is_held and not isinstance(node.state, InService)],
                 "in maintenance": [node.name for node in closed if node.intent.maintenance],
             }
+        options, narrow = need.demand.options, self._snapshot and self._snapshot.suitable_nodes
         for words, nodes in self._closed_by_order.items():
-            options = need.demand.options
-            if suitable := [n for n in nodes if cluster.protocol.has_standby or any(o.seats_on(n) for o in options)]:
+            suitable = [n for n in nodes if cluster.protocol.has_standby or any(o.seats_on(n) for o in options)]
+            if suitable := narrow(need.work.job, suitable) if narrow and suitable else suitable:
                 yield f"{_folded(tuple(suitable))} cannot take it while {words}"
 
     def _progress(self, cluster: Cluster, work: Work, allotment: Allotment) -> str:

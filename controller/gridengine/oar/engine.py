@@ -1,5 +1,6 @@
 """The OAR adapter. It closes nodes by available_upto, and a property of each resource says what is ours."""
 
+import dataclasses
 import functools
 import threading
 import time
@@ -12,8 +13,8 @@ from controller.gridengine.oar.commands import ALIVE, IN_MAINTENANCE, Commands, 
 from controller.gridengine.oar.config import HOOK_USER, WAKE_HOOK
 from controller.gridengine.oar.inspection import OarInspector
 from controller.gridengine.oar.lease import OarLease
-from controller.gridengine.oar.matching import demand_of
-from controller.gridengine.oar.output import CLOSED_UPTO, MARK_PREFIX, MARK_PROPERTY, Mark, Resource
+from controller.gridengine.oar.matching import demand_of, parse_filter
+from controller.gridengine.oar.output import CLOSED_UPTO, MARK_PREFIX, MARK_PROPERTY, ListedJob, Mark, Resource
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.state import (
     OTHERS_STANDBY,
@@ -27,6 +28,7 @@ from controller.gridengine.oar.submitter import OarSubmitter
 from controller.gridengine.parsing import grouped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 from controller.settings.schema import ClusterSettings, SshSettings
 
@@ -55,7 +57,7 @@ class Oar(Adapter):
     def read(self) -> Snapshot:
         snapshot = self._reader.read()
         self._state = ClusterState.of(snapshot)
-        return snapshot
+        return dataclasses.replace(snapshot, suitable_nodes=functools.partial(_suitable_nodes, self._state))
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         return functools.partial(demand_of, ClusterState.of(snapshot))
@@ -238,6 +240,13 @@ class Oar(Adapter):
             if MARK_PROPERTY in self._known(node)[0].properties or MARK_PROPERTY in self._fetch(node)[0].properties:
                 return
             self._commands.output("oarproperty", "--varchar", "--add", MARK_PROPERTY)
+
+
+def _suitable_nodes(state: ClusterState, job: Job, nodes: Collection[str]) -> list[str]:
+    """By the job's properties, unless they are beyond us."""
+    if (test := parse_filter(cast(ListedJob, job.request).properties)) is None:
+        return list(nodes)
+    return [node for node in nodes if any(test(own.properties) for own in state.resources_of.get(node, ()))]
 
 
 def _has_uptos(upto: int, last: int) -> str:

@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.adapter import Adapter, JobVariables, no_demand
@@ -33,6 +34,7 @@ from controller.gridengine.slurm.submitter import SlurmSubmitter
 from controller.gridengine.unreadable import STRICT, Skipped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.jobs import Job
 from controller.model.privacy import UNKNOWN_PRIVACY, Privacy
 from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, Settings, SshSettings
@@ -70,6 +72,7 @@ class Slurm(Adapter):
         failed = self._read_failed_jobs() if any(map(ListedNode.has_missed_its_boot, nodes)) else []
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s, failed)
         snapshot, self._state = to_snapshot(state), state
+        snapshot = dataclasses.replace(snapshot, suitable_nodes=functools.partial(_suitable_nodes, state))
         return skipped.reported_in(snapshot)
 
     def _current_config(self) -> Configuration:
@@ -251,6 +254,14 @@ class Slurm(Adapter):
             self._commands.update(meant.name, "State=DRAIN", f"Reason={meant.reason}")
             return dataclasses.replace(meant, states=meant.states | {"DRAIN"})
         return meant
+
+
+def _suitable_nodes(state: ClusterState, job: Job, nodes: Collection[str]) -> list[str]:
+    """By the job's partitions, and by its reason, which names the nodes that it requires and cannot have."""
+    partitions = set(job.pool.split(","))
+    required = set(state.nodes_of(output.planned_hosts(str(job.request).partition("UnavailableNodes:")[2])))
+    in_partition = (node for node in nodes if node in state.listed and partitions & set(state.listed[node].partitions))
+    return [node for node in in_partition if node in required or not required]
 
 
 def _id_of(row: JobRow) -> str:
