@@ -64,6 +64,7 @@ def await_orders(
     while True:
         nodes = [node for node in client.call(state_dir, "status")["nodes"] if node["name"] in ordered]
         is_pending = any(node["order"] or (ends_loans and _is_being_undone(node)) for node in nodes)
+        is_pending |= not wants_asleep and any(node["maintenance"] == "waking" for node in nodes)
         if not is_pending or time.monotonic() > deadline_s:
             break
         time.sleep(POLL_S)

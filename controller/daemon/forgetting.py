@@ -3,10 +3,10 @@
 The marks go before the record. So whatever cuts it short, the node stays closed or known, and it can be repeated.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from controller import cycle, names
@@ -16,8 +16,9 @@ from controller.allocator.node.node import NodeRecord
 from controller.allocator.node.states import InService, PowerCycling, PoweringOff
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
-from controller.daemon.leadership import DaemonId, open_lease, this_process
+from controller.daemon.leadership import DaemonId, this_process
 from controller.errors import GridnapError, NotYetError, UsageError
+from controller.gridengine.adapter import Adapter
 from controller.gridengine.protocol import Engine
 from controller.model.actions import Probe
 from controller.model.api import Document
@@ -34,20 +35,23 @@ _USUAL_HALT_TIMEOUT_S: float = NodeGroup.model_fields["halt_timeout_s"].default
 
 class Forgetter(NamedTuple):
     settings: Settings
-    read_state: Callable[[], AbstractContextManager[cycle.State]]
+    read_state: Callable[[], contextlib.AbstractContextManager[cycle.State]]
     journal: Journal
     drivers: Mapping[str, ClusterDrivers]
     now: Callable[[], float]
 
     def forget(self, ranges: str, user: str) -> Document:
         """`left` tells how the engine has each accepted node now. Those in `pending` are to be asked for again."""
-        keys, begin_by_s = self._find(names.expand(ranges)), time.monotonic() + BEGIN_WITHIN_S
+        keys = self._find(names.expand(ranges))
+        claimed, begin_by_s = self._claimed_by_others(keys), time.monotonic() + BEGIN_WITHIN_S
         left: dict[str, str] = {}
         refused: dict[str, str] = {}
         pending: dict[str, str] = {}
 
         def forget_one(key: Key) -> None:
             try:
+                if key in claimed:
+                    raise GridnapError(f"{claimed[key]} has claimed it; run `gridnap forget` there")
                 if time.monotonic() > begin_by_s:
                     raise NotYetError("")
                 left[key.name] = self._forget(key, user)
@@ -117,8 +121,6 @@ class Forgetter(NamedTuple):
     def _is_up(self, cluster: Cluster, snapshot: Snapshot, seen: EngineNode, record: NodeRecord) -> bool:
         """Raises unless our close can go now with no harm to a job."""
         node = cluster.nodes.get(seen.name)
-        if seen.mark is not None and not (node and record.state.since):
-            self._refuse_if_claimed(cluster, seen.name)
         probe = Probe(cluster.name, seen.name, ask_health=node is not None)
         outcome = perform(probe, *self.drivers[cluster.name], self.now)
         if (found := outcome.probe_result) is None:
@@ -136,13 +138,16 @@ class Forgetter(NamedTuple):
             raise NotYetError("the engine has yet to miss it, and would send it jobs; that can take 5 minutes")
         return found.answers and not (snapshot.needs_boot and seen.standby is not Standby.NO)
 
-    def _refuse_if_claimed(self, cluster: Cluster, name: str) -> None:
-        """For a mark that the journal does not explain."""
-        for word, hosts in open_lease(self.settings, cluster.settings).claims().items():
-            holder = DaemonId.parse(word)
-            is_rival = holder and holder != this_process() and holder.is_alive() is not False
-            if is_rival and names.HostIndex(hosts).find(name):
-                raise GridnapError(f"{holder} has claimed it; run `gridnap forget` there")
+    def _claimed_by_others(self, keys: list[Key]) -> dict[Key, DaemonId]:
+        claimed: dict[Key, DaemonId] = {}
+        for cluster in {key.cluster for key in keys} & self.drivers.keys():
+            engine = self.drivers[cluster].engine
+            with contextlib.suppress(GridnapError):  # a master that is away stops the rest too
+                for word, hosts in engine.lease.claims().items() if isinstance(engine, Adapter) else ():
+                    holder, index = DaemonId.parse(word), names.HostIndex(hosts)
+                    if holder and holder != this_process() and holder.is_alive() is not False:
+                        claimed |= {key: holder for key in keys if key.cluster == cluster and index.find(key.name)}
+        return claimed
 
 
 def _current_snapshot(cluster: Cluster, name: str) -> Snapshot:

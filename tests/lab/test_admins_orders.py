@@ -10,7 +10,7 @@ from tests.lab.conftest import LABS
 from tests.lab.hosts import children_of
 from tests.support import IS_THOROUGH, wait_for
 
-pytestmark = pytest.mark.parametrize("engine", list(LABS))
+pytestmark = pytest.mark.parametrize("engine", list(LABS) if IS_THOROUGH else ["slurm"])
 THOROUGH = pytest.mark.skipif(not IS_THOROUGH, reason="it takes minutes; GRIDNAP_THOROUGH runs it")
 
 
@@ -84,6 +84,10 @@ def test_forget_and_release_with_no_daemon_and_after_the_settings_have_lost_the_
     (user,) = daemon.users("alice")
     user.cli("forget", "node3", status=1)
     user.cli("release", "node1", status=1)
+    other = lab.folder / "other.toml"
+    other.write_text(daemon.settings.read_text().replace(str(daemon.state_dir), f"{lab.folder}/other"))
+    daemon.wait_for_readings()
+    assert "has claimed it" in daemon.cli("forget", "node1", "--config", other, status=1)
     assert "held" not in daemon.cli("forget", "node3")
     daemon.wait_for_readings()
     assert (is_retired(lab, "node3"), "node3" in daemon.warnings(), daemon.status()["clusters"][0]["pause"]) == (
@@ -102,7 +106,9 @@ def test_forget_loses_no_job_and_takes_a_node_that_is_up_just_asleep_or_gone_fro
     daemon.cli("hold", "node1")
     daemon.wait_for_readings()
     waiting = lab.submit(node="node1")
-    print(daemon.cli("forget", "node1"))
+    daemon.cli("hold", "node3")
+    wait_for(lambda: "node1" in daemon.verdict(waiting) and "node3" not in daemon.verdict(waiting), what=daemon.status)
+    daemon.cli("forget", "node1")
 
     daemon.cli("maintenance", "node2", "--wait")
     assert "it is up, and open to jobs" in daemon.cli("forget", "node2")
@@ -111,7 +117,7 @@ def test_forget_loses_no_job_and_takes_a_node_that_is_up_just_asleep_or_gone_fro
     daemon.cli("unhold", "node2")
     daemon.cli("maintenance", "node2", "--wait")
     daemon.cli("maintenance", "node2", "--off", "--wait")
-    print(daemon.cli("forget", "node2"))
+    daemon.cli("forget", "node2")
     assert is_retired(lab, "node2")
 
     if lab.engine == "sge":
@@ -124,3 +130,34 @@ def test_forget_loses_no_job_and_takes_a_node_that_is_up_just_asleep_or_gone_fro
         assert lab.engine != "sge" or not lab.marks()
     daemon.wait_for_readings(6)
     assert (len(lab.unfinished()), lab.ran_on(waiting), lab.failures(), signalled(lab)) == (1, [], [], ["node2"])
+
+
+@THOROUGH
+def test_a_quarantined_node_is_retired_and_the_engine_cannot_call_up_one_that_is_kept_off(lab, daemon):
+    daemon.configure(daemon.by_command(extra='boot_timeout = "10s"')).skip_proofs().start().wait_until_asleep()
+    wait_for(lambda: all(map(lab.is_resting, lab.nodes)), what=daemon.nodes)
+    lab.room.broken.add("node1")
+    daemon.cli("wake", "node1", "--wait", status=1)
+    assert daemon.states()["node1"] == "quarantined"
+    daemon.cli("forget", "node1")
+
+    daemon.cli("maintenance", "node[2-3]", "--off", "--wait")
+    if lab.engine == "slurm":
+        lab.run("scontrol update NodeName=node2 State=POWER_UP")
+        lab.enable("node3")
+    elif lab.engine == "oar":
+        lab.run(f"oarnodesetting -h {lab.nodes['node2'].full_name} -s Alive")
+        lab.run(f"oarnodesetting -h {lab.nodes['node3'].full_name} -m on")
+    else:
+        lab.run("qconf -dattr exechost complex_values gridnap_open=0 node2")
+    daemon.wait_for_readings(6)
+    job = lab.submit(node="node2")
+    daemon.wait_for_readings(6)
+    assert (signalled(lab), lab.runs(), daemon.nodes()["node2"]["maintenance"]) == (["node1"], [], "off")
+
+    daemon.cli("forget", "node3")
+    if lab.engine == "oar":
+        assert [lab.column("node3", name) for name in ("available_upto", "last_available_upto")] == [0, 2147483647]
+    daemon.cli("maintenance", "node2", "--end")
+    wait_for(lambda: job in lab.ends(), what=daemon.status)
+    assert (is_retired(lab, "node1"), signalled(lab), lab.failures()) == (True, ["node1", "node2"], [])

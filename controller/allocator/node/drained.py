@@ -114,7 +114,7 @@ def _sleep(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> No
         if not state.stays_on and cluster.sleep_rate.left(now) > 0:
             cluster.sleep_rate.count(now)
             state.sleep.cached_load_values, state.sleep.is_wake_test = view.cached_load_values, False
-            cluster.move(node, VerifyingEmpty(was_drained=True))
+            cluster.move(node, VerifyingEmpty(was_drained=True), str(node.intent.maintenance or ""))
 
 
 def _watch_its_daemon(cluster: Cluster, node: Node, state: Drained) -> None:

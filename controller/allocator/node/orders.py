@@ -121,7 +121,7 @@ def _sleep(cluster: Cluster, node: Node, order: Order) -> str:
     if isinstance(state, KEPT_CLOSED):
         return "it is closed to jobs already; see `gridnap why`"
     if isinstance(state, Asleep) and not state.sleep.is_wake_test:
-        intent.order, state.sleep.is_ordered = "", True
+        intent.order, intent.is_due_back, state.sleep.is_ordered = "", False, True
         return ""
     if isinstance(state, WakeFailed):
         return f"its last wake failed: {state.reason}"

@@ -138,11 +138,11 @@ class Oar(Adapter):
     def retire(self, node: str) -> str:
         """Dead first, since OAR plans jobs on an Absent node as soon as its available_upto is back."""
         resources = self._fetch(node)
-        own = among(resources)
-        is_in_maintenance = all(not resource.available_upto for resource in resources) and not has_old_close(resources)
-        if not is_in_maintenance and in_service(resources):
+        own, live = among(resources), in_service(resources)
+        is_in_maintenance = live and not (any(resource.available_upto for resource in live) or has_old_close(live))
+        if live and not is_in_maintenance:
             is_empty = all_unused(resources, 0)  # Dead kills a node's jobs
-            if not self._commands.change(f"{among(in_service(resources))} AND {is_empty}", "--state", "Dead"):
+            if not self._commands.change(f"{among(live)} AND {is_empty}", "--state", "Dead"):
                 raise GridnapError("OAR has a job on it; try again once that job has ended")
         if not is_in_maintenance and any(resource.state != "Dead" for resource in self._fetch(node)):
             raise NotYetError("OAR has yet to set it Dead")

@@ -110,7 +110,7 @@ class GridEngine(Adapter):
 
     def unmark_unlisted(self, node: str) -> None:
         """It may have left every queue, and still be an execution host."""
-        if host := names.HostIndex(self._commands.run("qconf", "-sel").text.split()).find(node):
+        if host := names.HostIndex(self._commands.qconf("-sel").split()).find(node):
             self._switch.open(host)
 
     def restore_switch(self) -> bool:
