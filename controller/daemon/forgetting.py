@@ -115,7 +115,7 @@ class Forgetter(NamedTuple):
                 if node and left:
                     forgetting.start_anew(cluster, node, user)
                 if left:
-                    self.journal.replace_node(key, node and forgetting.blank_record(user, cluster.now))
+                    self.journal.replace_node(key, forgetting.blank_record(user, cluster.now) if node else None)
         return left
 
     def _is_up(self, cluster: Cluster, snapshot: Snapshot, seen: EngineNode, record: NodeRecord) -> bool:

@@ -53,7 +53,7 @@ class Journal:
 
     def replace_node(self, key: Key, record: NodeRecord | None) -> None:
         """Of a node that no running loop has. None deletes it."""
-        self._store.write({key: record and _text(key, record)}, ())
+        self._store.write({key: _text(key, record) if record else None}, ())
         if record:
             self._written[key] = record
         else:

@@ -105,3 +105,14 @@ def test_released_nodes_alone_wake_and_stay_on_while_the_others_still_sleep(endi
     assert (site.run(400).off(), site.closed(), site.world.waiting) == (["n2", "n3"], ["n2", "n3"], [])
     site.order(ending, "n1" * (ending == "unhold"))
     assert (len(site.run(120).off()), site.states()["n3"]) == (3, "held")
+
+
+def test_a_job_that_the_engine_will_not_take_back_gets_its_boot_before_the_node_is_kept_off():
+    sim = SlurmLike("n1").all_asleep()
+    sim.world.exclude_from_scheduling = lambda node, is_final: False
+    call(sim, "n1")
+    sim.read_soon()
+    sim.order("maintenance-off", "n1")
+    assert (sim.run(20).signalled(), sim.status()["nodes"][0]["maintenance"]) == (["n1"], "waking")
+    del sim.world.exclude_from_scheduling
+    sim.until(lambda: sim.status()["nodes"][0]["maintenance"] == "off")

@@ -33,15 +33,15 @@ class Intent:
     order: Literal["", "wake", "sleep"] = ""
     ordered_by: str = ""
     hold: str = ""  # who holds it, and why
-    held_after: Literal["", "release", "forget"] = ""  # the command that has left this hold, if it is not `hold`
     maintenance: Maintenance | None = None
-    is_due_back: bool = False  # its maintenance kept it off, and is over
     needs_health_check: bool = False  # before it reopens, since anything may be done to it in maintenance
     shed_for: str = ""  # the limit that wants it off
     brought_back: bool = False  # by a person, since its last job or sleep
     left_on_until: float = 0.0  # someone switched it on by hand
     unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
     left_open_until: float = 0.0  # by packing: someone opened it by hand, or its close failed
+    held_after: Literal["", "release", "forget"] = ""  # the command that has left its hold, if it is not `hold`
+    is_due_back: bool = False  # its maintenance kept it off, and is over
 
     def end_order(self, order: Literal["wake", "sleep"]) -> None:
         if self.order == order:
