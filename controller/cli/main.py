@@ -16,8 +16,8 @@ from controller.errors import GridnapError, UsageError
 # In the order of --help. A command is the function of its name, in the file of its name unless it shares one.
 _ORDERS = "wake", "sleep", "hold", "unhold", "pause", "resume"
 _COMMANDS = (
-    *("demo", "init", "check", "run", "status", "why", *_ORDERS, "release", "nudge", "stopped", "inspect", "report"),
-    *("replay", "maintenance", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
+    *("demo", "init", "check", "run", "status", "why", *_ORDERS, "release", "forget", "nudge", "stopped", "inspect"),
+    *("report", "replay", "maintenance", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
 )
 _SHARED_FILES = dict.fromkeys(_ORDERS, "orders") | {"sweep": "submit"}
 

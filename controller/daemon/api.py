@@ -20,6 +20,7 @@ from controller import names, status
 from controller.allocator import prolog
 from controller.allocator.records import PolicyRecord
 from controller.cycle import ClusterRun
+from controller.daemon.forgetting import Forgetter
 from controller.daemon.ledger_queries import LedgerQueries, rates_now, report_in_turn
 from controller.daemon.published import Published
 from controller.daemon.runtime import Daemon
@@ -37,7 +38,7 @@ USABLE_S, PATIENCE_S = 20.0, 5.0
 METRICS_PATIENCE_S = 2.0  # for each part, within Prometheus's timeout of 10 s
 METRICS_OLDEST_S = 150.0
 NODES_AT_ONCE = 500  # a cycle may come between them
-NODE_VERBS = (Verb.WAKE, Verb.SLEEP, Verb.HOLD, Verb.UNHOLD, Verb.MAINTAIN, Verb.END_MAINTENANCE)
+NODE_VERBS = frozenset(Verb) - {Verb.PAUSE, Verb.PAUSE_ALL, Verb.RESUME, Verb.RELEASE}
 _SUMMED = "watts", "always_on_watts", "measured_watts", "machines_on", "machines_asleep", "waiting_jobs"
 _SUMMED_TOO = "slots_used", "slots_wasted", "slots_asleep", "slots_other", "machines_other", "jobs_waiting_for_boots"
 
@@ -269,6 +270,16 @@ class DaemonApi:
         reply = self._daemon.order(order)
         self._publish_anew()  # so that whoever has given an order sees its effect
         return dataclasses.asdict(reply)
+
+    def forget(self, caller: Caller, ranges: str) -> Document:
+        require_admin(caller, self._settings.admin_group)
+        if self._settings.dry_run:
+            raise GridnapError("this is a dry run, which has no marks to take off")
+        daemon = self._daemon
+        reply = Forgetter(self._settings, daemon.read_state, *daemon.means()).forget(ranges, caller.logged)
+        daemon.note_forgotten(reply["accepted"])
+        self._publish_anew()
+        return reply
 
     def work(self, who: Caller | str, *, acts: bool) -> WorkRequests:
         if isinstance(who, str):

@@ -216,6 +216,8 @@ class _Handler(socketserver.BaseRequestHandler):
                 return api.prolog(caller, str(request["job"]), str(request["nodes"]), float(request["waited_s"]))
             case "report":
                 return api.report(caller, **{key: text(key) for key in ("since", "until", "by", "cluster")})
+            case "forget":
+                return api.forget(caller, str(request["nodes"]))
             case "prime":
                 return api.prime(caller, str(request["cluster"]), request["record"])
             case "token":

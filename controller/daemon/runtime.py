@@ -137,6 +137,14 @@ class Daemon:
     def owned_nodes(self) -> list[str]:
         return [key.name for key in self._journal.owned_nodes()]
 
+    def means(self) -> tuple[Journal, Mapping[str, ClusterDrivers], Callable[[], float]]:
+        """For `gridnap forget`, which uses the journal only while it holds the state."""
+        return self._journal, self._drivers, self._clock.now
+
+    def note_forgotten(self, nodes: Collection[str]) -> None:
+        with self.read_state():
+            self.strays, self._status = [name for name in self.strays if name not in nodes], None
+
     def run(self) -> None:
         for warning in self._warnings():
             log.warning("%s", warning)
@@ -367,7 +375,7 @@ class Daemon:
     def _warnings(self) -> list[str]:
         strays = self.strays and (
             f"{names.fold(self.strays)}: put to sleep by gridnap, but no longer in the settings; "
-            "name them again and run `gridnap wake`"
+            "name them again and run `gridnap wake`, or retire them with `gridnap forget`"
         )
         ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
         others = (

@@ -43,6 +43,10 @@ class Engine(Protocol):
         """No I/O. The nodes that the engine's own wake hook has named, in case the next reading does not tell."""
         return
 
+    def unmark_unlisted(self, node: str) -> None:
+        """For a node that no snapshot lists. Most engines have dropped its marks with it."""
+        return
+
     # For snapshots that say `has_standby`
 
     def enter_standby(self, node: str) -> None:
@@ -51,6 +55,10 @@ class Engine(Protocol):
     def request_power_up(self, node: str) -> None:
         """Unless the snapshots say `needs_boot`, the engine need not know of a boot until it is over."""
         return
+
+    def retire(self, node: str) -> str:
+        """Takes our marks off a node that is off, and leaves it out of the engine's plans. Returns how, in words."""
+        raise GridnapError("this engine has no standby")
 
     def keep_disable(self, node: str) -> None:
         raise GridnapError("this engine has no standby")

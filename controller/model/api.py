@@ -64,5 +64,14 @@ class Api(Protocol):
     ) -> list[Document]: ...
 
     # Orders, and submitted work
-    def order(self, who: str, verb: Verb, *, nodes: str = "", note: str = "", cluster: str = "") -> Document: ...
+    def order(
+        self,
+        who: str,
+        verb: Verb,
+        *,
+        nodes: str = "",
+        note: str = "",
+        cluster: str = "",
+        until_epoch_s: float | None = None,
+    ) -> Document: ...
     def work(self, who: str, *, acts: bool) -> WorkApi: ...

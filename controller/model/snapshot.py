@@ -1,6 +1,6 @@
 """One reading of an engine."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -105,6 +105,8 @@ class Snapshot:
     privacy: Privacy = field(default_factory=Privacy)
     interactive_queues: tuple[InteractiveQueue, ...] = ()  # none, if interactive jobs wait for a boot
     failed_boots: tuple[Job, ...] = ()  # lately ended by the engine, each with its nodes that did not boot in time
+    # Where the engine plans by itself: those of these nodes that the job's request does not rule out
+    suitable_nodes: Callable[[Job, Collection[str]], list[str]] | None = None
 
 
 @dataclass(frozen=True, slots=True)
