@@ -18,10 +18,12 @@ class Maintenance:
     by: str  # who asked, and why
     until_epoch_s: float | None = None
     needs_wake: bool = False
+    is_off: bool = False  # the node is to be switched off, and kept off
+    has_been_off: bool = False  # and closed to jobs, so someone may have their hands in it
 
     def __str__(self) -> str:
         until = "`gridnap maintenance --end`" if self.until_epoch_s is None else format_time(self.until_epoch_s)
-        return f"in maintenance by {self.by} until {until}"
+        return f"in maintenance by {self.by} until {until}" + ", to be kept off" * self.is_off
 
 
 @dataclass(slots=True)
@@ -38,6 +40,8 @@ class Intent:
     left_on_until: float = 0.0  # someone switched it on by hand
     unshed_until: float = 0.0  # a person has brought it back, which no limit undoes at once
     left_open_until: float = 0.0  # by packing: someone opened it by hand, or its close failed
+    held_after: Literal["", "release", "forget"] = ""  # the command that has left its hold, if it is not `hold`
+    is_due_back: bool = False  # its maintenance kept it off, and is over
 
     def end_order(self, order: Literal["wake", "sleep"]) -> None:
         if self.order == order:

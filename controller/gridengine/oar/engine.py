@@ -1,19 +1,20 @@
 """The OAR adapter. It closes nodes by available_upto, and a property of each resource says what is ours."""
 
+import dataclasses
 import functools
 import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast
 
-from controller.errors import GridnapError
+from controller.errors import GridnapError, NotYetError
 from controller.gridengine.adapter import Adapter, JobVariables
 from controller.gridengine.oar.commands import ALIVE, IN_MAINTENANCE, Commands, all_unused, among, marked
 from controller.gridengine.oar.config import HOOK_USER, WAKE_HOOK
 from controller.gridengine.oar.inspection import OarInspector
 from controller.gridengine.oar.lease import OarLease
-from controller.gridengine.oar.matching import demand_of
-from controller.gridengine.oar.output import CLOSED_UPTO, MARK_PREFIX, MARK_PROPERTY, Mark, Resource
+from controller.gridengine.oar.matching import demand_of, parse_filter
+from controller.gridengine.oar.output import CLOSED_UPTO, MARK_PREFIX, MARK_PROPERTY, ListedJob, Mark, Resource
 from controller.gridengine.oar.reader import Reader
 from controller.gridengine.oar.state import (
     OTHERS_STANDBY,
@@ -27,6 +28,7 @@ from controller.gridengine.oar.submitter import OarSubmitter
 from controller.gridengine.parsing import grouped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 from controller.settings.schema import ClusterSettings, SshSettings
 
@@ -55,7 +57,7 @@ class Oar(Adapter):
     def read(self) -> Snapshot:
         snapshot = self._reader.read()
         self._state = ClusterState.of(snapshot)
-        return snapshot
+        return dataclasses.replace(snapshot, suitable_nodes=functools.partial(_suitable_nodes, self._state))
 
     def matcher(self, snapshot: Snapshot, cached_load_values: Mapping[str, Mapping[str, str]]) -> Matcher:
         return functools.partial(demand_of, ClusterState.of(snapshot))
@@ -132,6 +134,28 @@ class Oar(Adapter):
         if Mark.OLD_DRAIN in marks and queues:  # else ours was undone, and any drain is a later one
             self._commands.change(f"{own} AND {marked(Mark.OLD_DRAIN)}", "-p", "drain=NO", "-p", _NO_MARK)
         self._commands.change(own, "-p", _NO_MARK)
+
+    def retire(self, node: str) -> str:
+        """Dead first, since OAR plans jobs on an Absent node as soon as its available_upto is back."""
+        resources = self._fetch(node)
+        own, live = among(resources), in_service(resources)
+        is_in_maintenance = live and not (any(resource.available_upto for resource in live) or has_old_close(live))
+        if live and not is_in_maintenance:
+            is_empty = all_unused(resources, 0)  # Dead kills a node's jobs
+            if not self._commands.change(f"{among(live)} AND {is_empty}", "--state", "Dead"):
+                raise GridnapError("OAR has a job on it; try again once that job has ended")
+        if not is_in_maintenance and any(resource.state != "Dead" for resource in self._fetch(node)):
+            raise NotYetError("OAR has yet to set it Dead")
+        if (marks := marks_of(resources)) is not None:
+            if Mark.OLD_UPTO in marks:
+                self._undo_old_upto(resources)
+            if Mark.OLD_DRAIN in marks:
+                self._commands.change(f"{own} AND {marked(Mark.OLD_DRAIN)}", "-p", "drain=NO")
+            self._switch_open(resources, is_up=True)
+            self._commands.change(own, "-p", _NO_MARK)
+        if is_in_maintenance:
+            return "it stays in maintenance in OAR"
+        return "it is Dead in OAR, so that no job is planned on it"
 
     def _switch_open(self, resources: Sequence[Resource], *, is_up: bool) -> None:
         """An available_upto that someone else has set since stays."""
@@ -216,6 +240,13 @@ class Oar(Adapter):
             if MARK_PROPERTY in self._known(node)[0].properties or MARK_PROPERTY in self._fetch(node)[0].properties:
                 return
             self._commands.output("oarproperty", "--varchar", "--add", MARK_PROPERTY)
+
+
+def _suitable_nodes(state: ClusterState, job: Job, nodes: Collection[str]) -> list[str]:
+    """By the job's properties, unless they are beyond us."""
+    if (test := parse_filter(cast(ListedJob, job.request).properties)) is None:
+        return list(nodes)
+    return [node for node in nodes if any(test(own.properties) for own in state.resources_of.get(node, ()))]
 
 
 def _has_uptos(upto: int, last: int) -> str:

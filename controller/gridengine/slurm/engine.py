@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import re
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from controller.errors import GridnapError
 from controller.gridengine.adapter import Adapter, JobVariables, no_demand
@@ -19,6 +20,7 @@ from controller.gridengine.slurm.node import (
     EXCLUDED_REASON,
     MARK,
     OUR_REASONS,
+    RETIRED_REASON,
     SLEEP_REASON,
     WITH_REASON,
     WOKEN_REASON,
@@ -32,6 +34,7 @@ from controller.gridengine.slurm.submitter import SlurmSubmitter
 from controller.gridengine.unreadable import STRICT, Skipped
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
+from controller.model.jobs import Job
 from controller.model.privacy import UNKNOWN_PRIVACY, Privacy
 from controller.model.snapshot import Snapshot, Standby
 from controller.settings.schema import ClusterSettings, Settings, SshSettings
@@ -69,6 +72,7 @@ class Slurm(Adapter):
         failed = self._read_failed_jobs() if any(map(ListedNode.has_missed_its_boot, nodes)) else []
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s, failed)
         snapshot, self._state = to_snapshot(state), state
+        snapshot = dataclasses.replace(snapshot, suitable_nodes=functools.partial(_suitable_nodes, state))
         return skipped.reported_in(snapshot)
 
     def _current_config(self) -> Configuration:
@@ -175,6 +179,22 @@ class Slurm(Adapter):
             except GridnapError as error:
                 log.warning("%s: it is open, but: %s", node, error)
 
+    def retire(self, node: str) -> str:
+        if not self.exclude_from_scheduling(node, is_final=True) and self._has_waiting_job(node):
+            raise GridnapError("a job that cannot be requeued waits for its boot; try again once that job has ended")
+        listed = self._fetch(node)
+        # A flag such as MAINTENANCE is no close: it ends by itself.
+        is_admins = listed.states & WITH_REASON and listed.why_disabled() and not listed.is_our_drain()
+        drain = [] if is_admins else ["State=DRAIN", f"Reason={RETIRED_REASON}"]
+        self._commands.update(listed.name, *drain, f"Comment={'' if listed.comment == MARK else listed.comment}")
+        if is_admins:
+            return "it stays closed in Slurm, for the reason that it had"
+        return f"it is drained in Slurm as {RETIRED_REASON!r}, so that no job is planned on it"
+
+    def _has_waiting_job(self, node: str) -> bool:
+        listed = self._fetch(node)
+        return "DRAIN" not in listed.states and any(row.nodes for row in self._read_jobs("--nodelist", listed.name))
+
     def answers(self, node: str) -> bool:
         state = self._state
         listed = state.listed.get(node)
@@ -234,6 +254,14 @@ class Slurm(Adapter):
             self._commands.update(meant.name, "State=DRAIN", f"Reason={meant.reason}")
             return dataclasses.replace(meant, states=meant.states | {"DRAIN"})
         return meant
+
+
+def _suitable_nodes(state: ClusterState, job: Job, nodes: Collection[str]) -> list[str]:
+    """By the job's partitions, and by its reason, which names the nodes that it requires and cannot have."""
+    partitions = set(job.pool.split(","))
+    required = set(state.nodes_of(output.planned_hosts(str(job.request).partition("UnavailableNodes:")[2])))
+    in_partition = (node for node in nodes if node in state.listed and partitions & set(state.listed[node].partitions))
+    return [node for node in in_partition if node in required or not required]
 
 
 def _id_of(row: JobRow) -> str:
