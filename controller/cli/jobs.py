@@ -56,7 +56,7 @@ def jobs(
             count = reply["commands"]
             done = f"{count} command{'s' * (count != 1)} {_PAST[action]}" if action in _PAST else "archived"
             if not (wait and as_json):
-                show(reply, [f"{subject}: {done}"], as_json)
+                show(reply, filter(None, [f"{subject}: {done}", reply["note"]]), as_json)
     elif not ids:
         found = client.call(state_dir, "graphs", user=user, with_archived=with_archived, **page)
         found["jobs"] = [job for job in client.call(state_dir, "status")["jobs"] if user in ("", job["user"])]
@@ -66,6 +66,17 @@ def jobs(
         show(found, _detail(found), as_json)
     if wait:
         await_end(state_dir, ids[0], as_json, must_succeed=action != "cancel")
+
+
+def submitted_lines(graph: Document) -> Iterator[str]:
+    what = f"{graph['kind']} {graph['id']} ({graph['name']})"
+    if not graph["resumed"]:
+        what = f"Submitted {what}"
+    else:
+        what = f"Resumed {what}" if graph["queued"] else f"Nothing new is queued in {what}"
+    yield f"{what}: {tally(graph)}. `gridnap jobs {graph['id']}` shows it."
+    if graph["note"]:
+        yield graph["note"]
 
 
 def await_end(state_dir: Path, subject: str, as_json: bool, *, must_succeed: bool = True) -> None:
@@ -94,6 +105,10 @@ def _print_log(state_dir: Path, subject: str, back: int, as_json: bool) -> None:
     at, texts = 0, []
     while True:
         part = client.call(state_dir, "log", subject=subject, back=back, at=at)
+        if part["id"] != subject:  # another may start meanwhile
+            subject = part["id"]
+            if not as_json and sys.stderr.isatty():
+                note(f"This is the log of {subject}.")
         if as_json:
             texts.append(part["text"])
         elif sys.stdout.isatty():  # a job's output must not steer the reader's terminal
@@ -187,7 +202,16 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 
 def _reason(own: Document) -> str:
-    return "" if own.get("outcome") == "succeeded" else str(own["reason"])
+    reason = "" if own.get("outcome") == "succeeded" else str(own["reason"])
+    return "; ".join(filter(None, [_lateness(own), reason]))
+
+
+def _lateness(own: Document) -> str:
+    if not own.get("deadline_missed"):
+        return ""
+    if own["ended_epoch_s"] is None:
+        return "it has missed its deadline"
+    return f"it missed its deadline by {format_duration(own['ended_epoch_s'] - own['deadline_epoch_s'])}"
 
 
 def _percent(own: Document) -> str:

@@ -22,6 +22,7 @@ from controller.model.launching import RunId
 
 MAX_LOG_BYTES = 1 << 20
 LONGEST_PRIORITY_S = 366 * 86400
+_SILENT_NOTE = "What ran on a silent node is held until it can no longer be running there; `gridnap jobs` says when."
 _NO_WORK: Document = {"graphs": [], "total": 0, "users": [], "pools": [], "licences": [], "priorities": []}
 
 
@@ -45,7 +46,7 @@ class WorkRequests:
     def submit(self, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
         self.require_submitter()
         made = accept(self._dispatcher(), self._caller, content, options, self._daemon.epoch_s, is_sweep=is_sweep)
-        commands = f"{made['total']} command{'s' * (made['total'] != 1)}"
+        commands = f"{made['queued']} command{'s' * (made['queued'] != 1)}"
         self._daemon.note("graph-submit", f"by {self._caller.logged}: {made['id']} ({made['name']}), {commands}")
         return self._viewer.part_of_graph(made)
 
@@ -98,8 +99,16 @@ class WorkRequests:
         with dispatcher.locked(changes=changes) as work:
             graph = work.graphs.get(record.id) or from_archive or dispatcher.storage.graph(record)
             index, command = int(parts[1]) - graph.id, int(parts[2]) if parts[2] else None
-            if index >= len(graph.nodes) or (command is not None and (index or not 1 <= command <= graph.root.total)):
+            if index >= len(graph.nodes):
                 raise missing
+            if command is not None and (index or not 1 <= command <= graph.root.total):
+                numbers, named = Target(graph, graph.nodes[index]).numbers, self._viewer.sees_parameters(graph.record)
+                listed = job_control.listing(graph, numbers, with_names=named or graph.spec.kind != "sweep")
+                raise (
+                    NotFoundError(f"there is no command {subject}; {parts[1]} has these:\n{listed}")
+                    if listed
+                    else missing
+                )
             yield work, Target(graph, graph.task_of(command) if command else graph.nodes[index], command)
 
     def steer(self, verb: str, subject: str) -> Document:
@@ -110,25 +119,31 @@ class WorkRequests:
                 raise ForbiddenError(f"permission denied: {subject} is {target.graph.record.owner}'s work")
             reached = job_control.steer(work, verb, target)
             graph = descriptions.summary(work, target.graph)
+            runs = filter(target.has, work.runs_of(target.graph)) if verb in ("cancel", "retry", "skip") else ()
+            is_delayed = any(run.is_silent or run.revoked_at for run in runs)
         self._daemon.note(f"graph-{verb}", f"by {self._caller.logged}: {subject} of {graph['user']}")
-        return {"commands": reached, "graph": self._viewer.part_of_graph(graph)}
+        note = _SILENT_NOTE if is_delayed else ""
+        return {"commands": reached, "note": note, "graph": self._viewer.part_of_graph(graph)}
 
     def read_log(self, subject: str, *, back: int, offset: int) -> Document:
         """`back` counts starts back from the last. An admin other than root could not read the file either."""
         with self._target(subject) as (work, target):
-            graph, node, number = target
+            graph = target.graph
             if not (self._viewer.owns(target.graph.record) or (self._caller.uid == 0 and self._caller.is_admin)):
                 raise ForbiddenError(f"permission denied: {subject} is {graph.record.owner}'s work")
-            if number is None and node.total != 1:
+            numbers = [number for number in target.numbers if (own := graph.commands.get(number)) and own.logs]
+            if not numbers:
+                raise NotFoundError(f"{subject} has not started")
+            if len(numbers) > 1:
                 raise UsageError(
-                    f"{subject} has {node.total} commands; name one, as `gridnap jobs {subject}` lists them"
+                    f"{subject} has {len(numbers):,} logs; name one:\n{job_control.listing(graph, numbers)}"
                 )
-            number = number or next(task.first for task in node.tasks() if task.total)
-            logs = record.logs if (record := graph.commands.get(number)) else ()
-            if not 0 <= back < len(logs):
-                raise NotFoundError(f"{graph.id}.{number} has " + (f"only {len(logs)} logs" if logs else "not started"))
-            (try_number, cluster), state = logs[-1 - back], graph.state_of(graph.task_of(number), number)
-            run = RunId(work.record.site, graph.id, str(number), try_number)
+            number, record = numbers[0], graph.commands[numbers[0]]
+            if not 0 <= back < (count := len(record.logs)):
+                raise NotFoundError(f"{graph.id}.{number} has only {count} log{'s' * (count > 1)}")
+            (try_number, cluster), state = record.logs[-1 - back], graph.state_of(graph.task_of(number), number)
+            ran_in, ran_as = record.origin or (graph.id, number)
+            run = RunId(work.record.site, ran_in, str(ran_as), try_number)
         if (launcher := self._dispatcher().launchers.get(cluster)) is None:
             raise GridnapError(f"it ran on {cluster}, which the settings no longer have")
         part = launcher.read_log(graph.record.owner, run, offset, MAX_LOG_BYTES)
@@ -140,7 +155,7 @@ class WorkRequests:
         dispatcher = self._dispatcher()
         if not 0 <= lasts_s <= LONGEST_PRIORITY_S:
             raise UsageError("a priority lasts at most a year")
-        if subject.isdecimal():
+        if subject.replace(".", "", 1).isdecimal():
             with self._target(subject) as (_, target):
                 subject = f"graph {target.graph.id}"
         else:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controller.cli import jobs
 from controller.dispatch.core.graph import Graph
 from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.core.records import GraphRecord, WorkQueueRecord
@@ -10,7 +11,7 @@ from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.formats.reader import read_graph
 from controller.settings.schema import Settings
 from tests.dispatch.spooling import SpoolingCluster
-from tests.dispatch.workshop import Workshop
+from tests.dispatch.workshop import BOB, Workshop
 from tests.simulation import BOOT_S, MONDAY_NOON_UTC
 
 STAGES = "[first]\nrun = 'takes=1000'\n{}\n[wide]\nrun = 'takes=50'\nframes = '1-6'\nafter = 'first'\n"
@@ -94,6 +95,63 @@ def test_otherwise_it_runs_at_once(tmp_path, options, note):
     shop = Workshop(tmp_path, NIGHT_TARIFF)
     graph = shop.hand_in("run = 'takes=99'", **options)
     assert (shop.run(10).running(graph), shop.graph(graph)["window_note"]) == (1, note)
+
+
+LICENSED = "run = 'takes=900'\nestimate = '15m'\nframes = '1-{}'\n"
+LATE_TARIFF = NIGHT_TARIFF.replace("14:00", "16:00").replace("15:00", "23:00")
+
+
+def licensed_shop(folder, **cluster):
+    return Workshop(folder, f'{LATE_TARIFF}\n[[licence]]\nname = "solver"\ncount = 1', poll='"30s"', **cluster)
+
+
+def test_commands_that_share_a_licence_begin_early_enough_for_their_deadline(tmp_path):
+    shop = licensed_shop(tmp_path).all_asleep()
+    text = "run = 'takes=60'\nestimate = '1m'\nframes = '1-8'\nlicences = 'solver'"
+    graph = shop.hand_in(text, deadline="16:10")
+    start_s = shop.run(5).graph(graph)["window_epoch_s"]
+    assert MONDAY_NOON_UTC + 3.5 * 3600 < start_s < MONDAY_NOON_UTC + 4 * 3600
+    shop.crash(down_s=start_s - shop.now - 5)
+    assert (shop.finish(graph), shop.graph(graph)["deadline_missed"]) == ("succeeded", False)
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "cluster", "hours"),
+    [
+        ("", "", {}, 0.25),
+        ("max_running = 1", "", {}, 1),
+        ("", "", {"dispatch.max_live_jobs": 1}, 1),
+        ("licences = 'solver'", "", {}, 1),
+        ("licences = 'solver'", LICENSED.format(4) + "licences = 'solver'", {}, 2),
+        ("cores = 2", "run = 'takes=99999'\nframes = '1-99'", {}, 0.5),
+    ],
+)
+def test_each_limit_moves_the_window_forward(tmp_path, own, other, cluster, hours):
+    shop = licensed_shop(tmp_path, **cluster)
+    graph = shop.hand_in(LICENSED.format(4) + own, deadline="16:40" if hours > 1 else "16:20")
+    shop.run(5)
+    if other:
+        shop.hand_in(other, BOB)
+    lead_s = shop.run(40).graph(graph)["deadline_epoch_s"] - shop.graph(graph)["window_epoch_s"]
+    assert 1.2 * hours * 3600 <= lead_s <= 1.2 * (hours + 0.5) * 3600 + 600
+
+
+def test_a_licence_that_may_be_held_for_any_time_is_not_waited_for(tmp_path):
+    shop = licensed_shop(tmp_path)
+    shop.hand_in("run = 'takes=99'\nlicences = 'solver'", BOB)
+    graph = shop.hand_in(LICENSED.format(1) + "licences = 'solver'", deadline="20:00")
+    assert shop.run(5).graph(graph)["window_note"] == "other work with no estimate needs the solver licence too"
+
+
+def test_a_missed_deadline_is_reported_once(tmp_path):
+    shop, events = Workshop(tmp_path), []
+    late, early = (shop.hand_in(f"run = 'takes={seconds}'", deadline="12:02") for seconds in (300, 5))
+    for seconds in 150, 20:
+        shop.dispatcher.note = lambda *said: events.append(said)
+        shop.run(seconds).crash()
+    assert [(action, reason.split()[0]) for action, reason in events] == [("graph-late", str(late))]
+    assert (shop.finish(late), shop.graph(early)["deadline_missed"]) == ("succeeded", False)
+    assert "it missed its deadline by 3m" in jobs._progress(shop.graph(late))
 
 
 def two_clusters(text, a_engine="sge", b_engine="sge"):

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from controller.dispatch.core import run_time
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec, Status
-from controller.dispatch.core.windows import choose_window, expected_duration_s
+from controller.dispatch.core.windows import choose_window
 from controller.tariffs.rates import Flat, Series, Step
 
 
@@ -59,6 +60,10 @@ def graph(*nodes, **fields):
     return GraphSpec("g", [NodeSpec("g", is_group=True), *nodes], **fields)
 
 
+def expected_duration_s(spec, slots, licences=None):
+    return run_time.expected_duration_s(spec, run_time.Room(slots, licences or {}))
+
+
 def test_the_estimate_comes_from_the_best_source():
     assert expected_duration_s(graph(task(), estimate_s=5), 4) == 5
     assert expected_duration_s(graph(task(estimate_s=10, walltime_s=20, timeout_s=30)), 4) == 10
@@ -75,7 +80,11 @@ def test_chains_through_groups_and_caps_lengthen_it():
     assert 100 <= expected_duration_s(graph(task(100, estimate_s=10)), 10) <= 110
 
 
-def played_s(spec, slots):
+def played_s(spec, slots, licences):
+    def is_licensed(node):
+        held = [name for _, at in running for name in spec.nodes[at].licences]
+        return all(held.count(name) < licences[name] for name in node.licences)
+
     left = {at: len(node.commands) for at, node in enumerate(spec.nodes) if node.commands}
     unfinished, running, now_s = dict(left), [], 0
     while any(unfinished.values()):
@@ -83,6 +92,8 @@ def played_s(spec, slots):
             node = spec.nodes[at]
             is_free = not any(unfinished[target] for target, _ in node.dependencies)
             while is_free and left[at] and node.cores <= slots and len(running) < (spec.max_running or 999):
+                if not is_licensed(node):
+                    break
                 left[at], slots = left[at] - 1, slots - node.cores
                 heapq.heappush(running, (now_s + node.estimate_s, at))
         now_s, at = heapq.heappop(running)
@@ -99,8 +110,10 @@ def test_it_is_never_shorter_than_a_greedy_schedule():
                 [target for target in range(1, at) if chance.random() < 0.3],
                 estimate_s=chance.randint(1, 50),
                 cores=chance.randint(1, 4),
+                licences=tuple(name for name in "ab" if chance.random() < 0.3),
             )
             for at in range(1, chance.randint(2, 7))
         ]
         spec, slots = graph(*tasks, max_running=chance.choice([0, 0, 2])), chance.randint(4, 16)
-        assert expected_duration_s(spec, slots) >= played_s(spec, slots) - 1e-6
+        licences = {name: chance.randint(1, 3) for name in "ab"}
+        assert expected_duration_s(spec, slots, licences) >= played_s(spec, slots, licences) - 1e-6

@@ -3,8 +3,10 @@ their parameters.
 """
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from controller.dispatch.core import reasons
 from controller.dispatch.core.graph import PENDING, Graph, Node
@@ -37,9 +39,9 @@ class _Live:
             self.progress[run.task] += _completion(graph, number, run)
 
 
-def _telling_first(run: Run) -> tuple[bool, bool]:
+def _telling_first(run: Run) -> tuple[bool, bool, bool]:
     """A task that has commands left has not "just ended"."""
-    return bool(run.trace.ending), run.record.stage != "running"
+    return not (run.is_silent or run.revoked_at), bool(run.trace.ending), run.record.stage != "running"
 
 
 def _completion(graph: Graph, number: int, run: Run) -> float:
@@ -69,11 +71,22 @@ def _summary(work: WorkQueue, graph: Graph, live: _Live) -> Document:
         "ended_epoch_s": record.over_epoch_s,
         "priority_until_epoch_s": work.priority_until(graph),
         "deadline_epoch_s": spec.deadline_epoch_s,
+        "deadline_missed": has_missed_deadline(work, graph),
         "window_epoch_s": record.start_epoch_s,
         "window_saving_share": record.saving_share,
         "window_note": (progress and progress.window_note) or None,
         "archived": record.archived is not None,
     }
+
+
+def has_missed_deadline(work: WorkQueue, graph: Graph) -> bool:
+    deadline_s = graph.spec.deadline_epoch_s
+    return deadline_s is not None and (graph.record.over_epoch_s or work.epoch_s) > deadline_s
+
+
+def _archived(listed: Mapping[str, Any]) -> Document:
+    """An earlier release did not note this."""
+    return {"deadline_missed": listed["ended_epoch_s"] > (listed["deadline_epoch_s"] or math.inf), **listed}
 
 
 def _outcome(graph: Graph) -> str | None:
@@ -190,7 +203,8 @@ def overview(work: WorkQueue, records: list[GraphRecord], *, with_archived: bool
     """Graphs at work come first, then the newest."""
     listed = [record for record in records if with_archived or record.archived is None]
     listed.sort(key=lambda record: (record.over_epoch_s is not None, -record.id))
-    graphs = [dict(own.archived or summary(work, work.graphs[own.id])) for own in listed[offset:][:limit]]
+    page = listed[offset:][:limit]
+    graphs = [_archived(own.archived) if own.archived else summary(work, work.graphs[own.id]) for own in page]
     users: dict[str, Counter[str]] = {}
     for graph in (work.graphs[record.id] for record in records if record.id in work.graphs):
         counts = users.setdefault(graph.record.owner, Counter(dict.fromkeys(["graphs", *CommandState], 0)))

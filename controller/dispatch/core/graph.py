@@ -171,7 +171,9 @@ class Graph:
     def take(self, task: Node) -> int:
         """The next command of a task that offers one."""
         number = task.queue[0]
-        self.set_state(number, QUEUED).tries += 1
+        record = self.set_state(number, QUEUED)
+        record.tries, record.logs = record.tries + 1, () if record.origin else record.logs
+        record.origin, record.ran_as = None, ""
         for node in task.lineage():
             node.assignments += 1
         return number

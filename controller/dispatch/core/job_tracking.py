@@ -4,13 +4,14 @@ A run is asked of the engine at most once, and its script claims it in the spool
 not started is given up only after a fence, which takes that claim first, so a job that shows up late does nothing.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from controller.clock import format_duration
 from controller.dispatch.asuser import scripts
-from controller.dispatch.core import walltime
+from controller.dispatch.core import leases, walltime
 from controller.dispatch.core.graph import FAILED_STATES, PENDING, QUEUED, RUNNING, note_seconds
 from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.core.records import ABORT_REASONS, CommandState
@@ -46,6 +47,7 @@ def update(work: WorkQueue) -> None:
     for run in list(work.runs.values()):
         if run.record.stage != "running" and not run.cancel_reason and not _is_wanted(run):
             work.set_cancel_reason(run, "withdraw")
+        leases.update(work, run)
         if _is_over(work, run):
             conclude(work, run)
 
@@ -76,18 +78,21 @@ def actions(work: WorkQueue, pilot_job: PilotJob) -> Iterator[DispatchAction]:
             yield from _look(work, lane, runs)
         if (lane := Lane("cancel", *owner)) not in work.busy_lanes:
             yield from _cancel(work, lane, runs)
+        if (lane := Lane("revoke", *owner)) not in work.busy_lanes:
+            yield from leases.revocations(work, lane, runs)
 
 
 def _submit(work: WorkQueue, lane: Lane, runs: Sequence[Run], pilot_job: PilotJob) -> Iterator[DispatchAction]:
     view = work.views.get(lane.cluster)
     if view is None or view.engine_error or (snapshot := view.snapshot) is None:
         return
+    heading = work.lease_heading(lane.cluster)
 
     def launch(run: RunId, pool: PoolSettings, shape: Shape, text: CommandText | None) -> Launch:
         if text:
-            return Launch(run, pool, shape, scripts.command_script(run, text))
+            return Launch(run, pool, shape, heading + scripts.command_script(run, text))
         body, files = pilot_job(lane.cluster, run.tag)
-        return Launch(run, pool, shape, scripts.wrapped(run, body), files)
+        return Launch(run, pool, shape, heading + scripts.wrapped(run, body), files)
 
     launches: dict[Run, Callable[[], Launch]] = {}
     for run in (run for run in runs if run.record.stage == "new" and not run.cancel_reason):
@@ -129,6 +134,7 @@ def _cancel(work: WorkQueue, lane: Lane, runs: Sequence[Run]) -> Iterator[Dispat
     strays.update({(user, job_id): now for job_id in job_ids})
     for run in runs:
         is_unwanted = run.cancel_reason in (*ABORT_REASONS, "fail") or run.trace.ending == "fenced"
+        is_unwanted |= run.revoked_at is not None
         if is_unwanted and run.record.job_id and not run.missed and now - run.canceled_at > CANCEL_AGAIN_S:
             run.canceled_at = now
             job_ids.append(run.record.job_id)
@@ -168,8 +174,10 @@ def _take_traces(
     for run_id in asked:
         if (run := work.runs.get(run_id.tag)) is None:
             continue
+        earlier_at = run.spool_read_at
         run.spool_read_at, run.spool_error = asked_at, error or ("" if run_id in traces else _NO_ROOM)
         earlier, run.trace = run.trace, traces.get(run_id, run.trace)
+        leases.note_look(work, run, earlier, earlier_at)
         if run.trace.frames_done > earlier.frames_done:
             run.last_frame_done_s = work.elapsed_s(run)
         if run.trace.has_started:
@@ -189,6 +197,8 @@ def _take_job(work: WorkQueue, run: Run, job: Job | None, view: ClusterView) -> 
             run.missed = run.missed[0] if run.missed else view.read_at, view.read_at
         return
     run.job, run.missed, record.job_id = job, None, job.id
+    if not (run.node and run.trace.has_started):  # a job that the engine has requeued does nothing on its next node
+        run.node = next(iter(run.nodes), "")
     if job.started_tasks and run.trace.ending != "fenced":
         note_start(work, run)
     elif record.stage != "queued" and job.waiting_tasks and not run.trace.has_started:  # also after a failed boot
@@ -241,11 +251,17 @@ def _is_over(work: WorkQueue, run: Run) -> bool:
     if run.cancel_reason and (is_unsent or record.cluster not in work.launchers):
         return True
     if trace.ending == "fenced":
-        return _is_gone(run) or bool(record.in_pilot)
+        # Grid Engine lists a deleted job for as long as its node is away.
+        is_stranded = run.canceled_at > -math.inf and leases.has_lost_node(work, run)
+        return _is_gone(run) or bool(record.in_pilot) or is_stranded
     if trace.ending:
         # While its job holds its slots, the next one would seem to need another node.
         return bool(run.missed) or (run.ended_at is not None and work.now - run.ended_at > LEAVES_WITHIN_S)
+    if run.revoked_at is not None:
+        return leases.has_run_out(run)
     if not (run.missed and _is_gone(run) and run.spool_read_at > run.missed[0]):
+        return False
+    if leases.may_outlive_job(run) and not run.spool_error:
         return False
     if run.cancel_reason in ABORT_REASONS:  # it may yet have succeeded
         return not run.spool_error or run.spool_read_at - run.missed[0] >= CANCELED_UNREAD_S
@@ -280,12 +296,16 @@ def conclude(work: WorkQueue, run: Run) -> None:
         command.logs = tuple(log for log in command.logs if log[0] != run.record.number)
     state, note = _verdict(run)
     after_s = 0.0
+    if command.ran_as and run.cancel_reason == "redo":
+        state, note = PENDING, ""
     if state is CommandState.DONE:
         note_seconds(run.task, trace.seconds)
     elif state is PENDING and note:
         command.kills += 1
         most = MOST_BEST_EFFORT_KILLS if run.task.spec.best_effort else MOST_LOST_PILOTS
         state, note = (state, note) if command.kills <= most else (CommandState.ERROR, f"{note} {command.kills} times")
+    if state in FAILED_STATES and command.ran_as:
+        state, note, command.failures = PENDING, f"it failed as it was before the sweep was changed: {note}", 0
     if state in FAILED_STATES:
         command.failures += 1
         if command.failures < run.task.spec.max_attempts:
@@ -305,6 +325,8 @@ def _verdict(run: Run) -> tuple[CommandState, str]:
         return CommandState.CANCELED, ""
     if run.cancel_reason == "redo":
         return PENDING, ""
+    if run.revoked_at is not None:
+        return PENDING, "its node was lost"
     if run.spool_error and not trace.ending:
         return CommandState.ERROR, f"its job has gone, and the spool cannot be read: {run.spool_error}"
     if not trace.has_started:
@@ -338,6 +360,7 @@ def _conclude_pilot(work: WorkQueue, pilot: Run) -> None:
     trace, record = pilot.trace, pilot.record
     if orphan := pilot.working_on:
         orphan.missed = pilot.missed or (work.now, work.now)
+        orphan.node, orphan.was_ended_on_node = pilot.node, pilot.was_ended_on_node or bool(trace.ending)
     has_failed = trace.ending == "fenced" or (trace.ending == "exit" and trace.exit_status)
     if has_failed and record.job_id and pilot.cancel_reason in ("", "fail"):
         how = f"exited with {trace.exit_status}" if trace.has_started else "never started"

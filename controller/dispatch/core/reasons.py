@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 
 from controller.clock import format_time
+from controller.dispatch.core import leases
 from controller.dispatch.core.graph import FAILED_STATES, PENDING, Graph, Node
 from controller.dispatch.core.placement import place
 from controller.dispatch.core.records import CommandState
@@ -36,7 +37,8 @@ def of_pending(work: WorkQueue, graph: Graph, task: Node) -> str:
     if graph.is_capped or any(node.is_capped for node in task.lineage()):
         return "as many run at once as its cap allows"
     if task.spec.pilot and (pilots := [run for run in work.runs_of(graph) if run.record.command is None]):
-        if any(pilot.record.stage == "running" for pilot in pilots):
+        pilots.sort(key=lambda pilot: pilot.is_silent)
+        if any(pilot.record.stage == "running" and not pilot.is_silent for pilot in pilots):
             return "it waits for its turn in a pilot"
         return f"it waits for a pilot: {of_run(work, pilots[0])}"
     held_back = (pool.held_back for pool, found in places.items() if not isinstance(found, str))
@@ -57,6 +59,8 @@ def of_run(work: WorkQueue, run: Run) -> str:
     job = f"job {record.cluster}:{record.job_id}" if len(work.launchers) > 1 else f"job {record.job_id}"
     if record.cluster not in work.launchers:
         return f"the settings no longer have the cluster {record.cluster}, so nothing is known of it"
+    if lost := leases.reason(work, run):
+        return lost
     if run.cancel_reason:
         return f"it is being {_ENDINGS[run.cancel_reason]}"
     if run.spool_error:

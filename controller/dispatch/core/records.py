@@ -43,6 +43,7 @@ class GraphRecord:
     saving_share: float | None = None  # of that window, against running at once
     has_begun: bool = False
     over_epoch_s: float | None = None
+    missed_epoch_s: float | None = None  # the deadline whose miss is in the event log
     archived: Mapping[str, Any] | None = None  # how it was listed then
 
 
@@ -60,6 +61,8 @@ class CommandRecord:
     exit_status: int | None = None
     seconds: float | None = None
     note: str = ""
+    origin: tuple[int, int] | None = None  # the earlier graph and command whose outcome and logs it has taken over
+    ran_as: str = ""  # the digest of a sweep's combination at its last try, if the sweep has changed since
 
 
 @dataclass(slots=True)

@@ -1,19 +1,19 @@
-"""When a graph with a deadline should start, and how long it is likely to take."""
+"""When a graph with a deadline should start, and whether it has missed that."""
 
 import bisect
 import itertools
 import math
-from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from controller.clock import format_duration
+from controller.clock import format_duration, format_time
+from controller.dispatch.core.descriptions import has_missed_deadline
 from controller.dispatch.core.graph import Graph
-from controller.dispatch.core.spec import GraphSpec, NodeSpec, predecessors
+from controller.dispatch.core.run_time import Planner
 from controller.dispatch.core.work_queue import WorkQueue
-from controller.garbage import uncollected
 from controller.tariffs.rates import Rate, Rates
 
 REPLAN_S = 300.0  # tomorrow's prices may have come
+REPLAN_FOR_NEW_WORK_S = 30.0
 OVERRUN = 1.2
 LONGEST_WAIT_S = 14 * 86400.0
 _SHORTEST_S = 1.0
@@ -26,12 +26,32 @@ class Window(NamedTuple):
     mean_per_kwh_at_once: float
 
 
-def begin_if_due(work: WorkQueue, graph: Graph, rates: Rates | None) -> None:
+def report_if_missed(work: WorkQueue, graph: Graph) -> None:
+    record, deadline_s = graph.record, graph.spec.deadline_epoch_s
+    if deadline_s and deadline_s != record.missed_epoch_s and has_missed_deadline(work, graph):
+        record.missed_epoch_s = deadline_s
+        work.save_graph(graph)
+        what = f"{graph.id} ({graph.spec.name}) of {record.owner}"
+        done = f"{graph.root.finished:,} of {graph.root.total:,} commands are done"
+        work.events.append(("graph-late", f"{what} has missed its deadline of {format_time(deadline_s)}; {done}"))
+
+
+def _may_plan(work: WorkQueue, graph: Graph) -> bool:
+    progress = work.active[graph]
+    every_s = REPLAN_S if progress.planned_with == work.record.next_id else REPLAN_FOR_NEW_WORK_S
+    if work.now - progress.planned_at < every_s or not any(pool.has_been_read for pool in work.pools_of(graph)):
+        return False
+    uncounted = {name for name, own in work.licences.items() if own.used_elsewhere_command}
+    uncounted -= work.licences_elsewhere.keys()
+    return not (uncounted and any(uncounted.intersection(node.licences) for node in graph.spec.nodes))
+
+
+def begin_if_due(work: WorkQueue, graph: Graph, rates: Rates | None, planner: Planner) -> None:
     record, progress = graph.record, work.active[graph]
     is_due = graph.spec.deadline_epoch_s is None or (record.start_epoch_s or math.inf) <= work.epoch_s
-    may_plan = work.now - progress.planned_at >= REPLAN_S and any(p.has_been_read for p in work.pools_of(graph))
-    if rates and may_plan and not is_due:
-        progress.planned_at, progress.window_note = work.now, _plan(work, graph, rates)
+    if rates and not is_due and _may_plan(work, graph):
+        progress.planned_at, progress.planned_with = work.now, work.record.next_id
+        progress.window_note = _plan(work, graph, rates, planner)
         is_due = bool(progress.window_note)
         work.save_graph(graph)
     if is_due:
@@ -39,15 +59,15 @@ def begin_if_due(work: WorkQueue, graph: Graph, rates: Rates | None) -> None:
         work.save_graph(graph)
 
 
-def _plan(work: WorkQueue, graph: Graph, rates: Rates) -> str:
+def _plan(work: WorkQueue, graph: Graph, rates: Rates, planner: Planner) -> str:
     """Why it starts at once, if it does."""
     spec, record = graph.spec, graph.record
     record.start_epoch_s = record.saving_share = None
     rate, what = (rates.carbon, "carbon figure") if spec.prefer == "clean" else (rates.price, "price")
     if rate is None:
         return f"the settings have no {what}"
-    if (duration_s := expected_duration_s(spec, max(pool.slots for pool in work.pools_of(graph)))) is None:
-        return "it has no estimate of its run time"
+    if isinstance(duration_s := planner.duration_s(graph), str):
+        return duration_s
     if duration_s > 2 * LONGEST_WAIT_S:
         return "it runs too long for any window to matter"
     margin_s = max(view.horizon_s for view in work.views.values())
@@ -94,44 +114,3 @@ def choose_window(rate: Rate, earliest_s: float, latest_start_s: float, duration
         if (figure := mean(start_s, end_s)) is not None and figure < best.mean_per_kwh - margin:
             best = Window(start_s, figure, at_once)
     return best
-
-
-def expected_duration_s(spec: GraphSpec, slots: int) -> float | None:
-    """Errs long, as Graham's bound does: the longest chain, plus the time for which other work can keep it waiting.
-
-    It leaves out retries, timers, licences and the engine's queue.
-    """
-    if spec.estimate_s is not None:
-        return spec.estimate_s
-    slots = max(slots, 1)
-    tasks = {index: node for index, node in enumerate(spec.nodes) if node.commands}
-    widest = max((_width(task, slots) for task in tasks.values()), default=1)
-    caps: list[float] = []
-    for node in spec.nodes:
-        above = (spec.max_running or math.inf) if node.parent is None else caps[node.parent]
-        caps.append(min(above, node.max_running or math.inf))
-    spans_s = {}  # of each task's longest command, less its share of the work, which is counted apart
-    work_s = 0.0
-    for index, task in tasks.items():
-        durations_s = [task.estimate_s or task.walltime_s or command.timeout_s for command in task.commands]
-        if not all(durations_s):
-            return None
-        # While a command waits for room, at least so many slots are busy, or else a cap is reached.
-        width = _width(task, slots)
-        busy = slots // width * width if len(tasks) == 1 else slots - widest + 1
-        share = min(max(width / busy, 1 / caps[index]), 1.0)
-        work_s += sum(durations_s) * share
-        spans_s[index] = max(durations_s) * (1 - share)
-    with uncollected:
-        return work_s + _longest_chain_s(spec.nodes, spans_s)
-
-
-def _width(task: NodeSpec, slots: int) -> int:
-    return min(max(task.cores, task.most_cores) * task.nodes, slots)
-
-
-def _longest_chain_s(nodes: list[NodeSpec], spans_s: dict[int, float]) -> float:
-    awaited, ends_s = predecessors(nodes), dict[int, float]()
-    for point in TopologicalSorter(awaited).static_order():
-        ends_s[point] = max((ends_s[earlier] for earlier in awaited[point]), default=0.0) + spans_s.get(point, 0.0)
-    return max(ends_s.values())

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from controller.clock import backoff_s
+from controller.dispatch.asuser import lease
 from controller.dispatch.core.graph import Graph, Node
 from controller.dispatch.core.pools import ClusterView, Pool
 from controller.dispatch.core.records import (
@@ -32,7 +33,7 @@ CLOCK_SLACK_S = 5.0
 class Lane(NamedTuple):
     """One action of each lane is under way at a time."""
 
-    kind: Literal["submit", "look", "cancel", "stage", "priority", "licence"]
+    kind: Literal["submit", "look", "cancel", "revoke", "stage", "priority", "licence"]
     cluster: str
     name: str = ""  # of a user, or of a licence
 
@@ -72,6 +73,18 @@ class Run:
     working_on: "Run | None" = None  # of a pilot
     last_frame_done_s: float = 0.0  # how long it had run when its last frame was seen to be done
     walltime_step: int | None = None  # if its walltime comes from its timeout: how many longer ones were refused
+    node: str = ""  # that the engine first gave it
+    renewed_at: float = math.inf  # when we last saw its lease renewed, or could not have
+    revoke_asked_at: float = -math.inf
+    revoked_at: float | None = None  # when we first saw that
+    unstarted_since: float | None = None  # on a node that the engine has lost
+    was_ended_on_node: bool = False  # its job has gone while the engine was in touch with its node
+    outlives_job: bool = False  # its lease was renewed after that
+
+    @property
+    def is_silent(self) -> bool:
+        own = self.trace.lease
+        return bool(own and not self.trace.ending and self.spool_read_at - self.renewed_at >= own.seconds)
 
     @property
     def owner(self) -> str:
@@ -117,6 +130,9 @@ class Progress:
     moved_at: float = -math.inf  # when it last had something submitted, started or ended
     planned_at: float = -math.inf
     window_note: str = ""
+    planned_with: int = 0  # the next graph's id then
+    load: Mapping[str, float] = field(default_factory=dict)  # its remaining work, as other graphs' plans need it
+    load_at: float = -math.inf
     licences_held: Counter[str] = field(default_factory=Counter)
     licensed_at: dict[str, float] = field(default_factory=dict)
     walltime_steps: dict[Hashable, int] = field(default_factory=dict)  # for the next of some like commands
@@ -148,6 +164,7 @@ class WorkQueue:
     archives_grown: set[str] = field(default_factory=set)  # users
     purge_backlog: dict[int, int] = field(default_factory=dict)  # by graph: the commands that may still be stored
     changed: dict[Key, object | None] = field(default_factory=dict)  # None deletes the record
+    events: list[tuple[str, str]] = field(default_factory=list)  # for the event log: an action and its reason
     wants_reading: set[str] = field(default_factory=set)  # clusters
 
     def __post_init__(self) -> None:
@@ -212,6 +229,9 @@ class WorkQueue:
         self.changed[Key("run", "", run.id.tag)] = None
         if (pilot := self.runs.get(run.record.in_pilot)) and pilot.working_on is run:
             pilot.working_on = None
+
+    def lease_heading(self, cluster: str) -> str:
+        return lease.heading(self.clusters[cluster].dispatch.spool_lag_s)
 
     def elapsed_s(self, run: Run) -> float:
         return max(self.epoch_s - (run.record.started_epoch_s or self.epoch_s), 0.0)

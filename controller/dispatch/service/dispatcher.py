@@ -48,6 +48,7 @@ class Dispatcher:
         clock: Clock,
         read_soon: Callable[[str], None],
     ) -> None:
+        self.note: Callable[[str, str], None] = partial(log.info, "%s: %s")  # adds to the event log
         self.settings, self.launchers = settings, launchers
         self.storage = WorkStore(store)
         self.advice = Advice()
@@ -148,6 +149,8 @@ class Dispatcher:
             for action in self._actions(work):
                 work.busy_lanes.add(action.lane)
                 self._begin(action)
+            while work.events:
+                self.note(*work.events.pop(0))
             while work.wants_reading:
                 self._read_soon(work.wants_reading.pop())
 
@@ -201,7 +204,8 @@ class Dispatcher:
             run = pilot_jobs.pull(work, own, finished)
             self.store()
             if run and run.record.command:
-                return Assignment(run.id.tag, scripts.command_script(run.id, run.command_text(run.record.command)))
+                script = scripts.command_script(run.id, run.command_text(run.record.command))
+                return Assignment(run.id.tag, work.lease_heading(run.record.cluster) + script)
             return Assignment(must_leave=pilot_jobs.must_leave(work, own))
 
     def may_go_on(self, pilot: str, run: str) -> bool:

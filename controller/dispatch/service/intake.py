@@ -1,13 +1,14 @@
 """Takes a graph or a sweep in. Nothing changes until all of it is valid, and it is stored before it is acknowledged."""
 
 import dataclasses
+import operator
 import threading
 from collections.abc import Mapping
 from typing import Any
 
-from controller.dispatch.core import descriptions, job_control
-from controller.dispatch.core.graph import Graph
-from controller.dispatch.core.records import GraphRecord
+from controller.dispatch.core import descriptions, job_control, resubmission
+from controller.dispatch.core.graph import FAILED_STATES, Graph
+from controller.dispatch.core.records import CommandRecord, GraphRecord
 from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.formats.reader import read_graph, read_sweep
@@ -29,32 +30,79 @@ def accept(
     dispatcher: Dispatcher, owner: Caller, content: bytes, options: Mapping[str, Any], epoch_s: float, *, is_sweep: bool
 ) -> dict[str, Any]:
     with turn(_one_at_a_time, PATIENCE_S, "other graphs are being read"):
-        own_options = {key: value for key, value in options.items() if key != "retry"}
+        own_options = {key: value for key, value in options.items() if key not in ("retry", "changed")}
         spec = (read_sweep if is_sweep else read_graph)(content, dispatcher.settings, own_options, epoch_s)
-        if is_sweep and (resumed := _resume(dispatcher, owner, spec, retries=bool(options.get("retry")))):
+        retries, only_changed = bool(options.get("retry")), bool(options.get("changed"))
+        if is_sweep and (resumed := _resume(dispatcher, owner, spec, retries=retries, redoes_changed=only_changed)):
             return resumed
-        return _add(dispatcher, owner, spec, epoch_s)
+        return _add(dispatcher, owner, spec, epoch_s, only_changed=only_changed)
 
 
-def _add(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float) -> dict[str, Any]:
+def _commands(count: int) -> str:
+    return f"{count:,} command{'s' * (count != 1)}"
+
+
+def _compare(
+    dispatcher: Dispatcher, owner: Caller, graph: Graph, *, only_changed: bool
+) -> tuple[dict[int, CommandRecord], str]:
+    """With its owner's last graph of this name and folder: what is taken over from that, and what to say of it."""
+    spec = graph.spec
+    with dispatcher.locked() as work:
+        like = (own for own in reversed(work.graphs.values()) if own.record.owner == owner.name)
+        key = operator.attrgetter("kind", "name", "directory")
+        old = next((own for own in like if key(own.spec) == key(spec)), None)
+        is_at_work = old in work.active
+    if old is None:
+        return {}, f"All of it runs, as you have no {spec.kind} of this name from this folder." * only_changed
+    if is_at_work and only_changed:
+        raise UsageError(f"your graph {old.id} of this name is still at work; wait for its end, or cancel it first")
+    if is_at_work:
+        return {}, f"Your graph {old.id} of this name is still at work, and both will run."
+    with uncollected:  # not locked, as it may take seconds, and a finished command stays so
+        kept = resubmission.reusable(old, graph)
+    if not only_changed:
+        offer = (
+            f"All of it runs again; --changed would have left out the {_commands(len(kept))} done in graph {old.id}."
+        )
+        return {}, offer if kept else ""
+    if not kept:
+        return {}, f"All of it runs, as all has failed or changed since graph {old.id}, or depends on what has."
+    return kept, f"It keeps the {_commands(len(kept))} done in graph {old.id}."
+
+
+def _add(
+    dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, epoch_s: float, *, only_changed: bool
+) -> dict[str, Any]:
     record = GraphRecord(0, owner.name, owner.uid, epoch_s)
     with uncollected:
         graph, text = Graph(record, spec, {}), packed(spec)
+    kept, note = _compare(dispatcher, owner, graph, only_changed=only_changed)
+    if kept:
+        with uncollected:
+            graph = Graph(record, spec, kept)
+        note += "" if graph.open_tasks else " Nothing has failed or changed, so nothing runs."
     paused = (node for node in graph.nodes if node.spec.starts_paused)
     graph.set_paused(list({task: None for node in paused for task in node.tasks()}), is_paused=True)
     with dispatcher.locked() as work:
         _require_room(work, owner, graph.root.total, more_graphs=1)
         record.id = work.record.next_id
         following = dataclasses.replace(work.record, next_id=record.id + len(spec.nodes))
-        records = {WORK_QUEUE_KEY: following, Key("graph", "", str(record.id)): record}
+        records = {WORK_QUEUE_KEY: following, Key("graph", "", str(record.id)): record} | _keyed(graph, kept)
         dispatcher.storage.write(records, {spec_key(record.id): text})
         work.record = following
         work.add_graph(graph)
         dispatcher.poke.set()
-        return descriptions.summary(work, graph) | {"nodes": len(spec.nodes), "resumed": False}
+        told = {"nodes": len(spec.nodes), "resumed": False, "queued": graph.root.total - len(kept), "note": note}
+        return descriptions.summary(work, graph) | told
 
 
-def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: bool) -> dict[str, Any] | None:
+def _keyed(graph: Graph, commands: Mapping[int, CommandRecord]) -> dict[Key, object]:
+    return {Key("command", str(graph.id), str(number)): record for number, record in commands.items()}
+
+
+def _resume(
+    dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: bool, redoes_changed: bool
+) -> dict[str, Any] | None:
     with dispatcher.locked() as work:
         same = (
             g
@@ -69,10 +117,21 @@ def _resume(dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, retries: 
             )
         spec, dropped = job_control.merged_sweep(old.spec, spec)
         _require_room(work, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
-        dispatcher.storage.write({}, {spec_key(old.id): packed(spec)})
-        graph = job_control.resume_sweep(work, old, spec, dropped, retries=retries)
+        changes = job_control.note_changes(old, spec)
+        dispatcher.storage.write(_keyed(old, changes), {spec_key(old.id): packed(spec)})
+        old.commands |= changes
+        work.changed |= {key: own for key, own in _keyed(old, changes).items() if key in work.changed}
+        resumed = job_control.resume_sweep(work, old, spec, dropped, retries=retries, redoes_changed=redoes_changed)
         dispatcher.store()
-        return descriptions.summary(work, graph) | {"nodes": len(spec.nodes), "resumed": True}
+        told = {"nodes": len(spec.nodes), "resumed": True, "queued": resumed.queued, "note": _left_out(resumed)}
+        return descriptions.summary(work, resumed.graph) | told
+
+
+def _left_out(resumed: job_control.Resumed) -> str:
+    failed, outdated = sum(resumed.graph.root.counts[state] for state in FAILED_STATES), resumed.outdated
+    notes = [f"--retry runs the {_commands(failed)} that failed."] if failed else []
+    notes += [f"--changed runs the {_commands(outdated)} that began before the sweep was changed."] if outdated else []
+    return " ".join(notes)
 
 
 def _require_room(work: WorkQueue, owner: Caller, more_commands: int, more_graphs: int) -> None:

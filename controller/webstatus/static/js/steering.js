@@ -1,6 +1,6 @@
 // What an owner or an admin may ask of submitted work. The daemon judges each request; this only spares the hopeless ones.
 
-import { el } from "./dom.js";
+import { el, prose } from "./dom.js";
 import * as format from "./format.js";
 import { confirmOrder } from "./orders.js";
 import { button } from "./parts.js";
@@ -18,16 +18,18 @@ const SPANS = [["1 hour", 3600], ["8 hours", 8 * 3600], ["1 day", 86400], ["1 we
 const owns = ({ token }, graph) => Boolean(token) && token.role !== "viewer" && token.owner === graph.user;
 export const mayReadLogs = (session, graph) => owns(session, graph) || (session.may_control && session.token.owner === "root");
 
-function verbsOfCommand({ state }) {
+const isSilent = ({ reason }) => reason.includes("`gridnap jobs retry`");
+
+function verbsOfCommand({ state, reason }) {
   const isOpen = ["pending", "queued", "running"].includes(state);
-  return { cancel: isOpen, retry: !isOpen && state !== "done", skip: !["done", "skipped"].includes(state) };
+  return { cancel: isOpen, retry: isSilent({ reason }) || (!isOpen && state !== "done"), skip: !["done", "skipped"].includes(state) };
 }
 
-function verbsOfNode(graph, { id, counts }) {
+function verbsOfNode(graph, { id, counts, reason }) {
   const isOpen = counts.pending + counts.queued + counts.running > 0;
   const hasFailed = counts.error + counts.timeout + counts.canceled > 0;
   // A status does not tell whether some task beneath is paused, so both are offered.
-  return { pause: isOpen, resume: isOpen, cancel: isOpen, retry: hasFailed, ...(id === graph.id && { archive: graph.ended_epoch_s != null }) };
+  return { pause: isOpen, resume: isOpen, cancel: isOpen, retry: hasFailed || isSilent({ reason }), ...(id === graph.id && { archive: graph.ended_epoch_s != null }) };
 }
 
 export function steeringButtons(session, { graph, node }, command) {
@@ -43,7 +45,7 @@ export function steeringButtons(session, { graph, node }, command) {
       targets: `${name}, of ${graph.user}`,
       path: `graphs/${id}/${verb}`,
       body: () => ({}),
-      describe: ({ commands }) => el(`p.notice.${commands ? "good" : "warn"}`, `${format.count(commands, "command")} ${past}.`),
+      describe: ({ commands, note }) => el(`p.notice.${commands ? "good" : "warn"}`, prose(`${format.count(commands, "command")} ${past}. ${note}`.trim())),
     };
     return button(label, () => confirmOrder(order), { disabled: !applies });
   });

@@ -65,7 +65,7 @@ function graphCard(graph) {
     ["Pilots", graph.pilots || null],
     ["Priority until", format.minute(graph.priority_until_epoch_s)],
     ["Submitted", format.minute(graph.submitted_epoch_s)],
-    ["Deadline", format.minute(graph.deadline_epoch_s)],
+    ["Deadline", graph.deadline_missed ? `${format.minute(graph.deadline_epoch_s)}, missed` : format.minute(graph.deadline_epoch_s)],
     ["Window", graph.window_epoch_s ? `from ${format.minute(graph.window_epoch_s)}${saving}` : atOnce],
     ["Ended", format.minute(graph.ended_epoch_s)],
   ]), graph.archived && el("span.tag", "archived"));

@@ -25,7 +25,7 @@ const USER_COLUMNS = [
 ];
 
 function tags(graph) {
-  const words = [graph.kind === "sweep" && "sweep", graph.priority_until_epoch_s && !graph.archived && "priority", graph.archived && "archived"];
+  const words = [graph.kind === "sweep" && "sweep", graph.priority_until_epoch_s && !graph.archived && "priority", graph.deadline_missed && "missed its deadline", graph.archived && "archived"];
   return words.filter(Boolean).map((word) => [" ", el("span.tag", word)]);
 }
 
