@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from controller.dispatch.asuser.scripts import command_script, run_folder
+from controller.model.jobs import JobState
 from controller.model.launching import CommandText, Lease
 from tests.dispatch.spooling import SpoolingCluster
 from tests.dispatch.test_as_user import RUN, finish, has_ended, noted_pid, start
@@ -114,6 +115,16 @@ def test_an_outage_costs_no_command(tmp_path, outage):
     assert (shop.run(60).world.revoked, shop.graph(graph)["reason"][:10]) == ({}, "it runs as")
 
 
+@pytest.mark.parametrize("more", ["", "pilot = true"])
+def test_a_suspended_job_is_not_taken_for_lost(tmp_path, more):
+    shop, graph = running(tmp_path, more)
+    shop.world.lose()
+    [job] = shop.world.read().jobs
+    suspended = dataclasses.replace(job, tasks=(dataclasses.replace(job.tasks[0], state=JobState.SUSPENDED),))
+    shop.world._listed = lambda _: suspended
+    assert (shop.run(400).world.revoked, shop.running(graph)) == ({}, 1)
+
+
 def test_a_long_run_is_waited_for_longer_unless_its_owner_retries_it(tmp_path):
     shop, graph = running(tmp_path)
     assert shop.steer("retry", graph) == 0
@@ -122,7 +133,7 @@ def test_a_long_run_is_waited_for_longer_unless_its_owner_retries_it(tmp_path):
     assert not shop.run(600).world.revoked
     reply = shop.requests(ALICE).steer("retry", str(graph))
     assert (reply["commands"], "silent node" in reply["note"]) == (1, True)
-    assert 180 < shop.until(lambda: len(shop.started(graph)) == 2, 400)
+    assert shop.until(lambda: len(shop.started(graph)) == 2, 400) > 180
 
 
 def test_a_job_that_the_engine_drops_from_a_lost_node_may_still_run_there(tmp_path):
@@ -131,8 +142,17 @@ def test_a_job_that_the_engine_drops_from_a_lost_node_may_still_run_there(tmp_pa
     shop.world.hidden |= shop.world.stranded
     assert "it still runs on its node" in shop.run(600).graph(graph)["reason"]
     shop.steer("cancel", graph)
-    assert 180 < shop.until(lambda: shop.graph(graph)["outcome"] == "canceled", 400)
+    assert shop.until(lambda: shop.graph(graph)["outcome"] == "canceled", 400) > 180
     assert len(shop.started(graph)) == 1
+
+
+def test_a_job_that_a_person_deletes_while_the_engine_is_unread_is_not_taken_for_lost(tmp_path):
+    shop, graph = running(tmp_path)
+    shop.world.lose(is_noticed=False)
+    shop.world.kill(*shop.world.stranded)
+    shop.world.is_away = True
+    shop.run(200).world.is_away = False
+    assert (shop.finish(graph), len(shop.started(graph))) == ("failed", 1)
 
 
 def test_a_job_on_several_nodes_must_also_have_left_the_engine(tmp_path):

@@ -7,9 +7,9 @@ in it, and may be away. While the lease is out the command is stopped, not ended
 SHORTEST_LEASE_S = 10
 
 
-def heading(spool_lag_s: float) -> str:
-    """Goes before a script. One without it has no lease."""
-    return f"gn_lease={max(round(2 * spool_lag_s), SHORTEST_LEASE_S)}; export gn_lease\n"
+def heading(spool_lag_s: float, *, is_pilot: bool = False) -> str:
+    """Goes before a script; one without it has no lease. A pilot is never stopped, as its command has its own."""
+    return f"export gn_lease={max(round(2 * spool_lag_s), SHORTEST_LEASE_S)} gn_is_pilot={'1' * is_pilot}\n"
 
 
 # For the inner shell, whose $1 is the run's folder and $2 the outer shell. The watch also ends this group if the outer
@@ -36,7 +36,7 @@ gn_signal_work() {
                 [ "${gn_facts%% *}" = "$PPID" ] && [ "$gn_pid" != "$gn_renewer" ] &&
                     [ "$gn_parent" != "$gn_self" ] && [ "$gn_parent" != "$gn_renewer" ] || continue ;;
             esac
-            gn_work="$gn_work$gn_pid "
+            gn_work=" $gn_pid$gn_work"
         done
     done
     kill -s "$1" $gn_work
@@ -50,10 +50,10 @@ gn_watch() {
         IFS=. read -r gn_now gn_rest </proc/uptime
         if [ -n "$gn_renewer" ] && ! kill -0 "$gn_renewer"; then
             wait "$gn_renewer"
-            case $? in 0) gn_renewed=$gn_asked ;; 77) gn_signal_work KILL; break ;; esac
+            case $? in 0) gn_renewed=$gn_asked ;; 77) gn_stopped=1; break ;; esac
             gn_renewer=
         fi
-        if [ $((gn_now - gn_renewed)) -ge "$gn_lease" ]; then gn_stopped=1; gn_signal_work STOP
+        if [ $((gn_now - gn_renewed)) -ge "$gn_lease" ] && [ -z "$gn_is_pilot" ]; then gn_stopped=1; gn_signal_work STOP
         elif [ -n "$gn_stopped" ]; then gn_stopped=; gn_signal_work CONT
         fi
         if [ -z "$gn_renewer" ] && [ $((gn_now - gn_asked)) -ge $((gn_lease / 6)) ]; then
@@ -62,7 +62,7 @@ gn_watch() {
             gn_renewer=$!
         fi
     done
-    [ -z "$gn_stopped" ] || gn_signal_work KILL
+    [ -z "$gn_stopped" ] || { gn_signal_work STOP; gn_signal_work KILL; }  # the inner shell last, as its end is ours
     kill -s KILL 0
 }
 gn_renewed=
@@ -71,5 +71,5 @@ if [ -n "$gn_lease" ] && [ -r /proc/uptime ]; then
     { echo "$gn_lease" >"$1/lease"; } 2>/dev/null
 fi
 gn_watch "$1" "$2" </dev/null >/dev/null 2>&1 &
-unset gn_lease
+unset gn_lease gn_is_pilot
 """

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from controller.clock import format_duration
-from controller.dispatch.asuser import scripts
+from controller.dispatch.asuser import lease, scripts
 from controller.dispatch.core import leases, walltime
 from controller.dispatch.core.graph import FAILED_STATES, PENDING, QUEUED, RUNNING, note_seconds
 from controller.dispatch.core.pools import ClusterView
@@ -86,13 +86,13 @@ def _submit(work: WorkQueue, lane: Lane, runs: Sequence[Run], pilot_job: PilotJo
     view = work.views.get(lane.cluster)
     if view is None or view.engine_error or (snapshot := view.snapshot) is None:
         return
-    heading = work.lease_heading(lane.cluster)
+    lag_s = work.clusters[lane.cluster].dispatch.spool_lag_s
 
     def launch(run: RunId, pool: PoolSettings, shape: Shape, text: CommandText | None) -> Launch:
         if text:
-            return Launch(run, pool, shape, heading + scripts.command_script(run, text))
+            return Launch(run, pool, shape, lease.heading(lag_s) + scripts.command_script(run, text))
         body, files = pilot_job(lane.cluster, run.tag)
-        return Launch(run, pool, shape, heading + scripts.wrapped(run, body), files)
+        return Launch(run, pool, shape, lease.heading(lag_s, is_pilot=True) + scripts.wrapped(run, body), files)
 
     launches: dict[Run, Callable[[], Launch]] = {}
     for run in (run for run in runs if run.record.stage == "new" and not run.cancel_reason):

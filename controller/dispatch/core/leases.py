@@ -4,6 +4,7 @@ A silent node may only be cut off. So the lease of its run is revoked in the spo
 has run out: by then `asuser/lease.py` has stopped the command, if the node lives.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -19,13 +20,14 @@ PATIENCE_SHARE = 0.1  # of the time that it has run, since that much more would 
 REVOKED_LEASES = 1.5  # half of one is the spool's lag
 SLACK_S = 3.0  # for the script's watch, which looks once a second
 UNSTARTED_FOR_S = 60.0
+_SOONER = "or at once by `gridnap jobs retry` or `cancel`"
 
 
 def note_look(work: WorkQueue, run: Run, earlier: Trace, earlier_at: float) -> None:
     """Silence counts only while we could have seen a renewal, and the run could have made one."""
-    lease = run.trace.lease
+    lease, job = run.trace.lease, work.runs.get(run.record.in_pilot, run).job
     is_renewed = bool(lease and earlier.lease and lease.renewal != earlier.lease.renewal)
-    if is_renewed or run.spool_error or not earlier.lease or (run.job and run.job.count(JobState.SUSPENDED)):
+    if is_renewed or run.spool_error or not earlier.lease or (job and job.count(JobState.SUSPENDED)):
         run.renewed_at = work.now
     if is_renewed and run.missed and earlier_at > run.missed[0]:
         run.outlives_job = True
@@ -46,10 +48,18 @@ def has_lost_node(work: WorkQueue, run: Run) -> bool:
     return bool(node and not node.responding and (run.trace.has_started or node.standby is Standby.NO))
 
 
+def _has_left_engine(run: Run) -> bool:
+    """By two readings, as the first may show its node as it was before."""
+    return bool(run.missed and (run.missed[1] > run.missed[0] or run.record.in_pilot))
+
+
 def update(work: WorkQueue, run: Run) -> None:
     if run.record.stage != "running" or run.trace.ending:
         return
-    if run.missed and (run.missed[1] > run.missed[0] or run.record.in_pilot):
+    if not run.missed and (lease := run.trace.lease):
+        read_at = work.tracked_at.get(run.record.cluster, -math.inf)
+        run.was_silent = run.is_silent and read_at - run.renewed_at >= lease.seconds
+    if _has_left_engine(run):
         run.was_ended_on_node |= bool((node := _node(work, run)) and node.responding)
     if run.trace.has_started or run.record.in_pilot or not has_lost_node(work, run):
         run.unstarted_since = None
@@ -61,9 +71,9 @@ def update(work: WorkQueue, run: Run) -> None:
 
 def may_outlive_job(run: Run) -> bool:
     """Of a command whose job has gone with no outcome. An engine cannot end it on a node that it cannot reach."""
-    if not (run.missed and run.record.command and (lease := run.trace.lease)):
+    if not (run.missed and run.record.command and run.trace.lease):
         return False
-    return not run.was_ended_on_node or run.outlives_job or run.missed[0] - run.renewed_at >= lease.seconds
+    return not run.was_ended_on_node or run.outlives_job or run.was_silent
 
 
 def _patience_s(work: WorkQueue, run: Run, lease: Lease) -> float | None:
@@ -72,7 +82,7 @@ def _patience_s(work: WorkQueue, run: Run, lease: Lease) -> float | None:
     if run.cancel_reason in ABORT_REASONS:
         return 0.0 if is_lost or run.outlives_job else lease.seconds
     if run.missed:
-        return lease.seconds if may_outlive_job(run) else None
+        return lease.seconds if _has_left_engine(run) and may_outlive_job(run) else None
     if run.job and not run.job.started_tasks and is_lost:  # requeued by the engine
         return lease.seconds
     if not is_lost and work.clusters[run.record.cluster].engine_watches_busy_nodes:
@@ -96,6 +106,7 @@ def revocations(work: WorkQueue, lane: Lane, runs: Sequence[Run]) -> Iterator[Di
     if due := [run for run in runs if run.spool_read_at > run.revoke_asked_at and _is_to_be_revoked(work, run)]:
         for run in due:
             run.revoke_asked_at = run.changed_at = work.now
+            run.record.is_dismissed = run.record.command is None
         call = partial(work.launchers[lane.cluster].revoke, lane.name, [run.id for run in due])
         yield DispatchAction(lane, call, lambda _: None, lambda _: None)
 
@@ -136,6 +147,8 @@ def reason(work: WorkQueue, run: Run) -> str:
         return "its job has left the engine, but it still runs on its node" if run.outlives_job else ""
     silence += f" for {format_duration(work.now - run.renewed_at)}"
     if (patience_s := _patience_s(work, run, lease)) is None:
-        return f"{silence}, whose way to the spool may be down; `gridnap jobs retry` runs it anew"
+        return f"{silence}; it is given up once the engine has lost that node too, {_SOONER}"
+    if run.cancel_reason in ABORT_REASONS:
+        return f"{silence}; it is being given up"
     when = format_time(work.epoch_s + max(run.renewed_at + patience_s - work.now, 0))
-    return f"{silence}; it is given up at {when}, or at once by `gridnap jobs retry` or `cancel`"
+    return f"{silence}; it is given up at {when}, {_SOONER}"

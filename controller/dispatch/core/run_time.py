@@ -16,6 +16,7 @@ from controller.gridengine.registry import adapter_named
 from controller.model.launching import Shape, UserLimit
 
 LOAD_KEPT_S = 60.0
+PLANS_PER_PASS = 20  # each looks at every other graph
 _JOBS, _SLOTS = " jobs", " slots"  # no licence has such a name
 
 
@@ -80,7 +81,7 @@ class Planner:
     """For one pass, in which it sums up each graph's remaining work only once."""
 
     def __init__(self, work: WorkQueue) -> None:
-        self._work = work
+        self._work, self.plans_left = work, PLANS_PER_PASS
         self._load = functools.cache(self._load_of)
         self._user_limit = functools.cache(self._user_limit_in)
 

@@ -49,7 +49,8 @@ def _may_plan(work: WorkQueue, graph: Graph) -> bool:
 def begin_if_due(work: WorkQueue, graph: Graph, rates: Rates | None, planner: Planner) -> None:
     record, progress = graph.record, work.active[graph]
     is_due = graph.spec.deadline_epoch_s is None or (record.start_epoch_s or math.inf) <= work.epoch_s
-    if rates and not is_due and _may_plan(work, graph):
+    if rates and not is_due and planner.plans_left and _may_plan(work, graph):
+        planner.plans_left -= 1
         progress.planned_at, progress.planned_with = work.now, work.record.next_id
         progress.window_note = _plan(work, graph, rates, planner)
         is_due = bool(progress.window_note)

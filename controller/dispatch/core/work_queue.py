@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from controller.clock import backoff_s
-from controller.dispatch.asuser import lease
 from controller.dispatch.core.graph import Graph, Node
 from controller.dispatch.core.pools import ClusterView, Pool
 from controller.dispatch.core.records import (
@@ -79,7 +78,8 @@ class Run:
     revoked_at: float | None = None  # when we first saw that
     unstarted_since: float | None = None  # on a node that the engine has lost
     was_ended_on_node: bool = False  # its job has gone while the engine was in touch with its node
-    outlives_job: bool = False  # its lease was renewed after that
+    was_silent: bool = False  # while its job was still listed
+    outlives_job: bool = False  # its lease was renewed after its job had gone
 
     @property
     def is_silent(self) -> bool:
@@ -229,9 +229,6 @@ class WorkQueue:
         self.changed[Key("run", "", run.id.tag)] = None
         if (pilot := self.runs.get(run.record.in_pilot)) and pilot.working_on is run:
             pilot.working_on = None
-
-    def lease_heading(self, cluster: str) -> str:
-        return lease.heading(self.clusters[cluster].dispatch.spool_lag_s)
 
     def elapsed_s(self, run: Run) -> float:
         return max(self.epoch_s - (run.record.started_epoch_s or self.epoch_s), 0.0)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from controller.clock import Clock
-from controller.dispatch.asuser import scripts
+from controller.dispatch.asuser import lease, scripts
 from controller.dispatch.core import data_sets, job_tracking, pilot_jobs
 from controller.dispatch.core.job_priority import EnginePriorities
 from controller.dispatch.core.pools import ClusterView
@@ -205,7 +205,8 @@ class Dispatcher:
             self.store()
             if run and run.record.command:
                 script = scripts.command_script(run.id, run.command_text(run.record.command))
-                return Assignment(run.id.tag, work.lease_heading(run.record.cluster) + script)
+                lag_s = work.clusters[run.record.cluster].dispatch.spool_lag_s
+                return Assignment(run.id.tag, lease.heading(lag_s) + script)
             return Assignment(must_leave=pilot_jobs.must_leave(work, own))
 
     def may_go_on(self, pilot: str, run: str) -> bool:
