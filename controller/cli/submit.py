@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from controller.cli.jobs import await_end, tally
+from controller.cli.jobs import await_end, submitted_lines
 from controller.cli.options import Config, Json
 from controller.cli.output import show
 from controller.daemon import client
@@ -28,11 +28,15 @@ Attempts = Annotated[int | None, typer.Option(help="Tries of each command.")]
 Cores = Annotated[int | None, typer.Option(help="Cores for each command, on each node.")]
 Nodes = Annotated[int | None, typer.Option(help="Nodes for each command.")]
 Data = Annotated[str | None, typer.Option(metavar="NAME", help="A data set to work in.")]
+Changed = Annotated[
+    bool, typer.Option("--changed", help="Run only what failed or changed since the last of this name.")
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for its end, and fail unless it succeeds.")]
 
 
 def submit(
     graph: Annotated[Path, typer.Argument(metavar="GRAPH", help="TOML or Puli's JSON; - is standard input.")],
+    changed: Changed = False,
     wait: Wait = False,
     name: Name = None,
     pools: Pools = None,
@@ -62,6 +66,7 @@ def sweep(
     ] = None,
     exclude: Annotated[list[str] | None, typer.Option(metavar="A=1,B=x", help="Leave such combinations out.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="In resuming it, run the failed ones again too.")] = False,
+    changed: Changed = False,
     wait: Wait = False,
     name: Name = None,
     pools: Pools = None,
@@ -99,8 +104,7 @@ def _send(path: Path | None, options: dict[str, Any], *, is_sweep: bool) -> None
     except UsageError as error:
         raise UsageError("\n".join(f"{path}: {line}" if path else line for line in str(error).splitlines())) from None
     if not (wait and as_json):
-        what = f"{'Resumed' if graph['resumed'] else 'Submitted'} {graph['kind']} {graph['id']} ({graph['name']})"
-        show(graph, [f"{what}: {tally(graph)}. `gridnap jobs {graph['id']}` shows it."], as_json)
+        show(graph, submitted_lines(graph), as_json)
         sys.stdout.flush()
     if wait:
         await_end(state_dir, str(graph["id"]), as_json)

@@ -118,6 +118,7 @@ class Daemon:
         self.dispatcher: Dispatcher | None = None
         if launchers:
             self.dispatcher = Dispatcher(settings, StateStore(settings.state_dir), launchers, clock, self._read_soon)
+            self.dispatcher.note = self.note
         self._started_epoch_s = clock.now()
         self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()

@@ -12,6 +12,7 @@ from controller.gridengine.submitter import Submitter
 from controller.gridengine.unreadable import Skipped
 from controller.model.demand import Demand
 from controller.model.findings import Finding
+from controller.model.launching import UserLimit
 from controller.model.privacy import Privacy
 from controller.model.snapshot import Snapshot
 from controller.settings.schema import ClusterSettings, Settings, SshSettings
@@ -63,6 +64,11 @@ class Adapter(Engine):
 
     def submitter(self) -> Submitter:
         return self.submitter_class(self._commands, self._cluster, self.cluster_variables)
+
+    @staticmethod
+    def user_limit(snapshot: Snapshot, user: str, queue: str | None) -> UserLimit:
+        """As far as a reading tells. No I/O."""
+        return UserLimit()
 
     def ask_privacy(self) -> Privacy:
         """With an ordinary user's rights."""

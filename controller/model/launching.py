@@ -1,5 +1,6 @@
 """The words in which submitted work is handed to an engine, and followed in the spool."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -57,6 +58,13 @@ class CommandText:
     cores: int = 1  # PULI_ALLOCATED_CORES, unless the engine tells more
 
 
+class UserLimit(NamedTuple):
+    """What the engine lets one user run at once."""
+
+    jobs: float = math.inf
+    slots: float = math.inf
+
+
 class Launch(NamedTuple):
     run: RunId
     pool: PoolSettings
@@ -73,6 +81,14 @@ class Submitted(NamedTuple):
     is_unsent: bool = False  # this call has surely made no job
 
 
+class Lease(NamedTuple):
+    """A script works only so long after it has last found that this is not revoked."""
+
+    seconds: int
+    renewal: str  # differs after each
+    is_revoked: bool = False
+
+
 class Trace(NamedTuple):
     """What the spool tells of a run."""
 
@@ -82,6 +98,7 @@ class Trace(NamedTuple):
     ending: Literal["", "exit", "timeout", "killed", "fenced"] = ""
     exit_status: int | None = None
     seconds: float | None = None  # that it ran, by its node's clock
+    lease: Lease | None = None
 
 
 class LogPart(NamedTuple):
@@ -118,6 +135,9 @@ class Launcher(Protocol):
 
         It leaves out a run for whose fence the disk has no room.
         """
+
+    def revoke(self, user: str, runs: Sequence[RunId]) -> None:
+        """Their leases. Only for runs whose traces have one."""
 
     def cancel(self, user: str, job_ids: Sequence[str]) -> None:
         """A job that has gone already is no error."""

@@ -53,7 +53,8 @@ class ClusterDispatch(Table):
     spool: str | None = Field(None, pattern=r"^/[^\x00-\x1f]*$")
     """[The spool](pools.md#the-spool), as the master and the nodes name it. Default: each user's home."""
     spool_lag_s: values.Seconds = Field(60.0, alias="spool_lag")
-    """How long an outcome may take to show there. A job that has gone without one for so long is lost."""
+    """How long an outcome may take to show there. A job that has gone without one for so long is lost. A
+    command's [lease](graphs.md#lost-nodes) lasts twice as long."""
     max_live_jobs: int = Field(1000, ge=1)
     """Our jobs in the engine at once."""
     max_queued_jobs: int = Field(100, ge=1)

@@ -194,6 +194,11 @@ class ClusterSettings(Table):
         return self.wake_for_best_effort or self.engine != "oar"
 
     @property
+    def engine_watches_busy_nodes(self) -> bool:
+        """As it is shipped, OAR checks only nodes without jobs."""
+        return self.engine != "oar"
+
+    @property
     def engine_spreads_jobs(self) -> bool:
         """As it is shipped."""
         return self.engine == "sge"

@@ -178,16 +178,16 @@ def resume(body: Resume) -> Document:
 
 
 @route("POST /api/v1/graphs", "Submit a graph, as the token's maker", "Submitted", "work")
-def submit(is_sweep: bool = False, retry: bool = False) -> Document:
+def submit(is_sweep: bool = False, retry: bool = False, *, changed: Flag = False) -> Document:
     work = api().work(secret(), acts=True)
     work.require_submitter()
     flask.request.max_content_length = CONTENT_BYTES
-    return work.submit(flask.request.get_data(), {"retry": retry}, is_sweep=is_sweep)
+    return work.submit(flask.request.get_data(), {"retry": retry, "changed": changed}, is_sweep=is_sweep)
 
 
 @route("POST /api/v1/sweeps", "Submit a sweep, or resume the one of its name", "Submitted", "work")
-def submit_sweep(*, retry: Flag = False) -> Document:
-    return submit(is_sweep=True, retry=retry)
+def submit_sweep(*, retry: Flag = False, changed: Flag = False) -> Document:
+    return submit(is_sweep=True, retry=retry, changed=changed)
 
 
 @route("POST /graphs/", right="work")

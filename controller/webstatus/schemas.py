@@ -98,7 +98,7 @@ _GRAPH = {
     "submitted_epoch_s": NUMBER,
     **each(maybe(NUMBER), "ended_epoch_s priority_until_epoch_s deadline_epoch_s window_epoch_s window_saving_share"),
     "window_note": maybe(TEXT),
-    "archived": FLAG,
+    **each(FLAG, "deadline_missed archived"),
 }
 
 
@@ -196,7 +196,13 @@ SCHEMAS: dict[str, Schema] = {
         method=listed(TEXT),
     ),
     "Graph": record(**_GRAPH),
-    "Submitted": record(**_GRAPH, nodes=said(COUNT, "They have this id and the following ones."), resumed=FLAG),
+    "Submitted": record(
+        **_GRAPH,
+        nodes=said(COUNT, "They have this id and the following ones."),
+        resumed=said(FLAG, "It is a sweep that was there already."),
+        queued=said(COUNT, "The commands that this submission has added to the work."),
+        note=TEXT,
+    ),
     "Command": record(
         **each(TEXT, "id name reason"),
         state={**TEXT, "enum": list(map(str, CommandState))},
@@ -230,6 +236,6 @@ SCHEMAS: dict[str, Schema] = {
         next=_NEXT,
     ),
     "Log": record(**each(TEXT, "id state cluster text path"), **each(COUNT, "next_offset size_bytes")),
-    "Steered": record(commands=said(COUNT, "How many it has reached."), graph=ref("Graph")),
+    "Steered": record(commands=said(COUNT, "How many it has reached."), note=TEXT, graph=ref("Graph")),
     "Priority": record(subject=TEXT, until_epoch_s=maybe(NUMBER)),
 }

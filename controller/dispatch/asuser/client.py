@@ -17,7 +17,7 @@ from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter, ValidationError
 from controller.dispatch.asuser import program
 from controller.errors import GridnapError, NoAnswerError
 from controller.model.findings import Finding
-from controller.model.launching import LogPart, Trace
+from controller.model.launching import Lease, LogPart, Trace
 from controller.runner.local import LocalRunner, Runner
 from controller.runner.remote import SshShell
 from controller.settings.schema import ClusterSettings, Settings
@@ -62,8 +62,16 @@ class Notes(BaseModel):
     host: str = ""
     frames: str = ""
     end: str = ""
+    lease: str = ""
+    renewal: str = ""
+    revoked: str = ""
 
     def trace(self) -> Trace:
+        if not re.fullmatch(r"[0-9]{1,6}", self.lease.strip()):
+            return self._progress()
+        return self._progress()._replace(lease=Lease(int(self.lease), self.renewal, bool(self.revoked)))
+
+    def _progress(self) -> Trace:
         if self.claim != "script":
             return Trace(ending="fenced" if self.claim == "fence" else "")
         host = self.host.strip() if _HOST.fullmatch(self.host.strip()) else ""

@@ -5,6 +5,7 @@ All imports are at the top: once root is given up, the interpreter's files may b
 """
 
 import base64
+import contextlib
 import errno
 import json
 import os
@@ -174,10 +175,19 @@ def _notes(spool: Folder, relative: str) -> "dict[str, str]":
                 return {"claim": "fence" if claim else ""}
             return {
                 "claim": "script",
-                **{name: folder.note(name, MAX_NOTE_BYTES) for name in ("host", "frames", "end")},
+                **{name: folder.note(name, MAX_NOTE_BYTES) for name in ("host", "frames", "end", "lease")},
+                "renewal": folder.stamp_of("lease"),
+                "revoked": folder.stamp_of("revoked"),
             }
     except (FileNotFoundError, PermissionError, NotPlainError):
         return {}
+
+
+def _revoke(spool_path: str, request: Any) -> None:
+    spool = open_spool(spool_path)
+    for relative in request["folders"]:
+        with contextlib.suppress(OSError, NotPlainError), spool.below(relative) as folder:  # the next look tells
+            folder.create("revoked")
 
 
 def _cancel(_spool_path: str, request: Any) -> "dict[str, Any]":
@@ -205,6 +215,7 @@ _OPERATIONS: "dict[str, Callable[[str, Any], object]]" = {
     "locate": lambda spool_path, _request: open_spool(spool_path).path,
     "submit": _submit,
     "look": _look,
+    "revoke": _revoke,
     "cancel": _cancel,
     "read_log": _read_log,
     "stage": _stage,

@@ -6,6 +6,7 @@ process group of its own. Both keep to built-ins where they can, since pilots ru
 
 import re
 
+from controller.dispatch.asuser.lease import WATCH
 from controller.gridengine.registry import adapter_named
 from controller.model.engines import ENGINES
 from controller.model.launching import CommandText, RunId
@@ -71,9 +72,7 @@ gn_main() {
 }
 """
 
-# The first line ends this group if the outer shell is killed outright, as by qdel, which signals only the job's own.
 _INNER = r"""
-(trap '' TERM; while kill -0 "$2"; do sleep 1; done; kill -s KILL 0) </dev/null >/dev/null 2>&1 &
 gn_run=$1 gn_host=$3
 trap 'exit 143' TERM
 gn_fail() { echo "$1" >"$gn_run/status"; exit 1; }
@@ -165,7 +164,7 @@ gn_folder={_quoted(run_folder(run))} gn_limit={centiseconds} gn_timeout={centise
 gn_start() {{
     set -- "$gn_run" $$ "$gn_host" "$gn_umask"
     timeout -k {GRACE_S} "$gn_timeout" /bin/sh -s -- "$@" >>"$gn_run/log" 2>&1 <<'GN_END' &
-{_INNER}{work}
+{WATCH}{_INNER}{work}
 exit 0
 GN_END
     gn_child=$!

@@ -50,6 +50,13 @@ class Folder:
         except FileNotFoundError:
             return 0
 
+    def stamp_of(self, name: str) -> str:
+        """Changes when it is touched. Empty if there is no such thing."""
+        try:
+            return str(os.stat(name, dir_fd=self.descriptor, follow_symlinks=False).st_mtime_ns)
+        except FileNotFoundError:
+            return ""
+
     def create(self, name: str, text: str = "", mode: int = 0o600) -> None:
         """Raises FileExistsError, so of two at once only one succeeds."""
         with os.fdopen(self._open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

@@ -25,7 +25,7 @@ def missing(work: WorkQueue, graph: Graph) -> Counter[Needs]:
         if run.record.command:
             longest_s[needs] = max(longest_s[needs], work.elapsed_s(run))
             most[needs] += 1
-        elif not run.trace.ending:
+        elif not (run.trace.ending or run.is_silent):
             pilots[needs] += 1
     work_s = defaultdict[Needs, float](
         float, {needs: most[needs] * min(longest_s[needs], WORK_PER_PILOT_S) for needs in most}

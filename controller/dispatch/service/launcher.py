@@ -84,6 +84,9 @@ class RealLauncher:
         _require_one_each(notes, len(every))
         return {run: note.trace() for run, note in zip(every, notes, strict=True) if note.claim != "no room"}
 
+    def revoke(self, user: str, runs: Sequence[RunId]) -> None:
+        self._helper.call(user, "revoke", _NOTHING, self._timeout_s, folders=list(map(run_folder, runs)))
+
     def cancel(self, user: str, job_ids: Sequence[str]) -> None:
         if not job_ids:
             return

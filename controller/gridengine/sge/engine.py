@@ -22,6 +22,7 @@ from controller.gridengine.sge.reader import Reader
 from controller.gridengine.sge.state import OLD_MARK, ClusterState, stray_closes
 from controller.gridengine.sge.submitter import SgeSubmitter
 from controller.gridengine.sge.switch import Switch
+from controller.gridengine.sge.user_limits import user_limit
 from controller.gridengine.sge.values import number_or_zero
 from controller.model.demand import Matcher
 from controller.model.findings import Finding
@@ -60,6 +61,7 @@ class GridEngine(Adapter):
     job_variables = JobVariables(host_file="PE_HOSTFILE", cores="NSLOTS")
     submitter_class = SgeSubmitter
     inspector_class = SgeInspector
+    user_limit = staticmethod(user_limit)
 
     def __init__(self, cluster: ClusterSettings, ssh: SshSettings | None) -> None:
         self._cluster = cluster
