@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from controller.clock import Clock
-from controller.dispatch.asuser import scripts
+from controller.dispatch.asuser import lease, scripts
 from controller.dispatch.core import data_sets, job_tracking, pilot_jobs
 from controller.dispatch.core.job_priority import EnginePriorities
 from controller.dispatch.core.pools import ClusterView
@@ -48,6 +48,7 @@ class Dispatcher:
         clock: Clock,
         read_soon: Callable[[str], None],
     ) -> None:
+        self.note: Callable[[str, str], None] = partial(log.info, "%s: %s")  # adds to the event log
         self.settings, self.launchers = settings, launchers
         self.storage = WorkStore(store)
         self.advice = Advice()
@@ -148,6 +149,8 @@ class Dispatcher:
             for action in self._actions(work):
                 work.busy_lanes.add(action.lane)
                 self._begin(action)
+            while work.events:
+                self.note(*work.events.pop(0))
             while work.wants_reading:
                 self._read_soon(work.wants_reading.pop())
 
@@ -201,7 +204,9 @@ class Dispatcher:
             run = pilot_jobs.pull(work, own, finished)
             self.store()
             if run and run.record.command:
-                return Assignment(run.id.tag, scripts.command_script(run.id, run.command_text(run.record.command)))
+                script = scripts.command_script(run.id, run.command_text(run.record.command))
+                lag_s = work.clusters[run.record.cluster].dispatch.spool_lag_s
+                return Assignment(run.id.tag, lease.heading(lag_s) + script)
             return Assignment(must_leave=pilot_jobs.must_leave(work, own))
 
     def may_go_on(self, pilot: str, run: str) -> bool:
