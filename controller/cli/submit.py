@@ -1,7 +1,9 @@
 """`gridnap submit` and `gridnap sweep`."""
 
 import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,9 +13,10 @@ from controller.cli.jobs import await_end, tally
 from controller.cli.options import Config, Json
 from controller.cli.output import show
 from controller.daemon import client
+from controller.dispatch.formats.limits import ROW_FILE_BYTES, TOML_BYTES
 from controller.errors import GridnapError, UsageError
 from controller.settings.file import find_state_dir
-from controller.text import read_bounded, read_saved
+from controller.text import NotUtf8Error, decode, parse_toml, read_bounded, read_saved
 
 TIMEOUT_S = 300.0
 
@@ -27,6 +30,16 @@ BestEffort = Annotated[bool, typer.Option("--best-effort", help="The engine may 
 Attempts = Annotated[int | None, typer.Option(help="Tries of each command.")]
 Cores = Annotated[int | None, typer.Option(help="Cores for each command, on each node.")]
 Nodes = Annotated[int | None, typer.Option(help="Nodes for each command.")]
+Memory = Annotated[str | None, typer.Option(metavar="SIZE", help="Memory for each command, on each node, such as 2G.")]
+Walltime = Annotated[str | None, typer.Option(metavar="DURATION", help="The time that each command asks for.")]
+Gpus = Annotated[int | None, typer.Option(help="GPUs for each command, on each node.")]
+Project = Annotated[
+    str | None, typer.Option("--project", "--account", metavar="NAME", help="The engine's project or account.")
+]
+Resources = Annotated[
+    list[str] | None, typer.Option("--resource", "-l", metavar="NAME=VALUE", help="One of the engine's. Repeatable.")
+]
+ExportEnv = Annotated[bool, typer.Option("--export-env", "-V", help="Give the commands your shell's variables.")]
 Data = Annotated[str | None, typer.Option(metavar="NAME", help="A data set to work in.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for its end, and fail unless it succeeds.")]
 
@@ -44,6 +57,12 @@ def submit(
     attempts: Attempts = None,
     cores: Cores = None,
     nodes: Nodes = None,
+    memory: Memory = None,
+    walltime: Walltime = None,
+    gpus: Gpus = None,
+    project: Project = None,
+    resources: Resources = None,
+    export_env: ExportEnv = False,
     data: Data = None,
     config: Config = None,
     as_json: Json = False,
@@ -73,6 +92,12 @@ def sweep(
     attempts: Attempts = None,
     cores: Cores = None,
     nodes: Nodes = None,
+    memory: Memory = None,
+    walltime: Walltime = None,
+    gpus: Gpus = None,
+    project: Project = None,
+    resources: Resources = None,
+    export_env: ExportEnv = False,
     data: Data = None,
     config: Config = None,
     as_json: Json = False,
@@ -88,6 +113,10 @@ def _send(path: Path | None, options: dict[str, Any], *, is_sweep: bool) -> None
     state_dir, wait, as_json = find_state_dir(options.pop("config")), options.pop("wait"), options.pop("as_json")
     content = _read(path, client.call(state_dir, "may-submit")["most_bytes"]) if path else b""
     given = {key: value for key, value in options.items() if value is not False}
+    if given.pop("export_env", False):
+        given["environment"] = dict(os.environ)
+    if not is_sweep:
+        given["files"] = _row_files(content)
     with contextlib.suppress(OSError):  # a folder that has been removed leaves it to the home
         given["directory"] = str(Path.cwd())
     try:
@@ -104,6 +133,32 @@ def _send(path: Path | None, options: dict[str, Any], *, is_sweep: bool) -> None
         sys.stdout.flush()
     if wait:
         await_end(state_dir, str(graph["id"]), as_json)
+
+
+def _row_files(content: bytes) -> dict[str, str]:
+    """They are read here, with the user's own rights. The daemon opens no file that a graph names."""
+    try:
+        names = (
+            set(_named_rows(parse_toml(decode(content)))) if b"rows" in content and len(content) <= TOML_BYTES else ()
+        )
+    except (ValueError, RecursionError, UsageError):
+        return {}  # it is JSON, or the daemon will name its fault
+    files = {}
+    for name in names:
+        path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - that of Path raises for an unknown user
+        try:
+            files[name] = decode(read_saved(path, ROW_FILE_BYTES))
+        except (OSError, ValueError, NotUtf8Error) as error:
+            raise UsageError(f"rows: {path}: {getattr(error, 'strerror', error)}") from None
+    return files
+
+
+def _named_rows(table: dict[str, Any]) -> Iterator[str]:
+    for key, value in table.items():
+        if key == "rows" and isinstance(value, str):
+            yield value
+        elif isinstance(value, dict) and key not in ("after", "environment", "requirements", "tags"):
+            yield from _named_rows(value) if key != "resources" or "run" in value else ()
 
 
 def _read(path: Path, most_bytes: int) -> bytes:

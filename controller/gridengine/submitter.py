@@ -27,6 +27,7 @@ from controller.settings.values import SECRET_VARIABLE
 
 SERVICE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 JOBS_IN_ONE_CALL = 500
+ANY_NUMBER = 10**9  # of jobs on a node
 
 
 class Queue(NamedTuple):
@@ -38,16 +39,44 @@ class Queue(NamedTuple):
         allowed = self.slots if shape.only_on is None else set(shape.only_on)
         large_enough = (node for node in allowed if self.slots.get(node, 0) >= shape.cores)
         if (found := len(list(itertools.islice(large_enough, shape.nodes)))) < shape.nodes:
-            place = f"queue {self.name}" if self.name else "the cluster"
-            among = "" if shape.only_on is None else " among those that it may run on"
             size = f"{shape.nodes} node{'s' * (shape.nodes > 1)} of {shape.cores} core{'s' * (shape.cores > 1)}"
-            raise GridnapError(f"it needs {size}, and {place} has {found}{among}")
+            raise GridnapError(f"it needs {size}, and {self._place} has {found}{_among(shape)}")
+
+    def offering(self, shape: Shape, offers: Mapping[str, Mapping[str, int]]) -> dict[str, int] | None:
+        """How many jobs each node holds, by the least of its offers. Raises if too few nodes have them all."""
+        allowed = self.slots if shape.only_on is None else shape.only_on
+        held = {node: ANY_NUMBER for node in allowed if self.slots.get(node, 0) >= shape.cores} if offers else None
+        met = [f"{shape.cores} cores"] if shape.cores > 1 else []
+        for request, by_node in offers.items():
+            held = {node: min(count, by_node[node]) for node, count in (held or {}).items() if node in by_node}
+            met = [*met, request] if len(by_node) >= shape.nodes else [request]
+            if len(held) < shape.nodes:
+                wanted = f"{shape.nodes} node{'s' * (shape.nodes > 1)} with {' and '.join(met)}"
+                raise GridnapError(f"it needs {wanted}, and {self._place} has {len(held) or 'none'}{_among(shape)}")
+        return held
+
+    @property
+    def _place(self) -> str:
+        return f"queue {self.name}" if self.name else "the cluster"
 
     def split_by_only_on(self, shape: Shape) -> tuple[list[str], list[str]]:
         """The nodes that the job may have, and those that it may not. Both are empty if it may have any."""
         if shape.only_on is None or not (barred := self.slots.keys() - shape.only_on):
             return [], []
         return sorted(self.slots.keys() - barred), sorted(barred)
+
+
+def _among(shape: Shape) -> str:
+    return "" if shape.only_on is None else " among those that it may run on"
+
+
+def gpus_in_words(shape: Shape) -> str:
+    return f"{shape.gpus} GPU{'s' * (shape.gpus > 1)}"
+
+
+class _Request(NamedTuple):
+    options: list[str]
+    jobs_per_node: Mapping[str, int] | None
 
 
 class PriorityChange(NamedTuple):
@@ -64,16 +93,19 @@ class Submitter(ABC):
     """Only the calls on priority do I/O, with the daemon's rights."""
 
     submit_program: ClassVar[str]
-    last_words: ClassVar[Sequence[str]]  # which no option of a pool may undo; {tag} is the job's name
+    last_words: ClassVar[Sequence[str]]  # which no option of a pool may undo; {name} is the job's
     job_id_line: ClassVar[str]  # a pattern, with the id as its one group
     cancel_program: ClassVar[str]
     harmless_cancel_line: ClassVar[str]  # a pattern for a job that is cancelled, or had gone already
+    job_variable_pattern: ClassVar[str]  # for the names of the variables that tell a job of itself
+    plainly_named_variables: ClassVar[Sequence[str]] = ()  # others that it sets, which a user may have too
+    lasting_refusal_pattern: ClassVar[str] = ""  # for a line in the answer to `verify_words`
     passes_on_limits = False  # a job inherits the limits, umask and niceness of the process that submits it
 
     def __init__(self, commands: EngineCommands, cluster: ClusterSettings, inherited: Sequence[str]) -> None:
         self._commands = commands
         self._queues: WeakKeyDictionary[Snapshot, dict[str | None, Queue]] = WeakKeyDictionary()
-        self._requests: WeakKeyDictionary[Snapshot, dict[tuple[str, Shape], list[str]]] = WeakKeyDictionary()
+        self._requests: WeakKeyDictionary[Snapshot, dict[tuple[str, Shape], _Request]] = WeakKeyDictionary()
         self.variables = self._user_variables(cluster, inherited)
 
     def _user_variables(self, cluster: ClusterSettings, inherited: Sequence[str]) -> dict[str, str]:
@@ -94,6 +126,19 @@ class Submitter(ABC):
     @abstractmethod
     def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]: ...
 
+    @abstractmethod
+    def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
+        """For each request but cores, in words: the nodes that may meet it, and for how many jobs they surely do."""
+
+    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
+        """They ask the engine for its verdict, and make no job. None are needed where a reading tells all."""
+        return []
+
+    def lasting_refusal(self, output: str) -> str:
+        """The rest of the answer may come from the nodes' present state."""
+        found = re.search(self.lasting_refusal_pattern, output)
+        return found[0] if found else ""
+
     def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
         return TimeLimits()
 
@@ -113,8 +158,18 @@ class Submitter(ABC):
             return str(error)
         return ""
 
-    def submit_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, tag: str) -> list[str]:
+    def submit_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, name: str) -> list[str]:
         """All but the last word, which `script_word` gives. Raises the refusal, if there is one."""
+        options = self._request(snapshot, pool, shape).options
+        return [self.submit_program, *options, *(word.format(name=self._job_name(name)) for word in self.last_words)]
+
+    def _job_name(self, name: str) -> str:
+        return name
+
+    def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
+        return self._request(snapshot, pool, shape).jobs_per_node
+
+    def _request(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> _Request:
         known, key = self._requests.setdefault(snapshot, {}), (repr(pool), shape)
         if key not in known:  # it may take a look at every node
             queue = self._queue(snapshot, (pool.best_effort_queue if shape.best_effort else None) or pool.queue)
@@ -122,8 +177,9 @@ class Submitter(ABC):
             if shape.walltime_s or pool.walltime_s:
                 walltime_s = self._time_limits(snapshot, pool, shape, queue).walltime_s(shape, pool)
                 shape = dataclasses.replace(shape, walltime_s=walltime_s)
-            known[key] = self._options(snapshot, pool, shape, queue)
-        return [self.submit_program, *known[key], *(word.format(tag=tag) for word in self.last_words)]
+            options = self._options(snapshot, pool, shape, queue)
+            known[key] = _Request(options, queue.offering(shape, self._offers(snapshot, pool, shape, queue)))
+        return known[key]
 
     def _queue(self, snapshot: Snapshot, name: str | None) -> Queue:
         known = self._queues.setdefault(snapshot, {})

@@ -22,7 +22,8 @@ class TimeLimits(NamedTuple):
         longest_s = max(self.limits_s)
         if wanted_s <= longest_s or not self.is_certain:
             return wanted_s
-        if shape.walltime_s and least_s is None:
-            asked, allowed = format_duration(wanted_s), format_duration(longest_s)
-            raise GridnapError(f"its walltime is {asked}, and the queue allows {allowed}")
+        if shape.walltime_s:
+            asked = f"its walltime is {format_duration(wanted_s)}"
+            asked = asked if least_s is None else f"it needs a walltime of {format_duration(least_s)}"
+            raise GridnapError(f"{asked}, and the queue allows {format_duration(longest_s)}")
         return longest_s

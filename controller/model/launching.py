@@ -1,5 +1,7 @@
 """The words in which submitted work is handed to an engine, and followed in the spool."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -9,6 +11,9 @@ from controller.model.snapshot import Snapshot
 from controller.settings.pools import PoolSettings
 
 SKIP_STATUS = 77  # as test harnesses have it
+NOT_FOUND_STATUS = 127
+COMMAND_NAME = re.compile(r"[A-Za-z0-9_./+-]{1,200}")  # of one that was not found
+_NAME_PART_CHARACTERS = 30  # two of them and a tag fit the 100 of OAR
 
 
 class RunId(NamedTuple):
@@ -21,8 +26,22 @@ class RunId(NamedTuple):
 
     @property
     def tag(self) -> str:
-        """The name of its engine job."""
+        """How the name of its engine job ends. A stored format, since jobs outlive a daemon."""
         return f"gn-{self.site}-{self.graph}-{self.item}-{self.number}"
+
+
+def job_title(graph: str, task: str) -> str:
+    """How a job's name begins, in the characters that every engine takes."""
+
+    def plain(name: str) -> str:
+        unaccented = "".join(own for own in unicodedata.normalize("NFKD", name) if not unicodedata.combining(own))
+        return re.sub(r"^[.-]|[^A-Za-z0-9_.-]+", "_", unaccented)[:_NAME_PART_CHARACTERS]
+
+    return plain(graph) if task == graph else f"{plain(graph)}.{plain(task)}"
+
+
+def tag_in(job_name: str) -> str:
+    return job_name.rpartition(".")[2]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +57,9 @@ class Shape:
     only_on: tuple[str, ...] | None = None  # by their names in a snapshot
     words: tuple[str, ...] = ()  # more for the submit program, from the settings
     least_walltime_s: float | None = None  # that will do, where the queue allows less. None if the user has set it.
+    gpus: int = 0  # on each node
+    project: str = ""  # or account
+    resources: tuple[tuple[str, str], ...] = ()  # names and values in the engine's own terms, from the user
 
     @property
     def slots(self) -> int:
@@ -55,6 +77,7 @@ class CommandText:
     directory: str = ""  # empty is the owner's home
     environment: Mapping[str, str] = field(default_factory=dict)  # strongest, but for PULI_LOG and GRIDNAP_OUTPUT
     cores: int = 1  # PULI_ALLOCATED_CORES, unless the engine tells more
+    carried_environment: Mapping[str, str] = field(default_factory=dict, repr=False)  # the weakest
 
 
 class Launch(NamedTuple):
@@ -63,6 +86,11 @@ class Launch(NamedTuple):
     shape: Shape
     script: str  # it finds the owner's spool folder in $GRIDNAP_SPOOL
     files: Mapping[str, str] = {}  # private ones by name, for the run's folder
+    title: str = ""
+
+    @property
+    def job_name(self) -> str:
+        return f"{self.title}.{self.run.tag}" if self.title else self.run.tag
 
 
 class Submitted(NamedTuple):
@@ -82,6 +110,7 @@ class Trace(NamedTuple):
     ending: Literal["", "exit", "timeout", "killed", "fenced"] = ""
     exit_status: int | None = None
     seconds: float | None = None  # that it ran, by its node's clock
+    missing_command: str = ""
 
 
 class LogPart(NamedTuple):
@@ -108,7 +137,16 @@ class Launcher(Protocol):
         """No I/O. The slots that each node has for the pool, asleep or not. Raises if there is no such queue."""
 
     def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
-        """No I/O. Why this cannot even be asked of the engine, or nothing."""
+        """No I/O. Why this cannot even be asked of the engine, whichever nodes are in service; or nothing."""
+
+    def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
+        """No I/O. For a shape with no refusal: the nodes that may suit, and how many such jobs each surely holds.
+
+        None if only cores matter.
+        """
+
+    def verify(self, user: str, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
+        """Why the engine says that it would never take this from the user, or nothing. It makes no job."""
 
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
         """However often it is called for a run, the engine is asked at most once."""

@@ -1,9 +1,10 @@
-"""A command with a timeout asks for less time where the engine turns out not to allow it."""
+"""A job does without its margin where the engine turns out not to allow it, and never has less than its command."""
 
 import dataclasses
 
 import pytest
 
+from controller.errors import UsageError
 from controller.model.jobs import JobState, Tasks
 from tests.dispatch.spooling import SpoolingCluster
 from tests.dispatch.workshop import Workshop
@@ -43,13 +44,13 @@ class LimitedWorkshop(Workshop):
 
 @pytest.fixture
 def shop(tmp_path):
-    return LimitedWorkshop(tmp_path)
+    return LimitedWorkshop(tmp_path, '[dispatch]\npilot_listen = "127.0.0.1"')
 
 
 @pytest.mark.parametrize("complaint", ["", "Walltime too big for this queue"])
 @pytest.mark.parametrize(
     ("timeout", "asked_s"),
-    [("50m", [3120, 3120]), ("1h", [3720, 3600, 3600]), ("2h", [7320, 7200, 7200, None, None])],
+    [("50m", [3120, 3120]), ("1h", [3720, 3600, 3600])],
 )
 def test_it_asks_for_less_until_it_runs_and_the_next_begins_there(shop, complaint, timeout, asked_s):
     shop.world.complaint = complaint
@@ -57,11 +58,12 @@ def test_it_asks_for_less_until_it_runs_and_the_next_begins_there(shop, complain
     assert (shop.finish(graph), shop.asked_s(), len(shop.started(graph))) == ("succeeded", asked_s, 2)
 
 
-def test_a_walltime_that_the_queue_does_not_allow_is_told(shop):
-    shop.world.refusal = lambda snapshot, pool, shape: "its walltime is 2h" if shape.walltime_s else ""
-    graph = shop.hand_in("[a]\nrun = 'x'\nwalltime = '2h'")
-    shop.run(30)
-    assert (shop.asked_s(), "its walltime is 2h" in str(shop.part(graph))) == ([], True)
+@pytest.mark.parametrize("limit", ["walltime", "timeout"])
+@pytest.mark.parametrize("pilot", [False, True])
+def test_a_time_that_the_queue_is_known_not_to_allow_is_refused(shop, limit, pilot):
+    shop.world.refusal = lambda snapshot, pool, shape: f"{shape.walltime_s:g} s is too long"
+    with pytest.raises(UsageError, match="task a: pool default can never run it: 7200 s is too long"):
+        shop.run(5).hand_in(f"[a]\nrun = 'x'\n{limit} = '2h'", pilot=pilot)
 
 
 def test_a_job_that_an_earlier_daemon_submitted_is_replaced_too(shop):
@@ -71,12 +73,35 @@ def test_a_job_that_an_earlier_daemon_submitted_is_replaced_too(shop):
     assert (shop.finish(graph), shop.asked_s()[-1]) == ("succeeded", 3600)
 
 
-@pytest.mark.parametrize(
-    ("limit", "complaint", "asked_s"),
-    [("timeout", "the database is away", 7320), ("walltime", "walltime too big", 7200), ("walltime", "", 7200)],
-)
-def test_another_refusal_or_the_users_own_walltime_changes_nothing(shop, limit, complaint, asked_s):
+@pytest.mark.parametrize("complaint", ["", "Walltime too big for this queue"])
+@pytest.mark.parametrize(("limit", "pilot"), [("timeout", False), ("walltime", False), ("walltime", True)])
+def test_commands_that_the_engine_has_no_time_for_fail_with_the_cause_until_it_has(shop, limit, pilot, complaint):
     shop.world.complaint = complaint
-    shop.hand_in(f"[a]\nrun = 'x'\n{limit} = '2h'")
-    shop.run(200)
-    assert set(shop.asked_s()) == {asked_s}
+    graph = shop.hand_in(f"[a]\nrun = 'x'\nframes = '1-20'\n{limit} = '2h'\n[b]\nrun = 'x'", pilot=pilot)
+    assert (shop.finish(graph), shop.started(graph), shop.graph(graph)["counts"]["error"]) == ("failed", ["b"], 20)
+    assert f"its {limit} of 2h is more than the engine allows: {complaint}" in shop.graph(graph)["reason"]
+    assert (shop.asked_s().count(None), min(filter(None, shop.asked_s()))) == (1, 7200)
+    shop.world._is_too_long = lambda launch: False
+    shop.steer("retry", graph)
+    assert shop.finish(graph) == "succeeded"
+
+
+def test_what_one_pool_has_no_time_for_goes_to_another(tmp_path):
+    shop = LimitedWorkshop(tmp_path, '[[pool]]\nname = "short"', 'name = "long"')
+    shop.world._is_too_long = lambda launch: launch.pool.name == "short"
+    assert shop.finish(shop.hand_in("run = 'x'\nwalltime = '2h'", pools=["short", "long"])) == "succeeded"
+    assert [launch.pool.name for launch in shop.world.launches.values()] == ["short", "long"]
+
+
+@pytest.mark.parametrize("complaint", ["the database is away", "[ADMISSION RULE] Set walltime to 7200. Job limit met"])
+def test_another_refusal_changes_nothing(shop, complaint):
+    shop.world.complaint = complaint
+    graph = shop.hand_in("[a]\nrun = 'x'\ntimeout = '2h'")
+    assert (shop.run(200).graph(graph)["outcome"], set(shop.asked_s())) == (None, {7320})
+
+
+def test_a_pilot_takes_no_command_that_its_job_has_no_time_left_for(shop):
+    listed = shop.world._listed
+    shop.world._listed = lambda job: dataclasses.replace(listed(job), limit_s=600)
+    graph = shop.hand_in("run = 'takes=70'\nframes = '1-3'\ntimeout = '8m'\nmax_running = 1", pilot=True)
+    assert (shop.finish(graph), shop.asked_s()) == ("succeeded", [4200, 1200, 1200])

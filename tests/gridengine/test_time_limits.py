@@ -17,15 +17,14 @@ SLURMDBD = {"AccountingStorageType": "accounting_storage/slurmdbd"}
         ("1-00:00:00", {}, {}, HOUR, "--time=62 "),
         ("01:01:00", {}, {}, HOUR, "--time=61 "),
         ("01:00:00", {}, {}, HOUR, "--time=60 "),
-        ("01:00:00", {}, {}, THREE_HOURS, "--time=60 "),
+        ("01:00:00", {}, {}, THREE_HOURS, "it needs a walltime of 3h, and the queue allows 1h"),
         ("01:00:00", {}, {"walltime": "2h"}, {}, "--time=60 "),
         ("01:00:00", {}, {}, {"walltime_s": 3600}, "--time=60 "),
         ("01:00:00", {}, {}, {"walltime_s": 7200}, "its walltime is 2h, and the queue allows 1h"),
         ("01:00:00", {}, {"options": ["--partition=spare"]}, THREE_HOURS, "--time=182 "),
-        # A QOS may lift the limit, so only Slurm's own word shortens a command.
+        # A QOS may lift the limit, so only Slurm's own word refuses a command.
         ("01:00:00", SLURMDBD, {}, HOUR, "--time=60 "),
         ("01:00:00", SLURMDBD, {}, THREE_HOURS, "--time=182 "),
-        ("01:00:00", SLURMDBD, {}, {"walltime_s": 10800, "least_walltime_s": 0}, "--time=60 "),
         ("01:00:00", SLURMDBD, {}, {"walltime_s": 7200}, "--time=120 "),
     ],
 )
@@ -40,11 +39,11 @@ def test_slurm(max_time, values, pool, shape, expected):
     [
         ("INFINITY", HOUR, "h_rt=3720 "),
         ("1:00:00", HOUR, "h_rt=3600 "),
-        ("3600", THREE_HOURS, "h_rt=3600 "),
+        ("3600", THREE_HOURS, "it needs a walltime of 3h, and the queue allows 1h"),
         ("1:00:00", {"walltime_s": 7200}, "its walltime is 2h, and the queue allows 1h"),
         ("1:00:00,[{first}=INFINITY]", HOUR, "h_rt=3600 "),
         ("1:00:00,[{first}=INFINITY]", THREE_HOURS, "h_rt=10920 "),
-        ("1:00:00,[{first}=2:00:00]", THREE_HOURS, "h_rt=7200 "),
+        ("1:00:00,[{first}=2:00:00]", THREE_HOURS, "it needs a walltime of 3h, and the queue allows 2h"),
     ],
 )
 def test_grid_engine(h_rt, shape, expected):

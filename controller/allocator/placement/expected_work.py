@@ -1,6 +1,7 @@
 """Finds nodes for the work that the dispatch tree is about to release."""
 
 import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from controller.allocator.cluster import Cluster, NodeDemand
@@ -30,11 +31,13 @@ def demands_for(
             room |= {node: min(room[node] + own.held_slots[node], snapshot.nodes[node].slots) for node in held}
         demand = NodeDemand(own.by, cluster.horizon_s if own.due_in_s is None else own.due_in_s)
         missing, allowed = own.places, set(own.nodes) if isinstance(own.nodes, tuple) else own.nodes
+        taken_on = Counter[str]()
         for node in itertools.chain(held, () if own.only_held else awake if own.due_in_s is None else every):
             if missing <= 0:
                 break
-            if room[node] >= own.cores and node in allowed:
-                taken = min(missing, room[node] // own.cores)
+            most = missing if own.most_per_node is None else own.most_per_node.get(node, 0) - taken_on[node]
+            if node in allowed and (taken := min(missing, most, room[node] // own.cores)) > 0:
+                taken_on[node] += taken
                 missing, room[node] = missing - taken, room[node] - taken * own.cores
                 demands[node] = min(demand, demands.get(node, demand), key=lambda demand: demand.due_in_s)
     return demands

@@ -15,9 +15,9 @@ from typing import Any, Literal, TypeVar
 from pydantic import Base64Bytes, BaseModel, Field, TypeAdapter, ValidationError
 
 from controller.dispatch.asuser import program
-from controller.errors import GridnapError, NoAnswerError
+from controller.errors import GridnapError, NoAnswerError, UsageError
 from controller.model.findings import Finding
-from controller.model.launching import LogPart, Trace
+from controller.model.launching import COMMAND_NAME, LogPart, Trace
 from controller.runner.local import LocalRunner, Runner
 from controller.runner.remote import SshShell
 from controller.settings.schema import ClusterSettings, Settings
@@ -52,7 +52,7 @@ class Submission(BaseModel):
     error: str = ""
 
 
-class Cancellation(BaseModel):
+class Answer(BaseModel):
     status: int
     said: str
 
@@ -73,7 +73,8 @@ class Notes(BaseModel):
             return Trace(True, host, int(self.frames) if _COUNT.fullmatch(self.frames.strip()) else 0)
         if (end.ending == "exit") != (end.exit_status is not None):
             return Trace(True, host, end.frames_done)
-        return Trace(True, host, end.frames_done, end.ending, end.exit_status, end.seconds)
+        missing = end.missing_command if COMMAND_NAME.fullmatch(end.missing_command) else ""
+        return Trace(True, host, end.frames_done, end.ending, end.exit_status, end.seconds, missing)
 
 
 class _End(BaseModel, strict=True):
@@ -81,6 +82,7 @@ class _End(BaseModel, strict=True):
     ending: Literal["exit", "timeout", "killed"]
     exit_status: int | None = Field(ge=0, le=255)
     seconds: float = Field(ge=0, le=1e9)
+    missing_command: str = ""
 
 
 class Log(BaseModel):
@@ -122,6 +124,12 @@ def printable(text: str, most_characters: int = MAX_MESSAGE_CHARACTERS) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text[:most_characters]).strip()
 
 
+def require_usable_name(user: str) -> None:
+    if not _USER.fullmatch(user):
+        rule = "only names of letters, digits and . @ $ \\ - _ that begin with a letter, a digit or _"
+        raise UsageError(f"{user!r} cannot be a user's name here, since gridnap runs work under {rule}")
+
+
 class AsUserClient:
     def __init__(self, settings: Settings, cluster: ClusterSettings, variables: Mapping[str, str]) -> None:
         ssh, self._spool = settings.ssh_of(cluster), cluster.dispatch.spool or ""
@@ -144,8 +152,7 @@ class AsUserClient:
         }
 
     def call(self, user: str, op: str, kind: TypeAdapter[T], timeout_s: float, **fields: object) -> T:
-        if not _USER.fullmatch(user):
-            raise GridnapError(f"{user!r} cannot be a user's name")
+        require_usable_name(user)
         deadline_s = timeout_s + START_S
         request = json.dumps({**self._common, "op": op, "user": user, "deadline_s": deadline_s, **fields}).encode()
         if len(request) > program.MAX_REQUEST_BYTES:

@@ -180,7 +180,7 @@ def _notes(spool: Folder, relative: str) -> "dict[str, str]":
         return {}
 
 
-def _cancel(_spool_path: str, request: Any) -> "dict[str, Any]":
+def _ask_engine(_spool_path: str, request: Any) -> "dict[str, Any]":
     outcome = run(request["words"], request["engine_timeout_s"])
     return {"status": outcome.status, "said": (outcome.stderr + b"\n" + outcome.stdout).decode(errors="replace")}
 
@@ -205,7 +205,8 @@ _OPERATIONS: "dict[str, Callable[[str, Any], object]]" = {
     "locate": lambda spool_path, _request: open_spool(spool_path).path,
     "submit": _submit,
     "look": _look,
-    "cancel": _cancel,
+    "cancel": _ask_engine,
+    "verify": _ask_engine,
     "read_log": _read_log,
     "stage": _stage,
     "unstage": lambda spool_path, request: unstage(open_spool(spool_path), request["key"]),

@@ -4,14 +4,17 @@ A script is an outer shell, which claims the run and notes its ending, and an in
 process group of its own. Both keep to built-ins where they can, since pilots run hundreds of them in a row.
 """
 
+import contextlib
 import re
+import shlex
 
+from controller.dispatch.asuser.environment import VARIABLE, carried
 from controller.gridengine.registry import adapter_named
 from controller.model.engines import ENGINES
-from controller.model.launching import CommandText, RunId
+from controller.model.launching import COMMAND_NAME, CommandText, RunId
 
 GRACE_S = 5  # from TERM to KILL
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MOST_SEARCHED_CHARACTERS = 2000  # of a line, for its commands
 
 _OUTER = r"""
 gn_clock() {
@@ -19,7 +22,21 @@ gn_clock() {
     gn_now=$((${gn_now%.*} * 100 + 1${gn_now#*.} - 100))
 }
 gn_trace() {
-    printf '{"has_started":%s,"host":"%s","frames_done":%s,"ending":"%s","exit_status":%s,"seconds":%s}\n' "$@"
+    printf '{"has_started":%s,"host":"%s","frames_done":%s,"ending":"%s","exit_status":%s,"seconds":%s%s}\n' "$@"
+}
+gn_name_missing() {
+    gn_name=$(tail -c 4096 "$gn_run/log" | {
+        [ ! -s "$gn_run/missing" ] || read -r gn_name <"$gn_run/missing"
+        while read -r gn_line; do
+            case $gn_line in
+                *': not found'|*': command not found'|*sh:*': No such file or directory'|*env:*': No such file'*)
+                    gn_line=${gn_line%: *}; gn_name=${gn_line##*: } ;;
+            esac
+        done
+        printf %s "$gn_name" | LC_ALL=C tr -d "'\342\200\230\231"
+    })
+    case $gn_name in ''|*[!A-Za-z0-9_./+-]*) return ;; esac
+    [ "${#gn_name}" -gt 200 ] || gn_missing=",\"missing_command\":\"$gn_name\""
 }
 gn_not_ours() {
     if [ -f "$gn_run/end" ]; then cat "$gn_run/end"
@@ -38,7 +55,7 @@ gn_main() {
     gn_umask=$(umask)
     umask 077
     case :$PATH: in *:/usr/bin:*) ;; *) PATH=${PATH:+$PATH:}/usr/bin:/bin ;; esac
-    gn_run=$GRIDNAP_SPOOL/$gn_folder gn_child= gn_signalled= gn_frames=0 gn_exit=null
+    gn_run=$GRIDNAP_SPOOL/$gn_folder gn_child= gn_signalled= gn_frames=0 gn_exit=null gn_name= gn_missing=
     trap gn_stop TERM INT HUP USR1 USR2 XCPU
     trap : PIPE
     # A spool made here would be this node's alone, and a fence on the master would not hold.
@@ -65,7 +82,8 @@ gn_main() {
     else gn_ending=exit gn_exit=$gn_status
     fi
     gn_seconds=$((gn_took / 100)).$((gn_took / 10 % 10))$((gn_took % 10))
-    set -- true "$gn_host" "$gn_frames" "$gn_ending" "$gn_exit" "$gn_seconds"
+    [ "$gn_exit" != 127 ] || gn_name_missing
+    set -- true "$gn_host" "$gn_frames" "$gn_ending" "$gn_exit" "$gn_seconds" "$gn_missing"
     gn_trace "$@" >"$gn_run/end.new" && mv -f "$gn_run/end.new" "$gn_run/end"
     gn_trace "$@"
 }
@@ -123,7 +141,8 @@ def command_script(run: RunId, command: CommandText) -> str:
         return _script(run, f"gn_refuse {_quoted(fault)}")
     line = command.line.replace("%%MI_START%%", str(command.start)).replace("%%MI_END%%", str(command.end))
     framed_line = '"$gn_frame"'.join(map(_quoted, line.split("%%MI_FRAME%%")))
-    exports = "".join(f"        export {name}={_quoted(value)}\n" for name, value in command.environment.items())
+    variables = [*carried(command.carried_environment), *((*own, False) for own in command.environment.items())]
+    exports = "".join(_export(*own) for own in variables)
     home = "" if command.directory.startswith("/") else '"$HOME"/'
     # What is needed after the exports is kept in positional parameters, which no variable of the graph's can be.
     work = f"""gn_cores={command.cores}{_ALLOCATION}
@@ -133,12 +152,34 @@ while [ "$gn_frame" -le {command.end} ]; do
     (
         set -- {framed_line} "$gn_run"
 {exports}        export PULI_LOG="$2/log" GRIDNAP_OUTPUT="${{2%/*}}/output"
-        exec /bin/sh -c -- "$1"
+{_search(line)}        exec /bin/sh -c -- "$1"
     ) </dev/null || gn_fail $?
     gn_frame=$((gn_frame + 1)) gn_done=$((gn_done + 1))
     echo "$gn_done" 1<>"$gn_run/frames"
 done"""
     return _script(run, work, command.timeout_s)
+
+
+def _export(name: str, value: str, gives_way: bool) -> str:
+    unless_set = f'[ -n "${{{name}+set}}" ] || ' if gives_way else ""
+    return f"        {unless_set}export {name}={_quoted(value)}\n"
+
+
+def _search(line: str) -> str:
+    """The log names a missing command, unless the line sends errors elsewhere. So its commands are sought first."""
+    if not re.search("2>|&>|>&", line):
+        return ""
+    words = shlex.shlex(line[:_MOST_SEARCHED_CHARACTERS].replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    names, begins_command = list[str](), True
+    with contextlib.suppress(ValueError):  # an open quote
+        for word in words:
+            if begins_command and COMMAND_NAME.fullmatch(word) and not word.startswith("-"):
+                is_after_cd = "cd" in names and "/" in word and not word.startswith("/")
+                names += [] if is_after_cd else [word]
+            begins_command = word in (";", "&&", "||", "|", "then", "do", "else") or (begins_command and "=" in word)
+    test = 'command -v "$gn_name" >/dev/null || echo "$gn_name"'
+    return f'        for gn_name in {" ".join(map(_quoted, names))}; do {test}; done >"$2/missing"\n'
 
 
 def wrapped(run: RunId, body: str) -> str:
@@ -149,7 +190,7 @@ def wrapped(run: RunId, body: str) -> str:
 
 def _fault(command: CommandText) -> str:
     for name in command.environment:
-        if not _VARIABLE.fullmatch(name):
+        if not VARIABLE.fullmatch(name):
             return f"{name!r} cannot be the name of an environment variable"
     if any("\0" in text for text in (command.line, command.directory, *command.environment.values())):
         return "the command, its directory or its environment has a NUL character"

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from controller.dispatch.core import pilot_jobs
+from controller.dispatch.core import pilot_jobs, walltime
 from controller.dispatch.core.graph import Graph, Node
 from controller.dispatch.core.placement import Place, place
 from controller.dispatch.core.pools import Pool
@@ -83,6 +83,7 @@ class Usage:
 
 
 def release(work: WorkQueue) -> Usage:
+    walltime.fail_refused(work)
     usage = Usage(work)
     offering = [graph for graph in work.active if graph.record.has_begun]
     users = {name: [graph for graph in offering if name in graph.spec.pools] for name in work.pools}
@@ -139,7 +140,9 @@ def _fill(work: WorkQueue, pool: Pool, graphs: list[Graph], usage: Usage, *, onl
         if not only_awake and _would_strand(work, graph, task, pool):
             return False
         is_wanted = usage.missing_pilots(graph)[task.spec.needs] if task.spec.pilot else work.free_licences(task)[0]
-        return bool(is_wanted) and isinstance(place(work, graph, task, pool), Place)
+        if not is_wanted or not isinstance(found := place(work, graph, task, pool), Place):
+            return False
+        return not only_awake or pool.has_awake_node_for(found.shape)
 
     line = sorted(map(rank, graphs))
     next_tasks = {graph.id: turns(graph, work.epoch_s, functools.partial(admits, graph)) for graph in graphs}

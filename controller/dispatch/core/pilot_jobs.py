@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 
-from controller.dispatch.core import job_tracking
+from controller.dispatch.core import job_tracking, walltime
 from controller.dispatch.core.graph import PENDING, Graph, Node
 from controller.dispatch.core.placement import Place, place
 from controller.dispatch.core.records import RunRecord
@@ -14,7 +14,6 @@ from controller.model.launching import Trace
 
 WORK_PER_PILOT_S = 60.0
 UNTIMED_COMMAND_S, SHORTEST_COMMAND_S = 4.0, 0.6
-LONGEST_LIFE_S = 3600.0  # half of OAR's default walltime
 
 
 def missing(work: WorkQueue, graph: Graph) -> Counter[Needs]:
@@ -83,7 +82,7 @@ def _owed_to_others(work: WorkQueue, graph: Graph, task: Node) -> int:
 def must_leave(work: WorkQueue, pilot: Run) -> bool:
     if (pool := work.pools.get(pilot.record.pool)) is None or pilot.cancel_reason or pilot.record.is_dismissed:
         return True
-    life_s = min(LONGEST_LIFE_S, (pool.settings.walltime_s or math.inf) / 2)
+    life_s = walltime.pilot_life_s(pool, pilot)
     graph = pilot.graph
     has_work_to_come = graph.root.counts[PENDING] and (graph.root.live or graph.open_tasks)
     return work.elapsed_s(pilot) > life_s or not has_work_to_come

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from controller.dispatch.core import data_sets
+from controller.dispatch.core import data_sets, walltime
 from controller.dispatch.core.graph import Graph, Node
 from controller.dispatch.core.pools import Pool
 from controller.dispatch.core.records import DataRecord
@@ -23,7 +23,7 @@ def place(work: WorkQueue, graph: Graph, task: Node, pool: Pool, *, may_stage: b
         return shape
     if needs.is_for_pilot and not work.settings.dispatch.pilot_listen:
         return "it is for pilots, and the settings no longer have dispatch.pilot_listen"
-    if reason := work.backoff_reason((graph, pool.name, needs)):
+    if reason := walltime.refusal(work, graph, pool, needs) or work.backoff_reason((graph, pool.name, needs)):
         return reason
     if not needs.data:
         return Place(shape, graph.spec.directory)

@@ -44,6 +44,10 @@ class Needs(NamedTuple):
     requirements: tuple[tuple[str, Requirement], ...]
     data: str
     is_for_pilot: bool
+    gpus: int = 0
+    project: str = ""
+    resources: tuple[tuple[str, str], ...] = ()
+    command_s: float = 0.0  # the time that its longest command asks for
 
 
 @dataclass(slots=True)
@@ -77,12 +81,18 @@ class NodeSpec:
     best_effort: bool = False
     pilot: bool = False
     data: str = ""  # the name of one of the owner's data sets
+    gpus: int = 0  # on each node
+    project: str = ""
+    resources: Mapping[str, str] = field(default_factory=dict)
+    longest_timeout_s: float = 0.0  # of its commands
 
     @property
     def needs(self) -> Needs:
         walltime_s = None if self.pilot else self.walltime_s
         shape = self.cores, self.most_cores, self.nodes, self.memory_mb, walltime_s, self.best_effort
-        return Needs(shape, tuple(self.requirements.items()), self.data, self.pilot)
+        resources = tuple(sorted(self.resources.items())) if self.resources else ()
+        requests = self.gpus, self.project, resources, self.walltime_s or self.longest_timeout_s
+        return Needs(shape, tuple(self.requirements.items()), self.data, self.pilot, *requests)
 
 
 @dataclass(slots=True)
@@ -96,6 +106,7 @@ class GraphSpec:
     deadline_epoch_s: float | None = None
     estimate_s: float | None = None  # of the whole
     prefer: Literal["cheap", "clean"] = "cheap"
+    carried_environment: Mapping[str, str] = field(default_factory=dict, repr=False)  # of the shell that submitted it
 
 
 def predecessors(nodes: Sequence[NodeSpec]) -> dict[int, list[int]]:

@@ -17,6 +17,8 @@ RESOLVED_CHARACTERS = 128 * 2**20
 PARAMETERS = 100
 PARAMETER_VALUES = 400_000
 EXCLUSIONS = 1000
+RESOURCES = 100
+ROW_FILE_BYTES = 4 * 2**20  # they travel in the request
 
 
 class TooLargeError(UsageError):

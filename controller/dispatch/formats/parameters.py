@@ -71,7 +71,7 @@ class Parameters:
     def _choices(self, given: object, above: frozenset[str]) -> tuple[dict[str, Space | None], set[str]]:
         choices: dict[str, Space | None] = {}
         below: set[str] = set()
-        for value in map(_value, given) if isinstance(given, dict) else value_texts(given):
+        for value in map(line_value, given) if isinstance(given, dict) else value_texts(given):
             self._read_values += 1
             if self._read_values > limits.PARAMETER_VALUES:
                 raise limits.TooLargeError(limits.PARAMETER_VALUES, "values of parameters")
@@ -88,10 +88,10 @@ def value_texts(given: object) -> Iterator[str]:
         if may_be_range and (found := _RANGE.fullmatch(item)):
             yield from _range(found[1], found[2], found[3] or "1")
         else:
-            yield _value(item)
+            yield line_value(item)
 
 
-def _value(item: object) -> str:
+def line_value(item: object) -> str:
     if values.CONTROL.search(text := values.scalar_text(item)) or "%%MI_" in text:
         raise ValueError(f"{shown(text)} holds a control character or a frame's %%MI_ mark")
     return text

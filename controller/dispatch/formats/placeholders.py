@@ -24,12 +24,17 @@ class _Slot(NamedTuple):
     needs_fence: bool  # else the value would join a variable's name, or be taken for a file descriptor
 
 
-def variable(name: str) -> str:
-    return f"SWEEP_{name.upper()}"
+def variable(name: str, prefix: str = "SWEEP") -> str:
+    return f"{prefix}_{name.upper()}"
+
+
+def words_in_braces(line: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(line))
 
 
 class Template:
-    def __init__(self, line: str, names: Collection[str]) -> None:
+    def __init__(self, line: str, names: Collection[str], prefix: str = "SWEEP") -> None:
+        self._prefix = prefix
         self._by_variable = bool(_INTRICATE.search(line))
         self._slots: list[_Slot] = []
         strangers: dict[str, Quoting] = {}
@@ -44,10 +49,14 @@ class Template:
             elif found[1] not in _AWK_WORDS and not line.endswith(("%", "@", "^", "-I", "-I "), 0, found.start()):
                 strangers.setdefault(found[1], quoting)
         self._rest = line[at:]
-        unused = [name for name in names if f"{{{name}}}" not in line and variable(name) not in line]
+        unused = [name for name in names if f"{{{name}}}" not in line and variable(name, prefix) not in line]
         for word, quoting in list(strangers.items())[:100]:
             if not re.search(rf"-I ?['\"]?\{{{word}\}}", line):
                 _check_spelling(word, quoting, names, unused)
+
+    @property
+    def used_names(self) -> set[str]:
+        return {slot.name for slot in self._slots}
 
     def fill(self, combination: Mapping[str, str], most_characters: int) -> str:
         parts, size = [], 0
@@ -62,7 +71,7 @@ class Template:
         if quoting == "verbatim" or _HARMLESS.fullmatch(value):
             return value
         if self._by_variable:
-            reference = f"${{{variable(name)}}}"
+            reference = f"${{{variable(name, self._prefix)}}}"
             return {"none": f'"{reference}"', "double": reference, "single": f"'\"{reference}\"'"}[quoting]
         if quoting == "double":
             return re.sub(r'([$`"\\])', r"\\\1", value)

@@ -12,11 +12,14 @@ _STATUSES = tuple(Status)
 _ONLY_DONE = (Status.DONE,)
 _ARGUMENTS: dict[str, Reader] = {
     "cmd": values.line,
-    "start": values.whole,
-    "end": values.whole,
+    "start": values.frame,
+    "end": values.frame,
     "timeout": values.seconds,
 }
-_TAGS: Fields = {key: TASK_OPTIONS[key] for key in ("pilot", "best_effort", "data", "nodes")} | {
+_TAGS: Fields = {key: TASK_OPTIONS[key] for key in ("pilot", "best_effort", "data", "nodes", "gpus")} | {
+    # Not "project", which is a common label.
+    "engine_project": TASK_OPTIONS["project"],
+    "engine_resources": ("resources", lambda value: values.resources(value.split(","))),
     "walltime": ("walltime_s", lambda value: values.seconds(value) or None),
     "estimate": ("estimate_s", lambda value: values.seconds(value) or None),
 }

@@ -23,6 +23,10 @@ TASK_OPTIONS: Fields = {
     "cores": ("cores", values.positive),
     "nodes": ("nodes", values.positive),
     "data": ("data", lambda value: "" if value == "" else values.name(value)),
+    "memory": ("memory_mb", values.memory_mb),
+    "walltime": ("walltime_s", lambda value: values.duration_s(value) or None),
+    "gpus": ("gpus", values.count),
+    "project": ("project", values.project),
 }
 _MOST_FAULTS = 10
 _MOST_NAMED_IN_CYCLE = 12
@@ -80,6 +84,12 @@ class Submission:
             return [CommandSpec(name, line, 1, 1, timeout_s)]
         values.check_packet(min(packet, max(end - start + 1 for start, end in frames)))
         count = sum((end - start) // packet + 1 for start, end in frames)
+        if count > limits.COMMANDS:
+            total = sum(end - start + 1 for start, end in frames)
+            raise ValueError(
+                f"the range of {total:,} frames makes {count:,} commands, over the limit of {limits.COMMANDS:,} "
+                "commands in one submission; put more frames in a packet"
+            )
         self.budget.spend(count, count * (len(name) + len(line)))
         packets = (
             (first, min(first + packet - 1, end)) for start, end in frames for first in range(start, end + 1, packet)
@@ -121,6 +131,9 @@ class Submission:
             deadline_epoch_s=read("deadline", self._deadline, None),
             estimate_s=read("estimate", values.seconds, None) or None,
             prefer=read("prefer", _preference, "cheap"),
+            carried_environment=self.faults.read(
+                "-V", values.shell_environment, self.options.get("environment", {}), {}
+            ),
         )
 
     def _pools(self, value: object) -> tuple[str, ...]:
@@ -146,13 +159,19 @@ class Submission:
         }
         if "cores" in forced:
             forced["most_cores"] = 0
+        resources: dict[str, str] = self.faults.read(
+            "--resource", values.resources, self.options.get("resources", {}), {}
+        )
         for index, node in enumerate(nodes):
             if node.is_group:
                 continue
             for field, value in forced.items():
                 setattr(node, field, value)
-            if node.requirements:
-                self.budget.spend(characters=len(repr(node.requirements)))
+            node.longest_timeout_s = max((command.timeout_s for command in node.commands), default=0.0)
+            if resources:
+                node.resources = {**node.resources, **resources}
+            for table in filter(None, (node.requirements, node.resources)):
+                self.budget.spend(characters=len(repr(table)))
             if 0 < node.most_cores < node.cores:
                 self.faults.add(place_of(index), f"it needs {node.cores} cores, yet may have only {node.most_cores}")
             if node.pilot and node.nodes > 1:

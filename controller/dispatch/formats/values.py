@@ -19,7 +19,11 @@ NUMBER = re.compile(r"\s*[-+]?[0-9]{1,18}(\.[0-9]{1,18})?\s*")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,199}")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
-_SPAN = re.compile(r"(-?\d{1,10})(?:\s*(?:-|\.\.)\s*(-?\d{1,10}))?")
+_SPAN = re.compile(r"(-?\d{1,1000})(?:\s*(?:-|\.\.)\s*(-?\d{1,1000}))?")
+# These reach an engine's options and OAR's SQL, so none has a comma, a quote, a backslash, an = or a dash in front.
+_PROJECT = re.compile(r"\w[\w.@+-]{0,99}", re.ASCII)
+_RESOURCE_NAME = re.compile(r"[A-Za-z_][\w.:-]{0,99}", re.ASCII)
+_RESOURCE_VALUE = re.compile(r"[\w*!][\w .:+*?!|&/@-]{0,199}", re.ASCII)
 _LATEST_EPOCH_S = 2**33
 _LARGEST = 2**31 - 1
 _LONGEST_S = 3650 * 86400
@@ -194,6 +198,14 @@ def _moment_s(words: str, zone: ZoneInfo | None, now_epoch_s: float) -> float:
     return now_epoch_s + duration_s(words.removeprefix("+").removeprefix("in "))
 
 
+def frame(value: object) -> int:
+    digits = value.strip() if isinstance(value, str) else ""
+    number = int(digits) if re.fullmatch(r"-?[0-9]{1,1000}", digits) else value
+    if isinstance(number, int | float) and abs(number) > _LARGEST:
+        raise ValueError(f"frame {shown(number)} is over the limit of {_LARGEST:,} for a frame's number")
+    return whole(value)
+
+
 def frame_span(start: int, end: int) -> Span:
     if end < start:
         raise ValueError(f"the frames end at {end}, before their start at {start}")
@@ -210,7 +222,7 @@ def frame_spans(value: object) -> list[Span]:
     for part in text(",".join(map(scalar_text, listed(value)))).split(","):
         if not (found := _SPAN.fullmatch(part.strip())):
             raise ValueError(f'{shown(part)} is not a frame or a range; write frames such as "1-100" or "1,5-8"')
-        read.append(frame_span(whole(found[1]), whole(found[2] or found[1])))
+        read.append(frame_span(frame(int(found[1])), frame(int(found[2] or found[1]))))
     for (_, end), (start, _) in itertools.pairwise(sorted(read)):
         if start <= end:
             raise ValueError(f"frame {start} is listed twice")
@@ -222,6 +234,33 @@ def memory_mb(value: object) -> int:
     if not found:
         raise ValueError(f'{shown(value)} is not an amount of memory; write one such as "500M" or "2G"')
     return count(math.ceil(float(found[1]) * _MB_PER_UNIT[found[2]]))
+
+
+def project(value: object) -> str:
+    if (words := scalar_text(value)) and not _PROJECT.fullmatch(words):
+        raise ValueError(f"{shown(value)} cannot name a project; use letters, digits and _, and after them . @ + -")
+    return words
+
+
+def resources(value: object) -> dict[str, str]:
+    """A table, or texts such as "arch=lx-amd64"."""
+    if not isinstance(value, dict):
+        pairs = [text(item).partition("=") for item in listed(value)]
+        if lone := [key for key, sign, _ in pairs if not sign]:
+            raise ValueError(f"{shown(lone[0])} should read NAME=VALUE")
+        value = {key.strip(): inner for key, _, inner in pairs}
+    if len(value) > limits.RESOURCES:
+        raise limits.TooLargeError(limits.RESOURCES, "resources")
+    if odd := [key for key in value if not _RESOURCE_NAME.fullmatch(key)]:
+        raise ValueError(f"{shown(odd[0])} cannot name a resource; use a letter, then letters, digits and _ . : -")
+    return _each(value, _resource_value)
+
+
+def _resource_value(value: object) -> str:
+    if not _RESOURCE_VALUE.fullmatch(words := scalar_text(value).strip()):
+        rule = "give each resource apart, in letters, digits and _ . : + * ? ! | & / @ -, with no dash first"
+        raise ValueError(f"{shown(value)} cannot be a resource's value; {rule}")
+    return words
 
 
 def status(value: object) -> Status:
@@ -241,6 +280,11 @@ def environment(value: object) -> dict[str, str]:
         if not VARIABLE.fullmatch(key):
             raise ValueError(f"sh cannot export {shown(key)}; use letters, digits and _, with no digit first")
     return _each(value, scalar_text)
+
+
+def shell_environment(value: object) -> dict[str, str]:
+    """Without what sh cannot export, such as the functions of bash."""
+    return _each({key: inner for key, inner in table(value).items() if VARIABLE.fullmatch(key)}, text)
 
 
 def tags(value: object) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from controller.model.launching import Trace
+from controller.model.launching import COMMAND_NAME, Trace
 
 MAX_QUESTION_BYTES = 4096
 
@@ -23,6 +23,7 @@ class _Trace(_Strict):
     ending: Literal["exit", "timeout", "killed", "fenced"]
     exit_status: int | None = Field(None, ge=-255, le=255)
     seconds: float | None = Field(None, le=1e9, allow_inf_nan=False)
+    missing_command: str = ""
 
 
 class Finished(_Strict):
@@ -37,7 +38,9 @@ class Finished(_Strict):
             return self.run, Trace(has_started=True, ending="killed")
         host = said.host if re.fullmatch(r"[A-Za-z0-9_.-]{1,255}", said.host) else ""
         seconds = said.seconds and max(said.seconds, 0.0)  # a node's clock may be set back
-        return self.run, Trace(said.has_started, host, said.frames_done, said.ending, said.exit_status, seconds)
+        missing = said.missing_command if COMMAND_NAME.fullmatch(said.missing_command) else ""
+        trace = Trace(said.has_started, host, said.frames_done, said.ending, said.exit_status, seconds, missing)
+        return self.run, trace
 
 
 class Question(_Strict):

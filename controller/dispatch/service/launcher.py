@@ -21,13 +21,14 @@ from controller.settings.schema import ClusterSettings, Settings
 
 STAGE_TIMEOUT_S = 24 * 3600.0
 UNSTAGE_TIMEOUT_S = 3600.0
+VERIFY_TIMEOUT_S = 5.0  # while a user waits for the answer
 TIMEOUTS_PER_BATCH = 3  # a batch begins no submission later than so many engine timeouts after its start
 _PLAIN_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,100}")
 _JOB_ID = re.compile(r"[0-9][0-9A-Za-z_.]{0,63}")
 
 _SUBMISSIONS = TypeAdapter(list[client.Submission])
 _NOTES = TypeAdapter(list[client.Notes])
-_CANCELLATION = TypeAdapter(client.Cancellation)
+_ANSWER = TypeAdapter(client.Answer)
 _LOG = TypeAdapter(client.Log)
 _PATH: TypeAdapter[str] = TypeAdapter(Annotated[str, Field(pattern=r"^/[^\x00-\x1f]*$", max_length=4096)])
 _NOTHING: TypeAdapter[None] = TypeAdapter(None)
@@ -45,6 +46,18 @@ class RealLauncher:
     def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
         return self._submitter.refusal(snapshot, pool, shape)
 
+    def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
+        return self._submitter.jobs_per_node(snapshot, pool, shape)
+
+    def verify(self, user: str, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
+        if not (words := self._submitter.verify_words(snapshot, pool, shape)):
+            return ""
+        answer = self._helper.call(
+            user, "verify", _ANSWER, VERIFY_TIMEOUT_S, words=words, engine_timeout_s=VERIFY_TIMEOUT_S
+        )
+        cause = self._submitter.lasting_refusal(answer.said) if answer.status else ""
+        return cause and f"{words[0]} says: {client.printable(cause)}"
+
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
         try:
             spool = self._helper.call(user, "locate", _PATH, self._timeout_s)
@@ -52,10 +65,11 @@ class RealLauncher:
             return [Submitted(error=str(error), is_unsent=True)] * len(launches)
         outcomes: dict[int, Submitted] = {}
         asked: dict[int, dict[str, object]] = {}
-        for index, (run, pool, shape, script, files) in enumerate(launches):
+        for index, launch in enumerate(launches):
+            run, pool, shape, script, files, _ = launch
             try:
                 last_word = self._submitter.script_word(f"{spool}/{run_folder(run)}/script")
-                words = [*self._submitter.submit_words(snapshot, pool, shape, run.tag), last_word]
+                words = [*self._submitter.submit_words(snapshot, pool, shape, launch.job_name), last_word]
                 asked[index] = {"folder": run_folder(run), "words": words, "script": script, "files": dict(files)}
                 asked[index]["limit_prefix"] = self._submitter.limit_prefix(words)
             except GridnapError as error:
@@ -90,7 +104,7 @@ class RealLauncher:
         if odd := [job_id for job_id in job_ids if not _JOB_ID.fullmatch(job_id)]:
             raise GridnapError(f"{odd[0]!r} cannot be a job's id")
         words = self._submitter.cancel_words(job_ids)
-        outcome = self._helper.call(user, "cancel", _CANCELLATION, self._timeout_s, words=words)
+        outcome = self._helper.call(user, "cancel", _ANSWER, self._timeout_s, words=words)
         if problem := self._submitter.cancel_error(outcome.status, outcome.said):
             raise GridnapError(f"{words[0]} failed with {client.printable(problem)}")
 

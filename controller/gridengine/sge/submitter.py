@@ -10,9 +10,10 @@ from controller.gridengine.parsing import while_parsing
 from controller.gridengine.sge import xml
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qconf import Table, assignments, parse_table, words
+from controller.gridengine.sge.requests import Offers, gpu_request, own_requests
 from controller.gridengine.sge.state import ClusterState
 from controller.gridengine.sge.time_limits import time_limits
-from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
+from controller.gridengine.submitter import PriorityChange, Queue, Submitter, gpus_in_words, no_such_queue, within_limit
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
@@ -33,10 +34,16 @@ _AS_BINARY = ("-b", "y", "-shell", "no", "/bin/sh")
 
 class SgeSubmitter(Submitter):
     submit_program = "qsub"
-    last_words = ("-N", "{tag}", *_FIXED, *_AS_BINARY)
+    last_words = ("-N", "{name}", *_FIXED, *_AS_BINARY)
     job_id_line = r"(\d+)(?:\.\d+-\d+:\d+)?"
     cancel_program = "qdel"
     harmless_cancel_line = "does not exist|has deleted job|for deletion|in deletion"
+    job_variable_pattern = "SGE_.*|JOB_(ID|NAME|SCRIPT)|N(SLOTS|HOSTS|QUEUES)|PE_HOSTFILE"
+    plainly_named_variables = (
+        *("ARC", "ENVIRONMENT", "PE", "QUEUE", "REQNAME", "REQUEST", "RESTARTED", "TMP"),
+        *("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"),
+    )
+    lasting_refusal_pattern = r"(?i).*(project.*does not exist|no access to project|unknown project|non requestable).*"
     _commands: Commands
     _time_limits = staticmethod(time_limits)
 
@@ -57,21 +64,44 @@ class SgeSubmitter(Submitter):
     def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = ClusterState.of(snapshot)
         parallel, slots_per_node = _parallel(state, pool, shape, queue)
-        resources = _memory(state, pool, shape.memory_mb, slots_per_node, queue) if shape.memory_mb else []
+        resources = dict(_requests(state, pool, shape, queue, slots_per_node).values())
         if walltime_s := shape.walltime_s or pool.walltime_s:
-            resources.append(f"h_rt={math.ceil(walltime_s)}")
+            resources["h_rt"] = str(math.ceil(walltime_s))
         allowed, barred = ([state.host_of[node] for node in part] for part in queue.split_by_only_on(shape))
         if barred:
             expression = min(_any_of(allowed), f"!({_any_of(barred)})", key=len)
-            resources.append(f"hostname={within_limit(expression, MAX_HOST_EXPRESSION)}")
+            expression = f"({expression})&({resources['hostname']})" if "hostname" in resources else expression
+            resources["hostname"] = within_limit(expression, MAX_HOST_EXPRESSION)
         return [
             "-hard",
             *(["-q", queue.name] if queue.name else []),
             *parallel,
-            *(word for resource in resources for word in ("-l", resource)),
+            *(["-P", shape.project] if shape.project else []),
+            *(word for name, value in resources.items() for word in ("-l", f"{name}={value}")),
             *(pool.options or ()),
             *shape.words,
         ]
+
+    def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
+        state = ClusterState.of(snapshot)
+        if not (shape.memory_mb or shape.gpus or shape.resources or shape.project or state.config.forced):
+            return {}
+        slots_per_node, options = _parallel(state, pool, shape, queue)[1], [*(pool.options or ()), *shape.words]
+        requests, offers = _requests(state, pool, shape, queue, slots_per_node), Offers(state, queue, slots_per_node)
+        found = {said: offers.of_resource(*request) for said, request in requests.items()}
+        if shape.project:
+            found[f"access for project {shape.project}"] = offers.of_project(shape.project)
+        if state.config.forced:
+            found["its forced complexes"] = offers.without_forced([*dict(requests.values()), *options])
+        return found
+
+    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
+        if not (shape.project or shape.resources):
+            return []
+        return ["qsub", *self._request(snapshot, pool, shape).options, "-w", "v", "-b", "y", "/bin/true"]
+
+    def _job_name(self, name: str) -> str:
+        return f"_{name}" if name[0].isdigit() else name
 
     def script_word(self, path: str) -> str:
         return path
@@ -101,7 +131,8 @@ def _queue_tables(state: ClusterState, queue: Queue) -> Iterator[Table]:
 
 def _parallel(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue) -> tuple[list[str], int]:
     """The words, and the fewest slots that they give on a node."""
-    is_spread, most = shape.nodes > 1, max(shape.cores, shape.most_cores)
+    # A range of slots would multiply the GPUs that are counted for each.
+    is_spread, most = shape.nodes > 1, max(shape.cores, 0 if shape.gpus else shape.most_cores)
     if not is_spread and most == 1:
         return [], 1
     setting = "multi_node_environment" if is_spread else "parallel_environment"
@@ -133,14 +164,27 @@ def _parallel(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queu
     return ["-pe", chosen, size], shape.cores
 
 
-def _memory(state: ClusterState, pool: PoolSettings, memory_mb: int, slots_per_node: int, queue: Queue) -> list[str]:
-    name = pool.memory_resource or _usual_memory_resource(state, queue)
-    if not name:
-        return []
+def _requests(
+    state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue, slots_per_node: int
+) -> dict[str, tuple[str, str]]:
+    """For each request in words, its complex and its value."""
+    found = {}
+    if shape.memory_mb and (name := pool.memory_resource or _usual_memory_resource(state, queue)):
+        found[f"{shape.memory_mb} MB of {name}"] = name, _memory(state, name, shape.memory_mb, slots_per_node)
+    if shape.gpus:
+        found[gpus_in_words(shape)] = gpu_request(state, shape, slots_per_node)
+    for name, value in own_requests(state, shape):
+        if name in dict(found.values()):
+            raise GridnapError(f"it asks for {name} twice; leave that resource out")
+        found[f"{name}={value}"] = name, value
+    return found
+
+
+def _memory(state: ClusterState, name: str, memory_mb: int, slots_per_node: int) -> str:
     if not (complex_ := state.config.complexes.get(name)):
         raise GridnapError(f"the pool's memory_resource, {name}, is not among the full names in `qconf -sc`")
     is_per_slot = complex_.consumable == "YES" or (complex_.consumable == "NO" and name in _LIMITS_FOR_EACH_SLOT)
-    return [f"{name}={math.ceil(memory_mb / slots_per_node) if is_per_slot else memory_mb}M"]
+    return f"{math.ceil(memory_mb / slots_per_node) if is_per_slot else memory_mb}M"
 
 
 def _usual_memory_resource(state: ClusterState, queue: Queue) -> str:

@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 from controller import names
 from controller.errors import GridnapError
 from controller.gridengine.parsing import duration_s, while_parsing
+from controller.gridengine.slurm import requests
 from controller.gridengine.slurm.state import ClusterState
-from controller.gridengine.submitter import PriorityChange, Queue, Submitter, no_such_queue, within_limit
+from controller.gridengine.submitter import ANY_NUMBER, PriorityChange, Queue, Submitter, no_such_queue, within_limit
 from controller.gridengine.time_limits import TimeLimits
 from controller.model.jobs import Job
 from controller.model.launching import Shape
@@ -32,10 +33,15 @@ _fold = functools.lru_cache(maxsize=64)(names.fold)
 
 class SlurmSubmitter(Submitter):
     submit_program = "sbatch"
-    last_words = ("--job-name={tag}", *_FIXED)
+    last_words = ("--job-name={name}", *_FIXED)
     job_id_line = r"(?:Submitted batch job )?(\d+)(?:;\S+)?"
     cancel_program = "scancel"
     harmless_cancel_line = "Invalid job id specified|already completing or completed"
+    job_variable_pattern = "SLURMD?_.*"
+    plainly_named_variables = ("SLURM_CONF",)
+    lasting_refusal_pattern = (
+        r"Invalid (account|qos|license|feature|generic resource).*|Requested time limit is invalid.*|\w*MaxWall\w*"
+    )
     passes_on_limits = True
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
@@ -68,7 +74,24 @@ class SlurmSubmitter(Submitter):
             flag, nodes = ("--nodelist", allowed) if len(allowed) == shape.nodes else ("--exclude", barred)
             listed = _fold(tuple(state.listed[node].name for node in nodes))
             words.append(f"{flag}={within_limit(listed, MAX_HOST_LIST)}")
-        return [*words, *(pool.options or ()), *shape.words]
+        return [*words, *requests.options(shape), *(pool.options or ()), *shape.words]
+
+    def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
+        state, tests = ClusterState.of(snapshot), requests.tests(shape)
+        if shape.memory_mb and _memory(state, pool, shape, queue):
+            is_counted = "MEMORY" in state.config.text("SelectTypeParameters").upper()
+            most = 1 if is_counted else ANY_NUMBER
+            tests[f"{shape.memory_mb} MB"] = lambda node: node.memory_mb // shape.memory_mb * most
+        return {
+            said: {node: count for node in queue.slots if (count := jobs_held(state.listed[node]))}
+            for said, jobs_held in tests.items()
+        }
+
+    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
+        has_hidden_limit = shape.walltime_s and ClusterState.of(snapshot).config.has_accounts
+        if not (shape.project or shape.resources or has_hidden_limit):
+            return []
+        return ["sbatch", "--test-only", *self._request(snapshot, pool, shape).options, *_FIXED, "true"]
 
     def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
         config = ClusterState.of(snapshot).config
