@@ -8,7 +8,7 @@ import re
 import shlex
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 from weakref import WeakKeyDictionary
@@ -74,6 +74,23 @@ def gpus_in_words(shape: Shape) -> str:
     return f"{shape.gpus} GPU{'s' * (shape.gpus > 1)}"
 
 
+class Question(NamedTuple):
+    """Words that make no job, and what refusal their exit status and output mean, if any."""
+
+    words: list[str]
+    refusal: Callable[[int, str], str]
+
+
+def dry_run(words: list[str], lasting_pattern: str) -> Question:
+    """The rest of its complaints may come from the nodes' present state."""
+
+    def refusal(status: int, output: str) -> str:
+        found = re.search(lasting_pattern, output)
+        return f"{words[0]} says: {found[0]}" if status and found else ""
+
+    return Question(words, refusal)
+
+
 class _Request(NamedTuple):
     options: list[str]
     jobs_per_node: Mapping[str, int] | None
@@ -99,7 +116,6 @@ class Submitter(ABC):
     harmless_cancel_line: ClassVar[str]  # a pattern for a job that is cancelled, or had gone already
     job_variable_pattern: ClassVar[str]  # for the names of the variables that tell a job of itself
     plainly_named_variables: ClassVar[Sequence[str]] = ()  # others that it sets, which a user may have too
-    lasting_refusal_pattern: ClassVar[str] = ""  # for a line in the answer to `verify_words`
     passes_on_limits = False  # a job inherits the limits, umask and niceness of the process that submits it
 
     def __init__(self, commands: EngineCommands, cluster: ClusterSettings, inherited: Sequence[str]) -> None:
@@ -130,14 +146,9 @@ class Submitter(ABC):
     def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
         """For each request but cores, in words: the nodes that may meet it, and for how many jobs they surely do."""
 
-    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
-        """They ask the engine for its verdict, and make no job. None are needed where a reading tells all."""
-        return []
-
-    def lasting_refusal(self, output: str) -> str:
-        """The rest of the answer may come from the nodes' present state."""
-        found = re.search(self.lasting_refusal_pattern, output)
-        return found[0] if found else ""
+    def questions(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Iterator[Question]:
+        """Whether the engine would ever take this from its user, as far as a reading does not tell."""
+        yield from ()
 
     def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
         return TimeLimits()
@@ -172,7 +183,7 @@ class Submitter(ABC):
     def _request(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> _Request:
         known, key = self._requests.setdefault(snapshot, {}), (repr(pool), shape)
         if key not in known:  # it may take a look at every node
-            queue = self._queue(snapshot, (pool.best_effort_queue if shape.best_effort else None) or pool.queue)
+            queue = self._queue_for(snapshot, pool, shape)
             queue.require_enough_nodes(shape)
             if shape.walltime_s or pool.walltime_s:
                 walltime_s = self._time_limits(snapshot, pool, shape, queue).walltime_s(shape, pool)
@@ -180,6 +191,9 @@ class Submitter(ABC):
             options = self._options(snapshot, pool, shape, queue)
             known[key] = _Request(options, queue.offering(shape, self._offers(snapshot, pool, shape, queue)))
         return known[key]
+
+    def _queue_for(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Queue:
+        return self._queue(snapshot, (pool.best_effort_queue if shape.best_effort else None) or pool.queue)
 
     def _queue(self, snapshot: Snapshot, name: str | None) -> Queue:
         known = self._queues.setdefault(snapshot, {})

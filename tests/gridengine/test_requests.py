@@ -2,6 +2,7 @@
 
 import pytest
 
+from controller.gridengine.oar.config import Configuration
 from controller.model.launching import Shape
 from controller.settings.pools import PoolSettings
 from tests.gridengine.test_oar_reading import state_of, to_snapshot
@@ -95,3 +96,16 @@ def test_oar(shape, expected, nodes):
     snapshot = to_snapshot(state_of("idle", with_gpus))
     assert expected in line("oar", snapshot, **shape)
     assert nodes is None or held("oar", snapshot, **shape) == nodes
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [
+        ("resource_id,network_address,gpu", "-l /network_address=1/gpu=2 -p (gpu <> '0') --name"),
+        ("resource_id,network_address", "-l /network_address=1 -p (gpu <> '0') AND (network_address NOT IN ('n2')) "),
+    ],
+)
+def test_oar_3_counts_gpus_only_where_they_are_a_level(levels, expected):
+    state = state_of("idle", with_gpus)
+    state.config = Configuration(3, values={"HIERARCHY_LABELS": levels})
+    assert expected in line("oar", to_snapshot(state), gpus=2)

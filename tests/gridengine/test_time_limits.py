@@ -41,6 +41,7 @@ def test_slurm(max_time, values, pool, shape, expected):
         ("1:00:00", HOUR, "h_rt=3600 "),
         ("3600", THREE_HOURS, "it needs a walltime of 3h, and the queue allows 1h"),
         ("1:00:00", {"walltime_s": 7200}, "its walltime is 2h, and the queue allows 1h"),
+        ("9:00:00,[{first}=1:00:00]", {"walltime_s": 7200, "gpus": 1}, "with 1 GPU and an h_rt that allows 2h, and"),
         ("1:00:00,[{first}=INFINITY]", HOUR, "h_rt=3600 "),
         ("1:00:00,[{first}=INFINITY]", THREE_HOURS, "h_rt=10920 "),
         ("1:00:00,[{first}=2:00:00]", THREE_HOURS, "it needs a walltime of 3h, and the queue allows 2h"),

@@ -125,6 +125,8 @@ def test_a_pipeline_over_samples_wakes_only_the_node_with_its_gpus(lab, daemon):
 @thorough
 @pytest.mark.parametrize(("engine", "lab"), LABS, indirect=["lab"], ids=[name for name, _ in LABS])
 def test_refusals_pilots_and_wakes_ahead(lab, daemon):
+    if lab.engine == "oar":  # the other story has OAR 3 without it
+        lab.configure(HIERARCHY_LABELS="resource_id,network_address,host,cpu,core,gpu")
     (alice, _), home, fast_disk = start(lab, daemon), lab.folder / "home", FAST_DISK[lab.engine]
     before = once_all_rest(lab, daemon)
     assert "1 node of 3 cores" in refusal(alice, "--cores", 3)
@@ -176,9 +178,10 @@ def test_slurm_refuses_what_only_its_accounting_knows(lab, daemon):
     assert "Invalid account" in refusal(alice, "--account", "nowhere")
     assert "Invalid qos" in refusal(alice, "--resource", "qos=none")
     assert "Invalid license" in refusal(alice, "--resource", "licenses=matlab:2")
-    assert "MaxWall" in refusal(alice, "--walltime", "3h")
-    lab.run("sacctmgr -i modify user alice set MaxWall=-1")
-    assert "time limit" in refusal(alice, "--walltime", "11h")
+    assert "its walltime is 11h, and the queue allows 10h" in refusal(alice, "--walltime", "11h")
+    typed = alice.submit('run = "true"\ntimeout = "3h"')  # only a job meets a MaxWall
+    typed.end(status=1)
+    assert "timeout of 3h is more than the engine allows" in alice.cli("jobs", typed.graph)
     assert not lab.woken_since(before)
     flags = "--account", "physics", "--resource", "gres=gpu:small:1", "--walltime", "2h", "--wait"
     alice.cli("sweep", "--run", "true {n}", "-p", "n=1", *flags)

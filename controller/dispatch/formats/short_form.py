@@ -152,7 +152,7 @@ class ShortFormReader:
         for key in {"requirements", "resources"} & handed_down.keys() & inherited.keys():
             handed_down[key] = inherited[key] | handed_down[key]
             self._submission.budget.spend(characters=len(repr(handed_down[key])))
-        fields = inherited | handed_down | self._own_rows(keyed, prefix)
+        fields: dict[str, Any] = inherited | handed_down | self._own_rows(keyed, prefix)
         entries = [_Entry(key, respell(table[key]), position, fields, depth + 1) for key in members]
         node = NodeSpec(self._faults.read(place, values.name, name, ""), parent, is_group, position, **own)
         if not is_group:

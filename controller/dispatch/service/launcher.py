@@ -50,13 +50,12 @@ class RealLauncher:
         return self._submitter.jobs_per_node(snapshot, pool, shape)
 
     def verify(self, user: str, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
-        if not (words := self._submitter.verify_words(snapshot, pool, shape)):
-            return ""
-        answer = self._helper.call(
-            user, "verify", _ANSWER, VERIFY_TIMEOUT_S, words=words, engine_timeout_s=VERIFY_TIMEOUT_S
-        )
-        cause = self._submitter.lasting_refusal(answer.said) if answer.status else ""
-        return cause and f"{words[0]} says: {client.printable(cause)}"
+        for words, refusal in self._submitter.questions(snapshot, pool, shape):
+            fields = {"words": words, "engine_timeout_s": VERIFY_TIMEOUT_S}
+            answer = self._helper.call(user, "verify", _ANSWER, VERIFY_TIMEOUT_S, **fields)
+            if cause := refusal(answer.status, answer.said):
+                return client.printable(cause)
+        return ""
 
     def submit(self, user: str, snapshot: Snapshot, launches: Sequence[Launch]) -> list[Submitted]:
         try:

@@ -28,7 +28,7 @@ class Requests:
     def __init__(self, state: ClusterState, shape: Shape) -> None:
         self.conditions: list[str] = []
         self.offers: dict[str, dict[str, int]] = {}
-        self.level = f"resource_id={shape.cores}"
+        self.level = f"/resource_id={shape.cores}"
         if not (shape.resources or shape.gpus):
             return
         cores = {node: cores_of(resources) for node, resources in state.resources_of.items()}
@@ -38,22 +38,26 @@ class Requests:
             self.conditions.append(f"{name} = '{value}'")
             self.offers[f"{name}={value}"] = {n: ANY_NUMBER for n, own in cores.items() if len(own) >= shape.cores}
         if shape.gpus:
-            self._add_gpus(shape, cores)
+            levels = re.findall(r"\w+", (state.config.values or {}).get("HIERARCHY_LABELS", ""))
+            self._add_gpus(shape, cores, can_count=state.config.major_version < 3 or GPU in levels)
 
-    def _add_gpus(self, shape: Shape, cores: Mapping[str, Sequence[Resource]]) -> None:
+    def _add_gpus(self, shape: Shape, cores: Mapping[str, Sequence[Resource]], *, can_count: bool) -> None:
         """A job takes whole GPUs, with all their cores; and more of them, where those cores would be too few."""
         gpus = {
             node: Counter(gpu for core in own if (gpu := core.properties.get(GPU)) not in _NO_GPU)
             for node, own in cores.items()
         }
         able = {node: own for node, own in gpus.items() if len(own) >= shape.gpus and own.total() >= shape.cores}
-        needed = {node: max(shape.gpus, -(-shape.cores // min(own.values()))) for node, own in able.items()}
-        count = min(needed.values(), default=shape.gpus)
-        held = {node: len(own) // count for node, own in able.items() if needed[node] <= count <= len(own)}
+        if can_count:
+            needed = {node: max(shape.gpus, -(-shape.cores // min(own.values()))) for node, own in able.items()}
+            count = min(needed.values(), default=shape.gpus)
+            held = {node: len(own) // count for node, own in able.items() if needed[node] <= count <= len(own)}
+        else:  # it takes all of a node's
+            count, held = 1, dict.fromkeys(able, 1)
         is_flag = any("YES" in own for own in able.values())
         self.conditions.append(f"{GPU} = 'YES'" if is_flag else f"{GPU} <> '0'")
         said = " and ".join([gpus_in_words(shape), *self.offers])  # its cores must have those too
-        self.level, self.offers = f"{GPU}={count}", {said: held}
+        self.level, self.offers = f"/{GPU}={count}" * can_count, {said: held}
         if too_small := sorted(node for node, own in gpus.items() if len(own) >= count and node not in held):
             self.conditions.append(f"network_address NOT IN ({host_list([cores[node][0] for node in too_small])})")
 

@@ -38,7 +38,7 @@ class OarSubmitter(Submitter):
     def _options(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
         state = ClusterState.of(snapshot)
         own = Requests(state, shape)
-        request = f"/network_address={shape.nodes}/{own.level}"
+        request = f"/network_address={shape.nodes}{own.level}"
         if walltime_s := math.ceil(shape.walltime_s or pool.walltime_s or 0):
             request += f",walltime={walltime_s // 3600}:{walltime_s // 60 % 60:02}:{walltime_s % 60:02}"
         others, conditions = _without_conditions([*(pool.options or ()), *shape.words])

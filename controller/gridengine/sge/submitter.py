@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from controller.clock import format_duration
 from controller.errors import GridnapError
 from controller.gridengine.parsing import while_parsing
 from controller.gridengine.sge import xml
@@ -13,7 +14,16 @@ from controller.gridengine.sge.qconf import Table, assignments, parse_table, wor
 from controller.gridengine.sge.requests import Offers, gpu_request, own_requests
 from controller.gridengine.sge.state import ClusterState
 from controller.gridengine.sge.time_limits import time_limits
-from controller.gridengine.submitter import PriorityChange, Queue, Submitter, gpus_in_words, no_such_queue, within_limit
+from controller.gridengine.submitter import (
+    PriorityChange,
+    Question,
+    Queue,
+    Submitter,
+    dry_run,
+    gpus_in_words,
+    no_such_queue,
+    within_limit,
+)
 from controller.model.jobs import Job
 from controller.model.launching import Shape
 from controller.model.snapshot import Snapshot
@@ -26,6 +36,7 @@ MAX_HOST_EXPRESSION = 2000  # characters; Grid Engine evaluates none beyond 2048
 _QALTER_FLAGS = {"JB_priority": "-p", "JB_override_tickets": "-ot"}
 _MEMORY_CONSUMABLES = ("mem_free", "m_mem_free", "virtual_free", "h_vmem")
 _LIMITS_FOR_EACH_SLOT = frozenset(f"{kind}_{what}" for kind in "hs" for what in ("vmem", "data", "rss"))
+_LASTING_REFUSAL = r"(?i).*(project.*does not exist|no access to project|unknown project|non requestable).*"
 _PASSING_STATES = frozenset("uaA")
 # These come last, to beat a site's defaults. A binary is not read for directives, and needs no shell of the queue's.
 _FIXED = ("-terse", "-w", "n", "-now", "n", "-r", "n", "-wd", "/", "-o", "/dev/null", "-e", "/dev/null")
@@ -43,7 +54,6 @@ class SgeSubmitter(Submitter):
         *("ARC", "ENVIRONMENT", "PE", "QUEUE", "REQNAME", "REQUEST", "RESTARTED", "TMP"),
         *("SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"),
     )
-    lasting_refusal_pattern = r"(?i).*(project.*does not exist|no access to project|unknown project|non requestable).*"
     _commands: Commands
     _time_limits = staticmethod(time_limits)
 
@@ -83,22 +93,26 @@ class SgeSubmitter(Submitter):
         ]
 
     def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
-        state = ClusterState.of(snapshot)
-        if not (shape.memory_mb or shape.gpus or shape.resources or shape.project or state.config.forced):
+        state, options = ClusterState.of(snapshot), [*(pool.options or ()), *shape.words]
+        asks_more = shape.memory_mb or shape.gpus or shape.resources or shape.project or shape.walltime_s
+        if "-q" in options or not (asks_more or state.config.forced):  # each -q adds queues
             return {}
-        slots_per_node, options = _parallel(state, pool, shape, queue)[1], [*(pool.options or ()), *shape.words]
+        slots_per_node = _parallel(state, pool, shape, queue)[1]
         requests, offers = _requests(state, pool, shape, queue, slots_per_node), Offers(state, queue, slots_per_node)
         found = {said: offers.of_resource(*request) for said, request in requests.items()}
+        if shape.walltime_s and "h_rt" in state.config.complexes:
+            said = f"an h_rt that allows {format_duration(shape.walltime_s)}"
+            found[said] = offers.of_resource("h_rt", str(math.ceil(shape.walltime_s)))
         if shape.project:
             found[f"access for project {shape.project}"] = offers.of_project(shape.project)
         if state.config.forced:
             found["its forced complexes"] = offers.without_forced([*dict(requests.values()), *options])
         return found
 
-    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
-        if not (shape.project or shape.resources):
-            return []
-        return ["qsub", *self._request(snapshot, pool, shape).options, "-w", "v", "-b", "y", "/bin/true"]
+    def questions(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Iterator[Question]:
+        if shape.project or shape.resources:
+            options = self._request(snapshot, pool, shape).options
+            yield dry_run(["qsub", *options, "-w", "v", "-b", "y", "/bin/true"], _LASTING_REFUSAL)
 
     def _job_name(self, name: str) -> str:
         return f"_{name}" if name[0].isdigit() else name

@@ -4,14 +4,23 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from controller import names
 from controller.errors import GridnapError
 from controller.gridengine.parsing import duration_s, while_parsing
 from controller.gridengine.slurm import requests
 from controller.gridengine.slurm.state import ClusterState
-from controller.gridengine.submitter import ANY_NUMBER, PriorityChange, Queue, Submitter, no_such_queue, within_limit
+from controller.gridengine.submitter import (
+    ANY_NUMBER,
+    PriorityChange,
+    Question,
+    Queue,
+    Submitter,
+    dry_run,
+    no_such_queue,
+    within_limit,
+)
 from controller.gridengine.time_limits import TimeLimits
 from controller.model.jobs import Job
 from controller.model.launching import Shape
@@ -20,6 +29,9 @@ from controller.runner.local import Result
 from controller.settings.pools import PoolSettings
 
 MAX_HOST_LIST = 50_000  # characters
+_LASTING_REFUSAL = (
+    r"Invalid (account|qos|license|feature|generic res).*|Requested time limit is invalid.*|\w*MaxWall\w*"
+)
 _UNSET_MEMORY_MB = 1
 _HIGHEST_PRIORITY = 0xFFFFFFFD
 _LOWEST_NICE = -0x7FFFFFFD
@@ -39,9 +51,6 @@ class SlurmSubmitter(Submitter):
     harmless_cancel_line = "Invalid job id specified|already completing or completed"
     job_variable_pattern = "SLURMD?_.*"
     plainly_named_variables = ("SLURM_CONF",)
-    lasting_refusal_pattern = (
-        r"Invalid (account|qos|license|feature|generic resource).*|Requested time limit is invalid.*|\w*MaxWall\w*"
-    )
     passes_on_limits = True
 
     def _read_queue(self, snapshot: Snapshot, name: str | None) -> Queue:
@@ -77,6 +86,8 @@ class SlurmSubmitter(Submitter):
         return [*words, *requests.options(shape), *(pool.options or ()), *shape.words]
 
     def _offers(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> dict[str, dict[str, int]]:
+        if any(re.match("-p|--part", word) for word in (*(pool.options or ()), *shape.words)):
+            return {}  # it goes to other nodes than the queue's
         state, tests = ClusterState.of(snapshot), requests.tests(shape)
         if shape.memory_mb and _memory(state, pool, shape, queue):
             is_counted = "MEMORY" in state.config.text("SelectTypeParameters").upper()
@@ -87,11 +98,16 @@ class SlurmSubmitter(Submitter):
             for said, jobs_held in tests.items()
         }
 
-    def verify_words(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> list[str]:
-        has_hidden_limit = shape.walltime_s and ClusterState.of(snapshot).config.has_accounts
-        if not (shape.project or shape.resources or has_hidden_limit):
-            return []
-        return ["sbatch", "--test-only", *self._request(snapshot, pool, shape).options, *_FIXED, "true"]
+    def questions(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Iterator[Question]:
+        if shape.project or shape.resources or (shape.walltime_s and ClusterState.of(snapshot).config.has_accounts):
+            options = self._request(snapshot, pool, shape).options
+            yield dry_run(["sbatch", "--test-only", *options, *_FIXED, "true"], _LASTING_REFUSAL)
+        limits = self._time_limits(snapshot, pool, shape, self._queue_for(snapshot, pool, shape))
+        try:
+            limits._replace(is_certain=True).walltime_s(shape, pool)
+        except GridnapError as error:  # which --test-only does not tell
+            words = ["sacctmgr", "--noheader", "--parsable2", "show", "qos", "format=Name,Flags"]
+            yield Question(words, functools.partial(_unless_a_qos_lifts_it, str(error)))
 
     def _time_limits(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape, queue: Queue) -> TimeLimits:
         config = ClusterState.of(snapshot).config
@@ -131,6 +147,10 @@ class SlurmSubmitter(Submitter):
 
     def _set_priority(self, field: str, job_ids: Sequence[str], value: int) -> Result:
         return self._commands.run("scontrol", "update", f"JobId={','.join(job_ids)}", f"{field}={value}")
+
+
+def _unless_a_qos_lifts_it(refusal: str, status: int, listing: str) -> str:
+    return refusal if status == 0 and "|" in listing and "PartitionTimeLimit" not in listing else ""
 
 
 def _memory(state: ClusterState, pool: PoolSettings, shape: Shape, queue: Queue) -> list[str]:
