@@ -114,7 +114,7 @@ class Submitter(ABC):
     job_id_line: ClassVar[str]  # a pattern, with the id as its one group
     cancel_program: ClassVar[str]
     harmless_cancel_line: ClassVar[str]  # a pattern for a job that is cancelled, or had gone already
-    job_variable_pattern: ClassVar[str]  # for the names of the variables that tell a job of itself
+    job_variable_pattern: ClassVar[str] = ""  # for the names of the variables that tell a job of itself
     plainly_named_variables: ClassVar[Sequence[str]] = ()  # others that it sets, which a user may have too
     passes_on_limits = False  # a job inherits the limits, umask and niceness of the process that submits it
 

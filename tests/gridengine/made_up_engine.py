@@ -3,6 +3,7 @@
 from controller.gridengine.adapter import Adapter, JobVariables
 from controller.gridengine.commands import EngineCommands
 from controller.gridengine.protocol import NO_QUEUES, WHOLE_NODE
+from controller.gridengine.submitter import Submitter
 from controller.model.snapshot import EngineNode, Snapshot
 
 
@@ -10,6 +11,7 @@ class MadeUp(Adapter):
     status_program = "madeup-nodes"
     cluster_variables = ("MADEUP_SERVER",)
     job_variables = JobVariables(host_file="MADEUP_NODEFILE")
+    submitter_class = Submitter
 
     def __init__(self, cluster, ssh):
         self._commands = EngineCommands(cluster, ssh)
