@@ -10,6 +10,7 @@ import pytest
 
 from tests.lab.bmc import write_script
 from tests.lab.desk import Desk
+from tests.lab.oar import OAR_3_PREFIX
 from tests.lab.slurm import needs_current_release
 from tests.support import IS_THOROUGH, wait_for
 
@@ -133,12 +134,12 @@ def test_refusals_pilots_and_wakes_ahead(lab, daemon):
     assert "colour" in refusal(alice, "--resource", "colour=7")
     assert "ssd" in refusal(alice, "--resource", fast_disk, "--gpus", 2)
     assert "unknown data set 'maps'" in refusal(alice, "--data", "maps")
-    if lab.engine == "oar":  # only a job meets an admission rule
+    if lab.engine != "oar":
+        assert "its walltime is 11h, and the queue allows 10h" in refusal(alice, "--walltime", "11h")
+    elif not OAR_3_PREFIX:  # only a job meets an admission rule, and this one is in OAR 2's Perl
         typed = alice.submit('run = "true"\nframes = "1-20"\ntimeout = "11h"')
         typed.end(status=1)
         assert "timeout of 11h is more than the engine allows" in alice.cli("jobs", typed.graph)
-    else:
-        assert "its walltime is 11h, and the queue allows 10h" in refusal(alice, "--walltime", "11h")
     if lab.engine == "sge":
         assert "nowhere" in refusal(alice, "--project", "nowhere")
         assert "closed" in refusal(alice, "--project", "closed")
