@@ -4,11 +4,11 @@ import contextlib
 import pwd
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from controller.daemon.runtime import Daemon
-from controller.dispatch.core import data_sets, descriptions, job_control, job_priority
+from controller.dispatch.core import data_sets, descriptions, exits, job_control, job_priority
 from controller.dispatch.core.descriptions import COMMAND_STATES
 from controller.dispatch.core.job_control import Target
 from controller.dispatch.core.records import GraphRecord
@@ -56,6 +56,8 @@ class WorkRequests:
             own = (record for record in work.records.values() if user in ("", record.owner))
             records = [record for record in own if self._viewer.sees_graph(record, _pools_of(work, record))]
             found = descriptions.overview(work, records, with_archived=with_archived, offset=offset, limit=limit)
+        shown = {record.id for record in records if self._viewer.sees_parameters(record)}
+        _hide_command_names(own for own in found["graphs"] if own["id"] not in shown)
         self._finish_reasons(found["graphs"])
         return self._viewer.work(found)
 
@@ -69,7 +71,9 @@ class WorkRequests:
         if graph.spec.kind == "sweep" and not self._viewer.sees_parameters(graph.record):
             for own in found["commands"]:
                 own["name"] = f"combination {own['id'].partition('.')[2]}"
-        self._finish_reasons([found["graph"], found["node"], *found["nodes"], *found["commands"]])
+        items = [found["graph"], found["node"], *found["nodes"], *found["commands"]]
+        _hide_command_names(() if self._viewer.sees_parameters(graph.record) else items)
+        self._finish_reasons(items)
         return found
 
     def _finish_reasons(self, items: list[Document]) -> None:
@@ -170,6 +174,11 @@ class WorkRequests:
         if action != "list":
             self._daemon.note(f"graph-data-{action}", f"by {self._caller.logged}: {name}")
         return found
+
+
+def _hide_command_names(items: Iterable[Document]) -> None:
+    for item in items:
+        item["reason"] = exits.without_command_name(item["reason"])
 
 
 def _pools_of(work: WorkQueue, record: GraphRecord) -> Sequence[str]:

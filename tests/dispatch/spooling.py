@@ -46,7 +46,8 @@ class SpoolingCluster(FaultyCluster):
         return now + seconds
 
     def _listed(self, job):
-        listed = dataclasses.replace(super()._listed(job), name=self.tags.get(job.id, "simulated"))
+        launch = self.launches.get(self.tags.get(job.id))
+        listed = dataclasses.replace(super()._listed(job), name=launch.job_name if launch else "simulated")
         return dataclasses.replace(listed, tasks=(Tasks(JobState.HELD, 1),)) if job.id in self.held else listed
 
     def read(self):
@@ -73,6 +74,12 @@ class SpoolingCluster(FaultyCluster):
         return {name: node.slots for name, node in snapshot.nodes.items()}
 
     def refusal(self, snapshot, pool, shape):
+        return ""
+
+    def jobs_per_node(self, snapshot, pool, shape):
+        return None
+
+    def verify(self, user, snapshot, pool, shape):
         return ""
 
     def submit(self, user, snapshot, launches):

@@ -44,16 +44,7 @@ def test_the_nearest_environment_wins_and_requirements_choose_nodes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("asked", "reason"),
-    [
-        ("requirements.os = 'vms'", 'no node has os = "vms"'),
-        ("requirements.ram = 65", "no node has ram = 65"),
-        ("requirements.ram = [64, 99]", "no node has ram = [64"),
-        ("requirements.gpu = '1 -V'", "one plain word"),
-        ("cores = 3", "1 suitable node of 3 cores"),
-        ("nodes = 5", "5 suitable nodes"),
-        ("data = 'maps'", "alice has no data set maps"),
-    ],
+    ("asked", "reason"), [("cores = 3", "1 suitable node of 3 cores"), ("nodes = 5", "5 suitable nodes")]
 )
 def test_work_that_cannot_be_placed_waits_with_its_reason_and_wakes_nothing(tmp_path, asked, reason):
     shop = Workshop(tmp_path, pool='characteristics = { os = "linux", ram = 64 }\nrequests.gpu = ["-l", "gpu={value}"]')

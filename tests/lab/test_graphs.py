@@ -234,10 +234,11 @@ def staging(site):
     (source / "deep/input").write_text("42\n")
     lab.run(f"install -D -o alice -m 600 {lab.folder}/id .ssh/id_ed25519")
     lab.run(f"install -o alice {lab.folder}/known_hosts .ssh/known_hosts")
-    waiting = alice.submit('name = "staged"\nrun = "pwd; cat deep/input"\ndata = "survey"')
-    yield
-    assert "alice has no data set survey" in alice.cli("jobs", waiting.graph)
+    text = 'name = "staged"\nrun = "pwd; cat deep/input"\ndata = "survey"'
+    assert "unknown data set 'survey'" in alice.submit(text).end(status=2)
     alice.cli("data", "add", "survey", f"master:{source}")
+    waiting = alice.submit(text)
+    yield
     yield
     waiting.end()
     command = site.daemon.commands(waiting.graph)["staged"]

@@ -28,6 +28,14 @@ def test_pulis_client_gets_pulis_reply_and_the_work_is_the_tokens_makers(site):
     assert (refusal.status_code, "defualt" in refusal.json()["error"], site.get("graphs")["total"]) == (400, True, 2)
 
 
+def test_gpus_a_project_and_resources_come_in_the_body(site):
+    body = {"run": "x {n}", "parameters": {"n": [1]}, "gpus": 2, "project": "physics", "resources": {"arch": "lx*"}}
+    assert site.owner.post("api/v1/sweeps", json=body | {"project": "-V"}).status_code == 400
+    site.owner.post("api/v1/sweeps", json=body).raise_for_status()
+    [launch] = wait_for(lambda: list(site.worlds["main"].launches.values()))
+    assert (launch.shape.gpus, launch.shape.project, launch.shape.resources) == (2, "physics", (("arch", "lx*"),))
+
+
 def test_each_answer_is_as_described_and_each_user_has_only_their_own(site):
     def call(client, method, path, subject="1", **options):
         return checked(client.request(method, "api/v1" + path.replace("{id}", subject), **options), path)

@@ -59,7 +59,8 @@ class _Forecast:
         for (pool, shape, due_in_s, follows_on, only_held), count in self._wanted.items():
             nodes, own = shape.only_on or pool.nodes.keys(), held[pool] if follows_on else {}
             places = shape.cores, count * shape.nodes
-            yield pool, Expectation(f"graph {self._graph.id}", nodes, *places, due_in_s, own, only_held)
+            most = pool.jobs_per_node(shape)
+            yield pool, Expectation(f"graph {self._graph.id}", nodes, *places, due_in_s, own, only_held, most)
 
     def _add_unplaced(self) -> None:
         """The engine will choose their nodes in a moment, so none is woken for them. It may list them before."""

@@ -10,13 +10,23 @@ from functools import partial
 
 from controller.clock import format_duration
 from controller.dispatch.asuser import scripts
-from controller.dispatch.core import walltime
+from controller.dispatch.core import exits, walltime
 from controller.dispatch.core.graph import FAILED_STATES, PENDING, QUEUED, RUNNING, note_seconds
 from controller.dispatch.core.pools import ClusterView
 from controller.dispatch.core.records import ABORT_REASONS, CommandState
 from controller.dispatch.core.work_queue import DispatchAction, Lane, Run, WorkQueue
 from controller.model.jobs import Job, JobState
-from controller.model.launching import SKIP_STATUS, CommandText, Launch, RunId, Shape, Submitted, Trace
+from controller.model.launching import (
+    SKIP_STATUS,
+    CommandText,
+    Launch,
+    RunId,
+    Shape,
+    Submitted,
+    Trace,
+    job_title,
+    tag_in,
+)
 from controller.settings.pools import PoolSettings
 
 SUBMITS_AT_ONCE = 20
@@ -38,7 +48,7 @@ def update(work: WorkQueue) -> None:
         if view.snapshot and cluster in work.launchers and view.read_at != work.tracked_at.get(cluster):
             work.tracked_at[cluster] = view.read_at
             prefix = f"gn-{work.record.site}-"
-            ours = {(job.user, job.name): job for job in view.snapshot.jobs if job.name.startswith(prefix)}
+            ours = {(j.user, tag): j for j in view.snapshot.jobs if (tag := tag_in(j.name)).startswith(prefix)}
             for run in work.runs.values():
                 if run.record.cluster == cluster and not run.record.in_pilot:
                     _take_job(work, run, ours.pop((run.owner, run.id.tag), None), view)
@@ -56,7 +66,7 @@ def _note_strays(work: WorkQueue, cluster: str, unknown: Mapping[tuple[str, str]
     work.strays[cluster] = {
         (job.user, job.id): known.get((job.user, job.id), view.read_at)
         for job in unknown.values()
-        if (graph_id := job.name.split("-")[2]).isascii() and graph_id.isdecimal() and len(graph_id) < 19
+        if (graph_id := tag_in(job.name).split("-")[2]).isascii() and graph_id.isdecimal() and len(graph_id) < 19
         if (record := work.records.get(int(graph_id))) and record.owner == job.user and not job.started_tasks
     }
 
@@ -83,11 +93,11 @@ def _submit(work: WorkQueue, lane: Lane, runs: Sequence[Run], pilot_job: PilotJo
     if view is None or view.engine_error or (snapshot := view.snapshot) is None:
         return
 
-    def launch(run: RunId, pool: PoolSettings, shape: Shape, text: CommandText | None) -> Launch:
+    def launch(run: RunId, pool: PoolSettings, shape: Shape, text: CommandText | None, title: str) -> Launch:
         if text:
-            return Launch(run, pool, shape, scripts.command_script(run, text))
+            return Launch(run, pool, shape, scripts.command_script(run, text), title=title)
         body, files = pilot_job(lane.cluster, run.tag)
-        return Launch(run, pool, shape, scripts.wrapped(run, body), files)
+        return Launch(run, pool, shape, scripts.wrapped(run, body), files, title)
 
     launches: dict[Run, Callable[[], Launch]] = {}
     for run in (run for run in runs if run.record.stage == "new" and not run.cancel_reason):
@@ -96,10 +106,9 @@ def _submit(work: WorkQueue, lane: Lane, runs: Sequence[Run], pilot_job: PilotJo
             work.set_cancel_reason(run, "withdraw")
         elif len(launches) < SUBMITS_AT_ONCE:
             text = run.command_text(run.record.command) if run.record.command else None
-            if text and text.timeout_s and not shape.walltime_s:
-                shape = walltime.from_timeout(work, run, shape, text.timeout_s)
+            shape, title = walltime.fitted(work, run, pool, shape), job_title(run.graph.spec.name, run.task.spec.name)
             run.is_being_submitted = True
-            launches[run] = partial(launch, run.id, pool.settings, shape, text)
+            launches[run] = partial(launch, run.id, pool.settings, shape, text, title)
     if launches:
         launcher, take = work.launchers[lane.cluster], partial(_take_submissions, work, lane.cluster, list(launches))
         yield DispatchAction(
@@ -157,7 +166,7 @@ def _take_submissions(work: WorkQueue, cluster: str, runs: Sequence[Run], answer
             record.error = f"it could not be submitted, and is tried again: {answer.error}"
             work.back_off(run.backoff_key, record.error)
             if walltime.is_refusal_of_it(answer.error):
-                walltime.ask_for_less(work, run)
+                walltime.take_refusal(work, run, answer.error)
         work.save_run(run)
     work.wants_reading.add(cluster)
 
@@ -196,7 +205,8 @@ def _take_job(work: WorkQueue, run: Run, job: Job | None, view: ClusterView) -> 
         work.save_run(run)
         if record.command:
             work.set_state(run.graph, record.command, QUEUED)
-    if job.exceeds_time_limit and not (run.cancel_reason or run.trace.has_started) and walltime.ask_for_less(work, run):
+    is_too_long = job.exceeds_time_limit and not (run.cancel_reason or run.trace.has_started)
+    if is_too_long and walltime.take_refusal(work, run, f"it held job {job.id} back for its time limit"):
         work.set_cancel_reason(run, "withdraw")
     run.in_error_since = (run.in_error_since or view.read_at) if job.count(JobState.ERROR) else None
     if (
@@ -315,7 +325,7 @@ def _verdict(run: Run) -> tuple[CommandState, str]:
     # An engine may signal the command before the script round it, which then sees only an exit.
     signalled = (_KILLED, _TERMINATED) if task.best_effort else (_TERMINATED,) if record.in_pilot else ()
     if trace.ending == "exit" and trace.exit_status not in signalled:
-        return CommandState.ERROR, f"it exited with {trace.exit_status}"
+        return CommandState.ERROR, exits.note(trace, has_own_environment=bool(run.graph.spec.carried_environment))
     if task.best_effort or record.in_pilot:
         return PENDING, "the engine has killed it" if task.best_effort else "its pilot was lost"
     return CommandState.ERROR, "its job was ended from outside: by a person, its walltime, or the loss of its node"

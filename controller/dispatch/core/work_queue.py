@@ -20,6 +20,7 @@ from controller.dispatch.core.records import (
     RunRecord,
     WorkQueueRecord,
 )
+from controller.dispatch.core.spec import Needs
 from controller.model.jobs import Job
 from controller.model.launching import CommandText, Launcher, RunId, Trace
 from controller.settings.schema import Settings
@@ -99,8 +100,8 @@ class Run:
         environment |= command.environment or {}
         environment |= {"PULI_COMMAND_ID": str(number), "PULI_TASK_ID": str(graph.id + self.task.index)}
         environment |= {"PULI_TASK_NAME": task.name, "GRIDNAP_ATTEMPT": str(graph.commands[number].failures + 1)}
-        frames = command.start, command.end
-        return CommandText(command.line, *frames, command.timeout_s, self.record.directory, environment, task.cores)
+        limits, carried = (command.start, command.end, command.timeout_s), graph.spec.carried_environment
+        return CommandText(command.line, *limits, self.record.directory, environment, task.cores, carried)
 
 
 class Backoff(NamedTuple):
@@ -120,6 +121,7 @@ class Progress:
     licences_held: Counter[str] = field(default_factory=Counter)
     licensed_at: dict[str, float] = field(default_factory=dict)
     walltime_steps: dict[Hashable, int] = field(default_factory=dict)  # for the next of some like commands
+    refused_times: dict[tuple[str, Needs], tuple[float, str]] = field(default_factory=dict)  # seconds, and the cause
 
 
 @dataclass(eq=False)

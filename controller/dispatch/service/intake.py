@@ -12,6 +12,7 @@ from controller.dispatch.core.spec import GraphSpec
 from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.formats.reader import read_graph, read_sweep
 from controller.dispatch.service.dispatcher import Dispatcher
+from controller.dispatch.service.feasibility import require_feasible
 from controller.dispatch.service.storage import WORK_QUEUE_KEY, packed, spec_key
 from controller.dispatch.service.turns import turn
 from controller.errors import UsageError
@@ -31,6 +32,7 @@ def accept(
     with turn(_one_at_a_time, PATIENCE_S, "other graphs are being read"):
         own_options = {key: value for key, value in options.items() if key != "retry"}
         spec = (read_sweep if is_sweep else read_graph)(content, dispatcher.settings, own_options, epoch_s)
+        require_feasible(dispatcher, owner.name, spec)
         if is_sweep and (resumed := _resume(dispatcher, owner, spec, retries=bool(options.get("retry")))):
             return resumed
         return _add(dispatcher, owner, spec, epoch_s)

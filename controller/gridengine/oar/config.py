@@ -22,6 +22,7 @@ _SERVERS = ("SERVER_HOSTNAME", "DB_HOSTNAME", "DEPLOY_HOSTNAME", "COSYSTEM_HOSTN
 _WANTED = "|".join(
     [*_SERVERS, _ORDER, _PRIORITIES, _MODE, "OPENSSH_CMD", "ENERGY_SAVING_INTERNAL", "SCHEDULER_NODE_MANAGER_[A-Z_]*"]
 )
+_WANTED += "|HIERARCHY_LABELS"
 _SHOW = 'uname -n; grep -E "^[[:space:]]*($1)[[:space:]]*=" "${OARCONFFILE:-/etc/oar/oar.conf}"'
 
 

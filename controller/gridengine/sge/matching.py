@@ -240,7 +240,7 @@ class SgeMatcher:
             offers = [offer for level in levels for offer in _offers(complex_, level)] if complex_ else []
             if not complex_ or not offers:
                 return f"{name} is not offered"
-            if not all(_satisfies(complex_, asked, offer) for offer in offers):
+            if not all(satisfies(complex_, asked, offer) for offer in offers):
                 return f"{name}={asked} is not met"
         return ""
 
@@ -248,7 +248,7 @@ class SgeMatcher:
         for rule, share in binding_rules(self._config, request, pe, instance.queue, instance.host):
             for name, asked in request.resources:
                 complex_, limit = self._config.complexes[name], rule.limits.get(name, "$")
-                if complex_.consumable == "NO" and "$" not in limit and not _satisfies(complex_, asked, limit):
+                if complex_.consumable == "NO" and "$" not in limit and not satisfies(complex_, asked, limit):
                     return f"{name}={asked} is over {share}"
         return ""
 
@@ -310,7 +310,7 @@ def _offers(complex_: Complex, level: Level) -> list[str]:
     return offers if is_bound else offers[:1]
 
 
-def _satisfies(complex_: Complex, asked: str, offer: str) -> bool:
+def satisfies(complex_: Complex, asked: str, offer: str) -> bool:
     if complex_.type not in _TEXT_TYPES:
         return _RELATIONS.get(complex_.relop, operator.le)(values.number(asked), values.number(offer))
     if complex_.type == "HOST":

@@ -23,6 +23,7 @@ class Complex:
     forced: bool
     consumable: str  # NO, YES (per slot), JOB or HOST
     default: str
+    shortcut: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,8 +167,8 @@ def parse_complexes(output: str, skipped: Skipped = STRICT) -> dict[str, Complex
             problem = f"it has {len(columns)} of the 8 columns"
             skipped.record(f"complex {columns[0]}", problem, "a job that asks for it wakes nothing")
             continue
-        name, _, kind, relop, requestable, consumable, default = columns[:7]
-        complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default)
+        name, shortcut, kind, relop, requestable, consumable, default = columns[:7]
+        complexes[name] = Complex(name, kind, relop, requestable == "FORCED", consumable, default, shortcut)
     if not complexes:
         raise GridnapError("qconf -sc lists no complex")
     return complexes

@@ -58,6 +58,7 @@ class ListedNode:
     memory_mb: int = 0
     memory_used_mb: int = 0
     features: tuple[str, ...] = ()
+    gres: str = ""
     suspend_time: str = ""  # shown from 26.05
     is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 

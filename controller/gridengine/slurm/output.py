@@ -189,6 +189,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         load=float(load) if re.fullmatch(r"\d{1,9}\.\d+", load) else None,
         partitions=tuple(filter(None, present(shown.get("Partitions")).split(","))),
         features=tuple(filter(None, present(shown.get("AvailableFeatures")).split(","))),
+        gres=present(shown.get("Gres")),
         suspend_time=shown.get("SuspendTime", ""),
     ).with_one_reason()
 
