@@ -4,11 +4,12 @@ import contextlib
 import pwd
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from controller.daemon.runtime import Daemon
-from controller.dispatch.core import data_sets, descriptions, job_control, job_priority
+from controller.dispatch.asuser.client import require_usable_name
+from controller.dispatch.core import data_sets, descriptions, exits, job_control, job_priority
 from controller.dispatch.core.descriptions import COMMAND_STATES
 from controller.dispatch.core.job_control import Target
 from controller.dispatch.core.records import GraphRecord
@@ -43,6 +44,7 @@ class WorkRequests:
         self._dispatcher()
         if not self._daemon.simulated:  # the demo runs nothing, so root may try it too
             require_person(self._caller, self._daemon.settings.dispatch.min_uid)
+            require_usable_name(self._caller.name)
 
     def submit(self, content: bytes, options: Mapping[str, Any], *, is_sweep: bool) -> Document:
         self.require_submitter()
@@ -58,6 +60,8 @@ class WorkRequests:
             own = (record for record in work.records.values() if user in ("", record.owner))
             records = [record for record in own if self._viewer.sees_graph(record, _pools_of(work, record))]
             found = descriptions.overview(work, records, with_archived=with_archived, offset=offset, limit=limit)
+        shown = {record.id for record in records if self._viewer.sees_parameters(record)}
+        _hide_command_names(own for own in found["graphs"] if own["id"] not in shown)
         self._finish_reasons(found["graphs"])
         return self._viewer.work(found)
 
@@ -71,7 +75,9 @@ class WorkRequests:
         if graph.spec.kind == "sweep" and not self._viewer.sees_parameters(graph.record):
             for own in found["commands"]:
                 own["name"] = f"combination {own['id'].partition('.')[2]}"
-        self._finish_reasons([found["graph"], found["node"], *found["nodes"], *found["commands"]])
+        items = [found["graph"], found["node"], *found["nodes"], *found["commands"]]
+        _hide_command_names(() if self._viewer.sees_parameters(graph.record) else items)
+        self._finish_reasons(items)
         return found
 
     def _finish_reasons(self, items: list[Document]) -> None:
@@ -186,6 +192,11 @@ class WorkRequests:
         if action != "list":
             self._daemon.note(f"graph-data-{action}", f"by {self._caller.logged}: {name}")
         return found
+
+
+def _hide_command_names(items: Iterable[Document]) -> None:
+    for item in items:
+        item["reason"] = exits.without_command_name(item["reason"])
 
 
 def _pools_of(work: WorkQueue, record: GraphRecord) -> Sequence[str]:

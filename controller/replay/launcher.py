@@ -27,7 +27,8 @@ class SimulatedLauncher:
         return {name: node.slots for name, node in snapshot.nodes.items()}
 
     def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
-        return ""
+        large = sum(node.slots >= shape.cores for node in snapshot.nodes.values())
+        return "" if large >= shape.nodes else f"{large} of the demo's nodes have {shape.cores} cores, which is too few"
 
     def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
         """Only cores matter here."""
@@ -42,7 +43,8 @@ class SimulatedLauncher:
             if run not in self._jobs:
                 run_s = random.Random(f"{run.graph}.{run.item}").uniform(*RUN_S)
                 run_s = min(run_s, MOST_OF_WALLTIME * shape.walltime_s) if shape.walltime_s else run_s
-                self._jobs[run] = self._cluster.submit(run.tag, user, shape.nodes, shape.cores, run_s, shape.walltime_s)
+                asked = shape.nodes, shape.cores, run_s, shape.walltime_s
+                self._jobs[run] = self._cluster.submit(launch.job_name, user, *asked)
         return [Submitted(self._jobs[launch.run].job.id) for launch in launches]
 
     def look(self, user: str, runs: Sequence[RunId], fenced: Sequence[RunId] = ()) -> dict[RunId, Trace]:

@@ -190,7 +190,7 @@ def _revoke(spool_path: str, request: Any) -> None:
             folder.create("revoked")
 
 
-def _cancel(_spool_path: str, request: Any) -> "dict[str, Any]":
+def _ask_engine(_spool_path: str, request: Any) -> "dict[str, Any]":
     outcome = run(request["words"], request["engine_timeout_s"])
     return {"status": outcome.status, "said": (outcome.stderr + b"\n" + outcome.stdout).decode(errors="replace")}
 
@@ -216,7 +216,8 @@ _OPERATIONS: "dict[str, Callable[[str, Any], object]]" = {
     "submit": _submit,
     "look": _look,
     "revoke": _revoke,
-    "cancel": _cancel,
+    "cancel": _ask_engine,
+    "verify": _ask_engine,
     "read_log": _read_log,
     "stage": _stage,
     "unstage": lambda spool_path, request: unstage(open_spool(spool_path), request["key"]),

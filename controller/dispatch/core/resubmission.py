@@ -17,7 +17,7 @@ _IGNORED_OF_GRAPH = {"name", "nodes", "pools", "max_running", "deadline_epoch_s"
 _IGNORED_OF_NODE = {
     *("name", "parent", "listed_at", "dependencies", "commands", "tags", "priority", "dispatch_key", "max_running"),
     *("timer_epoch_s", "starts_paused", "strategy", "estimate_s", "walltime_s", "memory_mb", "max_attempts"),
-    *("longest_timeout_s", "licences", "best_effort", "pilot"),
+    *("longest_timeout_s", "licences", "best_effort", "pilot", "project"),
 }
 # Of the variables that a submission carries along, these differ from one login to the next.
 _OF_THE_LOGIN = re.compile(

@@ -133,7 +133,9 @@ class Planner:
         for pool in self._work.pools_of(graph):
             if isinstance(shape := pool.shape_for(needs), Shape):
                 limit = self._user_limit(pool, graph.record.owner)
-                seats = sum(pool.nodes[node] // shape.cores for node in shape.only_on or pool.nodes) // shape.nodes
+                by_cores = {node: pool.nodes[node] // shape.cores for node in shape.only_on or pool.nodes}
+                by_all = pool.jobs_per_node(shape) or by_cores  # such as by GPUs and memory
+                seats = sum(min(jobs, by_all.get(node, 0)) for node, jobs in by_cores.items()) // shape.nodes
                 by_quota = limit.slots // shape.slots if math.isfinite(limit.slots) else math.inf
                 found.append(min(seats, max(pool.slots // shape.slots, 1), limit.jobs, by_quota))
         return max(found)
