@@ -54,7 +54,9 @@ class Workshop(Simulation):
         clock = SimpleNamespace(now=lambda: self.now, calendar_offset_s=lambda: 0.0)
         store = StateStore(self.settings.state_dir)
         self.dispatcher = SteppedDispatcher(self.settings, store, {"main": self.world}, clock, read_soon)
-        self.daemon = SimpleNamespace(settings=self.settings, dispatcher=self.dispatcher, epoch_s=self.now)
+        self.daemon = SimpleNamespace(
+            settings=self.settings, simulated=False, dispatcher=self.dispatcher, epoch_s=self.now
+        )
         self.daemon.note = lambda *said: self.notes.append(said)
         self.daemon.viewer = lambda caller: Viewer(self.settings, caller)
         self.daemon.state = lambda timeout_s: contextlib.nullcontext(self.state)
