@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from controller.daemon.patching.progress import Patch, PatchFolder
 
 SHOWN_LINES = 10
+ENDING_SIGNALS = signal.SIGTERM, signal.SIGHUP
 
 
 def patch(
@@ -116,9 +117,9 @@ def _patch(
             tell(f"Resuming: {len(own.at('done'))} of {len(own.nodes)} nodes are done.")
         else:
             folder.drop_outputs()
-        for number in signal.SIGTERM, signal.SIGHUP:
+        for number in ENDING_SIGNALS:
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, signal.default_int_handler)
+                signal.signal(number, _interrupt)
         exit_status = 1
         try:
             Rollout(settings, Shared(settings.state_dir, folder, own, tell)).run()
@@ -130,6 +131,13 @@ def _patch(
     with contextlib.suppress(OSError):
         _summarise(settings.state_dir, folder, own, as_json)
     raise typer.Exit(exit_status)
+
+
+def _interrupt(*_: object) -> None:
+    """A lost terminal can send two signals, and the second must not stop the nodes from being given back."""
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def _cancel(state_dir: Path, folder: "PatchFolder", as_json: bool) -> None:

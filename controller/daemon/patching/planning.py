@@ -9,7 +9,7 @@ from controller import names
 from controller.daemon import client
 from controller.daemon.patching.node_login import NodeLogin
 from controller.daemon.patching.progress import UNDER_WAY, NodeProgress, Patch, PatchFolder
-from controller.daemon.patching.rollout import why_skipped
+from controller.daemon.patching.rollout import seems_down, why_skipped
 from controller.daemon.patching.shared import is_closed_for
 from controller.errors import GridnapError, UsageError
 from controller.model.api import Document
@@ -30,6 +30,8 @@ def choose_patch(
         if nodes and set(nodes) != set(last.nodes):
             raise UsageError(f"the last patch is of {names.fold(last.nodes)}; --resume needs no nodes")
         patch = last.model_copy(update=choices)
+        for node in map(patch.nodes.__getitem__, patch.at("waiting", "closing", "failed", "skipped")):
+            node.step, node.note, node.has_run = "waiting", "", node.has_run and patch.line == last.line
     elif last and not last.is_over:
         mend = "`gridnap patch --resume` goes on, also with a new --run, and `gridnap patch --cancel` gives it up"
         raise GridnapError(f"the patch of {names.fold(last.nodes)} is unfinished; {mend}")
@@ -66,7 +68,9 @@ def preview(settings: Settings, patch: Patch, status: Document) -> Document:
             return "skipped", "it is not in the daemon's settings"
         if why := why_skipped(patch, node):
             return "skipped", why
-        if node["state"] not in ("idle", "busy"):
+        if seems_down(node):
+            return "skipped", node["reason"]
+        if node["state"] not in ("idle", "busy") and node["maintenance"] not in ("draining", "ready"):
             return "waiting", f"it would be {'woken, ' * (node['state'] == 'asleep')}{work}; its login was not tried"
         try:
             NodeLogin(settings, name).check(patch)

@@ -22,6 +22,7 @@ class NodeProgress(BaseModel):
     step: Step = "waiting"
     note: str = ""
     boot: str = ""  # in which its line last began; from then on it may be half patched
+    engine_boot_epoch_s: float | None = None  # of that boot, by the engine
     line_id: str = ""  # of a line that may have begun, and whose end has not been seen
     has_run: bool = False  # with success
     reboot_id: str = ""

@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from controller import names
 from controller.clock import format_duration
 from controller.daemon import client
-from controller.daemon.patching.node_login import NodeLogin
 from controller.daemon.patching.progress import UNDER_WAY, Patch
 from controller.daemon.patching.shared import Shared, is_closed_for
 from controller.daemon.patching.turn import Turn
@@ -29,9 +28,13 @@ def why_skipped(patch: Patch, node: Document) -> str:
         return ""
     if node["taken_out"] and (node["state"] == "busy" or is_closed_for(patch, node)):
         return "an admin has disabled it"
-    is_broken = node["state"] == "quarantined" or node["condition"] == "down"
-    is_others = node["maintenance"] or node["taken_out"] or node["state"] == "held"
-    return str(node["reason"] or node["state"]) if is_broken or is_others else ""
+    is_held = node["state"] == "held" and not node["ours"]  # else it is on its way out of a maintenance
+    is_out = node["maintenance"] or node["taken_out"] or is_held or node["state"] == "quarantined"
+    return str(node["reason"] or node["state"]) if is_out else ""
+
+
+def seems_down(node: Document) -> bool:
+    return not node["maintenance"] and (node["state"] in ("unknown", "held") or node["condition"] == "down")
 
 
 def choose_turns(waiting: Iterable[Document], at_once: int, *, moving: int, held_up: int) -> list[Document]:
@@ -48,13 +51,11 @@ class Rollout:
         self._settings, self._shared, self._patch = settings, shared, shared.patch
         self._turns: dict[str, tuple[Turn, Future[None]]] = {}
         self._unknown_since_s: dict[str, float] = {}
-        self._notices: set[str] = set()
+        self._notices: dict[str, set[str]] = {}
 
     def run(self) -> None:
         """Until every node has had its turn, or too many have failed."""
         shared, patch = self._shared, self._patch
-        for name in patch.at("closing", "failed", "skipped"):
-            patch.nodes[name].step, patch.nodes[name].note = "waiting", ""
         shared.folder.save(patch)
         try:
             for name in patch.at(*UNDER_WAY):
@@ -73,9 +74,9 @@ class Rollout:
         shared = self._shared
         status, asked_at_s = self._await_status()
         took_s = time.monotonic() - asked_at_s
-        blind = {own["name"]: own["blindness"] for own in status["clusters"] if own["blindness"]}
+        blind = {own["name"] for own in status["clusters"] if own["blindness"]}
         paused = {own["name"]: f"paused by {own['paused_by']}" for own in status["clusters"] if own["pause"]}
-        self._notice(f"{name}: waiting, as {why}" for name, why in blind.items())
+        self._notice("blind", (f"{name}: waiting until its engine can be read" for name in blind))
         listed = {node["name"]: node for node in status["nodes"] if node["name"] in self._patch.nodes}
         if status["nodes"] and (gone := set(self._patch.at("waiting", "closing", *UNDER_WAY)) - listed.keys()):
             self._drop(gone)
@@ -83,9 +84,8 @@ class Rollout:
         if status["dry_run"]:
             raise GridnapError("the daemon is in a dry run, so it closes no node")
         with contextlib.suppress(client.NoDaemonError, client.CutOffError, client.BusyError):  # the next round repeats
-            _reopen_untouched(
-                shared, nodes, self._patch.at("waiting" if shared.has_failed else "", "failed", "skipped")
-            )
+            ended = ["failed", "skipped"] + ["waiting"] * shared.has_failed
+            _reopen_untouched(shared, nodes, self._patch.at(*ended))
             if not shared.has_failed:
                 self._give_turns(nodes, paused)
         shared.publish(nodes, asked_at_s)
@@ -103,22 +103,23 @@ class Rollout:
             except GridnapError as error:
                 if time.monotonic() > began_s + DAEMON_PATIENCE_S:
                     raise
-                self._notice([f"waiting up to {format_duration(DAEMON_PATIENCE_S)} for the daemon"], str(error))
+                self._notice("away", [f"waiting up to {format_duration(DAEMON_PATIENCE_S)} for the daemon: {error}"])
                 time.sleep(POLL_S)
             else:
+                self._notice("away", [])
                 self._shared.blind_s += asked_at_s - began_s
                 return status, asked_at_s
 
-    def _notice(self, notices: Iterable[str], cause: str = "") -> None:
-        """Each is told once."""
-        for notice in set(notices) - self._notices:
-            self._notices.add(notice)
-            self._shared.say(notice + (cause and f": {cause}"))
+    def _notice(self, kind: str, notices: Iterable[str]) -> None:
+        """Each is told once for as long as it holds."""
+        told, self._notices[kind] = self._notices.get(kind, set()), set(notices)
+        for notice in sorted(self._notices[kind] - told):
+            self._shared.say(notice)
 
     def _drop(self, gone: set[str]) -> None:
         if under_way := gone & self._turns.keys():
             raise GridnapError(f"{names.fold(under_way)}: no longer in the daemon's settings")
-        self._skip(dict.fromkeys(gone, "it is no longer in the daemon's settings"))
+        self._skip(dict.fromkeys(gone, "it is not in the daemon's settings"))
 
     def _give_turns(self, nodes: Mapping[str, Document], paused: Mapping[str, str]) -> None:
         patch, shared = self._patch, self._shared
@@ -127,15 +128,14 @@ class Rollout:
         self._skip(skipped)
         waiting = [node for node in waiting if node["name"] not in skipped]
         chosen = [node for node in waiting if node["maintenance"]]  # by an earlier run
-        self._notice(
-            f"{name}: no turn begins while it is {why}; `gridnap resume` ends that"
-            for name, why in paused.items()
-            if any(node["cluster"] == name for node in waiting)
-        )
+        pauses = {paused[node["cluster"]] for node in waiting if node["cluster"] in paused}
+        self._notice("pause", (f"no turn begins while gridnap is {why}; `gridnap resume` ends that" for why in pauses))
         if not chosen:
             held_up = sum(turn.is_held_up and patch.nodes[n].step == "closing" for n, (turn, _) in self._turns.items())
-            unpaused = (node for node in waiting if node["cluster"] not in paused)
-            chosen = choose_turns(unpaused, patch.at_once, moving=len(self._turns) - held_up, held_up=held_up)
+            able = (node for node in waiting if node["cluster"] not in paused and not seems_down(node))
+            chosen = choose_turns(able, patch.at_once, moving=len(self._turns) - held_up, held_up=held_up)
+        stalled = [] if chosen or pauses or self._turns else [node["name"] for node in waiting]
+        self._notice("stall", [f"{names.fold(stalled)}: waiting until idle, busy or asleep"] if stalled else [])
         if not chosen:
             return
         reply = shared.order("maintenance", [node["name"] for node in chosen], patch.label)
@@ -145,8 +145,8 @@ class Rollout:
             self._begin(name, is_busy=bool(nodes[name]["slots_used"]))
 
     def _why_lost(self, node: Document) -> str:
-        """A node's state is often unknown for a poll or two."""
-        if node["state"] != "unknown":
+        """One that has just been reopened seems down for a poll or two."""
+        if not seems_down(node):
             self._unknown_since_s.pop(node["name"], None)
             return ""
         poll_s = next(own.poll_s for own in self._settings.clusters if node["name"] in own.groups)
@@ -165,7 +165,7 @@ class Rollout:
             self._shared.say(f"{names.fold(alike)}: skipped: {reason}")
 
     def _begin(self, name: str, *, is_busy: bool) -> None:
-        turn, ending = Turn(self._shared, NodeLogin(self._settings, name), is_busy=is_busy), Future[None]()
+        turn, ending = Turn(self._shared, self._settings, name, is_busy=is_busy), Future[None]()
 
         def take() -> None:
             try:

@@ -7,17 +7,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from controller.allocator.node.node import LONGEST_BOOT_S
+from controller.allocator.node.sleep_protocols.standby import GRACE_AFTER_BOOT_S
 from controller.clock import format_duration
 from controller.daemon.patching.node_login import Look, NodeLogin, reboot_line
 from controller.daemon.patching.progress import UNDER_WAY, NodeProgress
 from controller.daemon.patching.shared import InterruptError, Shared, is_closed_for
 from controller.errors import GridnapError
+from controller.gridengine.registry import open_engine
 from controller.model.api import Document
 from controller.power.node_program import RefusedError
+from controller.settings.schema import Settings
 
 LOGIN_PATIENCE_S = 60.0
 LONGEST_CLOSE_S = 60.0  # after that, something other than our close keeps it from being ready
 LONGEST_LOOK_GAP_S = 10.0
+RETURN_RETRY_S = 20.0
+BOOT_TIME_JITTER_S = 1.0  # the engine works it out anew from each report of the uptime
 
 
 class FailedError(Exception):
@@ -29,8 +34,10 @@ class TakenError(Exception):
 
 
 class Turn:
-    def __init__(self, shared: Shared, login: NodeLogin, *, is_busy: bool) -> None:
-        self._shared, self._patch, self._login, self._name = shared, shared.patch, login, login.name
+    def __init__(self, shared: Shared, settings: Settings, name: str, *, is_busy: bool) -> None:
+        self._shared, self._patch, self._settings, self._name = shared, shared.patch, settings, name
+        self._login = login = NodeLogin(settings, name)
+        self._work = ""  # someone's, at the last look
         self.is_held_up = is_busy  # by jobs or by someone's work, so that another node may go first
         self._boot_timeout_s = login.group.boot_timeout_s or LONGEST_BOOT_S
         self._reboot_timeout_s = login.group.halt_timeout_s + self._boot_timeout_s
@@ -83,9 +90,9 @@ class Turn:
                     self._login.check(self._patch)  # before its jobs are waited for
                     is_checked = True
                 if unready or not self._has_room():
-                    self.is_held_up = bool(node["slots_used"]) or is_slow
-                    self._store(note=unready if unready or node["slots_used"] else "it is empty, and is next")
-                elif self._begin():
+                    self.is_held_up = bool(node["slots_used"] or self._work) or is_slow
+                    self._store(note=unready or self._work or "it is empty, and waits for another node to finish")
+                elif self._begin(node):
                     return
                 fit_at_s = self._now_s()
             except RefusedError:
@@ -98,32 +105,29 @@ class Turn:
         if not node["maintenance"]:
             raise TakenError("an admin has ended its maintenance")
         if not is_closed_for(self._patch, node):
-            raise TakenError(node["reason"])
+            # A hold hides whose maintenance it is.
+            is_hidden = "in maintenance" not in node["reason"]
+            raise TakenError(node["reason"] + "; its maintenance lasts until `gridnap maintenance --end`" * is_hidden)
         if node["taken_out"] or node["maintenance"] == "open":
             raise TakenError(f"an admin has {'disabled it' if node['taken_out'] else 'opened it to jobs'}")
         details = node["reason"].partition("--end`; ")[2]
         if node["maintenance"] == "failed":
             raise FailedError(details or "it never came up")
-        usual = {"ready": "", "draining": "waiting until it is closed and empty"}
-        return (
-            ""
-            if node["maintenance"] == "ready"
-            else details or usual.get(node["maintenance"], "waiting until it is up")
-        )
+        return "" if node["maintenance"] == "ready" else details or "waiting until it is seen up, closed and empty"
 
     def _has_room(self) -> bool:
         return len(self._patch.at(*UNDER_WAY)) < self._patch.at_once
 
     def _is_clear(self) -> bool:
         """The node first: only a later status shows what an admin has done meanwhile."""
-        work = self._login.someones_work()
+        work = self._work = self._login.someones_work()
         self.is_held_up = bool(work)
         node = self._shared.next_status(self._name)
         if obstacle := self._why_unready(node) or work if node else "":
             self._store(note=obstacle)
         return node is not None and not obstacle
 
-    def _begin(self) -> bool:
+    def _begin(self, node: Document) -> bool:
         own = self._own
         look = self._login.look(own.line_id)
         is_new = not own.has_run and look.state == "absent"
@@ -134,7 +138,8 @@ class Turn:
             if self._shared.has_failed or not self._has_room():
                 return False
             if is_new:
-                self._store(step="running", note="", boot=look.boot, line_id=line_id)
+                boots = {"boot": look.boot, "engine_boot_epoch_s": node["engine_boot_epoch_s"]}
+                self._store(step="running", note="", line_id=line_id, **boots)
             else:
                 self._store(step="rebooting" if own.has_run else "running", note="")
         if is_new:
@@ -219,20 +224,15 @@ class Turn:
 
     def _reopen(self) -> None:
         """The daemon checks its health, and takes back what the engine has made of the reboot."""
-        since_s = self._now_s()
+        self._end_maintenance()
+        since_s = next_return_at_s = self._now_s()
         for node in self._rounds():
             if node is None:
                 since_s = self._now_s()
-            elif is_closed_for(self._patch, node):
-                try:
-                    if not self._patch.reboots and self._login.look().is_going_down:
-                        raise GridnapError("it is about to shut down")
-                    self._shared.order("end-maintenance", [self._name])
-                    since_s = self._now_s()
-                except GridnapError as error:
-                    self._bear(str(error), since_s, self._reboot_timeout_s)
+            elif is_closed_for(self._patch, node):  # the daemon died before it had stored the order
+                self._end_maintenance()
             elif node["maintenance"] or node["taken_out"]:
-                self._store(step="done", note="it stays out of service, as an admin has taken it out")
+                self._store(step="done", note=f"it is not back in service: {node['reason']}")
                 return
             elif node["state"] in ("idle", "busy", "halting", "asleep"):
                 self._store(step="done", note="")
@@ -240,9 +240,48 @@ class Turn:
             elif self._now_s() > since_s + self._boot_timeout_s:
                 with contextlib.suppress(GridnapError):  # or it would reopen unseen
                     self._shared.order("maintenance", [self._name], self._patch.label)
-                raise FailedError(f"it is not fit for jobs: {_after_maintenance(node)}")
-            elif node["condition"] in ("down", "degraded"):
+                raise FailedError(f"it is not fit for jobs: {_after_maintenance(node) or node['reason']}")
+            elif node["ours"]:
                 self._store(note=_after_maintenance(node))
+            elif node["condition"] in ("down", "degraded") and self._now_s() >= next_return_at_s:
+                next_return_at_s = self._now_s() + RETURN_RETRY_S
+                self._end_suspicion()
+
+    def _end_suspicion(self) -> None:
+        """OAR suspects a node that it finds silent. This one was so by our reboot, and has since been found healthy."""
+        cluster = next(cluster for cluster in self._settings.clusters if self._name in cluster.groups)
+        with contextlib.suppress(GridnapError):  # it is tried again until the step's deadline
+            engine = open_engine(cluster, self._settings.ssh_of(cluster))
+            if (seen := engine.read().nodes.get(self._name)) and seen.suspected:
+                engine.restore(self._name, frozenset())
+
+    def _end_maintenance(self) -> None:
+        since_s = silent_at_s = self._now_s()
+        for node in self._rounds():
+            if node is None:
+                since_s = silent_at_s = self._now_s()
+                continue
+            if not is_closed_for(self._patch, node):
+                return
+            try:
+                look = self._login.look()
+                if look.is_going_down and look.boot == self._own.boot:
+                    raise GridnapError("it is about to shut down")
+                if node["maintenance"] == "down":
+                    raise GridnapError("its engine daemon does not answer")
+                is_unseen = look.boot != self._own.boot and not self._has_engine_seen_boot(node)
+                # In a container the boot time never changes.
+                if not is_unseen or self._now_s() > silent_at_s + GRACE_AFTER_BOOT_S:
+                    self._shared.order("end-maintenance", [self._name])
+                    return
+            except GridnapError as error:
+                silent_at_s = self._now_s()
+                self._bear(str(error), since_s, self._boot_timeout_s)
+
+    def _has_engine_seen_boot(self, node: Document) -> bool:
+        """slurmd answers before it has registered. Slurm would then end the jobs that it had sent there meanwhile."""
+        before_s = self._own.engine_boot_epoch_s
+        return before_s is None or (node["engine_boot_epoch_s"] or 0.0) > before_s + BOOT_TIME_JITTER_S
 
     def _bear(self, problem: str, since_s: float, patience_s: float) -> None:
         if self._now_s() > since_s + patience_s:
@@ -263,4 +302,4 @@ class Turn:
 
 
 def _after_maintenance(node: Document) -> str:
-    return str(node["reason"]).rpartition("up and healthy; ")[2]
+    return str(node["reason"]).rpartition("up and healthy; ")[2] if node["condition"] in ("down", "degraded") else ""

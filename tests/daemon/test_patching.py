@@ -1,0 +1,88 @@
+"""The parts of `gridnap patch` that need no engine. tests/lab/test_patching.py has the whole."""
+
+import secrets
+import subprocess
+
+import pytest
+
+from controller.daemon.patching.progress import NodeProgress, Patch, PatchFolder
+from controller.daemon.patching.rollout import choose_turns
+from controller.errors import GridnapError
+from controller.power.node_program import program_text
+from tests.support import wait_for
+
+WAITING = [
+    {"name": name, "state": state, "slots_used": used}
+    for name, state, used in [
+        ("full", "busy", 8),
+        ("half", "busy", 4),
+        ("nearly", "busy", 1),
+        ("off1", "asleep", 0),
+        ("off2", "asleep", 0),
+        ("coming", "waking", 0),
+        ("idle", "idle", 0),
+    ]
+]
+
+
+@pytest.mark.parametrize(
+    ("moving", "held_up", "expected"),
+    [
+        (0, 0, ["idle", "off1", "nearly", "half"]),
+        (0, 2, ["idle", "off1"]),
+        (0, 3, ["idle"]),
+        (2, 1, ["nearly"]),
+        (3, 0, ["nearly"]),
+        (1, 3, []),
+    ],
+)
+def test_busy_nodes_keep_no_free_one_waiting_and_at_most_twice_as_many_are_closed(moving, held_up, expected):
+    assert [node["name"] for node in choose_turns(WAITING, 2, moving=moving, held_up=held_up)] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "may_reboot"),
+    [
+        ("dnf -y update && /sbin/reboot", True),
+        ("needs-restarting -r || shutdown -r now", True),
+        ("rm -f /run/reboot-required", False),
+        ("/root/reboot.d/patch.sh", False),
+    ],
+)
+def test_a_line_that_names_a_reboot_may_be_cut_off_by_it(line, may_reboot):
+    assert Patch(line=line, nodes={}).line_may_reboot is may_reboot
+
+
+def test_progress_is_private_and_damage_is_named(tmp_path):
+    folder, patch = PatchFolder(tmp_path), Patch(line="é", nodes={"node1": NodeProgress(step="running")})
+    with folder.locked():
+        folder.save(patch)
+        assert folder.is_locked()
+    assert (folder.load(), folder.is_locked(), (tmp_path / "patch").stat().st_mode & 0o77) == (patch, False, 0)
+    (tmp_path / "patch/progress.json").write_text('{"line"')
+    with pytest.raises(GridnapError, match="is damaged"):
+        folder.load()
+
+
+def test_a_node_starts_a_line_once_and_only_in_the_boot_that_is_given(tmp_path):
+    line_id, program = secrets.token_hex(16), program_text().replace(b"/var/tmp", bytes(tmp_path))
+
+    def ask(*words):
+        said = subprocess.run(["sh", "-s", *words], input=program, capture_output=True, check=False, cwd=tmp_path)
+        return said.stdout.decode().partition("answers\n")[2].split() if said.returncode == 0 else said.stderr.decode()
+
+    boot, line = ask("patch_look", line_id)[0], "echo begun; until [ -e go ]; do sleep 0.05; done; exit 3"
+    ask("patch_start", line_id, line, "another-boot")
+    assert ask("patch_look", line_id)[3:] == ["absent"]
+    ask("patch_start", line_id, line, boot)
+    try:
+        ask("patch_start", line_id, "echo again", boot)
+        wait_for(lambda: ask("patch_look", line_id)[3:] == ["running", "begun"])
+    finally:
+        (tmp_path / "go").touch()
+    wait_for(lambda: ask("patch_look", line_id)[3:] == ["3", "begun"])
+    ask("patch_clean", line_id)
+    assert [path.name for path in tmp_path.iterdir()] == ["go"]
+    assert "no id of a patch" in ask("patch_clean", "../go")
+    (tmp_path / f"gridnap-patch-{line_id}").symlink_to(tmp_path)
+    assert "another user's" in ask("patch_start", line_id, "true", boot)
