@@ -197,20 +197,19 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
 
 
 @THOROUGH
-@pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
+@pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 @pytest.mark.parametrize("engine", ["slurm"])
-def test_no_job_is_sent_to_a_node_whose_reboot_slurm_has_yet_to_hear_of(lab, daemon):
-    """slurmd listens, then runs the site's health check, and only then registers."""
+def test_a_node_that_slurms_health_check_drains_after_its_reboot_stops_the_patch(lab, daemon):
+    """slurmd listens, then runs that check, and only then registers."""
     stand_in_for_reboots(lab)
-    write_script(lab.folder / "nhc", "sleep 15")
+    drain = f"{lab.changing_program} update NodeName=node1 State=DRAIN Reason='no GPU'"
+    conf = lab.environment["SLURM_CONF"]
+    write_script(lab.folder / "nhc", f"[ -e {lab.folder}/broken ] || exit 0; /bin/sleep 8; SLURM_CONF={conf} {drain}")
     lab.configure(HealthCheckProgram=lab.folder / "nhc", HealthCheckInterval=3600)
-    daemon.configure(idle='"1h"', packing="false").skip_proofs().start().wait_for_readings(1)
-    patching = Patching(daemon, "node1", "--run", "true")
-    patching.says("node1: running")
-    job = lab.submit("sleep 5")
-    patching.end(0)
-    wait_for(lambda: job in lab.ends(), what=lab.unfinished)
-    assert (lab.runs(), lab.failures(), lab.traces()) == ([(job, "node1")], [], [])
+    daemon.configure(idle='"1h"').skip_proofs().start().wait_for_readings(1)
+    said = Patching(daemon, "node[1-2]", "--run", f"touch {lab.folder}/broken", "--at-once", "1").end(1)
+    assert "node1: failed: it is patched, but out of service: someone else has drained it (no GPU)" in said
+    assert (reboots(lab), lab.traces()) == (["node1"], ["node1"])
 
 
 @THOROUGH

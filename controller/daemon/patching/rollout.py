@@ -169,7 +169,8 @@ class Rollout:
 
         def take() -> None:
             try:
-                ending.set_result(turn.take())
+                turn.take()
+                ending.set_result(None)
             except Exception as error:
                 ending.set_exception(error)
 

@@ -231,7 +231,9 @@ class Turn:
                 since_s = self._now_s()
             elif is_closed_for(self._patch, node):  # the daemon died before it had stored the order
                 self._end_maintenance()
-            elif node["maintenance"] or node["taken_out"]:
+            elif node["taken_out"]:  # perhaps by the engine or the site's health check, for what the line has broken
+                raise FailedError(f"it is patched, but out of service: {node['reason']}")
+            elif node["maintenance"]:
                 self._store(step="done", note=f"it is not back in service: {node['reason']}")
                 return
             elif node["state"] in ("idle", "busy", "halting", "asleep"):
@@ -279,7 +281,7 @@ class Turn:
                 self._bear(str(error), since_s, self._boot_timeout_s)
 
     def _has_engine_seen_boot(self, node: Document) -> bool:
-        """slurmd answers before it has registered. Slurm would then end the jobs that it had sent there meanwhile."""
+        """slurmd answers before it has registered. Only then does Slurm show a lost GPU or a failed check."""
         before_s = self._own.engine_boot_epoch_s
         return before_s is None or (node["engine_boot_epoch_s"] or 0.0) > before_s + BOOT_TIME_JITTER_S
 
