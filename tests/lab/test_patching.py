@@ -34,7 +34,7 @@ def stand_in_for_reboots(lab):
     )
     mount = f"mount --bind {lab.folder}/systemctl {SYSTEMCTL}"
     boot = lab.folder / "boot"
-    boot.write_text(f"{mount}\n{boot.read_text()}")
+    boot.write_text(f"{mount}\n{boot.read_text()}\n{mount}\n")  # last too, since OAR 3's boot covers /usr/bin
     for host in lab.nodes.values():
         lab.run(mount, host=host)
         seen = [Path(f"/proc/{pid}/root{SYSTEMCTL}") for pid in host.pids("sshd")]
@@ -42,10 +42,14 @@ def stand_in_for_reboots(lab):
 
 
 def patch_line(lab):
-    """It notes each start, waits while a file `slow-NODE` exists, and fails while `bad-NODE` does."""
+    """It notes each start, waits while a file `slow-NODE` exists, and fails while `bad-NODE` does.
+
+    It also fails where the real systemctl is in reach, so that no reboot follows there.
+    """
     write_script(
         lab.folder / "update",
-        f"""node=$(hostname -s); cd {lab.folder}; echo $node >>home/patched; echo "updating $node"
+        f"""cmp {SYSTEMCTL} {lab.folder}/systemctl || exit 99
+        node=$(hostname -s); cd {lab.folder}; echo $node >>home/patched; echo "updating $node"
         while [ -e slow-$node ]; do sleep 0.2; done
         [ ! -e bad-$node ] || {{ echo "no space left" >&2; exit 3; }}""",
     )
@@ -159,7 +163,7 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
     assert "root is logged in" in first.end(130, by=signal.SIGHUP)
     wait_for(lambda: not lab.traces(), what=daemon.nodes)
     assert (patched(lab), reboots(lab)) == (["node2"], ["node2"])
-    assert "is unfinished" in daemon.cli("patch", "node1", "--run", "true", status=1)
+    assert "is unfinished" in daemon.cli("patch", "node1", "--run", "false", status=1)
 
     # What an admin disables while it waits is neither patched nor enabled.
     second = Patching(daemon, "--resume")
@@ -193,7 +197,7 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
     lab.room.switch("off", "node2"), lab.room.switch("on", "node2")
     assert "rebooted before the line was seen to end" in fourth.end(1)
     assert "Still closed to jobs: node2." in daemon.cli("patch", "--cancel")
-    assert steps(daemon, "node2", "--run", "true", status=1) == {"node2": "skipped"}
+    assert steps(daemon, "node2", "--run", "false", status=1) == {"node2": "skipped"}
 
 
 @THOROUGH
@@ -207,7 +211,8 @@ def test_a_node_that_slurms_health_check_drains_after_its_reboot_stops_the_patch
     write_script(lab.folder / "nhc", f"[ -e {lab.folder}/broken ] || exit 0; /bin/sleep 8; SLURM_CONF={conf} {drain}")
     lab.configure(HealthCheckProgram=lab.folder / "nhc", HealthCheckInterval=3600)
     daemon.configure(idle='"1h"').skip_proofs().start().wait_for_readings(1)
-    said = Patching(daemon, "node[1-2]", "--run", f"touch {lab.folder}/broken", "--at-once", "1").end(1)
+    line = f"{patch_line(lab)} && touch {lab.folder}/broken"
+    said = Patching(daemon, "node[1-2]", "--run", line, "--at-once", "1").end(1)
     assert "node1: failed: it is patched, but out of service: someone else has drained it (no GPU)" in said
     assert (reboots(lab), lab.traces()) == (["node1"], ["node1"])
 
