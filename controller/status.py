@@ -172,7 +172,7 @@ def describe_nodes(run: ClusterRun, node_names: Sequence[str]) -> list[Document]
 
 
 def _node(run: ClusterRun, node: Node) -> Document:
-    state = public_state.state_of(run.cluster, node)
+    state, seen = public_state.state_of(run.cluster, node), node.observed.engine
     draw, meter = estimate.booked_draw(run.cluster, node, state), node.observed.meter
     return {
         "name": node.name,
@@ -193,9 +193,11 @@ def _node(run: ClusterRun, node: Node) -> Document:
         "order": node.intent.order or None,
         "condition": public_state.condition_of(run.cluster, node, state),
         "maintenance": public_state.maintenance_progress(run.cluster, node),
+        "taken_out": bool(node.intent.hold) or (node.is_disabled and not (seen and seen.suspected)),
         "lent_to": node.ours.loan.queue if node.ours.loan else None,
         "proven": node.is_wake_tested,
         "boot_s": node.history.boot_s,
+        "engine_boot_epoch_s": seen and seen.boot_epoch_s,
     }
 
 

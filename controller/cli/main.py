@@ -17,7 +17,7 @@ from controller.errors import GridnapError, UsageError
 _ORDERS = "wake", "sleep", "hold", "unhold", "pause", "resume"
 _COMMANDS = (
     *("demo", "init", "check", "run", "status", "why", *_ORDERS, "release", "nudge", "stopped", "inspect", "report"),
-    *("replay", "maintenance", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
+    *("replay", "maintenance", "patch", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
 )
 _SHARED_FILES = dict.fromkeys(_ORDERS, "orders") | {"sweep": "submit"}
 

@@ -52,6 +52,7 @@ class EngineNode:
     may_lose_disable: bool = False  # the engine is about to forget who closed it, or has, unless we act
     admits_reservations: bool = False  # we have closed it, but a reservation would start there until its standby
     boot_limit_s: float | None = None  # how long the engine waits for a node that it has called
+    boot_epoch_s: float | None = None  # its last boot, where the engine tells
     kind: str = ""  # what else decides which jobs it gets, besides its slots and queues
     packing_room: int | None = None  # the free slots that packing may count on; None if it must leave the node alone
     full_slots: int | None = None  # with so many in use it is fully loaded, where that is fewer than `slots`

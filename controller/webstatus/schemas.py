@@ -127,9 +127,9 @@ SCHEMAS: dict[str, Schema] = {
         **each(COUNT, "slots slots_used"),
         watts=NUMBER,
         learned_watts=by_name(NUMBER),
-        **each(maybe(NUMBER), "max_celsius min_rpm boot_s"),
+        **each(maybe(NUMBER), "max_celsius min_rpm boot_s engine_boot_epoch_s"),
         **each(maybe(TEXT), "watts_source meter_problem order maintenance lent_to"),
-        **each(FLAG, "ours proven closed_for_packing"),
+        **each(FLAG, "ours proven closed_for_packing taken_out"),
     ),
     "Job": record(
         **each(TEXT, "id cluster name user pool state reason"),

@@ -59,6 +59,7 @@ class ListedNode:
     memory_used_mb: int = 0
     features: tuple[str, ...] = ()
     suspend_time: str = ""  # shown from 26.05
+    boot_epoch_s: float | None = dataclasses.field(default=None, compare=False)
     is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 
     def with_one_reason(self) -> Self:

@@ -190,6 +190,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         partitions=tuple(filter(None, present(shown.get("Partitions")).split(","))),
         features=tuple(filter(None, present(shown.get("AvailableFeatures")).split(","))),
         suspend_time=shown.get("SuspendTime", ""),
+        boot_epoch_s=epoch_s(shown.get("BootTime", "")),
     ).with_one_reason()
 
 

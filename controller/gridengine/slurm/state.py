@@ -124,6 +124,7 @@ def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) ->
         has_others_reason=node.has_lost_a_drain(),
         may_lose_disable=bool(shown.corrections()),
         boot_limit_s=config.resume_timeout_s(node.partitions),
+        boot_epoch_s=node.boot_epoch_s,
         kind=",".join(sorted(node.partitions)),
     )
 
