@@ -61,6 +61,7 @@ class ListedNode:
     features: tuple[str, ...] = ()
     gres: str = ""
     suspend_time: str = ""  # shown from 26.05
+    boot_epoch_s: float | None = dataclasses.field(default=None, compare=False)
     is_in_doubt: bool = False  # Slurm's own reason may have replaced an admin's
 
     def with_one_reason(self) -> Self:

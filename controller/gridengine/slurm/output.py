@@ -191,6 +191,7 @@ def _node(shown: Mapping[str, str]) -> ListedNode:
         features=tuple(filter(None, present(shown.get("AvailableFeatures")).split(","))),
         gres=present(shown.get("Gres")),
         suspend_time=shown.get("SuspendTime", ""),
+        boot_epoch_s=epoch_s(shown.get("BootTime", "")),
     ).with_one_reason()
 
 
