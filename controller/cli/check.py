@@ -15,6 +15,7 @@ from controller.settings.file import locate
 
 def check(config: Config = None, as_json: Json = False) -> None:
     """Test the settings, the rights in the engine, and the hardware. Switches nothing."""
+    from controller.daemon.checks.reload_trial import check_reload
     from controller.daemon.checks.secret_files import exposed_settings
     from controller.daemon.checks.site import run_checks
     from controller.settings.loading import load_settings
@@ -24,7 +25,8 @@ def check(config: Config = None, as_json: Json = False) -> None:
     except UsageError as error:
         show({"findings": [dataclasses.asdict(Finding(line)) for line in str(error).splitlines()]}, [], as_json)
         raise
-    found = [*exposed_settings(locate(config)), *run_checks(settings, asks_daemon=True)]
+    found = [*exposed_settings(locate(config)), *check_reload(locate(config), settings)]
+    found += run_checks(settings, asks_daemon=True)
     findings = list(map(dataclasses.asdict, found))
     show({"findings": findings}, _lines(findings), as_json)
     if any(finding.is_fault for finding in found):

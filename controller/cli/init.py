@@ -24,13 +24,16 @@ def init(
     config: Annotated[
         Path | None, Option(metavar="FILE", help="Write this; else $GRIDNAP_CONFIG, else /etc/gridnap/gridnap.toml.")
     ] = None,
+    update: Annotated[bool, Option("--update", help="Add the nodes that the file lacks, and keep the rest.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the file, and keep the old one beside it.")] = False,
     only_print: Annotated[bool, Option("--print", help="Print the settings, and write nothing.")] = False,
     as_json: Json = False,
     engine: Annotated[
         str | None, Option("--engine", metavar="ENGINE", help=f"{engine_choices()}; else the one that answers.")
     ] = None,
-    name: Annotated[str, Option("--name", metavar="NAME", help="The cluster's name.", show_default=False)] = "main",
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="The cluster's name. With --update, only that cluster.")
+    ] = None,
     master: Annotated[str | None, Option(metavar="HOST", help="Run the engine's commands there, over SSH.")] = None,
     env: Annotated[
         list[str] | None, Option(metavar="NAME=VALUE", help="For the engine's commands. Repeatable.")
@@ -61,12 +64,18 @@ def init(
     ssh_keys = {key: value for key, value in given.items() if value is not None}
     ssh_keys |= {key: str(path) for key, path in files.items() if path}
     document: Document = {"path": None, "backup": None, "engine": None, "settings": None, "nodes": [], "findings": []}
+    document["difference"] = None
     try:
+        if update:
+            given_too = {"--force": force, "--engine": engine, "--master": master, "--env": env, "--no-ssh": no_ssh}
+            given_too |= {"--state-dir": state_dir, "--ssh flags": ssh_keys}
+            if flags := [flag for flag, value in given_too.items() if value]:
+                raise UsageError(f"--update keeps the file, and goes by what it says; drop {', '.join(flags)}")
         if no_ssh and ssh_keys:
             raise UsageError("--no-ssh contradicts the other --ssh flags; drop it, or them")
         request = Request(
             engine=engine and engine.strip().lower(),
-            name=name,
+            name="main" if name is None else name,
             master=master,
             environment=parse_environment(env or []),
             nodes=nodes,
@@ -77,7 +86,15 @@ def init(
             inventory=inventory or [],
             is_offline=offline,
         )
-        write_settings(request, None if only_print else locate(config), document, note, may_replace=force)
+        if update:
+            from controller.daemon.offline.sleepers import nodes_of_other_daemons
+            from controller.inventory.added_nodes import Update
+
+            Update(request, locate(config), nodes_of_other_daemons, note).run(
+                name or "", document, saves=not only_print
+            )
+        else:
+            write_settings(request, None if only_print else locate(config), document, note, may_replace=force)
     except GridnapError as error:
         if as_json:
             document["findings"] += [dataclasses.asdict(Finding(line)) for line in str(error).splitlines()]
@@ -98,7 +115,7 @@ def _show(document: Document, as_json: bool) -> None:
             note(line)
     if len(findings) > MAX_SHOWN_FINDINGS:
         note(f"and {len(findings) - MAX_SHOWN_FINDINGS} more; --print --json lists them all")
-    show(document, _outcome(document), as_json)
+    show(document, (_outcome if document["difference"] is None else _outcome_of_update)(document), as_json)
 
 
 def _outcome(document: Document) -> Iterator[str]:
@@ -109,5 +126,18 @@ def _outcome(document: Document) -> Iterator[str]:
     yield f"Wrote {document['path']} for {len(names)} of {len(document['nodes'])} nodes: {fold(names)}"
     if document["backup"]:
         yield f"The old file is {document['backup']}."
-    flag = "" if Path(document["path"]) == locate(None).absolute() else f" --config {shlex.quote(document['path'])}"
-    yield f"Next: `gridnap check{flag}`, then `gridnap run{flag}`. It is a dry run until you remove dry_run."
+    flag = _config_flag(document["path"])
+    yield f"Next: `gridnap check{flag}`, then `gridnap run{flag}`. It is a dry run until `gridnap go-live{flag}`."
+
+
+def _outcome_of_update(document: Document) -> Iterator[str]:
+    yield from document["difference"].expandtabs().splitlines() or ["There is no node to add."]
+    if document["path"]:
+        names = [node["name"] for node in document["nodes"] if not node["left_out"]]
+        flag = _config_flag(document["path"])
+        yield f"Added {fold(names)} to {document['path']}. The old file is {document['backup']}."
+        yield f"Next: `gridnap check{flag}`, then `gridnap reload{flag}`."
+
+
+def _config_flag(path: str) -> str:
+    return "" if Path(path) == locate(None).absolute() else f" --config {shlex.quote(path)}"

@@ -18,7 +18,7 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Decide and log, but change nothing.")] = False,
     log_format: Annotated[LogFormat, typer.Option(case_sensitive=False, help="Of standard error.")] = LogFormat.TEXT,
 ) -> None:
-    """Run the daemon, in the foreground. SIGHUP reloads its settings."""
+    """Run the daemon, in the foreground. `gridnap reload` or SIGHUP reloads its settings."""
     signals = Signals()  # before the slow imports, or a SIGHUP would end the process
     start_logging(log_format=log_format)
     from controller.daemon.service import run_daemon

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from controller.cli.options import Config, Json
-from controller.cli.output import alike, show, table
+from controller.cli.output import alike, fold, show, table
 from controller.daemon import client
 from controller.errors import GridnapError
 from controller.model.api import Document
 from controller.model.provenance import baselines, provenance
-from controller.settings.file import find_state_dir
+from controller.settings.file import HOW_TO_LIST, find_state_dir
 from controller.text import other
 
 MAX_SHOWN_JOBS = 20
@@ -37,6 +37,8 @@ def status_lines(document: Document) -> Iterator[str]:
         yield "This is a dry run: nothing is switched."
     yield from (f"note: {notice}" for notice in document.get("withheld", ()))
     yield from (f"warning: {warning}" for warning in document["warnings"])
+    if unlisted := document.get("unlisted_nodes"):
+        yield f"note: {fold(unlisted)}: in the engine, but not in the settings, so never put to sleep; {HOW_TO_LIST}"
     for cluster in document["clusters"]:
         yield from _cluster_lines(cluster)
     yield ""
@@ -53,6 +55,9 @@ def status_lines(document: Document) -> Iterator[str]:
 
 
 def _cluster_lines(cluster: Document) -> Iterator[str]:
+    if cluster["reading_age_s"] is None and not cluster["reading_error"]:
+        yield f"{cluster['name']}: its engine has not answered yet, so nodes and jobs are not counted"
+        return
     watts, used_kwh = cluster["watts"], cluster["used_kwh"]
     now, so_far = provenance(cluster["measured_watts"], watts), provenance(cluster["measured_kwh"], used_kwh)
     against = baselines(cluster["saved_kwh_by_baseline"])

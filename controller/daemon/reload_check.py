@@ -4,8 +4,10 @@ It runs as a process of its own. So it has a deadline, leaves no thread or conne
 code that a reload would start.
 """
 
+import contextlib
 import json
 import os
+import shlex
 import socket
 import sys
 from collections.abc import Collection, Iterator
@@ -15,13 +17,16 @@ from pydantic import TypeAdapter
 from controller import names
 from controller.allocator.node.states import InService, is_closed_for_packing
 from controller.daemon.checks.secret_files import named_files
+from controller.daemon.client_reload import STATE_DIR_MOVED
 from controller.daemon.journal import stored_records
+from controller.daemon.leadership import ClaimedError, ClusterClaim, open_lease, this_process
 from controller.daemon.notify.destinations import destinations_of
-from controller.daemon.reload import SettingsSource, to_json
+from controller.daemon.reload import Question, SettingsSource, to_json
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.ledger.database import Ledger
 from controller.power.checks import check_site_commands
+from controller.settings.file import read_toml
 from controller.settings.schema import Settings
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.tariffs.loading import load_rates
@@ -29,10 +34,12 @@ from controller.tariffs.loading import load_rates
 
 def main() -> None:
     """Prints JSON: the text of the objections, or else the new settings."""
-    running, busy_pools = TypeAdapter(tuple[SettingsSource, list[str]]).validate_python(json.load(sys.stdin))
+    question = TypeAdapter(Question).validate_python(json.load(sys.stdin))
+    running = question.running
+    forces_dry_run = running.forces_dry_run if question.forces_dry_run is None else question.forces_dry_run
     try:
-        source = SettingsSource.read(running.path, forces_dry_run=running.forces_dry_run)
-        verdict = "\n".join(_objections(source.settings(), running.settings(), busy_pools)) or source.document
+        source = SettingsSource(running.path, question.document or read_toml(running.path), forces_dry_run)
+        verdict = "\n".join(_objections(source.settings(), running.settings(), question)) or source.document
     except GridnapError as error:
         verdict = str(error)
     sys.stdout.buffer.write(to_json(verdict))
@@ -40,16 +47,17 @@ def main() -> None:
     os._exit(0)  # an SSH connection's threads are not waited for
 
 
-def _objections(new: Settings, old: Settings, busy_pools: Collection[str]) -> Iterator[str]:
+def _objections(new: Settings, old: Settings, question: Question) -> Iterator[str]:
     if new.state_dir.resolve() != old.state_dir.resolve():
-        yield "state_dir has changed; stop the daemon, move the folder, and start it again"
+        yield STATE_DIR_MOVED
         return
     yield from stranded_nodes(new, old, will_stop=True)
-    yield from _stranded_work(new, old, busy_pools)
+    yield from _stranded_work(new, old, question.busy_pools)
     # A fault that the daemon lives with already must not stand in the way of another's mend.
     known = set(_faults(old))
     yield from dict.fromkeys(fault for fault, node in _faults(new) if (fault, node) not in known)
     yield from _unreachable(new, old)
+    yield from _taken_nodes(new, old, is_trial=question.is_trial)
 
 
 def stranded_nodes(new: Settings, old: Settings, *, will_stop: bool = False) -> Iterator[str]:
@@ -61,9 +69,30 @@ def stranded_nodes(new: Settings, old: Settings, *, will_stop: bool = False) -> 
         if node.ours.loan
         or not (isinstance(node.state, InService) or (will_stop and is_closed_for_packing(node.state)))
     }
-    if lost := [name for _, cluster, name in _wakeable(old) - _wakeable(new) if (cluster, name) in ours]:
+    dropped = {(cluster, name) for _, cluster, name in _wakeable(old) - _wakeable(new)}
+    if lost := names.fold({name for _, name in (ours if new.dry_run else ours & dropped)}):
         cause = "a dry run" if new.dry_run else "the new settings"
-        yield f"{names.fold(lost)}: asleep, closed or lent by us, which {cause} could not undo; `gridnap release` first"
+        yield (
+            f"{lost}: asleep, closed or lent by us, which {cause} could not undo; first run "
+            f"`gridnap release {shlex.quote(lost)}`, or for dead nodes `gridnap forget {shlex.quote(lost)}`"
+        )
+
+
+def _taken_nodes(new: Settings, old: Settings, *, is_trial: bool) -> Iterator[str]:
+    """Those that are new to us and that another daemon has. A dry run minds only those that it has put to sleep."""
+    for own in new.clusters:
+        added = {name for name in own.groups if (old.dry_run and not new.dry_run) or not old.node_index.find(name)}
+        with contextlib.suppress(GridnapError):  # as at a start, a master that is away hinders nothing
+            if added and new.dry_run:
+                listed = open_engine(own, new.ssh_of(own)).read().nodes
+                if marked := names.fold(name for name in added & listed.keys() if listed[name].mark is not None):
+                    yield f"{marked}: closed by a gridnap, and a dry run wakes nothing; `gridnap release` there first"
+            elif added:
+                for rival, nodes in ClusterClaim(own, open_lease(new, own), this_process()).rivals().items():
+                    if rival.is_alive() and rival.pid != os.getppid():
+                        yield str(ClaimedError(rival, own.name, nodes))
+                    elif rival.is_alive() is None and is_trial:  # a reload itself asks it for a sign of life
+                        yield f"{rival} has claimed {names.fold(nodes)}; stop it first, if it still runs"
 
 
 def _wakeable(settings: Settings) -> set[tuple[str, str, str]]:

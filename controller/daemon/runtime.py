@@ -43,6 +43,7 @@ from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
+from controller.settings.unlisted import unlisted_nodes
 from controller.state.store import StateStore
 
 TICK_S = 0.5
@@ -53,6 +54,7 @@ ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
 NUDGE_PATIENCE_S = 3.0
 READ_PATIENCE_S = 60.0  # or each new question would leave a thread behind while a cycle hangs
+FIRST_READING_PATIENCE_S = 30.0
 _MIDWAY = *LEAVING, Emptying, Reopening
 
 log = logging.getLogger(__name__)
@@ -69,6 +71,7 @@ class Daemon:
         clock: Clock,
         *,
         simulated: bool = False,
+        is_reloaded: bool = False,
         gauges: Gauges | None = None,
         launchers: Mapping[str, Launcher] | None = None,
         records: Mapping[str, Records] | None = None,
@@ -122,12 +125,16 @@ class Daemon:
         self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()
         self._stop_by_monotonic_s = math.inf
+        self._stop_is_for = ""
         self._has_ended = False
+        self._has_read_all = threading.Event()  # once a cycle has had an answer, or an error, from each engine
+        self._answer_by_monotonic_s = time.monotonic() + FIRST_READING_PATIENCE_S * is_reloaded
         self._bug = ""
         self._status: Document | None = None
         self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
         self.has_work_left: Callable[[], bool] = lambda: False  # for which a stop waits
         self.after_cycle: Callable[[], None] = lambda: None  # called only for one that ran to its end
+        self.answer_reload: Callable[[Caller, Document], Document] = _refuse_reload
         controlled = {(own.name, node) for own in settings.clusters for node in own.groups}
         self.strays = [key.name for key in self._journal.owned_nodes() if (key.cluster, key.name) not in controlled]
 
@@ -162,8 +169,9 @@ class Daemon:
         time.sleep(max(time.monotonic() - began_s, 0.02))
         self._clock.wait(self._poke, TICK_S)
 
-    def stop(self, within_s: float = STOP_TIMEOUT_S) -> None:
+    def stop(self, within_s: float = STOP_TIMEOUT_S, is_for: str = "stopping") -> None:
         """Cycles go on for so long at most, to roll back drains. Safe in a signal handler."""
+        self._stop_is_for = is_for
         self._stop_by_monotonic_s = min(self._stop_by_monotonic_s, time.monotonic() + within_s)
 
     @property
@@ -183,6 +191,7 @@ class Daemon:
 
     def _shut_down(self) -> None:
         self._has_ended = True
+        self._has_read_all.set()
         self._turn_orders_away()
         if midway := self._midway_nodes():
             log.warning("%s: left in mid-change, which the next start takes up", names.fold(midway))
@@ -207,7 +216,7 @@ class Daemon:
             favoured=advice.favoured,
             measurements=self._metering.take(),
             calendar_offset_s=self._clock.calendar_offset_s(),
-            sleep_brake="the daemon is stopping" if self._is_stopping else "",
+            sleep_brake=f"the daemon is {self._stop_is_for}" if self._is_stopping else "",
         )
         self._status = None
         self._rows_due += _drain(self._notes)
@@ -229,6 +238,8 @@ class Daemon:
 
     def _publish(self, inputs: cycle.Inputs, decisions: cycle.Decisions) -> None:
         self._bug, self._stepped_monotonic_s = "", time.monotonic()
+        if len(inputs.readings) == len(self._readers):
+            self._has_read_all.set()
         self.row_log.add(decisions.rows)
         self._rows_due = list(self._metering.rows_due(decisions.gauge_samples))
         for name in decisions.read_soon:
@@ -338,11 +349,20 @@ class Daemon:
     def why_stopped(self) -> str:
         return self._bug or self._loop.journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
+    def await_first_readings(self) -> None:
+        """After a reload. Until then every node is unknown and no job is listed, which nobody should be shown."""
+        self._has_read_all.wait(_left_s(self._answer_by_monotonic_s))
+
     def status(self) -> Document:
         with self.read_state():
             if self._status is None:
                 self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
+                self._status["unlisted_nodes"] = self._unlisted_nodes()
             return self._status
+
+    def _unlisted_nodes(self) -> list[str]:
+        read = [(run.cluster.settings, run.cluster.snapshot) for run in self._state.values()]
+        return sorted({name for own, seen in read if seen for name in unlisted_nodes(self.settings, own, seen.nodes)})
 
     def viewer(self, caller: Caller) -> Viewer:
         """It waits for no cycle."""
@@ -376,6 +396,10 @@ class Daemon:
             *(warning for more in self.more_warnings for warning in more()),
         )
         return [warning for warning in (self._bug, strays, ledger, *others) if warning]
+
+
+def _refuse_reload(caller: Caller, request: Document) -> Document:
+    raise GridnapError("what runs there is the demo or a `gridnap release`, and neither reloads its settings")
 
 
 def view_of(cluster: Cluster) -> ClusterView:

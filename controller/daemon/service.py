@@ -15,6 +15,7 @@ from controller.clock import Clock
 from controller.daemon import incidents
 from controller.daemon.api import DaemonApi
 from controller.daemon.checks.site import run_checks
+from controller.daemon.client_reload import known_by_settings
 from controller.daemon.control import control_socket, serving_control
 from controller.daemon.drivers import real_drivers
 from controller.daemon.incidents import Incident
@@ -48,6 +49,7 @@ def run_daemon(config: Path | None, signals: Signals, start_web: StartWeb, *, fo
     if sys.stderr:
         faulthandler.enable()  # the watchdog's SIGABRT then logs where each thread was
     systemd, handover = Systemd(), take_over()
+    read_at = handover.read_at if handover else time.monotonic()
     with contextlib.ExitStack() as locked, contextlib.ExitStack() as listening:
         with contextlib.ExitStack() as guards:
             if handover:
@@ -59,10 +61,15 @@ def run_daemon(config: Path | None, signals: Signals, start_web: StartWeb, *, fo
                 lock_fd, socket_fd = locked.enter_context(own_state_dir(settings.state_dir)), None
                 daemon = _guarded_daemon(settings, guards)
             listener = listening.enter_context(control_socket(daemon.settings.state_dir, socket_fd))
-            _begin(daemon, signals, systemd, start_web, is_reloaded=bool(handover))
+            listening.enter_context(known_by_settings(source.path))
+            _begin(daemon, signals, systemd, is_reloaded=bool(handover))
             reloader = Reloader(daemon, source, signals, systemd)
-            if refusal:
-                reloader.refuse(refusal)
+            reloader.settle(read_at, refusal)
+            daemon.answer_reload = reloader.answer
+            if handover:
+                threading.Thread(target=_serve_page, args=[daemon, start_web], name="page", daemon=True).start()
+            else:
+                _serve_page(daemon, start_web)
             daemon.more_warnings.append(lambda: reloader.warnings)
             reloader.start()
             alerts = _alerting(daemon, bool(handover), lambda: bool(reloader.accepted) and not signals.wants_stop)
@@ -77,7 +84,8 @@ def run_daemon(config: Path | None, signals: Signals, start_web: StartWeb, *, fo
         if reloader.accepted:
             signals.prepare_for_exec()
             if not signals.wants_stop:
-                hand_over(Handover(reloader.accepted, source, lock_fd, listener.fileno()), systemd.environment)
+                handover = Handover(reloader.accepted, source, lock_fd, listener.fileno(), reloader.read_at)
+                hand_over(handover, systemd.environment)
         listening.close()  # or ResumeProgram would wait for an answer
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C ends the waits that follow
         left_to_resume_program = after_last_cycle(daemon)
@@ -92,20 +100,21 @@ def _resume(handover: Handover, guards: contextlib.ExitStack) -> tuple[SettingsS
         # Again, since a node may have fallen asleep after the check.
         refusal = "\n".join(stranded_nodes(settings, handover.old.settings()))
         if not refusal:
-            return handover.new, _guarded_daemon(settings, guards), ""
+            return handover.new, _guarded_daemon(settings, guards, is_reloaded=True), ""
     except GridnapError as error:
         refusal = str(error)
-    return handover.old, _guarded_daemon(handover.old.settings(), guards), refusal
+    return handover.old, _guarded_daemon(handover.old.settings(), guards, is_reloaded=True), refusal
 
 
-def _guarded_daemon(settings: Settings, guards: contextlib.ExitStack) -> Daemon:
+def _guarded_daemon(settings: Settings, guards: contextlib.ExitStack, *, is_reloaded: bool = False) -> Daemon:
     """Each guard raises if the daemon must not start, and later, on leaving, if it has stopped it."""
     with contextlib.ExitStack() as own:
         claim = own.enter_context(claiming_clusters(settings))
         # For every cluster, since a user's priority holds in those without a pool too.
         dispatched = settings.clusters if settings.pools and not settings.dry_run else ()
         launchers = {cluster.name: RealLauncher(settings, cluster) for cluster in dispatched}
-        daemon = Daemon(settings, real_drivers(settings), Clock(), gauges=RealGauges(settings), launchers=launchers)
+        drivers, gauges = real_drivers(settings), RealGauges(settings)
+        daemon = Daemon(settings, drivers, Clock(), is_reloaded=is_reloaded, gauges=gauges, launchers=launchers)
         if settings.dry_run:
             own.enter_context(_refusing_sleepers(daemon))
         claim.guard(daemon)
@@ -141,7 +150,7 @@ def _refusing_sleepers(daemon: Daemon) -> Iterator[None]:
     refuse(marked)
 
 
-def _begin(daemon: Daemon, signals: Signals, systemd: Systemd, start_web: StartWeb, *, is_reloaded: bool) -> None:
+def _begin(daemon: Daemon, signals: Signals, systemd: Systemd, *, is_reloaded: bool) -> None:
     def stop(within_s: float) -> None:
         systemd.stopping()
         daemon.stop(within_s)
@@ -151,11 +160,15 @@ def _begin(daemon: Daemon, signals: Signals, systemd: Systemd, start_web: StartW
     daemon.after_cycle = systemd.cycle_ran
     signals.stop_by(stop)
     log.info("gridnap %s %s%s", __version__, "resumes" if is_reloaded else "starts", dry_run)
+    threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
+
+
+def _serve_page(daemon: Daemon, start_web: StartWeb) -> None:
+    daemon.await_first_readings()
     try:
-        log.info("the status page is at %s", start_web(DaemonApi(daemon), settings.web.listen))
+        log.info("the status page is at %s", start_web(DaemonApi(daemon), daemon.settings.web.listen))
     except GridnapError as error:
         log.warning("%s; running without it", error)
-    threading.Thread(target=_warn_of_findings, args=[settings], name="check", daemon=True).start()
 
 
 def _warn_of_findings(settings: Settings) -> None:

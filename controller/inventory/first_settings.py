@@ -7,7 +7,7 @@ from typing import Any
 
 from controller.errors import GridnapError
 from controller.inventory.node_plan import NodePlan
-from controller.inventory.plan import make_plan
+from controller.inventory.plan import Plan, make_plan
 from controller.inventory.request import Request, check_request
 from controller.inventory.settings_file import check_destination, draft, save
 
@@ -20,10 +20,7 @@ def write_settings(
         check_destination(path, may_replace=may_replace)
     check_request(request)
     plan = make_plan(request, tell)
-    notes = sorted(plan.notes, key=lambda note: not note.is_fault)
-    document["engine"] = plan.engine
-    document["nodes"] = [_describe(node) for node in sorted(plan.nodes, key=lambda node: node.name)]
-    document["findings"] = [dataclasses.asdict(finding) for finding in (*plan.omissions, *notes)]
+    document |= describe_plan(plan)
     if not plan.switched:
         raise GridnapError("no node can be both put to sleep and woken, so no settings were written")
     text = draft(request, plan)
@@ -31,6 +28,15 @@ def write_settings(
         backup = save(path, text, may_replace=may_replace)
         document |= {"path": str(path.absolute()), "backup": backup and str(backup)}
     document["settings"] = text
+
+
+def describe_plan(plan: Plan) -> dict[str, Any]:
+    notes = sorted(plan.notes, key=lambda note: not note.is_fault)
+    return {
+        "engine": plan.engine,
+        "nodes": [_describe(node) for node in sorted(plan.nodes, key=lambda node: node.name)],
+        "findings": [dataclasses.asdict(finding) for finding in (*plan.omissions, *notes)],
+    }
 
 
 def _describe(node: NodePlan) -> dict[str, Any]:

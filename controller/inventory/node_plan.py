@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface
 
+from controller.inventory.bmc_probe import Redfish
 from controller.inventory.probe import Answer, Link, WakeOnLan
 from controller.inventory.records import Record, is_ip_address
 from controller.model.findings import Finding
@@ -31,13 +32,14 @@ class NodePlan:
     broadcast: str = ""
     bmc: str = ""
     reported_bmc: str = ""  # the IP address that the node itself gave
+    redfish: Redfish = Redfish.ABSENT
     why_no_mac: str = "no inventory gives its MAC"
     why_no_bmc: str = "no inventory gives its BMC"
     why_no_answer: str = ""
     sleep: tuple[str, ...] = ()
     wake: tuple[str, ...] = ()
     left_out: str = ""  # why; if it has methods all the same, they lack only the BMC's login
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[tuple[str, Finding]] = field(default_factory=list)  # each after the setting that it is about
 
     def __post_init__(self) -> None:
         self.mac, self.broadcast = self._listed("mac").mac, self._listed("broadcast").broadcast
@@ -49,8 +51,13 @@ class NodePlan:
     def wakes_on_lan(self) -> bool:
         return bool(self.mac) and self.wake_on_lan is not WakeOnLan.UNSUPPORTED
 
-    def tell(self, problem: str, mend: str = "", *, is_fault: bool = False) -> None:
-        self.findings.append(Finding(problem, mend, (self.name,), is_fault))
+    @property
+    def bmc_method(self) -> str:
+        """Redfish would send the password to whoever shows an unknown certificate, and IPMI never sends it."""
+        return "redfish" if self.redfish in (Redfish.TRUSTED, Redfish.UNTRUSTED_ALONE) else "ipmi"
+
+    def tell(self, problem: str, mend: str = "", *, is_fault: bool = False, about: str = "mac") -> None:
+        self.findings.append((about, Finding(problem, mend, (self.name,), is_fault)))
 
     def take_answer(self, answer: Answer, bmc_name: str) -> None:
         """Where a file and the node disagree, the node is right, and that is told."""
@@ -59,10 +66,11 @@ class NodePlan:
             if addresses := [address for name, address in answer.addresses if card in answer.cards_under(name)]:
                 self._take_address(addresses[0])
         self.reported_bmc, self.why_no_bmc = answer.bmc, answer.why_no_bmc
-        if answer.bmc and not (self.bmc and _leads_to(self.bmc, answer.bmc)):
+        if answer.bmc and not (self.bmc and leads_to(self.bmc, answer.bmc)):
             if self.bmc and answer.bmc not in (listed := self._listed("bmc")).bmc:
                 problem = f"{listed.place} gives the BMC {self.bmc}, but the node reports {answer.bmc}, which is used"
-                self.tell(problem, "correct the file" + ("" if is_ip_address(self.bmc) else ", or that name's address"))
+                mend = "correct the file" + ("" if is_ip_address(self.bmc) else ", or that name's address")
+                self.tell(problem, mend, about="bmc")
             self.bmc = bmc_name or answer.bmc
 
     def _listed(self, key: str) -> Record:
@@ -117,7 +125,11 @@ class NodePlan:
         self.broadcast = own
         if self.wakes_on_lan and not _is_on_own_subnet(address):
             problem = f"this host is not on {address.network}, and routers seldom pass magic packets on"
-            self.tell(problem, "set wol_from to a host on that network that stays on", is_fault=True)
+            self.tell(problem, "set wol_from to a host on that network that stays on", is_fault=True, about="wol_from")
+
+
+def in_counting_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 def pattern_of(address: str, node: str) -> str:
@@ -137,14 +149,14 @@ def bmc_names(ip_addresses: Mapping[str, str]) -> dict[str, str]:
 
     def name_of(node: str) -> str:
         names = (pattern.replace("{name}", node) for pattern in sorted(patterns, key=lambda text: (len(text), text)))
-        return next((name for name in names if _leads_to(name, ip_addresses[node])), "")
+        return next((name for name in names if leads_to(name, ip_addresses[node])), "")
 
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
         return {node: name for node, name in zip(ip_addresses, pool.map(name_of, ip_addresses), strict=True) if name}
 
 
-def _leads_to(address: str, ip_address: str) -> bool:
-    host = parse_address(address, IPMI_PORT).host
+def leads_to(address: str, ip_address: str) -> bool:
+    host = address if is_ip_address(address) else parse_address(address, IPMI_PORT).host
     try:
         return ip_address in ([host] if is_ip_address(host) else socket.gethostbyname_ex(host)[2])
     except (OSError, UnicodeError):

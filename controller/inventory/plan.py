@@ -1,7 +1,6 @@
 """Asks the engine, the files and the nodes, and decides how each node is switched, or why it is left out."""
 
 import dataclasses
-import socket
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 
 from controller.errors import GridnapError, UsageError
 from controller.gridengine.registry import discover
+from controller.inventory.bmc_probe import Redfish, ask_bmc
 from controller.inventory.files import read_inventory
 from controller.inventory.node_plan import NodePlan, bmc_names
 from controller.inventory.probe import Answer, ask_node
@@ -16,13 +16,16 @@ from controller.inventory.records import match_records, nodes_named
 from controller.inventory.request import Request
 from controller.model.findings import Finding
 from controller.model.snapshot import EngineNode
-from controller.names import HostIndex, expand, fold, is_host_name, same_host
-from controller.settings.schema import SshSettings
+from controller.names import HostIndex, expand, fold
+from controller.settings.schema import Settings, SshSettings
+from controller.settings.unlisted import why_never_switched
 from controller.settings.values import SECRET_VARIABLE
 
 NODES_AT_ONCE = 32
 # sshd begins to drop logins when ten are under way (MaxStartups), and all of ours would pass through one.
 NODES_AT_ONCE_BY_JUMP = 8
+BMCS_AT_ONCE = 128
+_TRUST_BMCS = "name its certificate or authority in bmc.ca_file, or set bmc.verify_tls = false"
 _GIVE_LOGIN = "run init again with --bmc-user and --bmc-password-file"
 _DOWN = "the engine has it as down or asleep"
 
@@ -46,12 +49,15 @@ class Plan:
     def note(self, problem: str, mend: str = "", nodes: Iterable[str] = ()) -> None:
         self.notes.append(Finding(problem, mend, tuple(nodes), is_fault=False))
 
+    def merge_findings(self) -> None:
+        self.omissions, self.notes = _merged(self.omissions), _merged(self.notes)
+
 
 def make_plan(request: Request, tell_progress: Callable[[str], None]) -> Plan:
     inventory = read_inventory(request.inventory)
     plan, seen = _ask_engine(request)
     names = nodes_named(inventory) if request.is_offline else sorted(seen)
-    wanted = _without_protected(plan, request, _within_range(plan, request, names), seen)
+    wanted = _without_protected(plan, request, within_range(plan, request, names), seen)
     records = match_records(inventory, names, set(wanted))
     plan.notes += inventory.notes
     if not names:
@@ -59,14 +65,12 @@ def make_plan(request: Request, tell_progress: Callable[[str], None]) -> Plan:
 
     nodes = [NodePlan(name, records.get(name, [])) for name in wanted]
     if (ssh := request.ssh) and not request.is_offline:
-        _ask_nodes(ssh, nodes, seen, tell_progress)
-    _drop_shared_devices(nodes)
-    for node in nodes:
-        _choose_methods(plan, request, node)
-    plan.nodes += nodes
+        ask_nodes(ssh, nodes, seen, tell_progress)
+    drop_shared_devices(nodes)
+    choose_methods(plan, request, nodes)
     if ssh and ssh.user != "root" and plan.switched:
         plan.note(f"{ssh.user} is not root, so sleep_command uses sudo", "let it run that command without a password")
-    plan.omissions, plan.notes = _merged(plan.omissions), _merged(plan.notes)
+    plan.merge_findings()
     return plan
 
 
@@ -89,7 +93,7 @@ def _ask_engine(request: Request) -> tuple[Plan, Mapping[str, EngineNode]]:
     return plan, seen
 
 
-def _within_range(plan: Plan, request: Request, nodes: list[str]) -> list[str]:
+def within_range(plan: Plan, request: Request, nodes: list[str]) -> list[str]:
     source = "the inventory" if request.is_offline else "the engine"
     if not nodes or request.nodes is None:
         return nodes
@@ -103,28 +107,17 @@ def _within_range(plan: Plan, request: Request, nodes: list[str]) -> list[str]:
 
 
 def _without_protected(plan: Plan, request: Request, nodes: list[str], seen: Mapping[str, EngineNode]) -> list[str]:
-    own_host, wanted = socket.gethostname(), []
-    ssh = request.ssh
+    wanted, ssh = [], request.ssh
     for node in nodes:
-        if node in seen and seen[node].protected:
-            cause = seen[node].protected
-        elif same_host(node, own_host):
-            cause = "it is the daemon's own host"
-        elif request.master and same_host(node, request.master):
-            cause = "it runs the engine's commands"
-        elif ssh and any(same_host(node, hop.host) for hop in ssh.jump):
-            cause = "it is a jump host"
-        elif not is_host_name(node):
-            cause = "that is not a host name"
+        if cause := why_never_switched(node, seen.get(node), request.master, ssh):
+            plan.nodes.append(NodePlan(node))
+            plan.leave_out(plan.nodes[-1], cause, is_fault=False)
         else:
             wanted.append(node)
-            continue
-        plan.nodes.append(NodePlan(node))
-        plan.leave_out(plan.nodes[-1], cause, is_fault=False)
     return wanted
 
 
-def _ask_nodes(
+def ask_nodes(
     ssh: SshSettings, nodes: list[NodePlan], seen: Mapping[str, EngineNode], tell_progress: Callable[[str], None]
 ) -> None:
     if awake := [node.name for node in nodes if seen[node.name].responding and seen[node.name].mark is None]:
@@ -139,16 +132,30 @@ def _ask_nodes(
             node.why_no_answer = answer
 
 
-def _drop_shared_devices(nodes: list[NodePlan]) -> None:
+def drop_shared_devices(nodes: list[NodePlan], settings: Settings | None = None) -> None:
     """Cloned images share a MAC, and new BMCs their maker's address. Either would switch the wrong machine."""
     macs, bmcs = Counter(node.mac for node in nodes), Counter(node.reported_bmc or node.bmc for node in nodes)
+    for name, group in (pair for cluster in (settings.clusters if settings else ()) for pair in cluster.groups.items()):
+        macs[group.mac_of(name) or ""] += 1
+        if address := group.bmc_of(name):
+            bmcs.update([address.host, f"{address.host}:{address.port}"])
     for node in nodes:
         if node.mac and macs[node.mac] > 1:
             node.mac, node.why_no_mac = "", f"the MAC {node.mac} is shared by several nodes"
             node.tell(f"{node.why_no_mac}, and so not used", "give each its own")
         if (bmc := node.reported_bmc or node.bmc) and bmcs[bmc] > 1:
             node.bmc, node.why_no_bmc = "", f"the BMC {bmc} is shared by several nodes"
-            node.tell(f"{node.why_no_bmc}, and so not used", "give each its own")
+            node.tell(f"{node.why_no_bmc}, and so not used", "give each its own", about="bmc")
+
+
+def choose_methods(plan: Plan, request: Request, nodes: list[NodePlan]) -> None:
+    with_bmc = [node for node in nodes if node.bmc and not request.is_offline]
+    with ThreadPoolExecutor(BMCS_AT_ONCE) as pool:
+        for node, redfish in zip(with_bmc, pool.map(ask_bmc, [node.bmc for node in with_bmc]), strict=True):
+            node.redfish = redfish
+    for node in nodes:
+        _choose_methods(plan, request, node)
+    plan.nodes += nodes
 
 
 def _choose_methods(plan: Plan, request: Request, node: NodePlan) -> None:
@@ -158,13 +165,18 @@ def _choose_methods(plan: Plan, request: Request, node: NodePlan) -> None:
         # Some drivers deny what the card can do, and the node's first sleep is a proof.
         by_wol, mend = ("wol",), "before the dry run ends, give it another way to wake, or take it out of the settings"
         node.tell(f"{node.why_no_mac}, and {node.why_no_bmc}, so it may not wake", mend, is_fault=True)
-    plan.notes += node.findings
+    unknown = "its BMC offers Redfish with a certificate that this host does not trust"
+    if node.redfish is Redfish.UNTRUSTED_ALONE:
+        node.tell(f"{unknown}, and no IPMI", _TRUST_BMCS, is_fault=bool(request.bmc_user), about="bmc")
+    elif node.redfish is Redfish.UNTRUSTED:
+        node.tell(f"{unknown}, so IPMI is used", f'for Redfish, write "redfish" for "ipmi"; {_TRUST_BMCS}', about="bmc")
+    plan.notes += [finding for _, finding in node.findings]
     if by_ssh and by_wol and not (node.bmc and request.bmc_user):
         node.sleep, node.wake = by_ssh, by_wol
         if node.bmc:
             plan.note("its BMC is commented out, for want of a login", f"fill it in, or {_GIVE_LOGIN}", [node.name])
     elif node.bmc:
-        node.sleep, node.wake = (*by_ssh, "ipmi"), (*by_wol, "ipmi")
+        node.sleep, node.wake = (*by_ssh, node.bmc_method), (*by_wol, node.bmc_method)
         if not request.bmc_user:
             cause = f"only its BMC can {'wake it' if by_ssh else 'switch it'}, and that needs a login"
             plan.leave_out(node, cause, _GIVE_LOGIN)

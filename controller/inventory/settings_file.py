@@ -1,9 +1,7 @@
 """Writes a plan as a settings file: whole or not at all, and never losing an old one."""
 
 import contextlib
-import itertools
 import os
-import re
 import shutil
 import tempfile
 import textwrap
@@ -15,10 +13,12 @@ from typing import Any
 import tomlkit
 
 from controller.errors import GridnapError, UsageError
-from controller.inventory.node_plan import NodePlan, pattern_of
+from controller.inventory.bmc_probe import Redfish
+from controller.inventory.node_plan import NodePlan, in_counting_order, pattern_of
 from controller.inventory.plan import Plan
 from controller.inventory.request import Request
 from controller.names import fold
+from controller.settings.editing import back_up
 from controller.settings.loading import load_settings
 from controller.text import printable
 
@@ -31,8 +31,8 @@ _REMARK_COLUMN = 36
 def draft(request: Request, plan: Plan) -> str:
     """Line by line: groups may be commented out, and tomlkit's documents crawl with thousands of dotted keys."""
     lines = [*_top(request), *_cluster(request, plan)]
-    for group in sorted(_groups(plan), key=lambda group: bool(group[0].left_out)):
-        lines += ["", *_group(request, group)]
+    for group in sorted(groups_of(plan.nodes), key=lambda group: bool(group[0].left_out)):
+        lines += ["", *group_lines(request, group)]
     text = "\n".join(lines) + "\n"
     _verify(text, plan)
     return text
@@ -52,7 +52,7 @@ def _verify(text: str, plan: Plan) -> None:
 def _top(request: Request) -> Iterator[str]:
     yield "# Written by `gridnap init`. Next: `gridnap check`, then `gridnap run`."
     yield ""
-    yield _setting("dry_run", True, "decide and log, but switch nothing; remove it when the log looks right")
+    yield _setting("dry_run", True, "while true, nothing is switched; `gridnap go-live` turns it off")
     if request.state_dir:
         yield _setting("state_dir", str(request.state_dir))
     if request.ssh_keys is not None:
@@ -79,17 +79,17 @@ def _cluster(request: Request, plan: Plan) -> Iterator[str]:
         yield from _COMMENT.wrap(printable(text))
 
 
-def _groups(plan: Plan) -> list[list[NodePlan]]:
+def groups_of(nodes: list[NodePlan]) -> list[list[NodePlan]]:
     alike = defaultdict(list)
-    for node in sorted(plan.nodes, key=lambda node: re.sub(r"\d+", lambda digits: digits[0].zfill(12), node.name)):
+    for node in sorted(nodes, key=lambda node: in_counting_order(node.name)):
         if node.wake:
-            bmc = bool(node.bmc), pattern_of(node.bmc, node.name)
+            bmc = bool(node.bmc), pattern_of(node.bmc, node.name), node.redfish
             broadcast = node.broadcast if "wol" in node.wake else ""
             alike[node.sleep, node.wake, bool(node.left_out), node.wakes_on_lan, broadcast, bmc].append(node)
     return list(alike.values())
 
 
-def _group(request: Request, group: list[NodePlan]) -> Iterator[str]:
+def group_lines(request: Request, group: list[NodePlan]) -> Iterator[str]:
     first, ssh = group[0], request.ssh_keys or {}
     lines = ["[[cluster.nodes]]", _setting("names", fold(node.name for node in group))]
     doubt = "their cards deny that they can" if "wol" in first.wake and not first.wakes_on_lan else ""
@@ -102,10 +102,11 @@ def _group(request: Request, group: list[NodePlan]) -> Iterator[str]:
     if "wol" in first.wake and first.broadcast:
         lines.append(_setting("broadcast", first.broadcast))
     lines.append("# watts = { idle = 95, busy = 190, off = 10 }    # your own figures make the reports true")
-    if first.bmc and "ipmi" in first.wake:
+    if first.bmc and first.bmc_method in first.wake:
         lines += _bmc(request, group)
     elif first.bmc:
-        lines.append('# To use the BMCs, fill in their login, uncomment these, and add "ipmi" to sleep and wake.')
+        then = f'add "{first.bmc_method}" to sleep and wake'
+        lines.append(f"# To use the BMCs, fill in their login, uncomment these, and {then}.")
         lines += (f"# {line}" for line in _bmc(request, group))
     if "wol" in first.wake:
         lines += (_setting(f"mac.{tomlkit.key(node.name).as_string()}", node.mac) for node in group)
@@ -117,6 +118,8 @@ def _group(request: Request, group: list[NodePlan]) -> Iterator[str]:
 def _bmc(request: Request, group: list[NodePlan]) -> Iterator[str]:
     yield _setting("bmc.user", request.bmc_user or "USER")
     yield _setting("bmc.password_file", str(request.bmc_password_file or "bmc_password"))
+    if group[0].redfish in (Redfish.UNTRUSTED, Redfish.UNTRUSTED_ALONE):
+        yield "# " + _setting("bmc.verify_tls", False, 'for "redfish", unless bmc.ca_file has their certificates')
     if pattern := pattern_of(group[0].bmc, group[0].name):
         yield _setting("bmc.address", pattern)
     else:
@@ -157,7 +160,7 @@ def save(path: Path, text: str, *, may_replace: bool) -> Path | None:
                 shutil.copymode(target, new)
                 with contextlib.suppress(PermissionError):
                     os.chown(new, target.stat().st_uid, target.stat().st_gid)
-                backup = _back_up(target)
+                backup = back_up(target)
                 new.replace(target)
             else:
                 try:
@@ -169,12 +172,5 @@ def save(path: Path, text: str, *, may_replace: bool) -> Path | None:
     return backup
 
 
-def _back_up(old: Path) -> Path:
-    suffixes = itertools.chain([".bak"], (f".bak{number}" for number in itertools.count(2)))
-    backup = next(path for suffix in suffixes if not os.path.lexists(path := old.with_name(old.name + suffix)))
-    backup.hardlink_to(old)
-    return backup
-
-
 def _exists(path: Path) -> UsageError:
-    return UsageError(f"{path} exists; --force replaces it and keeps a copy, and --print only shows the new settings")
+    return UsageError(f"{path} exists; --force replaces it and keeps a copy, and --update adds new nodes to it")

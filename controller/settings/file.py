@@ -13,6 +13,7 @@ DEFAULT_STATE_DIR = Path("/var/lib/gridnap")
 MAX_SETTINGS_BYTES = 16 << 20
 MAX_SECRET_BYTES = 1 << 20
 MAX_DEPTH = 32
+HOW_TO_LIST = "`gridnap init --update` adds them, or name them in the cluster's leave_out"
 
 
 def locate(given: Path | None) -> Path:

@@ -2,11 +2,11 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationInfo, field_validator, model_validator
 
-from controller.names import HostIndex, fold
+from controller.names import HostIndex, expand, fold
 from controller.settings import values
 from controller.settings.devices import BmcSettings, Outlet, Outlets, RedfishAddress
 from controller.settings.pools import Characteristics
@@ -116,6 +116,21 @@ class NodeGroup(Table):
     figures, and reports say what they rest on."""
     characteristics: Characteristics = Field(default_factory=dict)
     """Adds to a pool's, for these nodes."""
+
+    _struck_out: tuple[str, ...] = ()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_struck_out(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        group = validate(given)
+        if isinstance(given, dict) and "!" in (ranges := ",".join(values.as_list(given["names"]))):
+            group._struck_out = tuple(set(expand(ranges.replace("!", ","))).difference(group.names))
+        return group
+
+    @property
+    def struck_out(self) -> tuple[str, ...]:
+        """The node07 of `node[01-40]!node07`."""
+        return self._struck_out
 
     @cached_property
     def label(self) -> str:

@@ -173,6 +173,10 @@ class ClusterSettings(Table):
     """Grid Engine: [lends](grid-engine.md#lending) empty nodes to a queue whose jobs find no room."""
     nodes: Annotated[tuple[NodeGroup, ...], Field(min_length=1), OneOrMore]
     """Only nodes named here are switched. [Hardware](hardware.md) describes the methods."""
+    leave_out: values.NodeNames = ()
+    """Nodes of the engine that you leave out on purpose, such as `"login[1-2]"`. `status` and `check` then do not
+    mention them, and `init --update` does not add them. The same holds for a node
+    that `names` strikes out with a `!`."""
     dispatch: ClusterDispatch = ClusterDispatch.model_validate({})
     """How [submitted work](pools.md) reaches this cluster."""
 
@@ -187,6 +191,11 @@ class ClusterSettings(Table):
     def groups(self) -> dict[str, NodeGroup]:
         """Each controlled node, with its settings."""
         return {name: group for group in self.nodes for name in group.names}
+
+    @cached_property
+    def left_out(self) -> HostIndex:
+        """On purpose."""
+        return HostIndex({*self.leave_out, *(name for group in self.nodes for name in group.struck_out)})
 
     @property
     def best_effort_wakes_nodes(self) -> bool:

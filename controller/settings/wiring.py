@@ -46,7 +46,7 @@ def missing_devices(settings: Settings) -> list[Finding]:
     for cluster in settings.clusters:
         for group in cluster.nodes:
             if "wol" in group.wake and (bare := tuple(n for n in group.names if not group.mac_of(n))):
-                mend = f'add mac."{bare[0]}" = "02:00:00:00:00:01" with the address of its network card'
+                mend = "add each to the group's `mac` table; `ip link` on the node shows its card's address"
                 findings.append(Finding("wake-on-LAN has no MAC address", mend, bare))
             if group.bmc and (bare := tuple(n for n in group.names if not group.bmc_of(n))):
                 findings.append(Finding("no BMC address", "add it to bmc.address", bare))

@@ -285,7 +285,7 @@ threading.Thread(target=fail, name="worker").start()"""
 
 @pytest.mark.parametrize("is_tightened", [False, True])
 def test_systemd_finds_no_fault_in_the_unit(tmp_path, is_tightened):
-    require_programs(shutil.which("systemd-analyze") or "systemd-analyze", "/bin/kill")
+    require_programs(shutil.which("systemd-analyze") or "systemd-analyze")
     text = UNIT.read_text().replace("/opt/gridnap/bin/gridnap", str(PROGRAM))
     (tmp_path / UNIT.name).write_text(re.sub(r"^#(?=\w+=)", "", text, flags=re.MULTILINE) if is_tightened else text)
     command = ["systemd-analyze", "verify", tmp_path / UNIT.name]

@@ -27,7 +27,9 @@ from controller.power.checks import check_gauge, check_logins_are_seen, check_no
 from controller.power.gauges import RealGauges
 from controller.power.hardware import RealHardware
 from controller.power.redfish_http import log_out_of_all
+from controller.settings.file import HOW_TO_LIST
 from controller.settings.schema import ClusterSettings, Settings
+from controller.settings.unlisted import unlisted_nodes
 from controller.settings.wiring import missing_devices, shared_devices
 from controller.state.lock import is_read_only
 from controller.tariffs.loading import load_rates
@@ -128,6 +130,7 @@ def _check_cluster(
         found += engine.try_prolog(settings, snapshot)
         for finding in found:
             yield finding if finding.nodes else dataclasses.replace(finding, problem=place + finding.problem)
+        yield from _check_unlisted(settings, cluster, snapshot)
         yield from _check_pools(settings, cluster, snapshot)
         for rule in cluster.lending:
             if problem := snapshot.loans and snapshot.loans.problem(rule.queue, rule.group):
@@ -148,6 +151,12 @@ def _check_cluster(
         return [*in_engine, *check_node(hardware, node, cluster.groups[node], uses_ssh=bool(ssh), is_up=is_up)]
 
     yield from _in_parallel(check_one, cluster.groups)
+
+
+def _check_unlisted(settings: Settings, cluster: ClusterSettings, snapshot: Snapshot) -> Iterator[Finding]:
+    if nodes := unlisted_nodes(settings, cluster, snapshot.nodes):
+        problem = "in the engine, but not in the settings, so never put to sleep"
+        yield Finding(problem, HOW_TO_LIST, tuple(nodes), is_fault=False)
 
 
 def _check_pools(settings: Settings, cluster: ClusterSettings, snapshot: Snapshot) -> Iterator[Finding]:
