@@ -11,7 +11,7 @@ from controller.daemon import client
 from controller.daemon.client_reload import ask_daemon, reload_and_wait, require_daemons_file
 from controller.errors import GridnapError
 from controller.model.api import Document
-from controller.settings.file import locate
+from controller.settings.file import find_state_dir, locate
 
 
 def go_live(config: Config = None, as_json: Json = False) -> None:
@@ -39,12 +39,14 @@ def go_live(config: Config = None, as_json: Json = False) -> None:
         try:
             answer = reload_and_wait(config, "go-live")
         except GridnapError as error:
-            raise GridnapError(f"{error}\n{file.path} asks for no dry run now, so the next start is live") from None
+            raise GridnapError(f"{error}\n{file.path} asks for no dry run now") from None
         if answer["dry_run"]:
             if is_in_file:  # or the next restart would go live unasked
                 file.restore()
             causes = answer["refused"] or ["it was restarted or reloaded meanwhile; run `gridnap go-live` again"]
             raise GridnapError("\n".join(["the daemon stays in its dry run, and the file is as it was", *causes]))
+    clusters = client.call(find_state_dir(config), "status")["clusters"] if daemon else []
+    document["paused"] = [cluster["name"] for cluster in clusters if cluster["pause"]]
     show(document, _lines(document), as_json)
 
 
@@ -76,6 +78,8 @@ def _lines(document: Document) -> Iterator[str]:
         yield f"{document['path']} asks for no dry run, and is unchanged."
     if not document["has_daemon"]:
         yield "No daemon is running. Start it without --dry-run, and it is live."
+    elif document["paused"]:
+        yield f"The daemon is live, but {', '.join(document['paused'])} is paused until `gridnap resume`."
     elif document["changed_daemon"]:
         yield "The daemon is live: idle nodes now sleep. `gridnap pause` stops that, and `gridnap release` wakes all."
     else:

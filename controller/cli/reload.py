@@ -34,4 +34,4 @@ def _lines(document: Document, was_dry_run: bool) -> Iterator[str]:
     if document["dry_run"]:
         yield "This is a dry run: nothing is switched until `gridnap go-live`."
     elif was_dry_run:
-        yield "The dry run is over: idle nodes now sleep."
+        yield "The dry run is over."

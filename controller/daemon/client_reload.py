@@ -45,10 +45,10 @@ def _has_daemon(path: Path) -> bool:
     return False
 
 
-def ask_daemon(config: Path | None, step: str = "") -> Document:
+def ask_daemon(config: Path | None, step: str = "", timeout_s: float = PATIENCE_S) -> Document:
     """`Reloader.answer` has the steps, and the fields of the answer."""
     try:
-        return client.call(find_state_dir(config), "reload", PATIENCE_S, step=step)
+        return client.call(find_state_dir(config), "reload", timeout_s, step=step)
     except client.NoDaemonError:
         if _has_daemon(locate(config)):
             raise StateDirMovedError(STATE_DIR_MOVED) from None

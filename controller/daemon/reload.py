@@ -137,7 +137,8 @@ class Reloader(threading.Thread):
         if document is not None and caller.uid not in (0, os.geteuid()):  # settings name programs that are run
             raise ForbiddenError(f"only root and the daemon's user may try another file than {self._running.path}")
         try:
-            self._checked(self._running.forces_dry_run, is_trial=True, document=document)
+            if self._gridnap.journal_error or (document or read_toml(self._running.path)) != self._running.document:
+                self._checked(self._running.forces_dry_run, is_trial=True, document=document)
         except GridnapError as error:
             return str(error)
         return ""

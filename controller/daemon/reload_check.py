@@ -10,6 +10,7 @@ import os
 import shlex
 import socket
 import sys
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from pydantic import TypeAdapter
@@ -55,7 +56,11 @@ def _objections(new: Settings, old: Settings, question: Question) -> Iterator[st
     yield from _stranded_work(new, old, question.busy_pools)
     # A fault that the daemon lives with already must not stand in the way of another's mend.
     known = set(_faults(old))
-    yield from dict.fromkeys(fault for fault, node in _faults(new) if (fault, node) not in known)
+    nodes_by_fault = defaultdict(list)
+    for fault, node in _faults(new):
+        if (fault, node) not in known:
+            nodes_by_fault[fault].append(node)
+    yield from (f"{names.fold(nodes)}: {fault}" if any(nodes) else fault for fault, nodes in nodes_by_fault.items())
     yield from _unreachable(new, old)
     yield from _taken_nodes(new, old, is_trial=question.is_trial)
 

@@ -16,6 +16,8 @@ from controller.power import redfish_http
 from controller.settings.editing import SettingsFile
 from controller.settings.loading import load_settings
 from tests.power.redfish_mock import RedfishMock
+from tests.power.serving import silent_port
+from tests.power.test_ipmi import simulator
 from tests.support import require_programs
 
 ONE, TWO, NEW = (f"02:00:00:00:0a:0{number}" for number in (1, 2, 3))
@@ -200,3 +202,11 @@ def test_redfish_is_drafted_and_never_without_a_check_of_its_certificate(
     [group] = load_settings(tmp_path / "gridnap.toml").clusters[0].nodes
     assert (group.sleep, group.wake, group.bmc.verify_tls) == ((method,), (method,), True)
     assert (group.bmc_of("n1").port, set(mock.requests)) == (mock.server_port, {("GET", "/redfish/v1/")})
+
+
+def test_a_bmc_that_speaks_ipmi_is_told_from_one_that_is_silent(tmp_path, monkeypatch):
+    with simulator(tmp_path, []) as port:
+        assert bmc_probe._answers_ipmi(f"127.0.0.1:{port}")
+    monkeypatch.setattr(bmc_probe, "IPMI_TIMEOUT_S", 0.01)
+    with silent_port() as port:
+        assert not bmc_probe._answers_ipmi(f"127.0.0.1:{port}")

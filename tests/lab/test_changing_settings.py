@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import pytest
 
 from controller.settings.loading import load_settings
 from tests.lab.conftest import LABS
+from tests.lab.daemon import LabDaemon
 from tests.lab.hosts import children_of
 from tests.support import wait_for
 
@@ -62,7 +64,7 @@ def test_mistakes_and_a_daemon_that_is_killed_midway(lab, daemon):
     for command in "check", "reload", "go-live":
         assert "state_dir has changed" in daemon.cli(command, status=1)
     daemon.settings.write_text(bad := good.replace('"node1"', '"node[1-2]"'))
-    assert "no MAC address" in daemon.cli("reload", status=1)
+    assert "node2: wake-on-LAN has no MAC address" in daemon.cli("reload", status=1)
     assert "stays in its dry run" in daemon.cli("go-live", status=1)
     assert (daemon.settings.read_text(), daemon.status()["dry_run"]) == (bad, True)
 
@@ -75,8 +77,8 @@ def test_mistakes_and_a_daemon_that_is_killed_midway(lab, daemon):
     [group] = load_settings(daemon.settings).clusters[0].nodes
     assert group.mac == {name: host.mac for name, host in lab.nodes.items()}
     daemon.cli("pause")
-    assert json.loads(daemon.cli("go-live", "--json"))["changed_daemon"]
-    assert daemon.status()["clusters"][0]["pause"] == "sleeps"
+    said = json.loads(daemon.cli("go-live", "--json"))
+    assert (said["changed_daemon"], said["paused"], daemon.status()["dry_run"]) == (True, ["main"], False)
     daemon.cli("sleep", "node3", "--wait")
     assert [(e.verb, e.by) for e in lab.room.log if e.node == "node3"][:2] == [("freeze", "ssh"), ("on", "wol")]
 
@@ -86,3 +88,25 @@ def test_mistakes_and_a_daemon_that_is_killed_midway(lab, daemon):
         wait_for(lambda: daemon.log.read_text().count("reloading /") > reloads)
         os.kill(children_of(daemon.process.pid)[0], signal.SIGKILL)
     assert "ended during the reload" in reload.result()
+
+
+@pytest.mark.skipif(not THOROUGH, reason="set GRIDNAP_THOROUGH=1")
+@pytest.mark.parametrize("engine", ["slurm"])
+def test_another_daemons_nodes_are_not_taken_and_hidden_ones_not_named(lab, daemon):
+    lab.configure(PrivateData="nodes")
+    other = LabDaemon(lab)
+    other.settings, other.state_dir = lab.folder / "other.toml", lab.folder / "other"
+    other.environment["GRIDNAP_CONFIG"] = str(other.settings)
+    other.configure(other.by_command("node2"), top='web.listen = "127.0.0.1:8741"', idle='"1h"').start()
+    daemon.configure(daemon.by_command("node1"), top="dry_run = true", idle='"1h"').start()
+    [bob] = daemon.users("bob")
+    job = lab.submit("sleep 3", "node1")
+    wait_for(lambda: job in lab.ends() and daemon.status()["unlisted_nodes"] == ["node2", "node3"])
+    assert json.loads(bob.cli("status", "--json"))["unlisted_nodes"] == []
+    wait_for(lambda: json.loads(daemon.cli("report", "--json"))["dry_run"], 180)
+    assert re.search(r"Would have saved .* kWh", daemon.cli("go-live"))
+
+    assert "node2: left out: gridnap on master" in daemon.cli("init", "--update")
+    daemon.settings.write_text(daemon.settings.read_text().replace("node[1,3]", "node[1-3]"))
+    for command in "check", "reload":
+        assert "is running, and controls node2" in daemon.cli(command, status=1)

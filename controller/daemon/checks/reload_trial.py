@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from controller.daemon import client
+from controller.daemon.checks.site import DAEMON_TIMEOUT_S
 from controller.daemon.client_reload import StateDirMovedError, ask_daemon, is_daemons_file
 from controller.daemon.reload import CHECK_TIMEOUT_S, to_json
 from controller.errors import GridnapError
@@ -16,7 +17,8 @@ from controller.settings.schema import Settings
 def check_reload(path: Path, settings: Settings) -> Iterator[Finding]:
     """Another file than the daemon's is tried as if it were copied over that."""
     try:
-        document = None if is_daemons_file(path, ask_daemon(path)) else json.loads(to_json(read_toml(path)))
+        is_own = is_daemons_file(path, ask_daemon(path, timeout_s=DAEMON_TIMEOUT_S))
+        document = None if is_own else json.loads(to_json(read_toml(path)))
         answer = client.call(settings.state_dir, "reload", 2 * CHECK_TIMEOUT_S, step="try", document=document)
         objections = answer["objections"]
     except StateDirMovedError as error:
