@@ -22,7 +22,7 @@ def go_live(config: Config = None, as_json: Json = False) -> None:
     with contextlib.suppress(client.NoDaemonError):
         require_daemons_file(config, daemon := ask_daemon(config))
     is_in_file, is_in_daemon = file.settings.dry_run, bool(daemon and daemon["dry_run"])
-    document = {
+    document: Document = {
         "path": str(file.path.absolute()),
         "would_have_saved": None,
         "changed_file": is_in_file,

@@ -67,8 +67,8 @@ def init(
     document["difference"] = None
     try:
         if update:
-            given_too = {"--force": force, "--engine": engine, "--master": master, "--env": env, "--no-ssh": no_ssh}
-            given_too |= {"--state-dir": state_dir, "--ssh flags": ssh_keys}
+            given_too: Document = {"--force": force, "--engine": engine, "--master": master, "--env": env}
+            given_too |= {"--no-ssh": no_ssh, "--state-dir": state_dir, "the --ssh flags": ssh_keys}
             if flags := [flag for flag, value in given_too.items() if value]:
                 raise UsageError(f"--update keeps the file, and goes by what it says; drop {', '.join(flags)}")
         if no_ssh and ssh_keys:

@@ -56,7 +56,7 @@ def ask_daemon(config: Path | None, step: str = "", timeout_s: float = PATIENCE_
 
 
 def is_daemons_file(config: Path | None, answer: Document) -> bool:
-    return os.path.realpath(locate(config)) == os.path.realpath(answer["path"])
+    return os.path.realpath(locate(config)) == os.path.realpath(str(answer["path"]))
 
 
 def require_daemons_file(config: Path | None, answer: Document) -> None:

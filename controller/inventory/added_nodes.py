@@ -63,8 +63,8 @@ class Update:
             self._verify()
         elif any(finding.is_fault for finding in plan.omissions):
             raise GridnapError("no new node can be both put to sleep and woken, so the settings are unchanged")
-        texts = (text.splitlines() for text in (file.old_text, file.text))
-        difference = difflib.unified_diff(*texts, str(file.path), f"{file.path} (new)", lineterm="")
+        old_lines, new_lines = file.old_text.splitlines(), file.text.splitlines()
+        difference = difflib.unified_diff(old_lines, new_lines, str(file.path), f"{file.path} (new)", lineterm="")
         document |= {"settings": file.text, "difference": "\n".join(difference)}
         if saves and plan.switched:
             backup = file.save(keeps_copy=True)
@@ -183,7 +183,7 @@ class Update:
     def _first_of_their_kind(self, cluster: ClusterSettings, nodes: list[NodePlan]) -> list[dict[str, Any]]:
         """As a first `init` would write them."""
         ssh = self._settings.ssh_of(cluster)
-        keys = ssh and {key: getattr(ssh, key) for key in ssh.model_fields_set & {"user", "client"}}
+        keys = {key: getattr(ssh, key) for key in ssh.model_fields_set & {"user", "client"}} if ssh else None
         request = dataclasses.replace(self._request, ssh_keys=keys)
         planning.choose_methods(self._plan, request, nodes)
         groups = groups_of([node for node in nodes if not node.left_out])

@@ -3,7 +3,6 @@
 import contextlib
 import socket
 from enum import Enum, auto
-from pathlib import Path
 
 from controller.errors import GridnapError
 from controller.power.redfish_http import Client, Service, link_at
@@ -33,7 +32,9 @@ def ask_bmc(address: str) -> Redfish:
 
 
 def _serves_redfish(address: str, *, verify_tls: bool) -> bool:
-    settings = BmcSettings(address=address, user="", password_file=Path(), verify_tls=verify_tls)
+    settings = BmcSettings.model_validate(
+        {"address": address, "user": "", "password_file": "", "verify_tls": verify_tls}
+    )
     service = Service(RedfishAddress(*parse_address(address, 443), "https", ""), settings)
     with contextlib.suppress(GridnapError), Client(service, REDFISH_TIMEOUT_S) as client:
         return bool(link_at(client.root(), "Systems"))

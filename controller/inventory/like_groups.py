@@ -11,6 +11,7 @@ from controller.inventory.node_plan import NodePlan, in_counting_order, leads_to
 from controller.model.snapshot import EngineNode
 from controller.names import short
 from controller.power.hardware import BMC_METHODS
+from controller.settings.devices import RedfishAddress
 from controller.settings.groups import NodeGroup
 
 _OF_EACH_NODE = "names", "mac", "outlets"
@@ -113,7 +114,7 @@ class Like:
             if not known or (found and (found.host.lower() == node.bmc.lower() or leads_to(found.host, known))):
                 return written
         example = next(filter(None, map(self.group.bmc_of, self.group.names)), None)
-        if not (node.bmc and example) or getattr(example, "system_path", ""):
+        if not (node.bmc and example) or (isinstance(example, RedfishAddress) and example.system_path):
             return ""
         text = written if isinstance(written, str) else next(iter(written.values()))
         scheme = "".join(re.findall(r"^\s*(\w+://)", text))

@@ -84,19 +84,18 @@ class SettingsFile:
         holder = next((one for one in self._statements if one.key and one.place == place[: len(one.place)]), None)
         if holder:
             try:
-                parsed = tomlkit.parse(with_plain_line_ends(holder.text))
+                parsed = tomlkit.parse(with_plain_line_ends(holder.text.removeprefix(holder.indent)))
                 change(_at(parsed, place[len(holder.table) : -1]), place[-1])
             except TOMLKitError as error:
                 raise GridnapError(f"{self.path}: cannot change {key_at(place)}: {error}") from None
-            holder.text = parsed.as_string().replace("\n", self._line_end)
+            holder.text = holder.indent + parsed.as_string().replace("\n", self._line_end)
         return bool(holder)
 
     def _last_within(self, place: Place) -> int:
         return max(index for index, one in enumerate(self._statements) if one.is_within(place))
 
     def _insert_after(self, index: int, lines: list[str]) -> None:
-        above = self._statements[index].text
-        indent = above[: len(above) - len(above.lstrip(" \t"))]
+        above, indent = self._statements[index].text, self._statements[index].indent
         text = above.rstrip("\r\n") + "".join(self._line_end + (line and indent + line) for line in lines)
         self._statements[index].text = text + above[len(above.rstrip("\r\n")) :]
         self._statements = list(split(self.text))

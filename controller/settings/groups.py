@@ -117,20 +117,18 @@ class NodeGroup(Table):
     characteristics: Characteristics = Field(default_factory=dict)
     """Adds to a pool's, for these nodes."""
 
-    _struck_out: tuple[str, ...] = ()
-
     @model_validator(mode="wrap")
     @classmethod
     def _note_struck_out(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         group = validate(given)
         if isinstance(given, dict) and "!" in (ranges := ",".join(values.as_list(given["names"]))):
-            group._struck_out = tuple(set(expand(ranges.replace("!", ","))).difference(group.names))
+            vars(group)["struck_out"] = tuple(set(expand(ranges.replace("!", ","))).difference(group.names))
         return group
 
-    @property
+    @cached_property
     def struck_out(self) -> tuple[str, ...]:
-        """The node07 of `node[01-40]!node07`."""
-        return self._struck_out
+        """The node07 of `node[01-40]!node07`. Only the validator above sees how the range was written."""
+        return ()
 
     @cached_property
     def label(self) -> str:

@@ -30,6 +30,10 @@ class Statement:
     def place(self) -> Place:
         return *self.table, *self.key
 
+    @property
+    def indent(self) -> str:
+        return self.text.removesuffix(self.text.lstrip(" \t"))
+
     def is_within(self, place: Place) -> bool:
         return bool(self.key or self.is_heading) and self.place[: len(place)] == place
 
@@ -43,7 +47,7 @@ def split(text: str) -> Iterator[Statement]:
         is_open, pending = bool(pending) and not re.search(r"""[\]}]|\"\"\"|'''""", line), pending + line
         if is_open or not _is_whole(pending):
             continue
-        found, key = _KEY.match(pending), ()
+        found = _KEY.match(pending)
         if found and found[1]:
             *outer, last = _parts(found[2])
             table = ()
@@ -53,8 +57,7 @@ def split(text: str) -> Iterator[Statement]:
             if found[1] == "[[":
                 lengths[table] += 1
                 table += (lengths[table] - 1,)
-        elif found:
-            key = _parts(found[2])
+        key = _parts(found[2]) if found and not found[1] else ()
         yield Statement(pending, table, key, is_heading=bool(found and found[1]))
         pending = ""
 

@@ -108,7 +108,7 @@ def parse_mac(value: object) -> str:
     if re.fullmatch(r"[0-9a-f]{1,2}(:[0-9a-f]{1,2}){5}", text):  # ethers files drop leading zeros
         return ":".join(part.zfill(2) for part in text.split(":"))
     if isinstance(value, float):  # its point would be dropped, like those of 0200.0000.0001
-        raise ValueError(f"{value!r} is a number; write the MAC address in quotes, with colons")
+        raise ValueError(f"{value!r} is a number; write a MAC address in quotes, with colons")
     digits = re.sub(r"[-. ]", "", text)
     if not re.fullmatch(r"[0-9a-f]{12}", digits):
         raise ValueError(f"{value!r} is not a MAC address; write six pairs of hex digits, as `ip link` shows it")

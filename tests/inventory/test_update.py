@@ -97,6 +97,7 @@ def test_only_the_lines_that_must_change_do(tmp_path):
     expected = DOTTED.replace("n[1-2]", "n[1-3]").replace("board\n", f'board\nmac.n3 = "{NEW}"\n')
     assert update(tmp_path, DOTTED, f"n3,{NEW},n3-bmc,")[1] == expected
     assert update(tmp_path, expected, f"n3,{NEW},n3-bmc,")[1] == expected
+    assert f'n2 = "{TWO}", n3 = "{NEW}"' in update(tmp_path, f"{TOP}\t\tnodes = {INLINE_GROUP}", f"n3,{NEW},,")[1]
 
 
 def test_a_link_stays_a_link_and_the_file_keeps_its_mode_and_owner(tmp_path):
