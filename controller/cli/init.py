@@ -87,12 +87,10 @@ def init(
             is_offline=offline,
         )
         if update:
-            from controller.daemon.offline.sleepers import nodes_of_other_daemons
+            from controller.daemon.claimed_nodes import claimed_nodes
             from controller.inventory.added_nodes import Update
 
-            Update(request, locate(config), nodes_of_other_daemons, note).run(
-                name or "", document, saves=not only_print
-            )
+            Update(request, locate(config), claimed_nodes, note).run(name or "", document, saves=not only_print)
         else:
             write_settings(request, None if only_print else locate(config), document, note, may_replace=force)
     except GridnapError as error:

@@ -96,9 +96,10 @@ class Update:
             self._leave_out(NodePlan(name), "it could belong to more than one cluster", "choose one with --name")
         for own in clusters:
             holders = self._other_daemons(settings, own) if lacking[own.name] and not request.is_offline else {}
+            claimed = HostIndex(holders)
             for name in (name for name in lacking[own.name] if counts[name] == 1):
                 cause = why_never_switched(name, seen[own.name].get(name), own.master, settings.ssh_of(own))
-                if cause := cause or (f"{holders[name]} has claimed it" if name in holders else ""):
+                if cause := cause or (f"{holders[host]} has claimed it" if (host := claimed.find(name)) else ""):
                     self._leave_out(NodePlan(name), cause, is_fault=False)
                 else:
                     wanted[own.name].append(name)

@@ -50,7 +50,8 @@ def test_go_live_add_a_node_and_reload(lab, daemon):
 @pytest.mark.skipif(not THOROUGH, reason="set GRIDNAP_THOROUGH=1")
 @pytest.mark.parametrize("engine", list(LABS))
 def test_mistakes_and_a_daemon_that_is_killed_midway(lab, daemon):
-    daemon.configure(daemon.by_ssh_and_wol("node1"), top="dry_run = true", idle='"1h"')
+    powers_off = daemon.by_ssh_and_wol("node1").replace(" freeze ", " off ")  # Slurm needs a real boot
+    daemon.configure(powers_off, top="dry_run = true", idle='"1h"')
     macs = "".join(f', {name} = "{lab.nodes[name].mac}"' for name in ("node2", "node3"))
     daemon.settings.write_text(good := daemon.settings.read_text().replace(macs, ""))
     [alice] = daemon.users("alice")
@@ -80,7 +81,7 @@ def test_mistakes_and_a_daemon_that_is_killed_midway(lab, daemon):
     said = json.loads(daemon.cli("go-live", "--json"))
     assert (said["changed_daemon"], said["paused"], daemon.status()["dry_run"]) == (True, ["main"], False)
     daemon.cli("sleep", "node3", "--wait")
-    assert [(e.verb, e.by) for e in lab.room.log if e.node == "node3"][:2] == [("freeze", "ssh"), ("on", "wol")]
+    assert [(e.verb, e.by) for e in lab.room.log if e.node == "node3"][:2] == [("off", "ssh"), ("on", "wol")]
 
     reloads = daemon.log.read_text().count("reloading /")
     with ThreadPoolExecutor() as pool:
