@@ -16,7 +16,8 @@ from controller.errors import GridnapError, UsageError
 # In the order of --help. A command is the function of its name, in the file of its name unless it shares one.
 _ORDERS = "wake", "sleep", "hold", "unhold", "pause", "resume"
 _COMMANDS = (
-    *("demo", "init", "check", "run", "status", "why", *_ORDERS, "release", "nudge", "stopped", "inspect", "report"),
+    *("demo", "init", "check", "run", "go-live", "reload"),
+    *("status", "why", *_ORDERS, "release", "nudge", "stopped", "inspect", "report"),
     *("replay", "maintenance", "nagios", "alert", "token", "submit", "sweep", "jobs", "priority", "data"),
 )
 _SHARED_FILES = dict.fromkeys(_ORDERS, "orders") | {"sweep": "submit"}
@@ -32,8 +33,9 @@ def make_app(first_word: str = "") -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_before_any_command)
     for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        file = importlib.import_module(f"controller.cli.{_SHARED_FILES.get(name, name)}")
-        app.command()(getattr(file, name))
+        function = name.replace("-", "_")
+        file = importlib.import_module(f"controller.cli.{_SHARED_FILES.get(name, function)}")
+        app.command()(getattr(file, function))
     return app
 
 

@@ -58,7 +58,7 @@ def report(
 
     ending = output.suffix[1:].lower() if output else ""
     form = Format.JSON if as_json else form or next((own for own in Format if own == ending), Format.TEXT)
-    content = render(_fetch(config, since=since, until=until, by=by, cluster=cluster), form)
+    content = render(fetch_report(config, since=since, until=until, by=by, cluster=cluster), form)
     if output:
         write_file(output, content)
     else:
@@ -66,7 +66,7 @@ def report(
         sys.stdout.buffer.write(content.encode(encoding, errors="replace"))
 
 
-def _fetch(config: Path | None, **asked: Any) -> Document:
+def fetch_report(config: Path | None, **asked: Any) -> Document:
     try:
         return client.call(find_state_dir(config), "report", TIMEOUT_S, **asked)
     except client.NoDaemonError:

@@ -205,7 +205,11 @@ class _Handler(socketserver.BaseRequestHandler):
             offset, limit = int(request.get("offset", 0)), int(request.get("limit", 100))
             return {"offset": max(offset, 0), "limit": min(max(limit, 0), MAX_LISTED)}
 
+        if request["command"] in ("status", "why", "reload"):
+            self.server.gridnap.await_first_readings()
         match request["command"]:
+            case "reload":
+                return self.server.gridnap.answer_reload(caller, request)
             case "status":
                 return api.status(caller)
             case "why":

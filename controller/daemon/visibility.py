@@ -134,7 +134,7 @@ class Viewer:
                 for run in state.values()
                 for job in itertools.islice(self.jobs_among(run, status.unstarted_jobs(run)), status.MAX_LISTED_JOBS)
             ]
-        return self.summary(whole) | {"nodes": self.nodes(whole["nodes"]), "jobs": jobs}
+        return self.summary(whole) | {"nodes": self.nodes(whole["nodes"]), "jobs": jobs, "unlisted_nodes": []}
 
     def summary(self, whole: Document) -> Document:
         """A cluster's totals of jobs stay, as `sdiag` gives them to anyone."""

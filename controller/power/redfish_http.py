@@ -113,6 +113,10 @@ class Client:
     def fault(self, problem: str) -> GridnapError:
         return GridnapError(f"{self._title}: {printable(problem)}")
 
+    def root(self) -> Document | None:
+        """Which needs no login, and is sent none."""
+        return self._send("GET", ROOT, {}).document
+
     def get(self, link: str) -> Document:
         if (document := self.find(link)) is None:
             raise self.fault(f"it has no {link[:100]}")

@@ -137,7 +137,7 @@ SCHEMAS: dict[str, Schema] = {
         submitted_epoch_s=maybe(NUMBER),
     ),
     "Event": record(id=COUNT, time_s=NUMBER, **each(TEXT, "cluster node action reason"), is_trouble=FLAG),
-    "Status": record(**_SUMMARY, nodes=listed(ref("Node")), jobs=listed(ref("Job"))),
+    "Status": record(**_SUMMARY, nodes=listed(ref("Node")), jobs=listed(ref("Job")), unlisted_nodes=listed(TEXT)),
     "Overview": record(
         **_SUMMARY,
         age_s=said(NUMBER, "How long ago this answer was made."),

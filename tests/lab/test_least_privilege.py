@@ -118,7 +118,10 @@ def test_a_node_sleeps_and_a_users_graph_wakes_it_and_all_else_is_refused(lab, d
     lab.run(["sh", "-c", "echo sudo -n systemctl is-system-running >>/etc/gridnap/node-commands"], host=node1)
     (problem,) = faults(daemon, 1)
     assert "sudo does not let gridnap run systemctl is-system-running" in problem
-    edit("is-system-running", "restart slurmd")  # any line that is allowed serves
+    lab.run(["sh", "-c", "echo /usr/bin/sudo systemctl is-system-running >>/etc/gridnap/node-commands"], host=node1)
+    edit("sudo -n systemctl is-", "/usr/bin/sudo systemctl is-")
+    assert faults(daemon, 1) == [problem]
+    edit("/usr/bin/sudo systemctl is-system-running", "sudo -n systemctl restart slurmd")  # any that is allowed
 
     ssh = f"ssh -F /dev/null -i {lab.folder}/id -o UserKnownHostsFile={lab.folder}/known_hosts gridnap@node1"
     assert "only for gridnap's work" in lab.run(["sh", "-c", f"{ssh} touch {lab.folder}/home/trace 2>&1; :"])
