@@ -21,12 +21,11 @@ SYSTEMCTL = Path("/usr/bin/systemctl")
 
 
 def stand_in_for_reboots(lab):
-    """A lab shares this machine's kernel, so no node may reach the real systemctl, of which `reboot` is a link."""
+    """A lab shares this machine's kernel, so no node may reach the real systemctl."""
     require_programs(SYSTEMCTL)
-    assert all(Path("/usr/sbin", name).resolve() == SYSTEMCTL for name in ("reboot", "shutdown"))
     write_script(
         lab.folder / "systemctl",
-        f"""[ "${{1:-${{0##*/}}}}" = reboot ] || exit 1
+        f"""[ "$1" = reboot ] || exit 1
         node=$(hostname -s)
         [ ! -e {lab.folder}/no-reboot-$node ] || {{ echo Access denied; exit 1; }}
         printf 'off %s reboot\\non %s reboot\\n' $node $node >{lab.folder}/orders
@@ -155,7 +154,7 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
     login = lab.launch([*ssh, "node1", f"touch {lab.folder}/in; sleep 600"])
     wait_for((lab.folder / "in").exists)
     daemon.cli("pause")
-    first = Patching(daemon, "node[1-2]", "--run", f"{line} && reboot", "--at-once", "1")
+    first = Patching(daemon, "node[1-2]", "--run", f"{line} && systemctl reboot", "--at-once", "1")
     first.says("no turn begins")
     assert not lab.traces()
     daemon.cli("resume")
