@@ -1,7 +1,11 @@
 """A lease, as the real script keeps it; and work on simulated nodes that are lost."""
 
 import dataclasses
+import os
 import shutil
+import signal
+import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,23 +19,59 @@ from tests.dispatch.workshop import ALICE, Workshop
 from tests.support import wait_for
 
 
+def is_stopped(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"
+
+
 @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
 def test_a_command_stands_still_without_its_spool_and_ends_once_revoked(tmp_path, shell):
-    def is_stopped():
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"
-
     spool, away = tmp_path / "spool", tmp_path / "away"
     spool.mkdir()
     line = f"setsid -w sh -c 'echo $$ >{tmp_path}/pid; exec sleep 300'"
     process = start(spool, command_script(RUN, CommandText(line, directory="/")), shell, gn_lease="3")
     pid = noted_pid(tmp_path / "pid")
     spool.rename(away)
-    wait_for(is_stopped)
+    wait_for(lambda: is_stopped(pid))
     away.rename(spool)
-    wait_for(lambda: not is_stopped())
+    wait_for(lambda: not is_stopped(pid))
     (spool / run_folder(RUN) / "revoked").touch()
     assert finish(process).ending == "killed"
     wait_for(lambda: has_ended(pid))
+
+
+@pytest.mark.parametrize(("prefix", "is_cut_off"), [("nohup", True), ("timeout 300", False)])
+def test_nothing_of_a_command_outlives_a_job_that_is_killed_outright(tmp_path, prefix, is_cut_off):
+    (spool := tmp_path / "spool").mkdir()
+    line = f"{prefix} sh -c 'echo $$ >{tmp_path}/pid; exec sleep 100'"
+    with start(spool, command_script(RUN, CommandText(line, directory="/")), gn_lease="3") as process:
+        pid = noted_pid(tmp_path / "pid")
+        if is_cut_off:
+            spool.rename(tmp_path / "away")
+            wait_for(lambda: is_stopped(pid))
+        process.kill()
+    wait_for(lambda: has_ended(pid), 30)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs a user of its own")
+def test_a_lease_is_renewed_again_after_its_user_had_no_process_to_spare():
+    uid = 61977
+    with tempfile.TemporaryDirectory() as spool:
+        os.chown(spool, uid, uid)
+        script = command_script(RUN, CommandText(f"echo $$ >{spool}/pid; exec sleep 100", directory="/"))
+        with subprocess.Popen(
+            ["/usr/bin/prlimit", "--nproc=30", "/bin/sh", "-c", script],
+            env={"GRIDNAP_SPOOL": spool, "HOME": "/", "gn_lease": "6"},
+            user=uid,
+        ) as process:
+            pid, lease = noted_pid(Path(spool, "pid")), Path(spool, run_folder(RUN), "lease")
+            for other in [subprocess.Popen(["sleep", "3"], user=uid) for _ in range(30)]:
+                other.wait()
+            renewed = lease.stat().st_mtime_ns
+            try:
+                wait_for(lambda: lease.stat().st_mtime_ns != renewed, 30)
+            finally:
+                os.kill(pid, signal.SIGKILL)
+                process.terminate()
 
 
 def test_a_command_whose_folder_is_removed_goes_on(tmp_path):
@@ -123,6 +163,16 @@ def test_a_suspended_job_is_not_taken_for_lost(tmp_path, more):
     suspended = dataclasses.replace(job, tasks=(dataclasses.replace(job.tasks[0], state=JobState.SUSPENDED),))
     shop.world._listed = lambda _: suspended
     assert (shop.run(400).world.revoked, shop.running(graph)) == ({}, 1)
+
+
+def test_a_spool_that_takes_neither_renewals_nor_a_revocation_costs_no_command(tmp_path):
+    shop, graph = running(tmp_path)
+    shop.world.lose()
+    shop.world.revoke = lambda user, runs: None
+    shop.run(400)
+    del shop.world.revoke
+    shop.run(60).world.mend()
+    assert (shop.run(60).world.revoked, shop.graph(graph)["reason"][:10]) == ({}, "it runs as")
 
 
 def test_a_long_run_is_waited_for_longer_unless_its_owner_retries_it(tmp_path):

@@ -1,9 +1,11 @@
 """Submitted work on nodes that die or are cut off, on each real engine."""
 
 import signal
+import time
 
 import pytest
 
+from tests.lab.desk import Desk
 from tests.support import IS_THOROUGH, wait_for
 
 SETTINGS = """
@@ -84,3 +86,32 @@ def test_work_leaves_a_lost_node_and_never_runs_twice_at_once(lab, daemon, is_st
         assert lines(name)[-2:] == ["second"] * 2 == [line for line in lines(name) if line != "first"]
         assert daemon.work(graphs[name])["commands"][0]["failures"] == 0
     assert "second" not in lines("canceled")
+
+
+@thorough
+@pytest.mark.parametrize(
+    ("engine", "suspend", "resume"),
+    [("sge", "qmod -sj", "qmod -usj"), ("slurm", "scontrol suspend", "scontrol resume")],
+)
+def test_a_job_that_the_engine_suspends_for_longer_than_its_lease_runs_once(lab, daemon, suspend, resume):
+    home = lab.folder / "home"
+    daemon.configure(**{"dispatch.spool_lag": '"3s"'}).add_settings(SETTINGS)
+    [alice] = daemon.users("alice")
+    daemon.skip_proofs().start()
+    line = "echo {n} >>began; until [ -e may-end ]; do sleep 0.3; done"
+    sweeps = [
+        alice.begin("sweep", "--name", name, "--run", line, "-p", f"n={name}", "--wait", *flags)
+        for name, flags in (("job", []), ("pilot", ["--pilot"]))
+    ]
+    wait_for(lambda: (home / "began").exists() and len((home / "began").read_text().split()) == 2, 150)
+    jobs = Desk(lab).engine.read().jobs
+    for job in jobs:
+        lab.run(f"{suspend} {job.id}")
+    time.sleep(45)  # past the lease of 10 s, the patience of 25 s, and their looks
+    for job in jobs:
+        lab.run(f"{resume} {job.id}")
+    daemon.wait_for_readings()
+    (home / "may-end").touch()
+    for typed in sweeps:
+        typed.end()
+    assert sorted((home / "began").read_text().split()) == ["job", "pilot"]

@@ -14,7 +14,8 @@ def heading(spool_lag_s: float, *, is_pilot: bool = False) -> str:
 
 # For the inner shell, whose $1 is the run's folder and $2 the outer shell. The watch also ends this group if the outer
 # shell is killed outright, as by qdel, which signals only the job's own. Only `gn_renew` goes near the spool, in a
-# process of its own, since a lost file server blocks whoever asks it.
+# process of its own, since a lost file server blocks whoever asks it. The kernel sends HUP and CONT to a stopped group
+# that loses its parent. `command eval` outlives a fork that fails, as when the command has all the processes it may.
 WATCH = r"""
 gn_renew() {
     touch -c "$1/lease"
@@ -42,11 +43,11 @@ gn_signal_work() {
     kill -s "$1" $gn_work
 }
 gn_watch() {
-    trap '' TERM
-    cd /; PATH=/usr/bin:/bin:$PATH gn_asked=$gn_renewed gn_renewer= gn_stopped=
+    trap '' TERM HUP
+    cd /; PATH=/usr/bin:/bin:$PATH gn_asked=$gn_renewed gn_renewer= gn_stopped= gn_self=
+    [ -z "$gn_renewed" ] || read -r gn_self gn_rest </proc/self/stat
     while kill -0 "$2"; do
-        sleep 1
-        [ -n "$gn_renewed" ] && read -r gn_self gn_rest </proc/self/stat || continue
+        command eval 'sleep 1' && [ -n "$gn_self" ] || continue
         IFS=. read -r gn_now gn_rest </proc/uptime
         if [ -n "$gn_renewer" ] && ! kill -0 "$gn_renewer"; then
             wait "$gn_renewer"
@@ -57,11 +58,10 @@ gn_watch() {
         elif [ -n "$gn_stopped" ]; then gn_stopped=; gn_signal_work CONT
         fi
         if [ -z "$gn_renewer" ] && [ $((gn_now - gn_asked)) -ge $((gn_lease / 6)) ]; then
-            gn_asked=$gn_now
-            gn_renew "$1" &
-            gn_renewer=$!
+            command eval 'gn_renew "$1" & gn_renewer=$! gn_asked=$gn_now'
         fi
     done
+    [ -n "$gn_is_pilot" ] || gn_stopped=$gn_self  # a pilot's command ends by its own watch
     [ -z "$gn_stopped" ] || { gn_signal_work STOP; gn_signal_work KILL; }  # the inner shell last, as its end is ours
     kill -s KILL 0
 }

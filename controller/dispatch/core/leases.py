@@ -27,7 +27,9 @@ def note_look(work: WorkQueue, run: Run, earlier: Trace, earlier_at: float) -> N
     """Silence counts only while we could have seen a renewal, and the run could have made one."""
     lease, job = run.trace.lease, work.runs.get(run.record.in_pilot, run).job
     is_renewed = bool(lease and earlier.lease and lease.renewal != earlier.lease.renewal)
-    if is_renewed or run.spool_error or not earlier.lease or (job and job.count(JobState.SUSPENDED)):
+    # A spool that took no revocation, as when it is full, may have taken no renewal either.
+    is_unwritable = earlier_at <= run.revoke_asked_at < run.spool_read_at and not (lease and lease.is_revoked)
+    if is_renewed or run.spool_error or is_unwritable or not earlier.lease or (job and job.count(JobState.SUSPENDED)):
         run.renewed_at = work.now
     if is_renewed and run.missed and earlier_at > run.missed[0]:
         run.outlives_job = True
