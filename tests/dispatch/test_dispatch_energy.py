@@ -11,6 +11,7 @@ from controller.dispatch.core.work_queue import WorkQueue
 from controller.dispatch.formats.reader import read_graph
 from controller.settings.schema import Settings
 from tests.dispatch.spooling import SpoolingCluster
+from tests.dispatch.test_requests import GpuWorkshop
 from tests.dispatch.workshop import BOB, Workshop
 from tests.simulation import BOOT_S, MONDAY_NOON_UTC
 
@@ -132,6 +133,16 @@ def test_each_limit_moves_the_window_forward(tmp_path, own, other, cluster, hour
     shop.run(5)
     if other:
         shop.hand_in(other, BOB)
+    lead_s = shop.run(40).graph(graph)["deadline_epoch_s"] - shop.graph(graph)["window_epoch_s"]
+    assert 1.2 * hours * 3600 <= lead_s <= 1.2 * (hours + 0.5) * 3600 + 600
+
+
+@pytest.mark.parametrize(("other", "hours"), [("", 1), (LICENSED.format(8), 2)])
+def test_commands_that_each_need_a_nodes_only_gpu_begin_early_enough(tmp_path, other, hours):
+    shop = GpuWorkshop(tmp_path, LATE_TARIFF, poll='"30s"')
+    graph = shop.hand_in(LICENSED.format(8), deadline="16:40", gpus=1)
+    if other:
+        shop.hand_in(other, BOB, gpus=1)
     lead_s = shop.run(40).graph(graph)["deadline_epoch_s"] - shop.graph(graph)["window_epoch_s"]
     assert 1.2 * hours * 3600 <= lead_s <= 1.2 * (hours + 0.5) * 3600 + 600
 

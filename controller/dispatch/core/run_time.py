@@ -17,7 +17,7 @@ from controller.model.launching import Shape, UserLimit
 
 LOAD_KEPT_S = 60.0
 PLANS_PER_PASS = 20  # each looks at every other graph
-_JOBS, _SLOTS = " jobs", " slots"  # no licence has such a name
+_JOBS, _SLOTS, _GPUS = " jobs", " slots", " gpus"  # no licence has such a name
 
 
 class Room(NamedTuple):
@@ -104,6 +104,11 @@ class Planner:
         if unknown := sorted(name for name, wait_s in waits_s.items() if math.isinf(wait_s)):
             return f"other work with no estimate needs the {unknown[0]} licence too"
         rivals = [own for own in rivals if pool.name in own.spec.pools]
+        # The fewest GPUs that any of its tasks is known to find.
+        gpus = min((at_once(t.spec.needs) * t.spec.gpus * t.spec.nodes for t in tasks if t.spec.gpus), default=0)
+        waits_s[_GPUS] = sum(self._load(own)[_GPUS] for own in rivals) / gpus if gpus else 0.0
+        if math.isinf(waits_s[_GPUS]):
+            return "other work with no estimate needs GPUs too"
         shared_s = min(alone_s + self._wait_for_slots_s(graph, rivals, pool), self._in_share_s(graph, rivals, room))
         if math.isinf(shared_s):
             return "other work with no estimate goes before it"
@@ -141,7 +146,7 @@ class Planner:
         return max(found)
 
     def _load_of(self, graph: Graph) -> Mapping[str, float]:
-        """The seconds for which it will still hold each licence, a job, and a slot. Infinite with no estimate."""
+        """The seconds for which it will still hold each licence, a job, a slot and a GPU. Infinite with no estimate."""
         progress = self._work.active[graph]
         if self._work.now - progress.load_at >= LOAD_KEPT_S:
             load, gap_s = dict[str, float](), self._gap_s(graph)
@@ -151,6 +156,8 @@ class Planner:
                     for name in (*task.spec.licences, _JOBS):
                         load[name] = load.get(name, 0.0) + held_s
                     load[_SLOTS] = load.get(_SLOTS, 0.0) + held_s * _width(task.spec, 1 << 30)
+                    if task.spec.gpus:
+                        load[_GPUS] = load.get(_GPUS, 0.0) + held_s * task.spec.gpus * task.spec.nodes
             progress.load, progress.load_at = load, self._work.now
         return Counter(progress.load)
 
