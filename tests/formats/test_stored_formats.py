@@ -82,9 +82,10 @@ def opened_records(store, settings):
     }
 
 
-@pytest.mark.parametrize("version", STATE_VERSIONS)
-def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, version):
-    formats.load_sqlite(f"state-{version}.sql", tmp_path / FILE_NAME)
+@pytest.mark.parametrize("name", sorted(path.stem for path in formats.FOLDER.glob("state-*.sql")))
+def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, name):
+    version = int(name.split("-")[1])
+    formats.load_sqlite(f"{name}.sql", tmp_path / FILE_NAME)
     assert as_stored(tmp_path, "PRAGMA user_version") == [(version,)]
     kept = {}
     for kind, text in as_stored(tmp_path, "SELECT kind, record FROM journal ORDER BY kind, name"):
