@@ -95,11 +95,57 @@ def test_a_field_that_tasks_gain_counts_as_a_change():
     assert digests[0] == digests[1] != digests[2]
 
 
-def test_a_new_login_is_no_change_but_a_new_path_is():
-    carrying = dataclasses.make_dataclass("Carrying", [("carried_environment", dict, None)], bases=(GraphSpec,))
-    shells = {"PATH": "/a", "SSH_TTY": "1"}, {"OLDPWD": "/", "PATH": "/a"}, {"PATH": "/b", "SSH_TTY": "1"}
-    digests = [node_digests(carrying("g", [NodeSpec("t")], carried_environment=own)) for own in shells]
-    assert digests[0] == digests[1] != digests[2]
+@pytest.mark.parametrize(
+    ("variables", "runs", "is_told"),
+    [
+        ({"SSH_TTY": "2", "SLURM_JOB_ID": "9", "PWD": "/b", "TMPDIR": "/b"}, [], False),
+        ({"PATH": "/b", "WT_SESSION": "2"}, [], True),
+        ({"DEPTH": "2"}, ["call", "merge"], True),
+    ],
+)
+def test_a_variable_of_the_shell_counts_only_where_a_line_names_it(shop, variables, runs, is_told):
+    text, shell = PIPELINE.replace("call a", "call ${DEPTH} $PWD $TMPDIR"), {"PATH": "/a", "DEPTH": "1", "PWD": "/a"}
+    shop.finish(shop.hand_in(text, environment=shell))
+    graph, said = submit(shop, text, changed=True, environment=shell | variables)
+    assert (shop.finish(graph), shop.started(graph), "variables differ" in said) == ("succeeded", runs, is_told)
+
+
+def test_a_sweep_that_gets_its_path_runs_what_failed(shop):
+    sweep = shop.sweep("exits={e},0", "e=0,127")
+    assert shop.finish(sweep) == "failed"
+    shop.sweep("exits={e},0", "e=0,127", environment={"PATH": "/a"})
+    assert (shop.finish(sweep), sorted(shop.started(sweep))) == ("succeeded", ["e=0", "e=127", "e=127"])
+
+
+@pytest.mark.parametrize(
+    ("sheet", "runs"),
+    [
+        ("Reads;Organ\nb.fq;lung\na.fq;liver", []),
+        ("organ,reads\nliver,a.fq\nlung,c.fq", ["align.lung", "call.lung", "merge"]),
+        ("organ,reads\nliver,a.fq", ["merge"]),
+        ("organ,reads\nlung,c.fq\nliver,a.fq\nlung,b.fq", ["align.lung#1", "call.lung#1", "merge"]),
+    ],
+)
+def test_only_new_and_mended_rows_run(shop, sheet, runs):
+    text = "[s]\nrows = 's'\nalign.run = 'x {reads}'\ncall = { run = 'y', after = 'align' }\n"
+    text += "[merge]\nrun = 'z'\nafter = 'call'"
+    shop.finish(shop.hand_in(text, files={"s": "organ,reads\nliver,a.fq\nlung,b.fq"}))
+    graph, _ = submit(shop, text, changed=True, files={"s": sheet})
+    assert (shop.finish(graph), shop.started(graph)) == ("succeeded", runs)
+
+
+def test_the_last_graph_that_ran_counts_even_in_the_archive(shop):
+    shop.finish(shop.hand_in(PIPELINE))
+    shop.finish(last := shop.hand_in(PIPELINE.replace("call a", "call b")))
+    shop.finish(elsewhere := shop.hand_in(PIPELINE, directory="/elsewhere"))
+    shop.steer("cancel", unbegun := shop.hand_in(PIPELINE))
+    shop.finish(unbegun)
+    for graph in last, elsewhere:
+        shop.steer("archive", graph)
+    graph, said = submit(shop, PIPELINE, changed=True)
+    assert (shop.finish(graph), shop.started(graph)) == ("succeeded", ["call", "merge"])
+    assert f"done in graph {last}." in said
+    assert log_of(shop, f"{graph}.1")["path"] == log_of(shop, f"{last}.1")["path"]
 
 
 def test_a_mended_sweep_runs_what_failed_and_offers_the_rest(shop):

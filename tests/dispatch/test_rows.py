@@ -52,6 +52,13 @@ def test_tasks_over_other_names_wait_for_all_and_one_row_can_be_named():
     assert "a cycle" in refusal(graph, "names = ['x']\n[a]\nrun = 'x'\nafter = 'b'\n[b]\nrun = 'x'\nafter = 'a'")
 
 
+@pytest.mark.parametrize(("other", "awaited"), [("1,x\n2,x", ["a.x#1", "a.x#2"]), ("2,x\n1,x", ["a"])])
+def test_rows_that_share_a_name_are_numbered_and_paired_only_with_their_like(other, awaited):
+    text = "[a]\nrun = 'x'\nrows = 'a'\n[b]\nrun = 'x'\nrows = 'b'\nafter = 'a'"
+    nodes = graph(text, files={"a": "sample,lane\nx,1\nx,2", "b": f"lane,sample\n{other}"}).nodes
+    assert [nodes[at].name for node in nodes for at, _ in node.dependencies] == awaited
+
+
 def test_rows_may_stand_in_the_graph_and_have_frames():
     nodes = graph("name = 'g'\nrun = 'x {shot} {frame}'\nrows = [{ shot = 'a' }]\nframes = '1-2'\ngpus = 1").nodes
     assert [(own.description, own.line) for own in nodes[1].commands][1] == ("a_2_2", "x a %%MI_FRAME%%")
@@ -64,6 +71,7 @@ def test_rows_may_stand_in_the_graph_and_have_frames():
         SHEET,
         SHEET.replace(",", ";").replace("\n", "\r\n"),
         SHEET.replace(",", "\t").replace("\n", "\r"),
+        "depth,sample\n1.50,007\n,liver",
         "sep=;\n" + SHEET.replace(",", ";"),
         '\n"Sample",DEPTH,,\n 007 , "1.50",,\n,,,\nliver,,,',
         'sample,depth,"a; b; c; d"\n007,1.50,"two\nlines"\nliver,,',
@@ -88,8 +96,9 @@ def test_a_value_is_never_run(line):
         ("sample,depth", "nothing to run it for"),
         (f"My samples\n{SHEET}", "the values of line 2 do not match the column names of line 1"),
         (f"{SHEET}lung", "the values of line 4 do not match"),
-        (f"{SHEET}007,2", "line 4 repeats '007'"),
-        (f"{SHEET},2", "line 4 does not begin with a name"),
+        (f"{SHEET}007,1.50", "line 4 repeats line 2"),
+        (f"{SHEET}007,2\n007#2,3", "line 5 would be named '007#2'"),
+        (f"{SHEET},2", "line 4 needs a name of 1 to 200 plain characters as its {sample}"),
         (f'{SHEET}"lung,2', "line 4: not valid CSV"),
         (f'{SHEET}lung,"a\nb"', "[a] run, row lung: 'a\\nb' holds a control character"),
         ("sample,Sample\na,b", "two columns would both be {sample}"),

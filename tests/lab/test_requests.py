@@ -74,9 +74,10 @@ def equip(lab):
         lab.sql(f"INSERT INTO admission_rules (priority, enabled, rule) VALUES (99, 'YES', '{OAR_RULE}')")
 
 
-def start(lab, daemon):
+def start(lab, daemon, more_settings=""):
     equip(lab)
     daemon.configure().add_settings('[dispatch]\npilot_listen = "0.0.0.0"\npilot_idle = "2s"\n[[pool]]')
+    daemon.add_settings(more_settings)
     users = daemon.users("alice", "bob")
     daemon.skip_proofs().start()
     return users

@@ -4,6 +4,8 @@ import datetime
 
 import pytest
 
+from tests.lab.bmc import write_script
+from tests.lab.test_requests import LABS, once_all_rest, start
 from tests.support import IS_THOROUGH, wait_for
 
 pytestmark = pytest.mark.skipif(not IS_THOROUGH, reason="it takes minutes; GRIDNAP_THOROUGH runs it")
@@ -17,6 +19,15 @@ GRAPH = """
     after = "fetch"
 """
 PATIENT = 'name = "patient"\nrun = "true"\nestimate = "15m"\nframes = "1-6"\n'
+SAMPLES = """
+    name = "samples"
+    rows = "samples.csv"
+    [align]
+    run = "echo align {sample} {lane} >>ran"
+    [call]
+    run = "own-tool {sample} {lane}"
+    after = "align"
+"""
 QUOTA = "{\nname few\ndescription NONE\nenabled TRUE\nlimit users {bob} to slots=1\n}"
 
 
@@ -66,3 +77,41 @@ def test_work_is_mended_and_planned(lab, daemon):
     late = alice.begin("submit", "-", "--deadline", soon, text='run = "true"\npaused = true').graph
     wait_for(lambda: f"graph-late: {late} " in daemon.log.read_text(), what=daemon.log.read_text)
     assert "it has missed its deadline" in alice.cli("jobs")
+
+
+@pytest.mark.parametrize(("engine", "lab"), LABS, indirect=["lab"], ids=[name for name, _ in LABS])
+def test_a_pipeline_gets_its_path_more_rows_and_a_deadline(lab, daemon):
+    def submitted(sheet, *flags, status=0):
+        (home / "samples.csv").write_text(sheet)
+        typed = alice.begin("submit", "-", "--wait", "--gpus", 2, *flags, text=SAMPLES)
+        typed.end(status)
+        ran = sorted((home / "ran").read_text().splitlines())
+        (home / "ran").write_text("")
+        return typed.graph, ran
+
+    def log_in(*variables):
+        alice._words = [*words[:-1], "env", f"PATH={home}/tools:/usr/bin:/bin", *variables, words[-1]]
+
+    now = datetime.datetime.now(datetime.UTC)
+    cheap_from, due, cheap_to = (f"{now + datetime.timedelta(hours=hours):%H:%M}" for hours in (6, 6.5, 9))
+    price = f'{{ base = 0.3, hours = {{ from = "{cheap_from}", to = "{cheap_to}", rate = 0.1 }} }}'
+    (alice, _), home = start(lab, daemon, f'[energy]\ntimezone = "UTC"\nprice = {price}'), lab.folder / "home"
+    words = alice._words
+    (home / "tools").mkdir()
+    write_script(home / "tools/own-tool", 'echo call "$@" >>ran')
+    before = once_all_rest(lab, daemon)
+
+    for flags, runs in ([], ["align a 1"]), (["--changed", "--pilot"], []):
+        graph, ran = submitted("sample,lane\na,1\n", *flags, status=1)
+        assert (ran, "own-tool was not found on node3; submit with -V" in alice.cli("jobs", graph)) == (runs, True)
+    log_in("WT_SESSION=1")
+    graph, ran = submitted("sample,lane\na,1\n", "--changed", "-V")
+    assert ran == ["call a 1"]
+    alice.cli("jobs", "archive", graph)
+    log_in("WT_SESSION=2", f"{lab.job_id_variable}=999")
+    assert submitted("Lane;Sample\n2;a\n1;a\n", "--changed", "-V", "--pilot")[1] == ["align a 2", "call a 2"]
+    assert set(lab.woken_since(before)) == {"node3"}
+
+    graph = alice.begin("submit", "-", "--deadline", due, "--gpus", 2, text=PATIENT).graph
+    start_s = wait_for(lambda: daemon.work(graph)["graph"]["window_epoch_s"], what=lambda: daemon.work(graph))
+    assert 1.2 * 1.5 < (daemon.work(graph)["graph"]["deadline_epoch_s"] - start_s) / 3600 < 2.5

@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
+from controller.dispatch.asuser.environment import carried
 from controller.dispatch.core.graph import Graph, Node
 from controller.dispatch.core.records import CommandRecord, CommandState
 from controller.dispatch.core.spec import CommandSpec, GraphSpec, NodeSpec
 
 # These say when and within what limits work runs, and not what it makes. Any other field counts, a new one too.
 _IGNORED_OF_GRAPH = {"name", "nodes", "pools", "max_running", "deadline_epoch_s", "estimate_s", "prefer"}
+_IGNORED_OF_GRAPH |= {"carried_environment"}  # which counts by the task
 _IGNORED_OF_NODE = {
     *("name", "parent", "listed_at", "dependencies", "commands", "tags", "priority", "dispatch_key", "max_running"),
     *("timer_epoch_s", "starts_paused", "strategy", "estimate_s", "walltime_s", "memory_mb", "max_attempts"),
@@ -21,9 +23,10 @@ _IGNORED_OF_NODE = {
 }
 # Of the variables that a submission carries along, these differ from one login to the next.
 _OF_THE_LOGIN = re.compile(
-    r"(SSH|XDG|DBUS|TMUX|TERM|COLORTERM|WINDOW|VSCODE|GPG|LS_COLORS|LC_TERMINAL|MOTD).*|.*_(PID|TTY|SOCK|SESSION_ID)"
-    r"|_|PWD|OLDPWD|SHLVL|HOST|HOSTNAME|DISPLAY|XAUTHORITY|STY|KRB5CCNAME|COLUMNS|LINES|PS1"
+    r"(SSH|XDG|DBUS|TMUX|TERM|COLORTERM|WINDOW|VSCODE|GPG|LS_COLORS|LC_TERMINAL|MOTD|SUDO|_).*"
+    r"|.*_(PID|TTY|SOCK|SESSION_ID)|DISPLAY|XAUTHORITY|STY|KRB5CCNAME|COLUMNS|LINES|PS1"
 )
+_NAMED_VARIABLE = re.compile(r"\$\{?(\w+)")
 FINISHED_STATES = CommandState.DONE, CommandState.SKIPPED
 
 
@@ -38,17 +41,28 @@ def _counted(spec: GraphSpec | NodeSpec, ignored: set[str]) -> dict[str, Any]:
 
 
 def node_digests(spec: GraphSpec) -> list[str]:
-    """Of each node, with all that it inherits."""
-    counted = _counted(spec, _IGNORED_OF_GRAPH)
-    carried = [own for own in counted.pop("carried_environment", {}).items() if not _OF_THE_LOGIN.fullmatch(own[0])]
-    whole, found = _digest(counted, sorted(carried)), list[str]()
+    """Of each node, with all that it inherits. No two logins are alike, so a shell's variable counts only if named."""
+    whole, found = _digest(_counted(spec, _IGNORED_OF_GRAPH)), list[str]()
+    shell = _shell_variables(spec)
     for node in spec.nodes:
-        found.append(_digest(whole if node.parent is None else found[node.parent], _counted(node, _IGNORED_OF_NODE)))
+        named = {name for own in node.commands for name in _NAMED_VARIABLE.findall(own.line)} if shell else set()
+        own = _counted(node, _IGNORED_OF_NODE), {name: shell[name] for name in named & shell.keys()}
+        found.append(_digest(whole if node.parent is None else found[node.parent], *own))
     return found
 
 
+def _shell_variables(spec: GraphSpec) -> dict[str, str]:
+    own = ((name, value) for name, value, gives_way in carried(spec.carried_environment) if not gives_way)
+    return {name: value for name, value in own if not _OF_THE_LOGIN.fullmatch(name)}
+
+
+def has_other_variables(old: GraphSpec, new: GraphSpec) -> bool:
+    """Of the shells that submitted them."""
+    return _shell_variables(old) != _shell_variables(new)
+
+
 def _work_of(command: CommandSpec) -> CommandSpec:
-    return command._replace(timeout_s=0.0)
+    return command._replace(description="", timeout_s=0.0)
 
 
 def command_digest(task_digest: str, command: CommandSpec) -> str:
@@ -63,21 +77,31 @@ def _numbered(names: Iterable[Hashable]) -> Iterator[tuple[Hashable, int]]:
         yield name, seen[name]
 
 
+def _command_key(command: CommandSpec) -> Hashable:
+    """A row is known by its values, since its name depends on the order of the columns and on the other rows."""
+    return (frozenset(command.environment.items()), command.start) if command.environment else command.description
+
+
+def _node_key(node: Node) -> Hashable:
+    row = node.spec.commands[0].environment if node.spec.commands else None
+    return frozenset(row.items()) if row else node.spec.name
+
+
 def _counterparts(old: Graph, new: Graph) -> dict[Node, Node]:
     """By their names and their groups'."""
     found = {new.root: old.root}
     for node in (node for node in new.nodes if node.children and node in found):
         before = found[node].children
-        known = dict(zip(_numbered(child.spec.name for child in before), before, strict=True))
-        keys = _numbered(child.spec.name for child in node.children)
+        known = dict(zip(_numbered(map(_node_key, before)), before, strict=True))
+        keys = _numbered(map(_node_key, node.children))
         found |= {child: known[key] for key, child in zip(keys, node.children, strict=True) if key in known}
     return found
 
 
 def _unchanged(old: Graph, before: Node, task: Node) -> dict[int, int]:
     """The old number of each of the task's commands that has finished as it now stands."""
-    known = dict(zip(_numbered(own.description for own in before.spec.commands), before.numbers, strict=True))
-    keys = _numbered(own.description for own in task.spec.commands)
+    known = dict(zip(_numbered(map(_command_key, before.spec.commands)), before.numbers, strict=True))
+    keys = _numbered(map(_command_key, task.spec.commands))
     return {
         number: known[key]
         for number, key, command in zip(task.numbers, keys, task.spec.commands, strict=True)
@@ -117,6 +141,11 @@ def reusable(old: Graph, new: Graph) -> dict[int, CommandRecord]:
             differing += [node.parent] if node.parent else []
     numbers = (pair for task, own in kept.items() if task not in done_anew for pair in own.items())
     return {number: _taken_over(old, old_number) for number, old_number in numbers}
+
+
+def has_left_anything(graph: Graph) -> bool:
+    """One that was canceled before it began leaves the files of the one before it as they were."""
+    return any(own.logs or own.state in FINISHED_STATES for own in graph.commands.values())
 
 
 def _taken_over(old: Graph, number: int) -> CommandRecord:

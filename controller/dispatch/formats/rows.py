@@ -1,9 +1,9 @@
 """What a task fans out over: a list of names, or the rows of a CSV file."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from controller.dispatch.formats import limits, values
 from controller.dispatch.formats.parameters import line_value
@@ -13,17 +13,14 @@ from controller.text import LineError, csv_rows
 
 _PREFIX = "ROW"
 _SEPARATORS = ",;\t"
+_NAMING_COLUMNS = "sample", "sample_id", "sample_name", "name", "id"
 
 
 @dataclass(eq=False)
 class Rows:
     columns: Sequence[str]  # in lower case
-    cells: Mapping[str, Sequence[str]]  # by the first, which names the row
-
-    @cached_property
-    def kind(self) -> frozenset[tuple[str, str]]:
-        """Tasks over rows of one kind wait for each other row by row."""
-        return frozenset((self.columns[0], name) for name in self.cells)
+    cells: Mapping[str, Sequence[str]]  # by the row's name
+    kind: frozenset[object]  # tasks over rows of one kind wait for each other row by row
 
     def lines(self, line: str) -> Iterator[tuple[str, str, dict[str, str]]]:
         """For each row its name, the line with its values, and its variables."""
@@ -89,11 +86,26 @@ def _rows(header: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]]) -> R
     columns = [re.sub(r"^(?=\d)", "_", re.sub(r"[^a-z0-9_]+", "_", own.lower()).strip("_")) or "_" for own in header]
     if twice := next((own for at, own in enumerate(columns) if own in columns[:at]), None):
         raise ValueError(f"two columns would both be {{{twice[:60]}}}; rename one")
-    cells: dict[str, Sequence[str]] = {}
+    if not columns:
+        raise ValueError(f"{rows[0][0]} is empty")
+    return _named(columns, rows)
+
+
+def _named(columns: Sequence[str], rows: Sequence[tuple[str, Sequence[str]]]) -> Rows:
+    """Rows that share a name are numbered, as other users see names and must not see other values."""
+    at = next((columns.index(own) for own in _NAMING_COLUMNS if own in columns), 0)
+    totals, seen = Counter(own[at] for _, own in rows), Counter[str]()
+    cells, places, kind = dict[str, Sequence[str]](), dict[tuple[str, ...], str](), set[object]()
     for place, own in rows:
-        if not own or not 0 < len(own[0]) <= limits.NAME_CHARACTERS or values.CONTROL.search(own[0]):
-            raise ValueError(f"{place} does not begin with a name of 1 to {limits.NAME_CHARACTERS} plain characters")
-        if own[0] in cells:
-            raise ValueError(f"{place} repeats {shown(own[0])}; each needs a name of its own, in the first column")
-        cells[own[0]] = own
-    return Rows(columns, cells)
+        if not 0 < len(name := own[at]) <= limits.NAME_CHARACTERS or values.CONTROL.search(name):
+            wanted = f"a name of 1 to {limits.NAME_CHARACTERS} plain characters"
+            raise ValueError(f"{place} needs {wanted} as its {{{columns[at][:60]}}}")
+        if (first := places.setdefault(tuple(own), place)) != place:
+            raise ValueError(f"{place} repeats {first}; remove one")
+        seen[name] += 1
+        if is_shared := totals[name] > 1:
+            name += f"#{seen[name]}"
+        if cells.setdefault(name, own) is not own:
+            raise ValueError(f"{place} would be named {shown(name)}, as another is; rename one")
+        kind.add((columns[at], name, is_shared and frozenset(zip(columns, own, strict=True))))
+    return Rows(columns, cells, frozenset(kind))

@@ -1,9 +1,9 @@
 """Takes a graph or a sweep in. Nothing changes until all of it is valid, and it is stored before it is acknowledged."""
 
 import dataclasses
-import operator
+import itertools
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from controller.dispatch.core import descriptions, job_control, resubmission
@@ -23,6 +23,7 @@ from controller.state.store import Key
 
 MOST_GRAPHS_PER_USER, MOST_COMMANDS_PER_USER = 2000, 1_000_000  # that are not archived
 PATIENCE_S = 45.0
+MOST_FROM_ARCHIVE = 50  # graphs of one name that are read to find the last from a folder
 
 _one_at_a_time = threading.Lock()  # a large one takes hundreds of megabytes while it is read
 
@@ -44,18 +45,37 @@ def _commands(count: int) -> str:
     return f"{count:,} command{'s' * (count != 1)}"
 
 
+def _earlier(
+    dispatcher: Dispatcher, owner: Caller, spec: GraphSpec, *, with_archived: bool
+) -> Iterator[tuple[Graph, bool]]:
+    """Its owner's graphs of this name and folder, the newest first, and whether each is at work."""
+    like = list[tuple[GraphRecord, Graph | None, bool]]()
+    with dispatcher.locked() as work:
+        for record in (own for own in reversed(work.records.values()) if own.owner == owner.name):
+            if graph := work.graphs.get(record.id):
+                if (graph.spec.kind, graph.spec.name) == (spec.kind, spec.name):
+                    like.append((record, graph, graph in work.active))
+            elif with_archived and (own := record.archived) and (own["kind"], own["name"]) == (spec.kind, spec.name):
+                like.append((record, None, False))
+    reads = itertools.count()
+    for record, graph, is_at_work in like:
+        if graph is None and next(reads) >= MOST_FROM_ARCHIVE:
+            return
+        old = graph or dispatcher.storage.graph(record)
+        if old.spec.directory == spec.directory and (is_at_work or resubmission.has_left_anything(old)):
+            yield old, is_at_work
+
+
 def _compare(
     dispatcher: Dispatcher, owner: Caller, graph: Graph, *, only_changed: bool
 ) -> tuple[dict[int, CommandRecord], str]:
     """With its owner's last graph of this name and folder: what is taken over from that, and what to say of it."""
     spec = graph.spec
-    with dispatcher.locked() as work:
-        like = (own for own in reversed(work.graphs.values()) if own.record.owner == owner.name)
-        key = operator.attrgetter("kind", "name", "directory")
-        old = next((own for own in like if key(own.spec) == key(spec)), None)
-        is_at_work = old in work.active
+    with_archived = only_changed and spec.kind == "graph"  # a sweep is archived to begin anew
+    old, is_at_work = next(_earlier(dispatcher, owner, spec, with_archived=with_archived), (None, False))
     if old is None:
-        return {}, f"All of it runs, as you have no {spec.kind} of this name from this folder." * only_changed
+        lacking = "graph of this name that has run in" if with_archived else "unarchived sweep of this name from"
+        return {}, f"All of it runs, as you have no {lacking} this folder." * only_changed
     if is_at_work and only_changed:
         raise UsageError(f"your graph {old.id} of this name is still at work; wait for its end, or cancel it first")
     if is_at_work:
@@ -69,7 +89,8 @@ def _compare(
         return {}, offer if kept else ""
     if not kept:
         return {}, f"All of it runs, as all has failed or changed since graph {old.id}, or depends on what has."
-    return kept, f"It keeps the {_commands(len(kept))} done in graph {old.id}."
+    though = ", though your shell's variables differ" * resubmission.has_other_variables(old.spec, spec)
+    return kept, f"It keeps the {_commands(len(kept))} done in graph {old.id}{though}."
 
 
 def _add(
@@ -117,6 +138,7 @@ def _resume(
             raise UsageError(
                 f"your sweep {old.id} of this name ran in another folder; resume it from there, or give --name"
             )
+        retries |= resubmission.has_other_variables(old.spec, spec)  # as when -V mends a missing command
         spec, dropped = job_control.merged_sweep(old.spec, spec)
         _require_room(work, owner, len(spec.nodes[-1].commands) - old.root.total, more_graphs=0)
         changes = job_control.note_changes(old, spec)
