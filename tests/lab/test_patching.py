@@ -34,10 +34,12 @@ def stand_in_for_reboots(lab):
     mount = f"mount --bind {lab.folder}/systemctl {SYSTEMCTL}"
     boot = lab.folder / "boot"
     boot.write_text(f"{mount}\n{boot.read_text()}\n{mount}\n")  # last too, since OAR 3's boot covers /usr/bin
-    for host in lab.nodes.values():
+    for host in lab.master, *lab.nodes.values():
         lab.run(mount, host=host)
         seen = [Path(f"/proc/{pid}/root{SYSTEMCTL}") for pid in host.pids("sshd")]
         assert seen and all(path.samefile(lab.folder / "systemctl") for path in seen)
+    for name in "reboot", "shutdown", "poweroff", "halt":
+        assert (own := Path("/usr/sbin", name)).resolve() == SYSTEMCTL or not own.exists()
 
 
 def patch_line(lab):
