@@ -27,8 +27,10 @@ class SimulatedLauncher:
         return {name: node.slots for name, node in snapshot.nodes.items()}
 
     def refusal(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> str:
-        large = sum(node.slots >= shape.cores for node in snapshot.nodes.values())
-        return "" if large >= shape.nodes else f"{large} of the demo's nodes have {shape.cores} cores, which is too few"
+        count, cores = len(snapshot.nodes), max((node.slots for node in snapshot.nodes.values()), default=0)
+        if shape.cores > cores:
+            return f"it asks for {shape.cores} cores on a node, and the demo's nodes have {cores}"
+        return f"it asks for {shape.nodes} nodes, and the demo has {count}" if shape.nodes > count else ""
 
     def jobs_per_node(self, snapshot: Snapshot, pool: PoolSettings, shape: Shape) -> Mapping[str, int] | None:
         """Only cores matter here."""

@@ -97,6 +97,17 @@ def test_an_owner_follows_and_steers_a_graph_and_reads_its_logs(site, visit):
         expect(visitor.row(HOSTILE, "archived")).to_contain_text("canceled")
 
 
+def test_a_missed_deadline_is_labelled(site, visit):
+    with site.client(site.tokens[OWNER]) as owner:
+        owner.post("api/v1/sweeps", json=SWEEP | {"name": "overdue", "deadline": "2s"}).raise_for_status()
+    with visit(site, "graphs", site.tokens[OWNER], viewport=PHONE) as visitor:
+        expect(visitor.row("overdue")).to_contain_text("missed its deadline")
+        expect(visitor.row("solvers")).not_to_contain_text("missed")
+        assert_readable(visitor)
+        visitor.main.get_by_role("link", name="overdue").click()
+        expect(visitor.card("Sweep 7")).to_contain_text(", missed")
+
+
 def test_on_a_phone_another_user_only_looks_and_an_admin_gives_priority(site, visit):
     with visit(site, "graphs/1.2", site.tokens[OTHER], viewport=PHONE, color_scheme="dark") as visitor:
         expect(visitor.card("Log")).to_contain_text(f"Only {OWNER} may read it")

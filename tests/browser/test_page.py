@@ -225,6 +225,7 @@ def test_each_control_acts_and_is_logged_with_who_used_it(site, visit):
         assert visitor.order("Hold", "node[2-4]", "new fans") == "Accepted: node[2-4]"
         assert [name for name, state in site.states().items() if state == "held"] == ["node2", "node3", "node4"]
         assert re.match(r"Refused\s+node\[2-4\]: .*held", visitor.order("Sleep", "node[2-4]"))
+        assert re.match(r"Skipped\s+node\[2-4\]: .*held", visitor.order("Wake", "node[2-4]"))
         assert visitor.order("Unhold", "node[2-4]") == "Accepted: node[2-4]"
         assert "held" not in site.states().values()
 

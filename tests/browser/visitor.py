@@ -79,7 +79,7 @@ class Visitor:
         if reason:
             self.dialog.get_by_label("Reason").fill(reason)
         self.dialog.get_by_role("button", name=verb, exact=True).click()
-        expect(self.dialog.get_by_role("alert")).to_contain_text(re.compile("Accepted|Refused"))
+        expect(self.dialog.get_by_role("alert")).to_contain_text(re.compile("Accepted|Refused|Skipped"))
         outcome = self.dialog.get_by_role("alert").inner_text()
         self.page.keyboard.press("Escape")
         expect(self.dialog).to_have_count(0)

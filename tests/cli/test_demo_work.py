@@ -34,11 +34,11 @@ class Newcomer:
         self.export, *self.suggested = re.findall(r"^  (.*)", opening, re.MULTILINE)
         self.state_dir = Path(re.search(r"--config (\S+)", opening)[1]).parent
 
-    def types(self, line):
+    def types(self, line, status=0):
         """In a shell that knows only what the opening text has told."""
         command, given = ["sh", "-c", f"{self.export}\n{line}"], {"PATH": os.defpath, "HOME": str(self.home)}
         done = subprocess.run(command, cwd=self.home, env=given, capture_output=True, text=True, check=False)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         return done.stdout + done.stderr
 
     def submits(self, line):
@@ -91,6 +91,10 @@ def test_a_newcomer_follows_the_opening_text_and_nothing_of_theirs_is_run(tmp_pa
         newcomer.types(f"gridnap data add maps localhost:{newcomer.home}")
         own = newcomer.submits("gridnap submit own.toml")
         assert wait_for(lambda: newcomer.graph(own)["outcome"]) == "succeeded"
+        assert "nothing runs" in newcomer.types("gridnap submit own.toml --changed")
+        assert "9 cores on a node, and the demo's nodes have 8" in newcomer.types(
+            "gridnap sweep --run 'x {n}' -p n=1..2 --cores 9", status=2
+        )
 
         long = newcomer.submits("gridnap sweep --run 'touch ran-{n}' -p n=1..5000 --cores 8")
         wait_for(lambda: newcomer.graph(long)["counts"]["running"])

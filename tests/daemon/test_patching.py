@@ -1,14 +1,19 @@
 """The parts of `gridnap patch` that need no engine. tests/lab/test_patching.py has the whole."""
 
+import json
 import secrets
 import subprocess
+import time
 
 import pytest
 
-from controller.daemon.patching.progress import NodeProgress, Patch, PatchFolder
+from controller.daemon.patching.planning import choose_patch
+from controller.daemon.patching.progress import FORMAT, NodeProgress, Patch, PatchFolder
 from controller.daemon.patching.rollout import choose_turns
 from controller.errors import GridnapError
 from controller.power.node_program import program_text
+from controller.settings.loading import load_settings
+from tests import formats
 from tests.support import wait_for
 
 WAITING = [
@@ -62,6 +67,49 @@ def test_progress_is_private_and_damage_is_named(tmp_path):
     (tmp_path / "patch/progress.json").write_text('{"line"')
     with pytest.raises(GridnapError, match="is damaged"):
         folder.load()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_stored_progress_opens_whole_and_a_later_format_is_refused(tmp_path, version):
+    folder, file = PatchFolder(tmp_path), tmp_path / "patch/progress.json"
+    stored = json.loads((formats.FOLDER / f"patch-{version}.json").read_text())
+    with folder.locked():
+        file.write_text(json.dumps(stored))
+        folder.save(folder.load())
+    assert json.loads(file.read_text()) == stored
+    file.write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(GridnapError, match="from a later gridnap"):
+        folder.load()
+
+
+@pytest.fixture
+def settings(tmp_path):
+    (tmp_path / "gridnap.toml").write_text(
+        '[ssh]\n[[cluster]]\nengine = "sge"\n[[cluster.nodes]]\nnames = "n[1-2]"\nsleep = ["command"]\n'
+        'wake = ["command"]\ncommands = { sleep = ["false"], wake = ["false"] }'
+    )
+    return load_settings(tmp_path / "gridnap.toml")
+
+
+def unfinished(step, **more):
+    nodes = {"n1": NodeProgress(step="done"), "n2": NodeProgress(step=step, boot="b", line_id="a")}
+    return Patch(line="update", nodes=nodes, **more)
+
+
+def test_next_months_command_does_not_pass_over_the_nodes_that_were_done_last_month(settings):
+    new, old = unfinished("failed"), unfinished("failed", begun_epoch_s=time.time() - 30 * 86400)
+    assert choose_patch(settings, new, "n[1-2]", {"line": "update"}, resume=False).at("done") == ["n1"]
+    with pytest.raises(GridnapError, match="is unfinished"):
+        choose_patch(settings, old, "n[1-2]", {"line": "update"}, resume=False)
+    assert choose_patch(settings, old, "", {}, resume=True).at("done") == ["n1"]
+
+
+@pytest.mark.parametrize("step", ["running", "failed"])
+@pytest.mark.parametrize("resume", [True, False])
+def test_a_new_line_waits_for_the_old_one_and_does_not_take_its_result(settings, step, resume):
+    last = unfinished(step, is_cancelled=not resume)
+    node = choose_patch(settings, last, "n[1-2]", {"line": "mended"}, resume=resume).nodes["n2"]
+    assert (node.step, node.line_id, node.earlier_line_id) == ("waiting", "", "a")
 
 
 def test_a_node_starts_a_line_once_and_only_in_the_boot_that_is_given(tmp_path):

@@ -202,6 +202,44 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
 
 
 @THOROUGH
+@pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
+@pytest.mark.parametrize("engine", list(LABS))
+def test_nodes_that_are_kept_off_forgotten_or_taken_out_of_the_settings_cost_only_themselves(lab, daemon):
+    stand_in_for_reboots(lab)
+    line, cluster = patch_line(lab), {"idle": '"1h"', "packing": "false"}
+    daemon.configure(**cluster).skip_proofs().start().wait_for_readings(1)
+    daemon.cli("maintenance", "node4", "--off", "--wait")
+    for name in lab.nodes:
+        (lab.folder / f"slow-{name}").touch()
+    patching = Patching(daemon, "node[1-4]", "--run", line, "--max-failures", "3")
+    wait_for(lambda: len(patched(lab)) == 3, 180, daemon.nodes)
+    daemon.cli("reload")
+    daemon.cli("forget", "node3")
+    daemon.configure(daemon.by_command("node[1-2,4]"), **cluster).cli("reload")
+    patching.says("node3: failed")
+    daemon.cli("maintenance", "node2", "--off", "--wait")
+    patching.says("node2: failed: in maintenance by root")
+    (lab.folder / "slow-node1").unlink()
+    patching.end(1)
+    assert steps(daemon) == {"node1": "done", "node2": "failed", "node3": "failed", "node4": "skipped"}
+    assert steps(daemon, "--resume", status=1) == {"node1": "done"} | {f"node{n}": "skipped" for n in (2, 3, 4)}
+    assert (reboots(lab), lab.room.is_on("node2"), lab.room.is_on("node4")) == (["node1"], False, False)
+
+    # A line past its time keeps the next patch's waiting.
+    (lab.folder / "slow-node1").touch()
+    assert "still runs" in daemon.cli("patch", "node1", "--run", line, "--no-reboot", "--timeout", "1s", status=1)
+    daemon.cli("patch", "--cancel")
+    daemon.cli("maintenance", "node1", "--end")
+    wait_for(lambda: daemon.states()["node1"] == "idle", what=daemon.nodes)
+    patching = Patching(daemon, "node1", "--run", line, "--no-reboot")
+    patching.says("an earlier line still runs")
+    assert patched(lab).count("node1") == 2
+    (lab.folder / "slow-node1").unlink()
+    patching.end(0)
+    assert patched(lab).count("node1") == 3
+
+
+@THOROUGH
 @pytest.mark.parametrize("lab", [{"node_count": 2}], indirect=True)
 @pytest.mark.parametrize("engine", ["slurm"])
 def test_a_node_that_slurms_health_check_drains_after_its_reboot_stops_the_patch(lab, daemon):

@@ -1,21 +1,24 @@
 """Which patch a command means, what it would do, and what has become of it."""
 
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from controller import names
+from controller.clock import format_time
 from controller.daemon import client
 from controller.daemon.patching.node_login import NodeLogin
 from controller.daemon.patching.progress import UNDER_WAY, NodeProgress, Patch, PatchFolder
 from controller.daemon.patching.rollout import seems_down, why_skipped
-from controller.daemon.patching.shared import is_closed_for
+from controller.daemon.patching.shared import GONE, is_closed_for
 from controller.errors import GridnapError, UsageError
 from controller.model.api import Document
 from controller.settings.schema import Settings
 
 LOGINS_AT_ONCE = 16
+SAME_COMMAND_RESUMES_S = 86400.0  # next month's command is the same too, and must not pass over the nodes that are done
 
 
 def choose_patch(
@@ -26,17 +29,23 @@ def choose_patch(
     is_same = last is not None and set(nodes) == set(last.nodes) and choices.get("line") == last.line
     if resume and (last is None or last.is_cancelled):
         raise GridnapError("there is no patch to resume")
-    if last and (resume or (is_same and not last.is_over)):
+    if last and (resume or (is_same and not last.is_over and time.time() < last.begun_epoch_s + SAME_COMMAND_RESUMES_S)):
         if nodes and set(nodes) != set(last.nodes):
             raise UsageError(f"the last patch is of {names.fold(last.nodes)}; --resume needs no nodes")
         patch = last.model_copy(update=choices)
-        for node in map(patch.nodes.__getitem__, patch.at("waiting", "closing", "failed", "skipped")):
-            node.step, node.note, node.has_run = "waiting", "", node.has_run and patch.line == last.line
+        is_changed = patch.line != last.line
+        for name in patch.at("waiting", "closing", "failed", "skipped", *["running"] * is_changed):
+            node = patch.nodes[name]
+            node.step, node.note = "waiting", ""
+            if is_changed:
+                node.has_run, node.line_id, node.earlier_line_id = False, "", node.unended_line_id
     elif last and not last.is_over:
         mend = "`gridnap patch --resume` goes on, also with a new --run, and `gridnap patch --cancel` gives it up"
-        raise GridnapError(f"the patch of {names.fold(last.nodes)} is unfinished; {mend}")
+        begun = format_time(last.begun_epoch_s)
+        raise GridnapError(f"the patch of {names.fold(last.nodes)} from {begun} is unfinished; {mend}")
     else:
-        patch = Patch(nodes={name: NodeProgress() for name in nodes}, **choices)
+        unended = {name: node.unended_line_id for name, node in last.nodes.items()} if last else {}
+        patch = Patch(nodes={name: NodeProgress(earlier_line_id=unended.get(name, "")) for name in nodes}, **choices)
     if patch.line_may_reboot and not patch.reboots:
         raise UsageError("the line may reboot a node, which must stay closed until it is back; leave out --no-reboot")
     for name, node in patch.nodes.items():
@@ -65,7 +74,7 @@ def preview(settings: Settings, patch: Patch, status: Document) -> Document:
         if step in ("done", *UNDER_WAY):
             return step, patch.nodes[name].note
         if node is None or settings.node_index.find(name) != name:
-            return "skipped", "it is not in the daemon's settings"
+            return "skipped", GONE
         if why := why_skipped(patch, node):
             return "skipped", why
         if seems_down(node):

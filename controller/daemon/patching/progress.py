@@ -2,9 +2,11 @@
 
 import contextlib
 import fcntl
+import json
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -13,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from controller.errors import ForbiddenError, GridnapError
 
+FORMAT = 1
 Step = Literal["waiting", "closing", "running", "rebooting", "reopening", "done", "failed", "skipped"]
 UNDER_WAY = "running", "rebooting", "reopening"
 _REBOOTS = re.compile(r"\b(reboot|kexec|shutdown +-r)(?![\w./-])")
@@ -24,14 +27,25 @@ class NodeProgress(BaseModel):
     boot: str = ""  # in which its line last began; from then on it may be half patched
     engine_boot_epoch_s: float | None = None  # of that boot, by the engine
     line_id: str = ""  # of a line that may have begun, and whose end has not been seen
+    earlier_line_id: str = ""  # likewise, of a line that has since been changed or cancelled
     has_run: bool = False  # with success
     reboot_id: str = ""
 
+    @property
+    def unended_line_id(self) -> str:
+        return self.line_id or self.earlier_line_id
+
+
+class _Versioned(BaseModel):
+    format: int
+
 
 class Patch(BaseModel):
-    """It is stored, so add fields with defaults, and rename none."""
+    """It is stored. A new field needs a default, and any other change a new FORMAT."""
 
+    format: int = FORMAT
     id: str = Field(default_factory=lambda: secrets.token_hex(3))
+    begun_epoch_s: float = Field(default_factory=time.time)
     line: str
     at_once: int = 3
     max_failures: int = 1
@@ -89,17 +103,24 @@ class PatchFolder:
 
     def load(self) -> Patch | None:
         path = self._path / "progress.json"
+        with self._explained():
+            if not path.exists():
+                return None
+            stored = path.read_bytes()
         try:
-            with self._explained():
-                return Patch.model_validate_json(path.read_bytes()) if path.exists() else None
+            if _Versioned.model_validate_json(stored).format > FORMAT:
+                raise GridnapError(f"{path} is from a later gridnap; finish that patch with it, and remove the file")
+            return Patch.model_validate_json(stored)
         except ValidationError:
             mend = "remove it, and see `gridnap maintenance` for the nodes that are still closed"
             raise GridnapError(f"{path} is damaged; {mend}") from None
 
     def save(self, patch: Patch) -> None:
+        """At each step of each node, so the many that wait or are done must take few bytes."""
+        stored = patch.model_dump(exclude={"nodes"}) | patch.model_dump(include={"nodes"}, exclude_defaults=True)
         with self._explained():
             with (new := self._path / "progress.new").open("w", encoding="utf-8") as file:
-                file.write(patch.model_dump_json())
+                file.write(json.dumps(stored))
                 file.flush()
                 os.fsync(file.fileno())
             new.replace(self._path / "progress.json")

@@ -11,9 +11,9 @@ from controller import names
 from controller.clock import format_duration
 from controller.daemon import client
 from controller.daemon.patching.progress import UNDER_WAY, Patch
-from controller.daemon.patching.shared import Shared, is_closed_for
+from controller.daemon.patching.shared import GONE, Shared, is_closed_for
 from controller.daemon.patching.turn import Turn
-from controller.errors import GridnapError
+from controller.errors import GridnapError, UsageError
 from controller.model.api import Document
 from controller.settings.schema import Settings
 
@@ -78,17 +78,18 @@ class Rollout:
         paused = {own["name"]: f"paused by {own['paused_by']}" for own in status["clusters"] if own["pause"]}
         self._notice("blind", (f"{name}: waiting until its engine can be read" for name in blind))
         listed = {node["name"]: node for node in status["nodes"] if node["name"] in self._patch.nodes}
-        if status["nodes"] and (gone := set(self._patch.at("waiting", "closing", *UNDER_WAY)) - listed.keys()):
-            self._drop(gone)
+        gone = self._patch.nodes.keys() - listed.keys() if status["nodes"] else set()
+        self._skip(dict.fromkeys(gone.intersection(self._patch.at("waiting")), GONE))
         nodes = {name: node for name, node in listed.items() if node["cluster"] not in blind}
         if status["dry_run"]:
             raise GridnapError("the daemon is in a dry run, so it closes no node")
-        with contextlib.suppress(client.NoDaemonError, client.CutOffError, client.BusyError):  # the next round repeats
+        # The next round repeats it. A UsageError names a node that a reload has just taken away.
+        with contextlib.suppress(client.NoDaemonError, client.CutOffError, client.BusyError, UsageError):
             ended = ["failed", "skipped"] + ["waiting"] * shared.has_failed
             _reopen_untouched(shared, nodes, self._patch.at(*ended))
             if not shared.has_failed:
                 self._give_turns(nodes, paused)
-        shared.publish(nodes, asked_at_s)
+        shared.publish(nodes, gone, asked_at_s)
         time.sleep(max(POLL_S, 5 * took_s))  # a large cluster's status costs the daemon time
         for name in [name for name, (_, ending) in self._turns.items() if ending.done()]:
             self._turns.pop(name)[1].result()
@@ -116,11 +117,6 @@ class Rollout:
         for notice in sorted(self._notices[kind] - told):
             self._shared.say(notice)
 
-    def _drop(self, gone: set[str]) -> None:
-        if under_way := gone & self._turns.keys():
-            raise GridnapError(f"{names.fold(under_way)}: no longer in the daemon's settings")
-        self._skip(dict.fromkeys(gone, "it is not in the daemon's settings"))
-
     def _give_turns(self, nodes: Mapping[str, Document], paused: Mapping[str, str]) -> None:
         patch, shared = self._patch, self._shared
         waiting = [nodes[name] for name in patch.at("waiting") if name in nodes and name not in self._turns]
@@ -138,7 +134,7 @@ class Rollout:
         self._notice("stall", [f"{names.fold(stalled)}: waiting until idle, busy or asleep"] if stalled else [])
         if not chosen:
             return
-        reply = shared.order("maintenance", [node["name"] for node in chosen], patch.label)
+        reply = shared.order("maintenance", [node["name"] for node in chosen])
         self._skip(reply["refused"])
         for name in reply["accepted"]:
             shared.store(name, step="closing", note="")

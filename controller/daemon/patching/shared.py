@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,15 @@ from controller.daemon import client
 from controller.daemon.patching.progress import Patch, PatchFolder
 from controller.model.api import Document
 
+GONE = "it is not in the daemon's settings"
+
 
 class InterruptError(Exception):
     """The patch is ending, and no further step may begin."""
+
+
+class TakenError(Exception):
+    """An admin has taken the node out of the patch's hands."""
 
 
 class Shared:
@@ -22,6 +28,7 @@ class Shared:
         self.is_interrupted = False
         self.blind_s = 0.0  # how long the daemon has been away, for which no deadline runs
         self._nodes: dict[str, Document] = {}
+        self._gone: Collection[str] = ()
         self._asked_at_s = 0.0
 
     @property
@@ -44,9 +51,9 @@ class Shared:
             if (new.step, new.note) != (old.step, old.note):
                 self.say(f"{name}: {new.step}" + (new.note and f": {new.note}"))
 
-    def publish(self, nodes: dict[str, Document], asked_at_s: float) -> None:
+    def publish(self, nodes: dict[str, Document], gone: Collection[str], asked_at_s: float) -> None:
         with self.lock:
-            self._nodes, self._asked_at_s = nodes, asked_at_s
+            self._nodes, self._gone, self._asked_at_s = nodes, gone, asked_at_s
             self.lock.notify_all()
 
     def next_status(self, name: str) -> Document | None:
@@ -56,10 +63,13 @@ class Shared:
             self.lock.wait_for(lambda: self._asked_at_s > now_s or self.is_interrupted)
             if self.is_interrupted:
                 raise InterruptError
+            if name in self._gone:
+                raise TakenError(GONE)
             return self._nodes.get(name)
 
     def order(self, verb: str, names: list[str], note: str = "") -> Document:
-        return client.call(self.state_dir, verb, nodes=",".join(names), note=note)
+        """By the label, the daemon refuses a node that an admin has taken since our last look."""
+        return client.call(self.state_dir, verb, nodes=",".join(names), note=self.patch.label + note)
 
 
 def is_closed_for(patch: Patch, node: Document) -> bool:

@@ -11,7 +11,7 @@ from controller.allocator.node.sleep_protocols.standby import GRACE_AFTER_BOOT_S
 from controller.clock import format_duration
 from controller.daemon.patching.node_login import Look, NodeLogin, reboot_line
 from controller.daemon.patching.progress import UNDER_WAY, NodeProgress
-from controller.daemon.patching.shared import InterruptError, Shared, is_closed_for
+from controller.daemon.patching.shared import InterruptError, Shared, TakenError, is_closed_for
 from controller.errors import GridnapError
 from controller.gridengine.registry import open_engine
 from controller.model.api import Document
@@ -27,10 +27,6 @@ BOOT_TIME_JITTER_S = 1.0  # the engine works it out anew from each report of the
 
 class FailedError(Exception):
     pass
-
-
-class TakenError(Exception):
-    """An admin has taken the node out of the patch's hands."""
 
 
 class Turn:
@@ -59,8 +55,7 @@ class Turn:
                 while step := steps.get(self._own.step):
                     step()
             except TakenError as taken:
-                unfinished = "failed" if self._own.step in UNDER_WAY else "skipped"
-                self._end(unfinished, f"{taken}; it was not rebooted" if self._own.has_run else str(taken))
+                self._end_taken(str(taken))
             except (FailedError, RefusedError) as failure:
                 self._end("failed", str(failure))
 
@@ -120,12 +115,21 @@ class Turn:
 
     def _is_clear(self) -> bool:
         """The node first: only a later status shows what an admin has done meanwhile."""
-        work = self._work = self._login.someones_work()
+        work = self._work = self._earlier_line() or self._login.someones_work()
         self.is_held_up = bool(work)
         node = self._shared.next_status(self._name)
         if obstacle := self._why_unready(node) or work if node else "":
             self._store(note=obstacle)
         return node is not None and not obstacle
+
+    def _earlier_line(self) -> str:
+        if not (line_id := self._own.earlier_line_id):
+            return ""
+        if self._login.look(line_id).state == "running":
+            return "an earlier line still runs on it, and must end first"
+        self._store(earlier_line_id="")
+        self._login.clean(line_id)
+        return ""
 
     def _begin(self, node: Document) -> bool:
         own = self._own
@@ -158,10 +162,11 @@ class Turn:
         patch, own = self._patch, self._own
         began_s = alive_at_s = self._now_s()
         was_running = False
-        for _ in self._rounds():
+        for node in self._rounds():
             try:
                 look = self._login.look(own.line_id)
             except GridnapError as error:  # the line may be restarting sshd, or the node
+                _require_expected_back(node)
                 self._bear(str(error), alive_at_s, self._reboot_timeout_s)
                 continue
             has_booted = look.boot != own.boot
@@ -198,7 +203,7 @@ class Turn:
     def _reboot(self) -> None:
         self._store(reboot_id=self._own.reboot_id or secrets.token_hex(16))
         own, since_s = self._own, self._now_s()
-        for _ in self._rounds():
+        for node in self._rounds():
             try:
                 look = self._login.look(own.reboot_id)
                 if look.boot != own.boot or not self._patch.reboots:
@@ -216,6 +221,7 @@ class Turn:
                     raise FailedError(f"`{line}` exited with {look.state}" + (said and f": {said}"))
                 problem = f"`{line}` has not rebooted it"
             except GridnapError as error:
+                _require_expected_back(node)
                 problem = f"it has not come back: {error}"
             if self._now_s() > since_s + self._reboot_timeout_s:
                 raise FailedError(f"after {format_duration(self._reboot_timeout_s)}, {problem}")
@@ -234,14 +240,14 @@ class Turn:
             elif node["taken_out"]:  # perhaps by the engine or the site's health check, for what the line has broken
                 raise FailedError(f"it is patched, but out of service: {node['reason']}")
             elif node["maintenance"]:
-                self._store(step="done", note=f"it is not back in service: {node['reason']}")
+                self._finish(f"it is not back in service: {node['reason']}")
                 return
             elif node["state"] in ("idle", "busy", "halting", "asleep"):
-                self._store(step="done", note="")
+                self._finish("")
                 return
             elif self._now_s() > since_s + self._boot_timeout_s:
                 with contextlib.suppress(GridnapError):  # or it would reopen unseen
-                    self._shared.order("maintenance", [self._name], self._patch.label)
+                    self._shared.order("maintenance", [self._name])
                 raise FailedError(f"it is not fit for jobs: {_after_maintenance(node) or node['reason']}")
             elif node["ours"]:
                 self._store(note=_after_maintenance(node))
@@ -290,6 +296,17 @@ class Turn:
             raise FailedError(problem)
         self._store(note=problem)
 
+    def _finish(self, note: str) -> None:
+        self._store(**NodeProgress(step="done", note=note).model_dump())
+
+    def _end_taken(self, cause: str) -> None:
+        own = self._own
+        if own.step == "running":
+            cause += "; the line was not seen to end"
+        elif own.has_run and own.step != "reopening":
+            cause += "; the line has run, and no reboot was seen"
+        self._end("failed" if own.step in UNDER_WAY else "skipped", cause)
+
     def _end(self, step: str, note: str) -> None:
         """A node on which the line has never begun is given back. Any other stays closed."""
         self._store(step=step, note=note, reboot_id="")
@@ -297,10 +314,16 @@ class Turn:
             self._mark_failed()
 
     def _mark_failed(self) -> None:
-        node = self._shared.next_status(self._name)
-        if self._own.step == "failed" and node and is_closed_for(self._patch, node):
-            with contextlib.suppress(GridnapError):  # it is closed either way
-                self._shared.order("maintenance", [self._name], f"{self._patch.label} failed on it")
+        with contextlib.suppress(GridnapError, TakenError):  # only the reason that `status` shows is lost
+            node = self._shared.next_status(self._name)
+            if self._own.step == "failed" and node and is_closed_for(self._patch, node):
+                self._shared.order("maintenance", [self._name], " failed on it")
+
+
+def _require_expected_back(node: Document | None) -> None:
+    """A silent node is not waited for once an admin has had it switched off, or has forgotten it."""
+    if node and (node["maintenance"] == "off" or (node["taken_out"] and not node["maintenance"])):
+        raise TakenError(node["reason"])
 
 
 def _after_maintenance(node: Document) -> str:
