@@ -4,14 +4,18 @@ import json
 import secrets
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from controller.daemon.patching import rollout
 from controller.daemon.patching.planning import choose_patch
 from controller.daemon.patching.progress import FORMAT, NodeProgress, Patch, PatchFolder
 from controller.daemon.patching.rollout import choose_turns
+from controller.daemon.patching.shared import Shared
 from controller.errors import GridnapError
-from controller.power.node_program import program_text
+from controller.power.node_program import parse_survey, program_text
+from controller.runner.local import Result
 from controller.settings.loading import load_settings
 from tests import formats
 from tests.support import wait_for
@@ -105,11 +109,31 @@ def test_next_months_command_does_not_pass_over_the_nodes_that_were_done_last_mo
 
 
 @pytest.mark.parametrize("step", ["running", "failed"])
-@pytest.mark.parametrize("resume", [True, False])
-def test_a_new_line_waits_for_the_old_one_and_does_not_take_its_result(settings, step, resume):
-    last = unfinished(step, is_cancelled=not resume)
-    node = choose_patch(settings, last, "n[1-2]", {"line": "mended"}, resume=resume).nodes["n2"]
-    assert (node.step, node.line_id, node.earlier_line_id) == ("waiting", "", "a")
+def test_a_mended_line_does_not_take_the_old_ones_result(settings, step):
+    node = choose_patch(settings, unfinished(step), "", {"line": "mended"}, resume=True).nodes["n2"]
+    assert (node.step, node.line_id) == ("waiting", "")
+
+
+@pytest.mark.parametrize(("state", "veto"), [("S", "a line of `gridnap patch` still runs"), ("Z", "")])
+def test_a_line_that_runs_keeps_its_node_on(state, veto):
+    said = f"sample 9\nprocess 1 0 S 0 0 init\nprocess 7 1 {state} 5 0 gridnap-patch\nend"
+    assert parse_survey(Result(0, said.encode(), b""), "/inhibit").veto == veto
+
+
+def test_only_lasting_slowness_of_the_daemon_slows_the_patch(settings, tmp_path, monkeypatch):
+    answers_s, slept_s, now_s = [0.01, 20, 0.01, 2, 2, 2, 2, 2], [], [0.0]
+    patch, folder = Patch(line="update", nodes={"n1": NodeProgress()}), PatchFolder(tmp_path)
+
+    def status(*_):
+        now_s[0] += answers_s.pop(0) if answers_s else 0
+        patch.nodes["n1"].step = "waiting" if answers_s else "done"
+        return {"clusters": [], "nodes": [], "dry_run": False}
+
+    monkeypatch.setattr(rollout.client, "call", status)
+    monkeypatch.setattr(rollout, "time", SimpleNamespace(monotonic=lambda: now_s[0], sleep=slept_s.append))
+    with folder.locked():
+        rollout.Rollout(settings, Shared(tmp_path, folder, patch, print)).run()
+    assert slept_s == pytest.approx([0.5] * 7 + [10])
 
 
 def test_a_node_starts_a_line_once_and_only_in_the_boot_that_is_given(tmp_path):

@@ -217,8 +217,13 @@ def test_nodes_that_are_kept_off_forgotten_or_taken_out_of_the_settings_cost_onl
     daemon.cli("forget", "node3")
     daemon.configure(daemon.by_command("node[1-2,4]"), **cluster).cli("reload")
     patching.says("node3: failed")
-    daemon.cli("maintenance", "node2", "--off", "--wait")
+    daemon.cli("maintenance", "node2", "--off")
+    wait_for(
+        lambda: "it stays on, as a line of `gridnap patch` still runs" in daemon.reason("node2"), what=daemon.nodes
+    )
+    (lab.folder / "slow-node2").unlink()
     patching.says("node2: failed: in maintenance by root")
+    wait_for(lambda: not lab.room.is_on("node2"), 180, daemon.nodes)
     (lab.folder / "slow-node1").unlink()
     patching.end(1)
     assert steps(daemon) == {"node1": "done", "node2": "failed", "node3": "failed", "node4": "skipped"}
@@ -232,7 +237,7 @@ def test_nodes_that_are_kept_off_forgotten_or_taken_out_of_the_settings_cost_onl
     daemon.cli("maintenance", "node1", "--end")
     wait_for(lambda: daemon.states()["node1"] == "idle", what=daemon.nodes)
     patching = Patching(daemon, "node1", "--run", line, "--no-reboot")
-    patching.says("an earlier line still runs")
+    patching.says("a line of `gridnap patch` still runs")
     assert patched(lab).count("node1") == 2
     (lab.folder / "slow-node1").unlink()
     patching.end(0)

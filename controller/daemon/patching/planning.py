@@ -24,12 +24,13 @@ SAME_COMMAND_RESUMES_S = 86400.0  # next month's command is the same too, and mu
 def choose_patch(
     settings: Settings, last: Patch | None, ranges: str, choices: dict[str, Any], *, resume: bool
 ) -> Patch:
-    """The command of an unfinished patch resumes it."""
+    """The command of a recent, unfinished patch resumes it."""
     nodes = _known_nodes(settings, ranges) if ranges else []
     is_same = last is not None and set(nodes) == set(last.nodes) and choices.get("line") == last.line
     if resume and (last is None or last.is_cancelled):
         raise GridnapError("there is no patch to resume")
-    if last and (resume or (is_same and not last.is_over and time.time() < last.begun_epoch_s + SAME_COMMAND_RESUMES_S)):
+    is_recent = last is not None and time.time() < last.begun_epoch_s + SAME_COMMAND_RESUMES_S
+    if last and (resume or (is_same and is_recent and not last.is_over)):
         if nodes and set(nodes) != set(last.nodes):
             raise UsageError(f"the last patch is of {names.fold(last.nodes)}; --resume needs no nodes")
         patch = last.model_copy(update=choices)
@@ -38,14 +39,13 @@ def choose_patch(
             node = patch.nodes[name]
             node.step, node.note = "waiting", ""
             if is_changed:
-                node.has_run, node.line_id, node.earlier_line_id = False, "", node.unended_line_id
+                node.has_run, node.line_id = False, ""
     elif last and not last.is_over:
         mend = "`gridnap patch --resume` goes on, also with a new --run, and `gridnap patch --cancel` gives it up"
         begun = format_time(last.begun_epoch_s)
         raise GridnapError(f"the patch of {names.fold(last.nodes)} from {begun} is unfinished; {mend}")
     else:
-        unended = {name: node.unended_line_id for name, node in last.nodes.items()} if last else {}
-        patch = Patch(nodes={name: NodeProgress(earlier_line_id=unended.get(name, "")) for name in nodes}, **choices)
+        patch = Patch(nodes={name: NodeProgress() for name in nodes}, **choices)
     if patch.line_may_reboot and not patch.reboots:
         raise UsageError("the line may reboot a node, which must stay closed until it is back; leave out --no-reboot")
     for name, node in patch.nodes.items():

@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import os
 import re
 import secrets
@@ -27,13 +26,8 @@ class NodeProgress(BaseModel):
     boot: str = ""  # in which its line last began; from then on it may be half patched
     engine_boot_epoch_s: float | None = None  # of that boot, by the engine
     line_id: str = ""  # of a line that may have begun, and whose end has not been seen
-    earlier_line_id: str = ""  # likewise, of a line that has since been changed or cancelled
     has_run: bool = False  # with success
     reboot_id: str = ""
-
-    @property
-    def unended_line_id(self) -> str:
-        return self.line_id or self.earlier_line_id
 
 
 class _Versioned(BaseModel):
@@ -117,10 +111,11 @@ class PatchFolder:
 
     def save(self, patch: Patch) -> None:
         """At each step of each node, so the many that wait or are done must take few bytes."""
-        stored = patch.model_dump(exclude={"nodes"}) | patch.model_dump(include={"nodes"}, exclude_defaults=True)
+        head = patch.model_dump_json(exclude={"nodes"}).removesuffix("}")
+        nodes = patch.model_dump_json(include={"nodes"}, exclude_defaults=True).removeprefix("{")
         with self._explained():
             with (new := self._path / "progress.new").open("w", encoding="utf-8") as file:
-                file.write(json.dumps(stored))
+                file.write(f"{head},{nodes}")
                 file.flush()
                 os.fsync(file.fileno())
             new.replace(self._path / "progress.json")

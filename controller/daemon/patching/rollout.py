@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 
@@ -52,6 +52,7 @@ class Rollout:
         self._turns: dict[str, tuple[Turn, Future[None]]] = {}
         self._unknown_since_s: dict[str, float] = {}
         self._notices: dict[str, set[str]] = {}
+        self._answer_times_s = deque([0.0], maxlen=5)
 
     def run(self) -> None:
         """Until every node has had its turn, or too many have failed."""
@@ -73,7 +74,7 @@ class Rollout:
     def _round(self) -> None:
         shared = self._shared
         status, asked_at_s = self._await_status()
-        took_s = time.monotonic() - asked_at_s
+        self._answer_times_s.append(time.monotonic() - asked_at_s)
         blind = {own["name"] for own in status["clusters"] if own["blindness"]}
         paused = {own["name"]: f"paused by {own['paused_by']}" for own in status["clusters"] if own["pause"]}
         self._notice("blind", (f"{name}: waiting until its engine can be read" for name in blind))
@@ -90,7 +91,8 @@ class Rollout:
             if not shared.has_failed:
                 self._give_turns(nodes, paused)
         shared.publish(nodes, gone, asked_at_s)
-        time.sleep(max(POLL_S, 5 * took_s))  # a large cluster's status costs the daemon time
+        # A large cluster's status costs the daemon time. One slow answer, as during a reload, says nothing of that.
+        time.sleep(max(POLL_S, 5 * min(self._answer_times_s)))
         for name in [name for name, (_, ending) in self._turns.items() if ending.done()]:
             self._turns.pop(name)[1].result()
 

@@ -115,21 +115,12 @@ class Turn:
 
     def _is_clear(self) -> bool:
         """The node first: only a later status shows what an admin has done meanwhile."""
-        work = self._work = self._earlier_line() or self._login.someones_work()
+        work = self._work = self._login.someones_work()
         self.is_held_up = bool(work)
         node = self._shared.next_status(self._name)
         if obstacle := self._why_unready(node) or work if node else "":
             self._store(note=obstacle)
         return node is not None and not obstacle
-
-    def _earlier_line(self) -> str:
-        if not (line_id := self._own.earlier_line_id):
-            return ""
-        if self._login.look(line_id).state == "running":
-            return "an earlier line still runs on it, and must end first"
-        self._store(earlier_line_id="")
-        self._login.clean(line_id)
-        return ""
 
     def _begin(self, node: Document) -> bool:
         own = self._own
