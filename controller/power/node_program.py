@@ -96,6 +96,8 @@ def parse_survey(result: Result, inhibit_file: str) -> Survey:
     vetoes = []
     if users := sorted({words[0] for words in said("login") if words} | processes.connected_users()):
         vetoes.append(f"{', '.join(users[:MAX_NAMES])} is logged in")
+    if any(own.name == "gridnap-patch" and own.state != "Z" for own in processes.samples[-1].processes.values()):
+        vetoes.append("a line of `gridnap patch` still runs")
     if said("inhibit-file"):
         vetoes.append(f"the inhibit file {inhibit_file} exists")
     vetoes += _blocking_inhibitors(said("inhibitor"))[:MAX_NAMES]

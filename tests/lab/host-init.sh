@@ -3,6 +3,8 @@
 set -eu
 lab=$1 name=$2
 hostname "$3"
+# A lab shares this machine's kernel. reboot, shutdown, poweroff and halt are links to systemctl.
+[ ! -e /usr/bin/systemctl ] || mount --bind /bin/false /usr/bin/systemctl
 mount -t overlay overlay -o "lowerdir=/etc,upperdir=$lab/$name/etc,workdir=$lab/$name/work" /etc
 mount -t tmpfs tmpfs /run
 mkdir /run/sshd

@@ -166,6 +166,7 @@ class _Oar3(_Oar):
     boot_script = f"""
         for part in bin sbin; do
             mkdir /run/$part /run/$part-work
+            [ ! -e /usr/$part/systemctl ] || cp /usr/$part/systemctl /run/$part  # or the real one would show again
             mount -t overlay overlay -o lowerdir=/usr/$part,upperdir=/run/$part,workdir=/run/$part-work /usr/$part
             rm -f /usr/$part/oar* /usr/$part/Almighty
             cp -a "{_USR}/$part/." /usr/$part

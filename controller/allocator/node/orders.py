@@ -1,5 +1,6 @@
 """Turns an admin's orders into each node's intent. Each handler returns its refusal, if it has one."""
 
+import re
 from collections.abc import Callable
 
 from controller.allocator.cluster import Cluster
@@ -170,6 +171,8 @@ def _maintain(cluster: Cluster, node: Node, order: Order) -> str:
         return cluster.stops.changes or cluster.engine_error or "the engine does not list it"
     if refusal := node.off_limits or seen.protected or (intent.hold and f"held by {intent.hold}"):
         return refusal
+    if refusal := _taken_from_patch(node, order):
+        return refusal
     is_off = order.verb is Verb.MAINTAIN_OFF
     if node.is_kept_off and not is_off:
         return f"{_KEPT_OFF}; repeat that with --off, or end it with --end first"
@@ -192,9 +195,16 @@ def _maintain(cluster: Cluster, node: Node, order: Order) -> str:
     return ""
 
 
-def _end_maintenance(cluster: Cluster, node: Node, _: Order) -> str:
-    drained.end_maintenance(cluster, node)
-    return ""
+def _end_maintenance(cluster: Cluster, node: Node, order: Order) -> str:
+    if not (refusal := _taken_from_patch(node, order)):
+        drained.end_maintenance(cluster, node)
+    return refusal
+
+
+def _taken_from_patch(node: Node, order: Order) -> str:
+    """A patch acts on a status that is seconds old, and must not undo what an admin has ordered since."""
+    label, maintenance = re.match(r"gridnap patch \w+", order.note), node.intent.maintenance
+    return str(maintenance) if label and maintenance and f"({label[0]}" not in maintenance.by else ""
 
 
 def _keep_up(cluster: Cluster, node: Node) -> None:
