@@ -1,14 +1,23 @@
 """The parts of `gridnap patch` that need no engine. tests/lab/test_patching.py has the whole."""
 
+import json
 import secrets
 import subprocess
+import time
+from types import SimpleNamespace
 
 import pytest
 
-from controller.daemon.patching.progress import NodeProgress, Patch, PatchFolder
+from controller.daemon.patching import rollout
+from controller.daemon.patching.planning import choose_patch
+from controller.daemon.patching.progress import FORMAT, NodeProgress, Patch, PatchFolder
 from controller.daemon.patching.rollout import choose_turns
+from controller.daemon.patching.shared import Shared
 from controller.errors import GridnapError
-from controller.power.node_program import program_text
+from controller.power.node_program import parse_survey, program_text
+from controller.runner.local import Result
+from controller.settings.loading import load_settings
+from tests import formats
 from tests.support import wait_for
 
 WAITING = [
@@ -62,6 +71,69 @@ def test_progress_is_private_and_damage_is_named(tmp_path):
     (tmp_path / "patch/progress.json").write_text('{"line"')
     with pytest.raises(GridnapError, match="is damaged"):
         folder.load()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_stored_progress_opens_whole_and_a_later_format_is_refused(tmp_path, version):
+    folder, file = PatchFolder(tmp_path), tmp_path / "patch/progress.json"
+    stored = json.loads((formats.FOLDER / f"patch-{version}.json").read_text())
+    with folder.locked():
+        file.write_text(json.dumps(stored))
+        folder.save(folder.load())
+    assert json.loads(file.read_text()) == stored
+    file.write_text(json.dumps({"format": FORMAT + 1}))
+    with pytest.raises(GridnapError, match="from a later gridnap"):
+        folder.load()
+
+
+@pytest.fixture
+def settings(tmp_path):
+    (tmp_path / "gridnap.toml").write_text(
+        '[ssh]\n[[cluster]]\nengine = "sge"\n[[cluster.nodes]]\nnames = "n[1-2]"\nsleep = ["command"]\n'
+        'wake = ["command"]\ncommands = { sleep = ["false"], wake = ["false"] }'
+    )
+    return load_settings(tmp_path / "gridnap.toml")
+
+
+def unfinished(step, **more):
+    nodes = {"n1": NodeProgress(step="done"), "n2": NodeProgress(step=step, boot="b", line_id="a")}
+    return Patch(line="update", nodes=nodes, **more)
+
+
+def test_next_months_command_does_not_pass_over_the_nodes_that_were_done_last_month(settings):
+    new, old = unfinished("failed"), unfinished("failed", begun_epoch_s=time.time() - 30 * 86400)
+    assert choose_patch(settings, new, "n[1-2]", {"line": "update"}, resume=False).at("done") == ["n1"]
+    with pytest.raises(GridnapError, match="is unfinished"):
+        choose_patch(settings, old, "n[1-2]", {"line": "update"}, resume=False)
+    assert choose_patch(settings, old, "", {}, resume=True).at("done") == ["n1"]
+
+
+@pytest.mark.parametrize("step", ["running", "failed"])
+def test_a_mended_line_does_not_take_the_old_ones_result(settings, step):
+    node = choose_patch(settings, unfinished(step), "", {"line": "mended"}, resume=True).nodes["n2"]
+    assert (node.step, node.line_id) == ("waiting", "")
+
+
+@pytest.mark.parametrize(("state", "veto"), [("S", "a line of `gridnap patch` still runs"), ("Z", "")])
+def test_a_line_that_runs_keeps_its_node_on(state, veto):
+    said = f"sample 9\nprocess 1 0 S 0 0 init\nprocess 7 1 {state} 5 0 gridnap-patch\nend"
+    assert parse_survey(Result(0, said.encode(), b""), "/inhibit").veto == veto
+
+
+def test_only_lasting_slowness_of_the_daemon_slows_the_patch(settings, tmp_path, monkeypatch):
+    answers_s, slept_s, now_s = [0.01, 20, 0.01, 2, 2, 2, 2, 2], [], [0.0]
+    patch, folder = Patch(line="update", nodes={"n1": NodeProgress()}), PatchFolder(tmp_path)
+
+    def status(*_):
+        now_s[0] += answers_s.pop(0) if answers_s else 0
+        patch.nodes["n1"].step = "waiting" if answers_s else "done"
+        return {"clusters": [], "nodes": [], "dry_run": False}
+
+    monkeypatch.setattr(rollout.client, "call", status)
+    monkeypatch.setattr(rollout, "time", SimpleNamespace(monotonic=lambda: now_s[0], sleep=slept_s.append))
+    with folder.locked():
+        rollout.Rollout(settings, Shared(tmp_path, folder, patch, print)).run()
+    assert slept_s == pytest.approx([0.5] * 7 + [10])
 
 
 def test_a_node_starts_a_line_once_and_only_in_the_boot_that_is_given(tmp_path):

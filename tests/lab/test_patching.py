@@ -34,10 +34,12 @@ def stand_in_for_reboots(lab):
     mount = f"mount --bind {lab.folder}/systemctl {SYSTEMCTL}"
     boot = lab.folder / "boot"
     boot.write_text(f"{mount}\n{boot.read_text()}\n{mount}\n")  # last too, since OAR 3's boot covers /usr/bin
-    for host in lab.nodes.values():
+    for host in lab.master, *lab.nodes.values():
         lab.run(mount, host=host)
         seen = [Path(f"/proc/{pid}/root{SYSTEMCTL}") for pid in host.pids("sshd")]
         assert seen and all(path.samefile(lab.folder / "systemctl") for path in seen)
+    for name in "reboot", "shutdown", "poweroff", "halt":
+        assert (own := Path("/usr/sbin", name)).resolve() == SYSTEMCTL or not own.exists()
 
 
 def patch_line(lab):
@@ -197,6 +199,49 @@ def test_people_health_and_lines_that_reboot(lab, daemon):
     assert "rebooted before the line was seen to end" in fourth.end(1)
     assert "Still closed to jobs: node2." in daemon.cli("patch", "--cancel")
     assert steps(daemon, "node2", "--run", "false", status=1) == {"node2": "skipped"}
+
+
+@THOROUGH
+@pytest.mark.parametrize("lab", [{"node_count": 4}], indirect=True)
+@pytest.mark.parametrize("engine", list(LABS))
+def test_nodes_that_are_kept_off_forgotten_or_taken_out_of_the_settings_cost_only_themselves(lab, daemon):
+    stand_in_for_reboots(lab)
+    line, cluster = patch_line(lab), {"idle": '"1h"', "packing": "false"}
+    daemon.configure(**cluster).skip_proofs().start().wait_for_readings(1)
+    daemon.cli("maintenance", "node4", "--off", "--wait")
+    for name in lab.nodes:
+        (lab.folder / f"slow-{name}").touch()
+    patching = Patching(daemon, "node[1-4]", "--run", line, "--max-failures", "3")
+    wait_for(lambda: len(patched(lab)) == 3, 180, daemon.nodes)
+    daemon.cli("reload")
+    daemon.cli("forget", "node3")
+    daemon.configure(daemon.by_command("node[1-2,4]"), **cluster).cli("reload")
+    patching.says("node3: failed")
+    daemon.cli("maintenance", "node2", "--off")
+    wait_for(
+        lambda: "it stays on, as a line of `gridnap patch` still runs" in daemon.reason("node2"), what=daemon.nodes
+    )
+    (lab.folder / "slow-node2").unlink()
+    patching.says("node2: failed: in maintenance by root")
+    wait_for(lambda: not lab.room.is_on("node2"), 180, daemon.nodes)
+    (lab.folder / "slow-node1").unlink()
+    patching.end(1)
+    assert steps(daemon) == {"node1": "done", "node2": "failed", "node3": "failed", "node4": "skipped"}
+    assert steps(daemon, "--resume", status=1) == {"node1": "done"} | {f"node{n}": "skipped" for n in (2, 3, 4)}
+    assert (reboots(lab), lab.room.is_on("node2"), lab.room.is_on("node4")) == (["node1"], False, False)
+
+    # A line past its time keeps the next patch's waiting.
+    (lab.folder / "slow-node1").touch()
+    assert "still runs" in daemon.cli("patch", "node1", "--run", line, "--no-reboot", "--timeout", "1s", status=1)
+    daemon.cli("patch", "--cancel")
+    daemon.cli("maintenance", "node1", "--end")
+    wait_for(lambda: daemon.states()["node1"] == "idle", what=daemon.nodes)
+    patching = Patching(daemon, "node1", "--run", line, "--no-reboot")
+    patching.says("a line of `gridnap patch` still runs")
+    assert patched(lab).count("node1") == 2
+    (lab.folder / "slow-node1").unlink()
+    patching.end(0)
+    assert patched(lab).count("node1") == 3
 
 
 @THOROUGH

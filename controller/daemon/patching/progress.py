@@ -5,6 +5,7 @@ import fcntl
 import os
 import re
 import secrets
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from controller.errors import ForbiddenError, GridnapError
 
+FORMAT = 1
 Step = Literal["waiting", "closing", "running", "rebooting", "reopening", "done", "failed", "skipped"]
 UNDER_WAY = "running", "rebooting", "reopening"
 _REBOOTS = re.compile(r"\b(reboot|kexec|shutdown +-r)(?![\w./-])")
@@ -28,10 +30,16 @@ class NodeProgress(BaseModel):
     reboot_id: str = ""
 
 
-class Patch(BaseModel):
-    """It is stored, so add fields with defaults, and rename none."""
+class _Versioned(BaseModel):
+    format: int
 
+
+class Patch(BaseModel):
+    """It is stored. A new field needs a default, and any other change a new FORMAT."""
+
+    format: int = FORMAT
     id: str = Field(default_factory=lambda: secrets.token_hex(3))
+    begun_epoch_s: float = Field(default_factory=time.time)
     line: str
     at_once: int = 3
     max_failures: int = 1
@@ -89,17 +97,25 @@ class PatchFolder:
 
     def load(self) -> Patch | None:
         path = self._path / "progress.json"
+        with self._explained():
+            if not path.exists():
+                return None
+            stored = path.read_bytes()
         try:
-            with self._explained():
-                return Patch.model_validate_json(path.read_bytes()) if path.exists() else None
+            if _Versioned.model_validate_json(stored).format > FORMAT:
+                raise GridnapError(f"{path} is from a later gridnap; finish that patch with it, and remove the file")
+            return Patch.model_validate_json(stored)
         except ValidationError:
             mend = "remove it, and see `gridnap maintenance` for the nodes that are still closed"
             raise GridnapError(f"{path} is damaged; {mend}") from None
 
     def save(self, patch: Patch) -> None:
+        """At each step of each node, so the many that wait or are done must take few bytes."""
+        head = patch.model_dump_json(exclude={"nodes"}).removesuffix("}")
+        nodes = patch.model_dump_json(include={"nodes"}, exclude_defaults=True).removeprefix("{")
         with self._explained():
             with (new := self._path / "progress.new").open("w", encoding="utf-8") as file:
-                file.write(patch.model_dump_json())
+                file.write(f"{head},{nodes}")
                 file.flush()
                 os.fsync(file.fileno())
             new.replace(self._path / "progress.json")
