@@ -39,12 +39,12 @@ def perform(action: Action, engine: Engine, hardware: Hardware, now: Callable[[]
                 probe_result = _look(action, engine, hardware)
                 return Outcome(action, now(), probe_result=probe_result)
             case Drain():
-                not_ours = engine.drain(node, action.queues)
+                not_ours = (engine.drain_beside_admins if action.beside_admins else engine.drain)(node, action.queues)
                 return Outcome(action, now(), not_ours=not_ours)
             case Undrain():
                 engine.undrain(node, action.queues, keep_mark=action.keep_mark, job_waits=action.job_waits)
             case EnterStandby():
-                engine.enter_standby(node)
+                engine.enter_standby(node, beside_admins=action.beside_admins)
             case RequestPowerUp():
                 engine.request_power_up(node)
             case KeepDisable():

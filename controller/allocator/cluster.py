@@ -286,10 +286,10 @@ class Cluster:
         node.in_flight = action
         self.actions.append(action)
 
-    def drain(self, node: Node, queues: frozenset[str]) -> None:
+    def drain(self, node: Node, queues: frozenset[str], *, beside_admins: bool = False) -> None:
         """With no sleep to follow."""
         node.ours.closed_queues |= queues
-        self.do(node, Drain, queues=queues, for_sleep=False)
+        self.do(node, Drain, queues=queues, for_sleep=False, beside_admins=beside_admins)
 
     def probe(
         self,

@@ -49,7 +49,11 @@ class Engine(Protocol):
 
     # For snapshots that say `has_standby`
 
-    def enter_standby(self, node: str) -> None:
+    def drain_beside_admins(self, node: str, queues: frozenset[str]) -> frozenset[str]:
+        """Like `drain`, for a node that an admin has drained. An engine with only one drain leaves it theirs."""
+        return self.drain(node, queues)
+
+    def enter_standby(self, node: str, *, beside_admins: bool = False) -> None:
         raise GridnapError("this engine has no standby")
 
     def request_power_up(self, node: str) -> None:

@@ -37,6 +37,7 @@ class Drain(EngineChange):
 
     queues: frozenset[str]
     for_sleep: bool
+    beside_admins: bool = False  # though an admin has drained it
 
 
 @dataclass(eq=False)
@@ -46,8 +47,11 @@ class Undrain(EngineChange):
     job_waits: bool = False  # so the scheduler should run at once
 
 
+@dataclass(eq=False)
 class EnterStandby(EngineChange):
     """Put a closed, empty node into the engine's standby."""
+
+    beside_admins: bool = False  # it may have an admin's drain, which stays
 
 
 class RequestPowerUp(EngineChange):

@@ -43,6 +43,7 @@ class EngineNode:
     standby: Standby = Standby.NO
     is_settled: bool = True  # False while the engine may still act on what it knew before our close
     disabled: str = ""  # how someone else has taken it out of use, where the engine tells
+    drained_queues: frozenset[str] = frozenset()  # if that is a mere drain, which a standby can be added to
     dropped: bool = False  # the engine closed it by itself, for a boot or a silence that it did not expect
     suspected: bool = False  # the engine has taken it out of use by itself, and nobody else has
     errors: Mapping[str, str] = field(default_factory=dict)  # queues in an error state, and the job blamed for each

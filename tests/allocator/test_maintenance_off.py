@@ -6,7 +6,7 @@ from controller.model.orders import Order, Verb
 from tests.allocator.failing import Site
 from tests.allocator.test_no_daemon import Alone, call
 from tests.allocator.test_standby import SlurmLike
-from tests.campaign.test_findings import asleep, run_for, shown, until
+from tests.campaign.test_findings import asleep, run_for, shown, started, until
 from tests.simulation import BOOT_S
 
 
@@ -65,6 +65,28 @@ def test_it_follows_a_plain_maintenance_and_an_enable_in_the_engine_does_not_end
     run_for(trial, 300)
     assert (trial.room.machines["n1"].level, trial.master.finished) == ("off", 0)
     trial.admin.order(Verb.END_MAINTENANCE, "n1")
+    until(trial, lambda: trial.master.finished)
+
+
+@pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
+@pytest.mark.parametrize("last", ["enable", "end"])
+def test_a_node_that_the_admin_has_drained_first_goes_off_and_stays_drained(engine, last):
+    trial = started(engine)
+    trial.admin.disable("n1")
+    trial.master.disable("n1", trial.master.queues)
+    run_for(trial, 30)
+    trial.admin.order(Verb.MAINTAIN_OFF, "n1")
+    until(trial, lambda: shown(trial)["maintenance"] == "off")
+    trial.master.submit(2, 5)
+    if last == "enable":
+        trial.admin.order(Verb.END_MAINTENANCE, "n1")
+    run_for(trial, 120)
+    assert (trial.room.machines["n1"].level, bool(trial.master.disabled_queues("n1"))) == ("off", True)
+    trial.admin.enable("n1")
+    if last == "end":
+        run_for(trial, 120)
+        assert trial.room.machines["n1"].level == "off"
+        trial.admin.order(Verb.END_MAINTENANCE, "n1")
     until(trial, lambda: trial.master.finished)
 
 

@@ -59,7 +59,7 @@ class PlanningCluster(FaultyCluster):
     def matcher(self, snapshot, cached_load_values):
         return lambda job: Demand((), lambda: "not planned", can_stand_in=lambda booked, other: other != "n2")
 
-    def enter_standby(self, node):
+    def enter_standby(self, node, *, beside_admins=False):
         assert self.nodes[node].closed and not self.nodes[node].jobs
         self.standby[node] = Standby.PARKED
 

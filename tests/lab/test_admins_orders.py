@@ -161,3 +161,28 @@ def test_a_quarantined_node_is_retired_and_the_engine_cannot_call_up_one_that_is
     daemon.cli("maintenance", "node2", "--end")
     wait_for(lambda: job in lab.ends(), what=daemon.status)
     assert (is_retired(lab, "node1"), signalled(lab), lab.failures()) == (True, ["node1", "node2"], [])
+
+
+@THOROUGH
+def test_nodes_that_the_admin_has_drained_first_go_off_and_stay_drained(lab, daemon):
+    daemon.configure(idle='"1h"').skip_proofs().start()
+    running = lab.submit("sleep 8", node="node1")
+    wait_for(lambda: lab.ran_on(running), what=daemon.status)
+    lab.disable("node1")
+    lab.disable("node2")
+    daemon.cli("maintenance", "node[1-2]", "--off", "--wait")
+    waiting = lab.submit(node="node1")
+    daemon.wait_for_readings()
+    assert [(lab.room.is_on(node), lab.is_disabled(node)) for node in ("node1", "node2")] == [(False, True)] * 2
+
+    lab.enable("node1")
+    daemon.wait_for_readings(6)
+    assert (signalled(lab), lab.ends()) == ([], [running])
+    daemon.cli("maintenance", "node[1-2]", "--end")
+    wait_for(lambda: waiting in lab.ends(), what=daemon.status)
+    assert (signalled(lab), lab.is_disabled("node2")) == (["node1"], True)
+    lab.enable("node2")
+    last = lab.submit(node="node2")
+    wait_for(lambda: last in lab.ends(), what=daemon.status)
+    wait_for(lambda: not lab.traces(), what=daemon.status)
+    assert lab.failures() == []

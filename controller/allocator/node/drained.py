@@ -67,7 +67,10 @@ def _heed_wake_order(node: Node, state: Drained) -> None:
 
 
 def _close(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> None:
-    if not (queues := ownership.unclosed_queues(view)):
+    if node.goes_off_drained and view.standby is Standby.NO:
+        if cluster.now >= state.next_try_at:
+            cluster.drain(node, view.drained_queues, beside_admins=True)
+    elif not (queues := ownership.unclosed_queues(view)):
         state.is_closed = True
     elif view.standby is Standby.PARKED and cluster.must_exclude(node):  # it was booting, and a drain would not take
         cluster.protocol.keep_jobs_off(cluster, node)

@@ -111,6 +111,11 @@ class Node:
         return self.intent.maintenance is not None and self.intent.maintenance.is_off
 
     @property
+    def goes_off_drained(self) -> bool:
+        """An admin has drained it in an engine with a standby, and then asked for it to be off."""
+        return self.is_kept_off and self.observed.engine is not None and bool(self.observed.engine.drained_queues)
+
+    @property
     def runs_in_standby(self) -> bool:
         """Unheard by the engine, as after a maintenance that kept it on. Its vetoes' probe tells whether it runs."""
         return self.is_kept_off and self.observed.engine is not None and self.observed.engine.standby is Standby.PARKED

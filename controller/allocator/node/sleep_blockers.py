@@ -44,8 +44,9 @@ def forbids_sleep(cluster: Cluster, node: Node) -> str:
 
 
 def _stays_as_disabled(cluster: Cluster, node: Node) -> bool:
-    """A maintenance may switch it off where our close stands beside the admin's. No standby takes it."""
-    return node.is_disabled and (cluster.protocol.has_standby or not node.is_kept_off)
+    """A maintenance may switch it off if the admin's close outlasts that."""
+    may_go_off = node.goes_off_drained if cluster.protocol.has_standby else node.is_kept_off
+    return node.is_disabled and not may_go_off
 
 
 def why_not_responding(seen: EngineNode) -> str:
@@ -107,7 +108,7 @@ def stops_sleep_under_way(cluster: Cluster, node: Node) -> str:
     if seen.has_jobs:
         return "it has a job"
     if cluster.protocol.awaits_boot(node):  # whoever needs it, the quickest way back is now through a halt
-        return ("" if seen.dropped else seen.disabled) or seen.trouble
+        return ("" if seen.dropped or node.goes_off_drained else seen.disabled) or seen.trouble
     if demand := cluster.demands.get(node.name):
         return f"{demand.by} needs it"
     is_ordered = intent.order or node.is_kept_off

@@ -63,11 +63,17 @@ class Oar(Adapter):
         return functools.partial(demand_of, ClusterState.of(snapshot))
 
     def drain(self, node: str, queues: frozenset[str]) -> frozenset[str]:
+        return self._drain(node, queues, f"{ALIVE} AND drain = 'NO'")
+
+    def drain_beside_admins(self, node: str, queues: frozenset[str]) -> frozenset[str]:
+        return self._drain(node, queues, ALIVE)
+
+    def _drain(self, node: str, queues: frozenset[str], condition: str) -> frozenset[str]:
         resources = in_service(self._known(node))
         if self._state and self._state.config.ignores_sleepers:
             raise GridnapError(f"OAR ignores available_upto until {WAKE_HOOK} is set; see `gridnap check`")
         self._add_mark_property(node)
-        if not self._switch_closed(resources, f"{ALIVE} AND drain = 'NO'"):
+        if not self._switch_closed(resources, condition):
             return queues
         # The barrier. A round that began before the close can still start a job; a state is applied only after it.
         if not self._commands.change(f"{among(resources)} AND {ALIVE}", "--state", "Alive"):
@@ -83,12 +89,12 @@ class Oar(Adapter):
             is_closed |= self._commands.change(f"{among(alike)} AND {condition} AND available_upto = {upto}", *changes)
         return is_closed
 
-    def enter_standby(self, node: str) -> None:
+    def enter_standby(self, node: str, *, beside_admins: bool = False) -> None:
         resources = in_service(self._known(node))
         # Absent kills a node's jobs, so the last look and the change are one command.
         is_empty = all_unused(resources, time.time() + DUE_SOON_S)
         for upto, alike in grouped(resources, Resource.kept_upto).items():
-            is_ours = f"{among(alike)} AND {_IS_CLOSED} AND drain = 'NO' AND {ALIVE}"
+            is_ours = f"{among(alike)} AND {_IS_CLOSED} AND {ALIVE}" + ("" if beside_admins else " AND drain = 'NO'")
             changes = "--state", "Absent", "-p", _mark(Mark.CLOSED, f"{Mark.UNTIL}{upto}", Mark.ABSENT)
             if not self._commands.change(f"{is_ours} AND {is_empty}", *changes):
                 raise GridnapError("it has gained a job, or someone has changed it")

@@ -128,11 +128,18 @@ def _node(state: ClusterState, name: str, every: Sequence[Resource], used: set[i
         standby=Standby.PARKED if is_absent else Standby.PENDING if coming == {"Absent"} else Standby.NO,
         is_settled=all(resource.is_settled for resource in resources),
         disabled=disabled,
+        drained_queues=WHOLE_NODE if _is_only_drained(resources, state) else NO_QUEUES,
         may_lose_disable=any(opens_after_maintenance(resource, state) for resource in resources),
         admits_reservations=has_our_switch and not (disabled or is_absent),
         suspected=_is_only_suspected(resources),
         kind=" ".join(str(every[0].properties.get(key) or "") for key in ("cluster", "gpu_model", "gpu_count")),
     )
+
+
+def _is_only_drained(resources: Sequence[Resource], state: ClusterState) -> bool:
+    if not any(own.is_drained and not own.has_mark(Mark.OLD_DRAIN) for own in resources):
+        return False
+    return not _why_disabled(resources, state, heeds_drain=False)
 
 
 def _is_only_suspected(resources: Sequence[Resource]) -> bool:
@@ -142,13 +149,13 @@ def _is_only_suspected(resources: Sequence[Resource]) -> bool:
     return "Suspected" in states and states <= {"Suspected", "Alive"} and not is_drained
 
 
-def _why_disabled(resources: Sequence[Resource], state: ClusterState) -> str:
+def _why_disabled(resources: Sequence[Resource], state: ClusterState, *, heeds_drain: bool = True) -> str:
     if not resources:
         return "it is Dead in OAR"
     for resource in resources:
         if resource.coming_state == "Suspected":
             return "OAR has it as Suspected"
-        if resource.is_drained and not resource.has_mark(Mark.OLD_DRAIN):
+        if heeds_drain and resource.is_drained and not resource.has_mark(Mark.OLD_DRAIN):
             return "an admin has drained it"
         has_old_upto = resource.has_mark(Mark.OLD_UPTO) and resource.id not in state.in_maintenance
         is_ours = resource.is_closed_by_us() or has_old_upto

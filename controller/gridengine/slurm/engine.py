@@ -108,11 +108,13 @@ class Slurm(Adapter):
         self._commands.update(listed.name, "State=DRAIN", f"Reason={SLEEP_REASON}", *mark)
         return frozenset()
 
-    def enter_standby(self, node: str) -> None:
+    def enter_standby(self, node: str, *, beside_admins: bool = False) -> None:
         listed = self._fetch(node)
-        if not listed.is_our_drain() or listed.why_disabled() or "IDLE" not in listed.states:
+        is_admins = beside_admins and listed.is_only_drained()
+        if not (is_admins or (listed.is_our_drain() and not listed.why_disabled())) or "IDLE" not in listed.states:
             raise GridnapError("it has gained a job, or someone has changed it")
-        self._commands.update(listed.name, "State=POWER_DOWN_ASAP", f"Reason={SLEEP_REASON}")
+        mark = [f"Comment={MARK}"] if is_admins and not listed.comment else []
+        self._commands.update(listed.name, "State=POWER_DOWN_ASAP", f"Reason={listed.reason}", *mark)
 
     def request_power_up(self, node: str) -> None:
         listed = self._fetch(node)

@@ -89,6 +89,11 @@ class ListedNode:
         """An admin who drains the node after us replaces our reason."""
         return "DRAIN" in self.states and self.reason in OUR_REASONS
 
+    def is_only_drained(self) -> bool:
+        """By an admin, whose reason lets us put the drain back when Slurm clears it."""
+        is_admins = "DRAIN" in self.states and bool(self.reason) and not _is_machine_made(self.reason)
+        return is_admins and self.states <= KNOWN_STATES - {"DOWN", *_DISABLING_FLAGS}
+
     def is_dropped(self) -> bool:
         """Slurm may keep a reason that the node had already."""
         is_down = "DOWN" in self.states and self.states <= KNOWN_STATES and not self.is_in_doubt

@@ -119,6 +119,7 @@ def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) ->
         load_per_core=node.load / node.cpus if node.load is not None and node.cpus else None,
         standby=Standby.NO if unknown else standby,
         disabled=trouble if unknown else disabled or (f"Slurm has set it down ({node.reason})" if dropped else ""),
+        drained_queues=WHOLE_NODE if node.is_only_drained() else NO_QUEUES,
         dropped=dropped and not disabled,
         suspected=dropped and not disabled,
         has_others_reason=node.has_lost_a_drain(),

@@ -66,7 +66,7 @@ class PlainStandby(SleepProtocol):
         if proof:
             cluster.move(node, EnteringStandby())
             if not node.runs_in_standby:
-                cluster.do(node, EnterStandby)
+                cluster.do(node, EnterStandby, beside_admins=node.is_kept_off)
         else:
             cluster.wants_reading = True
 
