@@ -1,6 +1,7 @@
 """Writes the fixtures that today's formats lack. It never changes one that is there."""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,8 @@ for revision in LEDGER_REVISIONS:
     write_missing(f"ledger-{revision}.sqlite.sql", ledgers.sqlite_dump, revision)
     write_missing(f"ledger-{revision}.mariadb.sql", ledgers.mariadb_dump, revision)
 write_missing(f"state-{FORMAT_VERSION}.sql", state.dump)
+for word in sys.argv[1:]:
+    write_missing(f"state-{FORMAT_VERSION}-{word}.sql", state.dump)
 write_missing(learned_name(), state.learned)
 for settings in FOLDER.glob("settings-*.toml"):
     write_missing(f"{settings.stem}.json", settings_as_json, settings)

@@ -29,6 +29,7 @@ from tests import formats
 
 SETTINGS = sorted(path.name for path in formats.FOLDER.glob("settings-*.toml"))
 STATE_VERSIONS = range(1, FORMAT_VERSION + 1)
+STATES = sorted(path.stem.removeprefix("state-") for path in formats.FOLDER.glob("state-*.sql"))
 LEARNED_VERSIONS = range(1, stored.FORMAT + 1)
 
 
@@ -82,9 +83,10 @@ def opened_records(store, settings):
     }
 
 
-@pytest.mark.parametrize("version", STATE_VERSIONS)
-def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, version):
-    formats.load_sqlite(f"state-{version}.sql", tmp_path / FILE_NAME)
+@pytest.mark.parametrize("name", STATES)
+def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, name):
+    formats.load_sqlite(f"state-{name}.sql", tmp_path / FILE_NAME)
+    version = int(name.partition("-")[0])
     assert as_stored(tmp_path, "PRAGMA user_version") == [(version,)]
     kept = {}
     for kind, text in as_stored(tmp_path, "SELECT kind, record FROM journal ORDER BY kind, name"):
