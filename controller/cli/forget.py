@@ -10,6 +10,7 @@ import typer
 from controller.cli.options import Config, Json, Nodes, duration_s
 from controller.cli.output import fold, note, print_errors, refusals, show
 from controller.daemon import client
+from controller.errors import GridnapError
 from controller.model.api import Document
 from controller.settings.file import find_state_dir
 
@@ -50,6 +51,8 @@ def forget(
 def _ask(config: Path | None, ranges: str) -> Document:
     try:
         return client.call(find_state_dir(config), "forget", nodes=ranges)
+    except client.CutOffError as error:
+        raise GridnapError(f"{error}; run `gridnap forget` again") from None
     except client.NoDaemonError:
         from controller.daemon.offline.forget import forget_without_daemon
 
@@ -61,5 +64,5 @@ def _lines(whole: Document) -> Iterator[str]:
     if whole["held"]:
         yield (
             f"{fold(whole['held'])}: held while gridnap's settings name it. "
-            "Take it out of them and run `gridnap reload`, or `gridnap unhold` it to start over with it."
+            "Once it is out of the file, run `gridnap reload`; or `gridnap unhold` it to start over with it."
         )

@@ -95,10 +95,12 @@ def call(
             with contextlib.suppress(BrokenPipeError, ConnectionResetError):  # a refusal may come before the end
                 connection.sendall(json.dumps({"command": command, **arguments}).encode() + b"\n" + body)
             with connection.makefile("rb") as stream:
-                answer: dict[str, Any] = json.loads(stream.readline())
+                if not (line := stream.readline()):
+                    raise EOFError("it has ended, or is reloading")
+                answer: dict[str, Any] = json.loads(line)
     except (FileNotFoundError, ConnectionRefusedError):
         raise NoDaemonError(f"no daemon is running on {state_dir}; start it with `gridnap run`") from None
-    except (OSError, ValueError) as error:
+    except (OSError, EOFError, ValueError) as error:
         raise CutOffError(f"no answer from the daemon at {state_dir / SOCKET_NAME}: {error}") from None
     if answer.get("is_busy"):
         raise BusyError(answer["error"])
