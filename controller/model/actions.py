@@ -37,7 +37,7 @@ class Drain(EngineChange):
 
     queues: frozenset[str]
     for_sleep: bool
-    beside_admins: bool = False  # though an admin has drained it
+    beside_admins: bool = False  # even if an admin has drained it
 
 
 @dataclass(eq=False)

@@ -69,14 +69,16 @@ def test_it_follows_a_plain_maintenance_and_an_enable_in_the_engine_does_not_end
 
 
 @pytest.mark.parametrize("engine", ["sge", "oar", "slurm"])
-@pytest.mark.parametrize("last", ["enable", "end"])
-def test_a_node_that_the_admin_has_drained_first_goes_off_and_stays_drained(engine, last):
+@pytest.mark.parametrize(("gap_s", "last"), [(30, "enable"), (0, "end")])
+def test_a_node_that_the_admin_has_drained_first_goes_off_and_stays_drained(engine, gap_s, last):
     trial = started(engine)
+    run_for(trial, 3)
     trial.admin.disable("n1")
     trial.master.disable("n1", trial.master.queues)
-    run_for(trial, 30)
+    run_for(trial, gap_s)
     trial.admin.order(Verb.MAINTAIN_OFF, "n1")
     until(trial, lambda: shown(trial)["maintenance"] == "off")
+    assert not [line for _, line in trial.fate.story if "roll-back" in line]
     trial.master.submit(2, 5)
     if last == "enable":
         trial.admin.order(Verb.END_MAINTENANCE, "n1")

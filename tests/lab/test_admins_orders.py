@@ -171,12 +171,13 @@ def test_nodes_that_the_admin_has_drained_first_go_off_and_stay_drained(lab, dae
     lab.disable("node1")
     lab.disable("node2")
     daemon.cli("maintenance", "node[1-2]", "--off", "--wait")
-    waiting = lab.submit(node="node1")
     daemon.wait_for_readings()
     assert [(lab.room.is_on(node), lab.is_disabled(node)) for node in ("node1", "node2")] == [(False, True)] * 2
 
     lab.enable("node1")
     daemon.wait_for_readings(6)
+    waiting = lab.submit(node="node1")
+    daemon.wait_for_readings()
     assert (signalled(lab), lab.ends()) == ([], [running])
     daemon.cli("maintenance", "node[1-2]", "--end")
     wait_for(lambda: waiting in lab.ends(), what=daemon.status)

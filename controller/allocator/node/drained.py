@@ -67,15 +67,13 @@ def _heed_wake_order(node: Node, state: Drained) -> None:
 
 
 def _close(cluster: Cluster, node: Node, state: Drained, view: EngineNode) -> None:
-    if node.goes_off_drained and view.standby is Standby.NO:
-        if cluster.now >= state.next_try_at:
-            cluster.drain(node, view.drained_queues, beside_admins=True)
-    elif not (queues := ownership.unclosed_queues(view)):
+    is_admins_alone = node.goes_off_drained and view.standby is Standby.NO
+    if not (queues := view.drained_queues if is_admins_alone else ownership.unclosed_queues(view)):
         state.is_closed = True
     elif view.standby is Standby.PARKED and cluster.must_exclude(node):  # it was booting, and a drain would not take
         cluster.protocol.keep_jobs_off(cluster, node)
     elif cluster.now >= state.next_try_at:
-        cluster.drain(node, queues)
+        cluster.drain(node, queues, beside_admins=node.is_kept_off)  # their drain may be newer than our reading
 
 
 def _reopen(cluster: Cluster, node: Node, state: Drained) -> None:
