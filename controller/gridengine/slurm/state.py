@@ -13,7 +13,7 @@ from controller.gridengine.parsing import grouped
 from controller.gridengine.protocol import NO_QUEUES, WHOLE_NODE
 from controller.gridengine.slurm.config import Configuration, privacy_of
 from controller.gridengine.slurm.exclusions import Exclusions
-from controller.gridengine.slurm.node import BUSY_STATES, KNOWN_STATES, MARK, ListedNode
+from controller.gridengine.slurm.node import BUSY_STATES, KNOWN_STATES, MARK, RETIRED_REASON, ListedNode
 from controller.gridengine.slurm.output import JobRow
 from controller.model.findings import Finding
 from controller.model.jobs import Booking, Job, JobState, Tasks
@@ -61,7 +61,8 @@ def to_snapshot(state: ClusterState) -> Snapshot:
     warnings = [f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()]
     if doubted := [name for name in state.controlled if name in state.listed and state.listed[name].is_in_doubt]:
         warnings.append(f"{names.fold(doubted)}: left down, as an admin may have closed it; see `gridnap why`")
-    called = [name for name in state.other_nodes if state.listed[name].standby() is Standby.CALLED]
+    others = {name: state.listed[name] for name in state.other_nodes}
+    called = [name for name, own in others.items() if own.standby() is Standby.CALLED and own.reason != RETIRED_REASON]
     if called and state.config.resume_program and state.config.leaves_waking_to_us:
         mend = "boot or reboot it by hand before ResumeTimeout"
         warnings.append(f"{names.fold(called)}: Slurm waits for its boot, and it is not in gridnap's settings; {mend}")
