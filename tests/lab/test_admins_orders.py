@@ -165,7 +165,7 @@ def test_a_quarantined_node_is_retired_and_the_engine_cannot_call_up_one_that_is
 
 @THOROUGH
 def test_nodes_that_the_admin_has_drained_first_go_off_and_stay_drained(lab, daemon):
-    daemon.configure(idle='"1h"').skip_proofs().start()
+    daemon.configure(idle='"1h"', packing="false").skip_proofs().start()  # packing leaves marks too
     running = lab.submit("sleep 8", node="node1")
     wait_for(lambda: lab.ran_on(running), what=daemon.status)
     lab.disable("node1")
