@@ -29,6 +29,7 @@ from tests import formats
 
 SETTINGS = sorted(path.name for path in formats.FOLDER.glob("settings-*.toml"))
 STATE_VERSIONS = range(1, FORMAT_VERSION + 1)
+STATES = sorted(path.stem.removeprefix("state-") for path in formats.FOLDER.glob("state-*.sql"))
 LEARNED_VERSIONS = range(1, stored.FORMAT + 1)
 
 
@@ -82,10 +83,10 @@ def opened_records(store, settings):
     }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in formats.FOLDER.glob("state-*.sql")))
+@pytest.mark.parametrize("name", STATES)
 def test_a_state_file_of_each_version_opens_whole(tmp_path, settings, name):
-    version = int(name.split("-")[1])
-    formats.load_sqlite(f"{name}.sql", tmp_path / FILE_NAME)
+    formats.load_sqlite(f"state-{name}.sql", tmp_path / FILE_NAME)
+    version = int(name.partition("-")[0])
     assert as_stored(tmp_path, "PRAGMA user_version") == [(version,)]
     kept = {}
     for kind, text in as_stored(tmp_path, "SELECT kind, record FROM journal ORDER BY kind, name"):
