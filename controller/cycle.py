@@ -27,6 +27,7 @@ from controller.model.demand import Matcher
 from controller.model.expectation import Expectation
 from controller.model.history import JOULES_PER_KWH, GaugeSample, Row, Sample
 from controller.model.jobs import Work
+from controller.model.launching import is_favoured
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Reply
 from controller.model.snapshot import Reading, Snapshot
@@ -70,7 +71,7 @@ class Inputs:
     orders: Sequence[Order] = ()
     measurements: Sequence[Measurement] = ()  # new since the last step
     expected: Mapping[str, Sequence[Expectation]] = field(default_factory=dict)  # by cluster
-    favoured: Collection[tuple[str, str]] = ()  # users that come first, each with a job's name or for all jobs
+    favoured: Collection[tuple[str, str]] = ()  # users that come first, each with a job's tag or for all jobs
     calendar_offset_s: float = 0.0
     sleep_brake: str = ""  # why nothing may sleep, such as a journal that cannot be written
     # For a replay, which decides on sleeps at set times and counts the energy itself
@@ -152,7 +153,7 @@ def _see_jobs(
     news = run.tree.update(snapshot)
     run.work = list(run.tree.runnable(cluster.epoch_s, cluster.horizon_s))
     if favoured:
-        run.work.sort(key=lambda w: (w.job.user, "") not in favoured and (w.job.user, w.job.name) not in favoured)
+        run.work.sort(key=lambda work: not is_favoured(work.job, favoured))
     run.matcher = _matcher(run, snapshot)
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, read_at)
     run.packing.see_jobs(news)

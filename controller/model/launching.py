@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -43,6 +43,10 @@ def job_title(graph: str, task: str) -> str:
 
 def tag_in(job_name: str) -> str:
     return job_name.rpartition(".")[2]
+
+
+def is_favoured(job: Job, favoured: Collection[tuple[str, str]]) -> bool:
+    return (job.user, "") in favoured or (job.user, tag_in(job.name)) in favoured
 
 
 @dataclass(frozen=True, slots=True)

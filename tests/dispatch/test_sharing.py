@@ -97,6 +97,15 @@ def test_a_users_priority_covers_their_own_jobs_in_wake_order_and_in_the_engine(
     assert shop.run(10).world.raised == set()
 
 
+def test_a_graphs_priority_covers_its_jobs_in_wake_order_and_in_the_engine(tmp_path):
+    shop = Workshop(tmp_path, idle='"1h"')
+    shop.world._start = lambda job, now: False
+    shop.hand_in("run = 'x'")
+    shop.run(10).requests(ROOT).give_priority(str(shop.hand_in("run = 'y'")), 60)
+    assert [work.job.id for work in shop.run(20).state["main"].work] == ["1002", "1001"]
+    assert shop.world.raised == {"1002"}
+
+
 def test_short_commands_share_a_few_pilots_which_leave_afterwards(tmp_path):
     shop = Workshop(tmp_path, PILOTS).all_asleep()
     graph = shop.hand_in("pilot = true\n[a]\nrun = 'x'\nframes = '1-60'\n[b]\nrun = 'x'\nafter = 'a'")

@@ -6,6 +6,7 @@ from functools import partial
 from controller.dispatch.core.records import PriorityRecord, RaisedRecord
 from controller.dispatch.core.work_queue import DispatchAction, Lane, WorkQueue
 from controller.model.jobs import Job
+from controller.model.launching import is_favoured
 from controller.state.store import Key
 
 JOBS_AT_ONCE = 500
@@ -20,7 +21,7 @@ def give(work: WorkQueue, subject: str, until_epoch_s: float | None, given_by: s
 
 
 def favoured(work: WorkQueue) -> frozenset[tuple[str, str]]:
-    """Users, each with the name of one job, or with nothing for all of theirs."""
+    """Users, each with the tag of one job, or with nothing for all of theirs."""
     users = {(subject.removeprefix("user "), "") for subject in work.priorities if subject.startswith("user ")}
     graphs = (progress for graph, progress in work.active.items() if f"graph {graph.id}" in work.priorities)
     return frozenset(users | {(run.owner, tag) for progress in graphs for tag, run in progress.runs.items()})
@@ -47,7 +48,7 @@ class EnginePriorities:
             if lane in work.busy_lanes or view.engine_error or not view.snapshot or work.backoff_reason(lane):
                 continue
             if self._done_for.get(cluster) != (view.read_at, wanted):
-                jobs = {job.id: job for job in view.snapshot.jobs if {(job.user, ""), (job.user, job.name)} & wanted}
+                jobs = {job.id: job for job in view.snapshot.jobs if is_favoured(job, wanted)}
                 self._unraisable = {key for key in self._unraisable if key[0] != cluster or key[1] in jobs}
                 if action := self._next(lane, jobs):
                     yield action
