@@ -177,11 +177,14 @@ def test_a_job_over_its_accounts_limit_wakes_nothing_and_the_log_is_replayed(lab
 
 @pytest.mark.parametrize("lab", [{"node_count": 1, "accounting": True}], indirect=True)
 @pytest.mark.parametrize("flags", ["", "Flags=DenyOnLimit"])
-def test_a_command_whose_timeout_meets_the_limit_of_its_qos_runs(lab, daemon, flags):
+def test_a_command_whose_timeout_meets_the_limit_of_its_qos_runs_and_a_longer_one_is_refused(lab, daemon, flags):
     lab.run(f"sacctmgr -i modify qos normal set MaxWall=60 {flags}")
     [alice] = daemon.configure(idle='"1h"').add_settings("[[pool]]").users("alice")
     daemon.skip_proofs().start()
     limit = "run = 'squeue -h -j $SLURM_JOB_ID -o %l'"
-    typed = alice.submit(f"[exact]\n{limit}\ntimeout = '1h'\n[longer]\n{limit}\ntimeout = '3h'")
+    typed = alice.submit(f"[exact]\n{limit}\ntimeout = '1h'")
     typed.end()
-    assert [alice.log(own).split()[-1] for own in daemon.commands(typed.graph).values()] == ["1:00:00"] * 2
+    assert [alice.log(own).split()[-1] for own in daemon.commands(typed.graph).values()] == ["1:00:00"]
+    longer = alice.submit(f"[longer]\n{limit}\ntimeout = '3h'")
+    longer.end(status=2 if flags else 1)
+    assert ("QOSMaxWallDurationPerJobLimit" if flags else "timeout of 3h is more than the engine") in longer.said()
