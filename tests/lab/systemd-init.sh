@@ -35,6 +35,7 @@ mount --mkdir -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
 ln -s pts/ptmx /run/dev/ptmx
 mount --move /run/dev /dev
 
+umount /usr/bin/systemctl  # the stand-in of host-init.sh; from here on, the real one reaches only this systemd
 for folder in /tmp /var/tmp /var/log; do mount -t tmpfs tmpfs $folder; done
 for path in /proc/sys /proc/sysrq-trigger; do
     [ ! -e $path ] || mount --bind -o ro $path $path

@@ -1,11 +1,14 @@
 """A command whose timeout is all that its queue allows still runs."""
 
+import os
+
 import pytest
 
 from tests.lab.desk import Desk
 from tests.support import wait_for
 
 OAR_RULE = 'foreach my $own (@{$ref_resource_list}) { die("walltime too long\\\\n") if $own->[1] > 3600; }'
+OAR_3_RULE = '\nif int(resource_request[0][1]) > 3600: raise Exception("walltime too long")'
 
 
 @pytest.mark.parametrize("lab", [{"node_count": 1}], indirect=True)
@@ -13,6 +16,8 @@ OAR_RULE = 'foreach my $own (@{$ref_resource_list}) { die("walltime too long\\\\
 def test_a_timeout_of_an_hour_in_a_queue_of_an_hour(lab, daemon):
     if lab.engine == "sge":
         lab.run("qconf -mattr queue h_rt 1:00:00 all.q")
+    elif lab.engine == "oar" and os.environ.get("GRIDNAP_OAR_PREFIX"):
+        lab.run(["sh", "-c", f"echo '{OAR_3_RULE}' >/etc/oar/admission_rules.d/99_time.py"])
     elif lab.engine == "oar":
         lab.sql(f"INSERT INTO admission_rules (priority, enabled, rule) VALUES (99, 'YES', '{OAR_RULE}')")
     else:
