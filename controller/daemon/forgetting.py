@@ -14,6 +14,7 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.node import forgetting
 from controller.allocator.node.node import NodeRecord
 from controller.allocator.node.states import InService, PowerCycling, PoweringOff
+from controller.daemon.claimed_nodes import live_claims
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
 from controller.daemon.leadership import DaemonId, this_process
@@ -143,9 +144,9 @@ class Forgetter(NamedTuple):
         for cluster in {key.cluster for key in keys} & self.drivers.keys():
             engine = self.drivers[cluster].engine
             with contextlib.suppress(GridnapError):  # a master that is away stops the rest too
-                for word, hosts in engine.lease.claims().items() if isinstance(engine, Adapter) else ():
-                    holder, index = DaemonId.parse(word), names.HostIndex(hosts)
-                    if holder and holder != this_process() and holder.is_alive() is not False:
+                for holder, hosts in live_claims(engine.lease).items() if isinstance(engine, Adapter) else ():
+                    if holder != this_process():
+                        index = names.HostIndex(hosts)
                         claimed |= {key: holder for key in keys if key.cluster == cluster and index.find(key.name)}
         return claimed
 
