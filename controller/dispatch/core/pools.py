@@ -31,7 +31,6 @@ class Pool:
         self.engine_error = ""
         self.shares: dict[int, int] = {}  # by graph
         self.held_back = ""  # why no more is released
-        self.has_been_read = False
         self._launcher = launcher
         self.snapshot: Snapshot | None = None
         self._shapes: dict[Needs, Shape | str] = {}
@@ -39,11 +38,15 @@ class Pool:
         self._jobs_per_node: dict[Shape, Mapping[str, int] | None] = {}
         self._has_awake_node: dict[Shape, bool] = {}
 
+    @property
+    def has_been_read(self) -> bool:
+        return self.snapshot is not None
+
     def update(self, view: ClusterView) -> None:
         self.engine_error = view.engine_error
         if (snapshot := view.snapshot) is None or snapshot is self.snapshot:
             return
-        self.snapshot, self.has_been_read = snapshot, True
+        self.snapshot = snapshot
         self._shapes, self._jobs_per_node, self._has_awake_node = {}, {}, {}
         try:
             self.nodes, self.fault = self._launcher.queue_nodes(snapshot, self.settings), ""
