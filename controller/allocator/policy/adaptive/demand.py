@@ -9,12 +9,14 @@ import numpy as np
 from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.depths import BINS, Floats, IdleTimes, bin_of
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation
-from controller.allocator.policy.adaptive.forecast import Network, expected
-from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, RunningJobs, Started, blocked_signals
-from controller.allocator.policy.adaptive.users import Run, Users
+from controller.allocator.policy.adaptive.networks import Network, expected, floors_of, log_scaled
+from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, ENDING_SIGNALS, RunningJobs, Started, blocked_signals, ending_signals
+from controller.allocator.policy.adaptive.users import USER_FLOORS, Run, Users
 
 BLOCKED_SEEN = 8
 AT_ONCE_S = 15.0
+USUALLY_BUSY_MEMORY_S = 6 * 3600.0
+LATER_ACTIVITY_S = 5400.0
 
 # A job's "reach" is its depth plus that of the jobs just before it: the pool that the whole burst needs.
 MEMORIES_S = {
@@ -54,6 +56,14 @@ SIGNALS = {
     "empty_beyond": 0.1,
     "top_unused_s": 30.0,
     "bottom_unused_s": 30.0,
+    "next_unused_s": 30.0,
+    "busy_with_depth": 1.0,
+    "busy": 1.0,
+    "usually_busy": 1.0,
+    "leftover": 0.1,
+    "running": 0.5,
+    **ENDING_SIGNALS,
+    "later_week_activity": 0.1,
     "empty_share": 0.05,
     "week_activity": 0.1,
     "since_submit_s": 10.0,
@@ -63,6 +73,7 @@ SIGNALS = {
     "submits_soon": 0.003,
     "submits_later": 0.02,
 }
+FLOORS = floors_of(SIGNALS)
 FIRST_BLOCKED = 3 * (len(MEMORIES_S) + len(USER_RATES))
 _FIRST_OF_BIN = FIRST_BLOCKED + len(BLOCKED_SIGNALS)
 
@@ -83,6 +94,8 @@ class Demand:
         self._week_offset_s = 0.0
         self._last_at = {"submit": 0.0, "start": 0.0, "end": 0.0}
         self._started_at_once = 1.0
+        self._busy = self._usually_busy = 0.0  # nodes
+        self._observed_at = -math.inf
 
     def submitted(self, now: float, job: JobFacts) -> None:
         week_s = now + self._week_offset_s
@@ -128,26 +141,38 @@ class Demand:
 
     def observe(self, now: float, situation: Situation) -> None:
         self._week_offset_s = situation.week_s - now
-        self._idle_times.set(now, situation.ready + situation.asleep)
+        empty = situation.ready + situation.asleep
+        self._idle_times.set(now, empty)
+        kept = math.exp((self._observed_at - now) / USUALLY_BUSY_MEMORY_S)
+        busy = max(situation.traits.nodes - empty, 0)
+        self._usually_busy = kept * self._usually_busy + (1 - kept) * (self._busy if kept else busy)
+        self._busy, self._observed_at = busy, now
 
     def signals(self, now: float, situation: Situation, edges: Floats) -> Floats:
         """One row for each bin, one column for each of SIGNALS."""
         bins, empty, depths = len(edges) - 1, float(edges[-1]), edges[1:]
         activity = self.week.activity(situation.week_s)
-        network = self._user_network
-        submits = expected(network.logits(network.hidden(self.users.signals(now, situation.week_s, activity))), 1)
+        habits = log_scaled(self.users.signals(now, situation.week_s, activity), USER_FLOORS)
+        submits = expected(self._user_network.outputs(habits), 1)
         by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
         rates = np.concatenate((self._arrivals.jobs_per_s(now), by_last_sizes + by_usual_sizes))
         signals = np.zeros((len(SIGNALS), bins), dtype=np.float32)
         signals[:FIRST_BLOCKED] = (rates @ _VIEWS_UP_TO[bins]).reshape(-1, bins)
+        endings = self._running.endings(now, self.users)
         if situation.blocked:
             sizes = [job.size for job in islice(situation.blocked, BLOCKED_SEEN)]
-            endings = self._running.endings(now, self.users)
             signals[FIRST_BLOCKED:_FIRST_OF_BIN] = blocked_signals(sizes, situation.leftover, endings, edges)
-        of_bin = depths, depths - edges[:-1], empty / depths - 1, *self._idle_times.unused_s(now, edges)
+        top_s, bottom_s = self._idle_times.unused_s(now, edges)
+        of_bin = depths, depths - edges[:-1], empty / depths - 1, top_s, bottom_s, [*top_s[1:], 0], self._busy + depths
         signals[_FIRST_OF_BIN : _FIRST_OF_BIN + len(of_bin)] = of_bin
         _, *chances = submits.sum(axis=0).tolist()
         signals.T[:, _FIRST_OF_BIN + len(of_bin) :] = (
+            self._busy,
+            self._usually_busy,
+            situation.leftover,
+            len(self._running),
+            *ending_signals(endings),
+            self.week.activity(situation.week_s + LATER_ACTIVITY_S),
             empty / max(situation.traits.nodes, empty),
             activity,
             now - self._last_at["submit"],

@@ -1,17 +1,16 @@
 """What will be needed at each depth: a fitted network, whose last layer goes on learning from this class's jobs."""
 
 import math
-import zlib
 from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.depths import Floats, edges_up_to
+from controller.allocator.policy.adaptive.networks import Network, expected
 
 WINDOWS_S = (150, 600, 2400, 9600)
 WINDOWS = len(WINDOWS_S)
@@ -22,45 +21,6 @@ TRUST_IN_WEIGHTS, TRUST_IN_BIAS = 60.0, 10.0  # in jobs
 MOST_STEP = 0.5  # by which one update may move a logit, on average
 # Samples overlap in the long windows, so each counts for less there.
 _SAMPLE_WORTH = np.minimum(1, SAMPLE_EVERY_S / np.array(WINDOWS_S * 2)) ** 0.7
-
-
-def log_scaled(signals: Floats, floors: Floats) -> Floats:
-    return np.log1p(np.maximum(signals, 0, dtype=np.float32) / floors)
-
-
-def floors_of(signals: Mapping[str, float]) -> Floats:
-    return np.array(list(signals.values()), dtype=np.float32)
-
-
-def expected(logits: Floats, counts: int) -> Floats:
-    """The first `counts` columns become mean counts, and the others chances."""
-    odds = np.exp(np.minimum(logits, 6))
-    odds[:, counts:] /= 1 + odds[:, counts:]
-    return odds
-
-
-class Network:
-    """A small fitted network. It reads each signal on a log scale, above a floor at which it counts as nothing."""
-
-    def __init__(self, signals: Mapping[str, float], layers: Sequence[str]) -> None:
-        """Each layer is a table with a row for each input and one for the biases. Semicolons part the rows."""
-        self._floors = floors_of(signals)
-        tables = [np.array([row.split() for row in layer.split(";")], dtype=np.float32) for layer in layers]
-        self._layers = [(table[:-1], table[-1]) for table in tables]
-        self.checksum = zlib.crc32("".join(layers).encode())
-        self.width = len(tables[-1]) - 1
-
-    def hidden(self, signals: Floats) -> Floats:
-        """The last hidden layer, for each row of signals."""
-        values = log_scaled(signals, self._floors)
-        for weights, biases in self._layers[:-1]:
-            values = np.maximum(values @ weights + biases, 0)
-        return values
-
-    def logits(self, hidden: Floats) -> Floats:
-        weights, biases = self._layers[-1]
-        logits: Floats = hidden @ weights + biases
-        return logits
 
 
 class Sample(NamedTuple):
@@ -114,9 +74,9 @@ class Forecast:
         if self._samples and now <= self._samples[-1].at + WINDOWS_S[-1]:
             self._starts.add(now, left_empty)
 
-    def logits(self, now: float, signals: Floats, empty: int) -> Floats:
+    def logits(self, now: float, inputs: Floats, empty: int) -> Floats:
         """One row for each bin, with the columns of `Starts.outcome`."""
-        hidden = self._network.hidden(signals)
+        hidden = self._network.hidden(inputs)
         if now // SAMPLE_EVERY_S != self._sampled_at // SAMPLE_EVERY_S:
             self._sampled_at = now
             self._samples.append(Sample(now, empty, hidden))
@@ -126,7 +86,7 @@ class Forecast:
         return self._corrected(hidden)
 
     def _corrected(self, hidden: Floats) -> Floats:
-        logits: Floats = self._network.logits(hidden) + hidden @ self._correction[:-1] + self._correction[-1]
+        logits: Floats = self._network.last_layer(hidden) + hidden @ self._correction[:-1] + self._correction[-1]
         return logits
 
     def _learn(self, samples: list[Sample]) -> None:

@@ -1,40 +1,34 @@
 """The spares of one class of like nodes: how many to keep ready, and why."""
 
 import math
-from functools import cache
 
-from controller.allocator.policy.adaptive import stored, weights
+from controller.allocator.policy.adaptive import networks, pacing, rule, stored
 from controller.allocator.policy.adaptive.budget import Budget
-from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, SIGNALS, Demand
+from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, FLOORS, Demand
 from controller.allocator.policy.adaptive.depths import edges_up_to
 from controller.allocator.policy.adaptive.facts import JITTER_S, Advice, JobFacts, Situation, SteadyTime, Traits
-from controller.allocator.policy.adaptive.forecast import Forecast, Network
+from controller.allocator.policy.adaptive.forecast import Forecast
 from controller.allocator.policy.adaptive.periodic import MARGIN_S, PeriodicJobs
-from controller.allocator.policy.adaptive.rule import Choice, choose
-from controller.allocator.policy.adaptive.running import with_sure_starts
-from controller.allocator.policy.adaptive.users import USER_SIGNALS
+from controller.allocator.policy.adaptive.rule import Choice
+from controller.allocator.policy.adaptive.running import may_start_soon, with_sure_starts
 from controller.clock import format_duration
 
 JOBS_TO_TRAIN = 20
 LONGEST_TIMEOUT_S = 3600.0
-LEAST_IDLE_BOOTS = 0.8  # a short wait before any sleep damps flapping
-# The forecast changes fast after an event and slowly later, so advice holds for a share of the quiet time.
-HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S = 0.5, 60.0, 420.0
+LEAST_IDLE_BOOTS = 0.0  # a short wait before any sleep damps flapping
 UNWATCHED_AFTER_S = 3600.0
-
-
-@cache
-def _networks() -> tuple[Network, Network]:
-    return Network(USER_SIGNALS, weights.USERS), Network(SIGNALS, weights.DEPTHS)
 
 
 class SparePool:
     def __init__(self, budget: Budget, learned: str = "") -> None:
-        user_network, depth_network = _networks()
+        self._networks = networks.fitted()
         self._budget = budget
         self._time = SteadyTime()
-        self._demand = Demand(user_network)
-        self._forecast = Forecast(depth_network)
+        self._demand = Demand(self._networks.users)
+        self._forecast = Forecast(self._networks.depths)
+        self._allowance = pacing.Allowance()
+        self._gains: rule.Gains | None = None
+        self._expects_start = False
         self._periodic = PeriodicJobs()
         self._periodic_nodes = 0  # of the spares, for jobs that come by the clock
         self._jobs = 0
@@ -120,28 +114,37 @@ class SparePool:
         self._advised_at, self._holds_from, self._traits = now, situation.now - JITTER_S, traits
         self._ready, self._empty = situation.ready, situation.ready + situation.asleep
         self._demand.observe(now, situation)
-        hold_s = min(max(HOLD_SHARE * (now - self._event_at), SHORTEST_HOLD_S), LONGEST_HOLD_S)
         if not self.is_trained:
-            return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + hold_s)
+            return Advice(0, 0, self._timeout_s(traits.boot_s), situation.now + pacing.hold_s(now - self._event_at))
         self._choice = self._choose(now, situation)
         self._periodic_nodes, periodic_until = self._nodes_for_periodic_jobs(situation.now, traits)
         spares = max(self._choice.spares, self._periodic_nodes)
         self._ready = spares
-        until = min(situation.now + (SHORTEST_HOLD_S if self._choice.is_close else hold_s), periodic_until)
+        until = min(situation.now + pacing.hold_s(0 if self._expects_start else now - self._event_at), periodic_until)
         return Advice(spares if spares > situation.ready else 0, spares, LEAST_IDLE_BOOTS * traits.boot_s, until)
 
     def _choose(self, now: float, situation: Situation) -> Choice:
         if not self._empty:
+            self._expects_start = False
             return Choice(0)
-        traits, edges = situation.traits, edges_up_to(self._empty)
-        signals = self._demand.signals(now, situation, edges)
-        logits = self._forecast.logits(now, signals, self._empty)
-        if situation.blocked:
-            logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
+        if self._allowance.take(now) or self._gains is None:
+            self._gains = self._forecast_gains(now, situation)
         if self._budget.budget_s <= 0:
             return Choice(self._empty)
-        price_watts = 0.0 if self._budget.allows_every_boot(traits.boot_s) else self._budget.price_watts
-        return choose(logits, edges, situation.ready, traits, price_watts)
+        if self._budget.allows_every_boot(situation.traits.boot_s):
+            return Choice(0)
+        return rule.choose(self._gains, situation.ready, self._empty)
+
+    def _forecast_gains(self, now: float, situation: Situation) -> rule.Gains:
+        edges = edges_up_to(self._empty)
+        signals = self._demand.signals(now, situation, edges)
+        inputs = networks.log_scaled(signals, FLOORS)
+        logits = self._forecast.logits(now, inputs, self._empty)
+        self._expects_start = bool(situation.blocked) and may_start_soon(signals[:, FIRST_BLOCKED:])
+        if situation.blocked:
+            logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
+        costs = rule.Costs.of(situation.traits, self._budget.price_watts)
+        return rule.gains(self._networks.rule, logits, inputs, edges, costs)
 
     def _nodes_for_periodic_jobs(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
         """Also until when that holds. The nodes would be woken anyway, so only their wait is a cost."""
@@ -168,7 +171,7 @@ class SparePool:
                 f"the policy is still learning ({min(self._jobs, JOBS_TO_TRAIN)} of {JOBS_TO_TRAIN} jobs seen), "
                 f"so nodes sleep after {format_duration(advice.idle_s)} idle"
             )
-        spares, jobs_per_hour, _ = self._choice
+        spares, jobs_per_hour = self._choice
         if self._periodic_nodes > spares:
             return f"the policy wants {self._periodic_nodes} ready for jobs that come by the clock"
         if not spares:

@@ -15,7 +15,7 @@ from controller.allocator.policy.adaptive.depths import BINS, Floats
 from controller.allocator.policy.adaptive.facts import JobFacts
 from controller.allocator.policy.adaptive.users import RUNS_KEPT, Run, Users, outlasting
 
-MOST_WATCHED = 192
+MOST_WATCHED = 96
 AHEAD_S = np.array([0, 150, 600, 1800], dtype=np.float32)[:, None]
 GUESSES = RUNS_KEPT + 3
 NO_LIMIT_S = 1e8
@@ -32,8 +32,13 @@ BLOCKED_SIGNALS = {
     "head_due_s": 100.0,
     "blocked": 0.3,
 }
+ENDING_SIGNALS = {
+    **{f"jobs_ending_{window}": 1e-2 for window in _WINDOWS},
+    **{f"nodes_freed_{window}": 1e-1 for window in _WINDOWS},
+}
 LATEST_DUE_S = 2e5
 LEAST_SURE_CHANCE, SURE_TRUST = 0.7, 0.8
+LEAST_NEAR_CHANCE = 0.25
 _SIGNAL_OF_WINDOW = [0, 1, 2, 2]  # the forecast's windows are no shorter than these
 _ONE_HOT = np.eye(BINS)
 
@@ -64,6 +69,9 @@ class RunningJobs:
         self._guesses = np.zeros((3, MOST_WATCHED, GUESSES), dtype=np.float32)  # run time, blur, weight
         self._overruns_s = deque([0.0], maxlen=OVERRUNS_KEPT)
         self._grace_s, self._grace_blur_s = 0.0, np.array(20, dtype=np.float32)
+
+    def __len__(self) -> int:
+        return len(self._jobs)
 
     def note_overrun(self, run: Run) -> None:
         """Sites stop a job at its limit, or some minutes later."""
@@ -135,6 +143,11 @@ def _guess_run(job: JobFacts, runs: list[Run]) -> list[tuple[float, float, float
     return guesses + [(0.0, 1.0, 0.0)] * (GUESSES - len(guesses))
 
 
+def ending_signals(endings: Endings) -> list[float]:
+    totals = endings.chances.sum(axis=1).tolist() + (endings.chances @ endings.sizes).tolist()
+    return [total * endings.jobs_each for total in totals]
+
+
 def blocked_signals(sizes: Sequence[float], leftover: float, endings: Endings, edges: Floats) -> Floats:
     """One row for each of BLOCKED_SIGNALS, one column for each bin."""
     bins, empty = len(edges) - 1, float(edges[-1])
@@ -163,6 +176,11 @@ def _due_s(lacks: int, endings: Endings) -> float:
     order = endings.allowed_s.argsort()
     last = endings.sizes[order].cumsum().searchsorted(lacks / max(endings.jobs_each, 1))
     return min(float(endings.allowed_s[order[last]]), LATEST_DUE_S) if last < len(order) else LATEST_DUE_S
+
+
+def may_start_soon(signals: Floats) -> bool:
+    """Whether a blocked job may well take empty nodes within ten minutes. `signals` is as for `with_sure_starts`."""
+    return bool(signals[:, 1].sum() > LEAST_NEAR_CHANCE)
 
 
 def with_sure_starts(logits: Floats, signals: Floats) -> Floats:

@@ -9,6 +9,7 @@ import numpy as np
 
 from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.depths import BINS, Floats, bin_of
+from controller.allocator.policy.adaptive.networks import floors_of
 
 MOST_USERS = 96
 PAUSES_KEPT = 16
@@ -18,6 +19,7 @@ LONGEST_SAVED_NAME = 128
 SAME_BURST_S = 20.0
 SESSION_PAUSE_S = 600.0
 NEVER_S = 1e7
+EARLIEST_BLURS = -20.0
 AFTER_SUBMIT, AFTER_END = 0, 1
 SIZES_KEPT_SHARE = np.array([0.1, 0.88], dtype=np.float32)  # from burst to burst: the last sizes, and the usual ones
 BURST_MEMORIES_S = (1200.0, 14400.0, 172800.0, 2592000.0)
@@ -48,6 +50,7 @@ USER_SIGNALS = {
     "own_hour": 0.2,
     "week_activity": 0.1,
 }
+USER_FLOORS = floors_of(USER_SIGNALS)
 
 
 class Run(NamedTuple):
@@ -226,9 +229,14 @@ class Users:
 
 def outlasting(waited_s: Floats, guess_s: Floats, blur_s: Floats) -> Floats:
     """The chance that a wait is longer still, by a blurred guess. A long tail keeps a guess of use once it is past."""
-    late = (waited_s - guess_s) / blur_s
-    # This is (1 - late / sqrt(1 + late²)) / 2 in a form that keeps its precision in both tails.
-    odds = np.sqrt(1 + late * late) + np.abs(late)
-    odds *= odds
-    chance: Floats = np.where(late > 0, 1, odds) / (1 + odds)
+    late = waited_s - guess_s
+    late /= blur_s
+    # This is (1 - late / sqrt(1 + late²)) / 2, in a form that keeps its precision in the long tail.
+    np.maximum(late, EARLIEST_BLURS, out=late)
+    root = late * late
+    root += 1
+    np.sqrt(root, out=root)
+    late += root
+    late *= root
+    chance: Floats = np.divide(0.5, late, out=late)
     return chance
