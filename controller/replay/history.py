@@ -10,9 +10,10 @@ from controller.model.actions import Restore
 from controller.model.history import JOULES_PER_KWH, GaugeBatch, GaugeSample, Row
 from controller.model.measurement import Measurement
 from controller.model.orders import Order, Verb
+from controller.replay.full_loop import FullLoop
 from controller.replay.gauges import Activity, SimulatedGauges
-from controller.replay.nodes import Node
-from controller.replay.player import ReplayDaemon, collecting_garbage_rarely
+from controller.replay.nodes import Block
+from controller.replay.player import collecting_garbage_rarely
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.site import Site, changed
 from controller.replay.workload import office_jobs
@@ -31,7 +32,7 @@ def make_history(site: Site, metered: Collection[str], seed: int, start_s: float
     handover_s = end_s - HANDOVER_S
     jobs = office_jobs(seed, start_s, end_s, max(site.slots.values()))
     jobs = [job for job in jobs if job.submitted_epoch_s + job.run_s < handover_s - HANDOVER_S]
-    recorder = _Recorder(site, ReplayedCluster(site, jobs, begins_at=start_s), metered)
+    recorder = _Recorder(site, ReplayedCluster(site, jobs, in_blocks=False, begins_at=start_s), metered)
     for moment in range(math.ceil(start_s / 60) * 60, math.ceil(end_s), 60):
         if moment >= end_s - DAY_S or moment % OLD_SAMPLE_S == 0:
             recorder.run_until(moment)
@@ -44,11 +45,11 @@ def make_history(site: Site, metered: Collection[str], seed: int, start_s: float
     return recorder.finish(end_s)
 
 
-class _Recorder(ReplayDaemon):
+class _Recorder(FullLoop):
     def __init__(self, site: Site, replayed: ReplayedCluster, metered: Collection[str]) -> None:
         meters = changed(Settings.model_fields["meters"].default, every_s=METER_EVERY_S, learn=False)
         super().__init__(site, Settings.model_construct(clusters=(site.cluster,), meters=meters), replayed)
-        self._broken: Node | None = None
+        self._broken: Block | None = None
         self._fault_at = replayed.now + FAULT_EVERY_S / 2
         run = self._run
         # Nothing changes between steps, however far apart they are, and nothing can crash.
@@ -60,19 +61,21 @@ class _Recorder(ReplayDaemon):
         self._orders: list[Order] = []
 
     def _activity_of(self, name: str) -> Activity:
-        node = self._replayed.nodes.by_name[name]
-        return Activity(node.power, node.as_listed().slots_used / node.slots if node.running_slots else 0.0)
+        node = self._nodes[name]
+        return Activity(node.power, node.granted_slots / node.hardware.slots if node.running_slots else 0.0)
 
-    def _decide(self, inputs: cycle.Inputs) -> cycle.Decisions:
+    def _cycle(self, inputs: cycle.Inputs) -> cycle.Decisions:
         inputs = cycle.Inputs(inputs.readings, inputs.outcomes, self._orders, self._measurements)
         self._orders, self._measurements = [], []
-        decisions = super()._decide(inputs)
+        decisions = super()._cycle(inputs)
         self._rows += decisions.rows
         self._gauge_samples += decisions.gauge_samples
         if self._broken or self._run.cluster.failing:
             decisions.quiet_until = self._replayed.now  # repairs set no timer
-        if self._broken and any(isinstance(a, Restore) and a.node == self._broken.name for a in decisions.actions):
-            self._broken.has_queue_error, self._broken = False, None
+        restored = (action.node for action in decisions.actions if isinstance(action, Restore))
+        if self._broken and self._broken.names[0] in restored:
+            self._queue_errors.clear()
+            self._broken = None
         return decisions
 
     def read_meters(self) -> None:
@@ -89,16 +92,16 @@ class _Recorder(ReplayDaemon):
         replayed = self._replayed
         if replayed.now < self._fault_at or self._broken:
             return
-        for node in replayed.nodes.by_name.values():
-            if node.running_slots and node.granted_slots == node.slots:
+        for node in self._nodes.values():
+            if node.running_slots and node.granted_slots == node.hardware.slots:
                 self._fault_at = replayed.now + FAULT_EVERY_S
-                node.has_queue_error, self._broken = True, node
+                self._queue_errors, self._broken = {node}, node
                 replayed.nodes.note_change(node)
                 self._step()
                 return
 
     def sample(self) -> None:
-        if self._replayed.has_news:
+        if self._has_news:
             self._step()
         now, last = self._replayed.now, cycle.sample(self._run)
         kwh_per_watt = (now - last.time_s) / JOULES_PER_KWH

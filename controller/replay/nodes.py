@@ -1,167 +1,257 @@
-"""The replay's nodes: their power, their room for jobs, and the energy that they use."""
+"""The replay's nodes: their power, their room for jobs, and the energy that they use.
 
-import functools
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import cast
+Like nodes in one state form a block, so a job costs the same however many nodes it takes.
+"""
 
-from controller.model.snapshot import EngineNode
+import heapq
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
+
 from controller.replay.site import Site
 from controller.settings.groups import WattSettings
 
 # A node's power states, each named like the watts that it draws there without a job
 UP, BOOTING, HALTING, OFF = "idle", "boot", "halt", "off"
 QUEUE = "all"
-_QUEUES, _NO_QUEUES = frozenset({QUEUE}), frozenset[str]()
+_OPENING_RANK = attrgetter("opening_rank")
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    name: str
+class Hardware:
+    """What the nodes of a block have in common for good."""
+
     slots: int
     boot_s: float
     watts: WattSettings
-    energy_counted_at: float
-    is_spread_over: bool
+    may_sleep: bool
+    busy_s: float = 0.0  # of all such nodes together, and so is the next
+    empty_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys((UP, BOOTING, HALTING, OFF), 0.0))
+    slot_s: float = 0.0  # of the jobs that have ended
+
+
+class Past(NamedTuple):
+    """What of a node's past bears on its next sleep."""
+
+    is_proven: bool = True
+    halts_at: tuple[float, ...] = ()  # kept only under `max_cycles_per_day`
+
+
+_NO_PAST = Past()
+FreeList = dict["Block", None]  # an ordered set
+ByRoom = dict[int, FreeList]  # by the free slots; none is empty
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Slots are those of each node. A node that jobs share is a block by itself."""
+
+    names: list[str]  # none, once it has joined another block
+    hardware: Hardware
+    counted_at: float  # its energy
     power: str = UP
+    switched_at: float = -math.inf  # when its last boot or halt ends
     is_drained: bool = False
-    has_queue_error: bool = False
     granted_slots: int = 0
     running_slots: int = 0
-    free_list: "FreeList | None" = None
-
-    @property
-    def is_ready(self) -> bool:
-        return self.power == UP and not self.is_drained
-
-    def as_listed(self) -> EngineNode:
-        state = self.power == UP, self.running_slots > 0, self.slots, self.granted_slots
-        room = self.slots - self.granted_slots if self.is_spread_over else None
-        return _engine_node(self.name, self.is_drained, self.has_queue_error, state, room)
-
-
-@functools.lru_cache(maxsize=1 << 16)
-def _engine_node(
-    name: str, is_drained: bool, has_error: bool, state: tuple[bool, bool, int, int], packing_room: int | None
-) -> EngineNode:
-    """Cached, since each node goes through the same few states again and again."""
-    return EngineNode(
-        name,
-        _NO_QUEUES if is_drained else _QUEUES,
-        _QUEUES if is_drained else _NO_QUEUES,
-        *state,
-        mark=_QUEUES if is_drained else None,
-        load_per_core=0.0,
-        errors=dict.fromkeys(_QUEUES if has_error else (), ""),
-        trouble="a queue is in the error state" if has_error else "",
-        packing_room=packing_room,
-    )
+    # As the daemon has noted them
+    past: Past = _NO_PAST
+    idle_since: float | None = None
+    stays_on_until: float = -math.inf
+    opened_at: float = -math.inf
+    is_packed: bool = False  # drained by packing
+    opening_rank: float = 0.0  # of the part-full nodes that packing has closed, the highest opens first
+    # Where it is filed
+    free_list: FreeList | None = None
+    by_room: ByRoom | None = None
+    filed_room: int = 0
 
 
-FreeList = dict[Node, None]  # an ordered set
+class Energy(NamedTuple):
+    joules: float
+    wasted_joules: float  # what nodes without a job draw above sleep
+    saved_joules: float  # against idling, as the ledger counts it
 
 
 class Nodes:
-    def __init__(self, site: Site, now: float) -> None:
-        self.by_name = {
-            name: Node(name, site.slots[name], site.boots_s[name], group.watts, now, site.spreads_jobs)
-            for name, group in site.cluster.groups.items()
-        }
-        self.changed: dict[str, Node] = {}
+    def __init__(self, site: Site, now: float, *, in_blocks: bool) -> None:
+        self.blocks: dict[Block, None] = {}
+        self.changed: dict[Block, None] = {}
+        self.switches: list[tuple[float, int, Block]] = []  # a heap of the boots and halts under way
         self.free_slots = sum(site.slots.values())
-        self.joules = self.wasted_joules = 0.0  # the second is what nodes without a job draw above sleep
-        self.saved_joules = 0.0  # against idling, as the ledger counts it
-        self.opening_rank: Callable[[str], tuple[float, float]] = lambda name: (0.0, 0.0)  # the daemon's
+        self.in_blocks = in_blocks
+        self.asleep: FreeList = {}  # halting or off, the longest first
         self._whole_nodes, self._spreads_jobs = site.whole_nodes, site.spreads_jobs
-        self._closed: FreeList = {}  # by packing, and with room
+        self._largest_slots = max(site.slots.values())
+        self._numbers = itertools.count()
         self._ready: FreeList = {}
+        self._closed: FreeList = {}  # by packing
         self._booting: FreeList = {}
-        self._asleep: FreeList = {}
-        # Partly granted nodes, by their free slots
-        self._partial_ready: dict[int, FreeList] = defaultdict(dict)
-        self._partial_unready: dict[int, FreeList] = defaultdict(dict)
-        for node in reversed(self.by_name.values()):
-            self.note_change(node)
+        # Partly granted nodes
+        self._partial_ready: ByRoom = {}
+        self._partial_closed: ByRoom = {}
+        self._partial_unready: ByRoom = {}
+        self._hardware: dict[object, Hardware] = {}
+        for hardware, names in itertools.groupby(site.cluster.groups, lambda name: self._hardware_of(site, name)):
+            for own in [list(names)] if in_blocks else [[name] for name in names]:
+                self.blocks[Block(own, hardware, now)] = None
+        for block in reversed(self.blocks):
+            self.note_change(block)
+
+    def _hardware_of(self, site: Site, name: str) -> Hardware:
+        watts, facts = site.cluster.groups[name].watts, (site.slots[name], site.boots_s[name])
+        key = *facts, watts.idle, watts.busy, watts.off, watts.boot, watts.halt, (may_sleep := site.may_sleep(name))
+        return self._hardware.get(key) or self._hardware.setdefault(key, Hardware(*facts, watts, may_sleep))
 
     @property
     def has_partly_granted(self) -> bool:
-        is_partial = (node.granted_slots for node in self._closed)
-        return any(self._partial_ready.values()) or any(self._partial_unready.values()) or any(is_partial)
+        return bool(self._partial_ready or self._partial_closed or self._partial_unready)
 
-    def count_energy(self, node: Node, now: float) -> None:
-        """Before any change of its draw."""
-        seconds, node.energy_counted_at = now - node.energy_counted_at, now
-        if node.running_slots:
-            unused_share = 1 - node.running_slots / node.slots
-            self.joules += seconds * (node.watts.busy - unused_share * (node.watts.busy - node.watts.idle))
+    # Energy
+
+    def count_energy(self, block: Block, now: float) -> None:
+        """Before its power changes, and before it fills or empties."""
+        seconds, block.counted_at = (now - block.counted_at) * len(block.names), now
+        if block.running_slots:
+            block.hardware.busy_s += seconds
         else:
-            watts = getattr(node.watts, node.power)
-            self.joules += seconds * watts
-            self.wasted_joules += seconds * (watts - node.watts.off)
-            self.saved_joules += seconds * (node.watts.idle - watts)
+            block.hardware.empty_s[block.power] += seconds
 
-    def note_change(self, node: Node) -> None:
-        self.changed[node.name] = node
-        free_list: FreeList | None = None
-        if self._spreads_jobs and node.is_drained and node.power == UP:
-            free_list = self._closed if node.granted_slots < node.slots else None
-        elif not node.granted_slots:
-            free_list = self._ready if node.is_ready else self._booting if node.power in (UP, BOOTING) else self._asleep
-        elif free := node.slots - node.granted_slots:
-            free_list = (self._partial_ready if node.is_ready else self._partial_unready)[free]
-        if free_list is not node.free_list:
-            if node.free_list is not None:
-                del node.free_list[node]
+    def energy(self, now: float) -> Energy:
+        for block in self.blocks:
+            self.count_energy(block, now)
+        joules = wasted_joules = saved_joules = 0.0
+        for own in self._hardware.values():
+            joules += own.busy_s * own.watts.idle + own.slot_s / own.slots * (own.watts.busy - own.watts.idle)
+            for power, seconds in own.empty_s.items():
+                watts = getattr(own.watts, power)
+                joules += seconds * watts
+                wasted_joules += seconds * (watts - own.watts.off)
+                saved_joules += seconds * (own.watts.idle - watts)
+        return Energy(joules, wasted_joules, saved_joules)
+
+    def switch(self, block: Block, power: str, now: float, takes_s: float = 0.0) -> None:
+        self.count_energy(block, now)
+        block.power, block.switched_at = power, now + takes_s
+        if takes_s:
+            heapq.heappush(self.switches, (block.switched_at, next(self._numbers), block))
+        self.note_change(block)
+
+    # Blocks
+
+    def split(self, block: Block, count: int) -> Block:
+        """Returns so many of its nodes, as a block that is yet to be filed. The others keep their places."""
+        names = block.names
+        if count >= len(names):
+            return block
+        # fmt: off
+        part = Block(
+            names[:count], block.hardware, block.counted_at, block.power, block.switched_at, block.is_drained,
+            block.granted_slots, block.running_slots, block.past, block.idle_since, block.stays_on_until,
+            block.opened_at, block.is_packed,
+        )
+        # fmt: on
+        del names[:count]
+        self.blocks[part] = self.changed[block] = None
+        if part.power in (BOOTING, HALTING):
+            heapq.heappush(self.switches, (part.switched_at, next(self._numbers), part))
+        return part
+
+    def join(self, blocks: Iterable[Block], now: float) -> None:
+        """Of those that one job has just left, all that nothing tells apart any more."""
+        firsts: dict[object, Block] = {}
+        for block in blocks:
+            if block.granted_slots or block.idle_since is not None:
+                continue
+            first = firsts.setdefault((block.hardware, block.past, max(block.stays_on_until, now)), block)
+            if first is not block and block.free_list is self._ready is first.free_list:
+                first.names += block.names
+                block.names = []
+                del self.blocks[block], self._ready[block]
+
+    def note_change(self, block: Block) -> None:
+        self.changed[block] = None
+        granted, power = block.granted_slots, block.power
+        room = block.hardware.slots - granted
+        free_list = by_room = None
+        if not room:
+            pass
+        elif power is UP and not block.is_drained:
+            free_list, by_room = self._ready, self._partial_ready
+        elif power is UP and self._spreads_jobs:
+            free_list, by_room = self._closed, self._partial_closed
+        else:
+            free_list, by_room = self._booting if power in (UP, BOOTING) else self.asleep, self._partial_unready
+        if granted and by_room is not None:
+            free_list = by_room.get(room) or by_room.setdefault(room, {})
+        else:
+            by_room = None
+        if free_list is not (old := block.free_list):
+            if old is not None:
+                del old[block]
+                if not old and block.by_room:
+                    del block.by_room[block.filed_room]
             if free_list is not None:
-                free_list[node] = None
-            node.free_list = free_list
+                free_list[block] = None
+            block.free_list, block.by_room, block.filed_room = free_list, by_room, room
 
-    def grant(self, slots: int) -> dict[Node, int]:
-        """The caller has made sure that so many are free."""
-        shares = {}
-        while slots > 0:
-            node = self._next_for(slots)
-            shares[node] = node.slots if self._whole_nodes else min(node.slots - node.granted_slots, slots)
-            self.add_granted(node, shares[node])
-            slots -= shares[node]
-        return shares
+    # The engine's choice of nodes
 
-    def add_granted(self, node: Node, slots: int) -> None:
-        node.granted_slots += slots
-        self.free_slots -= slots
-        self.note_change(node)
+    def grant(self, slots: int) -> tuple[dict[Block, int], int]:
+        """The slots that a job gets on each node of some blocks, and in all. So many must be free."""
+        shares, left = {}, slots
+        while left > 0:
+            block = self._next_for(left)
+            room = block.hardware.slots - block.granted_slots
+            if len(block.names) > 1:
+                # What is left over may then fit on a partly granted node.
+                count = (left - 1 if self._whole_nodes else max(left - self._largest_slots, 0)) // room + 1
+                block = self.split(block, count)
+            share = shares[block] = room if self._whole_nodes or room < left else left
+            block.granted_slots += share
+            block.opening_rank = math.inf  # the daemon is about to open it in any case
+            left -= share * len(block.names)
+            self.note_change(block)
+        self.free_slots -= slots - left
+        return shares, slots - left
 
-    def _next_for(self, slots: int) -> Node:
+    def _next_for(self, slots: int) -> Block:
         """A job is scattered over partly granted nodes only when no empty one is left."""
         if self._spreads_jobs:
-            if node := self._least_loaded(slots) or self._to_open(slots):
-                return node
-        elif self._partial_ready and (node := _tightest(self._partial_ready, slots)):
-            return node
+            if self._ready:  # a load average falls slowly, so the node that has been empty longest comes first
+                return next(iter(self._ready))
+            if block := _loosest(self._partial_ready, slots) or self._to_open(slots):
+                return block
+        elif self._partial_ready and (block := _tightest(self._partial_ready, slots)):
+            return block
         elif self._ready:
             return next(reversed(self._ready))
-        if self._partial_unready and (node := _tightest(self._partial_unready, slots)):
-            return node
-        if empty := self._booting or self._asleep:
+        if self._partial_unready and (block := _tightest(self._partial_unready, slots)):
+            return block
+        if empty := self._booting or self.asleep:
             return next(iter(empty))
-        return cast(Node, _loosest(self._partial_ready) or self._to_open(1) or _loosest(self._partial_unready))
+        if block := _loosest(self._partial_ready) or self._to_open(1) or _loosest(self._partial_unready):
+            return block
+        raise RuntimeError("a job was granted more slots than are free")
 
-    def _least_loaded(self, slots: int) -> Node | None:
-        """A load average falls slowly, so the node that has been empty longest comes first."""
-        return next(iter(self._ready)) if self._ready else _loosest(self._partial_ready, slots)
-
-    def _to_open(self, slots: int) -> Node | None:
-        """As the daemon's plan would choose. One that it is about to open for another job comes first."""
-        fitting = (node for node in self._closed if node.slots - node.granted_slots >= min(slots, node.slots))
-        return min(fitting, key=lambda n: (n.granted_slots == n.running_slots, self.opening_rank(n.name)), default=None)
-
-
-def _loosest(partial: dict[int, FreeList], slots: int = 1) -> Node | None:
-    free = max((free for free, nodes in partial.items() if nodes), default=0)
-    return next(iter(partial[free])) if free >= slots else None
+    def _to_open(self, slots: int) -> Block | None:
+        """As the daemon's plan would choose: the node that is furthest from its sleep."""
+        if fitting := [blocks for room, blocks in self._partial_closed.items() if room >= slots]:
+            return max(itertools.chain(*fitting), key=_OPENING_RANK)
+        return next(reversed(self._closed), None)
 
 
-def _tightest(partial: dict[int, FreeList], slots: int) -> Node | None:
-    free = min((free for free, nodes in partial.items() if nodes and free >= slots), default=0)
-    return next(iter(partial[free])) if free else None
+def _loosest(partial: ByRoom, slots: int = 1) -> Block | None:
+    return next(iter(partial[room])) if partial and (room := max(partial)) >= slots else None
+
+
+def _tightest(partial: ByRoom, slots: int) -> Block | None:
+    if slots in partial:
+        return next(iter(partial[slots]))
+    for room in sorted(partial):
+        if room > slots:
+            return next(iter(partial[room]))
+    return None

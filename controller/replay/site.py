@@ -7,6 +7,7 @@ from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
 
 from controller.clock import format_duration
+from controller.names import same_host
 from controller.settings.groups import NodeGroup, WattSettings
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.values import Table
@@ -61,6 +62,10 @@ class Site:
     @property
     def is_packed_by_us(self) -> bool:
         return self.spreads_jobs and self.cluster.packing
+
+    def may_sleep(self, name: str) -> bool:
+        is_master = self.cluster.master and same_host(name, self.cluster.master)
+        return bool(self.cluster.groups[name].wake_methods_of(name)) and name != "localhost" and not is_master
 
     def without_packing(self) -> "Site":
         return dataclasses.replace(self, cluster=changed(self.cluster, packing=False))

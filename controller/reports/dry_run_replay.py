@@ -16,7 +16,8 @@ from controller.errors import GridnapError
 from controller.ledger.database import Ledger
 from controller.model.history import JOULES_PER_KWH
 from controller.names import fold
-from controller.replay.player import ReplayDaemon, collecting_garbage_rarely
+from controller.replay.fast.loop import FastLoop
+from controller.replay.player import collecting_garbage_rarely
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.scheduler import Run
 from controller.replay.site import USUAL_BOOT_S, Policy, Site, changed, keeps_only_a_free_slot, set_by_hours
@@ -49,7 +50,7 @@ class _Totals:
 
 class _TimedWorld(ReplayedCluster):
     def __init__(self, site: Site, seen: Seen, start_s: float) -> None:
-        super().__init__(site, seen.jobs, keeps_switchings=True, begins_at=seen.watched[0][0])
+        super().__init__(site, seen.jobs, begins_at=seen.watched[0][0])
         self.delays_s: list[float] = []
         self._newcomers, self._start_s = seen.newcomers, start_s
 
@@ -110,21 +111,20 @@ def _site(own: ClusterSettings, seen: Seen) -> Site:
 @collecting_garbage_rarely()
 def _play(site: Site, policy: Policy, seen: Seen, start_s: float, cuts_s: Sequence[float], totals: _Totals) -> None:
     world = _TimedWorld(site, seen, start_s)
-    daemon = ReplayDaemon(site, site.settings_for(policy), world, is_proven=True)
+    daemon = FastLoop(site, site.settings_for(policy), world, is_proven=True)
 
     def saved_joules_at(moment: float) -> float:
         daemon.run_until(moment)
-        world.count_energy()
-        return world.nodes.saved_joules
+        return world.nodes.energy(moment).saved_joules
 
     for from_s, to_s in ((max(from_s, start_s), to_s) for from_s, to_s in seen.watched if to_s > start_s):
         at, before = from_s, saved_joules_at(from_s)
-        world.switchings.clear()
+        halts_before = world.halts
         for cut_s in (*cuts_s[bisect.bisect(cuts_s, from_s) : bisect.bisect_left(cuts_s, to_s)], to_s):
             after = saved_joules_at(cut_s)
             totals.savings.append((at, (after - before) / JOULES_PER_KWH))
             at, before = cut_s, after
-        totals.sleeps += sum(verb == "sleep" for _, verb, _ in world.switchings)
+        totals.sleeps += world.halts - halts_before
     totals.delays_s += world.delays_s
 
 

@@ -6,7 +6,7 @@ import dataclasses
 
 import pytest
 
-from controller.replay import replayed_cluster
+from controller.replay import full_loop
 from controller.replay.comparison import ALWAYS_ON, compare, fitting_jobs
 from controller.replay.logs.reading import read_log
 from controller.replay.player import play
@@ -84,10 +84,9 @@ def test_a_sites_cap_on_sleepers_applies():
 @pytest.mark.parametrize("is_ideal", [True, False])
 def test_steps_on_what_has_changed_decide_as_steps_on_whole_readings_do(monkeypatch, policy, is_ideal):
     own, jobs = dataclasses.replace(site(12, cores=2), is_ideal=is_ideal), bursts(2, 200)
-    brief = play(own, jobs, policy, keeps_switchings=True)
-    monkeypatch.setattr(replayed_cluster, "Changes", lambda nodes, jobs: None)
-    monkeypatch.setattr(replayed_cluster.ReplayedCluster, "has_news_of_nodes", lambda self: self.has_news)
-    assert play(own, jobs, policy, keeps_switchings=True).switchings == brief.switchings
+    brief = play(own, jobs, policy, keeps_switchings=True, in_full=True)
+    monkeypatch.setattr(full_loop, "Changes", lambda nodes, jobs: None)
+    assert play(own, jobs, policy, keeps_switchings=True, in_full=True).switchings == brief.switchings
     assert len(collections.Counter(node for _, _, node in brief.switchings)) == 12
 
 

@@ -9,14 +9,11 @@ from controller.allocator.cluster import Cluster
 from controller.allocator.index import NodeClass
 from controller.allocator.node.states import InService
 from controller.allocator.placement.planning import Allotment
+from controller.allocator.policy import advice
 from controller.allocator.policy.adaptive.facts import JobFacts
 from controller.allocator.policy.adaptive.pool import SparePool
-from controller.allocator.policy.adaptive.running import NO_LIMIT_S
+from controller.allocator.policy.advice import MOST_BLOCKED, MOST_SUBMITS_PER_READING
 from controller.model.jobs import Job, JobNews, Tasks
-
-MOST_SUBMITS_PER_READING = 500  # a larger flood tells nothing more
-MOST_BLOCKED = 16
-MOST_REMEMBERED_USERS = 10_000
 
 
 @dataclass(slots=True)
@@ -46,7 +43,7 @@ class JobFeed:
         self._followed: dict[str, _Followed] = {}
         self._promised: set[str] = set()
         self._waves_on = Counter[str]()
-        self._last_class: dict[tuple[str, str], NodeClass | None] = {}  # by pool and user; the user "" is anyone
+        self._last_classes = advice.LastClasses[NodeClass]()
 
     def resume(self, jobs: Collection[Job]) -> None:
         """Jobs that were there before we looked say nothing about when jobs come."""
@@ -92,15 +89,13 @@ class JobFeed:
     def blocked(
         self, own: NodeClass, room: float, waiting: Mapping[str, Job], allotments: Mapping[str, Allotment]
     ) -> list[JobFacts]:
-        """A job at the head that would fit into the `room` waits for something other than nodes."""
         jobs = (job for job in waiting.values() if job.id not in allotments)
         facts = (
             self._facts(job, own)
             for job in itertools.islice(jobs, MOST_BLOCKED * len(self._pools))
             if (job.not_before_epoch_s or 0.0) <= self._cluster.epoch_s and self._likely_class(job) is own
         )
-        possible = (job for job in facts if job.size <= len(own.members))
-        return list(itertools.islice(itertools.dropwhile(lambda job: job.size <= room, possible), MOST_BLOCKED))
+        return advice.first_blocked(facts, len(own.members), room)
 
     def _is_due(self, job: Job) -> bool:
         due_epoch_s = job.booking.start_epoch_s if job.booking else job.not_before_epoch_s or 0.0
@@ -108,19 +103,14 @@ class JobFeed:
 
     def _facts(self, job: Job, own: NodeClass) -> JobFacts:
         submitted_at = job.submitted_epoch_s or self._cluster.epoch_s
-        limit_s = job.limit_s if job.limit_s and 0 < job.limit_s < NO_LIMIT_S else None
-        return JobFacts(job.id, job.user, job.slots / own.slots, limit_s, submitted_at)
+        return JobFacts(job.id, job.user, job.slots / own.slots, advice.credible_limit_s(job.limit_s), submitted_at)
 
     def _class_of_new(self, job: Job) -> NodeClass | None:
         node = next(_nodes_of(job), None)
         return self._likely_class(job) if node is None else self._cluster.index.class_of(node)
 
     def _likely_class(self, job: Job) -> NodeClass | None:
-        """Where its user's last job ran. None if that was on nodes that we do not control."""
-        for key in (job.pool, job.user), (job.pool, ""):
-            if key in self._last_class and ((own := self._last_class[key]) is None or own in self._pools):
-                return own
-        return max(self._pools, key=lambda own: len(own.members) * own.slots, default=None)
+        return self._last_classes.likely(job.pool, job.user, self._pools, lambda own: len(own.members) * own.slots)
 
     def _follow_tasks(self, job: Job, *, is_resumed: bool = False) -> None:
         followed = self._followed.get(job.id) or self._followed.setdefault(job.id, _Followed())
@@ -152,9 +142,7 @@ class JobFeed:
         by_class, now = defaultdict(set), self._cluster.epoch_s
         for name in nodes:
             by_class[self._cluster.index.class_of(name)].add(name)
-        if len(self._last_class) > MOST_REMEMBERED_USERS:
-            self._last_class.clear()
-        self._last_class[job.pool, job.user] = self._last_class[job.pool, ""] = next(iter(by_class))
+        self._last_classes.note(job.pool, job.user, next(iter(by_class)))
         for own, names in by_class.items():
             if own is None or (pool := self._pools.get(own)) is None:
                 continue

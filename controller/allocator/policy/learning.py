@@ -1,6 +1,5 @@
 """Runs the adaptive policy on one cluster: a spare pool for each class of nodes, and one budget for all."""
 
-import datetime
 import logging
 import math
 import statistics
@@ -11,9 +10,9 @@ from controller.allocator.energy import learned_watts
 from controller.allocator.index import NodeClass
 from controller.allocator.node.node import UNMEASURED_BOOT_S
 from controller.allocator.placement.planning import Allotment
-from controller.allocator.policy import spares
+from controller.allocator.policy import advice, spares
 from controller.allocator.policy.adaptive.budget import Budget
-from controller.allocator.policy.adaptive.facts import Advice, Situation, Traits
+from controller.allocator.policy.adaptive.facts import Situation, Traits
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.policy.job_feed import JobFeed
 from controller.allocator.records import PolicyRecord, PoolRecord
@@ -22,7 +21,6 @@ from controller.model.jobs import Job, JobNews
 
 SAVE_INTERVAL_S = 300.0
 TRAITS_INTERVAL_S = 1800.0
-USUAL_HALT_S = 10.0
 LEAST_SHARE_TO_INHERIT, LEAST_SHARE_OF_LARGEST = 0.4, 0.1
 
 log = logging.getLogger(__name__)
@@ -76,9 +74,8 @@ class Learning:
 
     def _renew_advice(self, own: NodeClass, pool: SparePool, situation: Situation, *, has_queue: bool) -> None:
         settings, snapshot = self._cluster.settings, self._cluster.snapshot
-        own.advice, own.explain = pool.advise(situation), pool.explain
-        if not pool.is_trained and "idle_s" in settings.model_fields_set:
-            own.advice = Advice(0, 0, settings.idle_s, own.advice.holds_until)
+        own.advice, own.explain = advice.ask(pool, situation, settings), pool.explain
+        if advice.is_under_timeout(pool, settings):
             own.explain = lambda: "`idle` applies until the policy has seen enough jobs"
         elif has_queue and snapshot and snapshot.schedule_interval_s > own.advice.idle_s:
             # The engine may be about to give a node that has just come free to a job that waits.
@@ -124,8 +121,7 @@ class Learning:
 
     def _situation(self, own: NodeClass, waiting: Mapping[str, Job], allotments: Mapping[str, Allotment]) -> Situation:
         cluster = self._cluster
-        local = datetime.datetime.fromtimestamp(cluster.epoch_s, cluster.settings.timezone)
-        week_s = ((local.weekday() * 24 + local.hour) * 60 + local.minute) * 60 + cluster.epoch_s % 60
+        week_s = advice.week_s(cluster.epoch_s, cluster.settings.timezone)
         ready, leftover = spares.ready(cluster, own), own.leftover_slots / own.slots
         asleep = spares.unneeded(cluster, own.asleep) + spares.unneeded(cluster, own.leaving)
         blocked = self._feed.blocked(own, ready + asleep + leftover, waiting, allotments) if waiting else []
@@ -137,9 +133,7 @@ class Learning:
             return traits
         boots_s = [node.history.boot_s for node in own.members.values() if node.history.boot_s]
         boot_s = statistics.median(boots_s or [UNMEASURED_BOOT_S])
-        watts = learned_watts.typical(own.members.values())
-        cycle_joules = (watts.boot - watts.off) * boot_s + (watts.halt - watts.off) * USUAL_HALT_S
-        traits = Traits(len(own.members), boot_s, watts.idle - watts.off, cycle_joules)
+        traits = advice.traits(len(own.members), boot_s, learned_watts.typical(own.members.values()))
         self._traits[own] = traits, self._cluster.now + (TRAITS_INTERVAL_S if boots_s else 0.0)
         return traits
 

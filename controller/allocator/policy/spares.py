@@ -5,11 +5,12 @@ import heapq
 from collections.abc import Iterable, Iterator
 
 from controller.allocator.cluster import Cluster, Want
-from controller.allocator.index import NodeClass, Nodes
+from controller.allocator.index import NO_ADVICE, NodeClass, Nodes
 from controller.allocator.node.node import Node
 from controller.allocator.node.sleep_blockers import DAY_S, defers_sleep, free_slot_purpose
 from controller.allocator.node.states import Asleep
 from controller.allocator.placement.free_slots import queues_to_serve
+from controller.allocator.policy import sleep_rules
 
 
 def unneeded(cluster: Cluster, nodes: Nodes) -> int:
@@ -21,8 +22,7 @@ def ready(cluster: Cluster, own: NodeClass) -> int:
 
 
 def surplus(cluster: Cluster, own: NodeClass) -> int:
-    """A node that is up does not make way for one that still boots."""
-    return unneeded(cluster, own.up) - own.advice.keep
+    return sleep_rules.surplus(own.advice, unneeded(cluster, own.up))
 
 
 def above_floor(cluster: Cluster) -> int:
@@ -31,11 +31,11 @@ def above_floor(cluster: Cluster) -> int:
 
 
 def _floor(cluster: Cluster) -> int:
-    return max(cluster.target.spare, int(cluster.lacks_free_slot and cluster.target.keeps_free_slots))
+    return sleep_rules.floor(cluster.target, cluster.lacks_free_slot)
 
 
 def least_idle_s(cluster: Cluster, own: NodeClass | None) -> float:
-    return max(cluster.target.idle_s, own.advice.idle_s if own else 0.0)
+    return sleep_rules.least_idle_s(cluster.target, own.advice if own else NO_ADVICE)
 
 
 def wanted(cluster: Cluster) -> Iterator[Want]:
@@ -47,7 +47,7 @@ def wanted(cluster: Cluster) -> Iterator[Want]:
             chosen[node.name] = node
             yield Want(node, "on", free_slot_purpose(cluster, node))
     for own in classes:
-        missing = own.advice.wake_to and own.advice.wake_to - ready(cluster, own) - len(own.members.keys() & chosen)
+        missing = sleep_rules.missing(own.advice, ready(cluster, own) + len(own.members.keys() & chosen))
         if missing > 0 and (sleepers := _sleepers(own, chosen)):
             reason = "; ".join(filter(None, ["as a spare", own.explain()]))
             willing = (node for node in sleepers if not node.sleep.is_ordered)

@@ -1,6 +1,7 @@
 """What the settings ask for at this hour: how long a node idles before it sleeps, and how many stay ready."""
 
 import datetime
+import math
 from typing import NamedTuple
 
 from controller.settings.schema import ClusterSettings, Hours
@@ -20,6 +21,24 @@ def target(settings: ClusterSettings, epoch_s: float, lead_s: float = 0.0) -> Ta
     present, coming = _target_at(settings, epoch_s), _target_at(settings, epoch_s + lead_s)
     keeps_free_slots = present.keeps_free_slots or coming.keeps_free_slots
     return present._replace(spare=max(present.spare, coming.spare), keeps_free_slots=keeps_free_slots)
+
+
+def changes_at(settings: ClusterSettings, epoch_s: float, lead_s: float) -> float:
+    """Until then, `target` stays as it is."""
+    if not settings.hours:
+        return math.inf
+    # Clocks change on the hour.
+    minutes = {0, *(minute % 60 for hours in settings.hours for minute in (hours.from_minute, hours.to_minute))}
+    waits_s = []
+    for moment in epoch_s, epoch_s + lead_s:
+        past_s = datetime.datetime.fromtimestamp(moment // 60 * 60, settings.timezone).minute * 60 + moment % 60
+        waits_s += [3600 - (past_s - minute * 60) % 3600 for minute in minutes]
+    return epoch_s + min(waits_s)
+
+
+def wake_lead_s(settings: ClusterSettings, boot_s: float) -> float:
+    """How long before it is needed a node is woken."""
+    return 1.25 * boot_s + 2 * settings.poll_s + 10
 
 
 def power_cap_watts(settings: ClusterSettings, epoch_s: float) -> float | None:
