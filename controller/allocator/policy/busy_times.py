@@ -1,4 +1,4 @@
-"""Guesses until when each node will be busy. A guess stands until the node's jobs change, so it costs by the job."""
+"""Guesses how long each node will be busy. A guess stands until the node's jobs change, so it costs by the job."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -9,12 +9,13 @@ OTHER_JOBS_WEIGHT = 1 / 16  # limits overstate, so of two nodes the one with mor
 RENEW_EVERY_S = 600.0
 
 N = TypeVar("N", bound=Hashable)
+Guess = tuple[float, float]  # when it was made, and for how long from then the node is busy
 
 
 class BusyTimes(Generic[N]):
     def __init__(self) -> None:
         self._jobs: dict[N, dict[Hashable, tuple[float, float | None]]] = {}  # when each began, and its limit
-        self._guesses: dict[N, float] = {}
+        self._guesses: dict[N, Guess] = {}
         self._doubtful_at: dict[N, float] = {}  # of the guesses that rest on a job with no limit
         self._renew_at = -math.inf
 
@@ -42,12 +43,12 @@ class BusyTimes(Generic[N]):
             self._guesses.pop(node, None)
         return old
 
-    def busy_until(self, node: N, now: float) -> float:
+    def guess(self, node: N, now: float) -> Guess:
         """A job is taken to run to its limit. One that has none is taken to run for as long again as it has run."""
         if (guess := self._guesses.get(node)) is not None:
             return guess
         if (jobs := self._jobs.get(node)) is None:
-            return now
+            return now, 0.0
         longest_s = all_s = 0.0
         is_doubtful = False
         for began_at, limit_s in jobs.values():
@@ -61,5 +62,5 @@ class BusyTimes(Generic[N]):
                     longest_s = left_s
         if is_doubtful:
             self._doubtful_at[node] = now + longest_s / 4
-        guess = self._guesses[node] = now + longest_s + OTHER_JOBS_WEIGHT * all_s
+        guess = self._guesses[node] = now, longest_s + OTHER_JOBS_WEIGHT * all_s
         return guess

@@ -5,9 +5,10 @@ that has room is closed. That includes idle ones, which an engine that spreads j
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import Final, NamedTuple, TypeVar
 
+from controller.allocator.policy.busy_times import Guess
 from controller.allocator.policy.job_sizes import JobSizes
 from controller.settings.schema import ClusterSettings
 
@@ -15,7 +16,14 @@ QUIET_S = 3600.0  # with no new job for so long, there is nothing to steer
 OPEN_NODE_BONUS = 1.5  # so that two like nodes do not keep trading places
 
 T = TypeVar("T")
-Worth = tuple[bool, bool, float, int, bool]
+# Of like nodes that are up and have room, and higher where they are more worth keeping open: whether they stay open in
+# any case, whether they have jobs, a time, the used slots of each, whether they are open, and a number that breaks
+# ties; then the free slots of each, their count, and what stands for them. A plain tuple, since a replay makes millions.
+Offer = tuple[bool, bool, float, int, bool, int, int, int, T]
+HAS_JOBS: Final = 1
+USED_SLOTS: Final = 3
+FREE_SLOTS: Final = 6
+NODES: Final = 8
 
 
 class Room(NamedTuple):
@@ -41,39 +49,46 @@ def room_to_keep(
     return rooms if shares_nodes else {}, until
 
 
-def worth_keeping(
-    stays_open: bool, is_open: bool, busy_until: float | None, idle_since: float, used_slots: int, now: float
-) -> Worth:
-    """The highest first. That of a closed node does not change as time passes."""
-    if busy_until is None:
-        return stays_open, False, idle_since, used_slots, is_open
-    if is_open and busy_until > now:
-        busy_until = now + OPEN_NODE_BONUS * (busy_until - now)
-    return stays_open, True, busy_until, used_slots, is_open
+def worth_of_busy(guess: Guess, is_open: bool) -> float:
+    """The time in an offer. That of an idle node is since when it has been idle."""
+    made_at, busy_for_s = guess
+    return made_at + busy_for_s * (OPEN_NODE_BONUS if is_open else 1)
 
 
-def first_with_room(offers: Iterable[tuple[T, int, bool, int, int]], room: Room) -> Iterator[tuple[T, int]]:
-    """As few nodes as have so many slots free, and one of them as many as a job could have of it.
-
-    An offer is of like nodes: what stands for them, their count, whether they have jobs, and the free and the used
-    slots of each. The worthiest come first. Yields how many of an offer stay open.
-    """
+def first_with_room(best_first: Iterable[Offer[T]], room: Room) -> dict[T, int]:
+    """How many of each offer: as few as have so many slots free, and one of them as many as a job could have of it."""
     slots, poll_slots, with_idle = room
-    wanted_slots, found_slots, has_whole = max(slots, poll_slots), 0, False
-    for nodes, offered, has_jobs, free_slots, used_slots in offers:
-        count = offered
+    lacking_slots, has_whole, offers = max(slots, poll_slots), False, iter(best_first)
+    kept: dict[T, int] = {}
+    for _, has_jobs, _, used_slots, _, _, free_slots, offered, nodes in offers:
+        count = 1 if offered == 1 else min(offered, math.ceil(lacking_slots / free_slots))
         if not (has_jobs or with_idle):
             # An idle node would draw every new job away from those that have some room, unless it is soon full.
-            soon_full = (poll_slots - found_slots) // free_slots if poll_slots > slots else 0
-            count = min(count, max(soon_full, int(not found_slots)))
-            if not count:
-                return
-        is_whole = free_slots >= slots or not used_slots
-        if found_slots < wanted_slots or is_whole:
-            if count > 1:
-                count = min(count, max(math.ceil((wanted_slots - found_slots) / free_slots), 1))
-            yield nodes, count
-            found_slots += count * free_slots
-            has_whole |= is_whole
-            if found_slots >= wanted_slots and has_whole:
-                return
+            soon_full = lacking_slots // free_slots if poll_slots > slots else 0
+            if not (count := min(count, soon_full or int(not kept))):
+                return kept
+        kept[nodes] = count
+        lacking_slots -= count * free_slots
+        if free_slots >= slots or not used_slots:
+            has_whole = True
+        if lacking_slots <= 0:
+            break
+    for offer in () if has_whole else offers:
+        if not (offer[HAS_JOBS] or with_idle):
+            break
+        if offer[FREE_SLOTS] >= slots or not offer[USED_SLOTS]:
+            kept[offer[NODES]] = 1
+            break
+    return kept
+
+
+def first_idle(best_first: Iterable[Offer[T]], spares: int) -> dict[T, int]:
+    """The admin's spares are also for jobs that cannot wait, and that we never see."""
+    kept = {}
+    for _, has_jobs, *_, offered, nodes in best_first:
+        if spares <= 0:
+            break
+        if not has_jobs:
+            kept[nodes] = min(offered, spares)
+            spares -= offered
+    return kept

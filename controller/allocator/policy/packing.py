@@ -1,8 +1,7 @@
 """Closes running nodes to new jobs, so that an engine that spreads jobs packs them onto those of `open_room.py`."""
 
-import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from controller.allocator.cluster import Cluster, Want
 from controller.allocator.node import emptying
@@ -70,11 +69,12 @@ class Packing:
         nodes = [node for own in cluster.index.classes.values() for node in (own.part_full | own.idle).values()]
         kept = {own.name for own in nodes if emptying.why_kept_open(cluster, own) or _declined_job_for(cluster, own)}
         self._jobs.busy_times.drop_old_guesses(cluster.now)
-        nodes.sort(key=lambda node: self._worth(node, stays_open=node.name in kept), reverse=True)
+        offers = sorted((self._offer(node, -at, node.name in kept) for at, node in enumerate(nodes)), reverse=True)
+        nodes = [offer[open_room.NODES] for offer in offers]
         for queue, room in room_by_queue.items():
-            kept.update(name for name, _ in open_room.first_with_room(_offers(nodes, queue), room))
-        # The admin's spares are also for jobs that cannot wait, and that we never see.
-        kept.update(itertools.islice((node.name for node in nodes if not node.has_jobs), cluster.target.spare))
+            suitable = (own for own, node in zip(offers, nodes, strict=True) if _has_room_in(node, queue))
+            kept.update(node.name for node in open_room.first_with_room(suitable, room))
+        kept.update(node.name for node in open_room.first_idle(offers, cluster.target.spare))
         for node in nodes:
             if node.name in kept and isinstance(node.state, Emptying):
                 yield Want(node, "open", "to keep room open for new jobs")
@@ -82,12 +82,14 @@ class Packing:
             if node.name not in kept and self._may_close(node):
                 yield Want(node, "emptying", "new jobs fit on other nodes")
 
-    def _worth(self, node: Node, *, stays_open: bool) -> open_room.Worth:
+    def _offer(self, node: Node, number: int, stays_open: bool) -> open_room.Offer[Node]:
         now, seen, is_open = self._cluster.now, node.observed.engine, not isinstance(node.state, Emptying)
-        busy_until = self._jobs.busy_times.busy_until(node.name, now) if node.has_jobs else None
-        node.busy_for_s = max((busy_until or now) - now, 0.0)
-        idle_since, used_slots = node.observed.idle_since or 0.0, seen.slots_used if seen else 0
-        return open_room.worth_keeping(stays_open, is_open, busy_until, idle_since, used_slots, now)
+        worth, node.busy_for_s = node.observed.idle_since or 0.0, 0.0
+        if has_jobs := node.has_jobs:
+            guess = self._jobs.busy_times.guess(node.name, now)
+            worth, node.busy_for_s = open_room.worth_of_busy(guess, is_open), max(sum(guess) - now, 0.0)
+        used_slots, free_slots = (seen.slots_used, seen.packing_room or 0) if seen else (0, 0)
+        return stays_open, has_jobs, worth, used_slots, is_open, number, free_slots, 1, node
 
     def _may_close(self, node: Node) -> bool:
         cluster = self._cluster
@@ -120,8 +122,5 @@ def _declined_job_for(cluster: Cluster, node: Node) -> str:
     return next((job_id for demand, job_id in jobs if any(own.seats_on(node.name) for own in demand.options)), "")
 
 
-def _offers(nodes: Sequence[Node], queue: str) -> Iterator[tuple[str, int, bool, int, int]]:
-    for node in nodes:
-        seen = node.observed.engine
-        if seen and seen.packing_room and queue in node.observed.usable_queues:
-            yield node.name, 1, seen.has_jobs, seen.packing_room, seen.slots_used
+def _has_room_in(node: Node, queue: str) -> bool:
+    return bool(node.observed.engine and node.observed.engine.packing_room and queue in node.observed.usable_queues)

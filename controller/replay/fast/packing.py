@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from controller.allocator.policy import open_room, sleep_rules
 from controller.allocator.policy.busy_times import BusyTimes
@@ -15,9 +15,6 @@ from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.scheduler import Run
 from controller.replay.site import Site
 from controller.settings.schema import ClusterSettings
-
-_Entry = tuple[open_room.Worth, int, Block]  # the number breaks ties
-_ALL = 1 << 62
 
 
 class Packing:
@@ -31,11 +28,12 @@ class Packing:
         self._rate = Rate(settings.sleeps_per_minute)
         self._is_first = True
         self._due_at = math.inf
+        self._cycles_allowed_at = math.inf  # for the first node that stays open since it may not sleep again so soon
         # The nodes that are up and have room
-        self._open: dict[Block, None] = {}
-        self._closed: list[_Entry] = []  # the worthiest last
-        self._entries: dict[Block, _Entry] = {}
-        self._numbers = itertools.count()
+        self._in_order: list[open_room.Offer[Block]] = []  # the best last
+        self._offers: dict[Block, open_room.Offer[Block]] = {}
+        self._closable: dict[Block, None] = {}
+        self._numbers = itertools.count(0, -1)
 
     def choose(self, runs: Collection[Run], target: Target, asleep: int, now: float) -> float:
         """Returns until when the choice holds."""
@@ -43,24 +41,20 @@ class Packing:
             self._see_jobs(runs, now)
         self._is_first = False
         rooms, self._due_at = open_room.room_to_keep(self._queues, self._settings, self._largest_node, now)
-        is_wanted = rooms and target.may_sleep
-        if is_wanted and (old := self._busy_times.drop_old_guesses(now)):
-            self.changed |= {block: None for block in old if block in self._entries}
-        if self.changed:
-            self._refresh(now)
-        if not is_wanted:
-            for _, _, block in self._closed[::1]:
-                self._reopen(block, _ALL, now)
+        if not (rooms and target.may_sleep):
+            self._reopen_all(now)
             return self._due_at
-        opened = sorted([self._entry(block, now, is_open=True) for block in self._open])
-        kept = dict(open_room.first_with_room(_offers(opened, self._closed), rooms[QUEUE]))
+        self._refresh(now)
+        kept = open_room.first_with_room(reversed(self._in_order), rooms[QUEUE])
         if target.spare:
-            self._keep_spares(opened, target.spare, kept)
+            for block, count in open_room.first_idle(reversed(self._in_order), target.spare).items():
+                kept[block] = max(kept.get(block, 0), count)
+        to_close = [block for block in self._closable if block not in kept or len(block.names) > 1]
         for block, count in kept.items():
-            if block in self._entries:
+            if block.is_packed and block.granted_slots == block.running_slots:
                 self._reopen(block, count, now)
-        for (stays_open, *_), _, block in opened:
-            if not stays_open and (count := len(block.names) - kept.get(block, 0)) > 0:
+        for block in sorted(to_close, key=self._offers.__getitem__) if len(to_close) > 1 else to_close:
+            if count := len(block.names) - kept.get(block, 0):
                 self._close(block, count, asleep, now)
         return self._due_at
 
@@ -78,40 +72,44 @@ class Packing:
             self._sizes.note_poll(begun_slots, now)
 
     def _refresh(self, now: float) -> None:
-        closed, entries = self._closed, self._entries
-        for block in self.changed:
-            if entry := entries.pop(block, None):
-                del closed[bisect.bisect_left(closed, entry)]
-            is_at_work = block.power is UP and (block.is_packed or not block.is_drained)
-            if not (is_at_work and block.names and block.granted_slots < block.hardware.slots):
-                self._open.pop(block, None)
-            elif block.is_packed and block.granted_slots == block.running_slots:
-                self._open.pop(block, None)
-                entry = entries[block] = self._entry(block, now, is_open=False)
-                bisect.insort(closed, entry)
-            else:
-                self._open[block] = None
-        self.changed = {}
+        in_order, offers, changed = self._in_order, self._offers, self.changed
+        if old := self._busy_times.drop_old_guesses(now):
+            changed |= dict.fromkeys(old)
+        if now >= self._cycles_allowed_at:
+            changed |= {block: None for block in offers if not (block.is_packed or block in self._closable)}
+            self._cycles_allowed_at = math.inf
+        for block in changed:
+            if offer := offers.pop(block, None):
+                del in_order[bisect.bisect_left(in_order, offer)]
+                self._closable.pop(block, None)
+            free_slots = block.hardware.slots - block.granted_slots
+            if free_slots and block.power is UP and (block.is_packed or not block.is_drained) and block.names:
+                offer = offers[block] = self._offer(block, free_slots, now)
+                bisect.insort(in_order, offer)
+        changed.clear()
 
-    def _entry(self, block: Block, now: float, *, is_open: bool) -> _Entry:
-        busy_until = None
-        if block.running_slots:
-            busy_until = block.opening_rank = self._busy_times.busy_until(block, now)
-        stays_open = is_open and (
-            not block.hardware.may_sleep
-            or (now < block.stays_on_until and now < sleep_rules.next_cycle_at(self._settings, block.past.halts_at))
-        )
-        idle_since = block.idle_since or 0.0
-        worth = open_room.worth_keeping(stays_open, is_open, busy_until, idle_since, block.granted_slots, now)
-        return worth, -next(self._numbers), block
+    def _offer(self, block: Block, free_slots: int, now: float) -> open_room.Offer[Block]:
+        used_slots, has_jobs, stays_open = block.granted_slots, block.running_slots > 0, False
+        if is_open := not block.is_packed or used_slots > block.running_slots:
+            stays_open = not block.hardware.may_sleep
+            if block.past.halts_at and now < (at := sleep_rules.next_cycle_at(self._settings, block.past.halts_at)):
+                stays_open, self._cycles_allowed_at = True, min(self._cycles_allowed_at, at)
+            if not stays_open:
+                self._closable[block] = None
+        if has_jobs:
+            guess = self._busy_times.guess(block, now)
+            worth, block.opening_rank = open_room.worth_of_busy(guess, is_open), guess[0] + guess[1]
+        else:
+            worth = block.idle_since or 0.0
+        number = next(self._numbers)
+        return stays_open, has_jobs, worth, used_slots, is_open, number, free_slots, len(block.names), block
 
-    def _keep_spares(self, opened: list[_Entry], spares: int, kept: dict[Block, int]) -> None:
-        idle = self._closed[: bisect.bisect(self._closed, ((False, True),))]
-        for block, count, has_jobs, _, _ in _offers(opened, idle):
-            if not has_jobs:
-                kept[block] = max(kept.get(block, 0), min(count, spares))
-                if (spares := spares - count) <= 0:
-                    return
+    def _reopen_all(self, now: float) -> None:
+        if len(self.changed) > 2 * len(self._replayed.nodes.blocks) + len(self._offers):  # many have joined others
+            self.changed = {block: None for block in self.changed if block.names or block in self._offers}
+        for block in list(self._replayed.nodes.blocks) if self.closed_nodes else ():
+            if block.is_packed and block.granted_slots == block.running_slots:
+                self._reopen(block, len(block.names), now)
 
     def _reopen(self, block: Block, count: int, now: float) -> None:
         block = self._replayed.split(block, count)
@@ -135,15 +133,3 @@ class Packing:
             self.closed_nodes += count
             block.is_packed = True
             self._replayed.close(block)
-
-
-def _offers(opened: list[_Entry], closed: list[_Entry]) -> Iterator[tuple[Block, int, bool, int, int]]:
-    """The worthiest of both first."""
-    last_open, last_closed = len(opened) - 1, len(closed) - 1
-    while last_open >= 0 or last_closed >= 0:
-        if last_closed < 0 or (last_open >= 0 and opened[last_open] > closed[last_closed]):
-            block, last_open = opened[last_open][2], last_open - 1
-        else:
-            block, last_closed = closed[last_closed][2], last_closed - 1
-        used = block.granted_slots
-        yield block, len(block.names), block.running_slots > 0, block.hardware.slots - used, used
