@@ -1,6 +1,7 @@
 """A replay's daemon that walks each node through `cycle.step`: for the demo's history, and to test `fast/` by."""
 
 import functools
+from collections.abc import Mapping
 
 from controller import cycle
 from controller.allocator.records import PolicyRecord
@@ -33,7 +34,8 @@ class FullLoop(ReplayLoop):
         for name, node in self._run.cluster.nodes.items():
             node.history.boot_s = site.boots_s[name]
             node.history.wake_tested_with = node.wake_config_hash if site.is_ideal else ""
-        self._nodes = {block.names[0]: block for block in replayed.nodes.blocks}
+        self._nodes = dict(zip(replayed.nodes.names, replayed.nodes.blocks, strict=True))
+        self._names = {block: name for name, block in self._nodes.items()}
         self._queue_errors: set[Block] = set()
         self._outcomes: list[Outcome] = []
         self._probes: dict[Block, Probe] = {}
@@ -105,9 +107,9 @@ class FullLoop(ReplayLoop):
         replayed = self._replayed
         if self._snapshot and not self._has_news:
             return self._snapshot
-        nodes = {block.names[0]: self._listed_node(block) for block in replayed.nodes.changed}
+        nodes = {self._names[block]: self._listed_node(block) for block in replayed.nodes.changed}
         runs = [run for run in replayed.changed_runs if not run.has_ended or run.job.id in self._listed_jobs]
-        jobs = {run.job.id: None if run.has_ended else _listed_job(run) for run in runs}
+        jobs = {run.job.id: None if run.has_ended else _listed_job(run, self._names) for run in runs}
         replayed.nodes.changed, replayed.changed_runs, replayed.has_node_news = {}, {}, False
         self._listed_nodes |= nodes
         for job_id, job in jobs.items():
@@ -123,7 +125,7 @@ class FullLoop(ReplayLoop):
         slots = block.hardware.slots
         state = block.power is UP, block.running_slots > 0, slots, block.granted_slots
         room = slots - block.granted_slots if self._site.spreads_jobs else None
-        return _engine_node(block.names[0], block.is_drained, block in self._queue_errors, state, room)
+        return _engine_node(self._names[block], block.is_drained, block in self._queue_errors, state, room)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -144,9 +146,9 @@ def _engine_node(
     )
 
 
-def _listed_job(run: Run) -> Job:
+def _listed_job(run: Run, names: Mapping[Block, str]) -> Job:
     """All that an engine would tell, and so not its run time."""
-    job, nodes = run.job, tuple(block.names[0] for block in run.shares)
+    job, nodes = run.job, tuple(names[block] for block in run.shares)
     return Job(
         job.id,
         name="",

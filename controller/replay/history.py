@@ -73,7 +73,7 @@ class _Recorder(FullLoop):
         if self._broken or self._run.cluster.failing:
             decisions.quiet_until = self._replayed.now  # repairs set no timer
         restored = (action.node for action in decisions.actions if isinstance(action, Restore))
-        if self._broken and self._broken.names[0] in restored:
+        if self._broken and self._names[self._broken] in restored:
             self._queue_errors.clear()
             self._broken = None
         return decisions

@@ -49,7 +49,7 @@ ByRoom = dict[int, FreeList]  # by the free slots; none is empty
 class Block:
     """Slots are those of each node. A node that jobs share is a block by itself."""
 
-    names: list[str]  # none, once it has joined another block
+    positions: list[int]  # of its nodes in the settings, in order; none once it has joined another block
     hardware: Hardware
     counted_at: float  # its energy
     power: str = UP
@@ -70,6 +70,10 @@ class Block:
     filed_room: int = 0
 
 
+def first_position(block: Block) -> int:
+    return block.positions[0]
+
+
 class Energy(NamedTuple):
     joules: float
     wasted_joules: float  # what nodes without a job draw above sleep
@@ -78,6 +82,7 @@ class Energy(NamedTuple):
 
 class Nodes:
     def __init__(self, site: Site, now: float, *, in_blocks: bool) -> None:
+        self.names = list(site.cluster.groups)
         self.blocks: dict[Block, None] = {}
         self.changed: dict[Block, None] = {}
         self.switches: list[tuple[float, int, Block]] = []  # a heap of the boots and halts under way
@@ -95,13 +100,14 @@ class Nodes:
         self._partial_closed: ByRoom = {}
         self._partial_unready: ByRoom = {}
         self._hardware: dict[object, Hardware] = {}
-        for hardware, names in itertools.groupby(site.cluster.groups, lambda name: self._hardware_of(site, name)):
-            for own in [list(names)] if in_blocks else [[name] for name in names]:
+        for hardware, like in itertools.groupby(range(len(self.names)), lambda at: self._hardware_of(site, at)):
+            for own in [list(like)] if in_blocks else [[at] for at in like]:
                 self.blocks[Block(own, hardware, now)] = None
-        for block in reversed(self.blocks):
+        for block in self.in_order_of_filing(self.blocks):
             self.note_change(block)
 
-    def _hardware_of(self, site: Site, name: str) -> Hardware:
+    def _hardware_of(self, site: Site, position: int) -> Hardware:
+        name = self.names[position]
         watts, facts = site.cluster.groups[name].watts, (site.slots[name], site.boots_s[name])
         key = *facts, watts.idle, watts.busy, watts.off, watts.boot, watts.halt, (may_sleep := site.may_sleep(name))
         return self._hardware.get(key) or self._hardware.setdefault(key, Hardware(*facts, watts, may_sleep))
@@ -114,7 +120,7 @@ class Nodes:
 
     def count_energy(self, block: Block, now: float) -> None:
         """Before its power changes, and before it fills or empties."""
-        seconds, block.counted_at = (now - block.counted_at) * len(block.names), now
+        seconds, block.counted_at = (now - block.counted_at) * len(block.positions), now
         if block.running_slots:
             block.hardware.busy_s += seconds
         else:
@@ -142,19 +148,20 @@ class Nodes:
 
     # Blocks
 
-    def split(self, block: Block, count: int) -> Block:
-        """Returns so many of its nodes, as a block that is yet to be filed. The others keep their places."""
-        names = block.names
-        if count >= len(names):
+    def split(self, block: Block, count: int, *, takes_last: bool = False) -> Block:
+        """Returns its first or last nodes, as a block that is yet to be filed. The others keep their places."""
+        positions = block.positions
+        if count >= len(positions):
             return block
+        taken = slice(-count, None) if takes_last else slice(count)
         # fmt: off
         part = Block(
-            names[:count], block.hardware, block.counted_at, block.power, block.switched_at, block.is_drained,
+            positions[taken], block.hardware, block.counted_at, block.power, block.switched_at, block.is_drained,
             block.granted_slots, block.running_slots, block.past, block.idle_since, block.stays_on_until,
             block.opened_at, block.is_packed,
         )
         # fmt: on
-        del names[:count]
+        del positions[taken]
         self.blocks[part] = self.changed[block] = None
         if part.power in (BOOTING, HALTING):
             heapq.heappush(self.switches, (part.switched_at, next(self._numbers), part))
@@ -168,9 +175,15 @@ class Nodes:
                 continue
             first = firsts.setdefault((block.hardware, block.past, max(block.stays_on_until, now)), block)
             if first is not block and block.free_list is self._ready is first.free_list:
-                first.names += block.names
-                block.names = []
+                first.positions += block.positions
+                block.positions = []
                 del self.blocks[block], self._ready[block]
+        for first in firsts.values():
+            first.positions.sort()
+
+    def in_order_of_filing(self, blocks: Iterable[Block]) -> list[Block]:
+        """Of nodes that come free together, the engine then takes the first in the settings."""
+        return sorted(blocks, key=first_position, reverse=not self._spreads_jobs)
 
     def note_change(self, block: Block) -> None:
         self.changed[block] = None
@@ -206,14 +219,14 @@ class Nodes:
         while left > 0:
             block = self._next_for(left)
             room = block.hardware.slots - block.granted_slots
-            if len(block.names) > 1:
+            if len(block.positions) > 1:
                 # What is left over may then fit on a partly granted node.
                 count = (left - 1 if self._whole_nodes else max(left - self._largest_slots, 0)) // room + 1
                 block = self.split(block, count)
             share = shares[block] = room if self._whole_nodes or room < left else left
             block.granted_slots += share
             block.opening_rank = math.inf  # the daemon is about to open it in any case
-            left -= share * len(block.names)
+            left -= share * len(block.positions)
             self.note_change(block)
         self.free_slots -= slots - left
         return shares, slots - left

@@ -97,16 +97,18 @@ class ReplayedCluster:
 
     def _end(self, run: Run) -> None:
         now, nodes = self.now, self.nodes
-        for block, share in reversed(run.shares.items()):
+        shares = run.shares
+        for block in nodes.in_order_of_filing(shares) if len(shares) > 1 else shares:
+            share = shares[block]
             if block.running_slots == share:
                 nodes.count_energy(block, now)
                 self.has_node_news = True
-            block.hardware.slot_s += run.job.run_s * share * len(block.names)
+            block.hardware.slot_s += run.job.run_s * share * len(block.positions)
             block.running_slots -= share
             block.granted_slots -= share
             nodes.note_change(block)
-        if len(run.shares) > 1 and nodes.in_blocks:
-            nodes.join([block for block, share in run.shares.items() if share == block.hardware.slots], now)
+        if len(shares) > 1 and nodes.in_blocks:
+            nodes.join([block for block, share in shares.items() if share == block.hardware.slots], now)
         nodes.free_slots += run.slots
         self.scheduler.plans.remove(run)
         self.changed_runs[run], run.has_ended, self.job_event_at = None, True, now
@@ -140,17 +142,17 @@ class ReplayedCluster:
 
     def halt(self, block: Block) -> None:
         if block.running_slots:
-            raise RuntimeError(f"{block.names[0]} lost its power under a job")
+            raise RuntimeError(f"{self.nodes.names[block.positions[0]]} lost its power under a job")
         block.is_drained = True
-        self.halts += len(block.names)
+        self.halts += len(block.positions)
         self._switch(block, HALTING, HALT_S, "sleep")
 
     def boot(self, block: Block) -> None:
-        self.boots += len(block.names)
+        self.boots += len(block.positions)
         self._switch(block, BOOTING, block.hardware.boot_s, "wake")
 
     def _switch(self, block: Block, power: str, takes_s: float, verb: str) -> None:
         self.nodes.switch(block, power, self.now, takes_s)
         if self._keeps_switchings:
             time_s = self.now - self.began_at
-            self.switchings += [(time_s, verb, name) for name in block.names]
+            self.switchings += [(time_s, verb, self.nodes.names[at]) for at in block.positions]

@@ -17,8 +17,8 @@ OPEN_NODE_BONUS = 1.5  # so that two like nodes do not keep trading places
 
 T = TypeVar("T")
 # Of like nodes that are up and have room, and higher where they are more worth keeping open: whether they stay open in
-# any case, whether they have jobs, a time, the used slots of each, whether they are open, and a number that breaks
-# ties; then the free slots of each, their count, and what stands for them. A plain tuple, since a replay makes millions.
+# any case, whether they have jobs, a time, the used slots of each, whether they are open, and minus their position in
+# the settings. Then the free slots of each, their count, and what stands for them. It is plain, as there are millions.
 Offer = tuple[bool, bool, float, int, bool, int, int, int, T]
 HAS_JOBS: Final = 1
 USED_SLOTS: Final = 3

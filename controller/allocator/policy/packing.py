@@ -69,7 +69,7 @@ class Packing:
         nodes = [node for own in cluster.index.classes.values() for node in (own.part_full | own.idle).values()]
         kept = {own.name for own in nodes if emptying.why_kept_open(cluster, own) or _declined_job_for(cluster, own)}
         self._jobs.busy_times.drop_old_guesses(cluster.now)
-        offers = sorted((self._offer(node, -at, node.name in kept) for at, node in enumerate(nodes)), reverse=True)
+        offers = sorted((self._offer(node, stays_open=node.name in kept) for node in nodes), reverse=True)
         nodes = [offer[open_room.NODES] for offer in offers]
         for queue, room in room_by_queue.items():
             suitable = (own for own, node in zip(offers, nodes, strict=True) if _has_room_in(node, queue))
@@ -82,14 +82,14 @@ class Packing:
             if node.name not in kept and self._may_close(node):
                 yield Want(node, "emptying", "new jobs fit on other nodes")
 
-    def _offer(self, node: Node, number: int, stays_open: bool) -> open_room.Offer[Node]:
+    def _offer(self, node: Node, *, stays_open: bool) -> open_room.Offer[Node]:
         now, seen, is_open = self._cluster.now, node.observed.engine, not isinstance(node.state, Emptying)
         worth, node.busy_for_s = node.observed.idle_since or 0.0, 0.0
         if has_jobs := node.has_jobs:
             guess = self._jobs.busy_times.guess(node.name, now)
             worth, node.busy_for_s = open_room.worth_of_busy(guess, is_open), max(sum(guess) - now, 0.0)
         used_slots, free_slots = (seen.slots_used, seen.packing_room or 0) if seen else (0, 0)
-        return stays_open, has_jobs, worth, used_slots, is_open, number, free_slots, 1, node
+        return stays_open, has_jobs, worth, used_slots, is_open, -node.position, free_slots, 1, node
 
     def _may_close(self, node: Node) -> bool:
         cluster = self._cluster

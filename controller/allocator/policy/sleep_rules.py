@@ -1,5 +1,6 @@
 """How many idle nodes sleep or wake, which and when. On plain counts, so that the daemon and a replay both call it."""
 
+import bisect
 import math
 from collections.abc import Sequence
 
@@ -33,6 +34,11 @@ def least_idle_s(target: Target, advice: Advice) -> float:
 def sleep_rank(watts: WattSettings, idle_since: float) -> tuple[float, float]:
     """The most wasteful sleeps first, and then the longest idle."""
     return watts.off - watts.idle, idle_since
+
+
+def halts_today(halts_at: Sequence[float], now: float) -> int:
+    """Of like sleepers, the one with the fewest is woken as a spare."""
+    return len(halts_at) - bisect.bisect(halts_at, now - DAY_S)
 
 
 def next_cycle_at(settings: ClusterSettings, halts_at: Sequence[float]) -> float:

@@ -1,13 +1,12 @@
 """The idle nodes that stay ready: the floor of the settings over the whole cluster, and the advice for each class."""
 
-import bisect
 import heapq
 from collections.abc import Iterable, Iterator
 
 from controller.allocator.cluster import Cluster, Want
 from controller.allocator.index import NO_ADVICE, NodeClass, Nodes
 from controller.allocator.node.node import Node
-from controller.allocator.node.sleep_blockers import DAY_S, defers_sleep, free_slot_purpose
+from controller.allocator.node.sleep_blockers import defers_sleep, free_slot_purpose
 from controller.allocator.node.states import Asleep
 from controller.allocator.placement.free_slots import queues_to_serve
 from controller.allocator.policy import sleep_rules
@@ -78,14 +77,10 @@ def _least_worn(cluster: Cluster, nodes: Iterable[Node], count: int) -> list[Nod
     free = (node for node in nodes if node.name not in cluster.demands)
 
     def rank(node: Node) -> tuple[bool, bool, float, int, float, int]:
-        is_blocked, wear = bool(node.wake_blocked_by), _halts_today(cluster, node)
+        is_blocked, wear = bool(node.wake_blocked_by), sleep_rules.halts_today(node.history.halts_at, cluster.now)
         return is_blocked, node.sleep.is_ordered, node.group.watts.idle, wear, node.state.since, node.position
 
     return heapq.nsmallest(count, free, key=rank)
-
-
-def _halts_today(cluster: Cluster, node: Node) -> int:
-    return len(node.history.halts_at) - bisect.bisect(node.history.halts_at, cluster.now - DAY_S)
 
 
 def explanation(cluster: Cluster, node: Node) -> str:

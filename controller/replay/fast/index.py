@@ -1,16 +1,15 @@
 """The counts that the policy needs of each class of like nodes, kept up from the blocks that have changed."""
 
 import bisect
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from controller.allocator.index import NO_ADVICE
 from controller.allocator.policy.adaptive.facts import Advice
-from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, Hardware
+from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, Hardware, Nodes
 from controller.settings.groups import WattSettings
 
-IdleEntry = tuple[float, int, Block]  # since when it is idle, and a number that breaks ties
+IdleEntry = tuple[float, int, int, Block]  # since when it is idle, its first position then, and its id
 _LEFTOVER = "leftover"
 
 
@@ -32,18 +31,17 @@ class NodeClass:
 
 
 class Index:
-    def __init__(self, blocks: Iterable[Block]) -> None:
+    def __init__(self, nodes: Nodes) -> None:
         self.class_of: dict[Hardware, NodeClass] = {}
         by_key: dict[object, NodeClass] = {}
-        for block in blocks:
+        for block in nodes.blocks:
             slots, watts = block.hardware.slots, block.hardware.watts
             own = by_key.setdefault((slots, watts.idle, watts.off), NodeClass(slots, watts))
             self.class_of[block.hardware] = own
-            own.names += block.names
+            own.names += [nodes.names[at] for at in block.positions]
         self.classes = list(by_key.values())
         self._counted: dict[Block, tuple[str, int]] = {}
         self._idle: dict[Block, tuple[list[IdleEntry], IdleEntry]] = {}
-        self._numbers = itertools.count()
 
     def refresh(self, changed: Iterable[Block], now: float) -> None:
         counted, idle = self._counted, self._idle
@@ -57,7 +55,7 @@ class Index:
                 if room := own.slots - block.granted_slots:
                     counted[block] = _LEFTOVER, room
                     own.free[_LEFTOVER] += room
-            elif count := len(block.names):
+            elif count := len(block.positions):
                 power = BOOTING if block.power is UP and block.is_drained and not block.is_packed else block.power
                 if power is UP and block.idle_since is None:
                     block.idle_since = now
@@ -67,7 +65,7 @@ class Index:
                     is_idle = power is UP and block.hardware.may_sleep
             if is_idle and block not in idle:
                 entries = own.idle if block.past.is_proven else own.idle_unproven
-                entry = block.idle_since or now, next(self._numbers), block
+                entry = block.idle_since or now, block.positions[0], id(block), block
                 bisect.insort(entries, entry)
                 idle[block] = entries, entry
             elif not is_idle and block in idle:

@@ -133,7 +133,7 @@ class Learning:
         taken: dict[NodeClass, list[int]] = {}  # its nodes in each class, and how many of them were empty
         placed_as, shared, all_nodes = [], [], 0
         for block, share in run.shares.items():
-            own, count, others = self._class_of[block.hardware], len(block.names), 0
+            own, count, others = self._class_of[block.hardware], len(block.positions), 0
             if share < own.slots:
                 others = self._jobs_on.get(block, 0)
                 self._jobs_on[block] = others + 1

@@ -1,7 +1,7 @@
 """Sleeps and wakes blocks of nodes as `cycle.step` would each node, had every action worked at once."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from controller.allocator.policy import sleep_rules, targets
 from controller.allocator.records import PolicyRecord
@@ -9,7 +9,7 @@ from controller.replay.fast.index import IdleEntry, Index, NodeClass
 from controller.replay.fast.learning import Learning
 from controller.replay.fast.packing import Packing
 from controller.replay.fast.rate import Rate
-from controller.replay.nodes import BOOTING, OFF, UP, Block, Past
+from controller.replay.nodes import BOOTING, OFF, UP, Block, Past, first_position
 from controller.replay.replay_loop import ReplayLoop
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.site import Site
@@ -22,7 +22,7 @@ class FastLoop(ReplayLoop):
         super().__init__(site, own, replayed)
         for block in replayed.nodes.blocks:
             block.past = Past(is_proven=is_proven or site.is_ideal)
-        self._index = Index(replayed.nodes.blocks)
+        self._index = Index(replayed.nodes)
         self._learning = Learning(site, own, replayed, self._index) if own.policy == "adaptive" else None
         self._packing = Packing(site, own, replayed) if site.is_packed_by_us else None
         self._lead_s = targets.wake_lead_s(own, max(site.boots_s.values()))
@@ -81,16 +81,16 @@ class FastLoop(ReplayLoop):
 
     def _open(self, now: float) -> None:
         blocks, self._to_open = self._to_open, {}
-        for block in blocks:
+        for block in sorted(blocks, key=first_position):
             if not block.is_packed:
-                self._booting -= len(block.names)
+                self._booting -= len(block.positions)
                 if not block.past.is_proven:
-                    self._proving -= len(block.names)
+                    self._proving -= len(block.positions)
                     block.past = block.past._replace(is_proven=True)
                 next_cycle_at = sleep_rules.next_cycle_at(self._settings, block.past.halts_at)
                 block.stays_on_until = max(now + self._settings.min_on_s, next_cycle_at)
             elif self._packing:
-                self._packing.closed_nodes -= len(block.names)
+                self._packing.closed_nodes -= len(block.positions)
             block.is_packed, block.opened_at = False, now
             self._replayed.open(block)
 
@@ -115,7 +115,7 @@ class FastLoop(ReplayLoop):
         """For jobs in their order, and then to prove that nodes wake."""
         awaited = [block for block in self._replayed.awaited if block in self._to_wake]
         for block in dict.fromkeys([*awaited, *self._to_wake]):
-            if self._boot(block, len(block.names), now) == 0 or block.power is OFF:
+            if self._boot(block, len(block.positions), now) == 0 or block.power is OFF:
                 break
             del self._to_wake[block]
 
@@ -131,21 +131,24 @@ class FastLoop(ReplayLoop):
                 return
 
     def _wake_spares(self, own: NodeClass, count: int, now: float) -> int:
-        """The longest asleep. Returns how many."""
+        """The least worn, where a limit on cycles makes that matter, and then the longest asleep. Returns how many."""
         woken, chosen, left = 0, [], min(count, own.free[OFF])
-        for block in self._replayed.nodes.asleep:
+        asleep: Iterable[Block] = self._replayed.nodes.asleep
+        if self._settings.max_cycles_per_day and left > 0:
+            asleep = sorted(asleep, key=lambda block: sleep_rules.halts_today(block.past.halts_at, now))
+        for block in asleep:
             if left <= 0:
                 break
             if block.power is OFF and self._index.class_of[block.hardware] is own and block not in self._to_wake:
                 chosen.append(block)
-                left -= len(block.names)
+                left -= len(block.positions)
         for block in chosen:
             woken += self._boot(block, count - woken, now)
         return woken
 
     def _boot(self, block: Block, most: int, now: float) -> int:
         """Returns how many of its nodes."""
-        wanted = min(most, len(block.names))
+        wanted = min(most, len(block.positions))
         if (count := self._wake_rate.take(wanted, now)) < wanted:
             self._look_again_by(self._wake_rate.allows_more_at)
         if count:
@@ -176,19 +179,26 @@ class FastLoop(ReplayLoop):
         if due and not may_begin:
             self._look_again_by(now)
         elif due:
-            due.sort(key=lambda block: sleep_rules.sleep_rank(block.hardware.watts, block.idle_since or 0.0))
-            for block in due:
-                own = self._index.class_of[block.hardware]
-                count = self._halt(block, min(surplus[own], above_floor), now)
+            self._sleep_some(due, surplus, above_floor, now)
+
+    def _sleep_some(self, due: list[Block], surplus: dict[NodeClass, int], above_floor: int, now: float) -> None:
+        due.sort(key=lambda own: (sleep_rules.sleep_rank(own.hardware.watts, own.idle_since or 0.0), own.positions[0]))
+        counts = {}
+        for block in due:
+            own = self._index.class_of[block.hardware]
+            if count := self._admit_sleep(block, min(surplus[own], above_floor, len(block.positions)), now):
+                counts[block] = count
                 surplus[own] -= count
                 above_floor -= count
+        for block in sorted(counts, key=first_position):
+            self._halt(self._replayed.split(block, counts[block]), now)
 
     @property
     def _proofs_left(self) -> int:
         return self._settings.proofs_at_once - self._proving
 
     def _idle_enough(self, entries: list[IdleEntry], most: int, least_idle_s: float, now: float) -> Iterator[Block]:
-        for idle_since, _, block in entries:
+        for idle_since, _, _, block in entries:
             if most <= 0:
                 return
             if now < idle_since + least_idle_s:
@@ -197,22 +207,22 @@ class FastLoop(ReplayLoop):
             if now < block.stays_on_until:
                 self._look_again_by(block.stays_on_until)
             else:
-                most -= len(block.names)
+                most -= len(block.positions)
                 yield block
 
-    def _halt(self, block: Block, most: int, now: float) -> int:
-        """Returns how many of its nodes."""
-        wanted = min(most, len(block.names), most if block.past.is_proven else self._proofs_left)
+    def _admit_sleep(self, block: Block, most: int, now: float) -> int:
+        """Returns of how many of its nodes."""
+        wanted = most if block.past.is_proven else min(most, self._proofs_left)
         if (count := self._sleep_rate.take(wanted, now)) < wanted:
             self._look_again_by(self._sleep_rate.allows_more_at)
-        if count:
-            block = self._replayed.split(block, count)
-            if most_cycles := self._settings.max_cycles_per_day:
-                block.past = block.past._replace(halts_at=(*block.past.halts_at, now)[-most_cycles:])
-            if self._packing and block.is_packed:
-                self._packing.closed_nodes -= count
-            block.is_packed, block.idle_since = False, None
-            self._asleep += count
-            self._proving += 0 if block.past.is_proven else count
-            self._replayed.halt(block)
+        self._proving += 0 if block.past.is_proven else count
         return count
+
+    def _halt(self, block: Block, now: float) -> None:
+        if most_cycles := self._settings.max_cycles_per_day:
+            block.past = block.past._replace(halts_at=(*block.past.halts_at, now)[-most_cycles:])
+        if self._packing and block.is_packed:
+            self._packing.closed_nodes -= len(block.positions)
+        block.is_packed, block.idle_since = False, None
+        self._asleep += len(block.positions)
+        self._replayed.halt(block)

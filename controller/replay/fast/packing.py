@@ -1,7 +1,6 @@
 """Closes and opens a replay's nodes by `allocator/policy/open_room.py`, as `allocator/policy/packing.py` does."""
 
 import bisect
-import itertools
 import math
 from collections.abc import Collection
 
@@ -10,7 +9,7 @@ from controller.allocator.policy.busy_times import BusyTimes
 from controller.allocator.policy.job_sizes import JobSizes
 from controller.allocator.policy.targets import Target
 from controller.replay.fast.rate import Rate
-from controller.replay.nodes import QUEUE, UP, Block
+from controller.replay.nodes import QUEUE, UP, Block, first_position
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.scheduler import Run
 from controller.replay.site import Site
@@ -33,7 +32,6 @@ class Packing:
         self._in_order: list[open_room.Offer[Block]] = []  # the best last
         self._offers: dict[Block, open_room.Offer[Block]] = {}
         self._closable: dict[Block, None] = {}
-        self._numbers = itertools.count(0, -1)
 
     def choose(self, runs: Collection[Run], target: Target, asleep: int, now: float) -> float:
         """Returns until when the choice holds."""
@@ -49,12 +47,12 @@ class Packing:
         if target.spare:
             for block, count in open_room.first_idle(reversed(self._in_order), target.spare).items():
                 kept[block] = max(kept.get(block, 0), count)
-        to_close = [block for block in self._closable if block not in kept or len(block.names) > 1]
-        for block, count in kept.items():
-            if block.is_packed and block.granted_slots == block.running_slots:
-                self._reopen(block, count, now)
+        to_close = [block for block in self._closable if block not in kept or len(block.positions) > 1]
+        if to_open := [block for block in kept if block.is_packed and block.granted_slots == block.running_slots]:
+            for block in sorted(to_open, key=first_position):
+                self._reopen(block, kept[block], now)
         for block in sorted(to_close, key=self._offers.__getitem__) if len(to_close) > 1 else to_close:
-            if count := len(block.names) - kept.get(block, 0):
+            if count := len(block.positions) - kept.get(block, 0):
                 self._close(block, count, asleep, now)
         return self._due_at
 
@@ -82,8 +80,9 @@ class Packing:
             if offer := offers.pop(block, None):
                 del in_order[bisect.bisect_left(in_order, offer)]
                 self._closable.pop(block, None)
+        for block in changed:
             free_slots = block.hardware.slots - block.granted_slots
-            if free_slots and block.power is UP and (block.is_packed or not block.is_drained) and block.names:
+            if free_slots and block.power is UP and (block.is_packed or not block.is_drained) and block.positions:
                 offer = offers[block] = self._offer(block, free_slots, now)
                 bisect.insort(in_order, offer)
         changed.clear()
@@ -101,19 +100,19 @@ class Packing:
             worth, block.opening_rank = open_room.worth_of_busy(guess, is_open), guess[0] + guess[1]
         else:
             worth = block.idle_since or 0.0
-        number = next(self._numbers)
-        return stays_open, has_jobs, worth, used_slots, is_open, number, free_slots, len(block.names), block
+        positions = block.positions
+        return stays_open, has_jobs, worth, used_slots, is_open, -positions[0], free_slots, len(positions), block
 
     def _reopen_all(self, now: float) -> None:
         if len(self.changed) > 2 * len(self._replayed.nodes.blocks) + len(self._offers):  # many have joined others
-            self.changed = {block: None for block in self.changed if block.names or block in self._offers}
+            self.changed = {block: None for block in self.changed if block.positions or block in self._offers}
         for block in list(self._replayed.nodes.blocks) if self.closed_nodes else ():
             if block.is_packed and block.granted_slots == block.running_slots:
-                self._reopen(block, len(block.names), now)
+                self._reopen(block, len(block.positions), now)
 
     def _reopen(self, block: Block, count: int, now: float) -> None:
         block = self._replayed.split(block, count)
-        self.closed_nodes -= len(block.names)
+        self.closed_nodes -= len(block.positions)
         block.is_packed, block.opened_at = False, now
         self._replayed.open(block)
 
@@ -129,7 +128,7 @@ class Packing:
         if (count := self._rate.take(wanted, now)) < wanted:
             self._due_at = min(self._due_at, self._rate.allows_more_at)
         if count:
-            block = self._replayed.split(block, count)
+            block = self._replayed.nodes.split(block, count, takes_last=True)
             self.closed_nodes += count
             block.is_packed = True
             self._replayed.close(block)
