@@ -76,9 +76,11 @@ def _next_submits(now: float, submits: list[tuple[float, int]]) -> list[float]:
 
 def looks_of(stretch: Stretch, users: Network) -> Looks:
     demand, moments, signals = Demand(users), [], []
-    schedule = Schedule(stretch, demand)
+    schedule, allowance = Schedule(stretch, demand), pacing.Allowance()
 
     def look(situation: Situation, quiet_s: float) -> float:
+        if situation.ready and not allowance.take(situation.now):
+            return pacing.SHORTEST_HOLD_S
         moments.append((situation.now, situation.ready))
         if not situation.ready:
             return math.inf

@@ -15,8 +15,8 @@ from controller.allocator.policy.adaptive.networks import Network
 from controller.allocator.policy.adaptive.running import LEAST_SURE_CHANCE, with_sure_starts
 
 HIDDEN = (32, 16)
-STEPS, RATE, DECAY = 1500, 4e-3, 0.05
-PIECES_PER_STEP, PIECE_LOOKS = 6, 500
+STEPS, RATE, DECAY = 1500, 7e-3, 0.05
+PIECES_PER_STEP, PIECE_LOOKS = 10, 400
 PRICE_SPREAD = 1.1  # of the logarithm, about the price that halves a 30-minute timeout's delay
 MOST_SLOPE = 3.0  # of one piece, against the usual
 

@@ -27,6 +27,7 @@ class Kind(NamedTuple):
     slots: int = 1  # so many of the site's nodes make one shared node
     is_bare: bool = False  # as from an engine that tells no users and no limits
     has_timers: bool = False
+    is_serial: bool = False
     is_warmed_up: bool = True
 
 
@@ -43,8 +44,9 @@ KINDS = (
     Kind(1.5, is_bare=True),
     Kind(2, slots=8, has_timers=True),
     Kind(4, width=0.25),
-    Kind(1.2),
-    Kind(5),
+    Kind(4, is_serial=True),
+    Kind(1, is_serial=True),
+    Kind(2, slots=8, is_serial=True),
 )
 
 
@@ -83,8 +85,28 @@ def stretches_of(folder: Path, site: Site) -> list[Stretch]:
                 jobs.append(Job(facts, slots, job.run_s, max(job.run_s, job.limit_s or 0)))
         if kind.has_timers:
             jobs = with_timers(jobs, site.nodes, kind.slots, seed + site.nodes)
+        if kind.is_serial:
+            jobs = as_serial_jobs(jobs, times[watched] + shift_s, kind.slots, site.nodes)
         stretches.append(Stretch(jobs, nodes, kind.slots, times[watched] + shift_s))
     return stretches
+
+
+def as_serial_jobs(jobs: list[Job], watched_from: float, node_slots: int, site_nodes: int) -> list[Job]:
+    """Each job becomes a series of small ones, at its user's own pace. Many sites run such work, but only one of the logs."""
+    rng, habits, serial = np.random.default_rng(site_nodes), {}, []
+    for facts, slots, run_s, planned_s in jobs:
+        if facts.user not in habits:
+            habits[facts.user] = 0.3 * 200 ** rng.random(), rng.choice((1, 1, 0.1, 0.01)), rng.choice((1, 1, 2, 8))
+        every_s, run_share, repeats = habits[facts.user]
+        count = math.ceil(slots * min(100 / site_nodes, 1)) * repeats
+        times = facts.submitted_at + np.cumsum(rng.gamma(3, every_s / 3, count))
+        runs_s = np.minimum(run_s * run_share / repeats * rng.lognormal(0, 0.4, count) + 5, planned_s)
+        for at, own_run_s in zip(times.round().tolist(), runs_s.round().tolist(), strict=True):
+            own = facts._replace(id=str(len(serial)), size=1 / node_slots, submitted_at=at)
+            serial.append(Job(own, 1, own_run_s, planned_s))
+    serial.sort(key=lambda job: job.facts.submitted_at)
+    watched = bisect_left(serial, watched_from, key=lambda job: job.facts.submitted_at)
+    return serial[max(watched - 2 * MOST_JOBS, 0) : watched + 3 * MOST_JOBS]
 
 
 def with_timers(jobs: list[Job], site_nodes: int, node_slots: int, seed: int) -> list[Job]:

@@ -90,9 +90,8 @@ def slopes_of_cost(moments, first_row, edges, gains, costs, rng):
         best, count = _sizes(look, empty[look] - stacks[look, 0], first_row, edges, gains, found)
         for other in range(count):
             nodes = abs(found[other, 0] - found[best, 0])
-            if not nodes or (distance := (found[best, 1] - found[other, 1]) / nodes / BLUR) > 7:
-                continue
-            if rng.random() * math.cosh(distance / 2) ** 2 > 1:
+            distance = (found[best, 1] - found[other, 1]) / nodes / BLUR if nodes else math.inf
+            if distance > 7 or rng.random() * math.cosh(distance / 2) ** 2 > 1:
                 continue
             stack = (stacks[look, 0], stacks[look, 1], stacks[look, 2], stacks[look, 3], stacks[look, 4])
             spares, cost_s = found[other, 0], 0.0

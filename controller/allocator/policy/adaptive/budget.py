@@ -23,6 +23,8 @@ LEAST_BUDGET_S = 0.01
 LEAST_SHARE_OF_GUESS = 0.02  # a lower price saves no energy, and would take weeks to come back from
 MOST_BOOTS_OF_DELAY = 3.0  # a longer delay is a pause's or an outage's; a spare would have saved one boot of it
 PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the price for the next
+# No price stops the delay in a flood of jobs, so the price rises only so fast, once the first guess has been tried.
+PRICE_DOUBLES_S, LEAST_JOBS_TO_STEADY = 1.5 * DAY_S, 50
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
 GUESS_JOBS, GUESS_IDLE_S, GUESS_DELAYED_SHARE = 500.0, 7500.0, 0.13
@@ -47,6 +49,7 @@ class Budget:
         self._guess_jobs = GUESS_JOBS
         self._debt_s = 0.0
         self._past_watts, self._past_watts_until = 0.0, -math.inf
+        self._most_watts = MOST_WATTS
         self._placed, self._mean_size, self._mean_boot_s, self._mean_watts = 0.0, 4.0, 150.0, 85.0
         if learned:
             self._restore(learned)
@@ -57,7 +60,7 @@ class Budget:
         delay_s = whole_delay_s if whole_delay_s <= MOST_BOOTS_OF_DELAY * boot_s else boot_s
         step_s = self._time.advance(now) - before_s
         if self._time.now_s >= self._past_watts_until:
-            self._past_watts, self._past_watts_until = self.price_watts, self._time.now_s + PRICE_LAG_S
+            self._note_price()
         kept = math.exp(-min(step_s / MEMORY_S, 1 / LEAST_MEMORY_JOBS))
         self._jobs = kept * self._jobs + 1
         self._watched_s = kept * self._watched_s + step_s
@@ -68,6 +71,12 @@ class Budget:
         self._guess_jobs *= kept
         most_s = MOST_DEBT * self._span_s()
         self._debt_s = min(max(self._debt_s + delay_s - self.budget_s, -most_s), most_s)
+
+    def _note_price(self) -> None:
+        now_s, doubling_s = self._time.now_s, min((self._watched_s + PRICE_LAG_S) / 4, PRICE_DOUBLES_S)
+        self._most_watts *= 2 ** min((now_s - self._past_watts_until + PRICE_LAG_S) / doubling_s, 10)
+        self._past_watts, self._past_watts_until = self.price_watts, now_s + PRICE_LAG_S
+        self._most_watts = self._past_watts if self._guess_jobs < GUESS_JOBS - LEAST_JOBS_TO_STEADY else MOST_WATTS
 
     def saw_job(self, size: float, traits: Traits) -> None:
         """The pools tell what kind of cluster this is, for the first guess at the price."""
@@ -97,7 +106,7 @@ class Budget:
         steady_watts = max(steady_watts, LEAST_SHARE_OF_GUESS * guess_watts)
         debt = self._debt_s / self._span_s()
         bend = MOST_BEND * math.tanh(min(debt, CREDIT_HASTE * debt) / MOST_BEND)
-        return min(max(steady_watts * math.exp(bend), LEAST_WATTS), MOST_WATTS)
+        return min(max(steady_watts * math.exp(bend), LEAST_WATTS), self._most_watts, MOST_WATTS)
 
     def allows_every_boot(self, boot_s: float) -> bool:
         """Whether the budget holds even if every job waits for a whole boot."""

@@ -154,7 +154,9 @@ class Demand:
         activity = self.week.activity(situation.week_s)
         habits = log_scaled(self.users.signals(now, situation.week_s, activity), USER_FLOORS)
         submits = expected(self._user_network.outputs(habits), 1)
-        by_last_sizes, by_usual_sizes = _TO_RATES @ submits.T @ self.users.sizes()
+        user_rates = _TO_RATES @ submits.T
+        user_rates[1, -1] /= self.users.usual_burst_jobs()  # the stream counts single jobs, and the others bursts
+        by_last_sizes, by_usual_sizes = user_rates @ self.users.sizes()
         rates = np.concatenate((self._arrivals.jobs_per_s(now), by_last_sizes + by_usual_sizes))
         signals = np.zeros((len(SIGNALS), bins), dtype=np.float32)
         signals[:FIRST_BLOCKED] = (rates @ _VIEWS_UP_TO[bins]).reshape(-1, bins)

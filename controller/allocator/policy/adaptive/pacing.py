@@ -1,8 +1,8 @@
 """When a forecast is made anew."""
 
 # The forecast changes fast after an event and slowly later, so advice holds for a share of the quiet time.
-HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S = 0.5, 60.0, 420.0
-FORECAST_EVERY_S, MOST_FORECASTS_AT_ONCE = 90.0, 100.0
+HOLD_SHARE, SHORTEST_HOLD_S, LONGEST_HOLD_S = 0.8, 60.0, 600.0
+FORECAST_EVERY_S, MOST_FORECASTS_AT_ONCE = 90.0, 200.0
 
 
 def hold_s(quiet_s: float) -> float:

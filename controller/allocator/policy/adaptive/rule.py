@@ -17,9 +17,9 @@ from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S
 from controller.allocator.policy.adaptive.networks import Network
 
 # A power cycle is charged for its wear as this much idling, besides its energy.
-WEAR_S = 250.0
+WEAR_S = 500.0
 # The rule was fitted on these ranges, and takes other values as the nearest of them.
-FITTED_BOOTS_S, FITTED_CYCLES_S = (20.0, 900.0), (60.0, 2500.0)
+FITTED_BOOTS_S, FITTED_CYCLES_S = (20.0, 900.0), (200.0, 3000.0)
 _SEEN_SIGNALS = (
     *("depth", "width", "empty_beyond", "leftover", "blocked", "top_unused_s", "bottom_unused_s", "next_unused_s"),
     *(f"since_{event}_s" for event in ("submit", "start", "end")),

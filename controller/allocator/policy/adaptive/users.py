@@ -23,6 +23,7 @@ EARLIEST_BLURS = -20.0
 AFTER_SUBMIT, AFTER_END = 0, 1
 SIZES_KEPT_SHARE = np.array([0.1, 0.88], dtype=np.float32)  # from burst to burst: the last sizes, and the usual ones
 BURST_MEMORIES_S = (1200.0, 14400.0, 172800.0, 2592000.0)
+_ALL_BINS = np.ones(BINS, dtype=np.float32)
 AHEAD_S = np.array([0, 200, 900], dtype=np.float32)[:, None, None, None]
 
 # Each signal with its floor. HABITS change only when a job of that user comes, starts or ends.
@@ -128,6 +129,8 @@ class Users:
             self._add_pause(row, AFTER_END, NEVER_S)
         self._last_at[AFTER_END, row] = now
         if run:
+            # A stream of short jobs goes on using the same few nodes.
+            self._burst_nodes[row] = max(self._burst_nodes[row] - run.size, 0.0)
             self._runs[row].appendleft(run)
             self._habits[LAST_RUN, row], self._habits[LAST_LIMIT, row] = run.run_s, run.limit_s
 
@@ -154,6 +157,9 @@ class Users:
     def sizes(self) -> Floats:
         """For the last and the usual sizes, each user and each bin: the jobs of one burst that reach so deep."""
         return self._sizes[:, : len(self.rows)]
+
+    def usual_burst_jobs(self) -> Floats:
+        return np.maximum(self._sizes[1, : len(self.rows)] @ _ALL_BINS, 1)
 
     def _begin_burst(self, row: int, pause_s: float, size: float) -> None:
         habits = self._habits[:, row]
