@@ -233,7 +233,7 @@ class Arrivals:
         if step_s >= FADE_STEP_S:
             kept = np.exp(-step_s / _MEMORIES_S)
             self._counts *= kept
-            self._counts[self._counts < 1e-12] = 0  # the tiniest floats are slow
+            self._counts += 1e-20  # the tiniest floats are slow
             self._watched_s = _MEMORIES_S + (self._watched_s - _MEMORIES_S) * kept
             self._burst_nodes *= math.exp(-step_s / BURST_FADES_S)
             self._faded_at = now

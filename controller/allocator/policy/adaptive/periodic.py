@@ -1,6 +1,7 @@
 """Jobs that come by the clock, as from cron. Too few logs have them for a fitted forecast to time them."""
 
 import math
+from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class PeriodicJobs:
 
     def _expect(self, user: str, sessions: deque[Session]) -> None:
         """By its shortest period, and by the week's, which knows of weekends."""
-        now, times = sessions[-1].began_at, [session.began_at for session in sessions]
+        now, times = sessions[-1].began_at, sorted(session.began_at for session in sessions)
         self._expected = [
             e for e in self._expected if e.at + e.slack_s > now and (e.user != user or e.at > now + OPENING_S)
         ]
@@ -89,7 +90,8 @@ class PeriodicJobs:
 def _next_session(user: str, last: Session, times: list[float], period_s: float) -> ExpectedSession | None:
     tolerance_s, at, gaps_s = min(MARGIN_S + 0.02 * period_s, OPENING_S), last.began_at, []
     for _ in range(GAPS_TO_TRUST):
-        _, earlier = min((abs(at - period_s - other), other) for other in times)
+        place = bisect_left(times, at - period_s - tolerance_s)  # sessions lie further apart than two tolerances
+        earlier = times[place] if place < len(times) else math.inf
         if abs(at - earlier - period_s) > tolerance_s:
             return None
         gaps_s.append(at - earlier)

@@ -44,7 +44,7 @@ class Costs(NamedTuple):
 
 
 class Gains(NamedTuple):
-    """For each bin of depth."""
+    """For each bin of depth, down to the last that gains anything."""
 
     edges: list[float]  # the upper ones
     kept: list[float]  # of each node
@@ -60,7 +60,10 @@ class Choice(NamedTuple):
 def gains(network: Network, logits: Floats, signals: Floats, edges: Floats, costs: Costs) -> Gains:
     inputs, log_worth = rule_inputs(logits, logits[0], signals, edges[1:] - edges[:-1], costs)
     kept, woken = node_gains(network.outputs(inputs), log_worth)
-    return Gains(edges[1:].tolist(), kept.tolist(), woken.tolist(), (np.exp(logits[:, 2]) / WINDOWS_S[2]).tolist())
+    gaining = (kept > 0).nonzero()[0]
+    bins = gaining[-1] + 1 if len(gaining) else 0
+    jobs_per_s = [math.exp(logit) / WINDOWS_S[2] for logit in logits[:bins, 2].tolist()]
+    return Gains(edges[1 : bins + 1].tolist(), kept[:bins].tolist(), woken[:bins].tolist(), jobs_per_s)
 
 
 def rule_inputs(
@@ -96,12 +99,11 @@ def choose(gains: Gains, ready: int, empty: int) -> Choice:
     """Tries every size of pool, since a job waits unless all its nodes are up: half a pool may be worth nothing."""
     best_gain = best_jobs_per_s = spares = gain = jobs_per_s = low = 0.0
     for high, kept, woken, bin_jobs_per_s in zip(*gains, strict=True):
-        high = min(high, empty)
-        split = low if ready < low else high if ready > high else ready  # ready up to here, and asleep beyond
         jobs_per_s += bin_jobs_per_s
-        for top, nodes, each in (split, split - low, kept), (high, high - split, woken):
-            gain += nodes * each
-            if gain > best_gain:
-                best_gain, best_jobs_per_s, spares = gain, jobs_per_s, top
-        low = high
+        for last, each in (ready, kept), (empty, woken):
+            top = high if high < last else last
+            if top > low:
+                gain, low = gain + (top - low) * each, top
+                if gain > best_gain:
+                    best_gain, best_jobs_per_s, spares = gain, jobs_per_s, top
     return Choice(int(spares), 3600 * best_jobs_per_s)

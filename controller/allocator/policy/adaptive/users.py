@@ -21,9 +21,10 @@ SESSION_PAUSE_S = 600.0
 NEVER_S = 1e7
 EARLIEST_BLURS = -20.0
 AFTER_SUBMIT, AFTER_END = 0, 1
-SIZES_KEPT_SHARE = np.array([0.1, 0.88], dtype=np.float32)  # from burst to burst: the last sizes, and the usual ones
+SIZES_KEPT_SHARE = (0.1, 0.88)  # from burst to burst: the last sizes, and the usual ones
 BURST_MEMORIES_S = (1200.0, 14400.0, 172800.0, 2592000.0)
-_ALL_BINS = np.ones(BINS, dtype=np.float32)
+_ONES = np.ones(BINS, dtype=np.float32)
+_AROUND_HOUR = [np.roll([0.1, 0.25, 0.3, 0.25, 0.1, *[0.0] * 19], hour - 2).astype(np.float32) for hour in range(24)]
 AHEAD_S = np.array([0, 200, 900], dtype=np.float32)[:, None, None, None]
 
 # Each signal with its floor. HABITS change only when a job of that user comes, starts or ends.
@@ -70,10 +71,11 @@ class Users:
         self._last_at = np.zeros((2, MOST_USERS))
         self._pauses_s = np.zeros((PAUSES_KEPT, 2, MOST_USERS), dtype=np.float32)  # newest first
         self._blurs_s = np.ones_like(self._pauses_s)
+        self._unblurred: set[tuple[int, int]] = set()
         self._habits = np.zeros((len(HABITS), MOST_USERS), dtype=np.float32)
         self._hours = np.zeros((24, MOST_USERS), dtype=np.float32)
         self._sizes = np.zeros((2, MOST_USERS, BINS), dtype=np.float32)  # jobs of one burst, by the depth they reach
-        self._burst_share = np.ones((2, MOST_USERS), dtype=np.float32)  # the latest burst's weight in those
+        self._burst_share = [[1.0, 1.0] for _ in range(MOST_USERS)]  # the latest burst's weight in those
         self._last_size = [0.0] * MOST_USERS
         self._burst_nodes = [0.0] * MOST_USERS
         self._runs: list[deque[Run]] = [deque(maxlen=RUNS_KEPT) for _ in range(MOST_USERS)]
@@ -92,13 +94,15 @@ class Users:
         if pause_s > SESSION_PAUSE_S:
             hours = self._hours[:, row]
             hours *= 0.97
-            hours[(int(week_s // 3600) + np.arange(-2, 3)) % 24] += (0.1, 0.25, 0.3, 0.25, 0.1)
+            hours += _AROUND_HOUR[int(week_s // 3600) % 24]
         habits[BURST_JOBS] += 1
         self._last_at[AFTER_SUBMIT, row] = now
         self._last_size[row] = size
         self._burst_nodes[row] += size
         # Only so many jobs of a fraction of a node open an empty one.
-        self._sizes[:, row, bin_of(self._burst_nodes[row])] += min(size, 1.0) * self._burst_share[:, row]
+        reach, jobs = bin_of(self._burst_nodes[row]), min(size, 1.0)
+        for kind, share in enumerate(self._burst_share[row]):
+            self._sizes[kind, row, reach] += jobs * share
         return pause_s > SESSION_PAUSE_S
 
     def add_job(self, job_id: str, user: str, *, is_running: bool) -> None:
@@ -140,17 +144,20 @@ class Users:
 
     def signals(self, now: float, week_s: float, week_activity: float) -> Floats:
         """One row for each user, one column for each of USER_SIGNALS."""
+        self._blur()
         count = len(self.rows)
         since_s = np.minimum(now - self._last_at[:, :count], NEVER_S / 4, dtype=np.float32)
         pauses_s = np.ascontiguousarray(self._pauses_s[..., :count])
-        left = outlasting(since_s + AHEAD_S, pauses_s, np.ascontiguousarray(self._blurs_s[..., :count])).sum(axis=1)
-        far_left = (pauses_s > 3 * since_s + 200).sum(axis=0, dtype=np.float32)
+        left = outlasting(since_s + AHEAD_S, pauses_s, np.ascontiguousarray(self._blurs_s[..., :count]))
+        # A product with ones is a quicker sum.
+        left = (_ONES[:PAUSES_KEPT] @ left.reshape(3, PAUSES_KEPT, -1)).reshape(3, 2, count)
+        far_left = (_ONES[:PAUSES_KEPT] @ (pauses_s > 3 * since_s + 200).reshape(PAUSES_KEPT, -1)).reshape(2, count)
         hours = self._hours[:, :count]
         due = ((left[0] - left[1:]) / (left[0] + 0.5)).reshape(4, count)
         signals = np.empty((len(USER_SIGNALS), count), dtype=np.float32)
         np.concatenate((self._habits[:, :count], since_s, left[0], due, left[0] - far_left), out=signals[:-3])
         signals[-3] = np.minimum(since_s[AFTER_SUBMIT], since_s[AFTER_END])
-        signals[-2] = (24 * hours[int(week_s // 3600) % 24] + 2) / (hours.sum(axis=0) + 2)
+        signals[-2] = (24 * hours[int(week_s // 3600) % 24] + 2) / (_ONES[:24] @ hours + 2)
         signals[-1] = week_activity
         return signals.T
 
@@ -159,33 +166,36 @@ class Users:
         return self._sizes[:, : len(self.rows)]
 
     def usual_burst_jobs(self) -> Floats:
-        return np.maximum(self._sizes[1, : len(self.rows)] @ _ALL_BINS, 1)
+        return np.maximum(self._sizes[1, : len(self.rows)] @ _ONES, 1)
 
     def _begin_burst(self, row: int, pause_s: float, size: float) -> None:
-        habits = self._habits[:, row]
+        habits, shares = self._habits[:, row].tolist(), self._burst_share[row]
         if pause_s < NEVER_S:
             self._add_pause(row, AFTER_SUBMIT, pause_s)
-            self._burst_share[:, row] /= self._burst_share[:, row] + SIZES_KEPT_SHARE
+            shares[:] = [share / (share + kept) for share, kept in zip(shares, SIZES_KEPT_SHARE, strict=True)]
             habits[SAME_SIZE] += 0.15 * ((size == self._last_size[row]) - habits[SAME_SIZE])
         habits[LAST_PAUSE], habits[BURST_JOBS] = min(pause_s, NEVER_S), 0
         for column, memory_s in enumerate(BURST_MEMORIES_S, BURSTS):
             habits[column] = habits[column] * math.exp(-pause_s / memory_s) + 1
-        sizes = self._sizes[:, row]
-        sizes *= (1 - self._burst_share[:, row, None]) * (sizes > 1e-5)
+        self._habits[:, row] = habits
+        for kind, share in enumerate(shares):
+            self._sizes[kind, row] = self._sizes[kind, row] * (1 - share) + 1e-12  # the tiniest floats are slow
         self._burst_nodes[row] = 0.0
 
     def _add_pause(self, row: int, after: int, pause_s: float) -> None:
         pauses_s = self._pauses_s[:, after, row]
         pauses_s[1:] = pauses_s[:-1]
         pauses_s[0] = min(pause_s, NEVER_S)
-        self._blur(row, after)
+        self._unblurred.add((after, row))
 
-    def _blur(self, row: int, after: int) -> None:
+    def _blur(self) -> None:
         """A pause that others match closely is a sharp guess, as from a timer."""
-        pauses_s = self._pauses_s[:, after, row]
-        distances_s = np.abs(pauses_s - pauses_s[:, None])
-        distances_s.sort()
-        self._blurs_s[:, after, row] = np.minimum(0.08 * pauses_s, 2 * distances_s[:, 2]) + 15
+        for after, row in self._unblurred:
+            pauses_s = self._pauses_s[:, after, row]
+            distances_s = np.abs(pauses_s - pauses_s[:, None])
+            distances_s.sort()
+            self._blurs_s[:, after, row] = np.minimum(0.08 * pauses_s, 2 * distances_s[:, 2]) + 15
+        self._unblurred.clear()
 
     def _row(self, user: str) -> int:
         row = self.rows.pop(user, None)
@@ -194,7 +204,7 @@ class Users:
             self._last_at[:, row] = -NEVER_S
             self._pauses_s[..., row] = self._habits[:, row] = self._hours[:, row] = self._sizes[:, row] = 0
             self._blurs_s[..., row] = 15
-            self._habits[SAME_SIZE, row], self._burst_share[:, row] = 0.5, 1
+            self._habits[SAME_SIZE, row], self._burst_share[row] = 0.5, [1.0, 1.0]
             self._runs[row].clear()
         self.rows[user] = row
         return row
@@ -210,7 +220,7 @@ class Users:
                 "last_size": self._last_size[row],
                 "last_sizes": stored.by_depth(self._sizes[0, row], most=SIZES_SAVED),
                 "usual_sizes": stored.by_depth(self._sizes[1, row], most=SIZES_SAVED),
-                "burst_share": stored.rounded(self._burst_share[:, row]),
+                "burst_share": stored.rounded(np.array(self._burst_share[row])),
                 "runs": [stored.rounded(np.array(run), digits=6) for run in self._runs[row]],
             }
             for user, row in self.rows.items()
@@ -223,13 +233,12 @@ class Users:
             self._last_at[:, row] = stored.numbers(fields["last_at"], 2, least=-NEVER_S).clip(max=now)
             self._pauses_s[:, AFTER_SUBMIT, row] = stored.numbers(fields["pauses_after_submit_s"], PAUSES_KEPT)
             self._pauses_s[:, AFTER_END, row] = stored.numbers(fields["pauses_after_end_s"], PAUSES_KEPT)
-            for after in (AFTER_SUBMIT, AFTER_END):
-                self._blur(row, after)
+            self._unblurred |= {(AFTER_SUBMIT, row), (AFTER_END, row)}
             self._habits[LAST_RUN:, row] = [stored.number(fields["habits"][name]) for name in SAVED_HABITS]
             self._hours[:, row] = stored.numbers(fields["hours"], 24)
             self._last_size[row] = stored.number(fields["last_size"])
             self._sizes[:, row] = stored.by_bin(fields["last_sizes"]), stored.by_bin(fields["usual_sizes"])
-            self._burst_share[:, row] = stored.numbers(fields["burst_share"], 2).clip(0.01, 1)
+            self._burst_share[row] = stored.numbers(fields["burst_share"], 2).clip(0.01, 1).tolist()
             self._runs[row].extend(Run(*stored.numbers(run, 3).tolist()) for run in fields["runs"])
 
 
