@@ -14,6 +14,7 @@ from controller.replay.logs.records import LoggedJob
 WEEK_S = 7 * 86400
 START_EPOCH_S = 1_704_067_200  # a Monday's midnight in UTC
 CORES = 16
+MIXED = "LPC-EGEE", "HPC2N", "SDSC-BLUE", "SDSC-SP2"  # from single cores to wide jobs
 USAGE = "0.012781:0.005114:4472.000000:0:0:0:0:651:1:0:112.000000:40:0:0:0:22:12"
 
 
@@ -44,7 +45,7 @@ def _laid_over(folder, name, weeks):
     for turn in itertools.count():
         for job in jobs:
             layer, at = divmod(job.submitted_epoch_s - monday_s + turn * 3 * WEEK_S, span_s)
-            yield job._replace(user=f"{name[-3:]}{turn}x{layer:.0f}x{job.user}", submitted_epoch_s=START_EPOCH_S + at)
+            yield job._replace(user=f"{name}{turn}x{layer:.0f}x{job.user}", submitted_epoch_s=START_EPOCH_S + at)
 
 
 def _clock(seconds):

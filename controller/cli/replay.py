@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import math
 import os
 import sys
 import time
@@ -24,6 +25,7 @@ from controller.text import printable
 
 DEFAULT_PAGE = Path("gridnap-replay.html")
 STATUS_TIMEOUT_S = 10.0
+LEAST_SHARE_TO_GUESS = 0.001
 _STANDARD_OUTPUT = Path("-"), Path("/dev/stdout")
 
 
@@ -193,7 +195,7 @@ def _showing_progress(what: str) -> Iterator[Callable[[float], None]]:
         nonlocal shown_s
         if (now_s := time.monotonic()) - shown_s >= (0.2 if is_terminal else max(3.0, (now_s - began_s) / 5)):
             shown_s = now_s
-            draw(f"{what}: {share:.0%}")
+            draw(f"{what}: {share:.0%}{time_left(share, now_s - began_s)}")
 
     draw(f"{what}: 0%")
     try:
@@ -201,6 +203,15 @@ def _showing_progress(what: str) -> Iterator[Callable[[float], None]]:
     finally:
         if is_terminal:
             draw("")
+
+
+def time_left(share: float, passed_s: float) -> str:
+    """Rounded up, and no finer than such a guess deserves."""
+    if not (LEAST_SHARE_TO_GUESS <= share < 1 and passed_s >= 1):
+        return ""
+    left_s = passed_s * (1 - share) / share
+    step_s = 1 if left_s < 10 else 5 if left_s < 60 else 10 if left_s < 600 else 60
+    return f", about {format_duration(math.ceil(left_s / step_s) * step_s)} left"
 
 
 def _packing_line(document: Document, decimals: int) -> str:

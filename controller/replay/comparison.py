@@ -9,6 +9,7 @@ from typing import NamedTuple
 from controller.errors import UsageError
 from controller.model.api import Document
 from controller.model.history import JOULES_PER_KWH
+from controller.replay.job_columns import JobColumns
 from controller.replay.logs.records import JobLog, LoggedJob
 from controller.replay.parallel import Progress, run_all
 from controller.replay.player import Result, play
@@ -23,6 +24,8 @@ PEERS_BY_IDLE_S = {
     1800.0: "CLUES, OpenPBS",
     3600.0: "Slurm_tools",
 }
+# Rough shares of the time that a replay takes
+_COSTS, _COST_OF_PACKING = {"always-on": 0.5, "timeout": 1.0, "adaptive": 8.0}, 1.5
 
 
 class Comparison(NamedTuple):
@@ -41,23 +44,15 @@ def compare(
 ) -> Comparison:
     """The chosen policy's figures also stand at the top of the document."""
     jobs, site = fitting_jobs(log.jobs, site), site.in_zone(log.zone)
-    slowest_first = sorted({ALWAYS_ON, *policies}, key=lambda policy: (policy is ALWAYS_ON, policy.kind, policy.label))
     # The baseline has as few nodes in use as any engine could, so that its waste is all that can be saved.
     baseline = dataclasses.replace(site, spreads_jobs=False)
-    tasks = [
-        functools.partial(
-            play,
-            baseline if policy == ALWAYS_ON else site,
-            jobs,
-            policy,
-            keeps_switchings=keeps_switchings and policy == chosen,
-        )
-        for policy in slowest_first
-    ]
+    runs = [(baseline if policy == ALWAYS_ON else site, policy) for policy in dict.fromkeys([*policies, ALWAYS_ON])]
     is_packed = site.is_packed_by_us and chosen != ALWAYS_ON
-    tasks = [functools.partial(play, site.without_packing(), jobs, chosen)] * is_packed + tasks
-    played = list(run_all(tasks, progress))
-    unpacked = played.pop(0) if is_packed else None
+    runs += [(site.without_packing(), chosen)] * is_packed
+    columns, kept = JobColumns(jobs), next(run for run in runs if run[1] == chosen) if keeps_switchings else None
+    tasks = [functools.partial(play, run[0], columns, run[1], keeps_switchings=run is kept) for run in runs]
+    played = run_all(tasks, progress, [_cost(*run) for run in runs])
+    unpacked = played.pop() if is_packed else None
     results = {result.policy: result for result in played}
     always_on, nodes, slots = results[ALWAYS_ON], len(site.slots), sum(site.slots.values())
     cores = set(site.slots.values())
@@ -81,6 +76,10 @@ def compare(
         "notes": [*log.notes, *_spread_note(jobs, site)],
     }
     return Comparison(document, results[chosen])
+
+
+def _cost(site: Site, policy: Policy) -> float:
+    return _COSTS[policy.kind] + _COST_OF_PACKING * site.is_packed_by_us
 
 
 def fitting_jobs(jobs: Sequence[LoggedJob], site: Site) -> list[LoggedJob]:

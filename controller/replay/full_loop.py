@@ -23,10 +23,10 @@ _QUEUES, _NO_QUEUES = frozenset({QUEUE}), frozenset[str]()
 
 
 class FullLoop(ReplayLoop):
-    """Each of the cluster's blocks must be one node."""
+    switches_blocks = False
 
     def __init__(self, site: Site, settings: Settings, replayed: ReplayedCluster) -> None:
-        super().__init__(site, settings.clusters[0], replayed)
+        super().__init__(site, settings, replayed)
         self._site, self._name = site, site.cluster.name
         matchers = {self._name: lambda *_: lambda job: _NO_OPTIONS}
         self._state = cycle.start(settings, {}, matchers, own_host="", now=replayed.now)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from controller.allocator.records import PolicyRecord
 from controller.replay.fast.loop import FastLoop
-from controller.replay.full_loop import FullLoop
+from controller.replay.job_columns import JobColumns
 from controller.replay.logs.records import LoggedJob
+from controller.replay.replay_loop import ReplayLoop
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.site import Policy, Site
 
@@ -45,16 +46,14 @@ def collecting_garbage_rarely() -> Iterator[None]:
 @collecting_garbage_rarely()
 def play(
     site: Site,
-    jobs: Sequence[LoggedJob],
+    jobs: Sequence[LoggedJob] | JobColumns,
     policy: Policy,
     progress: Callable[[float], None] = lambda share: None,
     *,
     keeps_switchings: bool = False,
-    in_full: bool = False,
+    loop: type[ReplayLoop] = FastLoop,
 ) -> Result:
-    """`in_full` walks each node through the daemon's whole cycle, which takes many times as long."""
-    replayed = ReplayedCluster(site, jobs, in_blocks=not in_full, keeps_switchings=keeps_switchings)
-    loop = FullLoop if in_full else FastLoop
+    replayed = ReplayedCluster(site, jobs, in_blocks=loop.switches_blocks, keeps_switchings=keeps_switchings)
     daemon = None if policy.kind == "always-on" else loop(site, site.settings_for(policy), replayed)
     while replayed.ended < len(jobs):
         until_ended = min(replayed.ended + JOBS_PER_PROGRESS, len(jobs))

@@ -2,21 +2,25 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 from controller.allocator.records import PolicyRecord
 from controller.errors import GridnapError
 from controller.replay.replayed_cluster import ReplayedCluster
 from controller.replay.site import Site
-from controller.settings.schema import ClusterSettings
+from controller.settings.schema import Settings
 
 LONGEST_STALL_S = 7 * 86400.0
 
 
 class ReplayLoop(ABC):
-    def __init__(self, site: Site, settings: ClusterSettings, replayed: ReplayedCluster) -> None:
+    switches_blocks: ClassVar[bool]  # and not only single nodes
+
+    def __init__(self, site: Site, settings: Settings, replayed: ReplayedCluster) -> None:
+        self._settings = settings.clusters[0]
         self._replayed, self._is_ideal, self._tick_s = replayed, site.is_ideal, site.tick_s
-        self._heeds_every_job = settings.policy == "adaptive" or site.is_packed_by_us
-        self._keeps_free_slot, self._lacks_free_slot = settings.spare is None, False
+        self._heeds_every_job = self._settings.policy == "adaptive" or site.is_packed_by_us
+        self._keeps_free_slot, self._lacks_free_slot = self._settings.spare is None, False
         self._step_at = replayed.now
         self._next_tick = 0  # the number of the first that has not been used
 

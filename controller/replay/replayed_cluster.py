@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from controller.replay.logs.records import LoggedJob
 from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, Nodes
@@ -14,14 +14,18 @@ class ReplayedCluster:
     def __init__(
         self,
         site: Site,
-        jobs: Sequence[LoggedJob],
+        jobs: Iterable[LoggedJob],
         *,
         in_blocks: bool = True,
         keeps_switchings: bool = False,
         begins_at: float | None = None,
     ) -> None:
         """The jobs stand in order of submission, and each fits the site. Time begins with the first, unless told."""
-        self.now = self.began_at = self.job_event_at = jobs[0].submitted_epoch_s if begins_at is None else begins_at
+        self._jobs = iter(jobs)
+        self._next_job = next(self._jobs, None)
+        if begins_at is None:
+            begins_at = self._next_job.submitted_epoch_s if self._next_job else 0.0
+        self.now = self.began_at = self.job_event_at = begins_at
         self.nodes = Nodes(site, self.now, in_blocks=in_blocks)
         self.scheduler = Scheduler(self.nodes)
         self.switchings: list[tuple[float, str, str]] = []
@@ -35,8 +39,6 @@ class ReplayedCluster:
         self.has_switched = False  # a boot or a halt has ended
         self._keeps_switchings = keeps_switchings
         self._ends: list[tuple[float, int, Run]] = []  # a heap
-        self._jobs = iter(jobs)
-        self._next_job = next(self._jobs, None)
 
     @property
     def next_event_at(self) -> float:

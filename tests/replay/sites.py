@@ -1,5 +1,6 @@
 """Logs and sites for the tests of the replay."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -16,6 +17,10 @@ def site(nodes, cores=1, boot_s=150.0, **options):
     cluster = changed(ideal_cluster(), nodes=numbered_groups([nodes], [WattSettings()]))
     slots, boots_s = dict.fromkeys(cluster.groups, cores), dict.fromkeys(cluster.groups, boot_s)
     return Site(cluster, slots, boots_s, is_ideal=True, **options)
+
+
+def with_limits(ideal, **limits):
+    return dataclasses.replace(ideal, cluster=changed(ideal.cluster, **limits), is_ideal=False)
 
 
 def jobs_of(*rows):

@@ -10,16 +10,12 @@ from controller.replay import full_loop
 from controller.replay.comparison import ALWAYS_ON, compare, fitting_jobs
 from controller.replay.logs.reading import read_log
 from controller.replay.player import play
-from controller.replay.site import Policy, changed
-from tests.replay.sites import bursts, jobs_of, site
+from controller.replay.site import Policy
+from tests.replay.sites import bursts, jobs_of, site, with_limits
 from tests.support import IS_THOROUGH, traces_folder
 
 AT_ONCE, TEN_MINUTES = Policy("timeout", 0.0), Policy("timeout", 600.0)
 REFERENCE_RUNS = [("kth.swf.gz", 600), ("kth.swf.gz", 3600), ("hpc2n.swf.gz", 1800)]
-
-
-def with_limits(ideal, **limits):
-    return dataclasses.replace(ideal, cluster=changed(ideal.cluster, **limits), is_ideal=False)
 
 
 def times_of(verb, result):
@@ -84,9 +80,9 @@ def test_a_sites_cap_on_sleepers_applies():
 @pytest.mark.parametrize("is_ideal", [True, False])
 def test_steps_on_what_has_changed_decide_as_steps_on_whole_readings_do(monkeypatch, policy, is_ideal):
     own, jobs = dataclasses.replace(site(12, cores=2), is_ideal=is_ideal), bursts(2, 200)
-    brief = play(own, jobs, policy, keeps_switchings=True, in_full=True)
+    brief = play(own, jobs, policy, keeps_switchings=True, loop=full_loop.FullLoop)
     monkeypatch.setattr(full_loop, "Changes", lambda nodes, jobs: None)
-    assert play(own, jobs, policy, keeps_switchings=True, in_full=True).switchings == brief.switchings
+    assert play(own, jobs, policy, keeps_switchings=True, loop=full_loop.FullLoop).switchings == brief.switchings
     assert len(collections.Counter(node for _, _, node in brief.switchings)) == 12
 
 

@@ -17,9 +17,11 @@ from controller.settings.schema import Settings
 
 
 class FastLoop(ReplayLoop):
+    switches_blocks = True
+
     def __init__(self, site: Site, settings: Settings, replayed: ReplayedCluster, *, is_proven: bool = False) -> None:
-        own = self._settings = settings.clusters[0]
-        super().__init__(site, own, replayed)
+        super().__init__(site, settings, replayed)
+        own = self._settings
         for block in replayed.nodes.blocks:
             block.past = Past(is_proven=is_proven or site.is_ideal)
         self._index = Index(replayed.nodes)

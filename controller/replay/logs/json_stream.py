@@ -1,5 +1,6 @@
 """Walks through JSON documents member by member, so that a large or a cut-off one can be read."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from controller.errors import UsageError
 from controller.replay.logs.source import MAX_LINE_CHARACTERS, Lines
 
 _CHUNK_CHARACTERS = 1 << 22  # a chunk's events are all in memory at once
+_MOST_LINES_AT_ONCE, _LONG_LINE_CHARACTERS = 1000, 1000
 _CONTROL_CHARACTERS = re.compile(r"[\0-\x1f]")  # a job's command may have them, unescaped
 # Half of a pair of escapes stands for a stray byte in a name, and the parser would stop at it.
 _HALF_PAIRS = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
@@ -45,18 +47,36 @@ class JsonStream:
 
     def _value(self, event: str, value: Any) -> Any:
         if event == "start_map":
-            return {key: self._value(*next(self._events)) for _, key in iter(self._events.__next__, ("end_map", None))}
+            keys = iter(self._events.__next__, ("end_map", None))
+            return {
+                key: self._value(*item) if item[0] in _STARTS else item[1]
+                for (_, key), item in zip(keys, self._events, strict=False)
+            }
         if event == "start_array":
-            return [self._value(*item) for item in iter(self._events.__next__, ("end_array", None))]
+            items = iter(self._events.__next__, ("end_array", None))
+            return [self._value(*item) if item[0] in _STARTS else item[1] for item in items]
         return value
 
     def _chunks(self, lines: Lines) -> Iterator[bytes]:
-        """None spans two lines, so that each event's line is known."""
-        for self._line, line in lines:
+        """None goes past a line on which a job may end, so that the first line of each is known."""
+        for self._line, first_line in lines:
+            line = self._with_next_lines(first_line, lines) if self._member_line else first_line
             self._member_characters += len(line)
             if self._member_line and self._member_characters > MAX_LINE_CHARACTERS:
                 limit = f"{MAX_LINE_CHARACTERS:,} characters"
                 raise UsageError(f"the value from line {self._member_line} on is over {limit}")
-            text = _HALF_PAIRS.sub(lambda found: found[1] or "?", _CONTROL_CHARACTERS.sub(" ", line)) + "\n"
+            text = _HALF_PAIRS.sub(lambda found: found[1] or "?", line) if "\\u" in line else line
+            text = (text if text.isprintable() else _CONTROL_CHARACTERS.sub(" ", text)) + "\n"
             for start in range(0, len(text), _CHUNK_CHARACTERS):
                 yield text[start : start + _CHUNK_CHARACTERS].encode()
+
+    def _with_next_lines(self, line: str, lines: Lines) -> str:
+        """A chunk for each line would take most of the time."""
+        if "}" in line or len(line) > _LONG_LINE_CHARACTERS:
+            return line
+        joined = [line]
+        for self._line, later in itertools.islice(lines, _MOST_LINES_AT_ONCE):
+            joined.append(later)
+            if "}" in later or len(later) > _LONG_LINE_CHARACTERS:
+                break
+        return " ".join(joined)

@@ -31,6 +31,9 @@ _NO_TYPES = (
 )
 _NO_RESOURCES = f"This export does not tell which cores time-sharing jobs had, so each counts in full. {_MEND}"
 _SHARING_TYPE = re.compile(r"\b(?:timesharing|placeholder|allow|allowed)\b")
+_INNER_TYPE = re.compile(r"\binner\b=?(\w*)")
+_SUMMARY = re.compile(r"(?:^|,)([RW](?==\d)|T)=([\w:|]+)")
+_NUMBER = re.compile(numbers.FORM)
 _NULLS = ("NULL", "\\N")
 _NUMBER_COLUMNS = ("submission_time", "start_time", "stop_time", "cores", "nodes", "walltime", "moldable_walltime")
 _LABELS = ("user", "owner", "job_user", "queue", "queue_name", "message", "types")
@@ -101,8 +104,8 @@ def read_table(lines: Lines, collector: Collector) -> None:
     def take(row: Row, line: int) -> None:
         entry: dict[str, Any] = {name: "" if value in _NULLS else value for name, value in row.items()}
         for name in _NUMBER_COLUMNS:
-            if re.fullmatch(numbers.FORM, entry.get(name, "")):
-                entry[name] = int(cells.read(name, entry[name]))
+            if (text := entry.get(name)) and (text.isdecimal() or _NUMBER.fullmatch(text)):
+                entry[name] = int(cells.read(name, text))
         jobs.take(numbers.without_grouping(entry["job_id"]).removesuffix(".0"), entry, line)
 
     for line, row in read_rows(lines, _whole_header, _LAYOUT, collector):
@@ -171,7 +174,7 @@ class _Jobs:
         if entry.get("reservation") == "Scheduled":  # it did not want its nodes any sooner
             submitted_s = started_s
         # OAR 3 and the jobs table tell these only in the scheduler's message: R=4,W=0:10:0,J=B,T=inner
-        summary = dict(reversed(re.findall(r"(?:^|,)([RW](?==\d)|T)=([\w:|]+)", str(entry.get("message") or ""))))
+        summary = dict(reversed(_SUMMARY.findall(str(entry.get("message") or ""))))
         resources, node_count = _resources(entry)
         job = LoggedJob(
             job_id,
@@ -188,7 +191,7 @@ class _Jobs:
         if may_share and len(resources) != job.slots:
             collector.note(_NO_RESOURCES)
         self._stops_s[job_id] = stopped_s
-        if container := re.search(r"\binner\b=?(\w*)", types):
+        if container := _INNER_TYPE.search(types):
             return self._inner.append((container[1], own))
         return self._add(own, may_share=may_share)
 
@@ -204,7 +207,10 @@ class _Jobs:
 
 
 def _first(entry: _Entry, *spellings: str) -> Any:
-    return next((entry[name] for name in spellings if entry.get(name) not in (None, "")), None)
+    for name in spellings:
+        if (value := entry.get(name)) is not None and value != "":
+            return value
+    return None
 
 
 def _resources(entry: _Entry) -> tuple[frozenset[int], int]:
