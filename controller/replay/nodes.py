@@ -109,7 +109,8 @@ class Nodes:
     def _hardware_of(self, site: Site, position: int) -> Hardware:
         name = self.names[position]
         watts, facts = site.cluster.groups[name].watts, (site.slots[name], site.boots_s[name])
-        key = *facts, watts.idle, watts.busy, watts.off, watts.boot, watts.halt, (may_sleep := site.may_sleep(name))
+        may_sleep = name not in site.never_asleep
+        key = *facts, watts.idle, watts.busy, watts.off, watts.boot, watts.halt, may_sleep
         return self._hardware.get(key) or self._hardware.setdefault(key, Hardware(*facts, watts, may_sleep))
 
     @property

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from controller.clock import format_duration
@@ -11,6 +12,7 @@ from controller.names import same_host
 from controller.settings.groups import NodeGroup, WattSettings
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.values import Table
+from controller.settings.wiring import shared_devices
 
 USUAL_BOOT_S = 150.0
 HALT_S = 10.0
@@ -63,9 +65,13 @@ class Site:
     def is_packed_by_us(self) -> bool:
         return self.spreads_jobs and self.cluster.packing
 
-    def may_sleep(self, name: str) -> bool:
-        is_master = self.cluster.master and same_host(name, self.cluster.master)
-        return bool(self.cluster.groups[name].wake_methods_of(name)) and name != "localhost" and not is_master
+    @cached_property
+    def never_asleep(self) -> frozenset[str]:
+        """The nodes that the daemon would not switch off."""
+        own, findings = self.cluster, shared_devices(Settings.model_construct(clusters=(self.cluster,)))
+        hosts = [name for name in own.groups if name == "localhost" or (own.master and same_host(name, own.master))]
+        unwakeable = [name for name, group in own.groups.items() if not group.wake_methods_of(name)]
+        return frozenset([*hosts, *unwakeable, *(name for finding in findings for name in finding.nodes)])
 
     def without_packing(self) -> "Site":
         return dataclasses.replace(self, cluster=changed(self.cluster, packing=False))

@@ -13,7 +13,7 @@ from controller.replay.player import play
 from controller.replay.site import Policy, changed, ideal_cluster
 from controller.settings.schema import Hours
 from tests.replay.cases import FIGURES, PLACEMENTS, SETTINGS, fast_and_full, site_of
-from tests.replay.sites import bursts, jobs_of, site
+from tests.replay.sites import bursts, jobs_of, site, with_limits
 from tests.support import IS_THOROUGH
 
 TIMEOUT = Policy("timeout", 600.0)
@@ -49,6 +49,13 @@ def test_both_loops_go_by_the_daemons_rules(monkeypatch, options):
     assert (result.boots, result.joules) == (0, pytest.approx(2 * 2050 * 95 + 950 * 95 / 4))
     closed = play(site_of("stock", "spread and packing", 2, 4), jobs_of((0, 500, 1), (103, 50, 1)), TIMEOUT, **options)
     assert closed.mean_reopening_delay_s == 3.5
+
+
+@pytest.mark.parametrize("options", [{}, {"loop": FullLoop}])
+def test_the_master_never_sleeps(options):
+    own = with_limits(site(3, 4, spreads_jobs=True), master="node2")
+    result = play(own, jobs_of((0, 10, 1), (9000, 10, 1)), TIMEOUT, keeps_switchings=True, **options)
+    assert {node for _, _, node in result.switchings} == {"node1", "node3"}
 
 
 def calls_of(*arguments):

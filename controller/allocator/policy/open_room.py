@@ -4,8 +4,10 @@ For each queue, the nodes that will be busy longest stay open, until they have r
 that has room is closed. That includes idle ones, which an engine that spreads jobs would choose first.
 """
 
+import itertools
 import math
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Final, NamedTuple, TypeVar
 
 from controller.allocator.policy.busy_times import Guess
@@ -74,6 +76,8 @@ def first_with_room(best_first: Iterable[Offer[T]], room: Room) -> dict[T, int]:
         if lacking_slots <= 0:
             break
     for offer in () if has_whole else offers:
+        if offer[FREE_SLOTS] < slots and offer[HAS_JOBS]:  # as most are
+            continue
         if not (offer[HAS_JOBS] or with_idle):
             break
         if offer[FREE_SLOTS] >= slots or not offer[USED_SLOTS]:
@@ -85,10 +89,8 @@ def first_with_room(best_first: Iterable[Offer[T]], room: Room) -> dict[T, int]:
 def first_idle(best_first: Iterable[Offer[T]], spares: int) -> dict[T, int]:
     """The admin's spares are also for jobs that cannot wait, and that we never see."""
     kept = {}
-    for _, has_jobs, *_, offered, nodes in best_first:
-        if spares <= 0:
+    for *_, offered, nodes in itertools.filterfalse(itemgetter(HAS_JOBS), best_first) if spares else ():
+        kept[nodes] = min(offered, spares)
+        if (spares := spares - offered) <= 0:
             break
-        if not has_jobs:
-            kept[nodes] = min(offered, spares)
-            spares -= offered
     return kept

@@ -1,6 +1,7 @@
 """The counts that the policy needs of each class of like nodes, kept up from the blocks that have changed."""
 
 import bisect
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from controller.allocator.policy.adaptive.facts import Advice
 from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, Hardware, Nodes
 from controller.settings.groups import WattSettings
 
-IdleEntry = tuple[float, int, int, Block]  # since when it is idle, its first position then, and its id
+IdleEntry = tuple[float, int, int, Block]  # since when it is idle, its first position then, and a number
 _LEFTOVER = "leftover"
 
 
@@ -42,6 +43,7 @@ class Index:
         self.classes = list(by_key.values())
         self._counted: dict[Block, tuple[str, int]] = {}
         self._idle: dict[Block, tuple[list[IdleEntry], IdleEntry]] = {}
+        self._numbers = itertools.count()
 
     def refresh(self, changed: Iterable[Block], now: float) -> None:
         counted, idle = self._counted, self._idle
@@ -63,11 +65,13 @@ class Index:
                     counted[block] = power, count
                     own.free[power] += count
                     is_idle = power is UP and block.hardware.may_sleep
-            if is_idle and block not in idle:
+            if is_idle == (block in idle):
+                continue
+            if is_idle:
                 entries = own.idle if block.past.is_proven else own.idle_unproven
-                entry = block.idle_since or now, block.positions[0], id(block), block
+                entry = block.idle_since or now, block.positions[0], next(self._numbers), block
                 bisect.insort(entries, entry)
                 idle[block] = entries, entry
-            elif not is_idle and block in idle:
+            else:
                 entries, entry = idle.pop(block)
                 del entries[bisect.bisect_left(entries, entry)]

@@ -33,6 +33,7 @@ class FastLoop(ReplayLoop):
         self._to_open: dict[Block, None] = {}  # they have booted, or packing has closed them and a job needs them
         self._to_wake: dict[Block, None] = {}  # they are off, and for a job or for their proof they must not be
         self._asleep = self._proving = self._booting = 0  # nodes; halting ones are asleep
+        self._wakes_unasked = bool(self._learning or own.max_asleep_s)
         self._quiet_until = math.inf
 
     def learned(self) -> PolicyRecord | None:
@@ -51,7 +52,7 @@ class FastLoop(ReplayLoop):
             if self._learning:
                 self._look_again_by(self._learning.advise(runs, now))
             floor = sleep_rules.floor(self._target, self._lacks_free_slot)
-            if self._asleep:
+            if self._asleep and (self._to_wake or floor or self._wakes_unasked):
                 self._wake(floor, now)
             if self._target.may_sleep:
                 self._sleep(floor, now, may_begin=may_begin_sleeps)
