@@ -77,16 +77,16 @@ def calls_of(*arguments):
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_a_job_costs_hardly_more_calls_on_ten_times_the_nodes(placement):
     def calls_for_more_jobs(scale):
-        own = site_of("none", placement, 24 * scale, 4)
         jobs = [job._replace(slots=job.slots * scale if job.slots > 2 else 1) for job in bursts(3, 200, 4)]
-        return calls_of(own, jobs, TIMEOUT) - calls_of(own, jobs[:1], TIMEOUT)
+        every, first = (calls_of(site_of("none", placement, 24 * scale, 4), own, TIMEOUT) for own in (jobs, jobs[:1]))
+        return every - first
 
     assert calls_for_more_jobs(20) < 1.5 * calls_for_more_jobs(2)
 
 
 def test_a_quiet_time_costs_no_more_calls_for_being_long():
-    own = site_of("stock", "spread and packing", 8, 4)
-    hours, year = (calls_of(own, jobs_of((0, 10, 1), (gap_s, 10, 9)), TIMEOUT) for gap_s in (2e4, 3e7))
+    sites = {gap_s: site_of("stock", "spread and packing", 8, 4) for gap_s in (2e4, 3e7)}
+    hours, year = (calls_of(own, jobs_of((0, 10, 1), (gap_s, 10, 9)), TIMEOUT) for gap_s, own in sites.items())
     assert year <= hours
 
 

@@ -131,7 +131,8 @@ class Learning:
 
     def _place(self, run: Run, followed: _Followed, now: float) -> None:
         taken: dict[NodeClass, list[int]] = {}  # its nodes in each class, and how many of them were empty
-        placed_as, shared, all_nodes = [], [], 0
+        placed_as: list[tuple[NodeClass, str]] = []
+        shared, all_nodes = [], 0
         for block, share in run.shares.items():
             own, count, others = self._class_of[block.hardware], len(block.positions), 0
             if share < own.slots:
