@@ -61,7 +61,9 @@ class FullLoop(ReplayLoop):
             readings = {self._name: Reading(now, now, self._read())}
             inputs = cycle.Inputs(readings, outcomes, may_begin_sleeps=may_begin_sleeps, keeps_account=False)
             decisions = self._cycle(inputs)
-            for action in decisions.actions:
+            opens = {self._nodes[own.node]: own for own in decisions.actions if isinstance(own, Undrain)}
+            others = [own for own in decisions.actions if not isinstance(own, Undrain)]
+            for action in (*others, *map(opens.__getitem__, replayed.nodes.in_order_of_filing(opens))):
                 self._perform(action)
             if not self._outcomes:
                 break

@@ -79,17 +79,17 @@ class FastLoop(ReplayLoop):
                 continue
             if block.power is UP and (not block.is_packed or block.granted_slots > block.running_slots):
                 self._to_open[block] = None
+                if not (block.past.is_proven or block.is_packed):
+                    self._proving -= len(block.positions)
+                    block.past = block.past._replace(is_proven=True)
             elif block.power is OFF and (block.granted_slots or not block.past.is_proven):
                 self._to_wake[block] = None
 
     def _open(self, now: float) -> None:
         blocks, self._to_open = self._to_open, {}
-        for block in sorted(blocks, key=first_position):
+        for block in self._replayed.nodes.in_order_of_filing(blocks):
             if not block.is_packed:
                 self._booting -= len(block.positions)
-                if not block.past.is_proven:
-                    self._proving -= len(block.positions)
-                    block.past = block.past._replace(is_proven=True)
                 next_cycle_at = sleep_rules.next_cycle_at(self._settings, block.past.halts_at)
                 block.stays_on_until = max(now + self._settings.min_on_s, next_cycle_at)
             elif self._packing:
