@@ -23,10 +23,10 @@ _QUEUES, _NO_QUEUES = frozenset({QUEUE}), frozenset[str]()
 
 
 class FullLoop(ReplayLoop):
-    """Each of the cluster's blocks must be one node."""
+    switches_blocks = False
 
     def __init__(self, site: Site, settings: Settings, replayed: ReplayedCluster) -> None:
-        super().__init__(site, settings.clusters[0], replayed)
+        super().__init__(site, settings, replayed)
         self._site, self._name = site, site.cluster.name
         matchers = {self._name: lambda *_: lambda job: _NO_OPTIONS}
         self._state = cycle.start(settings, {}, matchers, own_host="", now=replayed.now)
@@ -61,7 +61,9 @@ class FullLoop(ReplayLoop):
             readings = {self._name: Reading(now, now, self._read())}
             inputs = cycle.Inputs(readings, outcomes, may_begin_sleeps=may_begin_sleeps, keeps_account=False)
             decisions = self._cycle(inputs)
-            for action in decisions.actions:
+            opens = {self._nodes[own.node]: own for own in decisions.actions if isinstance(own, Undrain)}
+            others = [own for own in decisions.actions if not isinstance(own, Undrain)]
+            for action in (*others, *map(opens.__getitem__, replayed.nodes.in_order_of_filing(opens))):
                 self._perform(action)
             if not self._outcomes:
                 break

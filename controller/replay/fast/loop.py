@@ -17,9 +17,11 @@ from controller.settings.schema import Settings
 
 
 class FastLoop(ReplayLoop):
+    switches_blocks = True
+
     def __init__(self, site: Site, settings: Settings, replayed: ReplayedCluster, *, is_proven: bool = False) -> None:
-        own = self._settings = settings.clusters[0]
-        super().__init__(site, own, replayed)
+        super().__init__(site, settings, replayed)
+        own = self._settings
         for block in replayed.nodes.blocks:
             block.past = Past(is_proven=is_proven or site.is_ideal)
         self._index = Index(replayed.nodes)
@@ -31,6 +33,7 @@ class FastLoop(ReplayLoop):
         self._to_open: dict[Block, None] = {}  # they have booted, or packing has closed them and a job needs them
         self._to_wake: dict[Block, None] = {}  # they are off, and for a job or for their proof they must not be
         self._asleep = self._proving = self._booting = 0  # nodes; halting ones are asleep
+        self._wakes_unasked = bool(self._learning or own.max_asleep_s)
         self._quiet_until = math.inf
 
     def learned(self) -> PolicyRecord | None:
@@ -49,7 +52,7 @@ class FastLoop(ReplayLoop):
             if self._learning:
                 self._look_again_by(self._learning.advise(runs, now))
             floor = sleep_rules.floor(self._target, self._lacks_free_slot)
-            if self._asleep:
+            if self._asleep and (self._to_wake or floor or self._wakes_unasked):
                 self._wake(floor, now)
             if self._target.may_sleep:
                 self._sleep(floor, now, may_begin=may_begin_sleeps)
@@ -76,17 +79,17 @@ class FastLoop(ReplayLoop):
                 continue
             if block.power is UP and (not block.is_packed or block.granted_slots > block.running_slots):
                 self._to_open[block] = None
+                if not (block.past.is_proven or block.is_packed):
+                    self._proving -= len(block.positions)
+                    block.past = block.past._replace(is_proven=True)
             elif block.power is OFF and (block.granted_slots or not block.past.is_proven):
                 self._to_wake[block] = None
 
     def _open(self, now: float) -> None:
         blocks, self._to_open = self._to_open, {}
-        for block in sorted(blocks, key=first_position):
+        for block in self._replayed.nodes.in_order_of_filing(blocks):
             if not block.is_packed:
                 self._booting -= len(block.positions)
-                if not block.past.is_proven:
-                    self._proving -= len(block.positions)
-                    block.past = block.past._replace(is_proven=True)
                 next_cycle_at = sleep_rules.next_cycle_at(self._settings, block.past.halts_at)
                 block.stays_on_until = max(now + self._settings.min_on_s, next_cycle_at)
             elif self._packing:
