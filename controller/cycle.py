@@ -17,7 +17,7 @@ from controller.allocator.placement.allocation import Allocation
 from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.lending import Lender
 from controller.allocator.policy import targets
-from controller.allocator.policy.learning import Learning
+from controller.allocator.policy.learning import SAVE_INTERVAL_S, Learning
 from controller.allocator.policy.packing import Packing
 from controller.allocator.records import Records
 from controller.dispatch.core.tree import DispatchTree
@@ -36,6 +36,9 @@ from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.wiring import shared_devices
 
 SAMPLE_INTERVAL_S = 60.0
+CHECKPOINT_INTERVAL_S = 57.0  # so that a crash loses under a minute, even if a cycle is late
+QUICKEST_CHECKPOINT_S, NODES_PER_CHECKPOINT_S = 5.0, 10
+QUIET_SAVE_INTERVAL_S = 3600.0  # the policy's record is large, and with no jobs it learns only that time has passed
 
 MakeMatcher = Callable[[Snapshot, Mapping[str, Mapping[str, str]]], Matcher]
 
@@ -59,6 +62,7 @@ class ClusterRun:
     matcher: Matcher | None = None
     sampled_at: float = 0.0
     checkpointed_at: float = 0.0
+    save_policy_at: float = 0.0
 
 
 State = dict[str, ClusterRun]
@@ -157,6 +161,8 @@ def _see_jobs(
     run.matcher = _matcher(run, snapshot)
     delays = run.allocation.watch.see_jobs(cluster, run.tree.jobs, news, read_at)
     run.packing.see_jobs(news)
+    if news.new or news.gone or news.stopped:
+        run.save_policy_at = min(run.save_policy_at, cluster.now + SAVE_INTERVAL_S)
     if run.learning:
         run.learning.see_jobs(run.tree.jobs, news, delays)
     return [*delays, *run.dry_run_recorder.see(news)] if run.dry_run_recorder else delays
@@ -196,19 +202,28 @@ def _account(run: ClusterRun) -> list[Row]:
     run.meter_readings.follow(changed.values())
     draws = ((n.name, estimate.booked_draw(cluster, n, public_state.state_of(cluster, n))) for n in changed.values())
     rows: list[Row] = list(meter.record(cluster.epoch_s, draws))
-    if run.learning:
-        run.learning.save_if_due()
-    # A crash loses the time since the last checkpoint. Each costs a row for every node, so large clusters take fewer.
-    if cluster.now - run.checkpointed_at >= min(max(len(cluster.nodes) / 10, 5.0), SAMPLE_INTERVAL_S):
-        run.checkpointed_at = cluster.now
-        rows += meter.open_spans()
-    if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
-        run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
-        cluster.record.alive_at = cluster.now
+    if run.learning and cluster.now >= run.save_policy_at:
+        run.save_policy_at = cluster.now + QUIET_SAVE_INTERVAL_S
+        run.learning.save()
+    if _is_checkpoint_due(run):
+        run.checkpointed_at = cluster.record.alive_at = cluster.now
         if not cluster.engine_error:
             cluster.record.read_at = cluster.now
+        rows += meter.checkpoint()
+    if cluster.now - run.sampled_at >= SAMPLE_INTERVAL_S:
+        run.sampled_at = cluster.now - (cluster.now - run.sampled_at) % SAMPLE_INTERVAL_S
+        if not cluster.engine_error:
             rows.append(sample(run))
     return rows
+
+
+def _is_checkpoint_due(run: ClusterRun) -> bool:
+    """All clusters keep one beat, and so share a write. After a change, reports are kept fresher for a while."""
+    cluster = run.cluster
+    since_s = cluster.now - run.checkpointed_at
+    quiet_before_s = cluster.epoch_s - since_s - run.meter.last_begun_s
+    least_s = max(QUICKEST_CHECKPOINT_S, len(cluster.nodes) / NODES_PER_CHECKPOINT_S, quiet_before_s)
+    return since_s > cluster.now % CHECKPOINT_INTERVAL_S or since_s >= least_s
 
 
 def _hand_over(cluster: Cluster, decisions: Decisions) -> None:
@@ -284,6 +299,7 @@ def start(
             MeterReadings(cluster, meters),
             DryRunRecorder(cluster) if settings.dry_run else None,
             sampled_at=now,
+            save_policy_at=now + QUIET_SAVE_INTERVAL_S,
         )
     return state
 

@@ -206,7 +206,7 @@ class _Handler(socketserver.BaseRequestHandler):
             return {"offset": max(offset, 0), "limit": min(max(limit, 0), MAX_LISTED)}
 
         if request["command"] in ("status", "why", "reload"):
-            self.server.gridnap.await_first_readings()
+            self.server.gridnap.reload_wait.wait()
         match request["command"]:
             case "reload":
                 return self.server.gridnap.answer_reload(caller, request)

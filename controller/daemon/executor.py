@@ -20,6 +20,7 @@ from controller.model.actions import (
 )
 from controller.perform import perform, refused
 from controller.power.protocol import Hardware
+from controller.runner.threads import OnDemandPool
 
 # Separate pools, so that silent nodes and slow halts never keep a wake waiting.
 _WORKERS = {"probe": 64, "routine": 16, "on": 32, "off": MAX_SWITCH_OFFS_AT_ONCE, "engine": 8, "drain": 8, "care": 16}
@@ -42,7 +43,7 @@ class Executor:
         drivers: Mapping[str, ClusterDrivers],
         now: Callable[[], float],
         on_outcome: Callable[[Outcome], None],
-        make_pool: MakePool = futures.ThreadPoolExecutor,
+        make_pool: MakePool = OnDemandPool,
     ) -> None:
         self._drivers, self._now, self._on_outcome = drivers, now, on_outcome
         self._pools = {
@@ -55,7 +56,11 @@ class Executor:
     def submit(self, action: Action) -> None:
         if abandoned := self._probes.pop((action.cluster, action.node), None):
             abandoned.cancel()  # so the queues never hold more than one action for each node
-        future = self._pools[action.cluster, _kind(action)].submit(self._perform, action)
+        try:
+            future = self._pools[action.cluster, _kind(action)].submit(self._perform, action)
+        except RuntimeError as error:
+            self.refuse(action, f"the daemon is short of threads: {error}")
+            return
         if isinstance(action, Probe):
             self._probes[action.cluster, action.node] = future
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from controller.allocator.records import ClusterRecord, JobRecord, PolicyRecord,
 from controller.cycle import State
 from controller.errors import GridnapError
 from controller.ledger import outbox
-from controller.model.history import Row
+from controller.model.history import Row, Sample
 from controller.state.store import Key, StateStore
 
 MAX_UNWRITTEN_ROWS = 200_000
@@ -36,6 +36,7 @@ class Journal:
         self._store = store
         self._run_key = run_key
         self._unwritten: deque[tuple[str | None, str]] = deque(maxlen=MAX_UNWRITTEN_ROWS)
+        self._has_rows_due = False
         self._written = {key: _read(key, text) for key, text in store.records(*_FORMATS).items()}
 
     def records(self) -> dict[str, Records]:
@@ -64,8 +65,9 @@ class Journal:
         self._store.write({key: _text(key, record)}, ())
         self._written[key] = record
 
-    def write(self, state: State, rows: Iterable[Row]) -> None:
-        """What cannot be written is kept for the next call."""
+    def write(self, state: State, rows: Sequence[Row]) -> None:
+        """What cannot be written is kept for the next call. A sample waits for the next checkpoint at most."""
+        self._has_rows_due |= not all(isinstance(row, Sample) for row in rows)
         encoded = [outbox.encode(self._run_key, row) for row in rows]
         if len(self._unwritten) < MAX_UNWRITTEN_ROWS <= len(self._unwritten) + len(encoded):
             log.error("%d ledger rows wait for the journal, so from now on the oldest are lost", MAX_UNWRITTEN_ROWS)
@@ -73,11 +75,12 @@ class Journal:
         present = dict(_records_of(state))
         changed = {key: record for key, record in present.items() if self._written.get(key) != record}
         gone = [key for key, record in self._written.items() if key not in present and _is_done_with(key, record)]
-        if not (changed or gone or self._unwritten):
+        if not (changed or gone or self._has_rows_due):
             return
         texts = {key: _text(key, record) for key, record in changed.items()}
         self._store.write({**texts, **dict.fromkeys(gone)}, self._unwritten)
         self._unwritten.clear()
+        self._has_rows_due = False
         self._written.update((key, _read(key, text)) for key, text in texts.items())  # as copies
         for key in gone:
             del self._written[key]

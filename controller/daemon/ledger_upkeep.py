@@ -46,8 +46,12 @@ class LedgerWriter(threading.Thread):
             is_last_round = self._stopping.is_set()
             self._drain()
             if is_last_round:
+                self._ledger.close()
                 return
             self._stopping.wait(RETRY_S if self.error else WRITE_INTERVAL_S)
+
+    def warnings(self) -> list[str]:
+        return [f"ledger rows wait on disk: {self.error}"] if self.error else []
 
     def finish(self, timeout_s: float) -> None:
         """Rows that are still waiting after this are sent by the next run."""
@@ -61,6 +65,7 @@ class LedgerWriter(threading.Thread):
             while rows := _first_batch(self._store.waiting_rows(BATCH_ROWS)):
                 self._ledger.write(rows)
                 self._store.forget_rows(rows[-1][0])
+                self._ledger.keep_open()
         except Exception as error:
             if not self.error:
                 log.warning("ledger rows wait on disk: %s", error, exc_info=not isinstance(error, GridnapError))
@@ -92,7 +97,7 @@ class Rollups:
         self._meters = meters
         self._stopping = threading.Event()
         self._scheduler: Any = None
-        self.rate_warnings: list[str] = []  # made here, since no cycle may wait for a file
+        self._rate_warnings: list[str] = []  # made here, since no cycle may wait for a file
 
     def start(self) -> None:
         from apscheduler.schedulers.background import BackgroundScheduler
@@ -114,9 +119,12 @@ class Rollups:
         if self._scheduler:
             self._scheduler.shutdown(wait=False)
 
+    def warnings(self) -> list[str]:
+        return self._rate_warnings
+
     def _check_rates(self) -> None:
         rates = load_rates(self._settings.energy)
-        self.rate_warnings = [*rates.problems, *map("; ".join, present_gaps(rates, time.time()))]
+        self._rate_warnings = [*rates.problems, *map("; ".join, present_gaps(rates, time.time()))]
 
     def _keep_sums(self) -> None:
         began_s = time.monotonic()

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import queue
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from controller import cycle
 from controller.daemon.executor import ClusterDrivers, Executor, MakePool
@@ -13,6 +12,7 @@ from controller.errors import GridnapError
 from controller.garbage import uncollected
 from controller.model.actions import Action, Outcome, Probe, needs_journal
 from controller.model.history import Row
+from controller.runner.threads import OnDemandPool
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Loop:
         is_dry_run: bool,
         on_outcome: Callable[[], None] = lambda: None,
         after_journal: Callable[[], None] = lambda: None,
-        make_pool: MakePool = ThreadPoolExecutor,
+        make_pool: MakePool = OnDemandPool,
     ) -> None:
         self.state = state
         self.journal_error = ""
@@ -42,12 +42,14 @@ class Loop:
         self._is_dry_run, self._on_outcome, self._after_journal = is_dry_run, on_outcome, after_journal
         self._outcomes: queue.SimpleQueue[Outcome] = queue.SimpleQueue()
 
-    def run_cycle(self, inputs: cycle.Inputs, more_rows: Sequence[Row] = ()) -> cycle.Decisions:
+    def run_cycle(
+        self, inputs: cycle.Inputs, more_rows: Callable[[cycle.Decisions], Iterable[Row]] = lambda _: ()
+    ) -> cycle.Decisions:
         """It adds the outcomes of earlier actions to the inputs."""
         outcomes = [self._outcomes.get() for _ in range(self._outcomes.qsize())]
         inputs = dataclasses.replace(inputs, outcomes=outcomes, sleep_brake=inputs.sleep_brake or self.journal_error)
         decisions = self._step(inputs)
-        decisions.rows += more_rows
+        decisions.rows += more_rows(decisions)
         self.write(decisions.rows)
         self._after_journal()
         self._act(decisions.actions)
@@ -61,7 +63,7 @@ class Loop:
         except Exception as error:
             raise StepError(f"a bug stops the cycles; the log has its traceback: {error!r}") from error
 
-    def write(self, rows: Iterable[Row]) -> None:
+    def write(self, rows: Sequence[Row]) -> None:
         try:
             self._journal.write(self.state, rows)
         except GridnapError as error:

@@ -1,7 +1,7 @@
 """Reads meters and sensors in the background.
 
-Nodes, sensors and UPSes each have two lanes of threads: one for sources that answered last time and one for those that
-did not. So a silent device waits only among its like.
+Nodes, sensors and UPSes each have two lanes: one for sources that answered last time and one for those that did not. So
+a silent device waits only among its like. One thread watches the clock, and each read has its own while it lasts.
 """
 
 import heapq
@@ -17,6 +17,7 @@ from controller.clock import Clock, backoff_s, format_duration
 from controller.model.history import GaugeBatch, GaugeSample, Row
 from controller.model.measurement import Measurement, Source, Telemetry, is_plausible_celsius
 from controller.power.protocol import Gauges
+from controller.runner.threads import OnDemandPool
 from controller.settings.meters import MeterSettings
 from controller.settings.schema import Settings
 
@@ -25,8 +26,8 @@ MOST_PERIODS_BACKED_OFF = 8
 MOST_ROOM_THREADS = 64
 MAX_UNTAKEN = 100_000
 IDLE_WAIT_S = 3600.0
+NO_THREAD_WAIT_S = 1.0
 BATCH_SAMPLES = 250
-LONGEST_HOLD_S = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +52,8 @@ class _Task:
 
 @dataclass(eq=False)
 class _Lane:
-    threads: int
+    room: int  # for so many more reads at once
     due: list[tuple[float, int, _Task]] = field(default_factory=list)  # a heap
-    changed: threading.Event = field(default_factory=threading.Event)
-    watch: threading.Lock = field(default_factory=threading.Lock)  # only one of its threads watches the clock
 
 
 class Poller:
@@ -66,6 +65,7 @@ class Poller:
         self._clock = clock
         self._spacing_s = spacing_s
         self._lock = threading.Lock()
+        self._changed = threading.Event()
         self._turns = itertools.count()
         self._results: deque[Measurement] = deque(maxlen=MAX_UNTAKEN)
         self._is_stopping = self._has_logged_bug = False
@@ -73,6 +73,7 @@ class Poller:
         for kind, count in Counter(source.kind for source in every_s).items():
             well, doubtful = (at_once, math.ceil(at_once / 2)) if kind == "node" else (MOST_ROOM_THREADS,) * 2
             self._lanes[kind, False], self._lanes[kind, True] = _Lane(min(count, well)), _Lane(min(count, doubtful))
+        self._pool = OnDemandPool(max(len(every_s), 1), "meter", delays_exit=False)
 
     def start(self) -> None:
         now, device_of = self._clock.now(), self._gauges.sources
@@ -84,16 +85,14 @@ class Poller:
             offset_s = every_s * place / max(len(places), 1)
             task = _Task(source, devices[source.kind, device_of[source]], every_s, now + offset_s, next(self._turns))
             self._queue(task, now + min(offset_s, place * FIRST_ROUND_STEP_S))
-        for (kind, _), lane in self._lanes.items():
-            for _ in range(lane.threads):
-                threading.Thread(target=self._work, args=[lane], name=f"meter {kind}", daemon=True).start()
+        if self._lanes:
+            threading.Thread(target=self._watch, name="meters", daemon=True).start()
 
     def stop(self) -> None:
         """Does not wait for the reads that are under way."""
         with self._lock:
             self._is_stopping = True
-            for lane in self._lanes.values():
-                lane.changed.set()
+            self._changed.set()
 
     def take(self) -> list[Measurement]:
         return [self._results.popleft() for _ in range(len(self._results))]
@@ -101,40 +100,46 @@ class Poller:
     def _queue(self, task: _Task, at: float) -> None:
         lane = self._lanes[task.source.kind, task.is_doubtful]
         heapq.heappush(lane.due, (at, task.turn, task))
-        if lane.due[0][2] is task:
-            lane.changed.set()
 
-    def _work(self, lane: _Lane) -> None:
-        while task := self._await_task(lane):
-            measurement = self._read(task.source)
-            self._results.append(measurement)
+    def _watch(self) -> None:
+        while True:
             with self._lock:
-                self._finish(task, measurement)
+                if self._is_stopping:
+                    return
+                self._changed.clear()
+                wait_s = self._begin_due_reads(self._clock.now())
+            self._clock.wait(self._changed, wait_s)
 
-    def _await_task(self, lane: _Lane) -> _Task | None:
-        with lane.watch:
-            while True:
-                with self._lock:
-                    if self._is_stopping:
-                        return None
-                    now = self._clock.now()
-                    if task := self._claim(lane, now):
-                        return task
-                    lane.changed.clear()
-                    wait_s = lane.due[0][0] - now if lane.due else IDLE_WAIT_S
-                self._clock.wait(lane.changed, min(wait_s, IDLE_WAIT_S))
-
-    def _claim(self, lane: _Lane, now: float) -> _Task | None:
-        while lane.due and lane.due[0][0] <= now:
+    def _begin_due_reads(self, now: float) -> float:
+        """Returns how long it is until the next."""
+        while lanes := [lane for lane in self._lanes.values() if lane.room and lane.due]:
+            lane = min(lanes, key=lambda lane: lane.due[0][:2])  # they may wait for one device
+            if (wait_s := lane.due[0][0] - now) > 0:
+                return min(wait_s, IDLE_WAIT_S)
             task = heapq.heappop(lane.due)[2]
             if task.device.is_busy:
                 task.device.waiting.append(task)
             elif now < task.device.free_at:
                 self._queue(task, task.device.free_at)
             else:
-                task.device.is_busy = True
-                return task
-        return None
+                self._begin(lane, task, now)
+        return IDLE_WAIT_S
+
+    def _begin(self, lane: _Lane, task: _Task, now: float) -> None:
+        try:
+            self._pool.submit(self._work, lane, task)
+        except RuntimeError:
+            self._queue(task, now + NO_THREAD_WAIT_S)
+        else:
+            lane.room, task.device.is_busy = lane.room - 1, True
+
+    def _work(self, lane: _Lane, task: _Task) -> None:
+        measurement = self._read(task.source)
+        self._results.append(measurement)
+        with self._lock:
+            lane.room += 1
+            self._finish(task, measurement)
+            self._changed.set()
 
     def _read(self, source: Source) -> Measurement:
         started_at = self._clock.now()
@@ -215,10 +220,10 @@ class Metering:
         )
         self._failing.setdefault(name, (measurement.finished_at, detail))
 
-    def rows_due(self, samples: Iterable[GaugeSample]) -> list[Row]:
-        """Samples are held for a while, since each write of the state file waits for the disk."""
+    def rows_due(self, samples: Iterable[GaugeSample], *, is_checkpoint: bool) -> list[Row]:
+        """Samples wait for a round's end or a checkpoint, since each write of the state file waits for the disk."""
         self._held += samples
-        is_due = self._clock.now() - self._flushed_at >= min(self._settings.every_s, LONGEST_HOLD_S)
+        is_due = is_checkpoint or self._clock.now() - self._flushed_at >= self._settings.every_s
         return self.flush() if is_due or len(self._held) >= 10 * BATCH_SAMPLES else []
 
     def flush(self) -> list[Row]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TypeVar
 
-from controller import __version__, cycle, names, status
+from controller import __version__, cycle, names
 from controller.allocator.cluster import Cluster
 from controller.allocator.node.states import LEAVING, Emptying, Reopening
 from controller.allocator.policy.learning import Learning
@@ -24,8 +24,10 @@ from controller.daemon.engine_reader import EngineReader
 from controller.daemon.executor import ClusterDrivers
 from controller.daemon.journal import Journal
 from controller.daemon.ledger_upkeep import LedgerWriter, Rollups
+from controller.daemon.live_status import LiveStatus
 from controller.daemon.loop import Loop, StepError
 from controller.daemon.metering import Metering
+from controller.daemon.reload_wait import ReloadWait
 from controller.daemon.row_log import RowLog
 from controller.daemon.tokens import Tokens
 from controller.daemon.visibility import Viewer
@@ -38,23 +40,20 @@ from controller.gridengine.resume_program import has_resume_program
 from controller.ledger.database import Ledger
 from controller.model.api import Document
 from controller.model.callers import Caller
-from controller.model.history import Event, Row, Session
+from controller.model.history import Checkpoint, Event, Row, Session
 from controller.model.launching import Launcher
 from controller.model.orders import Order, Reply
 from controller.power.protocol import Gauges
 from controller.settings.schema import Settings
-from controller.settings.unlisted import unlisted_nodes
 from controller.state.store import StateStore
 
 TICK_S = 0.5
-SESSION_UPDATE_S = 5.0
 STOP_TIMEOUT_S = 5.0
 LAST_ROWS_TIMEOUT_S = 5.0
 ORDER_TIMEOUT_S = 30.0
 STALLED_AFTER_S = 30.0
 NUDGE_PATIENCE_S = 3.0
 READ_PATIENCE_S = 60.0  # or each new question would leave a thread behind while a cycle hangs
-FIRST_READING_PATIENCE_S = 30.0
 _MIDWAY = *LEAVING, Emptying, Reopening
 
 log = logging.getLogger(__name__)
@@ -108,7 +107,6 @@ class Daemon:
             on_outcome=self._poke.set,
             after_journal=lambda: None if settings.dry_run else self._wake_list.keep_up(self._state),
         )
-        self._rows_due: list[Row] = []  # for the next cycle's write
         self._writer = LedgerWriter(self._store, self.ledger)
         meters = settings.meters.for_site(self.node_count)
         self._rollups = Rollups(self.ledger, settings, meters)
@@ -123,21 +121,25 @@ class Daemon:
             self.dispatcher = Dispatcher(settings, StateStore(settings.state_dir), launchers, clock, self._read_soon)
             self.dispatcher.note = self.note
         self._started_epoch_s = clock.now()
-        self._session_written_at = 0.0
         self._stepped_monotonic_s = time.monotonic()
         self._stop_by_monotonic_s = math.inf
         self._stop_is_for = ""
         self._has_ended = False
-        self._has_read_all = threading.Event()  # once a cycle has had an answer, or an error, from each engine
-        self._answer_by_monotonic_s = time.monotonic() + FIRST_READING_PATIENCE_S * is_reloaded
+        self.reload_wait = ReloadWait(is_reloaded=is_reloaded)
         self._bug = ""
-        self._status: Document | None = None
-        self.more_warnings: list[Callable[[], list[str]]] = [self.dispatcher.warnings] if self.dispatcher else []
+        owned = [(key.cluster, key.name) for key in self._journal.owned_nodes()]
+        self._status = LiveStatus(settings, self._state, owned, simulated=simulated)
+        self.more_warnings = self._status.sources
+        self.more_warnings += [lambda: [self._bug], self._writer.warnings, self._metering.warnings]
+        self.more_warnings += [self._rollups.warnings, self.dispatcher.warnings if self.dispatcher else list]
         self.has_work_left: Callable[[], bool] = lambda: False  # for which a stop waits
         self.after_cycle: Callable[[], None] = lambda: None  # called only for one that ran to its end
         self.answer_reload: Callable[[Caller, Document], Document] = _refuse_reload
-        controlled = {(own.name, node) for own in settings.clusters for node in own.groups}
-        self.strays = [key.name for key in self._journal.owned_nodes() if (key.cluster, key.name) not in controlled]
+
+    @property
+    def strays(self) -> list[str]:
+        """Our sleepers that the settings no longer name."""
+        return self._status.strays
 
     def _read_soon(self, cluster: str) -> None:
         self._readers[cluster].read_soon()
@@ -151,10 +153,10 @@ class Daemon:
 
     def note_forgotten(self, nodes: Collection[str]) -> None:
         with self.read_state():
-            self.strays, self._status = [name for name in self.strays if name not in nodes], None
+            self._status.forget(nodes)
 
     def run(self) -> None:
-        for warning in self._warnings():
+        for warning in self._status.warnings():
             log.warning("%s", warning)
         for thread in (*self._readers.values(), self._writer):
             thread.start()
@@ -200,7 +202,7 @@ class Daemon:
 
     def _shut_down(self) -> None:
         self._has_ended = True
-        self._has_read_all.set()
+        self.reload_wait.end()
         self._turn_orders_away()
         if midway := self._midway_nodes():
             log.warning("%s: left in mid-change, which the next start takes up", names.fold(midway))
@@ -209,7 +211,7 @@ class Daemon:
         self._loop.executor.stop()
         self._metering.stop()
         self._rollups.stop()
-        self._write([*self._rows_due, *_drain(self._notes), *self._metering.flush()])
+        self._write([*_drain(self._notes), *self._metering.flush()])
         for run in self._state.values():
             if run.learning:
                 run.learning.save()
@@ -227,13 +229,9 @@ class Daemon:
             calendar_offset_s=self._clock.calendar_offset_s(),
             sleep_brake=f"the daemon is {self._stop_is_for}" if self._is_stopping else "",
         )
-        self._status = None
-        self._rows_due += _drain(self._notes)
-        is_session_due = self._clock.now() - self._session_written_at >= SESSION_UPDATE_S
+        self._status.outdate()
         try:
-            decisions = self._loop.run_cycle(
-                inputs, [self._session(), *self._rows_due] if is_session_due else self._rows_due
-            )
+            decisions = self._loop.run_cycle(inputs, self._more_rows)
         except StepError as error:
             if not self._bug:
                 log.exception("a bug stopped this cycle")
@@ -245,12 +243,17 @@ class Daemon:
             future.set_result(reply)
         self.after_cycle()
 
+    def _more_rows(self, decisions: cycle.Decisions) -> list[Row]:
+        """Those that come with time alone share the checkpoint's write."""
+        is_checkpoint = any(isinstance(row, Checkpoint) for row in decisions.rows)
+        samples = self._metering.rows_due(decisions.gauge_samples, is_checkpoint=is_checkpoint)
+        return [*([self._session()] if is_checkpoint else []), *_drain(self._notes), *samples]
+
     def _publish(self, inputs: cycle.Inputs, decisions: cycle.Decisions) -> None:
         self._bug, self._stepped_monotonic_s = "", time.monotonic()
         if len(inputs.readings) == len(self._readers):
-            self._has_read_all.set()
+            self.reload_wait.end()
         self.row_log.add(decisions.rows)
-        self._rows_due = list(self._metering.rows_due(decisions.gauge_samples))
         for name in decisions.read_soon:
             self._read_soon(name)
         self._trials.repeat_wakes(self._state, inputs.outcomes)
@@ -262,7 +265,6 @@ class Daemon:
         self._loop.write(rows)
 
     def _session(self) -> Session:
-        self._session_written_at = self._clock.now()
         return Session(
             start_s=self._started_epoch_s,
             end_s=self.epoch_s,
@@ -358,20 +360,9 @@ class Daemon:
     def why_stopped(self) -> str:
         return self._bug or self._loop.journal_error or ("" if self.is_healthy else "its cycles have stalled")
 
-    def await_first_readings(self) -> None:
-        """After a reload. Until then every node is unknown and no job is listed, which nobody should be shown."""
-        self._has_read_all.wait(_left_s(self._answer_by_monotonic_s))
-
     def status(self) -> Document:
         with self.read_state():
-            if self._status is None:
-                self._status = {**status.describe(self._state, self._warnings()), "simulated": self.simulated}
-                self._status["unlisted_nodes"] = self._unlisted_nodes()
-            return self._status
-
-    def _unlisted_nodes(self) -> list[str]:
-        read = [(run.cluster.settings, run.cluster.snapshot) for run in self._state.values()]
-        return sorted({name for own, seen in read if seen for name in unlisted_nodes(self.settings, own, seen.nodes)})
+            return self._status.whole()
 
     def viewer(self, caller: Caller) -> Viewer:
         """It waits for no cycle."""
@@ -379,7 +370,7 @@ class Daemon:
 
     def summary(self) -> Document:
         with self.state():
-            return {**status.summarise(self._state, self._warnings()), "simulated": self.simulated}
+            return self._status.summary()
 
     @property
     def epoch_s(self) -> float:
@@ -392,19 +383,6 @@ class Daemon:
     @property
     def is_healthy(self) -> bool:
         return self.cycle_age_s < STALLED_AFTER_S
-
-    def _warnings(self) -> list[str]:
-        strays = self.strays and (
-            f"{names.fold(self.strays)}: put to sleep by gridnap, but no longer in the settings; "
-            "name them again and run `gridnap wake`, or retire them with `gridnap forget`"
-        )
-        ledger = self._writer.error and f"ledger rows wait on disk: {self._writer.error}"
-        others = (
-            *self._metering.warnings(),
-            *self._rollups.rate_warnings,
-            *(warning for more in self.more_warnings for warning in more()),
-        )
-        return [warning for warning in (self._bug, strays, ledger, *others) if warning]
 
 
 def _refuse_reload(caller: Caller, request: Document) -> Document:

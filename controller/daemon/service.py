@@ -164,7 +164,7 @@ def _begin(daemon: Daemon, signals: Signals, systemd: Systemd, *, is_reloaded: b
 
 
 def _serve_page(daemon: Daemon, start_web: StartWeb) -> None:
-    daemon.await_first_readings()
+    daemon.reload_wait.wait()
     try:
         log.info("the status page is at %s", start_web(DaemonApi(daemon), daemon.settings.web.listen))
     except GridnapError as error:

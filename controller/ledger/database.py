@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from controller.errors import GridnapError, UsageError
 from controller.ledger import gauge_samples, outbox, row_writer, tables
+from controller.ledger.write_ahead_log import WriteAheadLog
 from controller.model.history import Event
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
@@ -39,12 +40,13 @@ class Ledger:
             self._url = sa.make_url(settings.database or default)
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError('database: not a URL such as "mysql+pymysql://user@host:3306/database"') from None
+        self._log = WriteAheadLog(Path(self._url.database or "")) if self._is_sqlite else None
         self._engine = self._new_engine(QUERY_TIMEOUT_S)
 
     def _new_engine(self, timeout_s: int) -> sa.Engine:
         if self._is_sqlite:
             engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
-            sa.event.listen(engine, "do_connect", self._make_private_file)
+            sa.event.listen(engine, "do_connect", self._prepare_file)
             return engine
         limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
         engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={**limits, **_MYSQL_SESSION})
@@ -59,9 +61,10 @@ class Ledger:
     def name(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
-    def _make_private_file(self, *_: object) -> None:
-        """SQLite would make a missing one readable by all."""
-        with contextlib.suppress(OSError):
+    def _prepare_file(self, *_: object) -> None:
+        if self._log:
+            self._log.drop_if_orphaned()
+        with contextlib.suppress(OSError):  # SQLite would make a missing one readable by all
             Path(self._url.database or "").touch(mode=0o600, exist_ok=False)
 
     def _add_password(self, _dialect: object, _record: object, _args: object, parameters: dict[str, Any]) -> None:
@@ -91,6 +94,15 @@ class Ledger:
         """A transaction that no `write` overlaps, whatever the database's isolation level."""
         with self._writing, self._transaction() as connection:
             yield connection
+
+    def keep_open(self) -> None:
+        """For one who writes again and again, until `close`."""
+        if self._log:
+            self._log.keep()
+
+    def close(self) -> None:
+        if self._log:
+            self._log.end()
 
     def check_login(self) -> None:
         if not self._is_sqlite:

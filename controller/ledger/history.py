@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from controller.ledger import tables
+from controller.ledger import steady_spans, tables
 from controller.ledger.database import Ledger
 from controller.model import events
 from controller.model.api import Document
@@ -115,11 +115,14 @@ def site_curves(ledger: Ledger, grid: Grid, cluster: str) -> Document:
 
 
 def node_history(ledger: Ledger, grid: Grid, node: str) -> Document:
-    own = tables.node_spans.c
-    query = sa.select(own.state, own.start_s, own.end_s, own.watts, own.unconfirmed)
-    query = query.where(own.node == node, own.end_s > grid.start_s, own.start_s < grid.end_s)
+    def spans_in(own: Any) -> sa.Select[*tuple[Any, ...]]:
+        query = sa.select(*(own[name].label(name) for name in ("state", "start_s", "end_s", "watts", "unconfirmed")))
+        return query.where(own.node == node, own.end_s > grid.start_s, own.start_s < grid.end_s)
+
     with ledger.reading() as connection:
-        spans = connection.execute(query.order_by(own.end_s.desc(), own.start_s.desc()).limit(MAX_SPANS)).all()[::-1]
+        tails = [spans_in(steady_spans.TAILS.c)] if steady_spans.are_kept(connection) else []
+        query = sa.union_all(spans_in(tables.node_spans.c), *tails).order_by(sa.desc("end_s"), sa.desc("start_s"))
+        spans = connection.execute(query.limit(MAX_SPANS)).all()[::-1]
         sensors = {unit: _sensor_curves(connection, grid, node, unit) for unit in tables.gauge_tables}
     stays: list[Document] = []
     for span in (span for span in spans if span.end_s > span.start_s):

@@ -1,12 +1,17 @@
 """Turns what each node draws into spans of time and energy. No I/O."""
 
+import heapq
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from controller.model.history import BASES, JOULES_PER_KWH, Draw, NodeState, Span
+from controller.model.history import BASES, JOULES_PER_KWH, Checkpoint, Draw, NodeState, Span
 
 # A span holds the mean of many readings, or of a changing load. It ends with the hour, so a report blurs no further.
 MEAN_SPAN_S = 3600
+# Steady spans are written again in turn: for those who query the table itself, and for a ledger that has lost them.
+LEAST_REPEATS_A_CHECKPOINT = 6
+MOST_CHECKPOINTS_TO_A_REPEAT = 360
 
 
 @dataclass(slots=True)
@@ -18,11 +23,16 @@ class _OpenSpan:
     # Up to `drawn_since_s`
     joules: float = 0.0
     saved_joules: float = 0.0
+    written_in: int = 0  # which checkpoint
+
+    @property
+    def is_steady(self) -> bool:
+        return self.drawn_since_s == self.start_s
 
     def takes(self, draw: Draw, epoch_s: float) -> bool:
         own = self.draw
         if draw.source != "measured":
-            if draw == own and self.drawn_since_s == self.start_s:
+            if draw == own and self.is_steady:
                 return True
             if draw.state is not NodeState.BUSY:
                 return False
@@ -32,12 +42,12 @@ class _OpenSpan:
     def change(self, draw: Draw, epoch_s: float) -> None:
         self.joules += self.draw.watts * (epoch_s - self.drawn_since_s)
         self.saved_joules += self.draw.saved_watts * (epoch_s - self.drawn_since_s)
-        self.draw, self.drawn_since_s = draw, epoch_s
+        self.draw, self.drawn_since_s, self.written_in = draw, epoch_s, 0
 
     def mean_watts(self, end_s: float) -> tuple[float, float]:
         """Used and saved."""
         draw, last_s, whole_s = self.draw, end_s - self.drawn_since_s, end_s - self.start_s
-        if self.drawn_since_s == self.start_s:
+        if self.is_steady:
             return draw.watts, draw.saved_watts
         return (self.joules + draw.watts * last_s) / whole_s, (self.saved_joules + draw.saved_watts * last_s) / whole_s
 
@@ -49,7 +59,8 @@ class Meter:
         self._cluster = cluster
         self._longest_gap_s = longest_gap_s
         self._open: dict[str, _OpenSpan] = {}
-        self._spans_begun = 0
+        self._spans_begun = self._checkpoints = 0
+        self.last_begun_s = -math.inf
         self._last_s: float | None = None
         self.watts = self.saved_watts = self.measured_watts = 0.0
         self.used_joules = self.saved_joules = self.measured_joules = 0.0
@@ -75,7 +86,7 @@ class Meter:
             if span is None or not span.takes(draw, epoch_s):
                 if span:
                     ended.append(self._row(node, span))
-                self._spans_begun += 1
+                self._spans_begun, self.last_begun_s = self._spans_begun + 1, epoch_s
                 self._open[node], has_changed = _OpenSpan(self._spans_begun, draw, epoch_s, epoch_s), True
             elif draw != span.draw:
                 span.change(draw, epoch_s)
@@ -104,10 +115,24 @@ class Meter:
         self.watts, self.measured_watts, self.saved_watts = watts, measured_watts, sum(saved_watts.values())
         self._saved_watts_by_baseline = saved_watts
 
+    def checkpoint(self) -> list[Span | Checkpoint]:
+        """What the ledger lacks up to the last `record`. It knows that a steady span goes on."""
+        self._checkpoints += 1
+        known = {node: span.written_in for node, span in self._open.items() if span.written_in and span.is_steady}
+        repeats = max(LEAST_REPEATS_A_CHECKPOINT, math.ceil(len(known) / MOST_CHECKPOINTS_TO_A_REPEAT))
+        due = [*(node for node in self._open if node not in known), *heapq.nsmallest(repeats, known, known.__getitem__)]
+        rows = []
+        for node in due:
+            span = self._open[node]
+            span.written_in = self._checkpoints
+            rows.append(self._row(node, span, is_steady=span.is_steady))
+        return [*rows, Checkpoint(self._cluster, self._last_s or 0.0)]
+
     def open_spans(self) -> list[Span]:
+        """As if they ended now."""
         return [self._row(node, span) for node, span in self._open.items()]
 
-    def _row(self, node: str, span: _OpenSpan) -> Span:
+    def _row(self, node: str, span: _OpenSpan, *, is_steady: bool = False) -> Span:
         draw, end_s = span.draw, self._last_s or span.start_s
         watts, saved_watts = span.mean_watts(end_s)
         return Span(
@@ -123,4 +148,5 @@ class Meter:
             default_watts="default" in (draw.source, draw.baseline),
             source=draw.source,
             baseline=draw.baseline,
+            is_steady=is_steady,
         )

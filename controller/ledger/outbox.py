@@ -4,7 +4,18 @@ import dataclasses
 import json
 from typing import Any, NamedTuple
 
-from controller.model.history import BootDelay, Event, GaugeBatch, Row, Sample, SeenNode, SeenTasks, Session, Span
+from controller.model.history import (
+    BootDelay,
+    Checkpoint,
+    Event,
+    GaugeBatch,
+    Row,
+    Sample,
+    SeenNode,
+    SeenTasks,
+    Session,
+    Span,
+)
 
 GAUGE_BATCH = "gauge_batch"  # stands for the three tables of samples
 # In a long outage new batches take the place of the oldest, so samples never crowd the account out.
@@ -12,6 +23,7 @@ MAX_WAITING_BATCHES = 8192
 _TABLES = {
     Session: "sessions",
     Span: "node_spans",
+    Checkpoint: "checkpoints",
     Event: "actions",
     BootDelay: "boot_delays",
     Sample: "samples",
@@ -45,6 +57,8 @@ def encode(run_key: str, row: Row) -> tuple[str | None, str]:
     replaces = run_key if isinstance(row, Session) else None
     if isinstance(row, Span):
         replaces = f"{run_key} {row.cluster} {row.number}"
+    elif isinstance(row, Checkpoint):
+        replaces = f"{run_key} {row.cluster} checkpoint"
     elif isinstance(row, GaugeBatch):
         replaces = f"{run_key} {row.number % MAX_WAITING_BATCHES}"
     return replaces, json.dumps({"run": run_key, "table": _TABLES[type(row)], "values": values})

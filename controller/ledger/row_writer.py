@@ -10,7 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError
-from controller.ledger import gauge_samples, outbox, tables
+from controller.ledger import gauge_samples, outbox, steady_spans, tables
 from controller.ledger.tables import Values, fitted, upsert
 from controller.model.history import JOULES_PER_KWH, GaugeSample
 
@@ -72,6 +72,9 @@ def _add_rows(connection: sa.Connection, session_id: int, by_table: dict[str, li
     if spans := [_with_energy(span) for span in by_table.pop(tables.node_spans.name, [])]:
         upsert(connection, tables.node_spans, spans, lambda new, *_: {name: new[name] for name in _GROWING})
         _note_nodes(connection, spans)
+        steady_spans.note(connection, session_id, spans)
+    if checkpoints := by_table.pop(tables.checkpoints.name, []):
+        upsert(connection, tables.checkpoints, checkpoints, lambda new, *_: {"end_s": new.end_s})
     for name, rows in by_table.items():
         # One statement takes one set of columns, and a row may have waited since before a column was added.
         for _, alike in itertools.groupby(rows, dict.keys):
@@ -103,6 +106,10 @@ def _utc(epoch_s: float) -> datetime.datetime:
 
 def _drop_outdated_sums(connection: sa.Connection, session_id: int, by_table: dict[str, list[Values]]) -> None:
     times_s = list(_changed_times_s(connection, session_id, by_table.get(tables.node_spans.name, [])))
+    if checkpoints := by_table.get(tables.checkpoints.name):
+        own = tables.checkpoints.c
+        times_s += [row["end_s"] for row in checkpoints]
+        times_s += connection.scalars(sa.select(own.end_s).where(own.session_id == session_id))
     times_s += [row["time_s"] for row in by_table.get(tables.boot_delays.name, [])]
     times_s += [row["time_s"] for row in by_table.get(tables.actions.name, []) if row["action"] == "asleep"]
     if times_s:
@@ -112,7 +119,7 @@ def _drop_outdated_sums(connection: sa.Connection, session_id: int, by_table: di
 
 def _changed_times_s(connection: sa.Connection, session_id: int, spans: list[Values]) -> Iterator[float]:
     """A span that only grows changes nothing before its old end, or one long sleep would undo weeks of sums."""
-    columns, stored = tables.node_spans.c, {}
+    columns, stored = steady_spans.WHOLE_SPANS.c, {}
     numbers = defaultdict(list)
     for span in spans:
         numbers[span["cluster"]].append(span["number"])

@@ -32,7 +32,7 @@ from controller.tariffs.loading import load_rates
 
 FORMAT = 1
 DAYS_AT_ONCE = 16
-SETTLED_AFTER_S = 120.0  # by then, every open span has been written again
+SETTLED_AFTER_S = 120.0  # by then, a checkpoint has covered it
 HOUR_S = 3600.0
 
 _cached = tables.report_sums.c

@@ -12,7 +12,7 @@ import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
 
-from controller.ledger import tables
+from controller.ledger import steady_spans, tables
 from controller.model.history import JOULES_PER_KWH, NodeState
 from controller.tariffs.rates import Rate, Rates
 
@@ -157,14 +157,16 @@ def survey(connection: sa.Connection) -> Contents:
         nodes = list(
             connection.execute(sa.select(spans.cluster, spans.node, *ends).group_by(spans.cluster, spans.node))
         )
-    times_s = [time_s for row in nodes for time_s in row[2:]]
+    ends_s = steady_spans.ends_s(connection)
+    known = {(c, node): Interval(first_s, max(last_s, ends_s.get((c, node), 0))) for c, node, first_s, last_s in nodes}
+    times_s = [time_s for interval in known.values() for time_s in interval]
     times_s += connection.scalars(sa.select(spans.start_s).order_by(spans.end_s).limit(1))
     for column in (tables.actions.c.time_s, tables.boot_delays.c.time_s):
         if (first_s := connection.scalar(sa.select(sa.func.min(column)))) is not None:
             last_s = connection.execute(sa.select(sa.func.max(column))).scalar_one()
             times_s += first_s, math.nextafter(last_s, math.inf)
     return Contents(
-        nodes={(cluster, node): Interval(first_s, last_s) for cluster, node, first_s, last_s in nodes},
+        nodes=known,
         extent=Interval(min(times_s), max(times_s)) if times_s else None,
         is_simulated=bool(connection.scalar(sa.select(sa.func.count()).where(tables.sessions.c.simulated))),
     )
@@ -176,14 +178,16 @@ class RawReader:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection = connection
         self._columns = {column["name"] for column in sa.inspect(connection).get_columns(tables.node_spans.name)}
+        self._has_tails = steady_spans.are_kept(connection)
         self._last_s = connection.scalar(sa.select(sa.func.max(tables.node_spans.c.end_s))) or 0.0
 
     def sum(self, interval: Interval, curves: Curves) -> IntervalSums:
         clusters: dict[str, Sums] = defaultdict(Sums)
         nodes: dict[NodeKey, Floats] = defaultdict(lambda: np.zeros(len(FIGURES)))
-        for query in self._span_queries(interval):
-            for rows in self._connection.execute(query.execution_options(yield_per=CHUNK_ROWS)).partitions():
-                _add_spans(rows, interval, curves, clusters, nodes)
+        # As one statement, or a tail that is written meanwhile would count twice, or not at all.
+        query = sa.union_all(*self._span_queries(interval)).execution_options(yield_per=CHUNK_ROWS)
+        for rows in self._connection.execute(query).partitions():
+            _add_spans(rows, interval, curves, clusters, nodes)
         actions, delays = tables.actions.c, tables.boot_delays.c
         sleeps = sa.select(actions.cluster, actions.node).where(actions.action == "asleep", _in(actions, interval))
         for cluster, node in self._connection.execute(sleeps).all():
@@ -207,15 +211,10 @@ class RawReader:
         )
 
     def _span_queries(self, interval: Interval) -> Iterator[sa.Select[*tuple[Any, ...]]]:
-        spans = tables.node_spans.c
-        basis = sa.case((spans.default_watts, "default"), else_="configured")
-        sources = (spans.source, spans.baseline) if "baseline" in self._columns else (basis, basis)
-        amounts = spans.start_s, spans.end_s, spans.watts, spans.saved_watts
-        # As one text, since PyMySQL's time goes by the number of fields.
-        kind: sa.ColumnElement[str] = spans.state
-        for part in (spans.unconfirmed, spans.default_watts, *sources, spans.cluster):
-            kind = kind.concat(",").concat(sa.type_coerce(part, sa.String))
-        query = sa.select(kind, spans.node, *amounts)
+        spans, tails = tables.node_spans.c, steady_spans.TAILS.c
+        if self._has_tails:
+            yield self._select(tails).where(tails.end_s > interval.start_s, tails.start_s < interval.end_s)
+        query = self._select(spans)
         overlapping = query.where(spans.end_s > interval.start_s, spans.start_s < interval.end_s)
         if "long_start_s" not in self._columns:
             yield overlapping
@@ -225,6 +224,15 @@ class RawReader:
         yield overlapping.where(spans.end_s <= horizon_s)
         if self._last_s > horizon_s:
             yield query.where(spans.long_start_s < interval.end_s, spans.end_s + 0 > horizon_s)  # +0: not by that index
+
+    def _select(self, spans: Any) -> sa.Select[*tuple[Any, ...]]:
+        basis = sa.case((spans.default_watts, "default"), else_="configured")
+        sources = (spans.source, spans.baseline) if "baseline" in self._columns else (basis, basis)
+        # As one text, since PyMySQL's time goes by the number of fields.
+        kind: sa.ColumnElement[str] = spans.state
+        for part in (spans.unconfirmed, spans.default_watts, *sources, spans.cluster):
+            kind = kind.concat(",").concat(sa.type_coerce(part, sa.String))
+        return sa.select(kind, spans.node, spans.start_s, spans.end_s, spans.watts, spans.saved_watts)
 
 
 def _in(columns: Any, interval: Interval) -> sa.ColumnElement[bool]:

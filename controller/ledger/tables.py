@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import mysql, sqlite
 
 VERSION_TABLE = "gridnap_version"
-REVISION = "5"  # of the last migration
+REVISION = "6"  # of the last migration
 LONG_SPAN_S = 21600
 MAX_TEXT_CHARACTERS = 16_000  # MySQL's TEXT holds 65,535 bytes, and a character takes up to four
 
@@ -60,6 +60,19 @@ node_spans = _table(
     sa.Index("ix_node_spans_long", "long_start_s", "end_s"),
     sa.Index("ix_node_spans_end_s", "end_s"),
     sa.Index("ix_node_spans_node", "node", "end_s"),
+)
+steady_spans = _table(
+    "steady_spans",
+    sa.Column("cluster", sa.String(64), primary_key=True),
+    sa.Column("node", sa.String(255), primary_key=True),
+    *_required(sa.Integer, "session_id"),
+    *_required(sa.BigInteger, "number"),
+)
+checkpoints = _table(
+    "checkpoints",
+    sa.Column("session_id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("cluster", sa.String(64), primary_key=True),
+    *_required(sa.Double, "end_s"),
 )
 actions = _table(
     "actions",

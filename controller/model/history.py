@@ -66,7 +66,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A node's time in one state, with its mean watts. It is written again, longer, until it ends."""
+    """A node's time in one state, with its mean watts. It may be written again, longer, until it ends."""
 
     number: int
     cluster: str
@@ -80,6 +80,15 @@ class Span:
     default_watts: bool
     source: str = ""
     baseline: str = ""
+    is_steady: bool = False  # it goes on at these watts to each later checkpoint, until it is written again
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    """The cluster's account is whole up to this time."""
+
+    cluster: str
+    end_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,4 +165,4 @@ class SeenNode:
     boot_s: float | None  # if an earlier run has timed it
 
 
-Row = Session | Event | Span | BootDelay | Sample | GaugeBatch | SeenTasks | SeenNode
+Row = Session | Event | Span | Checkpoint | BootDelay | Sample | GaugeBatch | SeenTasks | SeenNode

@@ -3,7 +3,8 @@
 import asyncio
 import functools
 import threading
-from concurrent.futures import ThreadPoolExecutor
+
+from controller.runner.threads import OnDemandPool
 
 NAME_LOOK_UPS_AT_ONCE = 64
 
@@ -11,6 +12,6 @@ NAME_LOOK_UPS_AT_ONCE = 64
 @functools.cache
 def background_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    loop.set_default_executor(ThreadPoolExecutor(NAME_LOOK_UPS_AT_ONCE, name))
+    loop.set_default_executor(OnDemandPool(NAME_LOOK_UPS_AT_ONCE, name))
     threading.Thread(target=loop.run_forever, name=name, daemon=True).start()
     return loop

@@ -19,6 +19,7 @@ PAUSE_AFTER_FAILED_LOGIN_S = 5.0
 STALE_AFTER_S = 5.0
 HURRIED_BELOW_S = 1.0  # a silence this short may be mere load, which new logins would add to
 IDLE_S = 300.0
+SURPLUS_IDLE_S = 20.0  # for those that a burst has added: each costs a thread, or a process
 MAX_ABANDONED = 2  # sshd counts a session until its command ends, though we have given up on it
 MAX_USES = 50_000  # paramiko remembers every channel that a connection has had
 
@@ -201,8 +202,9 @@ class Pool:
         with self._lock:
             while True:
                 self._serve()
-                for member in self._in_service()[self._keeps_one :]:
-                    member.retired = not member.users and time.monotonic() - member.used_at_s > IDLE_S
+                for place, member in list(enumerate(self._in_service()))[self._keeps_one :]:
+                    idle_s = 0.0 if member.users else time.monotonic() - member.used_at_s
+                    member.retired = idle_s > (min(IDLE_S, SURPLUS_IDLE_S) if place else IDLE_S)
                 for member in self._members:
                     if member.retired and not member.users:
                         self._members.remove(member)

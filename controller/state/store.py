@@ -18,6 +18,10 @@ _SCHEMA = (
     # A row with a `replaces` key takes the place of an earlier one, so an outage does not pile up its versions.
     "CREATE TABLE outbox (number INTEGER PRIMARY KEY AUTOINCREMENT, replaces TEXT UNIQUE, row TEXT NOT NULL)",
 )
+# In place: a REPLACE would write the index too.
+_PUT_RECORD = (
+    "INSERT INTO journal VALUES (?, ?, ?, ?) ON CONFLICT (kind, cluster, name) DO UPDATE SET record = excluded.record"
+)
 # Before it reads, SQLite makes a file for the index of its log. These say that it could not.
 _NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE, sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_WRITE
 
@@ -140,7 +144,7 @@ class StateStore:
                 if record is None:
                     database.execute("DELETE FROM journal WHERE kind = ? AND cluster = ? AND name = ?", key)
                 else:
-                    database.execute("REPLACE INTO journal VALUES (?, ?, ?, ?)", (*key, record))
+                    database.execute(_PUT_RECORD, (*key, record))
             database.executemany("REPLACE INTO outbox (replaces, row) VALUES (?, ?)", rows)
 
     def waiting_rows(self, at_most: int) -> list[tuple[int, str]]:

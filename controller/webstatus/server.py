@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
 from waitress.channel import HTTPChannel
 from waitress.parser import HTTPRequestParser
@@ -13,6 +13,7 @@ from waitress.utilities import BadRequest
 
 from controller.errors import GridnapError
 from controller.model.api import MAX_WAITING_FOR_LEDGER, Api
+from controller.runner.threads import OnDemandPool
 from controller.settings.values import Address
 from controller.webstatus.access import READING_METHODS
 from controller.webstatus.app import create_app
@@ -24,11 +25,30 @@ MAX_HEADER_BYTES = 64 << 10
 IDLE_CONNECTION_S = 30
 HEADER_PATIENCE_S = 30.0
 BODY_PATIENCE_S = 600.0
+MOST_THREADS = MAX_WAITING_FOR_LEDGER + 8  # so some are free while the ledger hangs
+
+log = logging.getLogger(__name__)
 
 
 class _TooSlow(BadRequest):
     code = 408
     reason = "Request Timeout"
+
+
+class _Requests:
+    """In place of waitress's own dispatcher, which starts all its threads at once and keeps them."""
+
+    def __init__(self) -> None:
+        self._pool = OnDemandPool(MOST_THREADS, "web request", delays_exit=False)
+
+    def add_task(self, channel: HTTPChannel) -> None:
+        self._pool.submit(self._serve, channel)
+
+    def _serve(self, channel: HTTPChannel) -> None:
+        try:
+            channel.service()
+        except Exception:
+            log.exception("a bug stopped the answer to a request")
 
 
 def start_web(daemon: Api, address: Address) -> str:
@@ -43,7 +63,7 @@ def start_web(daemon: Api, address: Address) -> str:
             listen=f"{host}:{address.port}",
             url_prefix=prefix,
             ident="gridnap",
-            threads=MAX_WAITING_FOR_LEDGER + 8,  # so some are free while the ledger hangs
+            _dispatcher=cast(Any, _Requests()),
             connection_limit=MAX_CONNECTIONS,
             channel_timeout=IDLE_CONNECTION_S,
             cleanup_interval=IDLE_CONNECTION_S // 3,
@@ -64,7 +84,7 @@ def start_web(daemon: Api, address: Address) -> str:
 def _wary_channel(daemon: Api) -> type[HTTPChannel]:
     """Waitress stores a whole body before the app sees its request. A stranger's is never read.
 
-    This is the only use of waitress's private parts. pyproject.toml caps its version, and tests send such bodies.
+    This and `_Requests` use waitress's private parts. pyproject.toml caps its version, and tests send such bodies.
     """
 
     def may_send_body(request: HTTPRequestParser) -> bool:

@@ -48,12 +48,15 @@ class Books:
                 fate.require(self._unnoticed_s[name] < LONGEST_UNNOTICED_S, f"ledger: {name} runs, booked as asleep")
 
     def balance(self):
-        """Just after the open spans were written."""
+        """Just after a checkpoint."""
         fate, require, process = self.fate, self.fate.require, self.host.process
         spans, delays = collections.defaultdict(list), collections.Counter()
-        for row in map(json.loads, self.host.disk.outbox.values()):
+        rows = list(map(json.loads, self.host.disk.outbox.values()))
+        checkpoints_s = {row["run"]: row["values"]["end_s"] for row in rows if row["table"] == "checkpoints"}
+        for row in rows:
             if row["table"] == "node_spans":
-                spans[row["values"]["node"]].append(row["values"] | {"run": row["run"]})
+                end_s = checkpoints_s[row["run"]] if row["values"]["is_steady"] else row["values"]["end_s"]
+                spans[row["values"]["node"]].append(row["values"] | {"run": row["run"], "end_s": end_s})
             elif row["table"] == "boot_delays":
                 delays[row["run"], row["values"]["job_id"]] += 1
                 longest_s = fate.now + self.host.skipped_s  # across a restart, a step forward is time gone by

@@ -52,6 +52,7 @@ class Trial:
         self.admin.order(Verb.RELEASE)
         self._until(self._is_as_it_began, "after `release`, every node is on, open and unmarked", takes_back=False)
         self.tick(5.0)
+        self._until(self._has_just_checkpointed, "the ledger has a checkpoint", takes_back=False)
         self.referee.books.balance()
 
     def _storm(self):
@@ -117,6 +118,10 @@ class Trial:
                     self.admin.take_back()
                 self.admin.make_round()
             self.tick(5.0 if all(job.has_started for job in self.master.jobs) else 3.0)
+
+    def _has_just_checkpointed(self):
+        run = self.host.process.state["main"]
+        return run.checkpointed_at == run.cluster.now
 
     def _is_as_it_began(self):
         master = self.master

@@ -15,7 +15,8 @@ _SAMPLES = (
 ROWS = (
     Span(1, "main", "n1", "idle", START_S, START_S + 3600, 100.0, 0.0, False, True, "default", ""),
     Span(2, "main", "n1", "asleep", START_S + 3600, _WOKEN_S - 3600, 10.0, 90.0, True, False, *["configured"] * 2),
-    Span(3, "main", "n1", "waking", _WOKEN_S - 3600, _WOKEN_S, 150.0, -50.0, False, False, *["configured"] * 2),
+    Span(3, "main", "n1", "waking", _WOKEN_S - 3600, _WOKEN_S, 150.0, -50.0, False, False, *["configured"] * 2, True),
+    history.Checkpoint("main", _WOKEN_S),
     history.Event(START_S + 3600, "main", "n1", "asleep", "💤 it's 100% off"),
     history.BootDelay(_WOKEN_S, "main", "7", "zoë", 3600.25, "requeued"),
     history.Sample(START_S + 60, "main", 1, 2, 3, 4, 5, 100.5, 0.25, 0.125, 50.5, 0.0625, 180.0, 6, 7),

@@ -110,7 +110,7 @@ def test_the_rows_that_wait_in_a_state_file_of_each_version_reach_the_ledger_who
             name: [dict(row) for row in connection.execute(table.select()).mappings()]
             for name, table in tables.metadata.tables.items()
         }
-    assert [name for name, rows in found.items() if not rows] == ["report_sums"]
+    assert [name for name, rows in found.items() if not rows] == ["steady_spans", "checkpoints", "report_sums"]
     for row in (outbox.decode(text) for _, text in waiting):
         expected = [(row.table, row.values)]
         if row.table == outbox.GAUGE_BATCH:

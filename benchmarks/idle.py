@@ -1,0 +1,145 @@
+"""What an idle daemon writes and holds after a burst of work, and how much of the ledger a `kill -9` then loses.
+
+The real daemon runs on each engine's lab, at default settings, with four sleepers; that needs root and `make lab-deps`.
+It also runs on simulated clusters. The cases run side by side. From the project's root: python -m benchmarks.idle
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import re
+import signal
+import sqlite3
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from controller.model.orders import Order, Verb
+from tests.lab.conftest import LABS
+from tests.lab.daemon import QUICK, LabDaemon
+from tests.lab.hosts import children_of
+from tests.lab.mariadb import ledger_server
+from tests.support import wait_for
+from tests.webstatus.site import ServedSite
+
+MOST_KB_A_MINUTE, MOST_THREADS, MOST_LOST_S = 100, 25, 60
+CASES = "sge", "sge+mysql", "sge+all", "oar+all", "slurm+all", "4", "1000"
+PAGES = "", "metrics", *(f"api/v1/{name}" for name in ("overview", "savings", "events", "map", "series?range=day"))
+LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans"
+
+
+def figure(path, name):
+    return int(re.search(rf"^{name}:\s+(\d+)", Path(path).read_text(), re.MULTILINE)[1])
+
+
+def written(pid):
+    """The process's counts include its commands', such as what `qstat` prints."""
+    own = 0
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            own += figure(task / "io", "wchar")
+    return figure(f"/proc/{pid}/io", "write_bytes"), figure(f"/proc/{pid}/io", "wchar"), own
+
+
+def watch_and_kill(pid, options, last_booked_s):
+    time.sleep(options.settle_s)
+    before, threads, end_s = written(pid), [], time.monotonic() + 60 * options.minutes
+    while time.monotonic() < end_s:
+        threads.append(figure(f"/proc/{pid}/status", "Threads"))
+        time.sleep(0.25)
+    kb = [(new - old) / 1000 / options.minutes for old, new in zip(before, written(pid), strict=True)]
+    resident_mb = figure(f"/proc/{pid}/status", "VmRSS") / 1024
+    # At the worst moment: just before the ledger would be written again.
+    seen_s = [last_booked_s()]
+    for _ in range(2):
+        seen_s.append(wait_for(lambda: (end_s := last_booked_s()) != seen_s[-1] and end_s, every_s=0.5))
+    time.sleep(max(2 * seen_s[2] - seen_s[1] - 0.6 - time.time(), 0))
+    os.kill(pid, signal.SIGKILL)
+    return *kb, statistics.median(threads), max(threads), resident_mb, time.time() - last_booked_s()
+
+
+def last_booked_in(folder):
+    with contextlib.closing(sqlite3.connect(f"file:{folder}/ledger.sqlite?mode=ro", uri=True, timeout=60)) as ledger:
+        return ledger.execute(LAST_BOOKED).fetchone()[0]
+
+
+def in_lab(case, options):
+    """With `all`, the engine is reached by SSH, two nodes have BMCs that are metered, and it takes submitted work."""
+    engine, _, extra = case.partition("+")
+    with LABS[engine].started(node_count=4) as lab:
+        daemon, top, groups, cluster = LabDaemon(lab), "", [], dict.fromkeys([*QUICK, "poll"])
+        if extra == "mysql":
+            database = ledger_server(lab.folder / "db", 3306, lab.launch)
+            top = f'database = "{database.url}"\ndatabase_password_file = "{database.password_file}"'
+        if extra == "all":
+            for node in "node1", "node2":
+                lab.start_bmc(node)
+            groups = [daemon.by_ipmi("node[1-2]"), daemon.by_ssh_and_wol("node3"), daemon.by_command("node4")]
+            top, cluster["master"] = 'pool.name = "default"\npool.cluster = "main"', '"master"'
+        daemon.configure(*groups, top=top, **cluster).skip_proofs(has_seen_bmcs=True).start().wait_for_readings(1)
+        nodes, urls = ",".join(lab.nodes), [f"http://127.0.0.1:8740/{page}" for page in PAGES] * 10
+        daemon.cli("sleep", nodes, "--wait")
+        jobs = [lab.submit(node=node) for node in lab.nodes]
+        if extra == "all":
+            daemon.users("alice")[0].submit("run = 'true'\nframes = '1-4'").end()
+        lab.run(["curl", "--silent", "--parallel", "--parallel-immediate", *urls])
+        wait_for(lambda: set(jobs) <= set(lab.ends()) and not lab.unfinished(), 300)
+        wait_for(lambda: "busy" not in daemon.states().values())
+        daemon.cli("sleep", nodes, "--wait")
+
+        def last_booked_s():
+            return database.query(LAST_BOOKED)[0]["end_s"] if extra == "mysql" else last_booked_in(daemon.state_dir)
+
+        figures = watch_and_kill(children_of(daemon.process.pid)[0], options, last_booked_s)
+        assert not any(map(lab.room.is_on, lab.nodes)), "a node did not stay asleep"
+        return figures
+
+
+def simulate(folder, count, has_slept):
+    site = ServedSite(folder, cluster='poll = "10s"', groups={"main": {"all": f"node[1-{count}]"}})
+    with site.running(), ThreadPoolExecutor(50) as viewers:
+        list(viewers.map(site.http.get, PAGES * 10))
+        viewers.shutdown()
+        site.daemon.order(Order(Verb.SLEEP, "root", tuple(site.states())))
+        wait_for(lambda: set(site.states().values()) == {"asleep"}, 900)
+        has_slept.set()
+        threading.Event().wait()
+
+
+def simulated(count, options):
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be in memory
+        has_slept = spawn.Event()
+        process = spawn.Process(target=simulate, args=(Path(folder), count, has_slept), daemon=True)
+        process.start()
+        assert has_slept.wait(900), "the nodes did not sleep"
+        return watch_and_kill(process.pid, options, lambda: last_booked_in(folder))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help="ENGINE, ENGINE+mysql, ENGINE+all, or a node count")
+    parser.add_argument("--minutes", type=float, default=5, help="for which it is watched")
+    parser.add_argument("--settle-s", type=float, default=60, help="between the last sleep and the watch")
+    options, is_within = parser.parse_args(), True
+    with ThreadPoolExecutor(len(options.cases)) as pool:
+        runs = [
+            pool.submit(simulated, int(case), options) if case.isdecimal() else pool.submit(in_lab, case, options)
+            for case in options.cases
+        ]
+        heads = "disk kB/min", "wchar kB/min", "less commands", "threads", "most threads", "MB", "lost s"
+        print(f"{'case':12}", *(f"{head:>13}" for head in heads))
+        for case, run in zip(options.cases, runs, strict=True):
+            disk_kb, _, _, _, threads, _, lost_s = figures = run.result()
+            print(f"{case:12}", *(f"{value:13.0f}" for value in figures), flush=True)
+            is_within &= 0 < disk_kb < MOST_KB_A_MINUTE and threads < MOST_THREADS and lost_s <= MOST_LOST_S
+    sys.exit(0 if is_within else "over a limit")
+
+
+if __name__ == "__main__":
+    main()
