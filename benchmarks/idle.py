@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import multiprocessing
 import os
+import random
 import re
 import signal
 import sqlite3
@@ -19,6 +20,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from controller.model.measurement import Source, Telemetry
 from controller.model.orders import Order, Verb
 from tests.lab.conftest import LABS
 from tests.lab.daemon import QUICK, LabDaemon
@@ -28,7 +30,7 @@ from tests.support import wait_for
 from tests.webstatus.site import ServedSite
 
 MOST_KB_A_MINUTE, MOST_THREADS, MOST_LOST_S = 100, 25, 60
-CASES = "sge", "sge+mysql", "sge+all", "oar+all", "slurm+all", "4", "1000"
+CASES = "sge", "sge+mysql", "sge+all", "oar+all", "slurm+all", "4", "4+meters", "1000"
 PAGES = "", "metrics", *(f"api/v1/{name}" for name in ("overview", "savings", "events", "map", "series?range=day"))
 LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans"
 
@@ -81,15 +83,20 @@ def in_lab(case, options):
                 lab.start_bmc(node)
             groups = [daemon.by_ipmi("node[1-2]"), daemon.by_ssh_and_wol("node3"), daemon.by_command("node4")]
             top, cluster["master"] = 'pool.name = "default"\npool.cluster = "main"', '"master"'
+            cluster |= {f"environment.{name}": f'"{lab.environment[name]}"' for name in ("PATH", *lab.variables)}
+            cluster["dispatch.as_user_program"] = f'"{daemon.install("gridnap-as-user")}"'
+        users = daemon.users("alice") if extra == "all" else []
         daemon.configure(*groups, top=top, **cluster).skip_proofs(has_seen_bmcs=True).start().wait_for_readings(1)
         nodes, urls = ",".join(lab.nodes), [f"http://127.0.0.1:8740/{page}" for page in PAGES] * 10
         daemon.cli("sleep", nodes, "--wait")
         jobs = [lab.submit(node=node) for node in lab.nodes]
-        if extra == "all":
-            daemon.users("alice")[0].submit("run = 'true'\nframes = '1-4'").end()
+        for user in users:
+            user.submit("[frames]\nrun = 'true'\nframes = '1-4'").end()
         lab.run(["curl", "--silent", "--parallel", "--parallel-immediate", *urls])
         wait_for(lambda: set(jobs) <= set(lab.ends()) and not lab.unfinished(), 300)
-        wait_for(lambda: "busy" not in daemon.states().values())
+        wait_for(
+            lambda: not any(re.search(r"busy|for job", f"{n['state']} {n['reason']}") for n in daemon.nodes().values())
+        )
         daemon.cli("sleep", nodes, "--wait")
 
         def last_booked_s():
@@ -100,22 +107,39 @@ def in_lab(case, options):
         return figures
 
 
-def simulate(folder, count, has_slept):
-    site = ServedSite(folder, cluster='poll = "10s"', groups={"main": {"all": f"node[1-{count}]"}})
-    with site.running(), ThreadPoolExecutor(50) as viewers:
-        list(viewers.map(site.http.get, PAGES * 10))
-        viewers.shutdown()
+class StandbyMeters:
+    """A BMC on each node, with the few watts of a sleeper and an inlet temperature."""
+
+    def __init__(self, count):
+        self.sources = {Source("node", f"node{number}", "main"): str(number) for number in range(1, count + 1)}
+        self._chance = random.Random(1)
+
+    def read(self, _):
+        time.sleep(0.2)
+        return Telemetry(self._chance.randint(7, 9), watts_from="ipmi", celsius={"Inlet": 21.0})
+
+
+def simulate(folder, count, has_meters, has_slept):
+    cluster = f'poll = "10s"\nsleeps_per_minute = {count}'  # or the benchmark would take long to begin
+    gauges = StandbyMeters(count) if has_meters else None
+    site = ServedSite(folder, cluster=cluster, groups={"main": {"all": f"node[1-{count}]"}}, gauges=gauges)
+    with site.running():
+        with ThreadPoolExecutor(50) as viewers:
+            list(viewers.map(site.http.get, PAGES * 10))
         site.daemon.order(Order(Verb.SLEEP, "root", tuple(site.states())))
         wait_for(lambda: set(site.states().values()) == {"asleep"}, 900)
         has_slept.set()
         threading.Event().wait()
 
 
-def simulated(count, options):
+def simulated(case, options):
+    count, _, extra = case.partition("+")
     spawn = multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # /tmp may be in memory
         has_slept = spawn.Event()
-        process = spawn.Process(target=simulate, args=(Path(folder), count, has_slept), daemon=True)
+        process = spawn.Process(
+            target=simulate, args=(Path(folder), int(count), extra == "meters", has_slept), daemon=True
+        )
         process.start()
         assert has_slept.wait(900), "the nodes did not sleep"
         return watch_and_kill(process.pid, options, lambda: last_booked_in(folder))
@@ -123,18 +147,21 @@ def simulated(count, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help="ENGINE, ENGINE+mysql, ENGINE+all, or a node count")
+    parser.add_argument(
+        "cases", nargs="*", default=CASES, help="ENGINE, ENGINE+mysql, ENGINE+all, NODES or NODES+meters"
+    )
     parser.add_argument("--minutes", type=float, default=5, help="for which it is watched")
     parser.add_argument("--settle-s", type=float, default=60, help="between the last sleep and the watch")
     options, is_within = parser.parse_args(), True
     with ThreadPoolExecutor(len(options.cases)) as pool:
-        runs = [
-            pool.submit(simulated, int(case), options) if case.isdecimal() else pool.submit(in_lab, case, options)
-            for case in options.cases
-        ]
+        runs = [pool.submit(simulated if case[0].isdecimal() else in_lab, case, options) for case in options.cases]
         heads = "disk kB/min", "wchar kB/min", "less commands", "threads", "most threads", "MB", "lost s"
         print(f"{'case':12}", *(f"{head:>13}" for head in heads))
         for case, run in zip(options.cases, runs, strict=True):
+            if error := run.exception():  # the others still tell theirs
+                print(f"{case:12} failed: {error!r}", flush=True)
+                is_within = False
+                continue
             disk_kb, _, _, _, threads, _, lost_s = figures = run.result()
             print(f"{case:12}", *(f"{value:13.0f}" for value in figures), flush=True)
             is_within &= 0 < disk_kb < MOST_KB_A_MINUTE and threads < MOST_THREADS and lost_s <= MOST_LOST_S

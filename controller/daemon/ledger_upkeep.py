@@ -1,5 +1,6 @@
 """The ledger's work in the background, so that a dead database delays nothing: new rows, roll-ups and sums."""
 
+import contextlib
 import datetime
 import itertools
 import logging
@@ -47,6 +48,8 @@ class LedgerWriter(threading.Thread):
             self._drain()
             if is_last_round:
                 self._ledger.close()
+                with contextlib.suppress(GridnapError):
+                    self._store.delete_sent_rows()
                 return
             self._stopping.wait(RETRY_S if self.error else WRITE_INTERVAL_S)
 

@@ -13,6 +13,9 @@ from controller.errors import GridnapError
 FILE_NAME = "state.sqlite"
 FORMAT_VERSION = 2  # 1 had flat records of nodes, which `daemon/journal.py` still reads
 MAX_WAITING_ROWS = 5_000_000
+MOST_SENT_ROWS_KEPT = 100
+# A short log is soon written over, which costs the file system less than one that grows.
+SHORT_LOG = "PRAGMA wal_autocheckpoint = 100"
 _SCHEMA = (
     "CREATE TABLE journal (kind TEXT, cluster TEXT, name TEXT, record TEXT, PRIMARY KEY (kind, cluster, name))",
     # A row with a `replaces` key takes the place of an earlier one, so an outage does not pile up its versions.
@@ -39,6 +42,7 @@ class StateStore:
         self._path = state_dir / FILE_NAME
         self._lock = threading.Lock()
         self._is_open = False
+        self._sent_up_to = self._deleted_up_to = 0  # numbers of rows
         self._read("PRAGMA user_version")
 
     @staticmethod
@@ -60,6 +64,7 @@ class StateStore:
                 is_new = not self._version(database)
                 database.execute("PRAGMA journal_mode = WAL")
                 database.execute("PRAGMA synchronous = FULL")
+                database.execute(SHORT_LOG)
                 if is_new:
                     self._make_tables(database)
                 on_failure.pop_all()
@@ -145,14 +150,24 @@ class StateStore:
                     database.execute("DELETE FROM journal WHERE kind = ? AND cluster = ? AND name = ?", key)
                 else:
                     database.execute(_PUT_RECORD, (*key, record))
+            if (sent_up_to := self._sent_up_to) > self._deleted_up_to:
+                database.execute("DELETE FROM outbox WHERE number <= ?", [sent_up_to])
             database.executemany("REPLACE INTO outbox (replaces, row) VALUES (?, ?)", rows)
+        self._deleted_up_to = sent_up_to
 
     def waiting_rows(self, at_most: int) -> list[tuple[int, str]]:
-        return self._read("SELECT number, row FROM outbox ORDER BY number LIMIT ?", [at_most])
+        query = "SELECT number, row FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
+        return self._read(query, [self._sent_up_to, at_most])
 
     def forget_rows(self, up_to_number: int) -> None:
-        with self._transaction() as database:
-            database.execute("DELETE FROM outbox WHERE number <= ?", [up_to_number])
+        """A few are left for the next write to delete. If a crash comes first, the ledger knows that it has them."""
+        self._sent_up_to = up_to_number
+        if up_to_number - self._deleted_up_to > MOST_SENT_ROWS_KEPT:
+            self.delete_sent_rows()
+
+    def delete_sent_rows(self) -> None:
+        if self._sent_up_to > self._deleted_up_to:
+            self.write({}, ())
 
     def drop_excess_rows(self) -> int:
         """Keeps a ledger that is away for months from filling the disk. Returns how many rows were lost."""

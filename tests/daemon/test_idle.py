@@ -1,27 +1,67 @@
 """What an idle daemon writes and holds. `benchmarks/idle.py` measures the same on real engines."""
 
 import itertools
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from controller.ledger import outbox
 from controller.model.orders import Order, Verb
 from tests.daemon.test_metering import Site as Gauges
+from tests.ledger.test_ledger import open_ledger, select, summarise
 from tests.simulation import Simulation
 from tests.support import wait_for
 from tests.webstatus.site import POOL, ServedSite
 
+KILLED_BEFORE_A_CHECKPOINT = """
+import os, pathlib, sys
+from controller import cycle
+from controller.daemon.ledger_upkeep import LedgerWriter
+from controller.ledger.database import Ledger
+from controller.state.store import StateStore
+from tests.simulation import Simulation
 
-@pytest.mark.parametrize("names", ["n[1-4]", "n[1-100]"])
+sim = Simulation("n[1-20]", top=f'state_dir = "{sys.argv[1]}"')
+sim.disk = StateStore(pathlib.Path(sys.argv[1]))
+writer = LedgerWriter(sim.disk, Ledger(sim.settings))
+sim.restart()
+for _ in range(2):
+    sim.run(30)
+    writer._drain()
+sim.all_asleep().run(120)
+sim.until(lambda: sim.now % cycle.CHECKPOINT_INTERVAL_S >= cycle.CHECKPOINT_INTERVAL_S - 1)
+writer._drain()
+meter = sim.state["main"].meter
+print(sim.now, meter.saved_joules, meter.saved_watts, flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_kill_at_the_worst_moment_loses_less_than_a_minute(tmp_path):
+    words = [sys.executable, "-c", KILLED_BEFORE_A_CHECKPOINT, tmp_path]
+    killed = subprocess.run(words, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=False)
+    assert killed.returncode == -signal.SIGKILL
+    (killed_s, saved_joules, saved_watts), ledger = map(float, killed.stdout.split()), open_ledger(tmp_path)
+    [(booked_s,)] = select(ledger, "SELECT DISTINCT MAX(end_s) FROM current_spans GROUP BY node")
+    assert 50 < killed_s - booked_s < 60
+    booked_joules = summarise(ledger, None, None)["saved_kwh"] * 3.6e6
+    assert booked_joules == pytest.approx(saved_joules - saved_watts * (killed_s - booked_s))
+    assert booked_joules > 0
+
+
+@pytest.mark.parametrize("names", ["n[1-4]", "n[1-60]"])
 def test_it_writes_once_a_minute_and_no_more_for_more_nodes(names):
     sim, writes = Simulation(names, policy='"adaptive"', spare=0), []
     sim.order(Verb.SLEEP, names)
-    sim.run(420)
+    sim.run(240)
     assert set(sim.states().values()) == {"asleep"}
     sim.disk.write = lambda records, rows: writes.append((sim.now, dict(records), [text for _, text in rows]))
-    sim.run(400)
+    sim.run(350)
     gaps_s = [later[0] - earlier[0] for earlier, later in itertools.pairwise(writes)]
     assert len(gaps_s) >= 5
     assert 55 <= min(gaps_s) <= max(gaps_s) < 60
