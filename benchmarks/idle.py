@@ -62,7 +62,8 @@ def watch_and_kill(pid, options, last_booked_s):
         seen_s.append(wait_for(lambda: (end_s := last_booked_s()) != seen_s[-1] and end_s, every_s=0.5))
     time.sleep(max(2 * seen_s[2] - seen_s[1] - 0.6 - time.time(), 0))
     os.kill(pid, signal.SIGKILL)
-    return *kb, statistics.median(threads), max(threads), resident_mb, time.time() - last_booked_s()
+    lost_s = max(time.time() - last_booked_s(), seen_s[2] - seen_s[1])  # the kill may have come a moment late
+    return *kb, statistics.median(threads), max(threads), resident_mb, lost_s
 
 
 def last_booked_in(folder):
@@ -81,7 +82,7 @@ def in_lab(case, options):
         if extra == "all":
             for node in "node1", "node2":
                 lab.start_bmc(node)
-            groups = [daemon.by_ipmi("node[1-2]"), daemon.by_ssh_and_wol("node3"), daemon.by_command("node4")]
+            groups = [daemon.by_ipmi("node[1-2]"), daemon.by_command("node[3-4]")]
             top, cluster["master"] = 'pool.name = "default"\npool.cluster = "main"', '"master"'
             cluster |= {f"environment.{name}": f'"{lab.environment[name]}"' for name in ("PATH", *lab.variables)}
             cluster["dispatch.as_user_program"] = f'"{daemon.install("gridnap-as-user")}"'
@@ -151,7 +152,7 @@ def main():
         "cases", nargs="*", default=CASES, help="ENGINE, ENGINE+mysql, ENGINE+all, NODES or NODES+meters"
     )
     parser.add_argument("--minutes", type=float, default=5, help="for which it is watched")
-    parser.add_argument("--settle-s", type=float, default=60, help="between the last sleep and the watch")
+    parser.add_argument("--settle-s", type=float, default=90, help="between the last sleep and the watch")
     options, is_within = parser.parse_args(), True
     with ThreadPoolExecutor(len(options.cases)) as pool:
         runs = [pool.submit(simulated if case[0].isdecimal() else in_lab, case, options) for case in options.cases]

@@ -218,12 +218,12 @@ def _account(run: ClusterRun) -> list[Row]:
 
 
 def _is_checkpoint_due(run: ClusterRun) -> bool:
-    """All clusters keep one beat, and so share a write. After a change, reports are kept fresher for a while."""
+    """All clusters keep one beat, and so share a write. A new span is booked sooner, so that reports show it."""
     cluster = run.cluster
     since_s = cluster.now - run.checkpointed_at
-    quiet_before_s = cluster.epoch_s - since_s - run.meter.last_begun_s
-    least_s = max(QUICKEST_CHECKPOINT_S, len(cluster.nodes) / NODES_PER_CHECKPOINT_S, quiet_before_s)
-    return since_s > cluster.now % CHECKPOINT_INTERVAL_S or since_s >= least_s
+    newest_booked_s = cluster.epoch_s - since_s - run.meter.last_begun_s
+    soon_s = max(QUICKEST_CHECKPOINT_S, len(cluster.nodes) / NODES_PER_CHECKPOINT_S)
+    return since_s > cluster.now % CHECKPOINT_INTERVAL_S or (since_s >= soon_s and newest_booked_s < 1)
 
 
 def _hand_over(cluster: Cluster, decisions: Decisions) -> None:
