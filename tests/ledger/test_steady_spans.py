@@ -97,11 +97,11 @@ def test_the_log_of_a_sqlite_ledger_goes_with_its_file_and_at_a_stop(tmp_path):
     ledger.write(numbered(DAY[:1]))
     shutil.copy(tmp_path / "ledger.sqlite", tmp_path / "copy")
     for run in "second", "third":
-        assert not send_waiting_rows(store_with(tmp_path / "state", DAY, run), ledger)
+        assert not send_waiting_rows(store_with(tmp_path / run, DAY, run), ledger)
     assert "ledger.sqlite-wal" in files()
     (tmp_path / "ledger.sqlite").rename(tmp_path / "moved")
     (tmp_path / "copy").rename(tmp_path / "ledger.sqlite")
-    assert not send_waiting_rows(store_with(tmp_path / "state", DAY, "fourth"), ledger)
+    assert not send_waiting_rows(store_with(tmp_path / "fourth", DAY, "fourth"), ledger)
     ledger.close()
     assert (files(), select(ledger, "PRAGMA journal_mode")) == (["ledger.sqlite"], [("delete",)])
     assert select(ledger, "SELECT run_key FROM sessions ORDER BY id") == [("run",), ("fourth",)]
