@@ -15,7 +15,8 @@ import sqlalchemy as sa
 
 from controller.errors import GridnapError
 from controller.ledger.database import Ledger
-from controller.ledger.tables import node_spans, seen_jobs, seen_nodes, sessions
+from controller.ledger.steady_spans import whole_spans
+from controller.ledger.tables import seen_jobs, seen_nodes, sessions
 from controller.model.history import NodeState
 from controller.settings.schema import Settings
 from controller.tariffs.loading import load_rates
@@ -55,7 +56,6 @@ def would_have_saved(ledger: Ledger, settings: Settings, start_s: float, end_s: 
 
 def _extent(ledger: Ledger, settings: Settings, start_s: float, end_s: float) -> tuple[float, float] | None:
     """From the first to the last moment in the period at which a dry run saw a node of these clusters in use."""
-    spans = node_spans.c
     with ledger.reading() as connection:
         if not sa.inspect(connection).has_table(seen_jobs.name):
             return None
@@ -65,6 +65,7 @@ def _extent(ledger: Ledger, settings: Settings, start_s: float, end_s: float) ->
         )
         if not (runs := connection.execute(noted).scalars().all()):
             return None
+        spans = whole_spans(connection).c
         query = sa.select(sa.func.min(spans.start_s), sa.func.max(spans.end_s))
         overlaps = spans.session_id.in_(runs), spans.end_s > start_s, spans.start_s < end_s
         is_ours = spans.cluster.in_([cluster.name for cluster in settings.clusters])

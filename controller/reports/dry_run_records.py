@@ -11,7 +11,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError
-from controller.ledger.tables import node_spans, seen_jobs, seen_nodes
+from controller.ledger.steady_spans import whole_spans
+from controller.ledger.tables import seen_jobs, seen_nodes
 from controller.model.history import JOULES_PER_KWH, NodeState
 from controller.replay.logs.records import LoggedJob
 
@@ -35,7 +36,7 @@ def read_seen(
     connection: sa.Connection, cluster: str, nodes: Collection[str], warm_up_s: float, start_s: float, end_s: float
 ) -> Seen:
     """From `warm_up_s` on. The period begins at `start_s`."""
-    seen, spans = Seen(), node_spans.c
+    seen, spans = Seen(), whole_spans(connection).c
     listed = connection.execute(sa.select(seen_nodes).where(seen_nodes.c.cluster == cluster).order_by("id")).all()
     by_run, usable = defaultdict[int, list[Interval]](list), defaultdict[str, list[Interval]](list)
     query = sa.select(spans.session_id, spans.node, spans.state, spans.start_s, spans.end_s, spans.watts).where(

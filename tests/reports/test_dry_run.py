@@ -36,6 +36,7 @@ class DryRun(Simulation):
         self.ledger, self._numbers, self._runs = Ledger(self.settings), itertools.count(1), 0
 
     def write(self):
+        self.rows += self.state["main"].meter.checkpoint()
         rows, self.rows = [*self.rows, Session(NOON, self.now, "0", "head", 1, 4, dry_run=True, simulated=True)], []
         self.ledger.write([(next(self._numbers), outbox.encode(str(self._runs), row)[1]) for row in rows])
         return self
@@ -125,7 +126,8 @@ def test_arrays_requeues_and_nodes_of_others(tmp_path):
 def test_clusters_add_up(tmp_path):
     first, second = DryRun(tmp_path).run(500).write(), DryRun(tmp_path, names="m[1-4]")
     alone = first.replayed()
-    rows = [*second.run(500).rows, Session(NOON, second.now, "0", "head", 1, 4, dry_run=True, simulated=True)]
+    rows = [*second.run(500).rows, *second.state["main"].meter.checkpoint()]
+    rows.append(Session(NOON, second.now, "0", "head", 1, 4, dry_run=True, simulated=True))
     texts = (outbox.encode("other", row)[1].replace('"cluster": "main"', '"cluster": "two"') for row in rows)
     first.ledger.write(list(enumerate(texts, 1)))
     clusters = first.settings.clusters[0], second.settings.clusters[0].model_copy(update={"name": "two"})

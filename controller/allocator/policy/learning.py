@@ -41,7 +41,7 @@ class Learning:
         self._traits: dict[NodeClass, tuple[Traits, float]] = {}  # and until when they hold
         self._feed = JobFeed(cluster, self._pools)
         self._has_seen_jobs = False
-        self._saved_at = self._advised_epoch_s = cluster.now
+        self._advised_epoch_s = cluster.now
 
     @property
     def is_trained(self) -> bool:
@@ -84,13 +84,8 @@ class Learning:
             # The engine may be about to give a node that has just come free to a job that waits.
             own.advice = own.advice._replace(idle_s=snapshot.schedule_interval_s)
 
-    def save_if_due(self) -> None:
-        if self._cluster.now - self._saved_at >= SAVE_INTERVAL_S:
-            self.save()
-
     def save(self) -> None:
         """What was learned of nodes that the engine does not list just now is kept."""
-        self._saved_at = self._cluster.now
         present = [PoolRecord(tuple(own.members), pool.learned()) for own, pool in self._pools.items() if own.members]
         unclassed = self._cluster.nodes.keys() - {name for record in present for name in record.nodes}
         absent = [PoolRecord(tuple(n for n in old.nodes if n in unclassed), old.learned) for old in self.record.pools]
