@@ -40,6 +40,9 @@ class EngineCommands:
     def words_for(self, program: str) -> Sequence[str]:
         return [program]
 
+    def command_line(self, program: str, arguments: Sequence[str]) -> Sequence[str]:
+        return [*self.words_for(program), *arguments]
+
     def locate(self, program: str) -> str:
         if found := shutil.which(program, path=self.variables.get("PATH")):
             return found
@@ -47,7 +50,7 @@ class EngineCommands:
 
     def run(self, program: str, *arguments: str, timeout_s: float | None = None) -> Result:
         try:
-            return self._runner.run([*self.words_for(program), *arguments], timeout_s or self.timeout_s)
+            return self._runner.run(self.command_line(program, arguments), timeout_s or self.timeout_s)
         except NoAnswerError as error:
             raise NoAnswerError(str(error).replace("/bin/sh gave", f"{program} gave")) from None
 

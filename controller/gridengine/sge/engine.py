@@ -11,7 +11,7 @@ from controller import names
 from controller.errors import GridnapError, NoAnswerError, NotYetError
 from controller.gridengine.adapter import Adapter, JobVariables
 from controller.gridengine.commands import succeeded
-from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.commands import COMMON_FOLDER, Commands
 from controller.gridengine.sge.inspection import SgeInspector
 from controller.gridengine.sge.lease import SgeLease
 from controller.gridengine.sge.like_hosts import interactive_queues
@@ -34,7 +34,7 @@ _NO_MAIN_LOOP = re.compile(r"^info:\s+OK\s*$", re.MULTILINE)  # once it runs, it
 _CANNOT_TRIM = 3
 # `qconf -tsm` makes the run append to a log. What it adds is cut off again, and what an admin had there stays.
 _RUN_AND_TRIM = f"""
-log=${{SGE_ROOT:-/var/lib/gridengine}}/${{SGE_CELL:-default}}/common/schedd_runlog
+log={COMMON_FOLDER}/schedd_runlog
 if [ -e "$log" ]; then size=$(wc -c <"$log") changed=$log; else size=0 changed=${{log%/*}}; fi
 [ -w "$changed" ] || exit {_CANNOT_TRIM}
 "$1" -tsm || exit

@@ -10,6 +10,7 @@ from controller.gridengine.sge import qconf
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qstat import SWITCH
+from controller.gridengine.sge.questions import Questions
 from controller.gridengine.sge.state import CLAIM_PREFIX, OLD_MARK
 from controller.gridengine.sge.switch import DEFINITION, NAMES_IN_ONE_CALL, Switch, is_as_defined
 from controller.settings.schema import ClusterSettings
@@ -33,10 +34,13 @@ class SgeLease:
     def __init__(self, commands: Commands, cluster: ClusterSettings) -> None:
         self._commands = commands
         self._cluster = cluster
+        self._questions: Questions | None = None
 
     def claims(self) -> Mapping[str, Collection[str]]:
-        words = [word for name in self._claim_lists() for word in ("-su", name)]
-        lists = qconf.parse_tables(self._commands.qconf(*words), "name") if words else {}
+        questions = Questions(self._commands, self._questions)
+        words = [word for name in _claim_lists(questions) for word in ("-su", name)]
+        lists = qconf.parse_tables(questions.qconf(*words), "name") if words else {}
+        self._questions = questions
         return {name.removeprefix(CLAIM_PREFIX): qconf.words(own.get("entries", "")) for name, own in lists.items()}
 
     def acquire(self, holder: str, nodes: Collection[str]) -> None:
@@ -78,7 +82,7 @@ class SgeLease:
         access list comes into use or goes out of use. Nothing else uses a claim's, so a disabled quota that names it
         does that, and changes no job.
         """
-        if not (users := ",".join(f"@{name}" for name in self._claim_lists())):
+        if not (users := ",".join(f"@{name}" for name in _claim_lists(self._commands))):
             raise GridnapError("the access list of gridnap's claim is missing")
         result = self._commands.shell(_ADD_AND_REMOVE_QUOTA, self._commands.locate("qconf"), _QUOTA_SET, users)
         if result.status != 0:
@@ -92,5 +96,6 @@ class SgeLease:
             if lendable := list(filter(names.HostIndex(members).find, rule.nodes)):
                 yield f"{names.fold(lendable)} in {rule.group}: yours, or a loan made from another state folder"
 
-    def _claim_lists(self) -> list[str]:
-        return [name for name in self._commands.qconf("-sul").split() if name.startswith(CLAIM_PREFIX)]
+
+def _claim_lists(source: Commands | Questions) -> list[str]:
+    return [name for name in source.qconf("-sul").split() if name.startswith(CLAIM_PREFIX)]

@@ -28,6 +28,11 @@ _READ_TAGS = (
     *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
     *("JAT_start_time", "JB_submission_time", "JAT_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
 )
+DETAIL_TAGS = (  # of `qstat -j`; no other field of a job or a task reaches `parse_details`
+    *("JB_job_number", "JB_job_name", "JB_owner", "JB_group", "JB_execution_time", "JB_ja_task_concurrency", "JB_ar"),
+    *("JB_checkpoint_name", "JB_type", "JB_is_immediate", "JB_reserve", "JB_pe_range", "JB_request_set_list"),
+    *("JB_ja_tasks", "JAT_status", "JAT_task_number", "JAT_granted_destin_identifier_list"),
+)
 _NO_BOUND = 9_999_999  # as Grid Engine writes an open range
 _TYPE_IMMEDIATE = 0x01
 _STATUS_STARTED = 0x80 | 0x200  # running, transferring
@@ -125,7 +130,7 @@ class JobDetails:
         return next((instance for task, instance in self.master_queues if entry.tasks in ("", task)), "")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Listing:
     queues: tuple[QueueInstance, ...]
     jobs: tuple[JobEntry, ...]
@@ -133,6 +138,14 @@ class Listing:
     def waiting_first(self) -> list[JobEntry]:
         """So that a job keeps its place in the engine's order."""
         return sorted(self.jobs, key=lambda entry: entry.state is not JobState.WAITING)
+
+    @functools.cached_property
+    def first_entries(self) -> dict[str, JobEntry]:
+        """By job, in that order."""
+        entries: dict[str, JobEntry] = {}
+        for entry in self.waiting_first():
+            entries.setdefault(entry.id, entry)
+        return entries
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,19 +1,23 @@
 """Reads Grid Engine, with three commands for a poll however large the cluster is."""
 
 import collections
+import functools
+import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from controller import names
 from controller.errors import GridnapError, NoAnswerError
 from controller.gridengine.commands import batches, succeeded
 from controller.gridengine.parsing import while_parsing
 from controller.gridengine.sge import binding, qconf, values, xml
-from controller.gridengine.sge.commands import Commands
+from controller.gridengine.sge.commands import COMMON_FOLDER, Commands
+from controller.gridengine.sge.listing_reader import ListingReader
 from controller.gridengine.sge.qhost import GLOBAL, parse_bound_topologies, parse_hosts
 from controller.gridengine.sge.qrstat import AdvanceReservation, parse_record, split_records
-from controller.gridengine.sge.qstat import JobDetails, JobEntry, Listing, parse_details, parse_listing
+from controller.gridengine.sge.qstat import JobDetails, JobEntry, Listing, parse_details
+from controller.gridengine.sge.questions import Questions
 from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
 from controller.gridengine.unreadable import NO_ID, Skipped
 from controller.model.jobs import JobState
@@ -24,13 +28,12 @@ QUICK_CONFIG_READ_S = 0.5  # a configuration that reads this fast is read again 
 DETAILS_MAX_AGE_S = 20.0  # `qalter -a` and `-tc` change nothing in the listing
 MAX_NEW_DETAILS = 2000  # jobs in one read
 MAX_RENEWED_DETAILS = 200
+DETAILS_IN_ONE_CALL = 200  # qmaster and qstat each hold the whole environments of so many
 MAX_RESERVATIONS_ASKED_AGAIN = 200
 MAX_UNSHOWN_OBJECTS = 200  # of one kind; more than that have a common cause
 NAMES_IN_ONE_CALL = 1000
 # `qconf -sss` names no master while the scheduler is away.
-_SHOW_MASTERS = (
-    'cd "${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}/common" && cat act_qmaster && echo && cat shadow_masters'
-)
+_SHOW_MASTERS = f'cd "{COMMON_FOLDER}" && cat act_qmaster && echo && cat shadow_masters'
 
 
 class Reader:
@@ -39,24 +42,26 @@ class Reader:
     def __init__(self, commands: Commands, controlled: Sequence[str]) -> None:
         self._commands = commands
         self._controlled = controlled
+        self._listings = ListingReader(commands)
+        self._questions: Questions | None = None
         self._config: qconf.Configuration | None = None
         self._config_read_at = 0.0
         self._config_took_s = 0.0
         self._config_covers: set[object] = set()
         self._config_skipped = Skipped()
         self._details: dict[str, JobDetails] = {}
-        self._details_read: dict[str, tuple[float, object]] = {}  # job: when, and how it was listed then
+        self._details_read: dict[str, tuple[float, JobEntry]] = {}  # when, and how it was listed then; oldest first
+        self._unchanged_jobs: set[str] = set()  # since their details were read, by the spool
         self._details_errors: dict[str, GridnapError] = {}
         self._garbling_jobs: set[str] = set()  # each has failed by itself, and would fail those read with it
         self._known_jobs: KnownJobs = {}
+        self._schedule_interval_s = 0.0
 
     def read(self) -> Snapshot:
         skipped = Skipped()
-        # -ext adds the project and drops the times; -urg brings the times back. -s overrides an sge_qstat file.
-        listing = parse_listing(
-            self._commands.output("qstat", "-xml", "-f", "-r", "-ext", "-urg", "-explain", "aE", "-u", "*", "-s", "a"),
-            skipped,
-        )
+        changed = self._listings.changed_jobs()
+        self._unchanged_jobs = set() if changed is None else self._unchanged_jobs - changed
+        listing = self._listings.read(self._schedule_interval_s, skipped)
         reports = parse_hosts(self._commands.output("qhost", "-xml", "-q", "-F"), skipped)
         config = self._current_config(listing)
         skipped.add(*self._config_skipped.values())
@@ -70,7 +75,9 @@ class Reader:
         details, bound = dict(self._details), self._read_bound_topologies(listing)
         state = ClusterState(time.time(), listing, reports, details, reservations, config, self._controlled, bound)
         with while_parsing("Grid Engine's output"):
-            return skipped.reported_in(to_snapshot(state, self._known_jobs))
+            snapshot = to_snapshot(state, self._known_jobs)
+        self._schedule_interval_s = snapshot.schedule_interval_s
+        return skipped.reported_in(snapshot)
 
     def forget_config(self) -> None:
         """From any thread."""
@@ -132,36 +139,41 @@ class Reader:
         return self._config
 
     def _read_config(self, skipped: Skipped) -> qconf.Configuration:
-        show = self._commands.qconf
-        hosts = self._show_objects(skipped, "host", "-sel", "-se", "hostname", GLOBAL)
+        questions = Questions(self._commands, self._questions)
+        show, show_objects = questions.qconf, functools.partial(self._show_objects, questions, skipped)
+        hosts = show_objects("host", "-sel", "-se", "hostname", GLOBAL)
         for host in hosts.keys() - {GLOBAL}:
             try:
                 values.number(qconf.complex_values(hosts[host]).get("slots", "0"))
             except ValueError as error:
                 skipped.node(host, f"in its slots, {error}")
-        return qconf.Configuration(
+        config = qconf.Configuration(
             complexes=qconf.parse_complexes(show("-sc"), skipped),
             queues=qconf.read_queues(show),
             hosts=hosts,
-            host_groups=self._show_objects(skipped, "host group", "-shgrpl", "-shgrp", "group_name"),
-            pes=self._show_objects(skipped, "parallel environment", "-spl", "-sp", "pe_name"),
-            user_sets=self._show_objects(skipped, "user set", "-sul", "-su", "name"),
+            host_groups=show_objects("host group", "-shgrpl", "-shgrp", "group_name"),
+            pes=show_objects("parallel environment", "-spl", "-sp", "pe_name"),
+            user_sets=show_objects("user set", "-sul", "-su", "name"),
             quota_sets=qconf.parse_quota_sets(show("-srqs"), skipped),
             scheduler=qconf.parse_table(show("-ssconf")),
             cluster=qconf.parse_table(show("-sconf")),
             masters=(*show("-sss").split(), *self._commands.shell(_SHOW_MASTERS).text.split()),
         )
+        self._questions = questions
+        return config
 
     def _show_objects(
-        self, skipped: Skipped, kind: str, list_flag: str, show_flag: str, name_key: str, *also: str
+        self, asked: Questions, skipped: Skipped, kind: str, list_flag: str, show_flag: str, name_key: str, *also: str
     ) -> dict[str, qconf.Table]:
         """qconf stops at the first that it cannot show, such as a host whose name no longer resolves."""
         tables: dict[str, qconf.Table] = {}
         unshown_count = 0
-        left = list(batches([*also, *self._commands.qconf(list_flag).split()], NAMES_IN_ONE_CALL))
+        left = list(batches([*also, *asked.qconf(list_flag).split()], NAMES_IN_ONE_CALL))
         while left:
             batch = left.pop(0)
-            result = self._commands.run("qconf", *(word for name in batch for word in (show_flag, name)))
+            words = [word for name in batch for word in (show_flag, name)]
+            # A host comes with its load values, so that answer is never the same twice.
+            result = self._commands.run("qconf", *words) if kind == "host" else asked.run(*words)
             shown = qconf.parse_tables(result.text, name_key)
             if result.status == 0:
                 tables |= shown
@@ -183,40 +195,55 @@ class Reader:
         return tables
 
     def _renew_details(self, listing: Listing) -> None:
-        now = time.monotonic()
-        entries: dict[str, JobEntry] = {}
-        for entry in listing.waiting_first():
-            entries.setdefault(entry.id, entry)
-        entries.pop(NO_ID, None)
+        now, entries, read = time.monotonic(), listing.first_entries, self._details_read
+        for job in [job for job in read if job not in entries]:
+            del read[job]
+            self._details.pop(job, None)
+            self._unchanged_jobs.discard(job)
         self._details_errors = {job: error for job, error in self._details_errors.items() if job in entries}
         self._garbling_jobs.intersection_update(self._details_errors)
-        self._details = {job: details for job, details in self._details.items() if job in entries}
-        read = self._details_read = {job: when for job, when in self._details_read.items() if job in entries}
-        waiting = {job for job, entry in entries.items() if entry.state is JobState.WAITING}
-        new = [job for job, e in entries.items() if job not in read or (job in waiting and read[job][1] != _gist(e))]
+        new = [
+            job
+            for job, entry in entries.items()
+            if (job != NO_ID if job not in read else entry.state is JobState.WAITING and _differ(entry, read[job][1]))
+        ]
         new += sorted(self._jobs_with_unknown_master(listing).difference(new, self._details_errors))
-        renewable = waiting.union(self._details_errors).difference(new)
-        old = sorted((read[job][0], job) for job in renewable if now - read[job][0] > DETAILS_MAX_AGE_S)
-        wanted = new[:MAX_NEW_DETAILS] + [job for _, job in old[:MAX_RENEWED_DETAILS]]
+        wanted = [
+            *new[:MAX_NEW_DETAILS],
+            *itertools.islice(self._old_details(entries, set(new), now), MAX_RENEWED_DETAILS),
+        ]
         apart = [job for job in wanted if job in self._garbling_jobs]
         together = [job for job in wanted if job not in self._garbling_jobs]
-        errors = {job: error for jobs in (together, apart) if jobs for job, error in self._read_details(jobs).items()}
+        errors: dict[str, GridnapError] = {}
+        for jobs in (*batches(together, DETAILS_IN_ONE_CALL), *batches(apart, DETAILS_IN_ONE_CALL)):
+            errors |= self._read_details(jobs)
         self._details_errors = {job: self._details_errors[job] for job in self._details_errors.keys() - wanted} | errors
-        read.update((job, (now, _gist(entries[job]))) for job in wanted)
+        self._unchanged_jobs.update(wanted)
+        for job in wanted:
+            read.pop(job, None)
+            read[job] = now, entries[job]
+
+    def _old_details(self, entries: Mapping[str, JobEntry], but: set[str], now: float) -> Iterator[str]:
+        for job, (read_at, _) in self._details_read.items():
+            if now - read_at <= DETAILS_MAX_AGE_S:
+                return
+            may_differ = job not in self._unchanged_jobs and entries[job].state is JobState.WAITING
+            if (may_differ or job in self._details_errors) and job not in but:
+                yield job
 
     def _jobs_with_unknown_master(self, listing: Listing) -> set[str]:
         """The listing does not tell which of a job's hosts pays what was asked for its master task."""
         started = (entry for entry in listing.jobs if entry.granted_pe and entry.request.has_scoped_resources)
         return {e.id for e in started if e.id in self._details and not self._details[e.id].master_queue(e)}
 
-    def _read_details(self, jobs: list[str], splits_left: int = 12) -> dict[str, GridnapError]:
+    def _read_details(self, jobs: Sequence[str], splits_left: int = 12) -> dict[str, GridnapError]:
         """A job whose details cannot be had is matched without them, and costs the others nothing."""
         try:
             result = self._commands.run("qstat", "-xml", "-j", ",".join(jobs))
             if result.status == 1 or any(f"<{tag}".encode() in result.stdout[:200] for tag in xml.NO_ANSWER_TAGS):
                 raise NoAnswerError(f"qstat -j failed with {result.complaint}")
             succeeded(result, "qstat -j")  # else it crashed, perhaps on one job
-            self._details.update((details.id, details) for details in parse_details(result.stdout))
+            self._details.update((own.id, own) for own in parse_details(result.stdout))
         except NoAnswerError:
             raise
         except GridnapError as error:
@@ -237,5 +264,5 @@ def _without_hosts(listing: Listing, hosts: set[str]) -> Listing:
     return Listing(tuple(instance for instance in listing.queues if instance.host not in listed), listing.jobs)
 
 
-def _gist(entry: JobEntry) -> object:
-    return entry.engine_state, entry.request
+def _differ(entry: JobEntry, earlier: JobEntry) -> bool:
+    return entry.engine_state != earlier.engine_state or entry.request != earlier.request
