@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from controller.errors import GridnapError
 from controller.gridengine.commands import EngineCommands, succeeded
-from controller.gridengine.sge.qstat import DETAIL_TAGS
+from controller.gridengine.sge.job_details import DETAIL_TAGS
 from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings, SshSettings
 

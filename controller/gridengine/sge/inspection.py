@@ -7,9 +7,10 @@ from controller.clock import format_time
 from controller.gridengine.adapter import Findings, Inspector, Item
 from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import binding, qconf
+from controller.gridengine.sge.job_details import parse_details
 from controller.gridengine.sge.qhost import GLOBAL, parse_hosts
 from controller.gridengine.sge.qrstat import parse_reservations
-from controller.gridengine.sge.qstat import parse_details, parse_listing
+from controller.gridengine.sge.qstat import parse_listing
 from controller.gridengine.sge.state import group_tasks
 from controller.gridengine.unreadable import Skipped
 from controller.model.jobs import JobState

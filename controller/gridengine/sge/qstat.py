@@ -1,8 +1,9 @@
-"""Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them. No job's environment is kept."""
+"""Parses `qstat -xml`: queue instances, and the jobs in them or waiting for them."""
 
 import contextlib
 import functools
 import math
+import operator
 import re
 import sys
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from controller.errors import GridnapError
-from controller.gridengine.parsing import epoch_s, whole_number
+from controller.garbage import uncollected
+from controller.gridengine.parsing import epoch_s, grouped, whole_number
 from controller.gridengine.sge import values, xml
+from controller.gridengine.sge.usual_job import USUAL_JOB
 from controller.gridengine.sge.xml import Element, own_name, own_text, text
 from controller.gridengine.unreadable import NO_ID, STRICT, Skipped
 from controller.model.jobs import JobState
@@ -28,14 +31,6 @@ _READ_TAGS = (
     *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
     *("JAT_start_time", "JB_submission_time", "JAT_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
 )
-DETAIL_TAGS = (  # of `qstat -j`; no other field of a job or a task reaches `parse_details`
-    *("JB_job_number", "JB_job_name", "JB_owner", "JB_group", "JB_execution_time", "JB_ja_task_concurrency", "JB_ar"),
-    *("JB_checkpoint_name", "JB_type", "JB_is_immediate", "JB_reserve", "JB_pe_range", "JB_request_set_list"),
-    *("JB_ja_tasks", "JAT_status", "JAT_task_number", "JAT_granted_destin_identifier_list"),
-)
-_NO_BOUND = 9_999_999  # as Grid Engine writes an open range
-_TYPE_IMMEDIATE = 0x01
-_STATUS_STARTED = 0x80 | 0x200  # running, transferring
 
 
 class Request(NamedTuple):
@@ -93,41 +88,22 @@ class JobEntry(NamedTuple):
 
     id: str
     name: str
+    queue: str  # empty while it waits
+    host: str
+    tasks: str
+    task_count: int
+    time_epoch_s: float | None  # of its start, or else of its submission
+    # Like jobs share the rest.
     request: Request
     slots: int
     total_slots: int  # of one task on all its hosts; while it waits, the fewest that it would take
-    queue: str  # empty while it waits
-    host: str
     engine_state: str = ""
     state: JobState = JobState.UNKNOWN
-    tasks: str = ""
-    task_count: int = 1
     granted_pe: str = ""
     depends_on: tuple[str, ...] = ()
-    time_epoch_s: float | None = None  # of its start, or else of its submission
 
 
-@dataclass(frozen=True, slots=True)
-class JobDetails:
-    """What only `qstat -j` tells."""
-
-    id: str
-    name: str
-    owner: str
-    group: str
-    has_started: bool  # holds and errors show only in the listing
-    not_before_epoch_s: float | None
-    task_limit: int | None
-    reservation: str
-    checkpoint: str
-    immediate: bool
-    reserves: bool
-    pe_slots: tuple[range, ...]  # with the step, which the listing loses
-    allocation_rules: tuple[str, str, str] = ("", "", "")  # for the whole job, its master task and its slave tasks
-    master_queues: tuple[tuple[str, str], ...] = ()  # each started task's number, and its first queue instance
-
-    def master_queue(self, entry: JobEntry) -> str:
-        return next((instance for task, instance in self.master_queues if entry.tasks in ("", task)), "")
+UsualJob = tuple[re.Match[bytes], JobEntry]  # its record, and the entry of a job that asks for the same
 
 
 @dataclass(frozen=True)
@@ -135,17 +111,11 @@ class Listing:
     queues: tuple[QueueInstance, ...]
     jobs: tuple[JobEntry, ...]
 
-    def waiting_first(self) -> list[JobEntry]:
-        """So that a job keeps its place in the engine's order."""
-        return sorted(self.jobs, key=lambda entry: entry.state is not JobState.WAITING)
-
     @functools.cached_property
-    def first_entries(self) -> dict[str, JobEntry]:
-        """By job, in that order."""
-        entries: dict[str, JobEntry] = {}
-        for entry in self.waiting_first():
-            entries.setdefault(entry.id, entry)
-        return entries
+    def by_job(self) -> dict[str, list[JobEntry]]:
+        """Waiting entries come first, so that a job keeps its place in the engine's order."""
+        waiting = JobState.WAITING
+        return grouped(sorted(self.jobs, key=lambda entry: entry.state is not waiting), operator.attrgetter("id"))
 
 
 @functools.lru_cache(maxsize=256)
@@ -166,11 +136,38 @@ def job_state(engine_state: str, *, started: bool) -> JobState:
 
 def parse_listing(output: bytes, skipped: Skipped = STRICT) -> Listing:
     tags, records = ["queue_info", "Queue-List", "job_list"], [b"job_list", b"Queue-List"]
-    return xml.stream(output, "job_info", tags, lambda elements: _listing(elements, skipped), records)
+    with uncollected:
+        usual = xml.Shortcut(output, "job_list", USUAL_JOB, _with_like_entry)
+        return xml.stream(usual.rest, "job_info", tags, lambda elements: _listing(elements, usual, skipped), records)
 
 
-def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
-    queues, jobs, has_queue_info = [], [], False
+def _with_like_entry(found: re.Match[bytes]) -> UsualJob | None:
+    like = _like_entry(*found.group("listed_as", "owner_to_state", "slots", "requests"))
+    return like and (found, like)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _like_entry(listed_as: bytes, *shared: bytes) -> JobEntry | None:
+    element = xml.element_of(b"<job_list><JB_job_number>1</JB_job_number>%b</job_list>" % b"".join(shared))
+    try:
+        return None if element is None else _job_entry(element, "any@any" if listed_as == b"running" else "")
+    except GridnapError:
+        return None
+
+
+def _listing(elements: Iterator[Element], usual: xml.Shortcut[UsualJob], skipped: Skipped) -> Listing:
+    def entries(element: Element, instance: str, slots_used: int) -> Iterator[JobEntry]:
+        queue, _, host = instance.partition("@")
+        for found, like in (run := usual.behind(element)):
+            if (queue and host) if like.host else not instance:
+                yield _usual_entry(found, like, queue, host)
+            else:  # it is not where it says, or its queue has no name
+                yield _job_or_stub(xml.parse(found[0], "job_list"), instance, slots_used, skipped)
+        if not run:
+            yield _job_or_stub(element, instance, slots_used, skipped)
+
+    queues, has_queue_info = [], False
+    jobs: list[JobEntry] = []
     for element in elements:
         if element.tag == "queue_info":
             has_queue_info = True
@@ -184,15 +181,27 @@ def _listing(elements: Iterator[Element], skipped: Skipped) -> Listing:
                     skipped.node(host, error)
                 else:
                     skipped.anywhere(f"queue instance {name or NO_ID}", error)
-            jobs += [_job_or_stub(job, name, used, skipped) for job in element.iter("job_list")]
+            for job in element.iter("job_list"):
+                jobs += entries(job, name, used)
         elif (parent := element.getparent()) is not None and parent.tag == "Queue-List":
             continue
         else:
-            jobs.append(_job_or_stub(element, "", 1, skipped))
+            jobs += entries(element, "", 1)
         element.clear()
     if not has_queue_info:
         raise GridnapError("qstat's XML has no <queue_info>")
     return Listing(tuple(queues), tuple(jobs))
+
+
+def _usual_entry(found: re.Match[bytes], like: JobEntry, queue: str, host: str) -> JobEntry:
+    job_id, name, time, written_tasks = found.group("id", "name", "time", "tasks")
+    tasks, time_epoch_s = written_tasks.decode() if written_tasks else "", epoch_s(time.decode()) if time else None
+    own = job_id.decode(), name.decode(), queue, host, tasks, _task_count(tasks), time_epoch_s
+    return JobEntry._make(own + like[len(own) :])
+
+
+def _task_count(tasks: str) -> int:
+    return sum(map(len, _ranges_or(tasks, 1))) if tasks and not tasks.isdecimal() else 1
 
 
 def _queue_instance(element: Element, name: str) -> QueueInstance:
@@ -214,7 +223,7 @@ def _job_or_stub(element: Element, instance: str, slots_used: int, skipped: Skip
         xml.require_sound(element)
         return _job_entry(element, instance)
     except GridnapError as error:
-        job_id = str(_count(element, "JB_job_number") or NO_ID)
+        job_id = str(values.count(text(element, "JB_job_number")) or NO_ID)
         queue, _, host = (instance or text(element, "queue_name")).partition("@")
         if host:
             skipped.record(f"job {job_id}", error, f"{host} counts as busy")
@@ -223,7 +232,7 @@ def _job_or_stub(element: Element, instance: str, slots_used: int, skipped: Skip
         else:
             skipped.anywhere(f"job {job_id}", error)
     request = Request(text(element, "JB_owner"))
-    return JobEntry(job_id, text(element, "JB_name"), request, slots_used, slots_used, queue, host)
+    return JobEntry(job_id, text(element, "JB_name"), queue, host, "", 1, None, request, slots_used, slots_used)
 
 
 def split_instance(name: str) -> tuple[str, str]:
@@ -259,7 +268,7 @@ def _job_entry(element: Element, instance: str) -> JobEntry:
         engine_state=engine_state,
         request=request,
         tasks=tasks,
-        task_count=sum(map(len, _ranges_or(tasks, 1))) if tasks else 1,
+        task_count=_task_count(tasks),
         slots=slots,
         total_slots=granted_slots or (request.pe_slots[0].start if request.pe_slots and not host else slots),
         queue=queue,
@@ -307,48 +316,3 @@ def _ranges_or(written: str | None, single: int) -> tuple[range, ...]:
         return values.ranges(written or str(single))
     except ValueError:
         return (range(single, single + 1),)
-
-
-def parse_details(output: bytes) -> list[JobDetails]:
-    root = xml.parse(output, "detailed_job_info", "unknown_jobs")
-    return [_details(job) for job in _items(root, "djob_info", "JB_job_number")]
-
-
-def _items(parent: Element, list_tag: str, field: str) -> list[Element]:
-    """A list's items, found by a field of theirs: versions wrap them in different tags, or in none."""
-    return [*parent.iterfind(f"{list_tag}[{field}]"), *parent.iterfind(f"{list_tag}/*[{field}]")]
-
-
-def _details(job: Element) -> JobDetails:
-    scopes = _items(job, "JB_request_set_list", "JRS_scope")
-    rules = {_count(scope, "JRS_scope"): text(scope, "JRS_allocation_rule") for scope in scopes}
-    return JobDetails(
-        id=text(job, "JB_job_number"),
-        name=text(job, "JB_job_name"),
-        owner=text(job, "JB_owner"),
-        group=text(job, "JB_group"),
-        has_started=any(
-            _count(task, "JAT_status") & _STATUS_STARTED for task in _items(job, "JB_ja_tasks", "JAT_status")
-        ),
-        not_before_epoch_s=epoch_s(text(job, "JB_execution_time")),
-        task_limit=_count(job, "JB_ja_task_concurrency") or None,
-        reservation=str(_count(job, "JB_ar") or ""),
-        checkpoint=text(job, "JB_checkpoint_name"),
-        immediate=bool(_count(job, "JB_type") & _TYPE_IMMEDIATE) or text(job, "JB_is_immediate") == "true",
-        reserves=text(job, "JB_reserve") == "true",
-        pe_slots=tuple(
-            # A bound beyond 31 bits is written as a negative one.
-            range(_count(part, "RN_min"), (_count(part, "RN_max") or _NO_BOUND) + 1, _count(part, "RN_step") or 1)
-            for part in _items(job, "JB_pe_range", "RN_min")
-        ),
-        allocation_rules=(rules.get(0, ""), rules.get(1, ""), rules.get(2, "")),
-        master_queues=tuple(
-            (text(task, "JAT_task_number"), text(granted, "JG_qname"))
-            for task in (_items(job, "JB_ja_tasks", "JAT_status") if scopes else ())
-            for granted in _items(task, "JAT_granted_destin_identifier_list", "JG_qname")[:1]
-        ),
-    )
-
-
-def _count(parent: Element, tag: str) -> int:
-    return values.count(text(parent, tag))

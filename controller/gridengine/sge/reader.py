@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from controller import names
 from controller.errors import GridnapError, NoAnswerError
+from controller.garbage import uncollected
 from controller.gridengine.commands import batches, succeeded
 from controller.gridengine.parsing import while_parsing
 from controller.gridengine.sge import binding, qconf, values, xml
 from controller.gridengine.sge.commands import COMMON_FOLDER, Commands
+from controller.gridengine.sge.job_details import JobDetails, parse_details
 from controller.gridengine.sge.listing_reader import ListingReader
 from controller.gridengine.sge.qhost import GLOBAL, parse_bound_topologies, parse_hosts
 from controller.gridengine.sge.qrstat import AdvanceReservation, parse_record, split_records
-from controller.gridengine.sge.qstat import JobDetails, JobEntry, Listing, parse_details
+from controller.gridengine.sge.qstat import JobEntry, Listing
 from controller.gridengine.sge.questions import Questions
 from controller.gridengine.sge.state import ClusterState, KnownJobs, to_snapshot
 from controller.gridengine.unreadable import NO_ID, Skipped
@@ -54,7 +56,7 @@ class Reader:
         self._unchanged_jobs: set[str] = set()  # since their details were read, by the spool
         self._details_errors: dict[str, GridnapError] = {}
         self._garbling_jobs: set[str] = set()  # each has failed by itself, and would fail those read with it
-        self._known_jobs: KnownJobs = {}
+        self._known_jobs = KnownJobs()
         self._schedule_interval_s = 0.0
 
     def read(self) -> Snapshot:
@@ -74,7 +76,7 @@ class Reader:
             skipped.record(f"the details of job {job}", error, "it is matched without them")
         details, bound = dict(self._details), self._read_bound_topologies(listing)
         state = ClusterState(time.time(), listing, reports, details, reservations, config, self._controlled, bound)
-        with while_parsing("Grid Engine's output"):
+        with while_parsing("Grid Engine's output"), uncollected:
             snapshot = to_snapshot(state, self._known_jobs)
         self._schedule_interval_s = snapshot.schedule_interval_s
         return skipped.reported_in(snapshot)
@@ -195,7 +197,8 @@ class Reader:
         return tables
 
     def _renew_details(self, listing: Listing) -> None:
-        now, entries, read = time.monotonic(), listing.first_entries, self._details_read
+        now, read = time.monotonic(), self._details_read
+        entries = {job: own[0] for job, own in listing.by_job.items()}
         for job in [job for job in read if job not in entries]:
             del read[job]
             self._details.pop(job, None)

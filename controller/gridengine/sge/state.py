@@ -9,10 +9,11 @@ from controller import names
 from controller.gridengine.adapter import EngineState
 from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import switch, values
+from controller.gridengine.sge.job_details import JobDetails
 from controller.gridengine.sge.qconf import Configuration, by_place, complex_values, words
 from controller.gridengine.sge.qhost import HostReport
 from controller.gridengine.sge.qrstat import AdvanceReservation
-from controller.gridengine.sge.qstat import SWITCH, JobDetails, JobEntry, Listing, QueueInstance, Request
+from controller.gridengine.sge.qstat import SWITCH, JobEntry, Listing, QueueInstance, Request
 from controller.model.findings import Finding
 from controller.model.jobs import Job, JobState, Tasks
 from controller.model.snapshot import EngineNode, Reservation, Snapshot
@@ -22,7 +23,13 @@ OLD_MARK = "gridnap"  # a complex by which version 0.1 noted its `qmod -d` on a 
 FULL_MEMORY_SHARE = 0.9
 _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c": "has an ambiguous configuration"}
 
-KnownJobs = dict[str, tuple[JobEntry, JobDetails | None, Job]]  # by id: a job, and what it was made from
+
+@dataclass
+class KnownJobs:
+    """Few jobs change from one reading to the next, and the rest need not be made again."""
+
+    by_id: dict[str, tuple[Sequence[JobEntry], JobDetails | None, Job]] = field(default_factory=dict)  # and from what
+    context: object = None  # what else they were made from
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,20 +267,14 @@ def _trouble(instance: QueueInstance) -> str:
 
 
 def _jobs(state: ClusterState, known: KnownJobs) -> tuple[Job, ...]:
-    entries_by_job = grouped(state.listing.waiting_first(), lambda entry: entry.id)
-    for job_id in known.keys() - entries_by_job.keys():
-        del known[job_id]
-    jobs = []
-    for job_id, entries in entries_by_job.items():
-        first, details = entries[0], state.details.get(job_id)
-        if first.host or first.tasks or len(entries) > 1:  # these also depend on the hosts and the configuration
-            jobs.append(_job(state, entries))
-            continue
-        earlier = known.get(job_id)
-        job = earlier[2] if earlier and earlier[0] == first and earlier[1] == details else _job(state, entries)
-        known[job_id] = first, details, job
-        jobs.append(job)
-    return tuple(jobs)
+    context = state.node_of, state.config.cluster.get("max_aj_instances")
+    earlier, now = known.by_id if known.context == context else {}, {}
+    for job_id, entries in state.listing.by_job.items():
+        details, made = state.details.get(job_id), earlier.get(job_id)
+        is_same = made and made[0] == entries and made[1] == details
+        now[job_id] = entries, details, made[2] if made and is_same else _job(state, entries)
+    known.by_id, known.context = now, context
+    return tuple([job for _, _, job in now.values()])
 
 
 def _job(state: ClusterState, entries: list[JobEntry]) -> Job:

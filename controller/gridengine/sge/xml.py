@@ -5,7 +5,7 @@ import functools
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from lxml import etree
 
@@ -24,6 +24,7 @@ _OPTIONS: dict[str, Any] = {
 _CONTROL_BYTES = bytes(set(range(32)) - set(b"\t\n\r"))
 _NOT_XML_CHARACTERS = re.compile("[\ufffe\uffff]")
 _GARBLED = "garbled"  # our own attribute, on what is left of an ill-formed record
+_RUN = "gridnap_run"  # and on a stand-in for records that have been read already
 _TELLING_TAGS = (b"name", b"JB_job_number", b"JB_name", b"JB_owner", b"queue_name", b"job_list")
 _SCHEMA_LINK = re.compile(r'xmlns:xsd="[^"]*"')  # not always a valid URI
 
@@ -52,6 +53,40 @@ def stream(
         _require_root(events.root, [root])
 
     return _despite_stray_bytes(output, lambda content: read(elements(content)), records)
+
+
+class Shortcut(Generic[T]):
+    """Takes the records that `read` can tell by a pattern out of a document, since lxml is slow to walk them all.
+
+    A stand-in is left for each run of them, so lxml still judges where they stand, and all the rest.
+    `read` must take only what is well-formed, and give None for any other record.
+    """
+
+    def __init__(
+        self, output: bytes, tag: str, record: re.Pattern[bytes], read: Callable[[re.Match[bytes]], T | None]
+    ) -> None:
+        self._runs: dict[str, list[T]] = {}
+        rest, start, end = [], 0, 0
+        for found in record.finditer(output):
+            if (taken := read(found)) is None:
+                continue
+            if found.start() > end or not rest:
+                run = self._runs[str(len(rest))] = []
+                stand_in = f'<{tag} {_RUN}="{len(rest)}"></{tag}>'.encode()
+                rest.append(_line_ends(output, start, end) + output[end : found.start()] + stand_in)
+                start = found.start()
+            run.append(taken)
+            end = found.end()
+        self.rest = b"".join([*rest, _line_ends(output, start, end), output[end:]])
+
+    def behind(self, element: Element) -> list[T]:
+        """Empty, unless it is a stand-in."""
+        return self._runs.get(element.get(_RUN, ""), [])
+
+
+def _line_ends(output: bytes, start: int, end: int) -> bytes:
+    """So that an error still names the right line."""
+    return b"\n" * output.count(b"\n", start, end)
 
 
 def require_sound(record: Element) -> None:
@@ -83,18 +118,18 @@ def _whole(tag: bytes) -> re.Pattern[bytes]:
 def _sound_or_remains(tag: bytes, found: re.Match[bytes]) -> bytes:
     """Of an ill-formed record, only what tells which one it is."""
     record = found[0]
-    if _element(record) is not None:
+    if element_of(record) is not None:
         return record
     start, _, body = record.partition(b">")
-    remains = _element(start + b"/>")
+    remains = element_of(start + b"/>")
     remains = etree.Element(tag) if remains is None else remains
     remains.set(_GARBLED, "yes")
-    parts = (_element(part) for telling in _TELLING_TAGS for part in _whole(telling).findall(body))
+    parts = (element_of(part) for telling in _TELLING_TAGS for part in _whole(telling).findall(body))
     remains.extend([part for part in parts if part is not None])
     return etree.tostring(remains)
 
 
-def _element(content: bytes) -> Element | None:
+def element_of(content: bytes) -> Element | None:
     try:
         return etree.fromstring(content, etree.XMLParser(**_OPTIONS))
     except etree.XMLSyntaxError:
@@ -129,6 +164,6 @@ def own_name(element: Element) -> str:
     return element.get("name", "").replace("%lt;", "<")
 
 
-def text(parent: Element, path: str) -> str:
-    child = parent.find(path)
+def text(parent: Element, tag: str) -> str:
+    child = next(parent.iterchildren(tag), None)
     return "" if child is None else own_text(child)
