@@ -13,7 +13,6 @@ from tests.lab.sge_berkeley import BerkeleyLab
 from tests.support import wait_for
 
 VARIABLE_BYTES = 200
-SETTLING_S = 45  # for three polls to fetch all the jobs' details
 SUBMISSION_EVERY_S = 5
 _SUBMIT = """
 for number in $(seq "$2"); do export "VARIABLE_$number=$3"; done
@@ -70,11 +69,11 @@ def wake_after_qalter_s(lab):
     return lab.room.signals[signals].epoch_s - altered_s
 
 
-def measure(lab, cases, run_s):
+def measure(lab, cases, settle_s, run_s):
     """qmaster alone is measured with the nodes asleep too, since its scheduler then has less to do."""
     daemon = counting_daemon(lab).start()
     daemon.wait_until_asleep()
-    time.sleep(SETTLING_S)
+    time.sleep(settle_s)
     watched = {case: (*each_minute(lab, run_s, work), *memory_mb(daemon)) for case, work in cases.items()}
     daemon.stop()
     print(f"{'for each minute':22}{'alone, s':>10}{'added, s':>10}{'qconf':>8}{'held MB':>9}{'peak MB':>9}")
@@ -89,6 +88,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=5000)
     parser.add_argument("--environment-kb", type=int, default=20, help="of each job")
+    parser.add_argument("--settle-s", type=int, default=45, help="between the last sleep and the first measurement")
     parser.add_argument("--run-s", type=int, default=60, help="of each measurement")
     parser.add_argument("--berkeley", action="store_true", help="spool in Berkeley DB, as Debian does")
     parser.add_argument("--busy", action="store_true", help="also measure while jobs keep coming")
@@ -101,7 +101,7 @@ def main():
             cases[f"a new job every {SUBMISSION_EVERY_S} s"] = lambda: submit(lab, 1, options.environment_kb)
         if options.no_scheduler:
             lab.run("qconf -kt scheduler")
-        measure(lab, cases, options.run_s)
+        measure(lab, cases, options.settle_s, options.run_s)
 
 
 if __name__ == "__main__":

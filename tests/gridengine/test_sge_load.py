@@ -1,6 +1,7 @@
 """What a reading asks of qmaster, and what of the answers reaches the daemon."""
 
 import os
+import socket
 import time
 from unittest import mock
 
@@ -11,6 +12,7 @@ from controller.gridengine.sge import listing_reader, reader
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.job_details import parse_details
 from controller.gridengine.sge.lease import SgeLease
+from controller.gridengine.sge.spool import Spool
 from controller.runner.local import Result
 from controller.settings.schema import ClusterSettings
 from tests.gridengine.large_sge import LargeCluster
@@ -53,6 +55,22 @@ def test_what_reaches_the_daemon_does_not_depend_on_a_jobs_environment_arguments
 def test_a_failure_of_qstat_shows_through_the_filter(shown):
     assert shown(b"", "echo refused >&2; exit 1") == Result(1, b"", b"refused\n")
     assert shown(b"", "kill -9 $$").status == 137
+
+
+@pytest.mark.parametrize(
+    ("is_master", "method", "changed"), [(True, "classic", {"10002"}), (False, "classic", None), (True, "other", None)]
+)
+def test_only_a_known_spool_on_this_host_tells_what_has_changed(tmp_path, is_master, method, changed):
+    for folder in (common := tmp_path / "default/common", jobs := tmp_path / "jobs/00/0001"):
+        folder.mkdir(parents=True)
+    (common / "act_qmaster").write_text(f"{socket.gethostname() if is_master else 'elsewhere'}\n")
+    (common / "bootstrap").write_text(f"spooling_method {method}\nspooling_params {common};{tmp_path}\n")
+    (jobs / "0002").touch()
+    environment = {"SGE_ROOT": str(tmp_path), "SGE_CELL": "default"}
+    spool = Spool(Commands(ClusterSettings.model_construct(environment=environment, nodes=()), None))
+    assert spool.changed_jobs() is None
+    (jobs / "0002").rename(jobs / ".0002")
+    assert spool.changed_jobs() == changed
 
 
 class WatchedCluster(LargeCluster):

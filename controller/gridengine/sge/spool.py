@@ -12,10 +12,14 @@ from controller.gridengine.sge.commands import COMMON_FOLDER, Commands
 # counts as changed again once that line has gone: file times are coarse, and version 9 answers from a copy that lags.
 _LIST_FILES = f"""
 cd "{COMMON_FOLDER}" && read -r master <act_qmaster && here=$(uname -n) || exit
-[ "${{master%%.*}}" = "${{here%%.*}}" ] || exit
 while read -r key value; do
-    case $key in spooling_method) method=$value ;; spooling_params) places=$value ;; esac
+    case $key in
+        spooling_method) method=$value ;;
+        spooling_params) places=$value ;;
+        qmaster_spool_dir) own=$value ;;
+    esac
 done <bootstrap
+[ "${{master%%.*}}" = "${{here%%.*}}" ] || grep -qx sge_qmaster "/proc/$(cat "$own/qmaster.pid")/comm" || exit
 case $method in
     classic) set -- "${{places##*;}}/jobs/" -ignore_readdir_race -type f ;;
     berkeleydb) set -- "${{places%%;*}}/" -ignore_readdir_race -name 'log.*' ;;

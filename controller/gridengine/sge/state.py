@@ -28,7 +28,7 @@ _TROUBLES = {"E": "is in the error state", "s": "was suspended by an admin", "c"
 class KnownJobs:
     """Few jobs change from one reading to the next, and the rest need not be made again."""
 
-    by_id: dict[str, tuple[Sequence[JobEntry], JobDetails | None, Job]] = field(default_factory=dict)  # and from what
+    by_id: dict[str, tuple[list[JobEntry], JobDetails | None, Job]] = field(default_factory=dict)  # and from what
     context: object = None  # what else they were made from
 
 

@@ -66,7 +66,8 @@ class Shortcut(Generic[T]):
         self, output: bytes, tag: str, record: re.Pattern[bytes], read: Callable[[re.Match[bytes]], T | None]
     ) -> None:
         self._runs: dict[str, list[T]] = {}
-        rest, start, end = [], 0, 0
+        rest: list[bytes] = []
+        start = end = 0  # of the last run
         for found in record.finditer(output):
             if (taken := read(found)) is None:
                 continue
