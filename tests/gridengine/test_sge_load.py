@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from controller.errors import GridnapError
-from controller.gridengine.sge import listing_reader, reader
+from controller.gridengine.sge import reader
 from controller.gridengine.sge.commands import Commands
 from controller.gridengine.sge.job_details import parse_details
 from controller.gridengine.sge.lease import SgeLease
@@ -79,6 +79,7 @@ class WatchedCluster(LargeCluster):
     def __init__(self, job_count=500):
         super().__init__(4, job_count, busy_share=0.5)
         self.files = {f"00/0000/{number:04}": 0 for number in range(1, job_count + 3)}
+        self.objects["-ssconf"] += "schedule_interval 0:0:15\n"
         self.now, self.reader = 1000.0, reader.Reader(self, self.names)
         self.full_listings, self.detailed = 0, []
 
@@ -158,14 +159,14 @@ def test_a_change_that_names_no_job_may_be_of_any(cluster):
 
 def test_a_spool_that_has_missed_a_change_is_not_trusted_again(cluster):
     cluster.rename_job(400)
-    assert "renamed" in names_in(cluster.poll(int(listing_reader.WAITING_MAX_AGE_S / POLL_S)))
+    assert any("renamed" in names_in(cluster.poll()) for _ in range(6))
     cluster.poll(5)
     assert cluster.full_listings == 5
 
 
 def test_a_change_between_the_look_at_the_spool_and_the_listing_is_no_miss(cluster):
     cluster.rename_job(400)
-    cluster.poll(int(listing_reader.WAITING_MAX_AGE_S / POLL_S))
+    assert any("renamed" in names_in(cluster.poll()) for _ in range(6))
     cluster.files["00/0000/0400"] = 1
     cluster.poll(5)
     assert cluster.full_listings == 3

@@ -53,7 +53,7 @@ def _usual_report(found: re.Match[bytes]) -> tuple[str, HostReport] | None:
     return name.decode(), HostReport(loads, fixed, remaining, layout.queues)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=256)
 def _layout(markup: str) -> _Layout | None:
     """Like hosts differ only in their values. So lxml reads one host for all, with each value's place for the value."""
     first, *others = markup.split(_PLACE)

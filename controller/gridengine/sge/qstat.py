@@ -31,6 +31,7 @@ _READ_TAGS = (
     *("JB_job_number", "JB_name", "JB_owner", "JB_project", "state", "slots", "tasks", "queue_name", "granted_pe"),
     *("JAT_start_time", "JB_submission_time", "JAT_submission_time", *_REQUEST_TAGS, *_PREDECESSOR_TAGS),
 )
+_MAX_SHARED_BYTES = 2000  # a long list of predecessors changes as each ends, and would fill the cache
 
 
 class Request(NamedTuple):
@@ -142,11 +143,13 @@ def parse_listing(output: bytes, skipped: Skipped = STRICT) -> Listing:
 
 
 def _with_like_entry(found: re.Match[bytes]) -> UsualJob | None:
+    if len(found["requests"]) > _MAX_SHARED_BYTES:
+        return None
     like = _like_entry(*found.group("listed_as", "owner_to_state", "slots", "requests"))
     return like and (found, like)
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=8192)
 def _like_entry(listed_as: bytes, *shared: bytes) -> JobEntry | None:
     element = xml.element_of(b"<job_list><JB_job_number>1</JB_job_number>%b</job_list>" % b"".join(shared))
     try:
