@@ -38,8 +38,8 @@ def shown(tmp_path):
 
 
 def test_no_detail_is_lost_with_the_unread_fields(shown):
-    paths = {*FIXTURES.glob("sge/*/qstat-j.xml"), FIXTURES / "ocs/qstat-j.xml"}
-    for path in sorted(paths - {FIXTURES / "sge/qmaster-down/qstat-j.xml"}):
+    folders = "ocs", "sge/array", "sge/advance-reservation", "sge/pe-pending", "sge/hold-deferred-eqw", "sge/idle"
+    for path in (FIXTURES / folder / "qstat-j.xml" for folder in folders):
         assert parse_details(shown(path.read_bytes()).stdout) == parse_details(path.read_bytes()), path
 
 

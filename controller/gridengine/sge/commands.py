@@ -18,19 +18,16 @@ _DEBIAN_WRAPPER = Path("/usr/share/gridengine/gridengine-wrapper")
 _DEBIAN_PROGRAMS = Path("/usr/lib/gridengine")
 # `qstat -j` cannot be told to leave out a job's environment, arguments and context, so all fields but those that we
 # read are dropped on the way. Each begins a line, and no value can imitate a tag, since its `<` is escaped.
-_DROP_UNREAD_FIELDS = f"""
-!end && /^ *<(JB|JAT|SME)_[A-Za-z_]*>/ && !/^ *<({"|".join(DETAIL_TAGS)})>/ {{
-    from = index($0, "<") + 1
-    end = "</" substr($0, from, index($0, ">") + 1 - from)
-}}
-!end {{ print }}
-end && index($0, end) {{ end = "" }}
-"""
+# Both programs are one line with no `!`, for a login shell that is csh.
+_DROP_UNREAD_FIELDS = (
+    f'end == "" && /^ *<(JB|JAT|SME)_[A-Za-z_]*>/ && match($0, /^ *<({"|".join(DETAIL_TAGS)})>/) == 0'
+    ' { from = index($0, "<") + 1; end = "</" substr($0, from, index($0, ">") + 1 - from) };'
+    ' { if (end == "") print; else if (index($0, end)) end = "" }'
+)
 # It exits as the command does, which a plain pipe would hide.
-_PIPE_TO_AWK = """
-program=$1; shift; exec 3>&1
-status=$({ { "$@"; echo $? >&4; } | awk "$program" >&3; } 4>&1) && exit "$status"
-"""
+_PIPE_TO_AWK = (
+    'program=$1; shift; exec 3>&1; status=$({ { "$@"; echo $? >&4; } | awk "$program" >&3; } 4>&1) && exit "$status"'
+)
 
 
 class Commands(EngineCommands):
