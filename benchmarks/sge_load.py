@@ -14,6 +14,7 @@ from tests.support import wait_for
 
 VARIABLE_BYTES = 200
 SUBMISSION_EVERY_S = 5
+SUBMISSIONS_AT_ONCE = 100  # within the time that the lab allows a command
 _SUBMIT = """
 for number in $(seq "$2"); do export "VARIABLE_$number=$3"; done
 for number in $(seq "$1"); do qsub -V -b y -o /dev/null -l "licence=1,h_rt=$((600 + number % 10))" true || exit; done
@@ -22,8 +23,8 @@ for number in $(seq "$1"); do qsub -V -b y -o /dev/null -l "licence=1,h_rt=$((60
 
 def submit(lab, count, environment_kb):
     value = ("/opt/software/1.2.3/bin:" * VARIABLE_BYTES)[:VARIABLE_BYTES]
-    for done in range(0, count, 500):
-        sizes = min(count - done, 500), environment_kb * 1000 // VARIABLE_BYTES
+    for done in range(0, count, SUBMISSIONS_AT_ONCE):
+        sizes = min(count - done, SUBMISSIONS_AT_ONCE), environment_kb * 1000 // VARIABLE_BYTES
         lab.run(["sh", "-c", _SUBMIT, "sh", *map(str, sizes), value], "alice")
 
 
