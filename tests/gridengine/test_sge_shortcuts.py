@@ -25,7 +25,7 @@ def outcome(name, content):
     try:
         return PARSERS[name](content, skipped := Skipped()), skipped
     except GridnapError as error:
-        return str(error).partition(", column")[0]
+        return str(error).partition("cut or garbled")[:2]  # lxml's own words depend on where its buffer ends
 
 
 def assert_as_by_lxml(name, content):
@@ -69,6 +69,12 @@ def test_what_only_looks_usual_reads_the_same(name, old, new):
     assert old in whole
     assert_as_by_lxml(name, whole.replace(old, new))
     assert_as_by_lxml(name, new.join(whole.rsplit(old, 1)))
+
+
+def test_a_refusal_names_the_line_of_the_whole_output():
+    whole = (FIXTURES / "ocs/qstat.xml").read_bytes().rstrip()
+    with pytest.raises(GridnapError, match=f", line {len(whole.splitlines())},"):
+        qstat.parse_listing(whole.removesuffix(b"</job_info>") + b"</other>")
 
 
 def test_a_reading_works_out_only_what_is_new_though_every_priority_has_changed():

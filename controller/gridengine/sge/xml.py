@@ -66,28 +66,26 @@ class Shortcut(Generic[T]):
         self, output: bytes, tag: str, record: re.Pattern[bytes], read: Callable[[re.Match[bytes]], T | None]
     ) -> None:
         self._runs: dict[str, list[T]] = {}
-        rest: list[bytes] = []
-        start = end = 0  # of the last run
+        spans: list[list[int]] = []
         for found in record.finditer(output):
             if (taken := read(found)) is None:
                 continue
-            if found.start() > end or not rest:
-                run = self._runs[str(len(rest))] = []
-                stand_in = f'<{tag} {_RUN}="{len(rest)}"></{tag}>'.encode()
-                rest.append(_line_ends(output, start, end) + output[end : found.start()] + stand_in)
-                start = found.start()
+            if not spans or found.start() > spans[-1][1]:
+                run = self._runs[str(len(spans))] = []
+                spans.append([found.start(), 0])
             run.append(taken)
-            end = found.end()
-        self.rest = b"".join([*rest, _line_ends(output, start, end), output[end:]])
+            spans[-1][1] = found.end()
+        rest, done = [], 0
+        for number, (start, end) in enumerate(spans):
+            rest.append(output[done:start])
+            done = output.rindex(b">", start, end) + 1
+            line_ends = "\n" * output.count(b"\n", start, done)  # so that an error still names the right line
+            rest.append(f'<{tag} {_RUN}="{number}">{line_ends}</{tag}>'.encode())
+        self.rest = b"".join([*rest, output[done:]])
 
     def behind(self, element: Element) -> list[T]:
         """Empty, unless it is a stand-in."""
         return self._runs.get(element.get(_RUN, ""), [])
-
-
-def _line_ends(output: bytes, start: int, end: int) -> bytes:
-    """So that an error still names the right line."""
-    return b"\n" * output.count(b"\n", start, end)
 
 
 def require_sound(record: Element) -> None:
