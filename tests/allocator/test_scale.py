@@ -149,7 +149,7 @@ def test_a_reading_keeps_the_jobs_that_are_as_before_and_shows_every_change():
     engine.listing = engine.listing.replace(b"<state>qw<", b"<state>hqw<", 1)
     after = reader.read().jobs
     assert after == Reader(engine, engine.names).read().jobs
-    assert sum(job is before.get(job.id) for job in after) == 79
+    assert sum(job is before.get(job.id) for job in after) == 79 + 4  # waiting, and running
 
 
 def test_a_host_that_joins_a_group_suits_the_jobs_that_ask_for_the_group():
