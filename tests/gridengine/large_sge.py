@@ -32,6 +32,20 @@ REQUESTS = [
     (8, '<requested_pe name="smp">8</requested_pe>'),
     (64, '<requested_pe name="fill">64</requested_pe>'),
 ]
+# Requests that tell apart hosts which are set up alike
+BY_NAME_OR_LOAD = [
+    *REQUESTS[:2],
+    *REQUESTS[-2:],
+    (1, _resource("hostname", "node00007")),
+    (1, _resource("hostname", "node*1")),
+    (1, _resource("hostname", "!node00003")),
+    (1, "<hard_req_queue>all.q@node00012</hard_req_queue>"),
+    (1, _resource("mem_free", "8G")),
+    (1, _resource("mem_free", "20G") + _resource("h_rt", 600)),
+]
+SERIAL = REQUESTS[:4]
+_WHOLE_NODE = SLOTS, f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
+_CLOSED = "<state>a</state><load-alarm-reason>\talarm hc:gridnap_open=0.000000 load-threshold=0</load-alarm-reason>"
 
 
 def _job(number, user, slots, request, state):
@@ -46,14 +60,31 @@ def _job(number, user, slots, request, state):
 
 
 class LargeCluster(Commands):
-    """Every tenth node has GPUs. Busy nodes come first, each full with one job; the others sleep."""
+    """Every tenth node has GPUs. Busy nodes come first; the others sleep.
 
-    def __init__(self, node_count, job_count, busy_share, slots_per_user=None):
+    A busy node is full with one job, unless it has about `jobs_per_node` serial ones, each with `memory` of its 64G.
+    With `has_sizes`, sleepers have 16, 32 or 64 slots.
+    """
+
+    def __init__(
+        self,
+        node_count,
+        job_count,
+        busy_share,
+        slots_per_user=None,
+        *,
+        requests=REQUESTS,
+        jobs_per_node=0,
+        memory="1G",
+        has_sizes=False,
+    ):
         self.names = [f"node{number:05}" for number in range(node_count)]
         self.sleepers = self.names[int(busy_share * node_count) :]
         self.calls = []
         self._numbers = itertools.count(1)
-        self._shapes = itertools.cycle(itertools.product(range(USERS), REQUESTS))
+        self._shapes = itertools.cycle(itertools.product(range(USERS), requests))
+        self._jobs_per_node, self._memory, self._has_sizes = jobs_per_node, memory, has_sizes
+        self.closed = set()
         self._running = [self._start(number) for number in range(node_count - len(self.sleepers))]
         self._waiting = [self._submit() for _ in range(job_count)]
         self._readings = 0
@@ -75,8 +106,10 @@ class LargeCluster(Commands):
         return next(self._numbers), user, *request, "qw"
 
     def _start(self, host_number):
-        whole = f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
-        return next(self._numbers), host_number % USERS, SLOTS, whole, "r"
+        if not self._jobs_per_node:
+            return [(next(self._numbers), host_number % USERS, *_WHOLE_NODE, "r")]
+        numbers = itertools.islice(self._numbers, self._jobs_per_node + host_number % 5 - 2)
+        return [(number, number // 3 % USERS, 1, _resource("h_vmem", self._memory), "r") for number in numbers]
 
     def _print(self):
         self.listing = self.hosts = b""  # so that two listings are never held at once
@@ -92,11 +125,14 @@ class LargeCluster(Commands):
     _HOST_XML = re.sub(r" <queue name='(?!all.q')[^']*'>.*?</queue>\n", "", _HOST_XML, flags=re.DOTALL)
 
     def _host(self, number):
-        name, is_busy = self.names[number], number < len(self._running)
-        rest = _job(*self._running[number]) if is_busy else "<state>u</state>"
-        slots = f"<slots_used>{SLOTS * is_busy}</slots_used><slots_total>{SLOTS}</slots_total>"
+        name, jobs = self.names[number], self._running[number] if number < len(self._running) else []
+        rest = _CLOSED * (name in self.closed) + "".join(_job(*job) for job in jobs) or "<state>u</state>"
+        total = SLOTS << number % 3 if self._has_sizes and not jobs else SLOTS
+        slots = f"<slots_used>{sum(job[2] for job in jobs)}</slots_used><slots_total>{total}</slots_total>"
         queue = f"<Queue-List><name>all.q@{name}</name><qtype>BIP</qtype>{slots}{rest}</Queue-List>\n"
-        return queue, self._HOST_XML.replace("node1", name).replace("2.365234", f"2.{number + self._readings:06}")
+        host = self._HOST_XML.replace("node1", name).replace("2.365234", f"2.{number + self._readings:06}")
+        free = f"{12 + (number * 7919 + self._readings) % 11000 / 1000:.3f}G"
+        return queue, re.sub(r"(name='mem_free'[^>]*>)[^<]*", rf"\g<1>{free}", host)
 
     def _configuration(self, slots_per_user):
         def saved(*names):
@@ -107,12 +143,17 @@ class LargeCluster(Commands):
             for number, name in enumerate(self.names)
         )
         groups = {"@allhosts": self.names, "@gpu": self.names[::10]}
+        slots = f"slots {SLOTS}"
+        if self._has_sizes:
+            first = len(self._running)
+            groups |= {f"@size{n}": self.names[first + (n - first) % 3 :: 3] for n in (1, 2)}
+            slots += f",[@size1={2 * SLOTS}],[@size2={4 * SLOTS}]"
         quota = f"{{\nname users\nenabled TRUE\nlimit users {{*}} to slots={slots_per_user}\n}}\n"
         return {
             "-sc": saved("sc"),
             "-sconf": saved("sconf"),
             "-ssconf": saved("ssconf"),
-            "-sq": re.sub(r"(?m)^slots .*", f"slots {SLOTS}", saved("sq-all")),
+            "-sq": re.sub(r"(?m)^slots .*", slots, saved("sq-all")),
             "-sp": saved("sp-fill", "sp-smp").replace("999", "9999999"),
             "-se": saved("se-global").replace("lic=1", "lic=50") + "".join(hosts),
             "-shgrp": "".join(f"group_name {name}\nhostlist {' '.join(own)}\n" for name, own in groups.items()),
