@@ -91,7 +91,7 @@ def begin(engine_name, case, node_count, now):
 def carry_out(decisions, engine, now):
     """Every action works, and no node has booted yet."""
     for action in decisions.actions if isinstance(engine, LargeCluster) else ():
-        if isinstance(action, Drain) and action.node not in engine.sleepers:
+        if isinstance(action, Drain):
             engine.closed.add(action.node)
         elif isinstance(action, Undrain):
             engine.closed.discard(action.node)
@@ -112,7 +112,7 @@ def measure(engine_name, case, node_count, rounds):
         snapshot, read_s = timed(adapter.read)
         readings = {"main": Reading(now, now, snapshot)}
         decisions, decision_s = timed(step, state, cycle.Inputs(readings, outcomes), now)
-        inputs = cycle.Inputs(readings, carry_out(decisions, engine, now))
+        inputs = cycle.Inputs(readings, carry_out(decisions, engine, now + 0.5))
         decisions, follow_up_s = timed(step, state, inputs, now + 1)
         outcomes = carry_out(decisions, engine, now + 1)
         reads_s.append(read_s)

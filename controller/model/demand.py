@@ -23,6 +23,7 @@ class Counter:
     capacity: float
     used: float = 0.0
     shared: bool = False  # not tied to one node, so no wake adds to it
+    resource: str = ""  # if it is all that a node has of one, whatever the seat
 
 
 class Per(Enum):
@@ -60,6 +61,10 @@ class Option:
     seats_on: Callable[[str], Sequence[Seat]]
     most_slots: int = 0  # if more than `slots`: it takes up to so many, where its nodes have them free
     kind_of: Callable[[str], Hashable] = each_its_own  # nodes of one kind have equal room, until a plan uses them
+    setup_of: Callable[[str], Hashable] = each_its_own  # nodes of one setup all have seats, or none has
+    only_on: frozenset[str] | None = None  # if set, no other node has a seat, and those two speak of these alone
+    slot_needs: tuple[tuple[str, float], ...] = ()  # resources that each slot takes of any node that has them
+    shared_charges: Callable[[], Sequence[Charge]] = tuple  # some that every seat has, on shared counters
     first_node_slots: int = 0  # if set, the share of the node that holds the first slot
     first_slot_differs: bool = False  # so whether the task fits can depend on which node holds that slot
 

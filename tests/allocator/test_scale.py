@@ -72,7 +72,8 @@ def test_hosts_of_one_kind_have_equal_room_and_kinds_change_no_plan(seed):
         {name: node.open_queues for name, node in snapshot.nodes.items()},
     )
     for option in (option for job in jobs for option in matcher(job).options):
-        rooms = {(option.kind_of(node), PlacementSimulator(queues).room(option, node)) for node in queues}
+        trial = PlacementSimulator(queues)
+        rooms = {(trial.kind(option, node), trial.room(option, node)) for node in queues}
         assert len(rooms) == len(dict(rooms))
     assert len({matcher(jobs[0]).options[0].kind_of(node) for node in queues}) < len(queues) - 10
 

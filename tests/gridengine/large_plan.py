@@ -44,7 +44,8 @@ class LargePlan:
 
     def move_on(self, chance, share=0.01):
         """That share of the waiting jobs and of the running ones go, and as many come. All is planned anew."""
-        leaving = set(chance.sample(range(len(self._waiting)), int(share * len(self._waiting))))
+        not_due = range(len(self._waiting) // 2, len(self._waiting))
+        leaving = set(chance.sample(not_due, int(share * len(self._waiting))))
         self._waiting = [job for place, job in enumerate(self._waiting) if place not in leaving]
         self._waiting += [self._submit() for _ in leaving]
         self.epoch_s += 1

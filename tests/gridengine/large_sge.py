@@ -45,7 +45,7 @@ BY_NAME_OR_LOAD = [
 ]
 SERIAL = REQUESTS[:4]
 _WHOLE_NODE = SLOTS, f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
-_CLOSED = "<state>a</state><load-alarm-reason>\talarm hc:gridnap_open=0.000000 load-threshold=0</load-alarm-reason>"
+_ALARM = "<load-alarm-reason>\talarm hc:gridnap_open=0.000000 load-threshold=0</load-alarm-reason>"
 
 
 def _job(number, user, slots, request, state):
@@ -126,7 +126,9 @@ class LargeCluster(Commands):
 
     def _host(self, number):
         name, jobs = self.names[number], self._running[number] if number < len(self._running) else []
-        rest = _CLOSED * (name in self.closed) + "".join(_job(*job) for job in jobs) or "<state>u</state>"
+        letters = "a" * (name in self.closed) + "u" * (not jobs)
+        rest = (letters and f"<state>{letters}</state>") + _ALARM * (name in self.closed)
+        rest += "".join(_job(*job) for job in jobs)
         total = SLOTS << number % 3 if self._has_sizes and not jobs else SLOTS
         slots = f"<slots_used>{sum(job[2] for job in jobs)}</slots_used><slots_total>{total}</slots_total>"
         queue = f"<Queue-List><name>all.q@{name}</name><qtype>BIP</qtype>{slots}{rest}</Queue-List>\n"

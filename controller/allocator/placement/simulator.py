@@ -34,7 +34,7 @@ class PlacementSimulator:
         after: "PlacementSimulator | None" = None,
     ) -> None:
         """`queues` are the usable ones of each node. `counts_use` can pretend that running jobs have gone."""
-        self._queues = queues
+        self.queues = queues
         self._counts_use = counts_use
         self._taken: dict[Account, float] = dict(after._taken) if after else {}
         self.used_nodes: set[str] = set(after.used_nodes if after else ())
@@ -42,6 +42,9 @@ class PlacementSimulator:
 
     def place(self, option: Option, nodes: Iterable[str]) -> Placement | None:
         """Uses the nodes in the order given, and no more of them than it must. Takes nothing."""
+        for counter, amount, per in option.shared_charges() if self.short_of is None else ():
+            if _fits(self._free((counter, "")), amount) < (option.slots if per is _PER_SLOT else 1):
+                return None
         if not option.first_slot_differs:
             return self._place_in_order(option, nodes)
         nodes, again = itertools.tee(nodes)
@@ -79,7 +82,9 @@ class PlacementSimulator:
 
     def kind(self, option: Option, node: str) -> Hashable:
         """Nodes of one kind have equal room just now."""
-        return node if node in self.used_nodes else (option.kind_of(node), self._queues.get(node))
+        if option.only_on is not None and node not in option.only_on:
+            return None
+        return node if node in self.used_nodes else (option.kind_of(node), self.queues.get(node))
 
     def grown(self, option: Option, placement: Placement) -> Placement:
         """The most that the task would take of the same nodes."""
@@ -123,6 +128,10 @@ class PlacementSimulator:
             alike[self.kind(option, node)].append(node)
         return sum(self.room(option, group[0]) * len(group) for group in alike.values())
 
+    def free_on(self, node: str, seat: Seat) -> dict[str, float]:
+        """Of the node's resources that the seat takes."""
+        return {counter.resource: self._free((counter, node)) for counter, _, _ in seat.charges if counter.resource}
+
     def _free(self, account: Account) -> float:
         counter = account[0]
         used = counter.used if self._counts_use is None or self._counts_use(counter) else 0.0
@@ -130,7 +139,7 @@ class PlacementSimulator:
 
     def _fill(self, placement: Placement, option: Option, node: str, missing: int, *, leads: bool) -> int:
         """Adds the node's share to the placement, or nothing if the share does not fit."""
-        queues, seats = self._queues.get(node, ()), option.seats_on(node)
+        queues, seats = self.queues.get(node, ()), option.seats_on(node)
         if len(seats) != 1 or seats[0].queue not in queues:
             seats = [seat for seat in seats if seat.queue in queues]
             if not seats:

@@ -45,35 +45,62 @@ class HostKinds:
     def __init__(self, state: ClusterState, cached_load_values: Mapping[str, Mapping[str, str]]) -> None:
         self._state = state
         self._config = state.config
-        self.cached_load_values = cached_load_values
+        self._cached_load_values = cached_load_values
+        self.load_values = functools.cache(self._load_values)
         self._likeness_in = functools.cache(self._likeness)
 
-    def likeness_for(self, request: Request) -> Likeness:
+    def likeness_for(
+        self, request: Request, settled: frozenset[str] = frozenset(), *, are_places_settled: bool = False
+    ) -> Likeness:
+        """Among the hosts that are known to meet what it asks of the `settled` resources, if they report them."""
         asked, queues = request.resource_names, (*request.queues, *request.master_queues, *request.slave_queues)
-        places = (pattern.partition("@")[2] for pattern in queues)
+        places = () if are_places_settled else (pattern.partition("@")[2] for pattern in queues)
+        by_value = asked - settled
         if bound := binding.requested(request.binding):
-            asked.add("hostname" if bound.filter else binding.TOPOLOGY)  # what a filter leaves differs on each host
-        if "hostname" in asked or any(place and not place.startswith("@") for place in places):
+            by_value.add("hostname" if bound.filter else binding.TOPOLOGY)  # what a filter leaves differs on each host
+        if "hostname" in by_value or any(place and not place.startswith("@") for place in places):
             return _NONE_ALIKE
-        read = asked | self._read_by_all
-        read |= {MEMORY_TOTALS[name] for name in read & MEMORY_TOTALS.keys()}
-        return self._likeness_in(frozenset(read & self._load_names | read & self._offered_names))
+        by_value |= self._read_by_all
+        by_value |= {MEMORY_TOTALS[name] for name in by_value & MEMORY_TOTALS.keys()}
+        offered = (asked | by_value | self._consumables) & self._offered_names
+        loads = by_value & self.load_names
+        partly_reported = filter(self._is_partly_reported, settled & self.load_names - loads)
+        return self._likeness_in(frozenset(offered), frozenset(loads), frozenset(partly_reported))
 
-    def _likeness(self, names: frozenset[str]) -> Likeness:
-        state, load_names = self._state, names & self._load_names
+    def _likeness(self, names: frozenset[str], load_names: frozenset[str], reported_names: frozenset[str]) -> Likeness:
+        state, reporting = self._state, [self.load_values(name) for name in reported_names]
         firsts: dict[Hashable, str] = {}
         examples: dict[str, str] = {}
         for hosts, offered, rest in self._setups:
             kind = rest, tuple(map(offered.get, names))
-            if not load_names:
+            if not (load_names or reporting):
                 examples |= dict.fromkeys(hosts, firsts.setdefault(kind, hosts[0]))
                 continue
             for host in hosts:
-                loads, cached = state.report(host).loads, self.cached_load_values.get(state.node_of[host], {})
+                loads, cached = state.report(host).loads, self._cached_load_values.get(state.node_of[host], {})
                 shown = tuple((loads.get(name), cached.get(name)) for name in load_names)
-                examples[host] = firsts.setdefault((kind, shown), host)
+                examples[host] = firsts.setdefault((kind, shown, *(host in own for own in reporting)), host)
         node_of, busy = state.node_of, state.busy_hosts
         return Likeness(examples, {node_of[host]: example for host, example in examples.items() if host not in busy})
+
+    def loads(self, host: str) -> Mapping[str, str]:
+        """As the scheduler would see them if the host were awake."""
+        state = self._state
+        loads = state.report(host).loads
+        if any("u" in instance.state for instance in state.hosts.get(host, ())):
+            at_best = {free: loads[total] for free, total in MEMORY_TOTALS.items() if total in loads}
+            loads = {**at_best, **loads, **self._cached_load_values.get(state.node_of[host], {})}
+        for name, factor in assignments(state.host_table(host).get("load_scaling", "")).items():
+            if name in loads:
+                loads = loads | {name: repr(values.number_or_zero(loads[name]) * values.number_or_zero(factor))}
+        return loads
+
+    def _load_values(self, name: str) -> dict[str, str]:
+        """By host, of those that report it."""
+        return {host: value for host in self._state.hosts if (value := self.loads(host).get(name)) is not None}
+
+    def _is_partly_reported(self, name: str) -> bool:
+        return len(self.load_values(name)) < len(self._state.hosts)
 
     @functools.cached_property
     def _setups(self) -> list[_Setup]:
@@ -103,16 +130,21 @@ class HostKinds:
         return set().union(*(setup.offered for setup in self._setups))
 
     @functools.cached_property
-    def _load_names(self) -> set[str]:
+    def load_names(self) -> set[str]:
         reported = (report.loads for report in self._state.reports.values())
-        return set().union(*reported, *self.cached_load_values.values())
+        return set().union(*reported, *self._cached_load_values.values())
 
     @functools.cached_property
     def _read_by_all(self) -> set[str]:
         limits = (limit for rules in self._config.quota_sets for rule in rules for limit in rule.limits.values())
         complexes = self._config.complexes.values()
         in_formulas = {name for limit in limits for name in re.findall(r"\$([^-+*]+)", limit)}
-        return in_formulas | {complex_.name for complex_ in complexes if complex_.forced or complex_.consumable != "NO"}
+        taken = (own.name for own in complexes if own.name in self._consumables and values.number_or_zero(own.default))
+        return {*in_formulas, *self._config.forced, *taken, "slots"}
+
+    @functools.cached_property
+    def _consumables(self) -> set[str]:
+        return {complex_.name for complex_ in self._config.complexes.values() if complex_.consumable != "NO"}
 
     @functools.cached_property
     def _hosts_in_quotas(self) -> list[str]:

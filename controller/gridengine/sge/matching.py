@@ -9,24 +9,17 @@ from typing import cast
 
 from controller.gridengine.adapter import no_demand
 from controller.gridengine.sge import binding, scopes, values
+from controller.gridengine.sge.host_filters import BOUNDS, TEXT_TYPES, HostFilters
 from controller.gridengine.sge.like_hosts import HostKinds, Likeness, is_any_users
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
-from controller.gridengine.sge.usage import Level, Usage, binding_rules
+from controller.gridengine.sge.usage import Level, Usage, binding_rules, slot_needs
 from controller.model.demand import Charge, Demand, Option, Seat
 from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 
-_RELATIONS: dict[str, Callable[[float, float], bool]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<=": operator.le,
-    ">=": operator.ge,
-    "<": operator.lt,
-    ">": operator.gt,
-}
-_TEXT_TYPES = ("STRING", "CSTRING", "RESTRING", "HOST")
+_RELATIONS = BOUNDS | {"==": operator.eq, "!=": operator.ne}
 # `d` and `u` are the allocator's to judge: it knows which of them are ours.
 _TAKES_JOBS = frozenset("duaA")
 
@@ -36,7 +29,8 @@ class SgeMatcher:
         self._state = state
         self._config = state.config
         self._kinds = HostKinds(state, cached_load_values)
-        self._kinds_of: dict[Likeness, Callable[[str], Hashable]] = {}
+        self._filters = HostFilters(state, self._kinds)
+        self._kinds_of: dict[Likeness, tuple[Callable[[str], Hashable], Callable[[str], Hashable]]] = {}
         self._demands: dict[Request, Demand] = {}
         self._place_tests = functools.cache(self._place_test)
         # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
@@ -98,9 +92,12 @@ class SgeMatcher:
             yield option
 
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
-        state, likeness = self._state, self._kinds.likeness_for(request)
+        state, (only_on, settled, are_places_settled) = self._state, self._filters.apply(request)
+        likeness = self._kinds.likeness_for(request, settled, are_places_settled=are_places_settled)
         if likeness not in self._kinds_of:
-            self._kinds_of[likeness] = functools.cache(functools.partial(self._kind, likeness))
+            kind_of = functools.cache(functools.partial(self._kind, likeness))
+            self._kinds_of[likeness] = kind_of, functools.partial(self._setup, likeness)
+        stand_ins: dict[str, str] = {}  # for each example, a like host that the request leaves in
 
         @functools.cache
         def seats_at(host: str) -> list[Seat]:
@@ -112,17 +109,27 @@ class SgeMatcher:
             return _recharged(seats_at(example), self._usage.on_empty_hosts, example)
 
         def seats_on(node: str) -> list[Seat]:
-            if example := likeness.empty_examples.get(node):
+            if only_on is None and (example := likeness.empty_examples.get(node)):
                 return empty_seats(example)
+            if only_on is not None and node not in only_on:
+                return []
             host = state.host_of.get(node, "")
             example = likeness.examples.get(host, host)
+            example = example if only_on is None else stand_ins.setdefault(example, host)
             if host not in state.busy_hosts and host not in state.reserved_hosts:
-                return empty_seats(host)  # the same counters as other requests find there
+                return empty_seats(example)  # the same counters as other requests find there
             if host == example:
                 return seats_at(host)
             return _recharged(seats_at(example), self._usage.moved, example, host)
 
-        return Option(slots, slots_per_node, seats_on, kind_of=self._kinds_of[likeness])
+        option = Option(slots, slots_per_node, seats_on, 0, *self._kinds_of[likeness], only_on)
+        if request.has_scoped_resources or request.slave_queues:
+            return option
+        shared_charges = functools.cache(lambda: self._usage.shared_charges(request, pe))
+        return dataclasses.replace(option, slot_needs=slot_needs(self._config, request), shared_charges=shared_charges)
+
+    def _setup(self, likeness: Likeness, node: str) -> Hashable:
+        return likeness.examples.get(self._state.host_of.get(node, "")) or (node,)
 
     def _kind(self, likeness: Likeness, node: str) -> Hashable:
         if example := likeness.empty_examples.get(node):
@@ -305,13 +312,13 @@ def _state_objection(instance: QueueInstance) -> str:
 
 def _offers(complex_: Complex, level: Level) -> list[str]:
     offers = [table[complex_.name] for table in (level.configured, level.reported) if complex_.name in table]
-    is_bound = complex_.type not in _TEXT_TYPES and complex_.relop not in ("==", "!=")
+    is_bound = complex_.type not in TEXT_TYPES and complex_.relop not in ("==", "!=")
     # Of two bounds the tighter counts; otherwise what the admin set beats what the host reports.
     return offers if is_bound else offers[:1]
 
 
 def satisfies(complex_: Complex, asked: str, offer: str) -> bool:
-    if complex_.type not in _TEXT_TYPES:
+    if complex_.type not in TEXT_TYPES:
         return _RELATIONS.get(complex_.relop, operator.le)(values.number(asked), values.number(offer))
     if complex_.type == "HOST":
         fits = values.matches_host(asked, offer)

@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from controller.gridengine.sge import binding, scopes, values
-from controller.gridengine.sge.like_hosts import MEMORY_TOTALS, HostKinds
-from controller.gridengine.sge.qconf import Configuration, QuotaRule, Table, assignments, complex_values
+from controller.gridengine.sge.like_hosts import HostKinds
+from controller.gridengine.sge.qconf import Configuration, QuotaRule, Table, complex_values
 from controller.gridengine.sge.qhost import GLOBAL
 from controller.gridengine.sge.qrstat import AdvanceReservation
 from controller.gridengine.sge.qstat import JobEntry, Request
@@ -20,6 +20,7 @@ from controller.model.demand import ANY_NODE, UNLIMITED_SLOTS, Charge, Counter, 
 
 _PER = {"YES": Per.SLOT, "JOB": Per.JOB, "HOST": Per.NODE}
 _DURATION_OFFSET_S = 60  # the scheduler adds this to every job's run time
+_QuotaSets = Sequence[Sequence[QuotaRule]]
 
 
 class Level(NamedTuple):
@@ -35,12 +36,12 @@ class Usage:
     def __init__(self, state: ClusterState, kinds: HostKinds) -> None:
         self._state = state
         self._config = state.config
-        self._cached_load_values = kinds.cached_load_values
+        self._loads = kinds.loads
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
         self._charged_on: dict[str, list[Charge]] = collections.defaultdict(list)  # by host, for its running jobs
         self.levels = functools.cache(self._levels)
-        self.amounts = functools.cache(self._amounts)
+        self.amounts = functools.cache(functools.partial(_amounts, self._config))
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
         self._global_level = self._host_level(GLOBAL)
@@ -59,21 +60,9 @@ class Usage:
         return self._global_level, self._host_level(host), Level(f"in {queue}@{host}", table, configured, limits)
 
     def _host_level(self, host: str) -> Level:
-        table, loads = self._state.host_table(host), self._state.report(host).loads
-        if any("u" in instance.state for instance in self._state.hosts.get(host, ())):
-            at_best = {free: loads[total] for free, total in MEMORY_TOTALS.items() if total in loads}
-            loads = at_best | loads | dict(self._cached_load_values.get(self._state.node_of[host], {}))
-        for name, factor in assignments(table.get("load_scaling", "")).items():
-            if name in loads:
-                loads = loads | {name: repr(values.number_or_zero(loads[name]) * values.number_or_zero(factor))}
+        table, loads = self._state.host_table(host), self._loads(host)
         place = "in the cluster" if host == GLOBAL else f"on {host}"
         return Level(place, table, complex_values(table), loads)
-
-    def _amounts(self, request: Request) -> dict[str, float]:
-        """What the job takes of each consumable, defaults included."""
-        asked = dict(request.resources) | {"slots": "1"}
-        consumables = (complex_ for complex_ in self._config.complexes.values() if complex_.consumable in _PER)
-        return {own.name: values.number_or_zero(asked.get(own.name, own.default)) for own in consumables}
 
     def charges(self, request: Request, pe: str, queue: str, host: str) -> tuple[Charge, ...]:
         """For a job that would start now."""
@@ -81,6 +70,24 @@ class Usage:
         reserved = self._reserved(charges, self._state.epoch_s + self._duration_s(request))
         reported, bound = self._reported_charges(request, queue, host), self._binding_charges(request, queue, host)
         return (*charges, *reserved, *reported, *bound)
+
+    def shared_charges(self, request: Request, pe: str) -> list[Charge]:
+        """Those that it pays wherever it runs. A quota is among them if no rule of its set turns on the place."""
+        if not (instance := next(iter(self._state.listing.queues), None)):
+            return []
+        place = request, pe, instance.queue, instance.host
+        charges = (
+            *_readable(self._capacity_charges(*place)),
+            *_readable(self._quota_charges(*place, self._wide_quotas)),
+        )
+        return [charge for charge in charges if charge.counter.shared]
+
+    @functools.cached_property
+    def _wide_quotas(self) -> _QuotaSets:
+        def is_wide(rule: QuotaRule) -> bool:
+            return rule.filters.keys().isdisjoint(("hosts", "queues")) and "$" not in "".join(rule.limits.values())
+
+        return [rules for rules in self._config.quota_sets if all(map(is_wide, rules))]
 
     def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
         """From a like host to this one. The label of a counter that is not shared ends with its host."""
@@ -91,7 +98,7 @@ class Usage:
                 moved.append(charge)
             else:
                 label = counter.label.removesuffix(example) + host
-                own = self._counters.get(label) or self._counter(label, counter.capacity, shared=False)
+                own = self._counters.get(label) or self._counter(label, counter.capacity, resource=counter.resource)
                 moved.append(Charge(own, charge.amount, charge.per))
         return tuple(moved)
 
@@ -100,7 +107,8 @@ class Usage:
 
         def unused(counter: Counter) -> Counter:
             label = counter.label.removesuffix(example) + ANY_NODE
-            return self._unused_counters.setdefault((label, counter.capacity), Counter(label, counter.capacity))
+            blank = Counter(label, counter.capacity, resource=counter.resource)
+            return self._unused_counters.setdefault((label, counter.capacity), blank)
 
         return tuple(c if c.counter.shared else Charge(unused(c.counter), c.amount, c.per) for c in charges)
 
@@ -147,9 +155,9 @@ class Usage:
                 counter.used = usable - free
                 self._charged_on[host].append(Charge(counter, counter.used))
 
-    def _counter(self, label: str, capacity: float, *, shared: bool) -> Counter:
+    def _counter(self, label: str, capacity: float, *, shared: bool = False, resource: str = "") -> Counter:
         if label not in self._counters:
-            self._counters[label] = Counter(label, capacity, shared=shared)
+            self._counters[label] = Counter(label, capacity, shared=shared, resource=resource)
         return self._counters[label]
 
     def _capacity_charges(self, request: Request, pe: str, queue: str, host: str) -> Iterator[Charge]:
@@ -165,16 +173,19 @@ class Usage:
                     little = Charge(counter, 1, Per.NODE if request.has_scoped_resources else Per.SLOT)
                     yield whole if amounts[name] else little
                 elif amounts[name]:
-                    counter = self._counter(label, values.number(level.configured[name]), shared=depth == 0)
+                    capacity = values.number(level.configured[name])
+                    counter = self._counter(label, capacity, shared=depth == 0, resource=name if depth == 1 else "")
                     yield Charge(counter, amounts[name], _PER[complex_.consumable])
         if pe in self._config.pes:
             capacity = values.number(self._config.pes[pe].get("slots", "0"))
             yield Charge(self._counter(f"slots of the parallel environment {pe}", capacity, shared=True), 1)
 
-    def _quota_charges(self, request: Request, pe: str, queue: str, host: str) -> Iterator[Charge]:
+    def _quota_charges(
+        self, request: Request, pe: str, queue: str, host: str, quota_sets: _QuotaSets | None = None
+    ) -> Iterator[Charge]:
         amounts = self.amounts(request)
         host_level = self.levels(queue, host)[1]
-        for rule, share in binding_rules(self._config, request, pe, queue, host):
+        for rule, share in binding_rules(self._config, request, pe, queue, host, quota_sets):
             for name, written in rule.limits.items():
                 if amounts.get(name):
                     capacity = limit_value(written, {**host_level.reported, **host_level.configured})
@@ -206,7 +217,9 @@ class Usage:
             ]
         for reservation, own in taken.items():
             counters = self._at_start[reservation] = {
-                counter: dataclasses.replace(counter, label=f"{counter.label} (reservation {reservation.id})")
+                counter: dataclasses.replace(
+                    counter, label=f"{counter.label} (reservation {reservation.id})", resource=""
+                )
                 for counter, _ in own
             }
             for other, others in taken.items():
@@ -259,6 +272,20 @@ class Usage:
                 yield entry, request if is_free else scopes.of_slaves(request), slaves
 
 
+def _amounts(config: Configuration, request: Request) -> dict[str, float]:
+    """What the job takes of each consumable, defaults included."""
+    asked = dict(request.resources) | {"slots": "1"}
+    consumables = (complex_ for complex_ in config.complexes.values() if complex_.consumable in _PER)
+    return {own.name: values.number_or_zero(asked.get(own.name, own.default)) for own in consumables}
+
+
+def slot_needs(config: Configuration, request: Request) -> tuple[tuple[str, float], ...]:
+    amounts = _amounts(config, request).items()
+    return tuple(
+        (name, amount) for name, amount in amounts if amount > 0 and config.complexes[name].consumable == "YES"
+    )
+
+
 def _due(charge: Charge, slots: int, host: str, payer: object, paid: set[object]) -> float:
     if charge.per is Per.SLOT:
         return charge.amount * slots
@@ -276,7 +303,7 @@ def _readable(charges: Iterable[Charge]) -> Iterator[Charge]:
 
 
 def binding_rules(
-    config: Configuration, request: Request, pe: str, queue: str, host: str
+    config: Configuration, request: Request, pe: str, queue: str, host: str, quota_sets: _QuotaSets | None = None
 ) -> Iterator[tuple[QuotaRule, str]]:
     """The first matching rule of each set, with the name of the share that the job counts against."""
     facts = {"users": request.owner, "projects": request.project, "pes": pe, "queues": queue, "hosts": host}
@@ -297,7 +324,7 @@ def binding_rules(
             return False
         return not wanted or any(names_it(kind, entry) for entry in wanted)
 
-    for rules in config.quota_sets:
+    for rules in config.quota_sets if quota_sets is None else quota_sets:
         for rule in rules:
             if all(passes(kind, scope) for kind, scope in rule.filters.items()):
                 share = " ".join(facts.get(kind, "") for kind in sorted(rule.for_each, reverse=True)).rstrip()
