@@ -1,5 +1,6 @@
 """Jobs, as any engine reports them."""
 
+import functools
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -18,6 +19,9 @@ class JobState(StrEnum):
     UNKNOWN = "unknown"
 
 
+_WAITING = JobState.WAITING  # looking up an enum's member is slow
+
+
 @dataclass(frozen=True, slots=True)
 class Tasks:
     """Those tasks of one job that are in one state. A plain job is a single task."""
@@ -27,7 +31,13 @@ class Tasks:
     nodes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@functools.lru_cache(maxsize=1024)
+def unstarted(state: JobState, count: int) -> tuple[Tasks, ...]:
+    """Like jobs share these."""
+    return (Tasks(state, count),)
+
+
+@dataclass(slots=True)
 class Booking:
     """Where and when the engine itself plans to start a job."""
 
@@ -41,7 +51,7 @@ class Booking:
         return min(self.starts_epoch_s.values())
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one costs three times as much to make
 class Job:
     id: str
     name: str
@@ -66,15 +76,14 @@ class Job:
     unstarted_tasks: int = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        started = unstarted = 0
+        self.waiting_tasks = self.started_tasks = self.unstarted_tasks = 0
         for tasks in self.tasks:
+            if tasks.state is _WAITING:
+                self.waiting_tasks += tasks.count
             if tasks.nodes:
-                started += tasks.count
+                self.started_tasks += tasks.count
             else:
-                unstarted += tasks.count
-        object.__setattr__(self, "waiting_tasks", self.count(JobState.WAITING))
-        object.__setattr__(self, "started_tasks", started)
-        object.__setattr__(self, "unstarted_tasks", unstarted)
+                self.unstarted_tasks += tasks.count
 
     def count(self, state: JobState) -> int:
         if len(self.tasks) == 1:

@@ -1,5 +1,7 @@
 """Reads OAR 3 from its database, since none of its commands tells where or when a job is planned."""
 
+from collections.abc import Iterable
+
 from controller.errors import GridnapError
 from controller.gridengine.commands import succeeded
 from controller.gridengine.oar.commands import Commands
@@ -72,10 +74,12 @@ def query_database(commands: Commands) -> bytes:
     return succeeded(commands.shell(_PSQL, _QUERY), "psql").stdout
 
 
-def parse_answer(answer: bytes, skipped: Skipped) -> tuple[list[Resource], list[ListedJob], dict[str, GanttEntry]]:
+def parse_answer(
+    answer: bytes, skipped: Skipped, earlier: Iterable[Resource] = ()
+) -> tuple[list[Resource], list[ListedJob], dict[str, GanttEntry]]:
     plan, _, listing = answer.partition(b"\0")
-    if not listing.strip():
+    if not listing or listing.isspace():
         raise GridnapError("the answer of psql is cut")
     jobs = parse_jobs(listing)  # an unreadable one would hide its nodes
-    resources, gantt = parse_gantt(plan, skipped)
+    resources, gantt = parse_gantt(plan, skipped, earlier)
     return resources, jobs, gantt

@@ -1,12 +1,17 @@
 """Parses the JSON of oarnodes and oarstat, from OAR 2 and OAR 3."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import StrEnum
+from sys import intern
 from typing import Any
 
-from controller.gridengine.parsing import as_list, duration_s, epoch_s, load_json, while_parsing
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from controller.gridengine.oar.records import record_reader, split
+from controller.gridengine.parsing import as_list, duration_s, epoch_s, while_parsing
 from controller.gridengine.unreadable import NO_ID, RECORD_ERRORS, STRICT, Skipped
 
 MARK_PROPERTY = "gridnap"
@@ -15,6 +20,10 @@ MARK_PREFIX = "ours"
 CLOSED_UPTO = 1
 
 _ASKED_INSTEAD = "OAR's database is asked which nodes are busy or needed soon"
+# Without -f, only the scheduler's summary tells size and walltime: R=4,W=0:10:0,J=B
+# OAR 3's scheduler leaves W out, or gives seconds that include its own margin.
+_SUMMARY = re.compile(r"R=(\d{1,10}),(?:W=(\d+:[\d:]+))?")
+_NO_TYPES, _BEST_EFFORT = frozenset[str](), frozenset({"besteffort"})
 
 
 class Mark(StrEnum):
@@ -28,8 +37,7 @@ class Mark(StrEnum):
     OLD_LAST_UPTO = "was"  # followed by the last_available_upto from before
 
 
-@dataclass(frozen=True, slots=True)
-class Resource:
+class Resource(Struct, frozen=True, gc=False):
     id: int
     host: str
     state: str
@@ -53,8 +61,7 @@ class Resource:
         return next((int(part) for part in kept if part.isdecimal()), 0)
 
 
-@dataclass(frozen=True, slots=True)
-class ListedJob:
+class ListedJob(Struct, frozen=True, gc=False):
     id: str
     name: str
     user: str
@@ -73,8 +80,7 @@ class ListedJob:
     walltime_s: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class GanttEntry:
+class GanttEntry(Struct, frozen=True, gc=False):
     id: str
     name: str
     user: str
@@ -85,17 +91,36 @@ class GanttEntry:
     walltime_s: float | None = None
 
 
-def parse_resources(content: bytes, skipped: Skipped = STRICT) -> list[Resource]:
-    document = load_json(content) if content.strip() else []  # when an `--sql` selects nothing
-    with while_parsing("the output of oarnodes"):
-        return _resources(document.values() if isinstance(document, dict) else as_list(document), skipped)
+class _Gantt(Struct):
+    resources: list[Raw]
+    jobs: dict[str, Raw]
 
 
-def _resources(entries: Iterable[Any], skipped: Skipped) -> list[Resource]:
-    resources = []
-    for entry in entries:
+_RESOURCES, _JOBS, _GANTT = Decoder(list[Raw] | dict[str, Raw]), Decoder(dict[str, Raw]), Decoder(_Gantt)
+_read_resource = record_reader()
+_read_plan = record_reader("job_name", "user", "state", "start_time", "network_address", "resource_id", "walltime")
+_read_job = record_reader(
+    *("Job_Id", "name", "owner", "user", "queue", "queue_name", "state", "types", "dependencies", "reservation"),
+    *("assigned_network_address", "assigned_resources", "submissionTime", "submission_time", "message", "properties"),
+    *("wanted_resources", "walltime"),
+)
+
+
+def parse_resources(content: bytes, skipped: Skipped = STRICT, earlier: Iterable[Resource] = ()) -> list[Resource]:
+    """Those of `earlier` that have not changed are used again."""
+    if not content or content.isspace():  # when an `--sql` selects nothing
+        return []
+    document = split(content, _RESOURCES, "the output of oarnodes")
+    return _resources(document.values() if isinstance(document, dict) else document, skipped, earlier)
+
+
+def _resources(records: Iterable[Raw], skipped: Skipped, earlier: Iterable[Resource]) -> list[Resource]:
+    resources, known = [], {resource.id: resource for resource in earlier}
+    for entry in map(_read_resource, records):
         try:
-            resources.append(_resource(entry))
+            number = int(entry["resource_id"] if "resource_id" in entry else entry["id"])
+            same = known.get(number)
+            resources.append(same if same and same.properties == entry else _resource(number, entry))
         except RECORD_ERRORS as error:
             fields = _table(entry)
             what, host = f"resource {fields.get('resource_id', fields.get('id', NO_ID))}", fields.get("network_address")
@@ -112,12 +137,14 @@ def _table(entry: object) -> Mapping[str, Any]:
     return entry if isinstance(entry, dict) else {}
 
 
-def _resource(entry: Mapping[str, Any]) -> Resource:
-    mark = str(entry.get(MARK_PROPERTY) or "").split("%")
-    state, next_state = str(entry["state"]), str(entry["next_state"])
+def _resource(number: int, entry: dict[str, Any]) -> Resource:
+    for key, value in entry.items():
+        if type(value) is str:  # nearly all are the same on many cores
+            entry[key] = intern(value)
+    state, next_state, jobs = str(entry["state"]), str(entry["next_state"]), entry.get("jobs")
     is_settled = next_state == "UnChanged"
     return Resource(
-        id=int(entry["resource_id"] if "resource_id" in entry else entry["id"]),
+        id=number,
         host=str(entry["network_address"] or ""),
         state=state,
         coming_state=state if is_settled else next_state,
@@ -125,17 +152,24 @@ def _resource(entry: Mapping[str, Any]) -> Resource:
         is_drained=entry["drain"] != "NO",
         available_upto=int(entry["available_upto"]),
         last_available_upto=int(entry["last_available_upto"]),
-        jobs=tuple(str(entry.get("jobs") or "").replace(",", " ").split()),
-        mark=frozenset(mark[1:]) if mark[0] == MARK_PREFIX else None,
+        jobs=tuple(str(jobs).replace(",", " ").split()) if jobs else (),
+        mark=_mark(str(entry.get(MARK_PROPERTY) or "")),
         properties=entry,
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _mark(written: str) -> frozenset[str] | None:
+    prefix, *parts = written.split("%")
+    return frozenset(parts) if prefix == MARK_PREFIX else None
+
+
 def parse_jobs(content: bytes, skipped: Skipped = STRICT) -> list[ListedJob]:
-    document = load_json(content) if content.strip() else {}  # with no job, oarstat prints nothing
+    if not content or content.isspace():  # with no job, oarstat prints nothing
+        return []
+    records = split(content, _JOBS, "the output of oarstat")
     with while_parsing("the output of oarstat"):
-        entries = sorted(document.items(), key=lambda job: int(job[0]))
-        return [_job_or_stub(str(int(job_id)), entry, skipped) for job_id, entry in entries]
+        return [_job_or_stub(str(int(key)), _read_job(records[key]), skipped) for key in sorted(records, key=int)]
 
 
 def _job_or_stub(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
@@ -156,57 +190,68 @@ def _job_or_stub(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
 
 
 def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
-    is_oar_2 = "Job_Id" in entry
-    queue = entry["queue" if is_oar_2 else "queue_name"]
-    message, wanted = str(entry.get("message") or ""), str(entry.get("wanted_resources") or "")
-    # Without -f, only the scheduler's summary tells size and walltime: R=4,W=0:10:0,J=B
-    # OAR 3's scheduler leaves W out, or gives seconds that include its own margin.
-    summary = re.match(r"R=(\d{1,10}),(?:W=(\d+:[\d:]+))?", message)
-    asked = re.search(r"walltime=([\d:]+)", wanted)
-    walltime = entry.get("walltime") or (summary and summary[2]) or (asked[1] if asked else "")
+    is_oar_2, get = "Job_Id" in entry, entry.get
+    queue, types, after = entry["queue" if is_oar_2 else "queue_name"], get("types"), get("dependencies")
+    hosts, resources = (entry["assigned_network_address"], entry["assigned_resources"]) if is_oar_2 else ([], [])
+    message, wanted = str(get("message") or ""), str(get("wanted_resources") or "")
+    summary = _SUMMARY.match(message)
+    walltime = get("walltime") or (summary and summary[2]) or _asked_walltime(wanted)
     return ListedJob(
         id=job_id,
-        name=str(entry.get("name") or ""),
-        user=str(entry["owner" if is_oar_2 else "user"]),
-        queue=str(queue),
-        state=str(entry["state"]),
-        hosts=_hosts(entry["assigned_network_address"] if is_oar_2 else []),
-        resources=tuple(map(int, as_list(entry["assigned_resources"]) if is_oar_2 else ())),
-        types=frozenset(map(str, entry.get("types") or ["besteffort"] * (queue == "besteffort"))),
-        dependencies=tuple(map(str, entry.get("dependencies") or ())),
-        is_reservation=entry.get("reservation", "None") != "None",
+        name=str(get("name") or ""),
+        user=intern(str(entry["owner" if is_oar_2 else "user"])),
+        queue=intern(str(queue)),
+        state=intern(str(entry["state"])),
+        hosts=() if hosts == [] else _hosts(hosts),
+        resources=() if resources == [] else tuple(map(int, as_list(resources))),
+        types=frozenset(map(str, types)) if types else _BEST_EFFORT if queue == "besteffort" else _NO_TYPES,
+        dependencies=tuple(map(str, after)) if after else (),
+        is_reservation=get("reservation", "None") != "None",
         submitted_epoch_s=epoch_s(str(entry["submissionTime" if is_oar_2 else "submission_time"])),
         message=message,
-        properties=str(entry.get("properties") or ""),
-        wanted=wanted,
+        properties=intern(str(get("properties") or "")),
+        wanted=intern(wanted),
         planned_count=int(summary[1]) if summary else 0,
         walltime_s=duration_s(str(walltime)) or None,
     )
 
 
-def parse_gantt(content: bytes, skipped: Skipped = STRICT) -> tuple[list[Resource], dict[str, GanttEntry]]:
-    document, entries = load_json(content), {}
-    with while_parsing("the Gantt of oarstat"):
-        for job_id, entry in document["jobs"].items():
-            try:
-                entries[job_id] = _gantt_entry(job_id, entry)
-            except RECORD_ERRORS as error:
-                skipped.record(f"job {job_id}", error, _ASKED_INSTEAD)
-        return _resources(as_list(document["resources"]), skipped), entries
+def _asked_walltime(wanted: str) -> str:
+    asked = re.search(r"walltime=([\d:]+)", wanted)
+    return asked[1] if asked else ""
+
+
+def parse_gantt(
+    content: bytes, skipped: Skipped = STRICT, earlier: Iterable[Resource] = ()
+) -> tuple[list[Resource], dict[str, GanttEntry]]:
+    document, entries = split(content, _GANTT, "the Gantt of oarstat"), {}
+    for job_id, record in document.jobs.items():
+        try:
+            entries[job_id] = _gantt_entry(job_id, _read_plan(record))
+        except RECORD_ERRORS as error:
+            skipped.record(f"job {job_id}", error, _ASKED_INSTEAD)
+    return _resources(document.resources, skipped, earlier), entries
 
 
 def _gantt_entry(job_id: str, entry: Mapping[str, Any]) -> GanttEntry:
+    ids = as_list(entry["resource_id"])
     return GanttEntry(
         id=job_id,
         name=str(entry.get("job_name") or ""),
-        user=str(entry["user"]),
-        state=str(entry["state"]),
+        user=intern(str(entry["user"])),
+        state=intern(str(entry["state"])),
         start_epoch_s=epoch_s(str(entry["start_time"])),
         hosts=_hosts(entry["network_address"]),
-        resources=tuple(sorted(set(map(int, as_list(entry["resource_id"]))))),
+        resources=(int(ids[0]),) if len(ids) == 1 else tuple(sorted(set(map(int, ids)))),
         walltime_s=duration_s(str(entry.get("walltime"))) or None,
     )
 
 
 def _hosts(listed: object) -> tuple[str, ...]:
-    return tuple(sorted({str(host) for host in as_list(listed) if host}))
+    """OAR 2 names a host once for each core."""
+    return _sorted_hosts(frozenset(as_list(listed)))
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _sorted_hosts(listed: frozenset[object]) -> tuple[str, ...]:
+    return tuple(sorted({intern(str(host)) for host in listed if host}))

@@ -5,7 +5,10 @@ import threading
 import time
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec import structs
+
 from controller.errors import GridnapError, NoAnswerError
+from controller.garbage import uncollected
 from controller.gridengine.oar.commands import (
     ASSIGNED,
     IN_MAINTENANCE,
@@ -49,6 +52,7 @@ class Reader:
         self._config_read_at = 0.0
         self._skipped = Skipped()  # in the reading under way
         self._had_jobs = True
+        self._resources: Sequence[Resource] = ()  # of the last reading
         self._wanted: dict[str, str] = {}
         self._hints: dict[str, float] = {}  # host: when the wake hook named it
         self._hints_lock = threading.Lock()
@@ -64,7 +68,7 @@ class Reader:
         if self._config is None or started_at - self._config_read_at > CONFIG_MAX_AGE_S:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
-        state.config, state.controlled = self._config, self._controlled
+        state.config, state.controlled, self._resources = self._config, self._controlled, state.resources
         if any(resource.has_mark(Mark.OLD_UPTO) for resource in state.resources):
             # Not by their ids, which a few hundred nodes would make too long for a command line.
             state.in_maintenance = self._ids_where(f"{marked(Mark.OLD_UPTO)} AND {IN_MAINTENANCE}")
@@ -75,7 +79,8 @@ class Reader:
             raise GridnapError("OAR lists no resource")
         if self._wakes_for_best_effort:
             state.best_effort_hosts = self._unexplained_hints(state, started_at)
-        return self._skipped.reported_in(to_snapshot(state))
+        with uncollected:
+            return self._skipped.reported_in(to_snapshot(state))
 
     def _ids_where(self, condition: str) -> frozenset[int]:
         return frozenset(resource.id for resource in self._commands.select(condition, self._skipped))
@@ -84,7 +89,9 @@ class Reader:
         # The Gantt has every resource too, from one query; oarnodes would make two for each core.
         ends = epoch_s - GANTT_PAST_S, epoch_s + GANTT_FUTURE_S
         span = ",".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(end)) for end in ends)
-        resources, gantt = parse_gantt(self._commands.output("oarstat", "-J", "-g", span), self._skipped)
+        resources, gantt = parse_gantt(
+            self._commands.output("oarstat", "-J", "-g", span), self._skipped, self._resources
+        )
         jobs = parse_jobs(self._commands.output("oarstat", "-J"), self._skipped)
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
         is_draining = any(resource.is_closed_by_us() and resource.state == "Alive" for resource in resources)
@@ -104,7 +111,7 @@ class Reader:
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
         try:
-            return ClusterState(epoch_s, *parse_answer(query_database(self._commands), self._skipped))
+            return ClusterState(epoch_s, *parse_answer(query_database(self._commands), self._skipped, self._resources))
         except NoAnswerError:
             raise  # its commands would wait for the same database
         except GridnapError as error:
@@ -112,7 +119,7 @@ class Reader:
 
     def _read_oar_3_by_commands(self, epoch_s: float) -> ClusterState:
         """They tell which nodes are busy or needed, but not for which job."""
-        resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped)
+        resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped, self._resources)
         due = self._due_hosts(epoch_s)
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self._skipped)
         state = ClusterState(epoch_s, resources, jobs, {}, busy_resources=self._ids_where(ASSIGNED), due_hosts=due)
@@ -125,12 +132,13 @@ class Reader:
     ) -> list[ListedJob]:
         """The full request costs OAR many queries, and matters only where a stand-in may be wanted."""
         others = {r.host for r in resources if r.state == "Absent" and r.mark is None}
-        stuck = [j.id for j in jobs if j.state == "Waiting" and j.id in gantt and others & set(gantt[j.id].hosts)]
+        planned = (job.id for job in jobs if job.state == "Waiting" and job.id in gantt) if others else ()
+        stuck = [job_id for job_id in planned if not others.isdisjoint(gantt[job_id].hosts)]
         self._wanted = {job.id: self._wanted[job.id] for job in jobs if job.id in self._wanted}
         if new := [job for job in stuck if job not in self._wanted][:MAX_NEW_REQUESTS]:
             listing = self._commands.output("oarstat", "-J", "-f", *(word for job in new for word in ("-j", job)))
             self._wanted.update((job.id, job.wanted) for job in parse_jobs(listing, self._skipped))
-        return [dataclasses.replace(j, wanted=self._wanted[j.id]) if j.id in self._wanted else j for j in jobs]
+        return [structs.replace(j, wanted=self._wanted[j.id]) if j.id in self._wanted else j for j in jobs]
 
     def _unexplained_hints(self, state: ClusterState, started_at: float) -> frozenset[str]:
         """The hook names the nodes of all jobs that are due. Those that the Gantt does not explain are best-effort."""

@@ -10,7 +10,7 @@ from controller.gridengine.oar.config import Configuration
 from controller.gridengine.oar.output import CLOSED_UPTO, GanttEntry, ListedJob, Mark, Resource
 from controller.gridengine.parsing import grouped
 from controller.gridengine.protocol import NO_QUEUES, WHOLE_NODE
-from controller.model.jobs import Booking, Job, JobState, Tasks
+from controller.model.jobs import Booking, Job, JobState, Tasks, unstarted
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
 SCHEDULE_INTERVAL_S = 10.0  # a round follows each change, at least 5 s after the last
@@ -25,6 +25,7 @@ JOB_STATES = {
 }
 ENDED = {"Terminated", "Error"}  # the Gantt also has the jobs that ended within its range
 _HOLD_NOTHING = {"Waiting", "toAckReservation", "Hold", *ENDED}
+_WAITING, _HOLD_NODES = JobState.WAITING, (JobState.RUNNING, JobState.SUSPENDED, JobState.ENDING)
 _NOT_ALIVE = {"Absent", "Suspected", "Dead"}
 _RESOURCE_STATES = {"Alive", *_NOT_ALIVE}
 STARTS_ON_SLEEPERS = {"deploy=standby", "cosystem=standby", "noop=standby"}
@@ -56,6 +57,15 @@ class ClusterState(EngineState):
     @cached_property
     def resources_of(self) -> dict[str, list[Resource]]:
         return {self.node_of[host]: resources for host, resources in self.hosts.items()}
+
+    @cached_property
+    def partly_out(self) -> dict[str, set[int]]:
+        """The ids of the resources that take no jobs, for each host that also has others."""
+        out = {
+            host: {r.id for r in own if r.coming_state != "Dead" and (r.state != "Alive" or r.is_drained)}
+            for host, own in self.hosts.items()
+        }
+        return {host: ids for host, ids in out.items() if 0 < len(ids) < len(self.hosts[host])}
 
 
 def to_snapshot(state: ClusterState) -> Snapshot:
@@ -177,10 +187,10 @@ def _trouble(resources: Sequence[Resource], epoch_s: float) -> str:
 
 
 def _job(state: ClusterState, listed: ListedJob) -> Job:
-    job_state, nodes = JOB_STATES.get(listed.state, JobState.UNKNOWN), state.nodes_of(listed.hosts)
-    if job_state in (JobState.RUNNING, JobState.SUSPENDED, JobState.ENDING):
+    job_state, nodes = JOB_STATES.get(listed.state) or JobState.UNKNOWN, state.nodes_of(listed.hosts)
+    if job_state in _HOLD_NODES:
         nodes = nodes or _UNLISTED
-    booking = _booking(state, listed) if job_state is JobState.WAITING and not nodes else None
+    booking = _booking(state, listed) if job_state is _WAITING and not nodes else None
     planned = state.gantt.get(listed.id)
     return Job(
         id=listed.id,
@@ -188,7 +198,9 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
         user=listed.user,
         pool=listed.queue,
         # A job that has its resources is launching, whatever the first of OAR's queries saw.
-        tasks=(Tasks(JobState.RUNNING if nodes and job_state is JobState.WAITING else job_state, 1, nodes),),
+        tasks=(Tasks(JobState.RUNNING if job_state is _WAITING else job_state, 1, nodes),)
+        if nodes
+        else unstarted(job_state, 1),
         request=listed,
         depends_on=listed.dependencies,
         submitted_epoch_s=listed.submitted_epoch_s,
@@ -200,20 +212,19 @@ def _job(state: ClusterState, listed: ListedJob) -> Job:
 
 
 def _booking(state: ClusterState, listed: ListedJob) -> Booking | None:
-    if listed.types & STARTS_ON_SLEEPERS:
+    if listed.types and listed.types & STARTS_ON_SLEEPERS:
         return None
     if "besteffort" in listed.types and (state.best_effort_hosts is None or state.config.major_version < 3):
         nodes, start_epoch_s = state.nodes_of(state.best_effort_hosts or ()), state.epoch_s
     elif (entry := state.gantt.get(listed.id)) and entry.start_epoch_s:
-        hosts = [host for host in entry.hosts if not _serves_in_part(state.hosts.get(host, ()), entry)]
+        hosts = [host for host in entry.hosts if not _serves_in_part(state, host, entry)] if state.partly_out else []
         nodes, start_epoch_s = state.nodes_of(hosts or entry.hosts), entry.start_epoch_s
     else:
         return None
-    kind = {"is_shared": "besteffort" in listed.types, "is_fixed": listed.is_reservation}
-    return Booking(dict.fromkeys(nodes, start_epoch_s), **kind) if nodes else None
+    starts = dict.fromkeys(nodes, start_epoch_s)
+    return Booking(starts, is_shared="besteffort" in listed.types, is_fixed=listed.is_reservation) if nodes else None
 
 
-def _serves_in_part(resources: Sequence[Resource], entry: GanttEntry) -> bool:
+def _serves_in_part(state: ClusterState, host: str, entry: GanttEntry) -> bool:
     """A node with some cores out is none of our business, and holds up no job that is planned on the others."""
-    out = {r.id for r in in_service(resources) if r.state != "Alive" or r.is_drained}
-    return bool(out) and out.isdisjoint(entry.resources)
+    return host in state.partly_out and state.partly_out[host].isdisjoint(entry.resources)

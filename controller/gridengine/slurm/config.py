@@ -5,6 +5,7 @@ import re
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from controller.clock import format_duration
 from controller.errors import GridnapError
@@ -32,7 +33,7 @@ class Configuration:
     partitions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     node_sets: NodeSets | None = field(default_factory=dict)  # None if they are needed, and cannot be read
 
-    @property
+    @cached_property
     def masters(self) -> list[str]:
         listed = (value for key, value in self.values.items() if key.startswith("SlurmctldHost"))
         return [*(value.partition("(")[0] for value in listed), *filter(None, [self.text("AccountingStorageHost")])]

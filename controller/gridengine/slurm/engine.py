@@ -9,7 +9,10 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from msgspec import structs
+
 from controller.errors import GridnapError
+from controller.garbage import uncollected
 from controller.gridengine.adapter import Adapter, JobVariables, no_demand
 from controller.gridengine.slurm import output
 from controller.gridengine.slurm.commands import Commands, read_nodes
@@ -71,7 +74,8 @@ class Slurm(Adapter):
         reservations = output.parse_reservations(self._commands.show("reservations"), skipped)
         failed = self._read_failed_jobs() if any(map(ListedNode.has_missed_its_boot, nodes)) else []
         state = ClusterState(nodes, rows, reservations, config, list(self._cluster.groups), epoch_s, failed)
-        snapshot, self._state = to_snapshot(state), state
+        with uncollected:
+            snapshot, self._state = to_snapshot(state), state
         snapshot = dataclasses.replace(snapshot, suitable_nodes=functools.partial(_suitable_nodes, state))
         return skipped.reported_in(snapshot)
 
@@ -161,8 +165,8 @@ class Slurm(Adapter):
         components = re.findall(r"(?m)^(\d+)\|([1-9]\d*)\|(\d+)\|", listing.decode(errors="replace"))
         leaders = {job: leader for job, leader, _ in components}
         fixed = {leader for _, leader, requeue in components if requeue == "0"}
-        whole = (dataclasses.replace(row, id=leaders.get(row.id, row.id)) for row in rows)
-        return [dataclasses.replace(row, may_requeue=False) if row.id in fixed else row for row in whole]
+        whole = (structs.replace(row, id=leaders.get(row.id, row.id)) for row in rows)
+        return [structs.replace(row, may_requeue=False) if row.id in fixed else row for row in whole]
 
     def undrain(self, node: str, queues: frozenset[str], *, keep_mark: bool, job_waits: bool) -> None:
         listed = self._fetch(node)

@@ -6,7 +6,9 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from sys import intern
+
+from msgspec import Struct
 
 from controller import names
 from controller.errors import UsageError
@@ -43,7 +45,7 @@ _SYNONYMS = {
     "NO_RESPOND": "NOT_RESPONDING",
     "DYNAMIC": "DYNAMIC_NORM",
 }
-_NOTHING = ("", "(null)", "N/A", "None", "none", "Unknown")
+_NOTHING = dict.fromkeys(("", "(null)", "N/A", "None", "none", "Unknown"), "")
 # A flag, where the JSON gives one, says more than the base state beside it.
 _JOB_STATES = {
     **dict.fromkeys(("COMPLETING", "STAGE_OUT", "EXPEDITING"), JobState.ENDING),
@@ -52,12 +54,12 @@ _JOB_STATES = {
     **dict.fromkeys(("SUSPENDED", "STOPPED"), JobState.SUSPENDED),
     **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING"), JobState.RUNNING),
 }
+_AWAIT_NODES = JobState.WAITING, JobState.HELD
 _ENDED = {"COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
 _ENDED |= {"OUT_OF_MEMORY"}
 
 
-@dataclass(frozen=True, slots=True)
-class JobRow:
+class JobRow(Struct, frozen=True, gc=False):
     """A job, one started task of an array, or all of an array's tasks that still wait."""
 
     id: str  # of the whole array
@@ -79,22 +81,30 @@ class JobRow:
 
     @property
     def task_count(self) -> int:
+        if not self.tasks:
+            return 1
         spans = re.findall(r"(\d{1,10})(?:-(\d{1,10})(?::([1-9]\d{0,9}))?)?", self.tasks.partition("%")[0])
         return sum(len(range(int(first), int(last or first) + 1, int(step or 1))) for first, last, step in spans) or 1
 
     def job_state(self) -> JobState:
-        state = next((state for word, state in _JOB_STATES.items() if word in self.states), JobState.UNKNOWN)
-        is_held = "PENDING" in self.states and re.match(r"JobHeld|Dependency|.*\bheld\b|JobHoldMax", self.reason)
-        return JobState.HELD if is_held else state
+        return _job_state(self.states, self.reason)
 
     def has_ended(self) -> bool:
         """Only the JSON lists such jobs."""
-        return bool(self.states & _ENDED) and self.job_state() is JobState.UNKNOWN
+        return not self.states.isdisjoint(_ENDED) and self.job_state() is JobState.UNKNOWN
 
     def awaits_nodes(self) -> bool:
-        return self.job_state() in (JobState.WAITING, JobState.HELD)
+        return self.job_state() in _AWAIT_NODES
 
 
+@functools.lru_cache(maxsize=1024)
+def _job_state(states: frozenset[str], reason: str) -> JobState:
+    state = next((state for word, state in _JOB_STATES.items() if word in states), JobState.UNKNOWN)
+    is_held = "PENDING" in states and re.match(r"JobHeld|Dependency|.*\bheld\b|JobHoldMax", reason)
+    return JobState.HELD if is_held else state
+
+
+@functools.lru_cache(maxsize=1024)
 def state_set(*words: str) -> frozenset[str]:
     upper = (word.strip().upper() for word in words)
     return frozenset(_SYNONYMS.get(word, word) for word in upper if word)
@@ -108,6 +118,8 @@ def present(text: str | None) -> str:
 @functools.lru_cache(maxsize=1 << 16)
 def host_list(text: str | None) -> tuple[str, ...]:
     try:
+        if text and names.is_host_name(text) and text not in _NOTHING:
+            return (text,)
         return tuple(names.expand(listed)) if (listed := present(text)) else ()
     except UsageError as error:
         raise ValueError(str(error)) from None
@@ -225,10 +237,11 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
     """A job stays listed without the field that cannot be read, so that it has not ended."""
     if len(values) != len(fields):
         raise ValueError(f"{'|'.join(values)[:60]!r} has {len(values)} of the {len(fields)} fields")
-    row = dict(zip(fields, map(present, values), strict=True))
+    texts = list(map(str.strip, values))
+    row = dict(zip(fields, map(_NOTHING.get, texts, texts), strict=False))  # `present`, in a third of the time
     number = row.get("ArrayJobID", row.get("JobID", ""))
     try:
-        job_id = str(int(re.split(r"[_+]", number)[0]))
+        job_id = str(int(number if number.isdecimal() else re.split(r"[_+]", number)[0]))
     except ValueError:
         job_id = NO_ID
         skipped.record(f"job {number[:40] or NO_ID}", "its id is no number", f"it is listed as {NO_ID}")
@@ -241,13 +254,13 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
     return JobRow(
         id=job_id,
         states=state_set(row["State"]),
-        partition=row["Partition"],
+        partition=intern(row["Partition"]),
         nodes=nodes,
         planned_nodes=planned_hosts(row["SchedNodes"]),
         start_epoch_s=epoch_s(row["StartTime"]),
-        reason=row["Reason"],
+        reason=intern(row["Reason"]),
         name=row.get("Name", ""),
-        user=row.get("UserName", ""),
+        user=intern(row.get("UserName", "")),
         tasks=row.get("ArrayTaskID", ""),
         submitted_epoch_s=epoch_s(row.get("SubmitTime", "")),
         dependency=row.get("Dependency", ""),
@@ -258,6 +271,7 @@ def _row(fields: Sequence[str], values: Sequence[str], skipped: Skipped) -> JobR
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def _cpus(text: str) -> int:
     """1536 may be shown as 1.50K. An odd count must not cost the whole reading."""
     found = re.match(r"(\d{1,10}(?:\.\d+)?)(K?)", text)

@@ -16,7 +16,7 @@ from controller.gridengine.slurm.exclusions import Exclusions
 from controller.gridengine.slurm.node import BUSY_STATES, KNOWN_STATES, MARK, RETIRED_REASON, ListedNode
 from controller.gridengine.slurm.output import JobRow
 from controller.model.findings import Finding
-from controller.model.jobs import Booking, Job, JobState, Tasks
+from controller.model.jobs import Booking, Job, JobState, Tasks, unstarted
 from controller.model.snapshot import EngineNode, Reservation, Snapshot, Standby
 
 SCHEDULE_INTERVAL_S = 30.0
@@ -56,8 +56,9 @@ class ClusterState(EngineState):
 
 def to_snapshot(state: ClusterState) -> Snapshot:
     rows = [row for row in state.rows if not row.has_ended()]
-    in_use = {node for row in rows if not row.awaits_nodes() for node in row.nodes}
-    unknown = {"+".join(sorted(row.states)): row.id for row in rows if row.job_state() is JobState.UNKNOWN}
+    in_use = {node for row in rows if row.nodes and not row.awaits_nodes() for node in row.nodes}
+    last_in_state = {row.states: row for row in rows}.values()
+    unknown = {"+".join(sorted(row.states)): row.id for row in last_in_state if row.job_state() is JobState.UNKNOWN}
     warnings = [f"job {job} has the state {s!r}, which gridnap does not know" for s, job in unknown.items()]
     if doubted := [name for name in state.controlled if name in state.listed and state.listed[name].is_in_doubt]:
         warnings.append(f"{names.fold(doubted)}: left down, as an admin may have closed it; see `gridnap why`")
@@ -132,32 +133,51 @@ def _node(state: ClusterState, name: str, shown: ListedNode, is_in_use: bool) ->
 
 
 def _job(state: ClusterState, rows: Sequence[JobRow]) -> Job:
-    counts, nodes = Counter[JobState](), defaultdict[JobState, set[str]](set)
+    unstarted_rows, started_epoch_s = [], 0.0
     for row in rows:
-        counts[row.job_state()] += row.task_count
-        nodes[row.job_state()].update(() if row.awaits_nodes() else row.nodes)
-    first = next(filter(JobRow.awaits_nodes, rows), rows[0])
+        if row.awaits_nodes():
+            unstarted_rows.append(row)
+        else:
+            started_epoch_s = max(started_epoch_s, row.start_epoch_s or 0.0)
+    first = (unstarted_rows or rows)[0]
     return Job(
         id=first.id,
         name=first.name,
         user=first.user,
         pool=first.partition,
-        tasks=tuple(Tasks(kind, count, state.nodes_of(nodes[kind])) for kind, count in counts.items()),
+        tasks=_tasks(state, rows),
         request=first.reason,
-        depends_on=tuple(dict.fromkeys(re.findall(r":(\d+)", first.dependency))),
+        depends_on=tuple(dict.fromkeys(re.findall(r":(\d+)", first.dependency))) if first.dependency else (),
         submitted_epoch_s=first.submitted_epoch_s,
-        booking=_booking(state, [row for row in rows if row.job_state() is JobState.WAITING]),
+        booking=_booking(state, unstarted_rows),
         slots=first.cpus,
         limit_s=first.limit_s,
-        started_epoch_s=max((row.start_epoch_s or 0.0 for row in rows if not row.awaits_nodes()), default=0.0) or None,
+        started_epoch_s=started_epoch_s or None,
         # With several partitions, the reason may be that of a short one while the job waits for a long one.
         exceeds_time_limit="," not in first.partition and bool(_OVER_TIME_LIMIT.fullmatch(first.reason)),
     )
 
 
-def _booking(state: ClusterState, waiting: Sequence[JobRow]) -> Booking | None:
-    granted = [node for row in waiting if "PENDING" not in row.states for node in row.nodes]
+def _tasks(state: ClusterState, rows: Sequence[JobRow]) -> tuple[Tasks, ...]:
+    if len(rows) == 1:
+        kind, count = rows[0].job_state(), rows[0].task_count
+        return (
+            unstarted(kind, count) if rows[0].awaits_nodes() else (Tasks(kind, count, state.nodes_of(rows[0].nodes)),)
+        )
+    counts, nodes = Counter[JobState](), defaultdict[JobState, set[str]](set)
+    for row in rows:
+        counts[row.job_state()] += row.task_count
+        nodes[row.job_state()].update(() if row.awaits_nodes() else row.nodes)
+    return tuple(Tasks(kind, count, state.nodes_of(nodes[kind])) for kind, count in counts.items())
+
+
+def _booking(state: ClusterState, rows: Sequence[JobRow]) -> Booking | None:
+    if not (
+        placed := [row for row in rows if (row.nodes or row.planned_nodes) and row.job_state() is JobState.WAITING]
+    ):
+        return None
+    granted = [node for row in placed if "PENDING" not in row.states for node in row.nodes]
     starts = dict.fromkeys(state.nodes_of(granted), state.epoch_s)
-    for start_epoch_s, nodes in sorted((row.start_epoch_s, row.planned_nodes) for row in waiting if row.start_epoch_s):
+    for start_epoch_s, nodes in sorted((row.start_epoch_s, row.planned_nodes) for row in placed if row.start_epoch_s):
         starts = dict.fromkeys(state.nodes_of(nodes), start_epoch_s) | starts
     return Booking(starts, is_granted=bool(granted)) if starts else None
