@@ -48,6 +48,7 @@ CASES = {
     "full": Case(1.0, is_for_every_engine=True),
     "tenth asleep": Case(0.9),
     "quotas": Case(0.5, quota_per_node=0.4),
+    "near quotas": Case(0.25, quota_per_node=0.35),
     "all asleep": Case(0.0, is_for_every_engine=True),
     # The jobs run, and leave room on every node. On Grid Engine, packing is at work.
     "all running": Case(1.0, 0.01, more={"jobs_per_node": JOBS_PER_NODE}, is_for_every_engine=True),

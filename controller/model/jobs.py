@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from msgspec import Struct
+
 
 class JobState(StrEnum):
     """In the order in which they roll up: a job or a group shows the first that any of its parts has."""
@@ -91,8 +93,7 @@ class Job:
         return sum(tasks.count for tasks in self.tasks if tasks.state is state)
 
 
-@dataclass(slots=True)  # not frozen, which would triple the cost of making one for each waiting job
-class Work:
+class Work(Struct, frozen=True, gc=False):  # the cheapest to make, as each reading needs one for each waiting job
     """Tasks of a job that only lack room to run."""
 
     job: Job

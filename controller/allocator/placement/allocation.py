@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from controller import names
@@ -24,6 +25,7 @@ from controller.model.jobs import Job, Work
 from controller.model.snapshot import Snapshot
 
 _folded = functools.lru_cache(16)(names.fold)  # many jobs name the same nodes
+_BOOKING = operator.attrgetter("job.booking")
 _NEVER = NodeDemand("", math.inf)
 
 
@@ -56,6 +58,9 @@ class Allocation:
         if not (has_jobs or cluster.free_slots or free_slots.queues_to_serve(cluster)):
             cluster.wanted_sleepers, cluster.has_unbooked_jobs, cluster.has_unplanned_jobs = [], False, False
             cluster.declined_jobs = {}
+            if snapshot is not self._snapshot and snapshot.changes is None:
+                self._snapshot = self._explainer = None  # a large cluster's takes hundreds of megabytes
+                self._candidates.forget_snapshot()
             return
         if self._candidates.update(cluster, snapshot) or work is not self._work:
             self._plan_for(cluster, snapshot, work, matcher)
@@ -71,7 +76,7 @@ class Allocation:
     def _plan_for(self, cluster: Cluster, snapshot: Snapshot, work: Sequence[Work], matcher: Matcher) -> None:
         if work is not self._work:
             self._every_need = {item.job.id: Need(item, matcher(item.job)) for item in work}
-            self._has_bookings = any(item.job.booking for item in work)
+            self._has_bookings = any(map(_BOOKING, work))
         self._snapshot, self._work, self._explainer, self._closed_by_order = snapshot, work, None, None
         self._replan(cluster)
         if self.watch.revise(cluster, self._needs, self._plan, self._tiers):

@@ -56,6 +56,10 @@ class Candidates:
                 del self.tiers[name]
         return has_changed
 
+    def forget_snapshot(self) -> None:
+        """The next update ranks every node anew."""
+        self._snapshot = None
+
     def in_order(self, *, with_blocked: bool = False) -> list[Candidate]:
         """Of preference, within each tier."""
         ranked = [*filter(None, self._ranked.values()), *(self.blocked.values() if with_blocked else ())]

@@ -93,8 +93,12 @@ class JobWatch:
             if job.id not in self._counted and job.id not in self.watches:
                 self.watches[job.id] = Watch(JobRecord(user=job.user, delay_s=delay_s))
         for job in news.started:
-            if job.id not in self._counted and job.id not in self.watches:
-                # What ran before we looked may have been counted by an earlier run.
+            if job.id in self._counted or job.id in self.watches:
+                continue
+            # What ran before we looked may have been counted by an earlier run.
+            if news.is_first and not job.unstarted_tasks:
+                self._counted.add(job.id)
+            else:
                 self.watches[job.id] = Watch(JobRecord(user=job.user, counted=news.is_first))
         for job, boot_limit_s in job_failures.newly_ended(cluster):
             record = self._watch(job).record

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from controller import names
-from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import values
 from controller.gridengine.sge.like_hosts import HostKinds
 from controller.gridengine.sge.qstat import Request
@@ -94,8 +93,4 @@ class HostFilters:
         if not all(map(_PLAIN_NAMES.fullmatch, expressions)):
             return iter(self._state.hosts)
         listed = (name for expression in expressions for name in expression.split("|"))
-        return (host for name in listed for host in self._by_short_name.get(names.short(name), ()))
-
-    @functools.cached_property
-    def _by_short_name(self) -> dict[str, list[str]]:
-        return grouped(self._state.hosts, names.short)
+        return (host for name in listed for host in self._kinds.by_short_name.get(names.short(name), ()))

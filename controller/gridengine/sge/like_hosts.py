@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from controller.gridengine.parsing import grouped
 from controller.gridengine.sge import binding, values
 from controller.gridengine.sge.qconf import Table, assignments, complex_values, words
 from controller.gridengine.sge.qstat import Request
@@ -14,6 +15,7 @@ from controller.gridengine.sge.state import ClusterState
 from controller.model.demand import InteractiveQueue
 from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
+from controller.names import short
 
 MEMORY_TOTALS = {"mem_free": "mem_total", "swap_free": "swap_total", "virtual_free": "virtual_total"}
 _ACCESS_KEYS = ("user_lists", "xuser_lists", "projects", "xprojects")
@@ -120,10 +122,26 @@ class HostKinds:
         config = self._config
         place = (
             [(queue, config.overrides(queue, host)) for queue in queues],
-            [group for group in config.host_groups if config.in_host_group(host, group)],
+            self._groups_of.get(host),
             [values.matches_host(entry, host) for entry in self._hosts_in_quotas],
         )
         return repr(place)  # a string remembers its hash
+
+    @functools.cached_property
+    def _groups_of(self) -> dict[str, list[str]]:
+        """By host. A large cluster has many groups, and most leave out most hosts."""
+        config, by_short_name = self._config, self.by_short_name
+        groups = defaultdict(list)
+        for group in config.host_groups:
+            for member in config.with_members([group]):
+                for host in by_short_name.get(short(member), ()):
+                    if config.in_host_group(host, group) and group not in groups[host]:
+                        groups[host].append(group)
+        return groups
+
+    @functools.cached_property
+    def by_short_name(self) -> dict[str, list[str]]:
+        return grouped(self._state.hosts, short)
 
     @functools.cached_property
     def _offered_names(self) -> set[str]:

@@ -19,6 +19,7 @@ from controller.gridengine.sge.state import ClusterState
 from controller.model.demand import ANY_NODE, UNLIMITED_SLOTS, Charge, Counter, Per
 
 _PER = {"YES": Per.SLOT, "JOB": Per.JOB, "HOST": Per.NODE}
+_PER_SLOT = Per.SLOT  # looking up an enum's member is slow
 _DURATION_OFFSET_S = 60  # the scheduler adds this to every job's run time
 _QuotaSets = Sequence[Sequence[QuotaRule]]
 
@@ -39,7 +40,8 @@ class Usage:
         self._loads = kinds.loads
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
-        self._charged_on: dict[str, list[Charge]] = collections.defaultdict(list)  # by host, for its running jobs
+        # By host: the counters that its jobs use, each under that of the like host which was matched in its place
+        self._used_on: dict[str, dict[Counter, Counter]] = collections.defaultdict(dict)
         self.levels = functools.cache(self._levels)
         self.amounts = functools.cache(functools.partial(_amounts, self._config))
         # For each reservation, the counters that it takes from, as they will stand when it starts.
@@ -91,16 +93,13 @@ class Usage:
 
     def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
         """From a like host to this one. The label of a counter that is not shared ends with its host."""
-        moved = []
-        for charge in charges:
-            counter = charge.counter
-            if counter.shared:
-                moved.append(charge)
-            else:
-                label = counter.label.removesuffix(example) + host
-                own = self._counters.get(label) or self._counter(label, counter.capacity, resource=counter.resource)
-                moved.append(Charge(own, charge.amount, charge.per))
-        return tuple(moved)
+        return tuple(
+            [c if c.counter.shared else Charge(self._moved(c.counter, example, host), c.amount, c.per) for c in charges]
+        )
+
+    def _moved(self, counter: Counter, example: str, host: str) -> Counter:
+        label = counter.label.removesuffix(example) + host
+        return self._counters.get(label) or self._counter(label, counter.capacity, resource=counter.resource)
 
     def on_empty_hosts(self, charges: Iterable[Charge], example: str) -> tuple[Charge, ...]:
         """From a host to all the like ones that run no job."""
@@ -114,8 +113,7 @@ class Usage:
 
     def used_on(self, host: str) -> Hashable:
         """Equal for like hosts whose jobs take as much of everything."""
-        counters = (charge.counter for charge in self._charged_on[host] if not charge.counter.shared)
-        return frozenset((counter.label.removesuffix(host), counter.used) for counter in counters)
+        return frozenset([(counter.label.removesuffix(host), counter.used) for counter in self._used_on[host].values()])
 
     def _reported_charges(self, request: Request, queue: str, host: str) -> Iterator[Charge]:
         """A consumable that is also measured, such as free licences. Running jobs show in the measurement already."""
@@ -153,7 +151,7 @@ class Usage:
             for (label, _, usable), (_, _, free) in zip(empty, now, strict=True):
                 counter = self._counter(f"{label} on {host}", usable, shared=False)
                 counter.used = usable - free
-                self._charged_on[host].append(Charge(counter, counter.used))
+                self._used_on[host][counter] = counter
 
     def _counter(self, label: str, capacity: float, *, shared: bool = False, resource: str = "") -> Counter:
         if label not in self._counters:
@@ -240,16 +238,21 @@ class Usage:
             host = entry.host
             if request.reservation:  # a reservation pays for its jobs
                 continue
-            example = examples.get(host, host)
-            charges = self.moved(charges_at(request, entry.granted_pe, entry.queue, example), example, host)
+            example, used_here = examples.get(host, host), self._used_on[host]
+            charges = charges_at(request, entry.granted_pe, entry.queue, example)
             if self._at_start:
                 end_epoch_s = (entry.time_epoch_s or self._state.epoch_s) + self._duration_s(request)
-                charges = (*charges, *self._reserved(charges, end_epoch_s))
-            self._charged_on[host] += charges
-            for charge in charges:
-                charge.counter.used += _due(charge, slots, host, (entry.id, entry.tasks), paid)
-                if charge.per is Per.JOB and entry.granted_pe:
-                    per_job_counters[charge.counter] = charge.counter.label.partition(" ")[0], host
+                charges = [*charges, *self._reserved(charges, end_epoch_s)]
+            for counter, amount, per in charges:
+                own = counter if counter.shared else used_here.get(counter)
+                if own is None:
+                    own = used_here[counter] = counter if host == example else self._moved(counter, example, host)
+                if per is _PER_SLOT:
+                    own.used += amount * slots
+                    continue
+                own.used += _due(Charge(own, amount, per), slots, host, (entry.id, entry.tasks), paid)
+                if per is Per.JOB and entry.granted_pe:
+                    per_job_counters[own] = own.label.partition(" ")[0], host
         # Only a parallel job's master host pays a per-job consumable. The listing does not name it, but qhost knows.
         for counter, (name, host) in per_job_counters.items():
             remaining = self._state.report(host).remaining.get(name)
