@@ -13,6 +13,7 @@ from controller.allocator.limits.site_limits import SiteLimits
 from controller.allocator.node import advance, faults, observe, orders, public_state
 from controller.allocator.node.node import Node, NodeRecord
 from controller.allocator.node.sleep_protocols import own_switch
+from controller.allocator.node.states import OutOfService
 from controller.allocator.placement.allocation import Allocation
 from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.lending import Lender
@@ -164,7 +165,8 @@ def _see_jobs(
 
 def _matcher(run: ClusterRun, snapshot: Snapshot) -> Matcher:
     nodes = run.cluster.nodes.values() if snapshot.changes is None else ()
-    return run.make_matcher(snapshot, {node.name: node.sleep.cached_load_values for node in nodes})
+    closed = (node for node in nodes if isinstance(node.state, OutOfService))
+    return run.make_matcher(snapshot, {node.name: node.sleep.cached_load_values for node in closed})
 
 
 def _plan(run: ClusterRun) -> None:

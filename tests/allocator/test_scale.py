@@ -6,15 +6,18 @@ import random
 
 import pytest
 
+from controller.allocator.placement import awake
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.simulator import PlacementSimulator
 from controller.allocator.placement.sleepers import Candidate, Tier
+from controller.gridengine.sge.host_filters import Filtered, HostFilters
+from controller.gridengine.sge.like_hosts import HostKinds, Likeness
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.reader import Reader
-from controller.model.demand import each_its_own
+from controller.model.demand import Option
 from controller.model.jobs import JobState, Work
-from tests.gridengine.large_sge import LargeCluster
+from tests.gridengine.large_sge import BY_NAME_OR_LOAD, REQUESTS, LargeCluster
 
 
 def test_a_quiet_reading_takes_as_many_commands_for_a_large_cluster_as_for_a_small_one():
@@ -57,52 +60,61 @@ def uneven_cluster(chance):
     return Reader(engine, engine.names).read(), cached_load_values
 
 
+ODD_REQUESTS = [
+    {"resources": (("mem_free", "8G"),)},
+    {"resources": (("mem_free", "17G"), ("h_vmem", "24G"))},
+    {"resources": (("hostname", "node0002*"), ("h_vmem", "30G"))},
+    {"resources": (("hostname", "node00004|NODE00033.lab"),)},
+    {"resources": (("hostname", "!node00011"), ("num_proc", "4"))},
+    {"resources": (("hostname", "node*7"),), "pe": "fill", "pe_slots": (range(20, 21),)},
+    {"resources": (("h_vmem", "7G"),), "pe": "smp", "pe_slots": (range(5, 10),)},
+    {"queues": ("*@node00031",)},
+    {"queues": ("all.q@node0004*", "other.q@node0001*")},
+    {"queues": ("all.q@@others",)},
+]
+
+
+def waiting_jobs(snapshot):
+    usual = [job for job in snapshot.jobs if job.count(JobState.WAITING)]
+    odd = (Request(f"user{user}", **asked) for user in (1, 2) for asked in ODD_REQUESTS)
+    return usual[:20] + [dataclasses.replace(usual[0], id=f"x{n}", request=request) for n, request in enumerate(odd)]
+
+
 @pytest.mark.parametrize("seed", range(3))
-def test_hosts_of_one_kind_have_equal_room_and_kinds_change_no_plan(seed):
+def test_a_plan_is_the_same_as_if_each_job_were_matched_and_tried_on_every_host(seed, monkeypatch):
     chance = random.Random(seed)
     snapshot, cached_load_values = uneven_cluster(chance)
-    jobs = [job for job in snapshot.jobs if job.count(JobState.WAITING)]
-    others = [{"resources": (("mem_free", "8G"),)}, {"resources": (("hostname", "node0002*"),)}]
-    others += [{"queues": ("*@node00031",)}, {"queues": ("all.q@@others",)}]
-    jobs += [
-        dataclasses.replace(jobs[0], id=f"x{n}", request=Request("user2", **asked)) for n, asked in enumerate(others)
+    queues = {name: node.open_queues for name, node in snapshot.nodes.items()}
+    tiers = [*[Tier.OPEN] * (1 + 4 * seed), Tier.WAKING, *[Tier.ASLEEP] * 6, Tier.HALTING]
+    candidates = [
+        Candidate(name, chance.choice(tiers), queues[name], chance.choice([100, 150]), node.slots - node.slots_used)
+        for name, node in snapshot.nodes.items()
     ]
-    matcher, queues = (
-        SgeMatcher(snapshot.detail, cached_load_values),
-        {name: node.open_queues for name, node in snapshot.nodes.items()},
-    )
-    for option in (option for job in jobs for option in matcher(job).options):
+    jobs = chance.choices(waiting_jobs(snapshot), k=60)
+    work = [Work(dataclasses.replace(job, id=str(n)), chance.choice([1, 1, 9])) for n, job in enumerate(jobs)]
+
+    def rooms_and_plan(matcher):
         trial = PlacementSimulator(queues)
-        rooms = {(trial.kind(option, node), trial.room(option, node)) for node in queues}
-        assert len(rooms) == len(dict(rooms))
-    assert len({matcher(jobs[0]).options[0].kind_of(node) for node in queues}) < len(queues) - 10
+        rooms = [[trial.room(option, node) for node in queues] for job in jobs for option in matcher(job).options]
+        plan = make_plan([Need(own, matcher(own.job)) for own in work], candidates)
+        return rooms, plan.allotments, plan.chosen
 
-    def blind(demand):
-        return dataclasses.replace(
-            demand, options=tuple(dataclasses.replace(o, kind_of=each_its_own) for o in demand.options)
-        )
-
-    tiers = [Tier.OPEN, Tier.WAKING, *[Tier.ASLEEP] * 6, Tier.HALTING]
-    candidates = [Candidate(name, chance.choice(tiers), queues[name], chance.choice([100, 150])) for name in queues]
-    needs = [Need(Work(job, chance.choice([1, 1, 9])), matcher(job)) for job in chance.sample(jobs, 40)]
-    plan, plain = (
-        make_plan(needs, candidates),
-        make_plan([Need(n.work, blind(n.demand)) for n in needs], candidates),
-    )
-    assert plan.chosen
-    assert (plan.allotments, plan.chosen) == (plain.allotments, plain.chosen)
-
-
-def test_a_host_has_the_same_room_whether_it_is_matched_by_itself_or_by_a_like_one():
-    snapshot, cached_load_values = uneven_cluster(random.Random(0))
     matcher = SgeMatcher(snapshot.detail, cached_load_values)
-    trial = PlacementSimulator({name: node.open_queues for name, node in snapshot.nodes.items()})
-    for job in snapshot.jobs[:40]:
-        by_name = job.request._replace(resources=(*job.request.resources, ("hostname", "*")))
-        (option,), (own,) = matcher(job).options, matcher(dataclasses.replace(job, request=by_name)).options
-        assert [trial.room(option, n) for n in snapshot.nodes] == [trial.room(own, n) for n in snapshot.nodes]
-        if placement := trial.place(option, snapshot.nodes):
-            trial.take(placement)
+    found = rooms_and_plan(matcher)
+    assert found[2]
+    assert len({matcher(snapshot.jobs[0]).options[0].kind_of(node) for node in queues}) < len(queues) - 10
+
+    monkeypatch.setattr(HostFilters, "apply", lambda *_: Filtered(None, frozenset()))
+    monkeypatch.setattr(HostKinds, "likeness_for", lambda *_, **__: Likeness({}, {}))
+    monkeypatch.setattr(awake, "FEW_NODES", len(queues))
+
+    @functools.cache
+    def without_hints(demand):
+        options = (Option(o.slots, o.slots_per_node, o.seats_on, o.most_slots) for o in demand.options)
+        return dataclasses.replace(demand, options=tuple(options))
+
+    plain = SgeMatcher(snapshot.detail, cached_load_values)
+    assert found == rooms_and_plan(lambda job: without_hints(plain(job)))
 
 
 def nodes_tried(engine):
@@ -140,6 +152,26 @@ def test_like_nodes_whose_memory_is_full_cost_no_more_tries_on_a_larger_cluster(
         return engine
 
     assert 0 < nodes_tried(memory_full(400)) == nodes_tried(memory_full(100))
+
+
+def test_a_node_whose_memory_the_plan_has_filled_is_not_tried_again_by_each_shape_of_job():
+    def tries(node_count):
+        large = [(1, REQUESTS[2][1].replace("4G", "64G"))]
+        return nodes_tried(LargeCluster(node_count, node_count, busy_share=0, requests=large))
+
+    assert tries(400) - tries(200) <= 200 * 4  # each of the 20 shapes on each node would be 4,000
+
+
+def test_requests_for_names_and_loads_are_matched_on_no_more_hosts_in_a_larger_cluster(monkeypatch):
+    matched, seat = [], SgeMatcher._seat
+    monkeypatch.setattr(SgeMatcher, "_seat", lambda *arguments: matched.append(1) or seat(*arguments))
+
+    def hosts_matched(node_count):
+        matched.clear()
+        nodes_tried(LargeCluster(node_count, 50, busy_share=0, requests=BY_NAME_OR_LOAD))
+        return len(matched)
+
+    assert 0 < hosts_matched(200) == hosts_matched(100)
 
 
 def test_a_reading_keeps_the_jobs_that_are_as_before_and_shows_every_change():

@@ -4,7 +4,6 @@ Room only ever shrinks during a plan, so one try that fails rules out every node
 set of nodes is a number here, with a bit for each node, since a plan asks for the first of a set many thousand times.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
@@ -12,7 +11,7 @@ from controller.allocator.placement.simulator import PlacementSimulator
 from controller.allocator.placement.sleepers import Candidate
 from controller.model.demand import Option, each_its_own
 
-FEW_NODES, FEW_SHARE = 8, 1 / 32  # so many are quicker to try one by one than to rule out
+FEW_NODES = 8  # so many are quicker to try one by one than to rule out
 _SLOTS = "<slots>"
 
 
@@ -44,6 +43,10 @@ class AwakeNodes:
         self._free_slots, self._simulator, self._options = free_slots, simulator, options
         self._ruled_out: dict[tuple[Option, frozenset[str]], int] = {}
         self._groups: dict[Callable[[str], Hashable], _Groups] = {}
+        self._needs: dict[Option, list[tuple[str, float]]] = {}
+        # For each amount of a resource that some task needs on a node, those that are known to have less free
+        self._lacking: dict[str, dict[float, int]] = defaultdict(dict)
+        self._known_sets: dict[frozenset[str], tuple[int, int]] = {}  # as bits, among the first so many nodes
 
     def note_use(self, node: str) -> None:
         """A sleeper goes to the end of the line."""
@@ -58,39 +61,54 @@ class AwakeNodes:
     def with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
         """And some without, but none ahead of the first that has."""
         key, only_on = (option, shunned), option.only_on
-        while left := self.unfilled & ~self._ruled_out.get(key, 0):
+        while left := self.unfilled & ~(self._ruled_out.get(key, 0) | self._too_full_for(option)):
             first = left & -left
             node = self.nodes[first.bit_length() - 1]
             if node in shunned or (only_on is not None and node not in only_on):
-                first |= self._barred(option, shunned) if left.bit_count() > len(self.nodes) * FEW_SHARE else 0
+                first |= self._barred(option, shunned)
             elif option.slots_per_node == option.slots:
                 yield node  # untried: a task for one node asks for the next only if this one has no room
-                first |= self._no_better_than(node, first, option) if left.bit_count() > FEW_NODES else 0
+                first |= self._no_better_than(node, first, option)
             elif self._simulator.room(option, node):
                 yield from (own for own in map(self.nodes.__getitem__, _places(left)) if own not in shunned)
                 return
-            elif left.bit_count() > FEW_NODES:
+            else:
                 first |= self._no_better_than(node, first, option)
             self._ruled_out[key] = self._ruled_out.get(key, 0) | first
 
     def _barred(self, option: Option, shunned: frozenset[str]) -> int:
-        barred = _bits(map(shunned.__contains__, self.nodes)) if shunned else 0
         if option.only_on is None:
-            return barred
-        return barred | ((1 << len(self.nodes)) - 1) ^ _bits(map(option.only_on.__contains__, self.nodes))
+            return self._among(shunned)
+        return self._among(shunned) | (self.unfilled & ~self._among(option.only_on))
+
+    def _among(self, names: frozenset[str]) -> int:
+        if len(names) < FEW_NODES:
+            return sum(1 << self._place_of[name] for name in names if name in self._place_of)
+        bits, count = self._known_sets.get(names, (0, 0))
+        bits |= _bits(map(names.__contains__, self.nodes[count:])) << count
+        self._known_sets[names] = bits, len(self.nodes)
+        return bits
 
     def _no_better_than(self, node: str, own_bit: int, option: Option) -> int:
         """Of a node that has no room for the task."""
+        if self.unfilled.bit_count() <= FEW_NODES:
+            return own_bit
         simulator, seats = self._simulator, option.seats_on(node)
         if not seats:
             return self._like(node, option.setup_of)
         alike = own_bit if node in simulator.used_nodes else own_bit | self._like(node, option.kind_of, is_exact=True)
+        if not self._needs:
+            self._list_needs()
         for resource, free in simulator.free_on(node, seats[0]).items():
             self._note_free(alike, resource, free)
         self._note_free(own_bit, _SLOTS, self._free_slots[node])
-        for resource, amount in _least_needs(option):
-            alike |= self._lacking[resource][amount]
         return alike
+
+    def _too_full_for(self, option: Option) -> int:
+        nodes = 0
+        for resource, amount in self._needs.get(option, ()):
+            nodes |= self._lacking[resource][amount]
+        return nodes
 
     def _note_free(self, nodes: int, resource: str, free: float) -> None:
         lacking = self._lacking.get(resource, {})
@@ -98,14 +116,11 @@ class AwakeNodes:
             if free < amount * (1 - 1e-9):  # short by more than rounding
                 lacking[amount] |= nodes
 
-    @functools.cached_property
-    def _lacking(self) -> dict[str, dict[float, int]]:
-        """For each amount of a resource that some task needs on a node, those that are known to have less free."""
-        lacking: dict[str, dict[float, int]] = defaultdict(dict)
+    def _list_needs(self) -> None:
         for option in self._options():
-            for resource, amount in _least_needs(option):
-                lacking[resource][amount] = 0
-        return lacking
+            self._needs[option] = _least_needs(option)
+            for resource, amount in self._needs[option]:
+                self._lacking[resource][amount] = 0
 
     def _like(self, node: str, key_of: Callable[[str], Hashable], *, is_exact: bool = False) -> int:
         if key_of is each_its_own:

@@ -1,7 +1,9 @@
 """Follows the engine's own plan, and finds stand-ins for the nodes in it that we cannot wake."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
 
 from controller import names
 from controller.allocator.cluster import Cluster
@@ -11,6 +13,17 @@ from controller.allocator.placement.job_watch import JobWatch
 from controller.allocator.placement.planning import Allotment, Need
 from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.model.jobs import Booking
+
+
+class _ByCost(NamedTuple):
+    open_places: dict[str, int]
+    others: list[str]
+
+
+def _by_cost(candidates: Iterable[Candidate]) -> _ByCost:
+    ranked = sorted(candidates, key=lambda candidate: (candidate.tier, candidate.watts))
+    open_places = {own.node: place for place, own in enumerate(ranked) if own.tier is Tier.OPEN}
+    return _ByCost(open_places, [own.node for own in ranked if own.tier is not Tier.OPEN])
 
 
 def follow_bookings(
@@ -23,7 +36,7 @@ def follow_bookings(
         if job.booking
     }
     taken = {node for nodes in due.values() if usable >= set(nodes) for node in nodes}
-    by_cost: list[Candidate] = []
+    by_cost: _ByCost | None = None
     replaces: dict[str, str] = {}  # jobs that share a booked node share its stand-in
     allotments = {}
     for need in needs:
@@ -35,11 +48,12 @@ def follow_bookings(
             is_replanned = any(not isinstance(cluster.nodes[n].state, InService) for n in missing if n in cluster.nodes)
             if is_replanned or watch.backoff_left_s(job, cluster.now):
                 continue
-            by_cost = by_cost or sorted(candidates.in_order(), key=lambda candidate: (candidate.tier, candidate.watts))
+            if by_cost is None:
+                by_cost = _by_cost(own for own in candidates.in_order() if own.node not in taken)
             # The engine prefers nodes that are up, so one that it has passed over will not do.
-            offered = [c.node for c in by_cost if c.tier is not Tier.OPEN or c.node in watch.woken_for(job)]
-            offered = [node for node in offered if node not in taken and node not in due[job.id]]
+            woken = sorted(by_cost.open_places.keys() & watch.woken_for(job), key=by_cost.open_places.__getitem__)
             for node in missing:
+                offered = (n for n in itertools.chain(woken, by_cost.others) if n not in taken and n not in due[job.id])
                 free = (n for n in offered if replaces.get(n, node) == node and n not in stand_ins.values())
                 if stand_in := next((n for n in free if n not in need.shunned and can_stand_in(node, n)), None):
                     stand_ins[node] = stand_in

@@ -60,7 +60,7 @@ def _may_serve(cluster: Cluster, candidate: Candidate) -> bool:
     """A node that an admin has put to sleep stays so."""
     if (node := cluster.nodes.get(candidate.node)) is None:
         return True
-    is_resting_by_order = node.sleep.is_ordered and candidate.tier is Tier.ASLEEP
+    is_resting_by_order = candidate.tier is Tier.ASLEEP and node.sleep.is_ordered
     return not (node.intent.order == "sleep" or is_resting_by_order or node.must_make_room)
 
 
@@ -71,5 +71,5 @@ def _rank(cluster: Cluster, candidate: Candidate, *, is_needed: bool) -> tuple[f
     # In a dry run, every idle node has a reason why it did not sleep.
     is_vetoed = node.history.no_sleep_reason and not cluster.stops.changes
     stays_on = is_needed or (node.is_at_work and (is_vetoed or forbids_sleep(cluster, node)))
-    readiness = candidate.tier + len(Tier) * bool(node.wake_blocked_by)
+    readiness = candidate.tier + len(Tier) if node.wake_blocked_by else candidate.tier
     return readiness, not stays_on, node.group.watts.idle, node.name not in cluster.free_slots

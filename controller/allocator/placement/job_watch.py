@@ -143,6 +143,7 @@ class JobWatch:
         patience_s = cluster.engine_patience_s
         free_unneeded: set[str] | None = None
         open_nodes = packed = frozenset[str]()
+        widened: dict[frozenset[str], frozenset[str]] = {}  # thousands of jobs may shun the same thousands of nodes
         fruitless: dict[object, Watch] = {}
         has_changed = False
         for job_id, watch in self.watches.items():
@@ -169,7 +170,9 @@ class JobWatch:
                 packed = packed or frozenset(cluster.index.in_state[Emptying])
                 _note_decline(cluster, watch, packed)
                 open_nodes = open_nodes or frozenset(node for node, tier in tiers.items() if tier is Tier.OPEN)
-                watch.shunned = watch.shunned | open_nodes if watch.shunned else open_nodes
+                if watch.shunned not in widened:
+                    widened[watch.shunned] = watch.shunned | open_nodes
+                watch.shunned = widened[watch.shunned]
                 watch.offered_at, watch.woken, watch.shunned_at, has_changed = None, set(), cluster.now, True
         # Like jobs behind it would only repeat the experiment.
         for need in needs.values() if fruitless else ():

@@ -75,11 +75,12 @@ def query_database(commands: Commands) -> bytes:
 
 
 def parse_answer(
-    answer: bytes, skipped: Skipped, earlier: Iterable[Resource] = ()
+    answer: bytes, skipped: Skipped, resources: Iterable[Resource] = (), jobs: Iterable[ListedJob] = ()
 ) -> tuple[list[Resource], list[ListedJob], dict[str, GanttEntry]]:
+    """`resources` and `jobs` are those of the last reading."""
     plan, _, listing = answer.partition(b"\0")
     if not listing or listing.isspace():
         raise GridnapError("the answer of psql is cut")
-    jobs = parse_jobs(listing)  # an unreadable one would hide its nodes
-    resources, gantt = parse_gantt(plan, skipped, earlier)
-    return resources, jobs, gantt
+    listed = parse_jobs(listing, earlier=jobs)  # an unreadable one would hide its nodes
+    found, gantt = parse_gantt(plan, skipped, resources)
+    return found, listed, gantt

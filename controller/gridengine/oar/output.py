@@ -164,12 +164,14 @@ def _mark(written: str) -> frozenset[str] | None:
     return frozenset(parts) if prefix == MARK_PREFIX else None
 
 
-def parse_jobs(content: bytes, skipped: Skipped = STRICT) -> list[ListedJob]:
+def parse_jobs(content: bytes, skipped: Skipped = STRICT, earlier: Iterable[ListedJob] = ()) -> list[ListedJob]:
+    """Those of `earlier` that have not changed are used again, since the last reading is still in memory."""
     if not content or content.isspace():  # with no job, oarstat prints nothing
         return []
-    records = split(content, _JOBS, "the output of oarstat")
+    records, known = split(content, _JOBS, "the output of oarstat"), {job.id: job for job in earlier}
     with while_parsing("the output of oarstat"):
-        return [_job_or_stub(str(int(key)), _read_job(records[key]), skipped) for key in sorted(records, key=int)]
+        jobs = (_job_or_stub(str(int(key)), _read_job(records[key]), skipped) for key in sorted(records, key=int))
+        return [same if (same := known.get(job.id)) and same == job else job for job in jobs]
 
 
 def _job_or_stub(job_id: str, entry: Any, skipped: Skipped) -> ListedJob:
@@ -197,8 +199,8 @@ def _job(job_id: str, entry: Mapping[str, Any]) -> ListedJob:
     summary = _SUMMARY.match(message)
     walltime = get("walltime") or (summary and summary[2]) or _asked_walltime(wanted)
     return ListedJob(
-        id=job_id,
-        name=str(get("name") or ""),
+        id=intern(job_id),
+        name=intern(str(get("name") or "")),
         user=intern(str(entry["owner" if is_oar_2 else "user"])),
         queue=intern(str(queue)),
         state=intern(str(entry["state"])),
@@ -227,7 +229,7 @@ def parse_gantt(
     document, entries = split(content, _GANTT, "the Gantt of oarstat"), {}
     for job_id, record in document.jobs.items():
         try:
-            entries[job_id] = _gantt_entry(job_id, _read_plan(record))
+            entries[intern(job_id)] = _gantt_entry(job_id, _read_plan(record))
         except RECORD_ERRORS as error:
             skipped.record(f"job {job_id}", error, _ASKED_INSTEAD)
     return _resources(document.resources, skipped, earlier), entries
@@ -236,8 +238,8 @@ def parse_gantt(
 def _gantt_entry(job_id: str, entry: Mapping[str, Any]) -> GanttEntry:
     ids = as_list(entry["resource_id"])
     return GanttEntry(
-        id=job_id,
-        name=str(entry.get("job_name") or ""),
+        id=intern(job_id),
+        name=intern(str(entry.get("job_name") or "")),
         user=intern(str(entry["user"])),
         state=intern(str(entry["state"])),
         start_epoch_s=epoch_s(str(entry["start_time"])),

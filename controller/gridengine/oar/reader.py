@@ -52,7 +52,7 @@ class Reader:
         self._config_read_at = 0.0
         self._skipped = Skipped()  # in the reading under way
         self._had_jobs = True
-        self._resources: Sequence[Resource] = ()  # of the last reading
+        self._last = ClusterState(0.0, (), (), {})
         self._wanted: dict[str, str] = {}
         self._hints: dict[str, float] = {}  # host: when the wake hook named it
         self._hints_lock = threading.Lock()
@@ -68,7 +68,7 @@ class Reader:
         if self._config is None or started_at - self._config_read_at > CONFIG_MAX_AGE_S:
             self._config, self._config_read_at = read_configuration(self._commands), started_at
         state = (self._read_oar_2 if self._config.major_version < 3 else self._read_oar_3)(epoch_s)
-        state.config, state.controlled, self._resources = self._config, self._controlled, state.resources
+        state.config, state.controlled, self._last = self._config, self._controlled, state
         if any(resource.has_mark(Mark.OLD_UPTO) for resource in state.resources):
             # Not by their ids, which a few hundred nodes would make too long for a command line.
             state.in_maintenance = self._ids_where(f"{marked(Mark.OLD_UPTO)} AND {IN_MAINTENANCE}")
@@ -90,9 +90,9 @@ class Reader:
         ends = epoch_s - GANTT_PAST_S, epoch_s + GANTT_FUTURE_S
         span = ",".join(time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(end)) for end in ends)
         resources, gantt = parse_gantt(
-            self._commands.output("oarstat", "-J", "-g", span), self._skipped, self._resources
+            self._commands.output("oarstat", "-J", "-g", span), self._skipped, self._last.resources
         )
-        jobs = parse_jobs(self._commands.output("oarstat", "-J"), self._skipped)
+        jobs = parse_jobs(self._commands.output("oarstat", "-J"), self._skipped, self._last.jobs)
         # "No job" is no output at all, so it looks like lost output; and the Gantt omits jobs that launch or finish.
         is_draining = any(resource.is_closed_by_us() and resource.state == "Alive" for resource in resources)
         is_in_doubt = not jobs and (self._had_jobs or is_draining)
@@ -111,7 +111,8 @@ class Reader:
 
     def _read_oar_3(self, epoch_s: float) -> ClusterState:
         try:
-            return ClusterState(epoch_s, *parse_answer(query_database(self._commands), self._skipped, self._resources))
+            answer = query_database(self._commands)
+            return ClusterState(epoch_s, *parse_answer(answer, self._skipped, self._last.resources, self._last.jobs))
         except NoAnswerError:
             raise  # its commands would wait for the same database
         except GridnapError as error:
@@ -119,7 +120,7 @@ class Reader:
 
     def _read_oar_3_by_commands(self, epoch_s: float) -> ClusterState:
         """They tell which nodes are busy or needed, but not for which job."""
-        resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped, self._resources)
+        resources = parse_resources(self._commands.output("oarnodes", "-J"), self._skipped, self._last.resources)
         due = self._due_hosts(epoch_s)
         jobs = parse_jobs(self._commands.output("oarstat", "-J", "-f"), self._skipped)
         state = ClusterState(epoch_s, resources, jobs, {}, busy_resources=self._ids_where(ASSIGNED), due_hosts=due)

@@ -131,7 +131,7 @@ class HostKinds:
     def _groups_of(self) -> dict[str, list[str]]:
         """By host. A large cluster has many groups, and most leave out most hosts."""
         config, by_short_name = self._config, self.by_short_name
-        groups = defaultdict(list)
+        groups = defaultdict[str, list[str]](list)
         for group in config.host_groups:
             for member in config.with_members([group]):
                 for host in by_short_name.get(short(member), ()):

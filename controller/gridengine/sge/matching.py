@@ -19,7 +19,7 @@ from controller.model.demand import Charge, Demand, Option, Seat
 from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 
-_RELATIONS = BOUNDS | {"==": operator.eq, "!=": operator.ne}
+_RELATIONS: dict[str, Callable[[float, float], bool]] = BOUNDS | {"==": operator.eq, "!=": operator.ne}
 # `d` and `u` are the allocator's to judge: it knows which of them are ours.
 _TAKES_JOBS = frozenset("duaA")
 
