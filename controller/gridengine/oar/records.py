@@ -10,6 +10,8 @@ from msgspec import Raw
 from controller.errors import GridnapError
 from controller.gridengine.parsing import load_json
 
+_UNSOUND = msgspec.DecodeError, UnicodeDecodeError, RecursionError
+
 T = TypeVar("T")
 
 
@@ -17,11 +19,11 @@ def split(content: bytes, decoder: msgspec.json.Decoder[T], what: str) -> T:
     """Down to the records, which stay text."""
     try:
         return decoder.decode(content)
-    except (ValueError, RecursionError):  # users' texts need not be sound JSON
+    except _UNSOUND:  # users' texts need not be sound JSON
         mended = json.dumps(load_json(content), ensure_ascii=False).encode(errors="replace")
     try:
         return decoder.decode(mended)
-    except (ValueError, RecursionError) as error:
+    except _UNSOUND as error:
         raise GridnapError(f"cannot understand {what}: {error!s:.200}") from None
 
 
@@ -33,7 +35,7 @@ def record_reader(*keys: str) -> Callable[[Raw], Any]:
     def read(record: Raw) -> Any:
         try:
             return decode(record)
-        except (ValueError, RecursionError):
+        except _UNSOUND:
             return load_json(bytes(record))
 
     return read
