@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 from controller import names
@@ -104,8 +104,8 @@ class EngineState(ABC):
         ours = {self.host_index.find(node): node for node in self.controlled}
         return {host: ours.get(host, host) for host in self.hosts}
 
-    def nodes_of(self, hosts: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted({self.node_of.get(host, host) for host in hosts}))
+    def nodes_of(self, hosts: Collection[str]) -> tuple[str, ...]:
+        return tuple(sorted(set(map(self.node_of.get, hosts, hosts)))) if hosts else ()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -61,6 +61,8 @@ def whole_number(value: Any, what: str) -> int:
 
 def epoch_s(value: str) -> float | None:
     """Local ISO time, or an epoch count: seconds, Univa's milliseconds, or microseconds. None if unset or absurd."""
+    if not value:
+        return None
     try:
         count = float(value) if value.isdigit() else datetime.datetime.fromisoformat(value).timestamp()
     except (ValueError, OverflowError):

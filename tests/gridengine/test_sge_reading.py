@@ -287,13 +287,13 @@ def test_host_expressions(expression, hosts):
     assert " ".join(host for host in known if values.matches_host(expression, host)) == hosts
 
 
-def test_a_long_list_of_hosts_costs_one_match_for_each_host(monkeypatch):
+def test_a_long_list_of_hosts_is_matched_only_with_the_hosts_that_it_names(monkeypatch):
     tries, fit_host = [], values._Patterns.fit_host
     monkeypatch.setattr(values._Patterns, "fit_host", lambda own, host: tries.append(host) or fit_host(own, host))
     listed = "".join(f"<hard_req_queue>all.q@node{n}</hard_req_queue>" for n in range(3, 500)).encode()
     snapshot = read("request-lt", edit=lambda _, xml: re.sub(rb"<hard_request.*?</hard_request>", listed, xml))
     assert places(snapshot) == {110: "3"}
-    assert tries == ["node1", "node2", "node3"]
+    assert tries == ["node3", "node3"]  # once to find it, and once for its seats
 
 
 def test_a_running_jobs_unreadable_capacity_does_not_refuse_the_others():

@@ -1,23 +1,24 @@
 """Places the runnable work on nodes, and so finds which are needed and which sleepers to wake."""
 
-import bisect
 import collections
-import dataclasses
 import functools
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
+from controller.allocator.placement.awake import AwakeNodes
 from controller.allocator.placement.simulator import Placement, PlacementSimulator
 from controller.allocator.placement.sleepers import SLEEPER_TIERS, Candidate, Line, Sleepers, Tier
 from controller.model.demand import Demand, Option
 from controller.model.jobs import Work
 
 MAX_NODES_TO_PRUNE = 12  # each try plans all the work again
+MAX_NODES_TO_POOL = 500  # pooling changes about one node for each shape of job, and a later plan may still do that
 
 
-@dataclass(slots=True)  # half as dear to make as a named tuple
-class Need:
+class Need(Struct, frozen=True, gc=False):  # as cheap as Work
     work: Work
     demand: Demand
     shunned: frozenset[str] = frozenset()  # nodes on which the engine has declined to start it
@@ -68,7 +69,7 @@ def make_plan(needs: Sequence[Need], candidates: Sequence[Candidate]) -> Plan:
     if len(plan.chosen) < 2 or len(plan.shapes) < 2:
         return plan
     # Each shape of job chose for itself. Together they may fill larger nodes, or leave a chosen node needless.
-    if len({(sleeper.watts, sleeper.free_slots) for sleeper in sleepers}) > 1:
+    if len(plan.chosen) <= MAX_NODES_TO_POOL and len({(sleeper.watts, sleeper.free_slots) for sleeper in sleepers}) > 1:
         pooled = _Planner(needs, awake, sleepers, pooled=True).run()
         if pooled.served == plan.served and pooled.cost < plan.cost:
             plan = pooled
@@ -98,11 +99,15 @@ def _leave_rare_nodes(
     if not rare:
         return needs, plan
     choosy = {need.demand for need in starved}
-    polite = [need if need.demand in choosy else dataclasses.replace(need, avoided=rare) for need in needs]
+    polite = [need if need.demand in choosy else Need(need.work, need.demand, need.shunned, rare) for need in needs]
     second = _Planner(polite, awake, sleepers).run()
     more = second.served
     serves_more = more != served and all(more.get(job, 0) >= tasks for job, tasks in served.items())
     return (polite, second) if serves_more else (needs, plan)
+
+
+def _options(needs: Sequence[Need]) -> list[Option]:
+    return [option for demand in {need.demand for need in needs} for option in demand.options]
 
 
 class _Planner:
@@ -110,19 +115,14 @@ class _Planner:
         self, needs: Sequence[Need], awake: Sequence[Candidate], sleepers: Sequence[Candidate], *, pooled: bool = False
     ) -> None:
         self._needs = needs
-        self._awake = [candidate.node for candidate in awake]  # grows by each sleeper chosen
-        self._place_of = dict(zip(self._awake, itertools.count()))
-        self._unfilled = [place for place, candidate in enumerate(awake) if candidate.free_slots > 0]
         self._free_slots = {candidate.node: candidate.free_slots for candidate in (*awake, *sleepers)}
         self._queues = {candidate.node: candidate.queues for candidate in (*awake, *sleepers)}
         self._plan = Plan(PlacementSimulator(self._queues), free_slots=self._free_slots)
+        self._awake = AwakeNodes(awake, self._free_slots, self._plan.simulator, functools.partial(_options, needs))
         self._sleepers = Sleepers(sleepers, self._plan.simulator)
         self._pooled = pooled
         self._turn = self._tasks_placed = 0  # which need is being served, and how far
-        # For each shape: how far the awake nodes are known to be full, the sleepers' order, and what has no room.
-        self._full_up_to: dict[tuple[Option, frozenset[str]], int] = {}
-        self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}
-        self._roomless: set[tuple[Option, Hashable]] = set()
+        self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}  # the sleepers' order for each shape
         self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
         self._busy = {candidate.node for candidate in awake if candidate.has_jobs}
         self._reservations: dict[Demand, Placement | None] = {}  # like jobs get the same nodes, one after the other
@@ -130,10 +130,10 @@ class _Planner:
         self._union = functools.cache(frozenset[str].union)  # one set for all, and so one hash
 
     def run(self) -> Plan:
-        unfilled, sleepers, exhausted = self._unfilled, self._sleepers.left, self._exhausted
+        awake, sleepers, exhausted = self._awake, self._sleepers.left, self._exhausted
         for turn, need in enumerate(self._needs):
             may_reserve = need.demand.max_reservations > self._reservations_made
-            if may_reserve or ((unfilled or sleepers) and (need.demand, need.shunned) not in exhausted):
+            if may_reserve or ((sleepers or awake.unfilled) and (need.demand, need.shunned) not in exhausted):
                 self._turn = turn
                 self._serve(need)
         return self._plan
@@ -155,20 +155,13 @@ class _Planner:
             self._plan.shapes.add(demand)
 
     def _allot(self, allotment: Allotment, placement: Placement, tasks: int) -> None:
-        free_slots, unfilled = self._free_slots, self._unfilled
         allotment.is_wide |= len(placement.slots) > 1
         for node, slots in placement.slots.items():
             allotment.nodes[node] = None
-            had_slots = free_slots[node] > 0
-            free_slots[node] -= slots * tasks
+            self._free_slots[node] -= slots * tasks
+            self._awake.note_use(node)
             if sleeper := self._sleepers.left.pop(node, None):
                 self._plan.chosen.append(sleeper)
-                self._place_of[node] = len(self._awake)
-                self._awake.append(node)
-                if free_slots[node] > 0:
-                    unfilled.append(self._place_of[node])
-            elif had_slots and free_slots[node] <= 0:
-                del unfilled[bisect.bisect_left(unfilled, self._place_of[node])]
 
     def _place(self, need: Need) -> Placement | None:
         simulator, options = self._plan.simulator, need.demand.options
@@ -179,13 +172,13 @@ class _Planner:
         if len(options) == 1:
             return self._place_anywhere(options[0], need)
         for option in options:
-            if placement := simulator.place(option, self._awake_with_room(option, need.shunned)):
+            if placement := simulator.place(option, self._awake.with_room(option, need.shunned)):
                 return simulator.grown(option, placement)
         placements = filter(None, (self._place_anywhere(option, need) for option in options))
         return min(placements, key=self._watts_to_wake, default=None)
 
     def _place_anywhere(self, option: Option, need: Need) -> Placement | None:
-        nodes = itertools.chain(self._awake_with_room(option, need.shunned), self._sleepers_for(option, need))
+        nodes = itertools.chain(self._awake.with_room(option, need.shunned), self._sleepers_for(option, need))
         placement = self._plan.simulator.place(option, nodes)
         return placement and self._plan.simulator.grown(option, placement)
 
@@ -207,7 +200,7 @@ class _Planner:
     def _wanted_slots(self, option: Option, need: Need) -> int:
         wanted = self._slots_from_turn[self._turn] - need.demand.fewest_slots * self._tasks_placed
         if option.slots_per_node != option.slots:  # the awake nodes' last slots go to this task too
-            wanted -= self._plan.simulator.total_room(option, self._awake_with_room(option, need.shunned))
+            wanted -= self._plan.simulator.total_room(option, self._awake.with_room(option, need.shunned))
         return max(wanted, 1)
 
     @functools.cached_property
@@ -220,24 +213,6 @@ class _Planner:
             slots.append(totals[pool])
         return slots[::-1]
 
-    def _awake_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
-        """And some without. Room only ever shrinks, so those at the front that have none are never tried again."""
-        key, awake, unfilled, simulator = (option, shunned), self._awake, self._unfilled, self._plan.simulator
-        index = bisect.bisect_left(unfilled, self._full_up_to.get(key, 0))
-        while index < len(unfilled):
-            node = awake[unfilled[index]]
-            if node not in shunned and (kind := (option, simulator.kind(option, node))) not in self._roomless:
-                if option.slots_per_node == option.slots:
-                    yield node  # untried: a task for one node asks for the next only if this one has no room
-                elif simulator.room(option, node):
-                    break
-                if node not in simulator.used_nodes:
-                    self._roomless.add(kind)
-            self._full_up_to[key], index = unfilled[index] + 1, index + 1
-        for later in range(index, len(unfilled)):
-            if (node := awake[unfilled[later]]) not in shunned:
-                yield node
-
     def _reserve(self, demand: Demand, allotment: Allotment) -> None:
         if demand not in self._reservations:
             self._reservations[demand] = next(filter(None, self._places_to_reserve(demand)), None)
@@ -249,8 +224,8 @@ class _Planner:
     def _places_to_reserve(self, demand: Demand) -> Iterator[Placement | None]:
         """The engine reserves no sleeper, so the nodes that it would gather on a cluster left on must be awake."""
         busy, left = self._busy | self._plan.simulator.used_nodes, self._sleepers.left.values()
-        idle = [node for node in self._awake if node not in busy]
-        in_use = sorted((node for node in self._awake if node in busy), key=lambda node: -self._free_slots[node])
+        idle = [node for node in self._awake.nodes if node not in busy]
+        in_use = sorted((node for node in self._awake.nodes if node in busy), key=lambda node: -self._free_slots[node])
         asleep = [c.node for c in sorted(left, key=lambda c: (c.tier, c.watts)) if c.tier is not Tier.DOUBTFUL]
         doubtful = [c.node for c in left if c.tier is Tier.DOUBTFUL]
         emptied = PlacementSimulator(self._queues, counts_use=lambda counter: counter.shared)

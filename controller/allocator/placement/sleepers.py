@@ -14,16 +14,28 @@ class Kinds:
     def __init__(self, traits: Mapping[str, Hashable]) -> None:
         """`traits` has, for each node, what else must agree besides what the engine sees."""
         self._traits = traits
-        self._groups: dict[Callable[[str], Hashable], list[list[str]]] = {}
+        self._groups: dict[tuple[Callable[[str], Hashable], frozenset[str] | None], list[list[str]]] = {}
 
     def groups(self, option: Option) -> list[list[str]]:
-        """Nodes keep their order. Options that share `kind_of` get the very same lists."""
-        if option.kind_of not in self._groups:
+        """Nodes keep their order. Options that share `kind_of` and `only_on` get the very same lists."""
+        return self._groups_of(option.kind_of, option.only_on)
+
+    def _groups_of(self, kind_of: Callable[[str], Hashable], only_on: frozenset[str] | None) -> list[list[str]]:
+        if (groups := self._groups.get((kind_of, only_on))) is not None:
+            return groups
+        if only_on is None:
             alike = collections.defaultdict(list)
             for node, traits in self._traits.items():
-                alike[option.kind_of(node), traits].append(node)
-            self._groups[option.kind_of] = list(alike.values())
-        return self._groups[option.kind_of]
+                alike[kind_of(node), traits].append(node)
+            groups = list(alike.values())
+        elif len(only_on) == 1:
+            groups = [[node] for node in only_on if node in self._traits]
+        else:
+            groups = [
+                own for group in self._groups_of(kind_of, None) if (own := [*filter(only_on.__contains__, group)])
+            ]
+        self._groups[kind_of, only_on] = groups
+        return groups
 
 
 class Tier(IntEnum):
@@ -100,7 +112,9 @@ class Sleepers:
 
     def _groups_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[tuple[list[str], Candidate, int]]:
         for group in self._kinds.groups(option):
-            node = next((node for node in reversed(group) if node in self.left and node not in shunned), None)
+            node = next(
+                itertools.filterfalse(shunned.__contains__, filter(self.left.__contains__, reversed(group))), None
+            )
             if node and (slots := self._simulator.room(option, node)):
                 yield group, self.left[node], slots
 

@@ -63,6 +63,6 @@ def lets_job_start(cluster: Cluster, node: Node) -> bool:
 def _others(cluster: Cluster, node: Node, kind: type[State]) -> Iterator[Node]:
     """Of the same job, and but for those that are held or in trouble."""
     group = cluster.opens_with.get(node.name)
-    for other in cluster.index.in_state[kind].values() if group else ():
+    for other in filter(None, map(cluster.index.in_state[kind].get, group.nodes)) if group else ():
         if other is not node and cluster.opens_with.get(other.name) is group:
             yield from () if other.is_held or other.state.error else (other,)

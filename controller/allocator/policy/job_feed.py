@@ -17,6 +17,7 @@ from controller.model.jobs import Job, JobNews, Tasks
 MOST_SUBMITS_PER_READING = 500  # a larger flood tells nothing more
 MOST_BLOCKED = 16
 MOST_REMEMBERED_USERS = 10_000
+MOST_PLACINGS_PER_STEP = 2000  # the rest are told in the next steps, so that none takes long
 
 
 @dataclass(slots=True)
@@ -45,14 +46,15 @@ class JobFeed:
         self._pools = pools
         self._followed: dict[str, _Followed] = {}
         self._promised: set[str] = set()
+        self._unresumed: set[str] = set()
         self._waves_on = Counter[str]()
         self._last_class: dict[tuple[str, str], NodeClass | None] = {}  # by pool and user; the user "" is anyone
 
     def resume(self, jobs: Collection[Job]) -> None:
         """Jobs that were there before we looked say nothing about when jobs come."""
-        for job in jobs:
-            if job.started_tasks:
-                self._follow_tasks(job, is_resumed=True)
+        started = [job for job in jobs if job.started_tasks]
+        self._unresumed = {job.id for job in started}
+        self._follow_started(started)
         for job in itertools.islice((job for job in jobs if not job.started_tasks), MOST_SUBMITS_PER_READING):
             if own := self._likely_class(job):
                 self._followed[job.id] = _Followed(self._pools[own])
@@ -60,6 +62,7 @@ class JobFeed:
 
     def see(self, news: JobNews) -> None:
         for job_id in itertools.chain(news.gone, news.stopped):
+            self._unresumed.discard(job_id)
             if followed := self._followed.pop(job_id, None):
                 self._end_wait(job_id, followed)
                 self._vacate(followed, kept=())
@@ -69,8 +72,17 @@ class JobFeed:
                 self._followed[job.id] = _Followed(pool)
                 pool.job_submitted(self._cluster.epoch_s, self._facts(job, own))
                 self.stirred.add(pool)
-        for job in news.started:
-            self._follow_tasks(job)
+        self._follow_started(news.started)
+
+    def _follow_started(self, jobs: Collection[Job]) -> None:
+        resumes_left = MOST_PLACINGS_PER_STEP
+        for job in jobs:
+            if job.id not in self._unresumed:
+                self._follow_tasks(job)
+            elif resumes_left:
+                resumes_left -= 1
+                self._unresumed.remove(job.id)
+                self._follow_tasks(job, is_resumed=True)
 
     def see_plan(self, waiting: Mapping[str, Job], allotments: Mapping[str, Allotment]) -> None:
         """A job that waits only for a boot counts as placed: with more spares it would run by now."""
@@ -79,7 +91,10 @@ class JobFeed:
             self._promised.remove(job_id)
             if (followed := self._followed.get(job_id)) and followed.is_promised:  # it was held before it began
                 self._vacate(self._followed.pop(job_id), kept=())
+        most_promised = len(self._promised) + MOST_PLACINGS_PER_STEP
         for job_id, allotment in allotments.items():
+            if len(self._promised) >= most_promised:
+                break
             followed, job = self._followed.get(job_id), waiting.get(job_id)
             if (followed and followed.waves_begun) or job is None or allotment.reserved or not self._is_due(job):
                 continue

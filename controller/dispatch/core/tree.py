@@ -50,7 +50,8 @@ class DispatchTree:
             return self._change(snapshot.changes.jobs, is_first=is_first)
         earlier, started_earlier = self.jobs, self._started
         self._list(snapshot.jobs)
-        new = {job_id: self.jobs[job_id] for job_id in itertools.filterfalse(earlier.__contains__, self.jobs)}
+        unknown = itertools.filterfalse(earlier.__contains__, self.jobs)
+        new = {job_id: self.jobs[job_id] for job_id in unknown} if earlier else self.jobs.copy()
         gone = list(itertools.filterfalse(self.jobs.__contains__, earlier))
         stopped = [now.id for job in started_earlier if (now := self.jobs.get(job.id)) and not now.started_tasks]
         return JobNews(new, gone, self._started, is_first, stopped)
