@@ -1,5 +1,7 @@
 """Reads OAR 3 from its database, since none of its commands tells where or when a job is planned."""
 
+from collections.abc import Iterable
+
 from controller.errors import GridnapError
 from controller.gridengine.commands import succeeded
 from controller.gridengine.oar.commands import Commands
@@ -72,10 +74,13 @@ def query_database(commands: Commands) -> bytes:
     return succeeded(commands.shell(_PSQL, _QUERY), "psql").stdout
 
 
-def parse_answer(answer: bytes, skipped: Skipped) -> tuple[list[Resource], list[ListedJob], dict[str, GanttEntry]]:
+def parse_answer(
+    answer: bytes, skipped: Skipped, resources: Iterable[Resource] = (), jobs: Iterable[ListedJob] = ()
+) -> tuple[list[Resource], list[ListedJob], dict[str, GanttEntry]]:
+    """`resources` and `jobs` are those of the last reading."""
     plan, _, listing = answer.partition(b"\0")
-    if not listing.strip():
+    if not listing or listing.isspace():
         raise GridnapError("the answer of psql is cut")
-    jobs = parse_jobs(listing)  # an unreadable one would hide its nodes
-    resources, gantt = parse_gantt(plan, skipped)
-    return resources, jobs, gantt
+    listed = parse_jobs(listing, earlier=jobs)  # an unreadable one would hide its nodes
+    found, gantt = parse_gantt(plan, skipped, resources)
+    return found, listed, gantt
