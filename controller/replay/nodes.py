@@ -28,6 +28,7 @@ class Hardware:
     boot_s: float
     watts: WattSettings
     may_sleep: bool
+    asleep: "FreeList"  # halting or off, the longest first; shared with nodes of the same slots, and idle and off watts
     busy_s: float = 0.0  # of all such nodes together, and so is the next
     empty_s: dict[str, float] = field(default_factory=lambda: dict.fromkeys((UP, BOOTING, HALTING, OFF), 0.0))
     slot_s: float = 0.0  # of the jobs that have ended
@@ -88,7 +89,6 @@ class Nodes:
         self.switches: list[tuple[float, int, Block]] = []  # a heap of the boots and halts under way
         self.free_slots = sum(site.slots.values())
         self.in_blocks = in_blocks
-        self.asleep: FreeList = {}  # halting or off, the longest first
         self._whole_nodes, self._spreads_jobs = site.whole_nodes, site.spreads_jobs
         self._largest_slots = max(site.slots.values())
         self._numbers = itertools.count()
@@ -100,9 +100,11 @@ class Nodes:
         self._partial_closed: ByRoom = {}
         self._partial_unready: ByRoom = {}
         self._hardware: dict[object, Hardware] = {}
+        self._asleep: dict[tuple[float, float, int], FreeList] = {}
         for hardware, like in itertools.groupby(range(len(self.names)), lambda at: self._hardware_of(site, at)):
             for own in [list(like)] if in_blocks else [[at] for at in like]:
                 self.blocks[Block(own, hardware, now)] = None
+        self.asleep = [self._asleep[key] for key in sorted(self._asleep)]  # the fewest watts for each slot first
         for block in self.in_order_of_filing(self.blocks):
             self.note_change(block)
 
@@ -111,7 +113,10 @@ class Nodes:
         watts, facts = site.cluster.groups[name].watts, (site.slots[name], site.boots_s[name])
         may_sleep = name not in site.never_asleep
         key = *facts, watts.idle, watts.busy, watts.off, watts.boot, watts.halt, may_sleep
-        return self._hardware.get(key) or self._hardware.setdefault(key, Hardware(*facts, watts, may_sleep))
+        if key not in self._hardware:
+            asleep = self._asleep.setdefault((watts.idle / facts[0], watts.off, facts[0]), {})
+            self._hardware[key] = Hardware(*facts, watts, may_sleep, asleep)
+        return self._hardware[key]
 
     @property
     def has_partly_granted(self) -> bool:
@@ -198,7 +203,8 @@ class Nodes:
         elif power is UP and self._spreads_jobs:
             free_list, by_room = self._closed, self._partial_closed
         else:
-            free_list, by_room = self._booting if power in (UP, BOOTING) else self.asleep, self._partial_unready
+            free_list = self._booting if power in (UP, BOOTING) else block.hardware.asleep
+            by_room = self._partial_unready
         if granted and by_room is not None:
             free_list = by_room.get(room) or by_room.setdefault(room, {})
         else:
@@ -245,8 +251,10 @@ class Nodes:
             return next(reversed(self._ready))
         if self._partial_unready and (block := _tightest(self._partial_unready, slots)):
             return block
-        if empty := self._booting or self.asleep:
-            return next(iter(empty))
+        if self._booting:
+            return next(iter(self._booting))
+        if firsts := [next(iter(own)) for own in self.asleep if own]:
+            return next((block for block in firsts if block.power is OFF), firsts[0])
         if block := _loosest(self._partial_ready) or self._to_open(1) or _loosest(self._partial_unready):
             return block
         raise RuntimeError("a job was granted more slots than are free")

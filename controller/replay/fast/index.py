@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from controller.allocator.index import NO_ADVICE
 from controller.allocator.policy.adaptive.facts import Advice
-from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, Hardware, Nodes
+from controller.replay.nodes import BOOTING, HALTING, OFF, UP, Block, FreeList, Hardware, Nodes
 from controller.settings.groups import WattSettings
 
 IdleEntry = tuple[float, int, int, Block]  # since when it is idle, its first position then, and a number
@@ -18,6 +18,7 @@ _LEFTOVER = "leftover"
 class NodeClass:
     slots: int
     watts: WattSettings
+    asleep: FreeList
     names: list[str] = field(default_factory=list)
     advice: Advice = NO_ADVICE
     # The nodes that no job has been granted, by their power; and the free slots of the nodes that run jobs
@@ -37,7 +38,7 @@ class Index:
         by_key: dict[object, NodeClass] = {}
         for block in nodes.blocks:
             slots, watts = block.hardware.slots, block.hardware.watts
-            own = by_key.setdefault((slots, watts.idle, watts.off), NodeClass(slots, watts))
+            own = by_key.setdefault((slots, watts.idle, watts.off), NodeClass(slots, watts, block.hardware.asleep))
             self.class_of[block.hardware] = own
             own.names += [nodes.names[at] for at in block.positions]
         self.classes = list(by_key.values())

@@ -124,7 +124,8 @@ class FastLoop(ReplayLoop):
 
     def _wake_long_sleepers(self, max_asleep_s: float, now: float) -> None:
         while (room := self._settings.stage_size - self._booting) > 0:
-            block = next(iter(self._replayed.nodes.asleep), None)
+            firsts = (next(iter(own)) for own in self._replayed.nodes.asleep if own)
+            block = min(firsts, key=lambda block: block.switched_at, default=None)
             if block is None or block.power is not OFF or block in self._to_wake:
                 return
             if now < block.switched_at + max_asleep_s:
@@ -136,13 +137,13 @@ class FastLoop(ReplayLoop):
     def _wake_spares(self, own: NodeClass, count: int, now: float) -> int:
         """The least worn, where a limit on cycles makes that matter, and then the longest asleep. Returns how many."""
         woken, chosen, left = 0, [], min(count, own.free[OFF])
-        asleep: Iterable[Block] = self._replayed.nodes.asleep
+        asleep: Iterable[Block] = own.asleep
         if self._settings.max_cycles_per_day and left > 0:
             asleep = sorted(asleep, key=lambda block: sleep_rules.halts_today(block.past.halts_at, now))
         for block in asleep:
             if left <= 0:
                 break
-            if block.power is OFF and self._index.class_of[block.hardware] is own and block not in self._to_wake:
+            if block.power is OFF and block not in self._to_wake:
                 chosen.append(block)
                 left -= len(block.positions)
         for block in chosen:
