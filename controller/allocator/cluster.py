@@ -20,7 +20,7 @@ from controller.allocator.node.states import (
     VerifiedEmpty,
 )
 from controller.allocator.placement.planning import Allotment
-from controller.allocator.policy.targets import Target
+from controller.allocator.policy.targets import Target, wake_lead_s
 from controller.allocator.records import ClusterRecord
 from controller.clock import format_duration
 from controller.model.actions import Action, CutOutlets, Drain, Probe, SwitchOff
@@ -148,8 +148,7 @@ class Cluster:
         return self.now + self.calendar_offset_s
 
     def wake_lead_s(self, boot_s: float) -> float:
-        """How long before it is needed a node is woken."""
-        return 1.25 * boot_s + 2 * self.settings.poll_s + 10
+        return wake_lead_s(self.settings, boot_s)
 
     @property
     def horizon_s(self) -> float:

@@ -23,7 +23,7 @@ from controller.allocator.node.states import (
     WakeFailed,
 )
 from controller.allocator.placement import wide_jobs
-from controller.allocator.policy import spares
+from controller.allocator.policy import sleep_rules, spares
 from controller.allocator.policy.packing import Packing
 from controller.clock import format_duration
 
@@ -163,8 +163,8 @@ def _is_any_in_transit(cluster: Cluster) -> bool:
     return False
 
 
-def _most_wasteful_then_longest_idle(node: Node) -> tuple[float, float | None, int]:
-    return node.group.watts.off - node.group.watts.idle, node.observed.idle_since, node.position
+def _most_wasteful_then_longest_idle(node: Node) -> tuple[float, float, int]:
+    return *sleep_rules.sleep_rank(node.group.watts, node.observed.idle_since or 0.0), node.position
 
 
 def _ordered_off(cluster: Cluster) -> Iterator[Node]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node.node import Node
+from controller.allocator.policy import sleep_rules
 from controller.clock import format_duration
 from controller.model.snapshot import EngineNode, Standby
 
@@ -96,9 +97,7 @@ def defers_sleep(cluster: Cluster, node: Node, least_idle_s: float) -> Deferral 
 
 
 def next_cycle_at(cluster: Cluster, node: Node) -> float:
-    """When `max_cycles_per_day` lets it sleep again."""
-    most, halts_at = cluster.settings.max_cycles_per_day, node.history.halts_at
-    return halts_at[-most] + DAY_S if most and len(halts_at) >= most else -math.inf
+    return sleep_rules.next_cycle_at(cluster.settings, node.history.halts_at)
 
 
 def stops_sleep_under_way(cluster: Cluster, node: Node) -> str:
