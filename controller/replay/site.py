@@ -4,12 +4,15 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from controller.clock import format_duration
+from controller.names import same_host
 from controller.settings.groups import NodeGroup, WattSettings
 from controller.settings.schema import ClusterSettings, Settings
 from controller.settings.values import Table
+from controller.settings.wiring import shared_devices
 
 USUAL_BOOT_S = 150.0
 HALT_S = 10.0
@@ -61,6 +64,14 @@ class Site:
     @property
     def is_packed_by_us(self) -> bool:
         return self.spreads_jobs and self.cluster.packing
+
+    @cached_property
+    def never_asleep(self) -> frozenset[str]:
+        """The nodes that the daemon would not switch off."""
+        own, findings = self.cluster, shared_devices(Settings.model_construct(clusters=(self.cluster,)))
+        hosts = [name for name in own.groups if name == "localhost" or (own.master and same_host(name, own.master))]
+        unwakeable = [name for name, group in own.groups.items() if not group.wake_methods_of(name)]
+        return frozenset([*hosts, *unwakeable, *(name for finding in findings for name in finding.nodes)])
 
     def without_packing(self) -> "Site":
         return dataclasses.replace(self, cluster=changed(self.cluster, packing=False))

@@ -1,15 +1,15 @@
 """The idle nodes that stay ready: the floor of the settings over the whole cluster, and the advice for each class."""
 
-import bisect
 import heapq
 from collections.abc import Iterable, Iterator
 
 from controller.allocator.cluster import Cluster, Want
-from controller.allocator.index import NodeClass, Nodes
+from controller.allocator.index import NO_ADVICE, NodeClass, Nodes
 from controller.allocator.node.node import Node
-from controller.allocator.node.sleep_blockers import DAY_S, defers_sleep, free_slot_purpose
+from controller.allocator.node.sleep_blockers import defers_sleep, free_slot_purpose
 from controller.allocator.node.states import Asleep
 from controller.allocator.placement.free_slots import queues_to_serve
+from controller.allocator.policy import sleep_rules
 
 
 def unneeded(cluster: Cluster, nodes: Nodes) -> int:
@@ -21,8 +21,7 @@ def ready(cluster: Cluster, own: NodeClass) -> int:
 
 
 def surplus(cluster: Cluster, own: NodeClass) -> int:
-    """A node that is up does not make way for one that still boots."""
-    return unneeded(cluster, own.up) - own.advice.keep
+    return sleep_rules.surplus(own.advice, unneeded(cluster, own.up))
 
 
 def above_floor(cluster: Cluster) -> int:
@@ -31,11 +30,11 @@ def above_floor(cluster: Cluster) -> int:
 
 
 def _floor(cluster: Cluster) -> int:
-    return max(cluster.target.spare, int(cluster.lacks_free_slot and cluster.target.keeps_free_slots))
+    return sleep_rules.floor(cluster.target, cluster.lacks_free_slot)
 
 
 def least_idle_s(cluster: Cluster, own: NodeClass | None) -> float:
-    return max(cluster.target.idle_s, own.advice.idle_s if own else 0.0)
+    return sleep_rules.least_idle_s(cluster.target, own.advice if own else NO_ADVICE)
 
 
 def wanted(cluster: Cluster) -> Iterator[Want]:
@@ -47,7 +46,7 @@ def wanted(cluster: Cluster) -> Iterator[Want]:
             chosen[node.name] = node
             yield Want(node, "on", free_slot_purpose(cluster, node))
     for own in classes:
-        missing = own.advice.wake_to and own.advice.wake_to - ready(cluster, own) - len(own.members.keys() & chosen)
+        missing = sleep_rules.missing(own.advice, ready(cluster, own) + len(own.members.keys() & chosen))
         if missing > 0 and (sleepers := _sleepers(own, chosen)):
             reason = "; ".join(filter(None, ["as a spare", own.explain()]))
             willing = (node for node in sleepers if not node.sleep.is_ordered)
@@ -78,14 +77,10 @@ def _least_worn(cluster: Cluster, nodes: Iterable[Node], count: int) -> list[Nod
     free = (node for node in nodes if node.name not in cluster.demands)
 
     def rank(node: Node) -> tuple[bool, bool, float, int, float, int]:
-        is_blocked, wear = bool(node.wake_blocked_by), _halts_today(cluster, node)
+        is_blocked, wear = bool(node.wake_blocked_by), sleep_rules.halts_today(node.history.halts_at, cluster.now)
         return is_blocked, node.sleep.is_ordered, node.group.watts.idle, wear, node.state.since, node.position
 
     return heapq.nsmallest(count, free, key=rank)
-
-
-def _halts_today(cluster: Cluster, node: Node) -> int:
-    return len(node.history.halts_at) - bisect.bisect(node.history.halts_at, cluster.now - DAY_S)
 
 
 def explanation(cluster: Cluster, node: Node) -> str:
