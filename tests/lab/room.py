@@ -23,6 +23,7 @@ class Room:
         self.broken = set()  # nodes that nothing switches on
         self.deaf = set()  # nodes that ignore magic packets
         self.signals = []  # every order to switch on, obeyed or not
+        self.boot_s = 0.0  # from power to the start of a node's daemons
         self.script = folder / "power"
         self._nodes = nodes
         self._cards = {host.network_card(): host for host in nodes.values()}
@@ -64,6 +65,7 @@ class Room:
         (host.folder / "power.new").write_text("1\n" if verb == "on" else "0\n")
         (host.folder / "power.new").replace(host.folder / "power")
         if verb == "on":
+            time.sleep(self.boot_s)
             host.start()
             self.log.append(Switching(time.time(), node, "ready", by))
 

@@ -31,12 +31,14 @@ class Round(NamedTuple):
 def rounds(seed, nodes):
     """Without end. Outages are dealt from a shuffled deck, so any four rounds from the first have every kind."""
     chance, numbers = random.Random(seed), itertools.count(1)
+    scale = max(len(nodes) // 3, 1)  # a larger cluster gets more jobs, and wider ones
+    unbound = [place for more in range(scale) for place in ({}, {}, {"node_count": 2 + more})]
+    places = [*unbound, *({"node": node} for node in nodes)]
 
     def jobs(least, most):
-        places = [{}, {}, {"node_count": 2}, *({"node": node} for node in nodes)]
         return [
             Job(f"job{next(numbers)}", round(chance.uniform(0, 6), 1), **chance.choice(places))
-            for _ in range(chance.randint(least, most))
+            for _ in range(chance.randint(least, most * scale))
         ]
 
     while True:

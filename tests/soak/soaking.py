@@ -1,6 +1,7 @@
 """One engine's soak: a stretch with `kill -9`, a longer one that one daemon lives through, and a calm."""
 
 import contextlib
+import os
 import shutil
 import signal
 import sqlite3
@@ -30,6 +31,10 @@ def _has_come(condition, timeout_s, every_s=0.5):
         return False
 
 
+def _counted(states):
+    return ", ".join(f"{count} {state}" for state, count in Counter(states).most_common())
+
+
 class Soak:
     def __init__(self, lab, seed):
         self.lab, self.daemon = lab, LabDaemon(lab)
@@ -41,13 +46,14 @@ class Soak:
         self.script = lab.folder / "home/work"
         notes = lab.folder / "home/soak"
         write_script(self.script, f'echo "$1=$(date +%s)" >>{notes}-starts; sleep "$2" && echo "$1" >>{notes}-ends')
+        restart = lab.restart_line.format(lab=lab.folder)
         self.daemon.configure(
             self.daemon.by_command(extra='boot_timeout = "2m"'),
             top=f'database = "{self.database.url}"\ndatabase_password_file = "{self.database.password_file}"',
             idle='"4s"',
             poll='"2s"',
-            # An engine may set a node aside that was cut off, and leave it so.
-            repair='{ grace = "30s", return_nodes = true, clear_errors = true }',
+            # An engine may set a node aside that was cut off, and an execd that starts while qmaster hangs gives up.
+            repair=f'{{ grace = "30s", return_nodes = true, clear_errors = true, restart_command = "{restart}" }}',
         )
 
     def say(self, text):
@@ -74,7 +80,7 @@ class Soak:
         _has_come(lambda: self._states().count("asleep") >= round_.sleepers, LONGEST_GAP_S)
         self._submit(round_.jobs)
         time.sleep(round_.outage_after_s)  # these are the workload's own pace, not waits
-        self.say(f"{round_.outage}, with nodes {', '.join(self._states())}")
+        self.say(f"{round_.outage}, with nodes {_counted(self._states())}")
         with self._outage(round_):
             end_s = time.monotonic() + round_.outage_s
             if round_.outage != plan.MASTER:
@@ -97,7 +103,7 @@ class Soak:
         _has_come(lambda: at_state in self._states(), LONGEST_AIM_S, every_s=0.2)
         states = self._states()
         assert self.daemon.stop(signal.SIGKILL) != 0
-        self.say(f"{plan.KILL}, with nodes {', '.join(states)}")
+        self.say(f"{plan.KILL}, with nodes {_counted(states)}")
         self.faults[plan.KILL] += 1
         self.daemon.start()
 
@@ -163,6 +169,7 @@ class Soak:
     def print_figures(self):
         self.say(f"{len(self.submitted)} jobs, {len(self._notes('ends'))} ended; {len(self._switched_off())} sleeps")
         self.say(f"the longest wait of a job: {max(self._waits_s().values(), default=0):.0f} s")
+        self.say(f"the machine's load over the last 15 minutes: {os.getloadavg()[2]:.1f}")
         self.say("faults: " + ", ".join(f"{count} {kind}" for kind, count in sorted(self.faults.items())))
         tables = "sessions", "node_spans", "actions", "boot_delays", "samples"
         counts = (f"{self.database.query(f'SELECT count(*) AS n FROM {name}')[0]['n']} {name}" for name in tables)

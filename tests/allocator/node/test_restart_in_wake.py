@@ -46,13 +46,12 @@ def test_it_is_tried_once_in_a_wake():
 
 
 def test_a_node_that_needs_it_at_each_wake_uses_its_attempts_up():
-    site = waking_without_daemon()
-    for _ in range(3):
-        site.until(lambda: site.world.running)
-        site.all_asleep().world.dead_daemons.add("n1")
-        site.submit(run_s=30)
+    site = waking_without_daemon(f"{RESTART}, attempts = 1")
+    site.until(lambda: site.world.running)
+    site.all_asleep().world.dead_daemons.add("n1")
+    site.submit(run_s=30)
     site.until(lambda: site.states()["n1"] == "quarantined")
-    assert len(site.world.remedies) == 3
+    assert len(site.world.remedies) == 1
 
 
 @pytest.mark.parametrize("who", ["the settings", "hold", "disable", "pause", "maintenance"])
