@@ -75,7 +75,7 @@ class SgeLab(Lab):
     programs = (PROGRAMS / "sge_qmaster", PROGRAMS / "sge_execd")
     changing_program = PROGRAMS / "qconf"
     boot_script = f"""[ ! -e "$lab/$name/processors" ] || export HWLOC_SYNTHETIC="$(cat "$lab/$name/processors")"
-        [ "$name" = master ] || {PROGRAMS}/sge_execd"""
+        [ "$name" = master ] || {PROGRAMS}/sge_execd || :  # it fails if qmaster hangs, but goes on trying"""
     node_daemon = "sge_execd"
     restart_line = f"SGE_ROOT={{lab}}/root SGE_CELL=default {PROGRAMS}/sge_execd"
     job_id_variable = "JOB_ID"

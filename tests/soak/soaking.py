@@ -46,14 +46,13 @@ class Soak:
         self.script = lab.folder / "home/work"
         notes = lab.folder / "home/soak"
         write_script(self.script, f'echo "$1=$(date +%s)" >>{notes}-starts; sleep "$2" && echo "$1" >>{notes}-ends')
-        restart = lab.restart_line.format(lab=lab.folder)
         self.daemon.configure(
             self.daemon.by_command(extra='boot_timeout = "2m"'),
             top=f'database = "{self.database.url}"\ndatabase_password_file = "{self.database.password_file}"',
             idle='"4s"',
             poll='"2s"',
-            # An engine may set a node aside that was cut off, and an execd that starts while qmaster hangs gives up.
-            repair=f'{{ grace = "30s", return_nodes = true, clear_errors = true, restart_command = "{restart}" }}',
+            # An engine may set a node aside that was cut off, and leave it so.
+            repair='{ grace = "30s", return_nodes = true, clear_errors = true }',
         )
 
     def say(self, text):

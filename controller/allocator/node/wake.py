@@ -4,13 +4,13 @@ import math
 
 from controller import names
 from controller.allocator.cluster import Cluster
-from controller.allocator.node import faults, restart_in_wake, wake_signals
+from controller.allocator.node import faults, wake_signals
 from controller.allocator.node.node import Node
 from controller.allocator.node.probes import Probes
 from controller.allocator.node.states import Asleep, Booting, Drained, PreparingWake, Reopening, Up, WakeFailed
 from controller.allocator.placement import wide_jobs
 from controller.clock import backoff_s
-from controller.model.actions import Power, RestartDaemon, SwitchOn, Undrain
+from controller.model.actions import Power, SwitchOn, Undrain
 
 FIRST_OPEN_RETRY_S, LONGEST_OPEN_RETRY_S = 2.0, 60.0
 
@@ -60,8 +60,6 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
         state.deadline = now + node.boot_timeout_s
     if (result := state.take_result()) and isinstance(result.action, SwitchOn):
         wake_signals.note(cluster, node, state, result.action.method, result)
-    elif result and result.error and isinstance(result.action, RestartDaemon):
-        cluster.log(node.name, "repair-error", result.error)
     state.answering_since, state.was_down = probes.answering_since, probes.was_down
     if probes.is_starting:  # after a short sleep the master has never missed it, so its word proves nothing
         cluster.probe(node, probes.start_interval_s)
@@ -71,8 +69,6 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
         cluster.probe(node, 0, health=True)
     elif probes.answers and not probes.unhealthy:
         _await_engine(cluster, node, state)
-    elif restart_in_wake.is_due(cluster, node, state):
-        restart_in_wake.restart(cluster, node, state)
     elif failure := wake_signals.failure(cluster, node, state):
         if state.sleep.is_halted_by_us and not probes.answers and wake_signals.are_withheld(cluster, node):
             state.sleep.is_signalled = False
@@ -84,9 +80,7 @@ def booting(cluster: Cluster, node: Node, state: Booting) -> None:
     elif not cluster.protocol.keep_jobs_off(cluster, node):
         state.was_missed |= not node.is_responding
         is_near = now - state.entered_at > 0.7 * (node.history.boot_s or 0) or (node.is_responding and state.was_missed)
-        login = restart_in_wake.asks_login(cluster, node, state)
-        every_s = 0.5 if is_near and not (probes.answers or login) else 3.0
-        cluster.probe(node, every_s, power=True, health=needs_health, login=login)
+        cluster.probe(node, 0.5 if is_near and not probes.answers else 3.0, power=True, health=needs_health)
 
 
 def booting_due_at(cluster: Cluster, node: Node, state: Booting) -> float:
