@@ -85,7 +85,9 @@ def _submit_and_delete(lab, jobs, record, began_s):
         else:
             record.submitted_s[job.name] = (time.time() - began_s) * SPEED
             ids[job.name] = _submit(lab, job)
-    return {own: name for name, own in ids.items()}
+    # OAR gives each task of an array an id of its own.
+    counts = {job.name: len(job.runs_s) if lab.engine == "oar" else 1 for job in jobs}
+    return {str(int(first) + task): name for name, first in ids.items() for task in range(counts[name])}
 
 
 def _submit(lab, job):
