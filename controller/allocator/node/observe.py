@@ -118,6 +118,6 @@ def _see(cluster: Cluster, node: Node, seen: EngineNode | None) -> None:
     if usable and not (observed.usable_queues or is_first_sight) and isinstance(node.state, InService):
         node.intent.brought_back, node.intent.left_open_until = True, cluster.now + LEFT_OPEN_S
     if seen.has_jobs:
-        node.intent.brought_back = False
+        node.intent.brought_back = observed.awaits_first_job = False
     if usable != observed.usable_queues:
         observed.usable_queues, cluster.index.touched[node.name] = usable, node

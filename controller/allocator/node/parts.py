@@ -60,6 +60,7 @@ class Observed:
     missed_at: float = 0.0  # when the engine last showed it as silent, or else first showed it
     idle_since: float | None = None
     opened_at: float = 0.0
+    awaits_first_job: bool = False  # it was woken for a job, and has had none since
     settling_since: float = 0.0  # when it was last opened after what may have been a boot
     is_silent: bool = False  # to our last probe
     checked_at: float = 0.0  # by a routine probe while it was up

@@ -25,7 +25,7 @@ def begin(cluster: Cluster, node: Node, reason: str) -> None:
     probes = Probes(answering_since=node.state.probes.answering_since)  # the wait for the engine to see a boot goes on
     cluster.move(node, PreparingWake(confirmed_off=confirmed_off, wake_began_at=cluster.now, probes=probes), reason)
     node.wake_number, node.wake_blocked_by, node.ours.is_excluded = cluster.wakes_begun, "", False
-    node.intent.is_due_back = False
+    node.intent.is_due_back, node.observed.awaits_first_job = False, node.name in cluster.demands
     if node.intent.maintenance:
         node.intent.maintenance.needs_wake = False
     if node.history.fault:

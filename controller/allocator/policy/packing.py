@@ -111,6 +111,9 @@ class Packing:
         cluster = self._cluster
         if not isinstance(node.state, Up) or node.name in cluster.demands or node.name in cluster.free_slots:
             return False
+        # Its job found other room during the boot. So the next one gets this node, and need not wait for an opening.
+        if node.observed.awaits_first_job:
+            return False
         # The engine has yet to run its scheduler for the job that it was opened for.
         interval_s = cluster.snapshot.schedule_interval_s if cluster.snapshot else 0.0
         if cluster.now < (until := node.observed.opened_at + interval_s + cluster.settings.poll_s):
