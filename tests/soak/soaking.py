@@ -1,6 +1,7 @@
 """One engine's soak: a stretch with `kill -9`, a longer one that one daemon lives through, and a calm."""
 
 import contextlib
+import os
 import shutil
 import signal
 import sqlite3
@@ -28,6 +29,10 @@ def _has_come(condition, timeout_s, every_s=0.5):
         return wait_for(condition, timeout_s, every_s=every_s)
     except AssertionError:
         return False
+
+
+def _counted(states):
+    return ", ".join(f"{count} {state}" for state, count in Counter(states).most_common())
 
 
 class Soak:
@@ -74,7 +79,7 @@ class Soak:
         _has_come(lambda: self._states().count("asleep") >= round_.sleepers, LONGEST_GAP_S)
         self._submit(round_.jobs)
         time.sleep(round_.outage_after_s)  # these are the workload's own pace, not waits
-        self.say(f"{round_.outage}, with nodes {', '.join(self._states())}")
+        self.say(f"{round_.outage}, with nodes {_counted(self._states())}")
         with self._outage(round_):
             end_s = time.monotonic() + round_.outage_s
             if round_.outage != plan.MASTER:
@@ -97,7 +102,7 @@ class Soak:
         _has_come(lambda: at_state in self._states(), LONGEST_AIM_S, every_s=0.2)
         states = self._states()
         assert self.daemon.stop(signal.SIGKILL) != 0
-        self.say(f"{plan.KILL}, with nodes {', '.join(states)}")
+        self.say(f"{plan.KILL}, with nodes {_counted(states)}")
         self.faults[plan.KILL] += 1
         self.daemon.start()
 
@@ -163,6 +168,7 @@ class Soak:
     def print_figures(self):
         self.say(f"{len(self.submitted)} jobs, {len(self._notes('ends'))} ended; {len(self._switched_off())} sleeps")
         self.say(f"the longest wait of a job: {max(self._waits_s().values(), default=0):.0f} s")
+        self.say(f"the machine's load over the last 15 minutes: {os.getloadavg()[2]:.1f}")
         self.say("faults: " + ", ".join(f"{count} {kind}" for kind, count in sorted(self.faults.items())))
         tables = "sessions", "node_spans", "actions", "boot_delays", "samples"
         counts = (f"{self.database.query(f'SELECT count(*) AS n FROM {name}')[0]['n']} {name}" for name in tables)
