@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sqlite3
 import threading
 import time
 from collections import defaultdict
@@ -13,13 +14,16 @@ import sqlalchemy as sa
 
 from controller.errors import GridnapError, UsageError
 from controller.ledger import gauge_samples, outbox, row_writer, tables
+from controller.ledger.write_ahead_log import WriteAheadLog
 from controller.model.history import Event
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
+from controller.state.store import SHORT_LOG
 
 CONNECT_TIMEOUT_S = 5
 QUERY_TIMEOUT_S = 30
 MIGRATION_TIMEOUT_S = 3600  # a new index on years of spans takes minutes
+PAGE_BYTES = 1024  # of a new SQLite file; each minute's rows change a page in some ten tables and indexes
 # Whatever the server's defaults. If the network parts in mid-write, the server would keep our locks for hours.
 _MYSQL_SESSION = {
     "charset": "utf8mb4",
@@ -39,12 +43,14 @@ class Ledger:
             self._url = sa.make_url(settings.database or default)
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError('database: not a URL such as "mysql+pymysql://user@host:3306/database"') from None
+        self._log = WriteAheadLog(Path(self._url.database or "")) if self._is_sqlite else None
         self._engine = self._new_engine(QUERY_TIMEOUT_S)
 
     def _new_engine(self, timeout_s: int) -> sa.Engine:
         if self._is_sqlite:
             engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
-            sa.event.listen(engine, "do_connect", self._make_private_file)
+            sa.event.listen(engine, "do_connect", self._prepare_file)
+            sa.event.listen(engine, "connect", _keep_writes_small)
             return engine
         limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
         engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={**limits, **_MYSQL_SESSION})
@@ -59,9 +65,10 @@ class Ledger:
     def name(self) -> str:
         return self._url.set(query={}).render_as_string(hide_password=True)
 
-    def _make_private_file(self, *_: object) -> None:
-        """SQLite would make a missing one readable by all."""
-        with contextlib.suppress(OSError):
+    def _prepare_file(self, *_: object) -> None:
+        if self._log:
+            self._log.drop_if_orphaned()
+        with contextlib.suppress(OSError):  # SQLite would make a missing one readable by all
             Path(self._url.database or "").touch(mode=0o600, exist_ok=False)
 
     def _add_password(self, _dialect: object, _record: object, _args: object, parameters: dict[str, Any]) -> None:
@@ -91,6 +98,15 @@ class Ledger:
         """A transaction that no `write` overlaps, whatever the database's isolation level."""
         with self._writing, self._transaction() as connection:
             yield connection
+
+    def keep_open(self) -> None:
+        """For one who writes again and again, until `close`."""
+        if self._log:
+            self._log.keep()
+
+    def close(self) -> None:
+        if self._log:
+            self._log.end()
 
     def check_login(self) -> None:
         if not self._is_sqlite:
@@ -158,3 +174,8 @@ class Ledger:
         """One bounded batch, all or nothing. False once nothing is left to do."""
         with self._transaction() as connection:
             return gauge_samples.roll_up(connection, now_s - keep_raw_s, now_s - keep_hourly_s)
+
+
+def _keep_writes_small(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+    connection.execute(SHORT_LOG)
