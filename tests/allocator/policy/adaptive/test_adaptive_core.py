@@ -9,11 +9,12 @@ from collections.abc import Iterable
 import numpy as np
 import pytest
 
-from controller.allocator.policy.adaptive import weights
+from controller.allocator.policy.adaptive import networks
 from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.demand import SIGNALS
 from controller.allocator.policy.adaptive.facts import Advice, JobFacts, Situation, Traits
-from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S, Forecast, Network, expected
+from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S, Forecast
+from controller.allocator.policy.adaptive.networks import expected
 from controller.allocator.policy.adaptive.pool import JOBS_TO_TRAIN, SparePool
 
 MONDAY = 1_700_438_400.0
@@ -251,14 +252,14 @@ def test_odd_events_and_clock_steps_give_sound_advice(learned, boot_s):
 
 
 def test_the_forecast_learns_where_a_site_differs_from_the_fitted_logs():
-    forecast = Forecast(Network(SIGNALS, weights.DEPTHS))
+    forecast = Forecast(networks.fitted().depths)
     signals = np.ones((1, len(SIGNALS)), dtype=np.float32)
     for step in range(3000):
         logits = forecast.logits(300.0 * step, signals, empty=1)
         if step % 8 == 0:
             forecast.started(300.0 * step + 200, left_empty=0)
     assert expected(logits, WINDOWS)[0, WINDOWS + WINDOWS_S.index(600)] == pytest.approx(0.25, abs=0.05)
-    restored = Forecast(Network(SIGNALS, weights.DEPTHS))
+    restored = Forecast(networks.fitted().depths)
     restored.restore(forecast.learned())
     assert restored.logits(0, signals, empty=1) == pytest.approx(logits, abs=0.05)
 
