@@ -18,6 +18,7 @@ HIDDEN = (32, 16)
 STEPS, RATE, DECAY = 1500, 7e-3, 0.05
 PIECES_PER_STEP, PIECE_LOOKS = 10, 400
 PRICE_SPREAD = 1.1  # of the logarithm, about the price that halves a 30-minute timeout's delay
+USUAL_WEAR_S = 500.0  # the charge is an input, so the rule serves for others too
 MOST_SLOPE = 3.0  # of one piece, against the usual
 
 
@@ -67,7 +68,7 @@ def fit_rule(stretches: list[Forecasts]) -> Layers:
         own = stretches[rng.integers(len(stretches))]
         first, factor = rng.integers(max(len(own.looks.at) - PIECE_LOOKS, 1)), math.exp(rng.normal(0, PRICE_SPREAD))
         boot_s = np.clip(BOOT_S * math.exp(rng.normal(0, 0.7)), *rule.FITTED_BOOTS_S)
-        cycle_s = np.clip((1.4 * boot_s + rule.WEAR_S) * math.exp(rng.normal(0, 0.4)), *rule.FITTED_CYCLES_S)
+        cycle_s = np.clip((1.4 * boot_s + USUAL_WEAR_S) * math.exp(rng.normal(0, 0.4)), *rule.FITTED_CYCLES_S)
         costs = rule.Costs(float(boot_s), float(cycle_s), own.usual_job_s * factor)
         worth = len(own.looks.at) / own.timeout_waste_s / math.sqrt(factor)
         return piece_of(own, first, min(first + PIECE_LOOKS, len(own.looks.at)), costs), costs, worth

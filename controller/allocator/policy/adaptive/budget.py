@@ -24,7 +24,7 @@ LEAST_SHARE_OF_GUESS = 0.02  # a lower price saves no energy, and would take wee
 MOST_BOOTS_OF_DELAY = 3.0  # a longer delay is a pause's or an outage's; a spare would have saved one boot of it
 PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the price for the next
 # No price stops the delay in a flood of jobs, so the price rises only so fast, once the first guess has been tried.
-PRICE_DOUBLES_S, LEAST_JOBS_TO_STEADY = 1.5 * DAY_S, 50
+PRICE_DOUBLES_S, LEAST_JOBS_TO_STEADY = 0.5 * DAY_S, 50
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
 GUESS_JOBS, GUESS_IDLE_S, GUESS_DELAYED_SHARE = 500.0, 7500.0, 0.13

@@ -9,6 +9,7 @@ import numpy as np
 from controller.allocator.policy.adaptive import stored
 from controller.allocator.policy.adaptive.depths import BINS, Floats, IdleTimes, bin_of
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation
+from controller.allocator.policy.adaptive.forecast import WINDOWS_S
 from controller.allocator.policy.adaptive.networks import Network, expected, floors_of, log_scaled
 from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, ENDING_SIGNALS, RunningJobs, Started, blocked_signals, ending_signals
 from controller.allocator.policy.adaptive.users import USER_FLOORS, Run, Users
@@ -31,6 +32,7 @@ MEMORIES_S = {
 FIRST_REACH_ROW = 4
 BURST_FADES_S = 300.0
 FADE_STEP_S = 5.0
+LEAST_REPEATS, REPEAT_TRUST = 1.2, 0.8
 WEEK_MEMORY_SESSIONS = 5000
 _MEMORIES_S = np.array(list(MEMORIES_S.values()))[:, None]
 
@@ -74,6 +76,7 @@ SIGNALS = {
     "submits_later": 0.02,
 }
 FLOORS = floors_of(SIGNALS)
+_LATE_REACH, _WIDTH = map(list(SIGNALS).index, ("reach_4h_here", "width"))
 FIRST_BLOCKED = 3 * (len(MEMORIES_S) + len(USER_RATES))
 _FIRST_OF_BIN = FIRST_BLOCKED + len(BLOCKED_SIGNALS)
 
@@ -201,6 +204,21 @@ class Demand:
         self.week.restore(fields["week"])
         self.users.restore(now, fields["users"])
         self._running.restore(fields["overruns_s"])
+
+
+def with_repeated_bursts(logits: Floats, signals: Floats) -> Floats:
+    """Raises a forecast to what bursts of small jobs have needed again and again in the last hours.
+
+    The network has met few such floods, and each holds so many jobs that it decides the mean delay of weeks.
+    """
+    jobs_per_s, widths = signals[:, _LATE_REACH], signals[:, _WIDTH]
+    is_repeated = (jobs_per_s * MEMORIES_S["reach_4h"] > LEAST_REPEATS * widths) & (widths > 1)
+    if not is_repeated.any():
+        return logits
+    uses = np.outer(np.where(is_repeated, REPEAT_TRUST * jobs_per_s / widths, 1e-12), WINDOWS_S)
+    used = -np.expm1(-uses).clip(min=-0.99)
+    raised: Floats = np.maximum(logits, np.log(np.hstack((used * widths[:, None], used / (1 - used)))))
+    return raised
 
 
 class Arrivals:

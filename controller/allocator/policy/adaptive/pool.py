@@ -4,7 +4,7 @@ import math
 
 from controller.allocator.policy.adaptive import networks, pacing, rule, stored
 from controller.allocator.policy.adaptive.budget import Budget
-from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, FLOORS, Demand
+from controller.allocator.policy.adaptive.demand import FIRST_BLOCKED, FLOORS, Demand, with_repeated_bursts
 from controller.allocator.policy.adaptive.depths import edges_up_to
 from controller.allocator.policy.adaptive.facts import JITTER_S, Advice, JobFacts, Situation, SteadyTime, Traits
 from controller.allocator.policy.adaptive.forecast import Forecast
@@ -15,7 +15,7 @@ from controller.clock import format_duration
 
 JOBS_TO_TRAIN = 20
 LONGEST_TIMEOUT_S = 3600.0
-LEAST_IDLE_BOOTS = 0.0  # a short wait before any sleep damps flapping
+LEAST_IDLE_BOOTS = 0.1  # a short wait before any sleep damps flapping
 UNWATCHED_AFTER_S = 3600.0
 
 
@@ -139,7 +139,7 @@ class SparePool:
         edges = edges_up_to(self._empty)
         signals = self._demand.signals(now, situation, edges)
         inputs = networks.log_scaled(signals, FLOORS)
-        logits = self._forecast.logits(now, inputs, self._empty)
+        logits = with_repeated_bursts(self._forecast.logits(now, inputs, self._empty), signals)
         self._expects_start = bool(situation.blocked) and may_start_soon(signals[:, FIRST_BLOCKED:])
         if situation.blocked:
             logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
