@@ -27,7 +27,9 @@ from controller.allocator.policy.adaptive.forecast import WINDOWS
 from controller.allocator.policy.adaptive.networks import WEIGHTS_FILE, Network
 from controller.replay.parallel import run_all
 
-CREDIT = "Fitted on nine logs of the Parallel Workloads Archive (Feitelson, Tsafrir and Krakov) by benchmarks/fit_policy."
+CREDIT = (
+    "Fitted on nine logs of the Parallel Workloads Archive (Feitelson, Tsafrir and Krakov) by benchmarks/fit_policy."
+)
 USER_STRETCHES = 8  # of each site
 ROWS_PER_STRETCH = 60_000
 

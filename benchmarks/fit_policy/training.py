@@ -56,7 +56,9 @@ class Learner:
         return [table.astype(float).round(4).tolist() for table in self.tables()]
 
 
-def fit_forecast(draw: Callable[[int], tuple], counts: int, hidden: tuple[int, ...], steps: int, decay: float) -> Layers:
+def fit_forecast(
+    draw: Callable[[int], tuple], counts: int, hidden: tuple[int, ...], steps: int, decay: float
+) -> Layers:
     """A Poisson loss for the first `counts` outcomes, and a logistic one for the rest.
 
     `draw` gives so many random examples: their inputs, their outcomes and their worth.

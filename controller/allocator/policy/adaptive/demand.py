@@ -11,7 +11,14 @@ from controller.allocator.policy.adaptive.depths import BINS, Floats, IdleTimes,
 from controller.allocator.policy.adaptive.facts import JobFacts, Situation
 from controller.allocator.policy.adaptive.forecast import WINDOWS_S
 from controller.allocator.policy.adaptive.networks import Network, expected, floors_of, log_scaled
-from controller.allocator.policy.adaptive.running import BLOCKED_SIGNALS, ENDING_SIGNALS, RunningJobs, Started, blocked_signals, ending_signals
+from controller.allocator.policy.adaptive.running import (
+    BLOCKED_SIGNALS,
+    ENDING_SIGNALS,
+    RunningJobs,
+    Started,
+    blocked_signals,
+    ending_signals,
+)
 from controller.allocator.policy.adaptive.users import USER_FLOORS, Run, Users
 
 BLOCKED_SEEN = 8
