@@ -199,11 +199,10 @@ def growth(options, _):
 def full(options, _):
     """On the first jobs of a cut, since the full loop is slow."""
     jobs = read_log(options.folder / f"{options.only or 'kth'}.swf.gz").jobs[: options.jobs]
-    print(f"{'settings':18}{'placement':20}off the full loop in: energy, waste, delay, cycles")
+    print(f"{'settings':18}{'placement':20}off the full loop in: energy above the floor, waste, delay, cycles")
     for settings, placement in itertools.product(cases.SETTINGS, cases.PLACEMENTS):
-        fast, whole = cases.fast_and_full(settings, placement, 48 if placement == "whole" else 24, 8, jobs)
-        errors = "".join(f"{getattr(fast, own) / getattr(whole, own) - 1:+z9.2%}" for own in cases.FIGURES)
-        print(f"{settings:18}{placement:20}{errors}", flush=True)
+        errors, _ = cases.errors_of_fast_loop(settings, placement, 48 if placement == "whole" else 24, 8, jobs)
+        print(f"{settings:18}{placement:20}" + "".join(f"{own:+z9.2%}" for own in errors.values()), flush=True)
 
 
 def main():

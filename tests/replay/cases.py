@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from controller.replay.comparison import fitting_jobs
+from controller.replay.comparison import ALWAYS_ON, fitting_jobs
 from controller.replay.full_loop import FullLoop
 from controller.replay.player import play
 from controller.replay.site import Policy, Site, changed, ideal_cluster, numbered_groups
@@ -10,7 +10,6 @@ from controller.settings.groups import WattSettings
 from controller.settings.schema import Hours
 from tests.replay.sites import site, with_limits
 
-FIGURES = ("joules", "wasted_joules", "mean_boot_delay_s", "boots")
 PLACEMENTS = ("whole", "packed", "spread", "spread and packing")
 ADAPTIVE = Policy("adaptive", None, 20.0)
 _STOCK = {"min_on_s": 300.0, "wakes_per_minute": 120, "sleeps_per_minute": 60}
@@ -53,3 +52,20 @@ def fast_and_full(settings, placement, nodes, cores, jobs):
     own, policy = site_of(settings, placement, nodes, cores), SETTINGS[settings][0]
     jobs = fitting_jobs(jobs, own)
     return play(own, jobs, policy), play(own, jobs, policy, loop=FullLoop)
+
+
+def errors_of_fast_loop(settings, placement, nodes, cores, jobs):
+    """As shares of the full loop's figures, which it also returns. Most energy is the jobs' own, and would hide any."""
+    own = dataclasses.replace(site_of(settings, placement, nodes, cores), spreads_jobs=False)
+    always_on = play(own, fitting_jobs(jobs, own), ALWAYS_ON)
+    floor_joules = always_on.joules - always_on.wasted_joules
+    fast, full = (
+        {
+            "energy above the floor": result.joules - floor_joules,
+            "waste of empty nodes": result.wasted_joules,
+            "boot delay": result.mean_boot_delay_s,
+            "cycles": result.boots,
+        }
+        for result in fast_and_full(settings, placement, nodes, cores, jobs)
+    )
+    return {name: fast[name] / full[name] - 1 for name in full}, full

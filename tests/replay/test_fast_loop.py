@@ -12,7 +12,7 @@ from controller.replay.job_columns import JobColumns
 from controller.replay.player import play
 from controller.replay.site import Policy, changed, ideal_cluster
 from controller.settings.schema import Hours
-from tests.replay.cases import FIGURES, PLACEMENTS, SETTINGS, fast_and_full, site_of
+from tests.replay.cases import PLACEMENTS, SETTINGS, errors_of_fast_loop, fast_and_full, site_of
 from tests.replay.sites import bursts, jobs_of, site, with_limits
 from tests.support import IS_THOROUGH
 
@@ -28,10 +28,9 @@ CASES = [
 @pytest.mark.parametrize(("settings", "placement"), CASES)
 def test_it_is_within_3_percent_of_the_full_loop(settings, placement):
     jobs = bursts(3, 100 if "adaptive" in settings and not IS_THOROUGH else 250, slots_per_node=4)
-    fast, full = fast_and_full(settings, placement, 24, 4, jobs)
-    assert full.boots > 15 and full.mean_boot_delay_s > 1
-    for figure in FIGURES:
-        assert getattr(fast, figure) == pytest.approx(getattr(full, figure), rel=0.03), figure
+    errors, full = errors_of_fast_loop(settings, placement, 24, 4, jobs)
+    assert full["cycles"] > 15 and full["boot delay"] > 1
+    assert errors == pytest.approx(dict.fromkeys(errors, 0), abs=0.03)
 
 
 def test_both_loops_hand_over_the_same_learning():

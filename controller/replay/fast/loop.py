@@ -56,13 +56,16 @@ class FastLoop(ReplayLoop):
                 self._wake(floor, now)
             if self._target.may_sleep:
                 self._sleep(floor, now, may_begin=may_begin_sleeps)
-            if self._packing:
-                if replayed.nodes.changed:
-                    self._see_nodes(now)
-                self._look_again_by(self._packing.choose(runs, self._target, self._asleep, now))
+            if self._packing and runs:
+                self._packing.see_jobs(runs, now)
             if not self._to_open:
-                return self._quiet_until
+                break
             self._open(now)
+        if self._packing:
+            if replayed.nodes.changed:
+                self._see_nodes(now)
+            self._look_again_by(self._packing.choose(self._target, self._asleep, now))
+        return self._quiet_until
 
     def _look_again_by(self, moment: float) -> None:
         if moment < self._quiet_until:

@@ -33,10 +33,8 @@ class Packing:
         self._offers: dict[Block, open_room.Offer[Block]] = {}
         self._closable: dict[Block, None] = {}
 
-    def choose(self, runs: Collection[Run], target: Target, asleep: int, now: float) -> float:
+    def choose(self, target: Target, asleep: int, now: float) -> float:
         """Returns until when the choice holds."""
-        if runs:
-            self._see_jobs(runs, now)
         self._is_first = False
         rooms, self._due_at = open_room.room_to_keep(self._queues, self._settings, self._largest_node, now)
         if not (rooms and target.may_sleep):
@@ -56,7 +54,7 @@ class Packing:
                 self._close(block, count, asleep, now)
         return self._due_at
 
-    def _see_jobs(self, runs: Collection[Run], now: float) -> None:
+    def see_jobs(self, runs: Collection[Run], now: float) -> None:
         begun_slots = 0
         for run in runs:
             if run.has_ended:
@@ -93,7 +91,8 @@ class Packing:
             stays_open = not block.hardware.may_sleep
             if block.past.halts_at and now < (at := sleep_rules.next_cycle_at(self._settings, block.past.halts_at)):
                 stays_open, self._cycles_allowed_at = True, min(self._cycles_allowed_at, at)
-            if not stays_open:
+            # A job keeps the nodes that it is granted, so this also holds open each node that was woken for one.
+            if not stays_open and used_slots == block.running_slots:
                 self._closable[block] = None
         if has_jobs:
             guess = self._busy_times.guess(block, now)
@@ -117,8 +116,6 @@ class Packing:
         self._replayed.open(block)
 
     def _close(self, block: Block, wanted: int, asleep: int, now: float) -> None:
-        if block.granted_slots > block.running_slots:
-            return
         # The engine has yet to run its scheduler for the job that it was opened for.
         if now < (until := block.opened_at + self._settings.poll_s):
             self._due_at = min(self._due_at, until)
