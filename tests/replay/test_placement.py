@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from controller.replay.comparison import ALWAYS_ON
+from controller.replay.comparison import ALWAYS_ON, compare
+from controller.replay.logs.records import JobLog
 from controller.replay.player import play
 from controller.replay.site import Policy
+from tests.replay.cases import two_groups
 from tests.replay.sites import jobs_of, replayed, run_replay, site, write_settings, write_swf
 
 LOGS = Path(__file__).parents[1] / "fixtures/logs"
@@ -61,3 +63,12 @@ def test_the_flag_comes_before_the_settings_and_those_before_the_kind_of_log(tmp
     write_settings(tmp_path, "packing = false")
     assert replayed(swf, *settings, *SIZE)["without_packing"] is None
     assert replayed(swf, *settings, *SIZE, "--packing")["without_packing"]
+
+
+def test_empty_nodes_are_waste_even_where_a_policy_finds_nodes_that_draw_less_for_each_core():
+    log = JobLog("made", jobs_of((0, 10, 1), (1000, 50_000, 8)))
+    sites = (dataclasses.replace(two_groups(4, 4), spreads_jobs=spreads) for spreads in (True, False))
+    spread, packed = (compare(log, own, [TIMEOUT], TIMEOUT).document for own in sites)
+    assert spread["energy_kwh"] < spread["floor_kwh"]
+    assert spread["idle_waste_share"] == pytest.approx(packed["idle_waste_share"], rel=0.1)
+    assert spread["idle_waste_share"] > 0.01

@@ -25,6 +25,8 @@ class Packing:
         self._queues = {QUEUE: self._sizes}
         self._shared: dict[Run, list[Block]] = {}  # of each job that was seen to run, the nodes that it does not fill
         self._rate = Rate(settings.sleeps_per_minute)
+        self._rate_spent_until = -math.inf
+        self._most_asleep = len(site.slots) if settings.max_nodes_asleep is None else settings.max_nodes_asleep
         self._is_first = True
         self._due_at = math.inf
         self._cycles_allowed_at = math.inf  # for the first node that stays open since it may not sleep again so soon
@@ -45,13 +47,14 @@ class Packing:
         if target.spare:
             for block, count in open_room.first_idle(reversed(self._in_order), target.spare).items():
                 kept[block] = max(kept.get(block, 0), count)
-        to_close = [block for block in self._closable if block not in kept or len(block.positions) > 1]
         if to_open := [block for block in kept if block.is_packed and block.granted_slots == block.running_slots]:
             for block in sorted(to_open, key=first_position):
                 self._reopen(block, kept[block], now)
-        for block in sorted(to_close, key=self._offers.__getitem__) if len(to_close) > 1 else to_close:
-            if count := len(block.positions) - kept.get(block, 0):
-                self._close(block, count, asleep, now)
+        # Under a limit, most nodes may stay open for long. They are not gone through again for each job.
+        if now < self._rate_spent_until:
+            self._due_at = min(self._due_at, self._rate_spent_until)
+        elif asleep + self.closed_nodes < self._most_asleep:
+            self._close_all_but(kept, asleep, now)
         return self._due_at
 
     def see_jobs(self, runs: Collection[Run], now: float) -> None:
@@ -115,17 +118,25 @@ class Packing:
         block.is_packed, block.opened_at = False, now
         self._replayed.open(block)
 
-    def _close(self, block: Block, wanted: int, asleep: int, now: float) -> None:
-        # The engine has yet to run its scheduler for the job that it was opened for.
-        if now < (until := block.opened_at + self._settings.poll_s):
-            self._due_at = min(self._due_at, until)
-            return
-        if (most_asleep := self._settings.max_nodes_asleep) is not None:
-            wanted = max(min(wanted, most_asleep - asleep - self.closed_nodes), 0)
-        if (count := self._rate.take(wanted, now)) < wanted:
-            self._due_at = min(self._due_at, self._rate.allows_more_at)
-        if count:
-            block = self._replayed.nodes.split(block, count, takes_last=True)
-            self.closed_nodes += count
-            block.is_packed = True
-            self._replayed.close(block)
+    def _close_all_but(self, kept: dict[Block, int], asleep: int, now: float) -> None:
+        to_close, poll_s = [], self._settings.poll_s
+        for block in self._closable:
+            if block in kept and kept[block] >= len(block.positions):
+                continue
+            if now >= (until := block.opened_at + poll_s):
+                to_close.append(block)
+            elif until < self._due_at:  # the engine has yet to run its scheduler for the job that it was opened for
+                self._due_at = until
+        for block in sorted(to_close, key=self._offers.__getitem__) if len(to_close) > 1 else to_close:
+            wanted = min(len(block.positions) - kept.get(block, 0), self._most_asleep - asleep - self.closed_nodes)
+            if count := self._rate.take(wanted, now):
+                self._close(self._replayed.nodes.split(block, count, takes_last=True))
+            if count < wanted:
+                self._rate_spent_until = self._rate.allows_more_at
+                self._due_at = min(self._due_at, self._rate_spent_until)
+                return
+
+    def _close(self, block: Block) -> None:
+        self.closed_nodes += len(block.positions)
+        block.is_packed = True
+        self._replayed.close(block)
