@@ -108,7 +108,7 @@ def _spread_note(jobs: Sequence[LoggedJob], site: Site) -> list[str]:
 
 def _figures(result: Result, always_on: Result, site: Site) -> Document:
     policy, nodes = result.policy, len(site.slots)
-    # Among unlike nodes, a policy may get below the floor by its choice of them. Its empty nodes waste no less for that.
+    # Among unlike nodes, a policy's choice of them may take it below the floor. Its empty nodes are still waste.
     above_floor_joules = result.joules - always_on.joules + always_on.wasted_joules
     wasted_joules = max(above_floor_joules, result.wasted_joules) if site.spreads_jobs else result.wasted_joules
     is_plain_timeout = policy.kind == "timeout" and not (policy.spare or policy.by_hours or policy.free_slot)

@@ -86,9 +86,11 @@ def test_a_job_costs_hardly_more_calls_on_ten_times_the_nodes(placement):
 @pytest.mark.parametrize("limit", [{"max_nodes_asleep": 2}, {"sleeps_per_minute": 1}])
 def test_the_nodes_that_a_limit_keeps_open_add_nothing_to_a_jobs_calls(limit):
     def calls_for_more_jobs(nodes):
-        own = with_limits(site(nodes, 4, spreads_jobs=True), **limit)
         on_each_node, later = [(0, 9000, 1, 9000)] * nodes, [(100 + 3 * at, 2, 1) for at in range(100)]
-        every, first = (calls_of(own, jobs_of(*rows), TIMEOUT) for rows in (on_each_node + later, on_each_node))
+        every, first = (
+            calls_of(with_limits(site(nodes, 4, spreads_jobs=True), **limit), jobs_of(*rows), TIMEOUT)
+            for rows in (on_each_node + later, on_each_node)
+        )
         return every - first
 
     assert calls_for_more_jobs(200) < 1.5 * calls_for_more_jobs(20)
