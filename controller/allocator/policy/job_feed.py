@@ -59,7 +59,8 @@ class JobFeed:
                 self._pools[own].job_resumed(self._cluster.epoch_s, self._facts(job, own), is_running=False)
 
     def see(self, news: JobNews) -> None:
-        for job_id in itertools.chain(news.gone, news.stopped):
+        # What the policy learns depends on their order, which must not depend on how the engine was read.
+        for job_id in sorted([*news.gone, *news.stopped]):
             self._unresumed.discard(job_id)
             if followed := self._followed.pop(job_id, None):
                 self._end_wait(job_id, followed)

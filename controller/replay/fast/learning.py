@@ -81,12 +81,12 @@ class Learning:
 
     def _see(self, changed: Collection[Run], now: float) -> None:
         """In the daemon's order: jobs that have gone, new ones, started ones, and those that wait for nodes."""
-        new, started, granted, delays_s = [], [], [], []
+        ended, new, started, granted, delays_s = [], [], [], [], []
         for run in changed:
             followed = self._followed.get(run)
             if run.has_ended:
                 if followed:
-                    self._end(run, followed, now)
+                    ended.append((run.job.id, run.number, run, followed))
                     if followed.needed_at is not None and not followed.has_started:
                         delays_s.append(run.started_at - followed.needed_at)
                 continue
@@ -99,6 +99,8 @@ class Learning:
                 granted.append((run, followed))
             elif run.shares:
                 started.append((run, followed))
+        for _, _, run, followed in sorted(ended):
+            self._end(run, followed, now)
         for run, followed in new[: advice.MOST_SUBMITS_PER_READING]:
             self._submit(run, followed, now)
         for run, followed in started:
