@@ -1,7 +1,7 @@
 """The adaptive policy against fixed timeouts, on nine logs of the Parallel Workloads Archive. Needs no lab.
 
-Each case is eight weeks of a site's jobs, on its own nodes or on several times as many, with nothing learned at the start.
-Budgets are shares of the delay that a 30-minute timeout causes in that case.
+Each case is eight weeks of a site's jobs, on its own nodes or on several times as many, with nothing learned at the
+start. Budgets are shares of the delay that a 30-minute timeout causes in that case.
 """
 
 import argparse

@@ -92,7 +92,7 @@ def stretches_of(folder: Path, site: Site) -> list[Stretch]:
 
 
 def as_serial_jobs(jobs: list[Job], watched_from: float, node_slots: int, site_nodes: int) -> list[Job]:
-    """Each job becomes a series of small ones, at its user's own pace. Many sites run such work, but only one of the logs."""
+    """Each job becomes a series of small ones, at its user's own pace. Only one of the logs has such work."""
     rng, habits, serial = np.random.default_rng(site_nodes), {}, []
     for facts, slots, run_s, planned_s in jobs:
         if facts.user not in habits:

@@ -42,9 +42,9 @@ class Learner:
         self._step += 1
         rate = self._rate * min(self._step / (0.02 * self._steps), 1 - self._step / self._steps)
         for part, slope, speed, scale in zip(parts, slopes, self._speeds, self._scales, strict=True):
-            speed += 0.1 * (slope - speed) + 1e-20  # the tiniest floats are slow
-            scale += max(0.005, 1 / self._step) * (slope * slope - scale) + 1e-25
-            part -= rate * (speed / (np.sqrt(scale) + 1e-8) + (self._decay * part if part.ndim == 2 else 0))
+            speed[...] += 0.1 * (slope - speed) + 1e-20  # the tiniest floats are slow
+            scale[...] += max(0.005, 1 / self._step) * (slope * slope - scale) + 1e-25
+            part[...] -= rate * (speed / (np.sqrt(scale) + 1e-8) + (self._decay * part if part.ndim == 2 else 0))
 
     def tables(self) -> list[np.ndarray]:
         """As `Network` takes them."""

@@ -23,6 +23,7 @@ from controller.allocator.policy.adaptive.users import USER_FLOORS, Run, Users
 
 BLOCKED_SEEN = 8
 AT_ONCE_S = 15.0
+MOST_SAVED_LAYERS = 100
 USUALLY_BUSY_MEMORY_S = 6 * 3600.0
 LATER_ACTIVITY_S = 5400.0
 
@@ -203,6 +204,7 @@ class Demand:
             "week": self.week.learned(),
             "users": self.users.learned(),
             "overruns_s": self._running.learned(),
+            "unused_since": self._idle_times.layers(MOST_SAVED_LAYERS),
         }
 
     def restore(self, now: float, fields: dict[str, Any]) -> None:
@@ -211,6 +213,8 @@ class Demand:
         self.week.restore(fields["week"])
         self.users.restore(now, fields["users"])
         self._running.restore(fields["overruns_s"])
+        for height, since in fields.get("unused_since", ()):
+            self._idle_times.set(min(stored.number(since), now), int(stored.number(height)))
 
 
 def with_repeated_bursts(logits: Floats, signals: Floats) -> Floats:

@@ -44,6 +44,11 @@ class IdleTimes:
             del self._heights[top + 1 :], self._since[top + 1 :]
             self._heights[top] = empty
 
+    def layers(self, most: int) -> list[tuple[int, float]]:
+        """The height of each and since when it is unused, from the bottom. Setting them in turn gives the stack."""
+        layers = list(zip(self._heights, self._since, strict=True))[1:]
+        return layers[:: -(len(layers) // most + 1)][::-1]
+
     def unused_s(self, now: float, edges: Floats) -> tuple[list[float], list[float]]:
         """For the top node of each bin, and for its bottom node."""
         heights, since = self._heights, self._since

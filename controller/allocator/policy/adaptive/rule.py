@@ -20,6 +20,7 @@ from controller.allocator.policy.adaptive.networks import Network
 WEAR_S = 250.0
 # The rule was fitted on these ranges, and takes other values as the nearest of them.
 FITTED_BOOTS_S, FITTED_CYCLES_S = (20.0, 900.0), (200.0, 3000.0)
+SURE_USE_LOGIT = 1.3  # a chance of nearly 80%
 _SEEN_SIGNALS = (
     *("depth", "width", "empty_beyond", "leftover", "blocked", "top_unused_s", "bottom_unused_s", "next_unused_s"),
     *(f"since_{event}_s" for event in ("submit", "start", "end")),
@@ -62,6 +63,8 @@ def gains(network: Network, logits: Floats, signals: Floats, edges: Floats, cost
     kept, woken = node_gains(network.outputs(inputs), log_worth)
     gaining = (kept > 0).nonzero()[0]
     bins = gaining[-1] + 1 if len(gaining) else 0
+    # A node that a job is about to wake anyway costs little more if woken now. That is too rare to be fitted well.
+    np.maximum(woken, np.minimum(kept, kept / 2), out=woken, where=logits[:, WINDOWS] > SURE_USE_LOGIT)
     jobs_per_s = [math.exp(logit) / WINDOWS_S[2] for logit in logits[:bins, 2].tolist()]
     return Gains(edges[1 : bins + 1].tolist(), kept[:bins].tolist(), woken[:bins].tolist(), jobs_per_s)
 

@@ -166,7 +166,8 @@ class Users:
         return self._sizes[:, : len(self.rows)]
 
     def usual_burst_jobs(self) -> Floats:
-        return np.maximum(self._sizes[1, : len(self.rows)] @ _ONES, 1)
+        jobs: Floats = self._sizes[1, : len(self.rows)] @ _ONES
+        return np.maximum(jobs, 1)
 
     def _begin_burst(self, row: int, pause_s: float, size: float) -> None:
         habits, shares = self._habits[:, row].tolist(), self._burst_share[row]

@@ -15,6 +15,7 @@ from controller.allocator.policy.adaptive.demand import SIGNALS
 from controller.allocator.policy.adaptive.facts import Advice, JobFacts, Situation, Traits
 from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S, Forecast
 from controller.allocator.policy.adaptive.networks import expected
+from controller.allocator.policy.adaptive.pacing import Allowance
 from controller.allocator.policy.adaptive.pool import JOBS_TO_TRAIN, SparePool
 
 MONDAY = 1_700_438_400.0
@@ -139,6 +140,24 @@ def test_it_learns_a_users_rhythm_and_wakes_just_ahead():
     assert sum(cluster.delays[-20:]) / 20 < 20
     cluster.wait_until(cluster.now + HOUR)
     assert cluster.asleep >= 28
+
+
+def test_nodes_stay_on_between_bursts_of_small_jobs_that_come_again_and_again():
+    rng, after_s, jobs = random.Random(1), 0.0, []
+    for _ in range(12):
+        after_s += rng.uniform(700, 2400)
+        jobs += [(after_s + n, "grid", 1, 100) for n in range(100)]
+    cluster = Cluster(20, traits(400)).run(jobs)
+    assert sum(cluster.delays[-500:]) / 500 < 20
+    cluster.wait_until(cluster.now + 2 * DAY)
+    assert cluster.asleep > 380
+
+
+def test_a_long_flood_of_jobs_gets_a_forecast_every_ten_minutes_and_a_quiet_site_one_for_each_event():
+    flooded, quiet = Allowance(), Allowance()
+    granted = [flooded.take(10.0 * n) for n in range(8640 * 14)]
+    assert sum(granted[-8640:]) == pytest.approx(144, abs=1)
+    assert all(quiet.take(DAY * day + 5.0 * n) for day in range(14) for n in range(150))
 
 
 def test_spares_sleep_when_jobs_stop_coming():
@@ -294,14 +313,14 @@ def test_an_edited_budget_holds_from_then_on(before_s, after_s):
     assert steer(Budget(after_s, budget.learned()), range(30, 86), 20_000) == pytest.approx(after_s, rel=0.1)
 
 
-@pytest.mark.parametrize(("jobs", "delay_s", "most_rise"), [(300, 150, 40), (20, 8 * HOUR, 3)])
-def test_a_burst_or_a_pause_does_not_send_the_price_through_the_roof(jobs, delay_s, most_rise):
+@pytest.mark.parametrize(("jobs", "delay_s"), [(300, 150), (20, 8 * HOUR), (20_000, 150)])
+def test_a_burst_or_a_pause_does_not_send_the_price_through_the_roof(jobs, delay_s):
     budget = Budget(20)
     steer(budget, range(30), 20_000)
     before_watts = budget.price_watts
-    for _ in range(jobs):
-        budget.count(MONDAY + 30 * DAY, delay_s)
-    assert before_watts < budget.price_watts < most_rise * before_watts
+    for job in range(jobs):
+        budget.count(MONDAY + 30 * DAY + job * 12 * HOUR / jobs, delay_s)
+    assert before_watts < budget.price_watts < 2.5 * before_watts
     assert budget.mean_delay_s > 40
 
 
