@@ -22,7 +22,7 @@ from controller.model.actions import Drain, Outcome, Probe, ProbeResult, Undrain
 from controller.model.snapshot import Reading
 from controller.settings.schema import Settings
 from tests.gridengine.large_oar import LargeOar2, LargeOar3
-from tests.gridengine.large_sge import BY_NAME_OR_LOAD, SERIAL, LargeCluster
+from tests.gridengine.large_sge import BY_FREE_MEMORY, BY_NAME_OR_LOAD, SERIAL, LargeCluster
 from tests.gridengine.large_slurm import LargeSlurm
 
 JOBS_PER_NODE = 10
@@ -55,6 +55,7 @@ CASES = {
     "packing": Case(0.9, quota_per_node=0.1, more={"jobs_per_node": 3}),
     "no memory": Case(0.9, more={"jobs_per_node": 3, "memory": "64G"}),
     "named hosts": Case(0.5, more={"requests": BY_NAME_OR_LOAD}),
+    "mem_free": Case(0.5, more={"requests": BY_FREE_MEMORY, "jobs_per_node": 3, "consumes_mem_free": True}),
     "three sizes": Case(0.5, more={"has_sizes": True}),
     "all fit": Case(0.0, more={"requests": SERIAL}),
 }

@@ -1,5 +1,6 @@
 """What a job needs, in terms that no longer depend on the engine."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,6 +11,7 @@ from controller.model.jobs import Job
 
 UNLIMITED_SLOTS = 10**9
 ANY_NODE = "<node>"  # in the label of a counter that several nodes have
+_ROUNDING = 1e-12
 
 
 @dataclass(eq=False, slots=True)
@@ -24,6 +26,14 @@ class Counter:
     used: float = 0.0
     shared: bool = False  # not tied to one node, so no wake adds to it
     resource: str = ""  # if it is all that a node has of one, whatever the seat
+    is_measured: bool = False  # so it may differ even among nodes of one kind
+
+
+def times_that_fit(free: float, amount: float) -> int:
+    if free == math.inf or amount <= 0:
+        return UNLIMITED_SLOTS
+    times = free / amount
+    return int(min(times * (1 + _ROUNDING), UNLIMITED_SLOTS)) if times > 0 else 0
 
 
 class Per(Enum):
@@ -82,6 +92,13 @@ class Demand:
     @cached_property
     def fewest_slots(self) -> int:
         return min((option.slots for option in self.options), default=0)
+
+    @cached_property
+    def plain_option(self) -> Option | None:
+        """Its only one, if that is for a fixed number of like slots on one node."""
+        own = self.options[0] if len(self.options) == 1 else None
+        is_plain = own and own.slots == own.slots_per_node >= own.most_slots and not own.first_slot_differs
+        return own if is_plain else None
 
 
 class InteractiveQueue(NamedTuple):

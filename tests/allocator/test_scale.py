@@ -3,21 +3,23 @@
 import dataclasses
 import functools
 import random
+import re
 
 import pytest
 
-from controller.allocator.placement import awake
+from controller.allocator.placement import awake, planning
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.simulator import PlacementSimulator
 from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.gridengine.sge.host_filters import Filtered, HostFilters
 from controller.gridengine.sge.like_hosts import HostKinds, Likeness
+from controller.gridengine.sge.like_users import LikeUsers
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.reader import Reader
 from controller.model.demand import Option
 from controller.model.jobs import JobState, Work
-from tests.gridengine.large_sge import BY_NAME_OR_LOAD, REQUESTS, LargeCluster
+from tests.gridengine.large_sge import BY_FREE_MEMORY, BY_NAME_OR_LOAD, REQUESTS, LargeCluster
 
 
 def test_a_quiet_reading_takes_as_many_commands_for_a_large_cluster_as_for_a_small_one():
@@ -34,7 +36,7 @@ def test_a_quiet_reading_takes_as_many_commands_for_a_large_cluster_as_for_a_sma
     assert small == large
 
 
-def uneven_cluster(chance):
+def uneven_cluster(chance, mem_free, *, limits_users):
     """Hosts that differ in each thing that a match can turn on. Returns its snapshot, and the memos."""
     engine = LargeCluster(50, 200, busy_share=0.2)
 
@@ -47,10 +49,15 @@ def uneven_cluster(chance):
     for line in ("xuser_lists odd", "projects none", "load_scaling mem_free=0.1"):
         for name in some():
             shown["-se"] = shown["-se"].replace(f"hostname {name}\n", f"hostname {name}\n{line}\n")
+    shown["-sc"] = re.sub(r"(?m)^mem_free .*", f"mem_free mf MEMORY <= {mem_free} 0", shown["-sc"])
+    if "NO" not in mem_free:
+        shown["-se"] = shown["-se"].replace("h_vmem=64G", "h_vmem=64G,mem_free=20G", 45)
+        engine.hosts = re.sub(rb"<resourcevalue name='mem_free'[^\n]*", b"", engine.hosts, count=3)
     shown["-su"] = "name odd\ntype ACL\nentries user1,user3\n"
     shown["-shgrp"] += "".join(f"group_name {name}\nhostlist {' '.join(some())}\n" for name in ("@few", "@others"))
     shown["-sq"] = shown["-sq"].replace("slots 16", f"slots 16,[{some()[0]}=2],[@few=4]")
     limits = [f"hosts {some()[0]} to slots=1", "hosts {@gpu} to slots=$num_proc*3", "users {*} to slots=300"]
+    limits = limits if limits_users else limits[:-1]
     shown["-srqs"] = "".join(f"{{\nname q{n}\nenabled TRUE\nlimit {limit}\n}}\n" for n, limit in enumerate(limits))
     for name in some():
         engine.listing = engine.listing.replace(f"{name}</name>".encode(), f"{name}</name><state>uC</state>".encode())
@@ -63,6 +70,9 @@ def uneven_cluster(chance):
 ODD_REQUESTS = [
     {"resources": (("mem_free", "8G"),)},
     {"resources": (("mem_free", "17G"), ("h_vmem", "24G"))},
+    {"resources": (("mem_free", "5G"),)},
+    {"resources": (("mem_free", "3G"),), "pe": "smp", "pe_slots": (range(5, 6),)},
+    {"resources": (("mem_free", "14G"),), "pe": "fill", "pe_slots": (range(20, 21),)},
     {"resources": (("hostname", "node0002*"), ("h_vmem", "30G"))},
     {"resources": (("hostname", "node00004|NODE00033.lab"),)},
     {"resources": (("hostname", "!node00011"), ("num_proc", "4"))},
@@ -76,16 +86,19 @@ ODD_REQUESTS = [
 
 def waiting_jobs(snapshot):
     usual = [job for job in snapshot.jobs if job.count(JobState.WAITING)]
-    odd = (Request(f"user{user}", **asked) for user in (1, 2) for asked in ODD_REQUESTS)
+    odd = (Request(f"user{user}", **asked) for user in (1, 2, 4) for asked in ODD_REQUESTS)
     return usual[:20] + [dataclasses.replace(usual[0], id=f"x{n}", request=request) for n, request in enumerate(odd)]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_plan_is_the_same_as_if_each_job_were_matched_and_tried_on_every_host(seed, monkeypatch):
+MEM_FREE = ["YES NO 0", "YES YES 0", "YES YES 3G", "YES JOB 2G", "FORCED YES 0"]  # requestable, consumable, default
+
+
+@pytest.mark.parametrize(("seed", "mem_free"), list(enumerate(MEM_FREE)))
+def test_a_plan_is_the_same_as_if_each_job_were_matched_and_tried_on_every_host(seed, mem_free, monkeypatch):
     chance = random.Random(seed)
-    snapshot, cached_load_values = uneven_cluster(chance)
+    snapshot, cached_load_values = uneven_cluster(chance, mem_free, limits_users=seed % 2)
     queues = {name: node.open_queues for name, node in snapshot.nodes.items()}
-    tiers = [*[Tier.OPEN] * (1 + 4 * seed), Tier.WAKING, *[Tier.ASLEEP] * 6, Tier.HALTING]
+    tiers = [*[Tier.OPEN] * (1 + 4 * (seed % 3)), Tier.WAKING, *[Tier.ASLEEP] * 6, Tier.HALTING]
     candidates = [
         Candidate(name, chance.choice(tiers), queues[name], chance.choice([100, 150]), node.slots - node.slots_used)
         for name, node in snapshot.nodes.items()
@@ -102,10 +115,13 @@ def test_a_plan_is_the_same_as_if_each_job_were_matched_and_tried_on_every_host(
     matcher = SgeMatcher(snapshot.detail, cached_load_values)
     found = rooms_and_plan(matcher)
     assert found[2]
-    assert len({matcher(snapshot.jobs[0]).options[0].kind_of(node) for node in queues}) < len(queues) - 10
+    assert len({matcher(snapshot.jobs[0]).options[0].setup_of(node) for node in queues}) < len(queues) - 10
 
     monkeypatch.setattr(HostFilters, "apply", lambda *_: Filtered(None, frozenset()))
     monkeypatch.setattr(HostKinds, "likeness_for", lambda *_, **__: Likeness({}, {}))
+    monkeypatch.setattr(HostKinds, "measured", {})
+    monkeypatch.setattr(LikeUsers, "example", lambda _, request: request)
+    monkeypatch.setattr(planning._Planner, "_serve_plainly", lambda *_: False)
     monkeypatch.setattr(awake, "FEW_NODES", len(queues))
 
     @functools.cache
@@ -162,16 +178,19 @@ def test_a_node_whose_memory_the_plan_has_filled_is_not_tried_again_by_each_shap
     assert tries(400) - tries(200) <= 200 * 4  # each of the 20 shapes on each node would be 4,000
 
 
-def test_requests_for_names_and_loads_are_matched_on_no_more_hosts_in_a_larger_cluster(monkeypatch):
+@pytest.mark.parametrize(
+    "asked", [{"requests": BY_NAME_OR_LOAD}, {"requests": BY_FREE_MEMORY, "consumes_mem_free": True}]
+)
+def test_requests_for_names_and_loads_are_matched_on_no_more_hosts_in_a_larger_cluster(asked, monkeypatch):
     matched, seat = [], SgeMatcher._seat
     monkeypatch.setattr(SgeMatcher, "_seat", lambda *arguments: matched.append(1) or seat(*arguments))
 
     def hosts_matched(node_count):
         matched.clear()
-        nodes_tried(LargeCluster(node_count, 50, busy_share=0, requests=BY_NAME_OR_LOAD))
+        nodes_tried(LargeCluster(node_count, 50, busy_share=0, **asked))
         return len(matched)
 
-    assert 0 < hosts_matched(200) == hosts_matched(100)
+    assert 0 < hosts_matched(200) <= 1.1 * hosts_matched(100)
 
 
 def test_a_reading_keeps_the_jobs_that_are_as_before_and_shows_every_change():

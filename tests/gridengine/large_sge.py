@@ -44,6 +44,7 @@ BY_NAME_OR_LOAD = [
     (1, _resource("mem_free", "20G") + _resource("h_rt", 600)),
 ]
 SERIAL = REQUESTS[:4]
+BY_FREE_MEMORY = [(slots, xml.replace("h_vmem", "mem_free")) for slots, xml in REQUESTS]
 _WHOLE_NODE = SLOTS, f'<requested_pe name="smp">{SLOTS}</requested_pe><granted_pe name="smp">{SLOTS}</granted_pe>'
 _ALARM = "<load-alarm-reason>\talarm hc:gridnap_open=0.000000 load-threshold=0</load-alarm-reason>"
 
@@ -63,7 +64,8 @@ class LargeCluster(Commands):
     """Every tenth node has GPUs. Busy nodes come first; the others sleep.
 
     A busy node is full with one job, unless it has about `jobs_per_node` serial ones, each with `memory` of its 64G.
-    With `has_sizes`, sleepers have 16, 32 or 64 slots.
+    With `has_sizes`, sleepers have 16, 32 or 64 slots. With `consumes_mem_free`, that takes the place of `h_vmem`,
+    and a job that asks for none takes 1G.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class LargeCluster(Commands):
         jobs_per_node=0,
         memory="1G",
         has_sizes=False,
+        consumes_mem_free=False,
     ):
         self.names = [f"node{number:05}" for number in range(node_count)]
         self.sleepers = self.names[int(busy_share * node_count) :]
@@ -84,6 +87,7 @@ class LargeCluster(Commands):
         self._numbers = itertools.count(1)
         self._shapes = itertools.cycle(itertools.product(range(USERS), requests))
         self._jobs_per_node, self._memory, self._has_sizes = jobs_per_node, memory, has_sizes
+        self._memory_name = "mem_free" if consumes_mem_free else "h_vmem"
         self.closed = set()
         self._running = [self._start(number) for number in range(node_count - len(self.sleepers))]
         self._waiting = [self._submit() for _ in range(job_count)]
@@ -109,7 +113,8 @@ class LargeCluster(Commands):
         if not self._jobs_per_node:
             return [(next(self._numbers), host_number % USERS, *_WHOLE_NODE, "r")]
         numbers = itertools.islice(self._numbers, self._jobs_per_node + host_number % 5 - 2)
-        return [(number, number // 3 % USERS, 1, _resource("h_vmem", self._memory), "r") for number in numbers]
+        request = _resource(self._memory_name, self._memory)
+        return [(number, number // 3 % USERS, 1, request, "r") for number in numbers]
 
     def _print(self):
         self.listing = self.hosts = b""  # so that two listings are never held at once
@@ -140,8 +145,11 @@ class LargeCluster(Commands):
         def saved(*names):
             return "".join((_IDLE / f"{name}.txt").read_text() for name in names)
 
+        memory, complexes = self._memory_name, saved("sc")
+        if memory == "mem_free":
+            complexes = re.sub(r"(?m)^mem_free .*", "mem_free mf MEMORY <= YES YES 1G 0", complexes)
         hosts = (
-            f"hostname {name}\ncomplex_values h_vmem=64G,rack=r{number % 25}{',gpu=4' * (number % 10 == 0)}\n"
+            f"hostname {name}\ncomplex_values {memory}=64G,rack=r{number % 25}{',gpu=4' * (number % 10 == 0)}\n"
             for number, name in enumerate(self.names)
         )
         groups = {"@allhosts": self.names, "@gpu": self.names[::10]}
@@ -152,7 +160,7 @@ class LargeCluster(Commands):
             slots += f",[@size1={2 * SLOTS}],[@size2={4 * SLOTS}]"
         quota = f"{{\nname users\nenabled TRUE\nlimit users {{*}} to slots={slots_per_user}\n}}\n"
         return {
-            "-sc": saved("sc"),
+            "-sc": complexes,
             "-sconf": saved("sconf"),
             "-ssconf": saved("ssconf"),
             "-sq": re.sub(r"(?m)^slots .*", slots, saved("sq-all")),

@@ -136,8 +136,12 @@ class Allocation:
                 if node not in demands or due_in_s < demands[node].due_in_s:
                     demands[node] = own = own or NodeDemand(by, due_in_s)
 
+        met = None  # jobs that follow each other on a node share their allotment
         for job_id, allotment in self._plan.allotments.items():
+            if allotment is met:
+                continue
             work = self._needs[job_id].work
+            met = None if work.due_in_s or work.job.booking else allotment
             if work.job.booking is None:
                 demand(allotment.nodes, f"job {job_id}", work.due_in_s)
                 continue

@@ -58,12 +58,17 @@ class AwakeNodes:
         elif self._free_slots[node] <= 0:
             self.unfilled &= ~(1 << place)
 
+    def first_for(self, option: Option, shunned: frozenset[str]) -> str | None:
+        """None ahead of it has room, and it may have none either."""
+        left = self._left_for(option, shunned)
+        return self.nodes[_lowest(left)] if left else None
+
     def with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[str]:
         """And some without, but none ahead of the first that has."""
         key, only_on = (option, shunned), option.only_on
-        while left := self.unfilled & ~(self._ruled_out.get(key, 0) | self._too_full_for(option)):
-            first = left & -left
-            node = self.nodes[first.bit_length() - 1]
+        while left := self._left_for(option, shunned):
+            place = _lowest(left)
+            node, first = self.nodes[place], 1 << place
             if node in shunned or (only_on is not None and node not in only_on):
                 first |= self._barred(option, shunned)
             elif option.slots_per_node == option.slots:
@@ -99,16 +104,18 @@ class AwakeNodes:
         alike = own_bit if node in simulator.used_nodes else own_bit | self._like(node, option.kind_of, is_exact=True)
         if not self._needs:
             self._list_needs()
-        for resource, free in simulator.free_on(node, seats[0]).items():
-            self._note_free(alike, resource, free)
+        for counter, free in simulator.free_on(node, seats[0]).items():
+            self._note_free(own_bit if counter.is_measured else alike, counter.resource, free)
         self._note_free(own_bit, _SLOTS, self._free_slots[node])
         return alike
 
-    def _too_full_for(self, option: Option) -> int:
-        nodes = 0
+    def _left_for(self, option: Option, shunned: frozenset[str]) -> int:
+        if not self._ruled_out:
+            return self.unfilled
+        out = self._ruled_out.get((option, shunned), 0)
         for resource, amount in self._needs.get(option, ()):
-            nodes |= self._lacking[resource][amount]
-        return nodes
+            out |= self._lacking[resource][amount]
+        return self.unfilled ^ (self.unfilled & out)  # negative numbers are slower
 
     def _note_free(self, nodes: int, resource: str, free: float) -> None:
         lacking = self._lacking.get(resource, {})
@@ -141,9 +148,13 @@ def _bits(truths: Iterable[bool]) -> int:
     return int(bytes(truths)[::-1].translate(bytes.maketrans(b"\0\1", b"01")) or b"0", 2)
 
 
+def _lowest(bits: int) -> int:
+    return (bits ^ (bits - 1)).bit_length() - 1
+
+
 def _places(bits: int) -> Iterator[int]:
     """The lowest first."""
-    first = max((bits & -bits).bit_length() - 1, 0)
+    first = _lowest(bits)
     digits, place = f"{bits >> first:b}"[::-1], -1
     while (place := digits.find("1", place + 1)) >= 0:
         yield first + place

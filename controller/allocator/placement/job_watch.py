@@ -1,8 +1,10 @@
 """Follows each job from plan to plan: its boot delay, and whether what we did for it had any effect."""
 
+import itertools
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from controller.allocator.cluster import Cluster
 from controller.allocator.node.states import Emptying
@@ -42,6 +44,14 @@ class Watch:
         return bool(self.unstarted and (record.counted or has_waited or record.fruitless_wakes))
 
 
+class _Closed(NamedTuple):
+    """Of the nodes that a job is given."""
+
+    nodes: frozenset[str]
+    sleepers: frozenset[str]
+    delay_it: bool
+
+
 class JobWatch:
     def __init__(self, records: Mapping[str, JobRecord]) -> None:
         self.watches = {job: Watch(record, unstarted=1) for job, record in records.items()}
@@ -65,6 +75,9 @@ class JobWatch:
             if record.is_granted and listed and job_failures.is_being_taken_back(cluster, record, listed):
                 continue
             unstarted = listed.unstarted_tasks if listed else 0
+            only_waits = listed and listed.waiting_tasks and unstarted == watch.unstarted and not listed.started_tasks
+            if only_waits and not (record.is_granted or record.expires_epoch_s):
+                continue
             has_progressed = unstarted < watch.unstarted
             if record.awaited and (failure := job_failures.inferred(cluster, record, listed)):
                 _note_failure(cluster, job_id, record, failure)
@@ -141,13 +154,14 @@ class JobWatch:
     def revise(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan, tiers: Mapping[str, Tier]) -> bool:
         """Learns from jobs that did not start where they should have. True if the plan must be made again."""
         patience_s = cluster.engine_patience_s
-        free_unneeded: set[str] | None = None
+        free_unneeded = _free_unneeded(cluster, plan, self.watches.values())
         open_nodes = packed = frozenset[str]()
         widened: dict[frozenset[str], frozenset[str]] = {}  # thousands of jobs may shun the same thousands of nodes
         fruitless: dict[object, Watch] = {}
         has_changed = False
         for job_id, watch in self.watches.items():
-            if (need := needs.get(job_id)) is None:
+            has_unused = bool(free_unneeded) and not free_unneeded.isdisjoint(watch.woken)
+            if not (has_unused or watch.shunned or watch.offered_at is not None) or (need := needs.get(job_id)) is None:
                 continue
             allotment = plan.allotments.get(job_id)
             if allotment is None:
@@ -160,9 +174,6 @@ class JobWatch:
                 continue
             # Judged by the reading's time: a reading from before the offer says nothing about it.
             is_declined = watch.offered_at is not None and self._read_at - watch.offered_at > patience_s
-            if watch.woken and free_unneeded is None:
-                free_unneeded = _free_unneeded(cluster, plan, self.watches.values())
-            has_unused = bool(free_unneeded and not free_unneeded.isdisjoint(watch.woken))
             if is_declined or (has_unused and _wants_another(watch, allotment, tiers)):
                 if watch.woken:
                     self._back_off(cluster, need.work.job, watch)
@@ -194,16 +205,20 @@ class JobWatch:
         unblocked: Mapping[str, Allotment],
     ) -> None:
         """`unblocked` is the plan if no limit blocked a sleeper."""
-        reserved = plan.reserved_nodes
+        reserved, last = plan.reserved_nodes, None
         for job_id, allotment in plan.allotments.items():
-            self._follow_job(cluster, needs[job_id], allotment, tiers)
+            if allotment is not last:  # jobs that follow each other on a node share it
+                last, closed = allotment, _closed(allotment, tiers)
+            self._follow_job(cluster, needs[job_id], allotment, closed)
             if reserved:  # those wake for the reservation, which may well keep this job off them
                 self.watches[job_id].woken -= reserved
         unplanned = {
             *self._follow_blocked(cluster, needs, plan, tiers, unblocked),
             *self._follow_reserved(cluster, needs, plan),
         }
-        for job_id in self.watches.keys() - plan.allotments.keys() - unplanned:
+        for job_id in itertools.filterfalse(plan.allotments.__contains__, self.watches):
+            if job_id in unplanned:
+                continue
             watch, job = self.watches[job_id], self._jobs.get(job_id)
             if job_id not in needs:
                 watch.offered_at = None
@@ -224,7 +239,9 @@ class JobWatch:
             planned, need = plan.allotments.get(job_id), needs[job_id]
             if not (allotment.reserved or (planned and planned.tasks)) and not tiers.keys() >= allotment.nodes.keys():
                 closed = [node for node in allotment.nodes if tiers.get(node) is not _OPEN]
-                self._wait(cluster, need.work.job, allotment.nodes, closed, _due_at(cluster, need))
+                self._wait(
+                    cluster, self._watch(need.work.job), need.work.job, allotment.nodes, closed, _due_at(cluster, need)
+                )
                 yield job_id
 
     def _follow_reserved(self, cluster: Cluster, needs: Mapping[str, Need], plan: Plan) -> Iterator[str]:
@@ -235,44 +252,41 @@ class JobWatch:
             if job.reservation and (reservation := reservations.get(job.reservation)):
                 if closed := closed_among(cluster, reservation.nodes):
                     due_at = max(reservation.start_epoch_s, job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
-                    record = self._wait(cluster, job, closed, closed, due_at)
+                    record = self._wait(cluster, self._watch(job), job, closed, closed, due_at)
                     record.expires_epoch_s, record.missed_its_turn = reservation.end_epoch_s, False
                     yield job.id
             elif booking and booking.is_fixed and job.id not in plan.allotments:
                 closed = closed_among(cluster, booking.starts_epoch_s)
                 if closed:
-                    self._wait(cluster, job, closed, closed, _due_at(cluster, need))
+                    self._wait(cluster, self._watch(job), job, closed, closed, _due_at(cluster, need))
                     yield job.id
 
-    def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, tiers: Mapping[str, Tier]) -> None:
-        job, watch = need.work.job, self._watch(need.work.job)
+    def _follow_job(self, cluster: Cluster, need: Need, allotment: Allotment, found: _Closed) -> None:
+        job, (closed, sleepers, is_delayed) = need.work.job, found
+        watch = self.watches.get(job.id) or self._watch(job)
         record, booking = watch.record, job.booking
-        closed = [node for node in allotment.nodes if tiers[node] > _OPEN]
-        sleepers = [node for node in closed if tiers[node] >= _WAKING]
         if closed or allotment.reserved or need.work.due_in_s:
             watch.offered_at = None
         elif watch.offered_at is None:
             watch.offered_at = cluster.now
-        is_delayed = sleepers or any(tiers[node] is _EMPTYING for node in closed)
         if allotment.reserved:
-            self._follow_reserving(cluster, job, allotment, is_unreservable=bool(is_delayed))
+            self._follow_reserving(cluster, job, allotment, is_unreservable=is_delayed)
             return
-        watch.woken.update(sleepers)
+        watch.woken |= sleepers
         if need.work.due_in_s and record.missed_its_turn:
             waits.go_without_room(cluster, record, job)
         elif is_delayed or (closed and record.needed_at is not None):
-            self._wait(cluster, job, allotment.nodes, closed, _due_at(cluster, need))
+            self._wait(cluster, watch, job, allotment.nodes, closed, _due_at(cluster, need))
         elif not (booking and booking.is_granted):
             waits.end(cluster, record)
         elif record.needed_at is not None:
             record.awaited = frozenset()
 
     def _wait(
-        self, cluster: Cluster, job: Job, nodes: Collection[str], closed: Collection[str], due_at: float
+        self, cluster: Cluster, watch: Watch, job: Job, nodes: Collection[str], closed: Collection[str], due_at: float
     ) -> JobRecord:
         """It could start on `nodes` at `due_at`, if those that are closed were open."""
-        watch, now, booking = self._watch(job), cluster.now, job.booking
-        record = watch.record
+        record, now, booking = watch.record, cluster.now, job.booking
         if job.id in self._counted:
             return record
         if record.needed_at is None or record.needed_at > now:  # a start that lies ahead may still move
@@ -325,10 +339,18 @@ class JobWatch:
         )
 
 
+def _closed(allotment: Allotment, tiers: Mapping[str, Tier]) -> _Closed:
+    nodes = frozenset([node for node in allotment.nodes if tiers[node] > _OPEN])
+    sleepers = frozenset([node for node in nodes if tiers[node] >= _WAKING])
+    return _Closed(nodes, sleepers, bool(sleepers) or any(tiers[node] is _EMPTYING for node in nodes))
+
+
 def _free_unneeded(cluster: Cluster, plan: Plan, watches: Iterable[Watch]) -> set[str]:
     """Of the nodes that were woken for some job."""
     woken = set[str]().union(*[watch.woken for watch in watches])
-    unneeded = woken.difference(*[allotment.nodes for allotment in plan.allotments.values()])
+    unneeded = woken - plan.simulator.used_nodes
+    if unneeded:  # bookings and reservations take nothing there
+        unneeded.difference_update(*[allotment.nodes for allotment in plan.allotments.values()])
     return {name for name in unneeded if name in cluster.nodes and cluster.nodes[name].is_free}
 
 

@@ -41,14 +41,11 @@ class Plan:
     chosen: list[Candidate] = field(default_factory=list)  # sleepers, in the order in which they fill
     free_slots: dict[str, int] = field(default_factory=dict)  # at most, once all is placed
     shapes: set[Demand] = field(default_factory=set)  # of the jobs that got nodes
+    reserved_nodes: set[str] = field(default_factory=set)
 
     @property
     def served(self) -> dict[str, int]:
         return {job: allotment.tasks for job, allotment in self.allotments.items()}
-
-    @property
-    def reserved_nodes(self) -> set[str]:
-        return {node for allotment in self.allotments.values() if allotment.reserved for node in allotment.nodes}
 
     @property
     def cost(self) -> tuple[int, float, int]:
@@ -89,8 +86,8 @@ def _leave_rare_nodes(
     """A job that could run anywhere may have been given the only nodes that suit a later one."""
     if not plan.allotments or len(plan.chosen) == len(sleepers):
         return needs, plan
-    served = plan.served
-    starved = [need for need in needs if served.get(need.work.job.id, 0) < need.work.count]
+    given = plan.allotments.get
+    starved = [need for need in needs if (own := given(need.work.job.id)) is None or own.tasks < need.work.count]
     if not starved:
         return needs, plan
     alone = _Planner(starved, awake, sleepers).run()
@@ -101,7 +98,7 @@ def _leave_rare_nodes(
     choosy = {need.demand for need in starved}
     polite = [need if need.demand in choosy else Need(need.work, need.demand, need.shunned, rare) for need in needs]
     second = _Planner(polite, awake, sleepers).run()
-    more = second.served
+    served, more = plan.served, second.served
     serves_more = more != served and all(more.get(job, 0) >= tasks for job, tasks in served.items())
     return (polite, second) if serves_more else (needs, plan)
 
@@ -122,11 +119,12 @@ class _Planner:
         self._sleepers = Sleepers(sleepers, self._plan.simulator)
         self._pooled = pooled
         self._turn = self._tasks_placed = 0  # which need is being served, and how far
-        self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}  # the sleepers' order for each shape
+        self._lines: dict[tuple[Demand, Option, frozenset[str]], list[Line]] = {}  # the sleepers' order for each
         self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
         self._busy = {candidate.node for candidate in awake if candidate.has_jobs}
         self._reservations: dict[Demand, Placement | None] = {}  # like jobs get the same nodes, one after the other
         self._reservations_made = 0
+        self._one_task_on = functools.cache(lambda node: Allotment(1, {node: None}))  # jobs share these
         self._union = functools.cache(frozenset[str].union)  # one set for all, and so one hash
 
     def run(self) -> Plan:
@@ -135,8 +133,23 @@ class _Planner:
             may_reserve = need.demand.max_reservations > self._reservations_made
             if may_reserve or ((sleepers or awake.unfilled) and (need.demand, need.shunned) not in exhausted):
                 self._turn = turn
-                self._serve(need)
+                if not self._serve_plainly(need):
+                    self._serve(need)
         return self._plan
+
+    def _serve_plainly(self, need: Need) -> bool:
+        """A short way to the same end for the usual job: one task, which fits on the first node in line."""
+        plan, option = self._plan, need.demand.plain_option
+        if option is None or need.work.count != 1 or need.avoided:
+            return False
+        node = self._awake.first_for(option, need.shunned)
+        if node is None or node in need.shunned or not plan.simulator.take_if_plain(option, node):
+            return False
+        self._free_slots[node] -= option.slots
+        self._awake.note_use(node)
+        plan.allotments[need.work.job.id] = self._one_task_on(node)
+        plan.shapes.add(need.demand)
+        return True
 
     def _serve(self, need: Need) -> None:
         demand, count, allotment = need.demand, need.work.count, Allotment(0, {}, stand_ins={})
@@ -187,7 +200,7 @@ class _Planner:
         return sum(sleepers[node].watts for node in placement.slots if node in sleepers)
 
     def _sleepers_for(self, option: Option, need: Need) -> Iterator[str]:
-        key = option, need.shunned
+        key = need.demand, option, need.shunned
         if key not in self._lines:
             self._lines[key] = self._sleepers.line_up(option, need.shunned, lambda: self._wanted_slots(option, need))
         nodes = itertools.chain.from_iterable(self._lines[key])
@@ -219,6 +232,7 @@ class _Planner:
         if placement := self._reservations[demand]:
             self._allot(allotment, placement, tasks=0)
             allotment.reserved = True
+            self._plan.reserved_nodes.update(placement.slots)
             self._reservations_made += 1
 
     def _places_to_reserve(self, demand: Demand) -> Iterator[Placement | None]:

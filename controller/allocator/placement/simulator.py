@@ -4,13 +4,11 @@ import bisect
 import collections
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
-from controller.model.demand import UNLIMITED_SLOTS, Counter, Option, Per, Seat
+from controller.model.demand import UNLIMITED_SLOTS, Counter, Option, Per, Seat, times_that_fit
 
-_ROUNDING = 1e-12
 _TRIES_PER_KIND = 4  # one would tell that the others fail too; more can name what is short
 _FIRST_NODES_TRIED = 8
 _PER_SLOT, _PER_JOB = Per.SLOT, Per.JOB  # looking up an enum's member is slow
@@ -43,7 +41,7 @@ class PlacementSimulator:
     def place(self, option: Option, nodes: Iterable[str]) -> Placement | None:
         """Uses the nodes in the order given, and no more of them than it must. Takes nothing."""
         for counter, amount, per in option.shared_charges() if self.short_of is None else ():
-            if _fits(self._free((counter, "")), amount) < (option.slots if per is _PER_SLOT else 1):
+            if times_that_fit(self._free((counter, "")), amount) < (option.slots if per is _PER_SLOT else 1):
                 return None
         if not option.first_slot_differs:
             return self._place_in_order(option, nodes)
@@ -103,11 +101,29 @@ class PlacementSimulator:
         """Takes the placement as many times as it fits, and returns how many."""
         takes, taken, times = placement.takes.items(), self._taken, at_most
         if at_most > 1:
-            times = min([at_most, *(_fits(self._free(account), amount) for account, amount in takes)])
+            times = min([at_most, *(times_that_fit(self._free(account), amount) for account, amount in takes)])
         for account, amount in takes:
             taken[account] = taken.get(account, 0.0) + amount * times
         self.used_nodes.update(placement.slots)
         return times
+
+    def take_if_plain(self, option: Option, node: str) -> bool:
+        """Places a whole task on the node and takes it, in a third of the time. If it does not, `place` still may."""
+        seats, slots, taken, totals = option.seats_on(node), option.slots, self._taken, []
+        if len(seats) != 1:
+            return False
+        queue, charges, leads, leads_alone, first_charges = seats[0]
+        if not leads or leads_alone or first_charges or queue not in self.queues[node]:
+            return False
+        for counter, amount, per in charges:
+            account = counter, "" if counter.shared else node
+            total = taken.get(account, 0.0) + (amount * slots if per is _PER_SLOT else amount)
+            if total > counter.capacity - counter.used:
+                return False
+            totals.append((account, total))
+        taken.update(totals)
+        self.used_nodes.add(node)
+        return True
 
     def room(self, option: Option, node: str) -> int:
         """How many slots of such tasks the node could take."""
@@ -119,7 +135,7 @@ class PlacementSimulator:
             return self._fill(Placement({}, {}), option, node, share or UNLIMITED_SLOTS, leads=True)
         if not share:
             return slots
-        fits = (_fits(self._free(account), amount) for account, amount in placement.takes.items())
+        fits = (times_that_fit(self._free(account), amount) for account, amount in placement.takes.items())
         return slots * min(fits, default=1)
 
     def total_room(self, option: Option, nodes: Iterable[str]) -> int:
@@ -128,9 +144,9 @@ class PlacementSimulator:
             alike[self.kind(option, node)].append(node)
         return sum(self.room(option, group[0]) * len(group) for group in alike.values())
 
-    def free_on(self, node: str, seat: Seat) -> dict[str, float]:
+    def free_on(self, node: str, seat: Seat) -> dict[Counter, float]:
         """Of the node's resources that the seat takes."""
-        return {counter.resource: self._free((counter, node)) for counter, _, _ in seat.charges if counter.resource}
+        return {counter: self._free((counter, node)) for counter, _, _ in seat.charges if counter.resource}
 
     def _free(self, account: Account) -> float:
         counter = account[0]
@@ -180,7 +196,7 @@ class PlacementSimulator:
                 before = takes.get(account, 0.0)
                 free = counter.capacity - counter.used - taken.get(account, 0.0) - before
                 if free < amount * slots:
-                    fits = _fits(free, amount)
+                    fits = times_that_fit(free, amount)
                     if per is _PER_SLOT or not fits:
                         slots = min(slots, fits)
                     if slots < fewest_slots:
@@ -206,7 +222,9 @@ class PlacementSimulator:
             account = counter, "" if counter.shared else node
             if per is _PER_SLOT or (pays_for_job if per is _PER_JOB else account not in share):
                 due.append((account, amount, per))
-                fits = _fits(self._free(account) - placement.takes.get(account, 0) - share.get(account, 0), amount)
+                fits = times_that_fit(
+                    self._free(account) - placement.takes.get(account, 0) - share.get(account, 0), amount
+                )
                 if fits < (slots if per is _PER_SLOT else 1):
                     slots = fits
                     if self.short_of is not None:
@@ -216,10 +234,3 @@ class PlacementSimulator:
         for account, amount, per in due:
             share[account] = share.get(account, 0.0) + amount * (slots if per is _PER_SLOT else 1)
         return slots
-
-
-def _fits(free: float, amount: float) -> int:
-    if free == math.inf or amount <= 0:
-        return UNLIMITED_SLOTS
-    times = free / amount
-    return int(min(times * (1 + _ROUNDING), UNLIMITED_SLOTS)) if times > 0 else 0

@@ -37,11 +37,12 @@ class HostFilters:
         self._state, self._kinds = state, kinds
         self._meeting = functools.cache(self._nodes_that_meet)
         self._named = functools.cache(self._nodes_named)
-        self._loads = functools.cache(self._load_values)
         self._common = functools.cache(lambda *sets: functools.reduce(operator.and_, sets))
 
     def apply(self, request: Request) -> Filtered:
         scoped = {name for name, _ in (*request.master_resources, *request.slave_resources)}
+        if request.pe:  # only its master task's place needs these
+            scoped |= {name for name in request.resource_names if self._consumable(name) == "JOB"}
         met = [(name, self._meeting(name, asked)) for name, asked in request.resources if name not in scoped]
         sets = [nodes for _, nodes in met if nodes is not None]
         settled = {name for name, _ in met} - {name for name, nodes in met if nodes is None}
@@ -49,6 +50,10 @@ class HostFilters:
         sets += [] if named is None else [named]
         is_one_queue = len({pattern.partition("@")[0] for pattern in request.queues}) == 1
         return Filtered(self._common(*sets) if sets else None, frozenset(settled), named is not None and is_one_queue)
+
+    def _consumable(self, name: str) -> str:
+        complex_ = self._state.config.complexes.get(name)
+        return complex_.consumable if complex_ else "NO"
 
     def _in_places(self, request: Request) -> frozenset[str] | None:
         places = tuple(pattern.partition("@")[2] for pattern in request.queues)
@@ -59,28 +64,23 @@ class HostFilters:
     def _nodes_that_meet(self, name: str, asked: str) -> frozenset[str] | None:
         """None if that is left to the matcher."""
         complex_ = self._state.config.complexes.get(name)
-        if complex_ is None or complex_.consumable != "NO":
+        if complex_ is None:
             return None
         if name == "hostname":
             return self._named((asked,)) if (complex_.type, complex_.relop) == ("HOST", "==") else None
         if complex_.type in TEXT_TYPES or complex_.relop not in BOUNDS or name not in self._kinds.load_names:
             return None
+        node_of, numbers = self._state.node_of, self._kinds.load_numbers(name)
         try:
             passes = functools.partial(BOUNDS[complex_.relop], values.number(asked))
-            reporting, numbers, silent = self._loads(name)
         except ValueError:
             return None
-        return silent.union(itertools.compress(reporting, map(passes, numbers)))
-
-    def _load_values(self, name: str) -> tuple[list[str], list[float], frozenset[str]]:
-        """The nodes that report it, their values, and the other nodes."""
-        node_of, written = self._state.node_of, self._kinds.load_values(name)
-        numbers = list(map(values.number, written.values()))
-        return (
-            [node_of[host] for host in written],
-            numbers,
-            frozenset(map(node_of.__getitem__, node_of - written.keys())),
+        if not numbers:  # unreadable, or the cluster's own
+            return None
+        hosts = itertools.chain(
+            node_of.keys() - numbers.keys(), itertools.compress(numbers, map(passes, numbers.values()))
         )
+        return frozenset(map(node_of.__getitem__, hosts))
 
     def _nodes_named(self, expressions: tuple[str, ...]) -> frozenset[str] | None:
         try:

@@ -48,7 +48,8 @@ class HostKinds:
         self._state = state
         self._config = state.config
         self._cached_load_values = cached_load_values
-        self.load_values = functools.cache(self._load_values)
+        self._written_loads = functools.cache(self._load_values)
+        self.load_numbers = functools.cache(self._load_numbers)
         self._likeness_in = functools.cache(self._likeness)
 
     def likeness_for(
@@ -64,13 +65,14 @@ class HostKinds:
             return _NONE_ALIKE
         by_value |= self._read_by_all
         by_value |= {MEMORY_TOTALS[name] for name in by_value & MEMORY_TOTALS.keys()}
-        offered = (asked | by_value | self._consumables) & self._offered_names
+        by_presence = {*settled, *self._config.forced, *self._taken_by_default}
+        offered = (asked | by_value | by_presence | self._consumables) & self._offered_names
         loads = by_value & self.load_names
-        partly_reported = filter(self._is_partly_reported, settled & self.load_names - loads)
+        partly_reported = filter(self._is_partly_reported, by_presence & self.load_names - loads)
         return self._likeness_in(frozenset(offered), frozenset(loads), frozenset(partly_reported))
 
     def _likeness(self, names: frozenset[str], load_names: frozenset[str], reported_names: frozenset[str]) -> Likeness:
-        state, reporting = self._state, [self.load_values(name) for name in reported_names]
+        state, reporting = self._state, [self._written_loads(name) for name in reported_names]
         firsts: dict[Hashable, str] = {}
         examples: dict[str, str] = {}
         for hosts, offered, rest in self._setups:
@@ -101,8 +103,25 @@ class HostKinds:
         """By host, of those that report it."""
         return {host: value for host in self._state.hosts if (value := self.loads(host).get(name)) is not None}
 
+    def _load_numbers(self, name: str) -> dict[str, float] | None:
+        """None if one is no number."""
+        written = self._written_loads(name)
+        try:
+            return dict(zip(written, map(values.number, written.values()), strict=True))
+        except ValueError:
+            return None
+
     def _is_partly_reported(self, name: str) -> bool:
-        return len(self.load_values(name)) < len(self._state.hosts)
+        return 0 < len(self._written_loads(name)) < len(self._state.hosts)
+
+    @functools.cached_property
+    def measured(self) -> dict[str, dict[str, float]]:
+        """The consumables that hosts also report, such as `mem_free`, by host. Like hosts may differ in these."""
+        complexes, reported = self._config.complexes, sorted(self._consumables & self._offered_names & self.load_names)
+        return {name: own for name in reported if complexes[name].relop == "<=" and (own := self.load_numbers(name))}
+
+    def measured_for(self, request: Request) -> set[str]:
+        return self.measured.keys() & (request.resource_names | self._taken_by_default)
 
     @functools.cached_property
     def _setups(self) -> list[_Setup]:
@@ -155,10 +174,12 @@ class HostKinds:
     @functools.cached_property
     def _read_by_all(self) -> set[str]:
         limits = (limit for rules in self._config.quota_sets for rule in rules for limit in rule.limits.values())
-        complexes = self._config.complexes.values()
         in_formulas = {name for limit in limits for name in re.findall(r"\$([^-+*]+)", limit)}
-        taken = (own.name for own in complexes if own.name in self._consumables and values.number_or_zero(own.default))
-        return {*in_formulas, *self._config.forced, *taken, "slots"}
+        return {*in_formulas, *(self._taken_by_default - self.measured.keys()), "slots"}
+
+    @functools.cached_property
+    def _taken_by_default(self) -> set[str]:
+        return {name for name in self._consumables if values.number_or_zero(self._config.complexes[name].default)}
 
     @functools.cached_property
     def _consumables(self) -> set[str]:

@@ -11,11 +11,12 @@ from controller.gridengine.adapter import no_demand
 from controller.gridengine.sge import binding, scopes, values
 from controller.gridengine.sge.host_filters import BOUNDS, TEXT_TYPES, HostFilters
 from controller.gridengine.sge.like_hosts import HostKinds, Likeness, is_any_users
+from controller.gridengine.sge.like_users import LikeUsers
 from controller.gridengine.sge.qconf import Complex, Table, words
 from controller.gridengine.sge.qstat import QueueInstance, Request
 from controller.gridengine.sge.state import ClusterState
-from controller.gridengine.sge.usage import Level, Usage, binding_rules, slot_needs
-from controller.model.demand import Charge, Demand, Option, Seat
+from controller.gridengine.sge.usage import Level, Usage, amounts_of, binding_rules, slot_needs
+from controller.model.demand import Charge, Demand, Option, Seat, times_that_fit
 from controller.model.jobs import Job
 from controller.model.snapshot import Snapshot
 
@@ -30,8 +31,12 @@ class SgeMatcher:
         self._config = state.config
         self._kinds = HostKinds(state, cached_load_values)
         self._filters = HostFilters(state, self._kinds)
-        self._kinds_of: dict[Likeness, tuple[Callable[[str], Hashable], Callable[[str], Hashable]]] = {}
+        # Options that get the same function share the work of sorting the nodes by it.
+        self._kind_of = functools.cache(self._kind_function)
+        self._setup_of = functools.cache(lambda likeness: functools.partial(self._setup, likeness))
         self._demands: dict[Request, Demand] = {}
+        self._like_users = LikeUsers(state.config)
+        self._options = functools.cache(self._options_in)
         self._place_tests = functools.cache(self._place_test)
         # Like jobs share one request, which is slow to hash. It is held here, so that no other gets its id.
         self._by_identity: dict[int, tuple[Hashable, Demand]] = {}
@@ -57,14 +62,14 @@ class SgeMatcher:
             return no_demand(f"it runs in advance reservation {request.reservation}, whose nodes are woken for that")
         if request.immediate and not is_any_users(request):
             return no_demand("it asks to start at once (-now y), sooner than any node wakes, so it needs a free slot")
-        reservations = self._max_reservations(request)
+        reservations, example = self._max_reservations(request), self._like_users.example(request)
         if not request.pe:
-            return Demand((self._option(request, "", 1, 1),), lambda: self._refusal(request, [""]), reservations)
+            return Demand(self._options(example, ""), lambda: self._refusal(request, [""]), reservations)
         pes = [name for name in self._config.pes if values.matches(request.pe, name)]
         pes = [name for name in pes if self._admits_user(self._config.pes[name], request)]
         if not pes:
             return no_demand(f"no parallel environment {request.pe} is open to {request.owner}")
-        options = tuple(option for pe in pes for option in self._parallel_options(request, pe))
+        options = tuple(option for pe in pes for option in self._options(example, pe))
         if not options:
             has_own = request.allocation_rule or request.master_allocation_rule or request.slave_allocation_rule
             rule = "its own allocation rule (-par)" if has_own else f"the allocation_rule of {', '.join(pes)}"
@@ -80,6 +85,9 @@ class SgeMatcher:
             return most if len(running) < max_jobs else 0
         return most
 
+    def _options_in(self, request: Request, pe: str) -> tuple[Option, ...]:
+        return tuple(self._parallel_options(request, pe)) if pe else (self._option(request, "", 1, 1),)
+
     def _parallel_options(self, request: Request, pe: str) -> Iterator[Option]:
         bound = binding.requested(request.binding) if binding.Rules(self._config.cluster).is_enabled else None
         spreads = scopes.spreads(request, self._config.pes[pe], binds_slots=bool(bound and not bound.is_per_host))
@@ -94,9 +102,7 @@ class SgeMatcher:
     def _option(self, request: Request, pe: str, slots: int, slots_per_node: int | None) -> Option:
         state, (only_on, settled, are_places_settled) = self._state, self._filters.apply(request)
         likeness = self._kinds.likeness_for(request, settled, are_places_settled=are_places_settled)
-        if likeness not in self._kinds_of:
-            kind_of = functools.cache(functools.partial(self._kind, likeness))
-            self._kinds_of[likeness] = kind_of, functools.partial(self._setup, likeness)
+        measured = self._measured_amounts(request)
         stand_ins: dict[str, str] = {}  # for each example, a like host that the request leaves in
 
         @functools.cache
@@ -122,11 +128,38 @@ class SgeMatcher:
                 return seats_at(host)
             return _recharged(seats_at(example), self._usage.moved, example, host)
 
-        option = Option(slots, slots_per_node, seats_on, 0, *self._kinds_of[likeness], only_on)
+        def measured_seats_on(node: str) -> list[Seat]:
+            seats = seats_on(node)
+            return seats and _recharged(seats, self._usage.as_measured, state.host_of[node])
+
+        kind_of, setup_of = self._kind_of(likeness, measured), self._setup_of(likeness)
+        # A plan asks about the same node several times running.
+        remembered = functools.lru_cache(4)(measured_seats_on if measured else seats_on)
+        option = Option(slots, slots_per_node, remembered, 0, kind_of, setup_of, only_on)
         if request.has_scoped_resources or request.slave_queues:
             return option
         shared_charges = functools.cache(lambda: self._usage.shared_charges(request, pe))
         return dataclasses.replace(option, slot_needs=slot_needs(self._config, request), shared_charges=shared_charges)
+
+    def _measured_amounts(self, request: Request) -> tuple[tuple[str, float], ...]:
+        """What each slot takes of the consumables that hosts also report. 0 if its slots differ."""
+        return tuple(
+            (name, 0.0 if request.has_scoped_resources else amounts_of(self._config, request).get(name, 0.0))
+            for name in sorted(self._kinds.measured_for(request))
+        )
+
+    def _kind_function(self, likeness: Likeness, measured: tuple[tuple[str, float], ...]) -> Callable[[str], Hashable]:
+        """Of what a host reports, only how many slots it has room for sets it apart."""
+        if not measured:
+            return functools.cache(functools.partial(self._kind, likeness))
+        (name, amount), rest, host_of = measured[0], self._kind_of(likeness, measured[1:]), self._state.host_of
+        reported = self._kinds.measured[name]
+
+        def kind(node: str) -> Hashable:
+            free = reported.get(host_of.get(node, ""), 0.0)
+            return rest(node), times_that_fit(free, amount) if amount > 0 else free
+
+        return functools.cache(kind)
 
     def _setup(self, likeness: Likeness, node: str) -> Hashable:
         return likeness.examples.get(self._state.host_of.get(node, "")) or (node,)

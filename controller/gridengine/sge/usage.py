@@ -37,13 +37,14 @@ class Usage:
     def __init__(self, state: ClusterState, kinds: HostKinds) -> None:
         self._state = state
         self._config = state.config
-        self._loads = kinds.loads
+        self._loads, self._measured = kinds.loads, kinds.measured
+        self._measured_counter = functools.cache(self._counter_of_load)
         self._counters: dict[str, Counter] = {}
         self._unused_counters: dict[tuple[str, float], Counter] = {}
         # By host: the counters that its jobs use, each under that of the like host which was matched in its place
         self._used_on: dict[str, dict[Counter, Counter]] = collections.defaultdict(dict)
         self.levels = functools.cache(self._levels)
-        self.amounts = functools.cache(functools.partial(_amounts, self._config))
+        self.amounts = functools.cache(functools.partial(amounts_of, self._config))
         # For each reservation, the counters that it takes from, as they will stand when it starts.
         self._at_start: dict[AdvanceReservation, dict[Counter, Counter]] = {}
         self._global_level = self._host_level(GLOBAL)
@@ -94,8 +95,18 @@ class Usage:
     def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
         """From a like host to this one. The label of a counter that is not shared ends with its host."""
         return tuple(
-            [c if c.counter.shared else Charge(self._moved(c.counter, example, host), c.amount, c.per) for c in charges]
+            [c if _stays(c) else Charge(self._moved(c.counter, example, host), c.amount, c.per) for c in charges]
         )
+
+    def as_measured(self, charges: Iterable[Charge], host: str) -> tuple[Charge, ...]:
+        """With what this host reports, in place of what a like one does."""
+        own = self._measured_counter
+        return tuple(
+            [Charge(own(c.counter.resource, host), c.amount, c.per) if c.counter.is_measured else c for c in charges]
+        )
+
+    def _counter_of_load(self, name: str, host: str) -> Counter:
+        return Counter(f"{name} reported on {host}", self._measured[name][host], resource=name, is_measured=True)
 
     def _moved(self, counter: Counter, example: str, host: str) -> Counter:
         label = counter.label.removesuffix(example) + host
@@ -109,7 +120,7 @@ class Usage:
             blank = Counter(label, counter.capacity, resource=counter.resource)
             return self._unused_counters.setdefault((label, counter.capacity), blank)
 
-        return tuple(c if c.counter.shared else Charge(unused(c.counter), c.amount, c.per) for c in charges)
+        return tuple(c if _stays(c) else Charge(unused(c.counter), c.amount, c.per) for c in charges)
 
     def used_on(self, host: str) -> Hashable:
         """Equal for like hosts whose jobs take as much of everything."""
@@ -121,7 +132,9 @@ class Usage:
         for depth, level in enumerate(self.levels(queue, host)[:2]):
             for name in level.configured.keys() & level.reported.keys() & amounts.keys():
                 complex_ = self._config.complexes[name]
-                if amounts[name] and complex_.relop == "<=":
+                if amounts[name] and depth and host in self._measured.get(name, ()):
+                    yield Charge(self._measured_counter(name, host), amounts[name], _PER[complex_.consumable])
+                elif amounts[name] and complex_.relop == "<=":
                     free = values.number(level.reported[name])
                     counter = self._counter(f"{name} reported {level.place}", free, shared=depth == 0)
                     yield Charge(counter, amounts[name], _PER[complex_.consumable])
@@ -275,7 +288,12 @@ class Usage:
                 yield entry, request if is_free else scopes.of_slaves(request), slaves
 
 
-def _amounts(config: Configuration, request: Request) -> dict[str, float]:
+def _stays(charge: Charge) -> bool:
+    """When its seat goes to a like host."""
+    return charge.counter.shared or charge.counter.is_measured
+
+
+def amounts_of(config: Configuration, request: Request) -> dict[str, float]:
     """What the job takes of each consumable, defaults included."""
     asked = dict(request.resources) | {"slots": "1"}
     consumables = (complex_ for complex_ in config.complexes.values() if complex_.consumable in _PER)
@@ -283,7 +301,7 @@ def _amounts(config: Configuration, request: Request) -> dict[str, float]:
 
 
 def slot_needs(config: Configuration, request: Request) -> tuple[tuple[str, float], ...]:
-    amounts = _amounts(config, request).items()
+    amounts = amounts_of(config, request).items()
     return tuple(
         (name, amount) for name, amount in amounts if amount > 0 and config.complexes[name].consumable == "YES"
     )
