@@ -55,7 +55,9 @@ CASES = {
     "packing": Case(0.9, quota_per_node=0.1, more={"jobs_per_node": 3}),
     "no memory": Case(0.9, more={"jobs_per_node": 3, "memory": "64G"}),
     "named hosts": Case(0.5, more={"requests": BY_NAME_OR_LOAD}),
-    "mem_free": Case(0.5, more={"requests": BY_FREE_MEMORY, "jobs_per_node": 3, "consumes_mem_free": True}),
+    "mem_free": Case(
+        0.5, more={"requests": BY_FREE_MEMORY, "jobs_per_node": 3, "memory": "64G", "consumes_mem_free": True}
+    ),
     "three sizes": Case(0.5, more={"has_sizes": True}),
     "all fit": Case(0.0, more={"requests": SERIAL}),
 }

@@ -13,7 +13,6 @@ from controller.allocator.placement.simulator import PlacementSimulator
 from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.gridengine.sge.host_filters import Filtered, HostFilters
 from controller.gridengine.sge.like_hosts import HostKinds, Likeness
-from controller.gridengine.sge.like_users import LikeUsers
 from controller.gridengine.sge.matching import SgeMatcher
 from controller.gridengine.sge.qstat import Request
 from controller.gridengine.sge.reader import Reader
@@ -120,17 +119,38 @@ def test_a_plan_is_the_same_as_if_each_job_were_matched_and_tried_on_every_host(
     monkeypatch.setattr(HostFilters, "apply", lambda *_: Filtered(None, frozenset()))
     monkeypatch.setattr(HostKinds, "likeness_for", lambda *_, **__: Likeness({}, {}))
     monkeypatch.setattr(HostKinds, "measured", {})
-    monkeypatch.setattr(LikeUsers, "example", lambda _, request: request)
     monkeypatch.setattr(planning._Planner, "_serve_plainly", lambda *_: False)
     monkeypatch.setattr(awake, "FEW_NODES", len(queues))
 
     @functools.cache
+    def bare(option):
+        return Option(option.slots, option.slots_per_node, option.seats_on, option.most_slots)
+
+    @functools.cache
     def without_hints(demand):
-        options = (Option(o.slots, o.slots_per_node, o.seats_on, o.most_slots) for o in demand.options)
-        return dataclasses.replace(demand, options=tuple(options))
+        return dataclasses.replace(demand, options=tuple(map(bare, demand.options)))
 
     plain = SgeMatcher(snapshot.detail, cached_load_values)
     assert found == rooms_and_plan(lambda job: without_hints(plain(job)))
+
+
+@pytest.mark.parametrize(
+    ("shown", "text", "alike"),
+    [
+        ("-srqs", "", [0, 0, 0, 0]),
+        ("-su", "name odd\ntype ACL\nentries user1,@staff\n", [0, 1, 0, 3]),
+        ("-srqs", "{\nname q\nenabled TRUE\nlimit users {*} to slots=9\n}\n", [0, 1, 2, 3]),
+        ("-ssconf", "maxujobs 5\n", [0, 1, 2, 3]),
+    ],
+)
+def test_users_share_their_matches_unless_a_list_or_a_limit_tells_them_apart(shown, text, alike):
+    engine = LargeCluster(2, 1, busy_share=0)
+    engine.objects[shown] += text
+    snapshot = Reader(engine, engine.names).read()
+    matcher, requests = SgeMatcher(snapshot.detail, {}), [*map(Request, ("user0", "user1", "user2"))]
+    requests.append(Request("user3", group="staff"))
+    options = [matcher(dataclasses.replace(snapshot.jobs[0], request=request)).options for request in requests]
+    assert list(map(options.index, options)) == alike
 
 
 def nodes_tried(engine):

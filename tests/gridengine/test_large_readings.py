@@ -78,3 +78,9 @@ def test_the_commands_of_oar_jobs_are_not_decoded():
 def test_a_users_text_that_is_no_sound_json_costs_no_job(text):
     listing = listing_with(text).replace(b'"name": null', b'"name": "' + text + b'"')
     assert [(job.user, bool(job.name)) for job in parse_jobs(listing)] == [("alice", True)] * 50
+
+
+@pytest.mark.parametrize("number", [b"NaN", b"-Infinity"])
+def test_a_number_that_json_does_not_have_costs_no_job(number):
+    listing = listing_with(b"true").replace(b'"true"', number, 1)
+    assert [job.user for job in parse_jobs(listing)] == ["alice"] * 50

@@ -119,7 +119,7 @@ class _Planner:
         self._sleepers = Sleepers(sleepers, self._plan.simulator)
         self._pooled = pooled
         self._turn = self._tasks_placed = 0  # which need is being served, and how far
-        self._lines: dict[tuple[Demand, Option, frozenset[str]], list[Line]] = {}  # the sleepers' order for each
+        self._lines: dict[tuple[Option, frozenset[str]], list[Line]] = {}  # the sleepers' order for each shape
         self._exhausted: set[tuple[Demand, frozenset[str]]] = set()
         self._busy = {candidate.node for candidate in awake if candidate.has_jobs}
         self._reservations: dict[Demand, Placement | None] = {}  # like jobs get the same nodes, one after the other
@@ -200,7 +200,7 @@ class _Planner:
         return sum(sleepers[node].watts for node in placement.slots if node in sleepers)
 
     def _sleepers_for(self, option: Option, need: Need) -> Iterator[str]:
-        key = need.demand, option, need.shunned
+        key = option, need.shunned
         if key not in self._lines:
             self._lines[key] = self._sleepers.line_up(option, need.shunned, lambda: self._wanted_slots(option, need))
         nodes = itertools.chain.from_iterable(self._lines[key])
@@ -219,9 +219,9 @@ class _Planner:
     @functools.cached_property
     def _slots_from_turn(self) -> list[int]:
         """For each need, what it and those behind it want: the like ones, or all if they are pooled."""
-        totals, slots = collections.defaultdict[Demand | None, int](int), []
+        totals, slots = collections.defaultdict[tuple[Option, ...], int](int), []
         for need in reversed(self._needs):
-            pool = None if self._pooled else need.demand
+            pool = () if self._pooled else need.demand.options
             totals[pool] += need.demand.fewest_slots * need.work.count
             slots.append(totals[pool])
         return slots[::-1]

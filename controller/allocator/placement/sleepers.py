@@ -91,11 +91,14 @@ class Sleepers:
         self._kinds = Kinds({c.node: (c.tier, c.queues, c.watts) for c in sleepers})
         self._rank = dict(zip(self.left, itertools.count()))
         self._by_rank: dict[tuple[tuple[int, ...], frozenset[str]], Line] = {}
+        self._had_room: dict[tuple[Option, frozenset[str]], list[list[str]]] = {}  # room only ever shrinks
 
     def line_up(self, option: Option, shunned: frozenset[str], wanted_slots: Callable[[], int]) -> list[Line]:
         """All that have room now, in a line for each tier."""
         equals: dict[Tier, dict[tuple[float, int], list[list[str]]]] = collections.defaultdict(dict)
-        for group, sleeper, slots in self._groups_with_room(option, shunned):
+        found = list(self._groups_with_room(option, shunned))
+        self._had_room[option, shunned] = [group for group, _, _ in found]
+        for group, sleeper, slots in found:
             equals[sleeper.tier].setdefault((sleeper.watts, slots), []).append(group)
         lines = []
         for tier in sorted(equals):
@@ -111,7 +114,7 @@ class Sleepers:
         return any(self._groups_with_room(option, shunned))
 
     def _groups_with_room(self, option: Option, shunned: frozenset[str]) -> Iterator[tuple[list[str], Candidate, int]]:
-        for group in self._kinds.groups(option):
+        for group in self._had_room.get((option, shunned), self._kinds.groups(option)):
             node = next(
                 itertools.filterfalse(shunned.__contains__, filter(self.left.__contains__, reversed(group))), None
             )

@@ -21,6 +21,8 @@ def split(content: bytes, decoder: msgspec.json.Decoder[T], what: str) -> T:
         return decoder.decode(content)
     except _UNSOUND:  # users' texts need not be sound JSON
         mended = json.dumps(load_json(content), ensure_ascii=False).encode(errors="replace")
+    if b"NaN" in mended or b"Infinity" in mended:  # Python writes these, and msgspec makes them null
+        mended = msgspec.json.encode(json.loads(mended))
     try:
         return decoder.decode(mended)
     except _UNSOUND as error:

@@ -114,8 +114,9 @@ class SgeMatcher:
         def empty_seats(example: str) -> list[Seat]:
             return _recharged(seats_at(example), self._usage.on_empty_hosts, example)
 
+        @functools.lru_cache(4)  # a plan asks about the same node several times running
         def seats_on(node: str) -> list[Seat]:
-            if only_on is None and (example := likeness.empty_examples.get(node)):
+            if only_on is None and not measured and (example := likeness.empty_examples.get(node)):
                 return empty_seats(example)
             if only_on is not None and node not in only_on:
                 return []
@@ -123,19 +124,14 @@ class SgeMatcher:
             example = likeness.examples.get(host, host)
             example = example if only_on is None else stand_ins.setdefault(example, host)
             if host not in state.busy_hosts and host not in state.reserved_hosts:
-                return empty_seats(example)  # the same counters as other requests find there
+                seats = empty_seats(example)  # the same counters as other requests find there
+                return _recharged(seats, self._usage.as_measured, host) if measured and seats else seats
             if host == example:
                 return seats_at(host)
             return _recharged(seats_at(example), self._usage.moved, example, host)
 
-        def measured_seats_on(node: str) -> list[Seat]:
-            seats = seats_on(node)
-            return seats and _recharged(seats, self._usage.as_measured, state.host_of[node])
-
         kind_of, setup_of = self._kind_of(likeness, measured), self._setup_of(likeness)
-        # A plan asks about the same node several times running.
-        remembered = functools.lru_cache(4)(measured_seats_on if measured else seats_on)
-        option = Option(slots, slots_per_node, remembered, 0, kind_of, setup_of, only_on)
+        option = Option(slots, slots_per_node, seats_on, 0, kind_of, setup_of, only_on)
         if request.has_scoped_resources or request.slave_queues:
             return option
         shared_charges = functools.cache(lambda: self._usage.shared_charges(request, pe))

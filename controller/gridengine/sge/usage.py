@@ -95,7 +95,7 @@ class Usage:
     def moved(self, charges: Iterable[Charge], example: str, host: str) -> tuple[Charge, ...]:
         """From a like host to this one. The label of a counter that is not shared ends with its host."""
         return tuple(
-            [c if _stays(c) else Charge(self._moved(c.counter, example, host), c.amount, c.per) for c in charges]
+            [c if c.counter.shared else Charge(self._moved(c.counter, example, host), c.amount, c.per) for c in charges]
         )
 
     def as_measured(self, charges: Iterable[Charge], host: str) -> tuple[Charge, ...]:
@@ -109,6 +109,8 @@ class Usage:
         return Counter(f"{name} reported on {host}", self._measured[name][host], resource=name, is_measured=True)
 
     def _moved(self, counter: Counter, example: str, host: str) -> Counter:
+        if counter.is_measured:
+            return self._measured_counter(counter.resource, host)
         label = counter.label.removesuffix(example) + host
         return self._counters.get(label) or self._counter(label, counter.capacity, resource=counter.resource)
 
@@ -116,11 +118,13 @@ class Usage:
         """From a host to all the like ones that run no job."""
 
         def unused(counter: Counter) -> Counter:
+            if counter.is_measured:  # left to `as_measured`
+                return counter
             label = counter.label.removesuffix(example) + ANY_NODE
             blank = Counter(label, counter.capacity, resource=counter.resource)
             return self._unused_counters.setdefault((label, counter.capacity), blank)
 
-        return tuple(c if _stays(c) else Charge(unused(c.counter), c.amount, c.per) for c in charges)
+        return tuple(c if c.counter.shared else Charge(unused(c.counter), c.amount, c.per) for c in charges)
 
     def used_on(self, host: str) -> Hashable:
         """Equal for like hosts whose jobs take as much of everything."""
@@ -286,11 +290,6 @@ class Usage:
             if slaves := entry.slots - has_master:
                 is_free = has_master and scopes.frees_master_host(pe)
                 yield entry, request if is_free else scopes.of_slaves(request), slaves
-
-
-def _stays(charge: Charge) -> bool:
-    """When its seat goes to a like host."""
-    return charge.counter.shared or charge.counter.is_measured
 
 
 def amounts_of(config: Configuration, request: Request) -> dict[str, float]:
