@@ -97,7 +97,7 @@ class Demand:
     def plain_option(self) -> Option | None:
         """Its only one, if that is for a fixed number of like slots on one node."""
         own = self.options[0] if len(self.options) == 1 else None
-        is_plain = own and own.slots == own.slots_per_node >= own.most_slots and not own.first_slot_differs
+        is_plain = own and own.slots_per_node == own.slots >= own.most_slots and not own.first_slot_differs
         return own if is_plain else None
 
 
