@@ -323,7 +323,7 @@ BUGS = [
     Bug(
         "wake-a-node-for-each-slot",
         "needless wake",
-        [Edit("allocator/placement/planning.py", "if free_slots[node] > 0:\n", "if False:\n")],
+        [Edit("allocator/placement/awake.py", "if self._free_slots[node] > 0:\n", "if False:\n")],
         seed=96,
         needs=("sge",),
     ),
