@@ -31,7 +31,7 @@ class NodeState(StrEnum):
     UNKNOWN = "unknown"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one costs three times as much to make
 class Draw:
     """What a node draws in its present state, and how much less that is than if it were always on."""
 
@@ -64,7 +64,7 @@ class Event:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # as cheap as Draw
 class Span:
     """A node's time in one state, with its mean watts. It may be written again, longer, until it ends."""
 

@@ -10,7 +10,7 @@ from controller.allocator.node.states import Asleep, Emptying, Up, WakeFailed
 from controller.allocator.placement.planning import Need, make_plan
 from controller.allocator.placement.sleepers import Candidate, Tier
 from controller.model.actions import Lend, Outcome
-from controller.model.demand import Matcher
+from controller.model.demand import UNLIMITED_SLOTS, Matcher
 from controller.model.snapshot import Snapshot
 from controller.names import HostIndex
 from controller.settings.schema import Lending
@@ -85,7 +85,7 @@ class Lender:
         if not offered:
             return []
         matcher = match(snapshot.loans.as_if(rule.queue, rule.group, offered))
-        widened = [own._replace(queues=own.queues | {rule.queue}) if own.node in offered else own for own in usable]
+        widened = [_with_queue(own, rule.queue) if own.node in offered else own for own in usable]
         plan = make_plan([Need(need.work, matcher(need.work.job), need.shunned) for need in needs], widened)
         room = (rule.max_nodes or len(nodes)) - sum(node.ours.loan == Loan(rule.queue, rule.group) for node in nodes)
         chosen: dict[str, Node] = {}
@@ -135,6 +135,11 @@ class Lender:
                 node.ours.next_loan_at = cluster.now + (0.0 if name in self._used else REST_AFTER_UNUSED_S)
                 self._used.discard(name)
                 cluster.do(node, Lend, loan.group, is_recall=True)
+
+
+def _with_queue(candidate: Candidate, queue: str) -> Candidate:
+    """That queue may have more slots there than the node's own have."""
+    return candidate._replace(queues=candidate.queues | {queue}, free_slots=UNLIMITED_SLOTS)
 
 
 def _is_at_rest(node: Node) -> bool:

@@ -53,11 +53,10 @@ class OutOfReach:
             return None
         if job.unstarted_tasks > 1:  # any one of the nodes would have started a task
             moments = [min(moments)]
-        else:
+        elif len(moments) < len(nodes):
             moments += (self._free_since(cluster, name) for name in nodes if name not in self._spells)
-        own_epochs_s = filter(None, (job.submitted_epoch_s, job.not_before_epoch_s))
-        moments += (epoch_s - cluster.calendar_offset_s for epoch_s in own_epochs_s)
-        return min(max(*moments, self._held_at.get(job.id, 0.0)), cluster.now)
+        own_at = max(job.submitted_epoch_s, job.not_before_epoch_s or 0.0) - cluster.calendar_offset_s
+        return min(max(*moments, own_at, self._held_at.get(job.id, 0.0)), cluster.now)
 
     def _free_since(self, cluster: Cluster, name: str) -> float:
         """What the reading after a gap shows may have been so throughout it."""
