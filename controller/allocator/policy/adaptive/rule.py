@@ -17,7 +17,7 @@ from controller.allocator.policy.adaptive.forecast import WINDOWS, WINDOWS_S
 from controller.allocator.policy.adaptive.networks import Network
 
 # A power cycle is charged for its wear as this much idling, besides its energy.
-WEAR_S = 250.0
+WEAR_S = 650.0
 # The rule was fitted on these ranges, and takes other values as the nearest of them.
 FITTED_BOOTS_S, FITTED_CYCLES_S = (20.0, 900.0), (200.0, 3000.0)
 SURE_USE_LOGIT = 1.3  # a chance of nearly 80%
