@@ -27,10 +27,10 @@ POLL_S = 10
 def shown(tmp_path):
     """Gives what the reader gets of a `qstat -j` that prints this, and ends so."""
 
-    def run(content, ending="exit 0"):
+    def run(content, ending="exit 0", path=os.environ["PATH"]):
         (tmp_path / "content").write_bytes(content)
-        write_script(tmp_path / "qstat", f"cat {tmp_path}/content; {ending}")
-        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        write_script(tmp_path / "qstat", f"/bin/cat {tmp_path}/content; {ending}")
+        environment = {"PATH": f"{tmp_path}:{path}"}
         commands = Commands(ClusterSettings.model_construct(environment=environment, nodes=()), None)
         return commands.run("qstat", "-xml", "-j", "1")
 
@@ -55,6 +55,20 @@ def test_what_reaches_the_daemon_does_not_depend_on_a_jobs_environment_arguments
 def test_a_failure_of_qstat_shows_through_the_filter(shown):
     assert shown(b"", "echo refused >&2; exit 1") == Result(1, b"", b"refused\n")
     assert shown(b"", "kill -9 $$").status == 137
+
+
+def test_a_host_without_awk_gets_the_whole_answer(shown):
+    content = (FIXTURES / "sge/array/qstat-j.xml").read_bytes()
+    assert shown(content, "exit 3", path="/nonexistent") == Result(3, content, b"")
+
+
+def test_what_a_poll_runs_can_pass_a_login_shell_that_is_csh():
+    """It would end the quotes at a line's end, and take `!` for its history."""
+    commands = Commands(ClusterSettings.model_construct(environment={}, nodes=()), None)
+    with mock.patch.object(commands, "_runner") as runner, mock.patch.object(commands, "locate", str):
+        commands.run("qstat", "-xml", "-j", "1")
+        Spool(commands).changed_jobs()
+    assert [set("".join(call.args[0])) & set("!\n") for call in runner.run.call_args_list] == [set(), set()]
 
 
 @pytest.mark.parametrize(
@@ -170,6 +184,29 @@ def test_a_change_between_the_look_at_the_spool_and_the_listing_is_no_miss(clust
     cluster.files["00/0000/0400"] = 1
     cluster.poll(5)
     assert cluster.full_listings == 3
+
+
+def test_a_slow_spool_delays_one_poll_and_is_then_left_alone_for_long(cluster):
+    def slowly(script, *arguments, shell=cluster.shell):
+        cluster.now += 30 * ("find" in script)
+        return shell(script, *arguments)
+
+    began = cluster.now
+    with mock.patch.object(cluster, "shell", slowly):
+        cluster.poll(10)
+    assert (cluster.now - began, cluster.full_listings) == (10 * POLL_S + 30, 9)
+    cluster.now += 3600
+    cluster.poll(4)
+    cluster.poll(2)
+    assert cluster.full_listings == 0
+
+
+def test_no_details_are_trusted_for_ever_but_a_changed_job_goes_first(cluster):
+    cluster.now += reader.UNCHANGED_DETAILS_MAX_AGE_S
+    cluster.files["00/0000/0490"] = 1
+    cluster.poll(6)
+    assert cluster.detailed[0][0] == "490"
+    assert [len(jobs) for jobs in cluster.detailed] == [200, 200, 100]
 
 
 def test_a_change_outlasts_a_failed_reading(cluster):

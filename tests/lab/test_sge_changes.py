@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from controller.gridengine.sge import listing_reader, qstat, reader
+from controller.gridengine.sge import listing_reader, qstat, reader, spool
 from controller.gridengine.sge.commands import Commands
 from controller.runner.local import LocalRunner
 from controller.settings.schema import ClusterSettings
@@ -73,6 +73,7 @@ def test_each_change_shows_in_the_next_reading(kind, monkeypatch):
     monkeypatch.setattr(listing_reader, "MANY_WAITING_JOBS", 1)
     monkeypatch.setattr(listing_reader, "SCHEDULER_RUN_S", 0)
     monkeypatch.setattr(listing_reader, "WAITING_MAX_AGE_S", 9999)
+    monkeypatch.setattr(spool, "SLOW_LOOK_S", 9999)
     monkeypatch.setattr(reader, "DETAILS_MAX_AGE_S", -1)
     with kind.started(node_count=1) as lab:
         start(lab)

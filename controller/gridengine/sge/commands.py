@@ -26,7 +26,8 @@ _DROP_UNREAD_FIELDS = (
 )
 # It exits as the command does, which a plain pipe would hide.
 _PIPE_TO_AWK = (
-    'program=$1; shift; exec 3>&1; status=$({ { "$@"; echo $? >&4; } | awk "$program" >&3; } 4>&1) && exit "$status"'
+    'program=$1; shift; command -v awk >/dev/null || exec "$@"; '
+    'exec 3>&1; status=$({ { "$@"; echo $? >&4; } | awk "$program" >&3; } 4>&1) && exit "$status"'
 )
 
 

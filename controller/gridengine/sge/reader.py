@@ -28,6 +28,7 @@ from controller.model.snapshot import Snapshot
 CONFIG_MAX_AGE_S = 60.0
 QUICK_CONFIG_READ_S = 0.5  # a configuration that reads this fast is read again for every new job
 DETAILS_MAX_AGE_S = 20.0  # `qalter -a` and `-tc` change nothing in the listing
+UNCHANGED_DETAILS_MAX_AGE_S = 1800.0  # a busy version 9 may have answered from a copy that lacked the change
 MAX_NEW_DETAILS = 2000  # jobs in one read
 MAX_RENEWED_DETAILS = 200
 DETAILS_IN_ONE_CALL = 200  # qmaster and qstat each hold the whole environments of so many
@@ -227,12 +228,18 @@ class Reader:
             read[job] = now, entries[job]
 
     def _old_details(self, entries: Mapping[str, JobEntry], but: set[str], now: float) -> Iterator[str]:
+        """Those that may have changed come first."""
+        expired = []
         for job, (read_at, _) in self._details_read.items():
             if now - read_at <= DETAILS_MAX_AGE_S:
-                return
-            may_differ = job not in self._unchanged_jobs and entries[job].state is JobState.WAITING
-            if (may_differ or job in self._details_errors) and job not in but:
+                break
+            if job in but or not (entries[job].state is JobState.WAITING or job in self._details_errors):
+                continue
+            if job not in self._unchanged_jobs or job in self._details_errors:
                 yield job
+            elif now - read_at > UNCHANGED_DETAILS_MAX_AGE_S:
+                expired.append(job)
+        yield from expired
 
     def _jobs_with_unknown_master(self, listing: Listing) -> set[str]:
         """The listing does not tell which of a job's hosts pays what was asked for its master task."""
