@@ -22,6 +22,7 @@ from pathlib import Path
 
 from controller.model.measurement import Source, Telemetry
 from controller.model.orders import Order, Verb
+from tests import formats
 from tests.lab.conftest import LABS
 from tests.lab.daemon import QUICK, LabDaemon
 from tests.lab.hosts import children_of
@@ -30,9 +31,9 @@ from tests.support import wait_for
 from tests.webstatus.site import ServedSite
 
 MOST_KB_A_MINUTE, MOST_THREADS, MOST_LOST_S = 100, 25, 60
-CASES = "sge", "sge+mysql", "sge+all", "oar+all", "slurm+all", "4", "4+meters", "1000"
+CASES = "sge", "sge+mysql", "sge+upgraded", "sge+all", "oar+all", "slurm+all", "4", "4+meters", "1000"
 PAGES = "", "metrics", *(f"api/v1/{name}" for name in ("overview", "savings", "events", "map", "series?range=day"))
-LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans"
+LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans WHERE session_id = (SELECT MAX(id) FROM sessions)"
 
 
 def figure(path, name):
@@ -41,11 +42,7 @@ def figure(path, name):
 
 def written(pid):
     """The process's counts include its commands', such as what `qstat` prints."""
-    own = 0
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(OSError):
-            own += figure(task / "io", "wchar")
-    return figure(f"/proc/{pid}/io", "write_bytes"), figure(f"/proc/{pid}/io", "wchar"), own
+    return figure(f"/proc/{pid}/io", "write_bytes"), figure(f"/proc/{pid}/io", "wchar")
 
 
 def watch_and_kill(pid, options, last_booked_s):
@@ -87,7 +84,10 @@ def in_lab(case, options):
             cluster |= {f"environment.{name}": f'"{lab.environment[name]}"' for name in ("PATH", *lab.variables)}
             cluster["dispatch.as_user_program"] = f'"{daemon.install("gridnap-as-user")}"'
         users = daemon.users("alice") if extra == "all" else []
-        daemon.configure(*groups, top=top, **cluster).skip_proofs(has_seen_bmcs=True).start().wait_for_readings(1)
+        daemon.configure(*groups, top=top, **cluster).skip_proofs(has_seen_bmcs=True)
+        if extra == "upgraded":
+            formats.load_sqlite("ledger-5.sqlite.sql", daemon.state_dir / "ledger.sqlite")
+        daemon.start().wait_for_readings(1)
         nodes, urls = ",".join(lab.nodes), [f"http://127.0.0.1:8740/{page}" for page in PAGES] * 10
         daemon.cli("sleep", nodes, "--wait")
         jobs = [lab.submit(node=node) for node in lab.nodes]
@@ -149,21 +149,24 @@ def simulated(case, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "cases", nargs="*", default=CASES, help="ENGINE, ENGINE+mysql, ENGINE+all, NODES or NODES+meters"
+        "cases",
+        nargs="*",
+        default=CASES,
+        help="ENGINE[+mysql|+upgraded|+all] or NODES[+meters]",
     )
     parser.add_argument("--minutes", type=float, default=5, help="for which it is watched")
     parser.add_argument("--settle-s", type=float, default=90, help="between the last sleep and the watch")
     options, is_within = parser.parse_args(), True
     with ThreadPoolExecutor(len(options.cases)) as pool:
         runs = [pool.submit(simulated if case[0].isdecimal() else in_lab, case, options) for case in options.cases]
-        heads = "disk kB/min", "wchar kB/min", "less commands", "threads", "most threads", "MB", "lost s"
+        heads = "disk kB/min", "wchar kB/min", "threads", "most threads", "MB", "lost s"
         print(f"{'case':12}", *(f"{head:>13}" for head in heads))
         for case, run in zip(options.cases, runs, strict=True):
             if error := run.exception():  # the others still tell theirs
                 print(f"{case:12} failed: {error!r}", flush=True)
                 is_within = False
                 continue
-            disk_kb, _, _, _, threads, _, lost_s = figures = run.result()
+            disk_kb, _, _, threads, _, lost_s = figures = run.result()
             print(f"{case:12}", *(f"{value:13.0f}" for value in figures), flush=True)
             is_within &= 0 < disk_kb < MOST_KB_A_MINUTE and threads < MOST_THREADS and lost_s <= MOST_LOST_S
     sys.exit(0 if is_within else "over a limit")

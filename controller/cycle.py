@@ -39,7 +39,7 @@ from controller.settings.wiring import shared_devices
 SAMPLE_INTERVAL_S = 60.0
 CHECKPOINT_INTERVAL_S = 57.0  # so that a crash loses under a minute, even if a cycle is late
 QUICKEST_CHECKPOINT_S, NODES_PER_CHECKPOINT_S = 5.0, 10
-QUIET_SAVE_INTERVAL_S = 3600.0  # the policy's record is large, and with no jobs it learns only that time has passed
+QUIET_SAVE_INTERVAL_S = 6 * 3600.0  # the policy's record is large, and with no jobs it learns only that time passes
 
 MakeMatcher = Callable[[Snapshot, Mapping[str, Mapping[str, str]]], Matcher]
 
@@ -223,7 +223,7 @@ def _is_checkpoint_due(run: ClusterRun) -> bool:
     """All clusters keep one beat, and so share a write. A new span is booked sooner, so that reports show it."""
     cluster = run.cluster
     since_s = cluster.now - run.checkpointed_at
-    newest_booked_s = cluster.epoch_s - since_s - run.meter.last_begun_s
+    newest_booked_s = cluster.epoch_s - since_s - run.meter.last_news_s
     soon_s = max(QUICKEST_CHECKPOINT_S, len(cluster.nodes) / NODES_PER_CHECKPOINT_S)
     return since_s > cluster.now % CHECKPOINT_INTERVAL_S or (since_s >= soon_s and newest_booked_s < 1)
 

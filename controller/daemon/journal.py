@@ -16,7 +16,7 @@ from controller.allocator.records import ClusterRecord, JobRecord, PolicyRecord,
 from controller.cycle import State
 from controller.errors import GridnapError
 from controller.ledger import outbox
-from controller.model.history import Row, Sample
+from controller.model.history import Row, Sample, Span
 from controller.state.store import Key, StateStore
 
 MAX_UNWRITTEN_ROWS = 200_000
@@ -66,8 +66,8 @@ class Journal:
         self._written[key] = record
 
     def write(self, state: State, rows: Sequence[Row]) -> None:
-        """What cannot be written is kept for the next call. A sample waits for the next checkpoint at most."""
-        self._has_rows_due |= not all(isinstance(row, Sample) for row in rows)
+        """What cannot be written is kept for the next call. Samples and spans wait for the next checkpoint at most."""
+        self._has_rows_due |= not all(isinstance(row, Sample | Span) for row in rows)
         encoded = [outbox.encode(self._run_key, row) for row in rows]
         if len(self._unwritten) < MAX_UNWRITTEN_ROWS <= len(self._unwritten) + len(encoded):
             log.error("%d ledger rows wait for the journal, so from now on the oldest are lost", MAX_UNWRITTEN_ROWS)

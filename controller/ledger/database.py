@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sqlite3
 import threading
 import time
 from collections import defaultdict
@@ -13,17 +12,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from controller.errors import GridnapError, UsageError
-from controller.ledger import gauge_samples, outbox, row_writer, tables
+from controller.ledger import gauge_samples, outbox, row_writer, small_pages, tables
 from controller.ledger.write_ahead_log import WriteAheadLog
 from controller.model.history import Event
 from controller.settings.file import read_secret
 from controller.settings.schema import Settings
-from controller.state.store import SHORT_LOG
 
 CONNECT_TIMEOUT_S = 5
 QUERY_TIMEOUT_S = 30
 MIGRATION_TIMEOUT_S = 3600  # a new index on years of spans takes minutes
-PAGE_BYTES = 1024  # of a new SQLite file; each minute's rows change a page in some ten tables and indexes
 # Whatever the server's defaults. If the network parts in mid-write, the server would keep our locks for hours.
 _MYSQL_SESSION = {
     "charset": "utf8mb4",
@@ -50,7 +47,7 @@ class Ledger:
         if self._is_sqlite:
             engine = sa.create_engine(self._url, poolclass=sa.NullPool, connect_args={"timeout": QUERY_TIMEOUT_S})
             sa.event.listen(engine, "do_connect", self._prepare_file)
-            sa.event.listen(engine, "connect", _keep_writes_small)
+            sa.event.listen(engine, "connect", small_pages.on_connect)
             return engine
         limits = {"connect_timeout": CONNECT_TIMEOUT_S, "read_timeout": timeout_s, "write_timeout": QUERY_TIMEOUT_S}
         engine = sa.create_engine(self._url, pool_pre_ping=True, connect_args={**limits, **_MYSQL_SESSION})
@@ -116,6 +113,8 @@ class Ledger:
     def migrate(self) -> None:
         if self._revision() != tables.REVISION:  # asked under the short deadline, which finds out a server that hangs
             self._upgrade()
+            if self._is_sqlite:
+                small_pages.convert(Path(self._url.database or ""))
         self._is_migrated = True
 
     def _revision(self) -> str | None:
@@ -174,8 +173,3 @@ class Ledger:
         """One bounded batch, all or nothing. False once nothing is left to do."""
         with self._transaction() as connection:
             return gauge_samples.roll_up(connection, now_s - keep_raw_s, now_s - keep_hourly_s)
-
-
-def _keep_writes_small(connection: sqlite3.Connection, _record: object) -> None:
-    connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
-    connection.execute(SHORT_LOG)

@@ -11,7 +11,7 @@ from controller.model.history import BASES, JOULES_PER_KWH, Checkpoint, Draw, No
 MEAN_SPAN_S = 3600
 # Steady spans are written again in turn: for those who query the table itself, and for a ledger that has lost them.
 LEAST_REPEATS_A_CHECKPOINT = 6
-MOST_CHECKPOINTS_TO_A_REPEAT = 360
+MOST_CHECKPOINTS_TO_A_REPEAT = 60
 
 
 @dataclass(slots=True)
@@ -30,14 +30,15 @@ class _OpenSpan:
         return self.drawn_since_s == self.start_s
 
     def takes(self, draw: Draw, epoch_s: float) -> bool:
-        own = self.draw
         if draw.source != "measured":
-            if draw == own and self.is_steady:
+            if draw == self.draw and self.is_steady:
                 return True
             if draw.state is not NodeState.BUSY:
                 return False
-        is_alike = (draw.state, draw.source, draw.baseline) == (own.state, own.source, own.baseline)
-        return is_alike and epoch_s // MEAN_SPAN_S == self.start_s // MEAN_SPAN_S
+        return self.is_like(draw) and epoch_s // MEAN_SPAN_S == self.start_s // MEAN_SPAN_S
+
+    def is_like(self, draw: Draw) -> bool:
+        return (draw.state, draw.source, draw.baseline) == (self.draw.state, self.draw.source, self.draw.baseline)
 
     def change(self, draw: Draw, epoch_s: float) -> None:
         self.joules += self.draw.watts * (epoch_s - self.drawn_since_s)
@@ -60,7 +61,7 @@ class Meter:
         self._longest_gap_s = longest_gap_s
         self._open: dict[str, _OpenSpan] = {}
         self._spans_begun = self._checkpoints = 0
-        self.last_begun_s = -math.inf
+        self.last_news_s = -math.inf  # when a node last began a span that is unlike the one before
         self._last_s: float | None = None
         self.watts = self.saved_watts = self.measured_watts = 0.0
         self.used_joules = self.saved_joules = self.measured_joules = 0.0
@@ -86,7 +87,9 @@ class Meter:
             if span is None or not span.takes(draw, epoch_s):
                 if span:
                     ended.append(self._row(node, span))
-                self._spans_begun, self.last_begun_s = self._spans_begun + 1, epoch_s
+                if not (span and span.is_like(draw)):
+                    self.last_news_s = epoch_s
+                self._spans_begun += 1
                 self._open[node], has_changed = _OpenSpan(self._spans_begun, draw, epoch_s, epoch_s), True
             elif draw != span.draw:
                 span.change(draw, epoch_s)

@@ -82,13 +82,17 @@ def _add_rows(connection: sa.Connection, session_id: int, by_table: dict[str, li
 
 
 def _note_nodes(connection: sa.Connection, spans: list[Values]) -> None:
-    """Widens each node's time from its first record to its last."""
+    """Widens each node's time from its first record to its last. The checkpoint stands for a steady span's end."""
     old = tables.known_nodes.c
 
     def widened(new: Any, least: Any, greatest: Any) -> Values:
         return {"first_s": least(old.first_s, new.first_s), "last_s": greatest(old.last_s, new.last_s)}
 
-    seen = [{"cluster": s["cluster"], "node": s["node"], "first_s": s["start_s"], "last_s": s["end_s"]} for s in spans]
+    seen = [
+        {"cluster": span["cluster"], "node": span["node"], "first_s": span["start_s"]}
+        | {"last_s": span["start_s" if span.get("is_steady") else "end_s"]}
+        for span in spans
+    ]
     upsert(connection, tables.known_nodes, seen, widened)
 
 

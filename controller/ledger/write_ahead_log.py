@@ -49,5 +49,7 @@ class WriteAheadLog:
     def _present_inode(self) -> int | None:
         try:
             return self._path.stat().st_ino
-        except OSError:
+        except FileNotFoundError:
             return None
+        except OSError:  # which does not show that it is gone, so its log must stay
+            return self._inode

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from controller.ledger import outbox
+from controller.model.measurement import Measurement, Source, Telemetry
 from controller.model.orders import Order, Verb
 from tests.daemon.test_metering import Site as Gauges
 from tests.ledger.test_ledger import open_ledger, select, summarise
@@ -69,6 +70,22 @@ def test_it_writes_once_a_minute_and_no_more_for_more_nodes(names):
         assert [key.kind for key in records] == ["cluster"]
         assert "checkpoints" in {outbox.decode(text).table for text in rows}
         assert sum(map(len, rows)) < 3500
+
+
+def test_the_hour_that_ends_measured_spans_costs_no_write_of_its_own(monkeypatch):
+    def run_with_readings(count):
+        for _ in range(count):
+            reading = Telemetry(8, watts_from="ipmi")
+            sim.measurements = [Measurement(Source("node", "n1", "main"), sim.now, sim.now, reading)]
+            sim.run(20)
+
+    monkeypatch.setattr("controller.ledger.meter.MEAN_SPAN_S", 60)
+    sim, writes_s = Simulation(spare=0, top="meters.learn = false").all_asleep(), []
+    run_with_readings(6)
+    sim.disk.write, sim.rows = lambda *_: writes_s.append(sim.now), []
+    run_with_readings(10)
+    assert len({span.number for span in sim.spans() if span.source == "measured"}) >= 3
+    assert min(later - earlier for earlier, later in itertools.pairwise(writes_s)) >= 55
 
 
 def test_the_threads_of_a_burst_end_with_it(tmp_path):

@@ -16,7 +16,7 @@ from alembic.migration import MigrationContext
 
 from controller.daemon.ledger_upkeep import LedgerWriter
 from controller.errors import GridnapError
-from controller.ledger import gauge_samples, outbox, tables
+from controller.ledger import gauge_samples, outbox, small_pages, tables
 from controller.ledger.database import QUERY_TIMEOUT_S, Ledger
 from controller.model.history import BootDelay, Event, GaugeBatch, GaugeSample, Sample, Session, Span
 from controller.reports.builder import build_report
@@ -351,6 +351,8 @@ def test_a_ledger_of_each_revision_opens_whole(ledger, request, tmp_path, revisi
     assert old_columns() == stored
     assert summarise(ledger, START_S, START_S + 86400) == report
     assert_has_todays_tables(ledger)
+    if ledger.name.startswith("sqlite") and str(revision) != tables.REVISION:
+        assert select(ledger, "PRAGMA page_size") == [(small_pages.PAGE_BYTES,)]
     assert select(ledger, "SELECT source, baseline, saved_kwh FROM session_energy ORDER BY 1") == [
         ("configured", "configured", pytest.approx(0.85)),
         ("default", "", 0),

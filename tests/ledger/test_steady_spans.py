@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from controller.ledger import history, sum_cache
+from controller.cycle import CHECKPOINT_INTERVAL_S
+from controller.ledger import history, sum_cache, sums
 from controller.ledger.meter import LEAST_REPEATS_A_CHECKPOINT, Meter
 from controller.model.history import Draw, NodeState
 from tests.ledger import test_ledger
@@ -27,10 +28,10 @@ SAVED = "SELECT SUM(saved_kwh) FROM node_spans"
 
 
 class Run:
-    def __init__(self, ledger, key="run", now_s=START_S):
+    def __init__(self, ledger, key="run", now_s=START_S, nodes=NODES):
         self.ledger, self.key, self.now_s = ledger, key, now_s
         self.meter, self._numbers = Meter("main", longest_gap_s=7200), 1
-        self.go_on(0, dict.fromkeys(NODES, ASLEEP))
+        self.go_on(0, dict.fromkeys(nodes, ASLEEP))
 
     def go_on(self, seconds, draws=None):
         self.now_s += seconds
@@ -69,6 +70,33 @@ def test_the_next_run_completes_the_rows_of_one_that_crashed_and_books_nothing_b
     Run(ledger, "next", crashed.now_s + 3600).go_on(3600)
     assert select(ledger, f"{SAVED} WHERE session_id = 1") == [(crashed.saved_kwh,)]
     assert summarise(ledger, None, None)["saved_kwh"] == pytest.approx(2 * 40 * 0.09)
+
+
+def test_each_cluster_keeps_its_own_checkpoint_and_a_node_that_leaves_after_a_crash_its_last(tmp_path):
+    crashed, other = Run(open_ledger(tmp_path)), Meter("other", longest_gap_s=7200)
+    for seconds in 0, 1800:
+        crashed.write([*other.record(START_S + seconds, dict.fromkeys(NODES, ASLEEP).items()), *other.checkpoint()])
+    crashed.go_on(3600)
+    following = Run(crashed.ledger, "next", START_S + 7200, NODES[:1])
+    following.go_on(3600)
+    saved_kwh = pytest.approx(0.09 * (40 + 40 / 2 + 1))
+    assert (select(crashed.ledger, SAVED), summarise(crashed.ledger, None, None)["saved_kwh"]) == (
+        [(saved_kwh,)],
+        saved_kwh,
+    )
+    with crashed.ledger.reading() as connection:
+        known = sums.survey(connection).nodes
+    ends_s = [known[key].end_s - START_S for key in (("main", "n1"), ("main", "n40"), ("other", "n40"))]
+    assert ends_s == [10800, 3600, 1800]
+
+
+def test_no_row_of_a_large_cluster_is_an_hour_behind():
+    meter, written_s = Meter("main", longest_gap_s=7200), {}
+    meter.record(START_S, ((f"n{number}", ASLEEP) for number in range(1000)))
+    for count in range(150):
+        meter.record(now_s := START_S + count * CHECKPOINT_INTERVAL_S, ())
+        written_s |= {span.node: span.end_s for span in meter.checkpoint()[:-1]}
+        assert now_s + CHECKPOINT_INTERVAL_S - min(written_s.values()) < 3600
 
 
 def test_rows_take_turns_so_that_a_ledger_that_has_lost_them_is_whole_again(tmp_path):
