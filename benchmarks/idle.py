@@ -20,6 +20,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from controller.ledger import tables
 from controller.model.measurement import Source, Telemetry
 from controller.model.orders import Order, Verb
 from tests import formats
@@ -33,7 +34,7 @@ from tests.webstatus.site import ServedSite
 MOST_KB_A_MINUTE, MOST_THREADS, MOST_LOST_S = 100, 25, 60
 CASES = "sge", "sge+mysql", "sge+upgraded", "sge+all", "oar+all", "slurm+all", "4", "4+meters", "1000"
 PAGES = "", "metrics", *(f"api/v1/{name}" for name in ("overview", "savings", "events", "map", "series?range=day"))
-LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans WHERE session_id = (SELECT MAX(id) FROM sessions)"
+LAST_BOOKED = "SELECT MAX(end_s) AS end_s FROM node_spans"
 
 
 def figure(path, name):
@@ -68,6 +69,14 @@ def last_booked_in(folder):
         return ledger.execute(LAST_BOOKED).fetchone()[0]
 
 
+def make_earlier_ledger(path):
+    """Without the fixture's rows, whose dates may lie ahead."""
+    formats.load_sqlite("ledger-5.sqlite.sql", path)
+    with contextlib.closing(sqlite3.connect(path)) as ledger, ledger:
+        for name in tables.metadata.tables.keys() - {"steady_spans", "checkpoints"}:
+            ledger.execute(f"DELETE FROM {name}")
+
+
 def in_lab(case, options):
     """With `all`, the engine is reached by SSH, two nodes have BMCs that are metered, and it takes submitted work."""
     engine, _, extra = case.partition("+")
@@ -86,7 +95,7 @@ def in_lab(case, options):
         users = daemon.users("alice") if extra == "all" else []
         daemon.configure(*groups, top=top, **cluster).skip_proofs(has_seen_bmcs=True)
         if extra == "upgraded":
-            formats.load_sqlite("ledger-5.sqlite.sql", daemon.state_dir / "ledger.sqlite")
+            make_earlier_ledger(daemon.state_dir / "ledger.sqlite")
         daemon.start().wait_for_readings(1)
         nodes, urls = ",".join(lab.nodes), [f"http://127.0.0.1:8740/{page}" for page in PAGES] * 10
         daemon.cli("sleep", nodes, "--wait")
