@@ -29,9 +29,9 @@ def test_a_full_disk_stops_sleeping_and_not_waking_even_across_restarts(lab, dae
         lab.run(["sh", "-c", f"! cat /dev/zero >>{folder}/filler"])
 
     def assert_wakes_and_stays_on(node):
-        wait_for(lambda: "its disk is full" in daemon.warnings(), what=daemon.warnings)
         assert not lab.room.is_on(node)
         sleeps, job = lab.room.count("off"), lab.submit(node=node)
+        wait_for(lambda: "its disk is full" in daemon.warnings(), what=daemon.warnings)
         wait_for(lambda: job in lab.ends(), what=daemon.status)
         wait_for(lambda: daemon.states()[node] == "idle", what=daemon.nodes)
         daemon.wait_for_readings(5)  # past the idle time
