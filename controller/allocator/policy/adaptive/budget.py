@@ -24,7 +24,8 @@ LEAST_SHARE_OF_GUESS = 0.02  # a lower price saves no energy, and would take wee
 MOST_BOOTS_OF_DELAY = 3.0  # a longer delay is a pause's or an outage's; a spare would have saved one boot of it
 PRICE_LAG_S = 3600.0  # jobs that wait for the same boot must not each raise the price for the next
 # No price stops the delay in a flood of jobs, so the price rises only so fast, once the first guess has been tried.
-PRICE_DOUBLES_S, LEAST_JOBS_TO_STEADY = 0.5 * DAY_S, 50
+PRICE_DOUBLES_S = 0.5 * DAY_S
+TRIED_GUESS_SHARE = 0.9  # that is left of its weight by then, after some 18 hours and 21 jobs at least
 # The first guess, which counts as so many jobs: at a price of these idle seconds for each node of a mean job,
 # this share of jobs waits for a boot.
 GUESS_JOBS, GUESS_IDLE_S, GUESS_DELAYED_SHARE = 500.0, 7500.0, 0.13
@@ -76,7 +77,7 @@ class Budget:
         now_s, doubling_s = self._time.now_s, min((self._watched_s + PRICE_LAG_S) / 4, PRICE_DOUBLES_S)
         self._most_watts *= 2 ** min((now_s - self._past_watts_until + PRICE_LAG_S) / doubling_s, 10)
         self._past_watts, self._past_watts_until = self.price_watts, now_s + PRICE_LAG_S
-        self._most_watts = self._past_watts if self._guess_jobs < GUESS_JOBS - LEAST_JOBS_TO_STEADY else MOST_WATTS
+        self._most_watts = self._past_watts if self._guess_jobs < TRIED_GUESS_SHARE * GUESS_JOBS else MOST_WATTS
 
     def saw_job(self, size: float, traits: Traits) -> None:
         """The pools tell what kind of cluster this is, for the first guess at the price."""
@@ -116,7 +117,7 @@ class Budget:
         return max(self.budget_s, LEAST_BUDGET_S) * (self._jobs * REPAY_S / (self._watched_s + DAY_S) + REPAY_JOBS)
 
     def learned(self) -> str:
-        fields = {name: getattr(self, f"_{name}") for name in _STORED}
+        fields = {name: getattr(self, f"_{name}") for name in (*_STORED, "most_watts")}
         return stored.dump({"budget_s": min(self.budget_s, stored.LARGEST), "epoch_s": self._time.epoch_s, **fields})
 
     def _restore(self, learned: str) -> None:
@@ -126,7 +127,10 @@ class Budget:
                 setattr(self, f"_{name}", stored.number(fields[name], least))
             stored.number(max(self._jobs, self._guess_jobs), least=1)  # the price is a mean over them
             past_budget_s = stored.number(fields["budget_s"])
-        if past_budget_s != self.budget_s:
+            most_watts = stored.number(fields.get("most_watts", MOST_WATTS), LEAST_WATTS)
+        if past_budget_s == self.budget_s:
+            self._most_watts, self._past_watts_until = most_watts, 0.0
+        else:
             self._debt_s = 0.0
             # Under a budget out of reach the price runs to one of its bounds, which says nothing about the right one.
             if not past_budget_s / 2 < self._delay_s / max(self._jobs, 1) < 2 * past_budget_s:

@@ -324,6 +324,29 @@ def test_a_burst_or_a_pause_does_not_send_the_price_through_the_roof(jobs, delay
     assert budget.mean_delay_s > 40
 
 
+def test_after_a_flood_a_restart_leaves_the_price_alone_and_a_tighter_budget_raises_it_at_once():
+    budget = Budget(20)
+    steer(budget, range(30), 20_000)
+    tighter = Budget(5, budget.learned())
+    assert tighter.price_watts > 4 * budget.price_watts
+    for job in range(2000):
+        budget.count(MONDAY + 30 * DAY + job, 150)
+    restarted = Budget(20, budget.learned())
+    assert restarted.price_watts == budget.price_watts
+    restarted.count(MONDAY + 30 * DAY + HOUR, 150)
+    assert budget.price_watts < restarted.price_watts < 1.2 * budget.price_watts
+
+
+def test_what_an_older_release_learned_opens(learned):
+    budget = Budget(20)
+    steer(budget, range(3), 20_000)
+    of_budget, of_pool = json.loads(budget.learned()), json.loads(learned)
+    del of_budget["most_watts"], of_pool["unused_since"]
+    opened = Budget(20, json.dumps(of_budget))
+    assert opened.mean_delay_s == budget.mean_delay_s
+    assert SparePool(opened, json.dumps(of_pool)).is_trained
+
+
 def test_a_month_without_delay_leaves_a_price_to_come_back_from():
     budget = Budget(20)
     for job in range(3000):
