@@ -65,7 +65,7 @@ def gains(network: Network, logits: Floats, signals: Floats, edges: Floats, cost
     bins = gaining[-1] + 1 if len(gaining) else 0
     # A node that a job is about to wake anyway costs little more if woken now. That is too rare to be fitted well.
     np.maximum(woken, np.minimum(kept, kept / 2), out=woken, where=logits[:, WINDOWS] > SURE_USE_LOGIT)
-    jobs_per_s = [math.exp(logit) / WINDOWS_S[2] for logit in logits[:bins, 2].tolist()]
+    jobs_per_s = [math.exp(min(logit, 10)) / WINDOWS_S[2] for logit in logits[:bins, 2].tolist()]
     return Gains(edges[1 : bins + 1].tolist(), kept[:bins].tolist(), woken[:bins].tolist(), jobs_per_s)
 
 

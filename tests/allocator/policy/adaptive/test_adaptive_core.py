@@ -229,6 +229,15 @@ def test_any_damaged_field_is_refused(learned, value):
                 opening(json.dumps(fields | {name: value}))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("correction", [-900, 900])
+def test_the_wildest_correction_that_opens_gives_sound_advice(learned, correction):
+    fields = json.loads(learned)
+    fields["forecast"]["correction"] = [correction] * len(fields["forecast"]["correction"])
+    pool = SparePool(Budget(20), json.dumps(fields))
+    assert 0 <= pool.advise(situation(LATER, 4, 28)).keep <= 32
+
+
 def test_what_is_learned_stays_small_on_a_huge_class_with_many_users():
     rng, pool, huge = random.Random(2), SparePool(Budget(20)), traits(10_000)
     for n in range(6000):
