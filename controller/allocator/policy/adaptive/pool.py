@@ -17,6 +17,7 @@ JOBS_TO_TRAIN = 20
 LONGEST_TIMEOUT_S = 3600.0
 LEAST_IDLE_BOOTS = 0.1  # a short wait before any sleep damps flapping
 UNWATCHED_AFTER_S = 3600.0
+FEW_NODES = 8
 
 
 class SparePool:
@@ -28,6 +29,7 @@ class SparePool:
         self._forecast = Forecast(self._networks.depths)
         self._allowance = pacing.Allowance()
         self._gains: rule.Gains | None = None
+        self._forecast_empty = 0  # the nodes that those gains know of
         self._expects_start = False
         self._periodic = PeriodicJobs()
         self._periodic_nodes = 0  # of the spares, for jobs that come by the clock
@@ -127,13 +129,17 @@ class SparePool:
         if not self._empty:
             self._expects_start = False
             return Choice(0)
-        if self._allowance.take(now) or self._gains is None:
-            self._gains = self._forecast_gains(now, situation)
+        if self._allowance.take(now) or self._gains is None or self._has_outgrown(self._gains):
+            self._gains, self._forecast_empty = self._forecast_gains(now, situation), self._empty
         if self._budget.budget_s <= 0:
             return Choice(self._empty)
         if self._budget.allows_every_boot(situation.traits.boot_s):
             return Choice(0)
         return rule.choose(self._gains, situation.ready, self._empty)
+
+    def _has_outgrown(self, gains: rule.Gains) -> bool:
+        """Nodes that have come free since would sleep unjudged, only to be woken by the next forecast."""
+        return self._empty > 2 * self._forecast_empty + FEW_NODES and self._forecast_empty in gains.edges
 
     def _forecast_gains(self, now: float, situation: Situation) -> rule.Gains:
         edges = edges_up_to(self._empty)

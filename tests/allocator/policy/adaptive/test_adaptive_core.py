@@ -160,6 +160,21 @@ def test_a_long_flood_of_jobs_gets_a_forecast_every_ten_minutes_and_a_quiet_site
     assert all(quiet.take(DAY * day + 5.0 * n) for day in range(14) for n in range(150))
 
 
+def test_nodes_that_come_free_at_once_in_a_flood_do_not_sleep_only_to_be_woken():
+    cluster = Cluster(20, traits(300)).run(random_jobs(30))
+    cluster.wait_until(cluster.now + HOUR)
+    pool, now = cluster.pool, cluster.now
+    for n in range(299):
+        pool.job_placed(now + n, JobFacts(f"flood{n}", "grid", 1, None, now + n), 1)
+        pool.advise(situation(now + n, 299 - n, 0, cluster.traits))
+    pool.advise(situation(now + 370, 1, 0, cluster.traits))
+    for n in range(299):
+        pool.job_ended(now + 371, f"flood{n}")
+    kept = pool.advise(situation(now + 371, 300, 0, cluster.traits)).keep
+    assert kept > 30
+    assert pool.advise(situation(now + 500, kept, 300 - kept, cluster.traits)).wake_to == 0
+
+
 def test_spares_sleep_when_jobs_stop_coming():
     cluster = Cluster().run(random_jobs(100))
     assert cluster.advice.keep > 0
