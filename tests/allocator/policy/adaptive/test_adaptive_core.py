@@ -148,7 +148,7 @@ def test_nodes_stay_on_between_bursts_of_small_jobs_that_come_again_and_again():
         after_s += rng.uniform(700, 2400)
         jobs += [(after_s + n, "grid", 1, 100) for n in range(100)]
     cluster = Cluster(20, traits(400)).run(jobs)
-    assert sum(cluster.delays[-500:]) / 500 < 20
+    assert sum(cluster.delays) / len(cluster.delays) < 20
     cluster.wait_until(cluster.now + 2 * DAY)
     assert cluster.asleep > 380
 
