@@ -148,7 +148,7 @@ def test_nodes_stay_on_between_bursts_of_small_jobs_that_come_again_and_again():
         after_s += rng.uniform(700, 2400)
         jobs += [(after_s + n, "grid", 1, 100) for n in range(100)]
     cluster = Cluster(20, traits(400)).run(jobs)
-    assert sum(cluster.delays[-500:]) / 500 < 20
+    assert sum(cluster.delays) / len(cluster.delays) < 20
     cluster.wait_until(cluster.now + 2 * DAY)
     assert cluster.asleep > 380
 
@@ -158,6 +158,21 @@ def test_a_long_flood_of_jobs_gets_a_forecast_every_ten_minutes_and_a_quiet_site
     granted = [flooded.take(10.0 * n) for n in range(8640 * 14)]
     assert sum(granted[-8640:]) == pytest.approx(144, abs=1)
     assert all(quiet.take(DAY * day + 5.0 * n) for day in range(14) for n in range(150))
+
+
+def test_nodes_that_come_free_at_once_in_a_flood_do_not_sleep_only_to_be_woken():
+    cluster = Cluster(20, traits(300)).run(random_jobs(30))
+    cluster.wait_until(cluster.now + HOUR)
+    pool, now = cluster.pool, cluster.now
+    for n in range(299):
+        pool.job_placed(now + n, JobFacts(f"flood{n}", "grid", 1, None, now + n), 1)
+        pool.advise(situation(now + n, 299 - n, 0, cluster.traits))
+    pool.advise(situation(now + 370, 1, 0, cluster.traits))
+    for n in range(299):
+        pool.job_ended(now + 371, f"flood{n}")
+    kept = pool.advise(situation(now + 371, 300, 0, cluster.traits)).keep
+    assert kept > 30
+    assert pool.advise(situation(now + 500, kept, 300 - kept, cluster.traits)).wake_to == 0
 
 
 def test_spares_sleep_when_jobs_stop_coming():
@@ -227,6 +242,15 @@ def test_any_damaged_field_is_refused(learned, value):
         for name in fields:
             with pytest.raises(ValueError, match="cannot read"):
                 opening(json.dumps(fields | {name: value}))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("correction", [-900, 900])
+def test_the_wildest_correction_that_opens_gives_sound_advice(learned, correction):
+    fields = json.loads(learned)
+    fields["forecast"]["correction"] = [correction] * len(fields["forecast"]["correction"])
+    pool = SparePool(Budget(20), json.dumps(fields))
+    assert 0 <= pool.advise(situation(LATER, 4, 28)).keep <= 32
 
 
 def test_what_is_learned_stays_small_on_a_huge_class_with_many_users():
@@ -322,6 +346,29 @@ def test_a_burst_or_a_pause_does_not_send_the_price_through_the_roof(jobs, delay
         budget.count(MONDAY + 30 * DAY + job * 12 * HOUR / jobs, delay_s)
     assert before_watts < budget.price_watts < 2.5 * before_watts
     assert budget.mean_delay_s > 40
+
+
+def test_after_a_flood_a_restart_leaves_the_price_alone_and_a_tighter_budget_raises_it_at_once():
+    budget = Budget(20)
+    steer(budget, range(30), 20_000)
+    tighter = Budget(5, budget.learned())
+    assert tighter.price_watts > 4 * budget.price_watts
+    for job in range(2000):
+        budget.count(MONDAY + 30 * DAY + job, 150)
+    restarted = Budget(20, budget.learned())
+    assert restarted.price_watts == budget.price_watts
+    restarted.count(MONDAY + 30 * DAY + HOUR, 150)
+    assert budget.price_watts < restarted.price_watts < 1.2 * budget.price_watts
+
+
+def test_what_an_older_release_learned_opens(learned):
+    budget = Budget(20)
+    steer(budget, range(3), 20_000)
+    of_budget, of_pool = json.loads(budget.learned()), json.loads(learned)
+    del of_budget["most_watts"], of_pool["unused_since"]
+    opened = Budget(20, json.dumps(of_budget))
+    assert opened.mean_delay_s == budget.mean_delay_s
+    assert SparePool(opened, json.dumps(of_pool)).is_trained
 
 
 def test_a_month_without_delay_leaves_a_price_to_come_back_from():
