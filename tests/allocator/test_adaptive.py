@@ -12,6 +12,7 @@ from controller.allocator.policy.adaptive.budget import Budget
 from controller.allocator.policy.adaptive.pool import SparePool
 from controller.allocator.records import PolicyRecord, PoolRecord, Records
 from controller.daemon.journal import Journal
+from controller.replay.full_loop import FullLoop
 from controller.replay.player import play
 from controller.replay.site import Policy
 from controller.state.store import StateStore
@@ -108,7 +109,8 @@ def overheard(monkeypatch):
 
 
 def test_wear_is_spread_over_the_nodes():
-    boots = collections.Counter(node for _, verb, node in trained().switchings if verb == "wake")
+    result = play(site(12, cores=2), bursts(4, 1500), ADAPTIVE, keeps_switchings=True, loop=FullLoop)
+    boots = collections.Counter(node for _, verb, node in result.switchings if verb == "wake")
     assert (len(boots), max(boots.values()) < 2 * min(boots.values())) == (12, True)
 
 

@@ -196,10 +196,15 @@ def test_a_scrape_needs_the_token_and_lists_nodes_only_when_asked(site):
         refused = site.admin.get("metrics", params=parameters)
         assert refused.status_code == 400
         assert refused.json()["error"].startswith(f"{next(iter(parameters))}: ")
-    every, nodes = samples(whole_scrape(site)), site.get("status")["nodes"]
-    assert {s.labels["node"]: s.labels["state"] for s in every if s.name == "gridnap_node_state"} == site.states()
-    watts = {s.labels["node"]: s.value for s in every if s.name == "gridnap_node_power_watts"}
-    assert watts == {node["name"]: node["watts"] for node in nodes}
+
+    def differences():
+        every, nodes = samples(whole_scrape(site)), site.get("status")["nodes"]
+        states = {s.labels["node"]: s.labels["state"] for s in every if s.name == "gridnap_node_state"}
+        watts = {s.labels["node"]: s.value for s in every if s.name == "gridnap_node_power_watts"}
+        scraped_nodes = {(name, states.get(name), watts.get(name)) for name in states.keys() | watts.keys()}
+        return scraped_nodes ^ {(node["name"], node["state"], node["watts"]) for node in nodes}
+
+    wait_for(lambda: not differences(), what=differences)  # a job may start between the two answers
 
 
 def test_figures_in_prometheus_agree_with_the_api(site, prometheus):

@@ -15,6 +15,7 @@ SESSIONS_KEPT = 24  # over three weeks of working days
 MOST_USERS = 64
 GAPS_TO_TRUST = 3  # equal ones in a row
 MARGIN_S = 30.0
+SHARE_MEMORY_JOBS = 20
 
 
 @dataclass(slots=True)
@@ -23,6 +24,7 @@ class Session:
     last_at: float
     nodes: int = 0
     jobs: int = 0  # that took those nodes
+    was_expected: bool = False
 
 
 class ExpectedSession(NamedTuple):
@@ -38,6 +40,7 @@ class PeriodicJobs:
     def __init__(self) -> None:
         self._sessions: dict[str, deque[Session]] = {}  # the user seen last stands last
         self._expected: list[ExpectedSession] = []
+        self._expected_share = 0.0  # of the last jobs that took empty nodes
 
     def submitted(self, now: float, user: str) -> None:
         sessions = self._sessions[user] = self._sessions.pop(user, deque(maxlen=SESSIONS_KEPT))
@@ -46,14 +49,23 @@ class PeriodicJobs:
         if sessions and abs(now - sessions[-1].last_at) < SESSION_PAUSE_S:
             sessions[-1].last_at = now
         else:
-            sessions.append(Session(now, now))
+            was_expected = any(e.user == user and abs(now - e.at) <= e.slack_s + MARGIN_S for e in self._expected)
+            sessions.append(Session(now, now, was_expected=was_expected))
             self._expect(user, sessions)
 
     def placed(self, now: float, user: str, depth: int) -> None:
-        sessions = self._sessions.get(user)
-        if depth and sessions and now - sessions[-1].began_at <= OPENING_S:
+        if not depth:
+            return
+        self._expected_share *= 1 - 1 / SHARE_MEMORY_JOBS
+        if (sessions := self._sessions.get(user)) and now - sessions[-1].began_at <= OPENING_S:
             sessions[-1].nodes += depth
             sessions[-1].jobs += 1
+            self._expected_share += sessions[-1].was_expected / SHARE_MEMORY_JOBS
+
+    @property
+    def forecast_worth(self) -> float:
+        """Below 1 where most jobs come by the clock. Nodes are woken for those, so none need stay on for them."""
+        return min(2 * (1 - self._expected_share), 1.0)
 
     def due(self, now: float, boot_s: float) -> tuple[list[ExpectedSession], float]:
         """The sessions that nodes must be up or booting for now, and when that next changes."""

@@ -149,7 +149,7 @@ class SparePool:
         self._expects_start = bool(situation.blocked) and may_start_soon(signals[:, FIRST_BLOCKED:])
         if situation.blocked:
             logits = with_sure_starts(logits, signals[:, FIRST_BLOCKED:])
-        costs = rule.Costs.of(situation.traits, self._budget.price_watts)
+        costs = rule.Costs.of(situation.traits, self._budget.price_watts * self._periodic.forecast_worth)
         return rule.gains(self._networks.rule, logits, inputs, edges, costs)
 
     def _nodes_for_periodic_jobs(self, epoch_s: float, traits: Traits) -> tuple[int, float]:
